@@ -1,0 +1,115 @@
+/* Growable arrays, and the encoding of integers. Errors stick, so a caller checks once. */
+#ifndef SQ_BYTES_H
+#define SQ_BYTES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "spillq lays its little-endian pages directly over memory"
+#endif
+
+enum {
+    SQ_MAX_VARINT = 10
+};
+
+/* Makes `*items` hold at least `count`. Returns false, changing nothing, if memory runs out. */
+bool sq_array_reserve(void *items, size_t *capacity, size_t count, size_t item_size);
+
+typedef struct sq_buffer {
+    uint8_t *data;
+    size_t size, capacity;
+    bool failed;
+} sq_buffer;
+
+void sq_buffer_free(sq_buffer *buffer);
+
+/* Empties it, and gives back the memory of an unusually large job. */
+static inline void sq_buffer_reset(sq_buffer *buffer)
+{
+    if (buffer->capacity > ((size_t)1 << 20))
+        sq_buffer_free(buffer);
+    buffer->size = 0;
+    buffer->failed = false;
+}
+
+static inline bool sq_buffer_reserve(sq_buffer *buffer, size_t extra)
+{
+    if (buffer->capacity - buffer->size >= extra ||
+        sq_array_reserve(&buffer->data, &buffer->capacity, buffer->size + extra, 1))
+        return true;
+    buffer->failed = true;
+    return false;
+}
+
+static inline void sq_put_bytes(sq_buffer *buffer, const void *data, size_t size)
+{
+    if (size > 0 && sq_buffer_reserve(buffer, size)) {
+        memcpy(buffer->data + buffer->size, data, size);
+        buffer->size += size;
+    }
+}
+
+static inline void sq_put_varint(sq_buffer *buffer, uint64_t value)
+{
+    if (!sq_buffer_reserve(buffer, SQ_MAX_VARINT))
+        return;
+    uint8_t *at = buffer->data + buffer->size;
+    for (; value >= 0x80; value >>= 7)
+        *at++ = (uint8_t)(value | 0x80);
+    *at++ = (uint8_t)value;
+    buffer->size = (size_t)(at - buffer->data);
+}
+
+typedef struct sq_parser {
+    const uint8_t *at, *end;
+    bool failed;
+} sq_parser;
+
+static inline sq_parser sq_parse(const void *data, size_t size)
+{
+    return (sq_parser){.at = data, .end = (const uint8_t *)data + size};
+}
+
+/* Skips to the end too, so that every loop over a failed parser stops. */
+static inline uint64_t sq_parser_fail(sq_parser *parser)
+{
+    parser->failed = true;
+    parser->at = parser->end;
+    return 0;
+}
+
+static inline bool sq_parser_done(const sq_parser *parser)
+{
+    return parser->at == parser->end;
+}
+
+/* Fails the parser, and returns 0, if the value is cut short or above `most`. */
+static inline uint64_t sq_get_varint(sq_parser *parser, uint64_t most)
+{
+    const uint8_t *at = parser->at;
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 63 && at < parser->end; shift += 7) {
+        uint8_t byte = *at++;
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) {
+            parser->at = at;
+            return value <= most ? value : sq_parser_fail(parser);
+        }
+    }
+    return sq_parser_fail(parser);
+}
+
+static inline const uint8_t *sq_get_bytes(sq_parser *parser, uint64_t size)
+{
+    const uint8_t *start = parser->at;
+    if (size <= (uint64_t)(parser->end - start))
+        parser->at += size;
+    else
+        sq_parser_fail(parser);
+    return start;
+}
+
+#endif

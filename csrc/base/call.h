@@ -1,0 +1,65 @@
+/* Errors, assertions and the warning that a call is about to block. */
+#ifndef SQ_CALL_H
+#define SQ_CALL_H
+
+#include "spillq.h"
+
+#define SQ_TRY(expression)                                                                         \
+    do {                                                                                           \
+        sq_status tried = (expression);                                                            \
+        if (tried != SQ_OK)                                                                        \
+            return tried;                                                                          \
+    } while (0)
+
+/* For the core's own bugs only, never for stored bytes. Always on: Python builds set NDEBUG. */
+#define SQ_ASSERT(condition)                                                                       \
+    ((condition) ? (void)0 : sq_assertion_failed(#condition, __FILE__, __LINE__))
+
+#define SQ_PRINTF(format_at) __attribute__((cold, format(printf, format_at, (format_at) + 1)))
+
+_Noreturn void sq_assertion_failed(const char *condition, const char *file, int line);
+
+void sq_describe(sq_call *call, const char *format, ...) SQ_PRINTF(2);
+void sq_describe_damage(sq_call *call, const char *file, uint64_t offset, const char *format, ...)
+    SQ_PRINTF(4);
+void sq_describe_os_error(sq_call *call, int error, const char *doing, const char *file);
+bool sq_means_disk_full(int error);
+
+/* Macros, so that the compiler and the analyzer can see that the result is never SQ_OK. */
+#define SQ_FAIL(call, status, ...) (sq_describe(call, __VA_ARGS__), (status))
+#define SQ_FAIL_DAMAGE(call, ...) (sq_describe_damage(call, __VA_ARGS__), SQ_CORRUPT)
+#define SQ_FAIL_MEMORY(call) SQ_FAIL(call, SQ_NO_MEMORY, "out of memory")
+
+static inline sq_status sq_fail_os(sq_call *call, int error, const char *doing, const char *file)
+{
+    sq_describe_os_error(call, error, doing, file);
+    return sq_means_disk_full(error) ? SQ_DISK_FULL : SQ_IO;
+}
+
+static inline void sq_blocking(sq_call *call)
+{
+    void (*hook)(sq_call *) = call->before_blocking;
+    if (hook) {
+        call->before_blocking = NULL;
+        hook(call);
+    }
+}
+
+/* A call for best-effort work, whose error must not overwrite the one being reported. */
+static inline sq_call sq_aside(sq_call *call)
+{
+    sq_blocking(call);
+    return (sq_call){0};
+}
+
+static inline uint64_t sq_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t sq_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+#endif

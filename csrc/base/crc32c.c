@@ -1,0 +1,139 @@
+#include "base/crc32c.h"
+
+#include "base/bytes.h"
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#define HARDWARE __attribute__((target("sse4.2")))
+#define HARDWARE_PRESENT() (__builtin_cpu_init(), __builtin_cpu_supports("sse4.2"))
+#define STEP_WORD(state, word) _mm_crc32_u64(state, word)
+#define STEP_BYTE(state, byte) _mm_crc32_u8((uint32_t)(state), byte)
+#elif defined(__aarch64__) && (defined(__linux__) || defined(__APPLE__))
+#ifdef __clang__
+#define HARDWARE __attribute__((target("crc")))
+#define STEP_WORD(state, word) __builtin_arm_crc32cd((uint32_t)(state), word)
+#define STEP_BYTE(state, byte) __builtin_arm_crc32cb((uint32_t)(state), byte)
+#else
+#define HARDWARE __attribute__((target("+crc")))
+#define STEP_WORD(state, word) __builtin_aarch64_crc32cx((uint32_t)(state), word)
+#define STEP_BYTE(state, byte) __builtin_aarch64_crc32cb((uint32_t)(state), byte)
+#endif
+#ifdef __APPLE__
+#define HARDWARE_PRESENT() true
+#else
+#include <sys/auxv.h>
+#define HARDWARE_PRESENT() ((getauxval(AT_HWCAP) & HWCAP_CRC32) != 0)
+#endif
+#endif
+
+#define REFLECTED_POLYNOMIAL 0x82f63b78U
+
+uint32_t (*sq_crc32c)(uint32_t, const void *, size_t) = sq_crc32c_by_table;
+
+/* by_distance[n][b] is the state left by byte b and then n zero bytes. */
+static uint32_t by_distance[8][256];
+
+static uint64_t load_word(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+static uint32_t step_byte(uint32_t state, uint8_t byte)
+{
+    return by_distance[0][(state ^ byte) & 0xff] ^ (state >> 8);
+}
+
+uint32_t sq_crc32c_by_table(uint32_t crc, const void *data, size_t size)
+{
+    const uint8_t *at = data;
+    uint32_t state = ~crc;
+    for (; size >= 8; at += 8, size -= 8) {
+        uint64_t word = load_word(at) ^ state;
+        state = 0;
+        for (unsigned i = 0; i < 8; i++)
+            state ^= by_distance[7 - i][(word >> (8 * i)) & 0xff];
+    }
+    for (; size > 0; size--)
+        state = step_byte(state, *at++);
+    return ~state;
+}
+
+#ifdef HARDWARE
+/* The instruction takes three cycles but can start every cycle, so three streams run side by
+ * side. A CRC is linear: they are joined by advancing each over the length of the next. */
+enum {
+    LONG_STREAM = 1344, /* three fill most of a page */
+    SHORT_STREAM = 80
+};
+
+typedef uint32_t advance_table[4][256];
+static advance_table over_long, over_short;
+
+static void fill_advance_table(advance_table table, size_t zeros)
+{
+    for (unsigned bit = 0; bit < 32; bit++) {
+        uint32_t state = 1U << bit;
+        for (size_t i = 0; i < zeros; i++)
+            state = step_byte(state, 0);
+        for (unsigned byte = 0; byte < 256; byte++)
+            if (byte & (1U << (bit % 8)))
+                table[bit / 8][byte] ^= state;
+    }
+}
+
+static inline uint64_t advance(advance_table table, uint64_t state)
+{
+    return table[0][state & 0xff] ^ table[1][(state >> 8) & 0xff] ^ table[2][(state >> 16) & 0xff] ^
+           table[3][(state >> 24) & 0xff];
+}
+
+HARDWARE static inline uint64_t three_streams(uint64_t first, const uint8_t *at, size_t length,
+                                              advance_table table)
+{
+    uint64_t second = 0, third = 0;
+    for (const uint8_t *end = at + length; at < end; at += 8) {
+        first = STEP_WORD(first, load_word(at));
+        second = STEP_WORD(second, load_word(at + length));
+        third = STEP_WORD(third, load_word(at + 2 * length));
+    }
+    return advance(table, advance(table, first) ^ second) ^ third;
+}
+
+HARDWARE static uint32_t by_hardware(uint32_t crc, const void *data, size_t size)
+{
+    const size_t long_round = 3 * (size_t)LONG_STREAM, short_round = 3 * (size_t)SHORT_STREAM;
+    const uint8_t *at = data;
+    uint64_t state = ~crc;
+    for (; size >= long_round; at += long_round, size -= long_round)
+        state = three_streams(state, at, LONG_STREAM, over_long);
+    for (; size >= short_round; at += short_round, size -= short_round)
+        state = three_streams(state, at, SHORT_STREAM, over_short);
+    for (; size >= 8; at += 8, size -= 8)
+        state = STEP_WORD(state, load_word(at));
+    for (; size > 0; size--)
+        state = STEP_BYTE(state, *at++);
+    return ~(uint32_t)state;
+}
+#endif
+
+__attribute__((constructor)) static void choose_implementation(void)
+{
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t state = byte;
+        for (unsigned bit = 0; bit < 8; bit++)
+            state = (state >> 1) ^ ((state & 1) ? REFLECTED_POLYNOMIAL : 0);
+        by_distance[0][byte] = state;
+    }
+    for (unsigned distance = 1; distance < 8; distance++)
+        for (unsigned byte = 0; byte < 256; byte++)
+            by_distance[distance][byte] = step_byte(by_distance[distance - 1][byte], 0);
+#ifdef HARDWARE
+    if (HARDWARE_PRESENT()) {
+        fill_advance_table(over_long, LONG_STREAM);
+        fill_advance_table(over_short, SHORT_STREAM);
+        sq_crc32c = by_hardware;
+    }
+#endif
+}

@@ -1,0 +1,147 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DIRECTORY "the store's directory"
+
+#define UNINTERRUPTED(result, call, operation)                                                     \
+    do {                                                                                           \
+        sq_blocking(call);                                                                         \
+        (result) = (operation);                                                                    \
+    } while ((result) == -EINTR)
+
+static sq_status checked(int64_t result, const char *doing, const char *name, sq_call *call)
+{
+    return result >= 0 ? SQ_OK : sq_fail_os(call, (int)-result, doing, name);
+}
+
+sq_status sq_file_open(sq_file *file, sq_disk *disk, const char *name, sq_if_missing if_missing,
+                       sq_call *call)
+{
+    int handle;
+    *file = (sq_file){0};
+    (void)snprintf(file->name.text, sizeof file->name.text, "%s", name);
+    UNINTERRUPTED(handle, call, disk->open(disk, name, if_missing == SQ_CREATE));
+    if (handle == -ENOENT && if_missing == SQ_SKIP)
+        return SQ_OK;
+    if (handle == -ENOENT && if_missing == SQ_DAMAGE)
+        return SQ_FAIL_DAMAGE(call, name, 0, "the file is missing");
+    SQ_TRY(checked(handle, "open", name, call));
+    file->disk = disk;
+    file->handle = handle;
+    return SQ_OK;
+}
+
+void sq_file_close(sq_file *file)
+{
+    if (file->disk)
+        file->disk->close(file->disk, file->handle);
+    file->disk = NULL;
+}
+
+sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t offset, sq_call *call)
+{
+    for (uint8_t *at = data; size > 0;) {
+        int64_t done;
+        UNINTERRUPTED(done, call, file->disk->read(file->disk, file->handle, at, size, offset));
+        SQ_TRY(checked(done, "read", file->name.text, call));
+        if (done == 0) {
+            memset(at, 0, size);
+            break;
+        }
+        at += done;
+        size -= (size_t)done;
+        offset += (uint64_t)done;
+    }
+    return SQ_OK;
+}
+
+sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint64_t offset,
+                        sq_call *call)
+{
+    for (const uint8_t *at = data; size > 0;) {
+        int64_t done;
+        UNINTERRUPTED(done, call, file->disk->write(file->disk, file->handle, at, size, offset));
+        SQ_TRY(checked(done == 0 ? -EIO : done, "write", file->name.text, call));
+        at += done;
+        size -= (size_t)done;
+        offset += (uint64_t)done;
+    }
+    return SQ_OK;
+}
+
+sq_status sq_file_size(const sq_file *file, uint64_t *size, sq_call *call)
+{
+    int64_t result;
+    UNINTERRUPTED(result, call, file->disk->size(file->disk, file->handle));
+    *size = (uint64_t)result;
+    return checked(result, "measure", file->name.text, call);
+}
+
+sq_status sq_file_allocate(const sq_file *file, uint64_t size, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, file->disk->allocate(file->disk, file->handle, size));
+    return checked(result, "allocate", file->name.text, call);
+}
+
+sq_status sq_file_truncate(const sq_file *file, uint64_t size, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, file->disk->truncate(file->disk, file->handle, size));
+    return checked(result, "truncate", file->name.text, call);
+}
+
+/* The kernel may mark the unsaved pages clean, so a later success would prove nothing. */
+sq_status sq_file_sync(const sq_file *file, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, file->disk->sync(file->disk, file->handle));
+    return checked(result, "sync", file->name.text, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
+sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, file->disk->map(file->disk, file->handle, size, memory));
+    return checked(result, "map", file->name.text, call);
+}
+
+sq_status sq_disk_sync(sq_disk *disk, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, disk->sync_directory(disk));
+    return checked(result, "sync", DIRECTORY, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
+sq_status sq_disk_rename(sq_disk *disk, const char *from, const char *to, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, disk->rename(disk, from, to));
+    return checked(result, "rename", from, call);
+}
+
+sq_status sq_disk_unlink(sq_disk *disk, const char *name, sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, disk->unlink(disk, name));
+    return checked(result == -ENOENT ? 0 : result, "remove", name, call);
+}
+
+sq_status sq_disk_list(sq_disk *disk, void (*visit)(void *, const char *), void *context,
+                       sq_call *call)
+{
+    int result;
+    UNINTERRUPTED(result, call, disk->list(disk, visit, context));
+    return checked(result, "list", DIRECTORY, call);
+}
+
+sq_status sq_disk_free_space(sq_disk *disk, uint64_t *bytes, sq_call *call)
+{
+    int64_t result;
+    UNINTERRUPTED(result, call, disk->free_space(disk));
+    *bytes = (uint64_t)result;
+    return checked(result, "measure the free space of", DIRECTORY, call);
+}

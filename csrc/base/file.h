@@ -1,0 +1,53 @@
+/* Files on an sq_disk: whole transfers, retried interruptions and errors that name the file.
+ * Each function warns the call that it may block. A failed sync is SQ_FAILED. */
+#ifndef SQ_FILE_H
+#define SQ_FILE_H
+
+#include "base/call.h"
+
+typedef struct sq_name {
+    char text[32];
+} sq_name;
+
+/* All zeros when closed. */
+typedef struct sq_file {
+    sq_disk *disk;
+    int handle;
+    sq_name name;
+} sq_file;
+
+typedef enum sq_if_missing {
+    SQ_CREATE,
+    SQ_SKIP, /* succeed, and leave the file closed */
+    SQ_DAMAGE,
+} sq_if_missing;
+
+static inline bool sq_file_is_open(const sq_file *file)
+{
+    return file->disk != NULL;
+}
+
+sq_status sq_file_open(sq_file *file, sq_disk *disk, const char *name, sq_if_missing if_missing,
+                       sq_call *call);
+void sq_file_close(sq_file *file);
+
+/* Bytes past the end of the file read as zeros, which no checksum accepts in place of data. */
+sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t offset,
+                       sq_call *call);
+sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint64_t offset,
+                        sq_call *call);
+sq_status sq_file_size(const sq_file *file, uint64_t *size, sq_call *call);
+sq_status sq_file_allocate(const sq_file *file, uint64_t size, sq_call *call);
+sq_status sq_file_truncate(const sq_file *file, uint64_t size, sq_call *call);
+sq_status sq_file_sync(const sq_file *file, sq_call *call);
+sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *call);
+
+sq_status sq_disk_sync(sq_disk *disk, sq_call *call);
+sq_status sq_disk_rename(sq_disk *disk, const char *from, const char *to, sq_call *call);
+/* A file that is already gone is no error. */
+sq_status sq_disk_unlink(sq_disk *disk, const char *name, sq_call *call);
+sq_status sq_disk_list(sq_disk *disk, void (*visit)(void *, const char *), void *context,
+                       sq_call *call);
+sq_status sq_disk_free_space(sq_disk *disk, uint64_t *bytes, sq_call *call);
+
+#endif

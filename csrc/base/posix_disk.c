@@ -1,0 +1,265 @@
+/* The real disk. Names are relative to a directory descriptor, so chdir cannot disturb a store. */
+#define _DARWIN_C_SOURCE
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/call.h"
+#include "base/format.h"
+#include "base/process.h"
+
+#define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+#define MAX_TRANSFER ((size_t)1 << 30)
+
+typedef struct posix_disk {
+    sq_disk table;
+    int directory;
+    sq_file_lock lock;
+} posix_disk;
+
+static int directory_of(sq_disk *disk)
+{
+    return ((posix_disk *)disk)->directory;
+}
+
+static int64_t or_errno(int64_t result)
+{
+    return result < 0 ? -errno : result;
+}
+
+static int posix_open(sq_disk *disk, const char *name, bool create)
+{
+    int flags = O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0);
+    return (int)or_errno(openat(directory_of(disk), name, flags, 0600));
+}
+
+static void posix_close_file(sq_disk *disk, int file)
+{
+    (void)disk;
+    close(file);
+}
+
+static int64_t posix_read(sq_disk *disk, int file, void *data, size_t size, uint64_t offset)
+{
+    (void)disk;
+    return or_errno(pread(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
+}
+
+static int64_t posix_write(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset)
+{
+    (void)disk;
+    return or_errno(pwrite(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
+}
+
+static int64_t posix_size(sq_disk *disk, int file)
+{
+    (void)disk;
+    struct stat status;
+    return fstat(file, &status) == 0 ? status.st_size : -errno;
+}
+
+static int posix_truncate(sq_disk *disk, int file, uint64_t size)
+{
+    (void)disk;
+    return (int)or_errno(ftruncate(file, (off_t)size));
+}
+
+/* For file systems that cannot reserve space in any other way. */
+static int extend_with_zeros(sq_disk *disk, int file, uint64_t size)
+{
+    static const char zeros[16384];
+    int64_t end = posix_size(disk, file);
+    while (end >= 0 && (uint64_t)end < size) {
+        size_t chunk = sq_min(sizeof zeros, size - (uint64_t)end);
+        int64_t done = posix_write(disk, file, zeros, chunk, (uint64_t)end);
+        end = done < 0 ? done : end + done;
+    }
+    return end < 0 ? (int)end : 0;
+}
+
+static int posix_allocate(sq_disk *disk, int file, uint64_t size)
+{
+#ifndef __APPLE__
+    int error = posix_fallocate(file, 0, (off_t)size);
+    if (error != EOPNOTSUPP && error != EINVAL)
+        return -error;
+#endif
+    return extend_with_zeros(disk, file, size);
+}
+
+static int posix_sync(sq_disk *disk, int file)
+{
+    (void)disk;
+#ifdef F_FULLFSYNC
+    return (int)or_errno(fcntl(file, F_FULLFSYNC)); /* fsync there stops at the drive's cache */
+#else
+    return (int)or_errno(fdatasync(file));
+#endif
+}
+
+static int posix_sync_directory(sq_disk *disk)
+{
+    return (int)or_errno(fsync(directory_of(disk)));
+}
+
+static int posix_rename(sq_disk *disk, const char *from, const char *to)
+{
+    return (int)or_errno(renameat(directory_of(disk), from, directory_of(disk), to));
+}
+
+static int posix_unlink(sq_disk *disk, const char *name)
+{
+    return (int)or_errno(unlinkat(directory_of(disk), name, 0));
+}
+
+static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *context)
+{
+    int descriptor = openat(directory_of(disk), ".", OPEN_DIRECTORY);
+    if (descriptor < 0)
+        return -errno;
+    DIR *listing = fdopendir(descriptor);
+    if (!listing) {
+        int error = errno;
+        close(descriptor);
+        return -error;
+    }
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            break;
+        visit(context, entry->d_name);
+    }
+    int error = errno;
+    closedir(listing);
+    return -error;
+}
+
+static int posix_map(sq_disk *disk, int file, size_t size, void **memory)
+{
+    (void)disk;
+    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (mapping == MAP_FAILED)
+        return -errno;
+    *memory = mapping;
+    return 0;
+}
+
+static void posix_unmap(sq_disk *disk, void *memory, size_t size)
+{
+    (void)disk;
+    munmap(memory, size);
+}
+
+static int64_t posix_free_space(sq_disk *disk)
+{
+    struct statvfs status;
+    if (fstatvfs(directory_of(disk), &status) != 0)
+        return -errno;
+    return (int64_t)((uint64_t)status.f_bavail * status.f_frsize);
+}
+
+static void posix_release(sq_disk *disk)
+{
+    sq_file_lock_drop(&((posix_disk *)disk)->lock);
+    close(directory_of(disk));
+    free(disk);
+}
+
+static const sq_disk POSIX_TABLE = {
+    .open = posix_open,
+    .close = posix_close_file,
+    .read = posix_read,
+    .write = posix_write,
+    .size = posix_size,
+    .allocate = posix_allocate,
+    .truncate = posix_truncate,
+    .sync = posix_sync,
+    .sync_directory = posix_sync_directory,
+    .rename = posix_rename,
+    .unlink = posix_unlink,
+    .list = posix_list,
+    .map = posix_map,
+    .unmap = posix_unmap,
+    .free_space = posix_free_space,
+    .release = posix_release,
+};
+
+/* Makes the directory's own name durable. A parent that may not be read cannot be synced. */
+static int sync_parent(int directory)
+{
+    int parent = openat(directory, "..", OPEN_DIRECTORY);
+    if (parent < 0)
+        return errno == EACCES ? 0 : -errno;
+    /* EINVAL and EROFS: the directory is a mount point on a file system that has no sync. */
+    int result = fsync(parent) == 0 || errno == EINVAL || errno == EROFS ? 0 : -errno;
+    close(parent);
+    return result;
+}
+
+static int open_or_make_directory(const char *path)
+{
+    int directory = open(path, OPEN_DIRECTORY);
+    if (directory < 0 && errno == ENOENT && (mkdir(path, 0700) == 0 || errno == EEXIST))
+        directory = open(path, OPEN_DIRECTORY);
+    if (directory < 0)
+        return -errno;
+    /* Also when it exists: whoever made it may not have synced it. */
+    int result = sync_parent(directory);
+    if (result < 0)
+        close(directory);
+    return result < 0 ? result : directory;
+}
+
+static int open_with_parents(char *path)
+{
+    int directory = open_or_make_directory(path);
+    char *slash = strrchr(path, '/');
+    if (directory != -ENOENT || !slash || slash == path)
+        return directory;
+    *slash = '\0';
+    int parent = open_with_parents(path);
+    *slash = '/';
+    if (parent < 0)
+        return parent;
+    close(parent);
+    return open_or_make_directory(path);
+}
+
+static sq_status take_directory(posix_disk *disk, char *path, sq_call *call)
+{
+    disk->directory = open_with_parents(path);
+    if (disk->directory < 0)
+        return sq_fail_os(call, -disk->directory, "open", "the store's directory");
+    int error = sq_file_lock_take(&disk->lock, disk->directory, SQ_LOCK_FILE);
+    if (error == 0)
+        return SQ_OK;
+    close(disk->directory);
+    if (error == EWOULDBLOCK)
+        return SQ_FAIL(call, SQ_LOCKED, "the store is already open, in this process or another");
+    return sq_fail_os(call, error, "lock", SQ_LOCK_FILE);
+}
+
+sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call)
+{
+    sq_blocking(call);
+    posix_disk *made = malloc(sizeof *made);
+    char *scratch = strdup(path);
+    sq_status status = made && scratch ? take_directory(made, scratch, call) : SQ_FAIL_MEMORY(call);
+    free(scratch);
+    if (status != SQ_OK) {
+        free(made);
+        return status;
+    }
+    made->table = POSIX_TABLE;
+    *disk = &made->table;
+    return SQ_OK;
+}

@@ -1,0 +1,127 @@
+/* For flock, which unlike a POSIX record lock also excludes a second open in this process. */
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+
+#include "base/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/call.h"
+
+#ifdef __APPLE__
+#define WAIT_CLOCK CLOCK_REALTIME /* it has no pthread_condattr_setclock */
+#else
+#define WAIT_CLOCK CLOCK_MONOTONIC
+#endif
+
+static int64_t read_clock(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * SQ_SECOND + now.tv_nsec / 1000;
+}
+
+int64_t sq_wall_time(void)
+{
+    return read_clock(CLOCK_REALTIME);
+}
+
+int64_t sq_steady_time(void)
+{
+    return read_clock(WAIT_CLOCK);
+}
+
+void sq_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+#ifndef __APPLE__
+    pthread_condattr_setclock(&attributes, WAIT_CLOCK);
+#endif
+    SQ_ASSERT(pthread_cond_init(condition, &attributes) == 0);
+    pthread_condattr_destroy(&attributes);
+}
+
+void sq_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)
+{
+    struct timespec until = {.tv_sec = (time_t)(deadline / SQ_SECOND),
+                             .tv_nsec = (long)(deadline % SQ_SECOND) * 1000};
+    pthread_cond_timedwait(condition, mutex, &until);
+}
+
+int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+unsigned sq_fork_generation;
+
+/* Held across fork, so that a child never inherits a lock that is not on the list. */
+static pthread_mutex_t held_locks_mutex = PTHREAD_MUTEX_INITIALIZER;
+static sq_file_lock *held_locks;
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&held_locks_mutex);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&held_locks_mutex);
+}
+
+static void after_fork_in_child(void)
+{
+    sq_fork_generation++;
+    for (; held_locks; held_locks = held_locks->next)
+        close(held_locks->descriptor);
+    pthread_mutex_unlock(&held_locks_mutex);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    SQ_ASSERT(pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0);
+}
+
+int sq_file_lock_take(sq_file_lock *lock, int directory, const char *name)
+{
+    int error = 0;
+    pthread_mutex_lock(&held_locks_mutex);
+    lock->descriptor = openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock->descriptor < 0) {
+        error = errno;
+    } else if (flock(lock->descriptor, LOCK_EX | LOCK_NB) != 0) {
+        error = errno;
+        close(lock->descriptor);
+    } else {
+        lock->next = held_locks;
+        held_locks = lock;
+    }
+    pthread_mutex_unlock(&held_locks_mutex);
+    return error;
+}
+
+void sq_file_lock_drop(sq_file_lock *lock)
+{
+    pthread_mutex_lock(&held_locks_mutex);
+    sq_file_lock **link = &held_locks;
+    while (*link != lock)
+        link = &(*link)->next;
+    *link = lock->next;
+    /* Closing alone would leave it held by a child that has not yet run its handler or exec. */
+    flock(lock->descriptor, LOCK_UN);
+    close(lock->descriptor);
+    pthread_mutex_unlock(&held_locks_mutex);
+}

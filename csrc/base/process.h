@@ -1,0 +1,37 @@
+/* What the core needs from its process: clocks, waits, threads, and news of a fork. */
+#ifndef SQ_PROCESS_H
+#define SQ_PROCESS_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SQ_MILLISECOND INT64_C(1000)
+#define SQ_SECOND INT64_C(1000000)
+
+int64_t sq_wall_time(void);
+int64_t sq_steady_time(void);
+
+void sq_condition_init(pthread_cond_t *condition);
+
+/* `deadline` is in steady time. Like any such wait, it may also end early. */
+void sq_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+
+/* Starts a thread that leaves asynchronous signals to the host's threads. Returns an errno. */
+int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* Differs in a forked child from what it was in the parent. */
+extern unsigned sq_fork_generation;
+
+/* An exclusive lock on a file. A forked child drops its share at once, so the lock dies with the
+ * process that took it. */
+typedef struct sq_file_lock {
+    int descriptor;
+    struct sq_file_lock *next;
+} sq_file_lock;
+
+/* Returns an errno, which is EWOULDBLOCK if the lock is held, even by this process. */
+int sq_file_lock_take(sq_file_lock *lock, int directory, const char *name);
+void sq_file_lock_drop(sq_file_lock *lock);
+
+#endif

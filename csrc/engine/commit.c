@@ -1,0 +1,99 @@
+#include "engine/commit.h"
+
+static sq_status lead(sq_store *store, sq_call *call)
+{
+    sq_commits *commits = &store->commits;
+    uint64_t end = sq_log_tail(&store->state.log);
+    commits->running = true;
+    commits->waiting_since = 0;
+    if (commits->first_id_running == 0) /* or else the last commit failed, and left it */
+        commits->first_id_running = commits->first_id_waiting;
+    commits->first_id_waiting = 0;
+
+    sq_unlock(store);
+    sq_status status = sq_log_sync(&store->state.log, end, call);
+    sq_lock(store, call);
+
+    commits->running = false;
+    commits->last_failed = status != SQ_OK;
+    if (status == SQ_OK) {
+        commits->done = end;
+        commits->first_id_running = 0;
+        commits->count++;
+    } else if (status == SQ_FAILED) {
+        sq_store_fail(store, call);
+    } else {
+        sq_commit_soon(store);
+    }
+    pthread_cond_broadcast(&store->changed);
+    return status;
+}
+
+sq_status sq_commit(sq_store *store, uint64_t position, sq_call *call)
+{
+    while (store->commits.done < position) {
+        sq_blocking(call);
+        SQ_TRY(sq_check_healthy(store, call));
+        if (store->commits.running)
+            pthread_cond_wait(&store->changed, &store->lock);
+        else
+            SQ_TRY(lead(store, call));
+    }
+    return SQ_OK;
+}
+
+sq_status sq_store_sync(sq_store *store, sq_call *call)
+{
+    SQ_TRY(sq_enter(store, call));
+    return sq_leave(store, sq_commit(store, store->commits.wanted, call), call);
+}
+
+static uint64_t confirmed_id(const sq_store *store)
+{
+    const sq_commits *commits = &store->commits;
+    if (commits->first_id_running != 0)
+        return commits->first_id_running - 1;
+    return (commits->first_id_waiting != 0 ? commits->first_id_waiting : store->state.next_id) - 1;
+}
+
+sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call)
+{
+    if (sq_is_inherited(store))
+        return sq_refuse(store, SQ_CLOSED, call);
+    sq_lock(store, call);
+    *id = confirmed_id(store);
+    sq_unlock(store);
+    return SQ_OK;
+}
+
+static sq_status await_confirm(sq_store *store, uint64_t id, int64_t timeout, sq_call *call)
+{
+    int64_t deadline = sq_steady_time() + (int64_t)sq_min((uint64_t)timeout, SQ_MAX_TIME);
+    while (confirmed_id(store) < id) {
+        bool pending = store->commits.wanted > store->commits.done;
+        /* The committer keeps the timeout exact, but cannot hand its errors on. */
+        bool delegate = store->committer.started && !store->commits.last_failed &&
+                        store->phase == SQ_PHASE_OPEN;
+        if (pending && !delegate) {
+            SQ_TRY(sq_commit(store, store->commits.wanted, call));
+            continue;
+        }
+        SQ_TRY(sq_check_open(store, call));
+        if (pending)
+            sq_commit_at_once(store);
+        if (sq_steady_time() >= deadline)
+            break;
+        sq_blocking(call);
+        sq_condition_wait_until(&store->changed, &store->lock, deadline);
+    }
+    return SQ_OK;
+}
+
+sq_status sq_store_wait_confirmed(sq_store *store, uint64_t id, int64_t timeout, bool *confirmed,
+                                  sq_call *call)
+{
+    SQ_TRY(sq_enter(store, call));
+    sq_status status = await_confirm(store, id, timeout, call);
+    *confirmed = confirmed_id(store) >= id;
+    return sq_leave(store, status, call);
+}

@@ -1,0 +1,136 @@
+/* Creating, listing, purging and deleting queues. */
+#include "engine/expiry.h"
+#include "engine/journal.h"
+#include "state/catalog.h"
+
+typedef struct create {
+    bool durable;
+    sq_bytes definition;
+    sq_queue **queue;
+} create;
+
+static sq_status create_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const create *c = arguments;
+    sq_queues *queues = &store->state.queues;
+    uint64_t id = store->state.next_object;
+    SQ_TRY(sq_schedule_reserve(&store->schedule, queues->count + 1, call));
+    sq_buffer *records = sq_journal_begin(store);
+    sq_put_record(records, &(sq_record){SQ_RECORD_CREATE_QUEUE, id, {.durable = c->durable}});
+    if (c->durable)
+        sq_put_record(records, &(sq_record){SQ_RECORD_DEFINE, id, {.definition = c->definition}});
+    sq_change change = {
+        .new_items = c->definition.size / SQ_CHUNK_SIZE + 2,
+        .places = 2,
+        .lasting = c->durable,
+        .adds = true,
+    };
+    SQ_TRY(sq_journal_write(store, &change, call));
+    *c->queue = sq_queue_retain(sq_queues_find(queues, id));
+    (*c->queue)->runtime.store = store;
+    return SQ_OK;
+}
+
+sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq_queue **queue,
+                          sq_call *call)
+{
+    *queue = NULL;
+    if (definition.size > SQ_MAX_DEFINITION)
+        return SQ_FAIL(call, SQ_INVALID, "a queue's definition is at most 1 MiB");
+    sq_status status =
+        sq_run_action(store, create_action, &(create){durable, definition, queue}, call);
+    if (status != SQ_OK) {
+        sq_queue_release(*queue);
+        *queue = NULL;
+    }
+    return status;
+}
+
+sq_status sq_queue_next(sq_store *store, const sq_queue *previous, sq_queue **queue,
+                        sq_payload **definition, sq_call *call)
+{
+    *queue = NULL;
+    SQ_TRY(sq_enter(store, call));
+    sq_queue *next = sq_queues_from(&store->state.queues, previous ? previous->id + 1 : 0);
+    sq_status status =
+        next ? sq_catalog_definition(&store->state, next->id, definition, call) : SQ_OK;
+    if (next && status == SQ_OK)
+        *queue = sq_queue_retain(next);
+    return sq_leave(store, status, call);
+}
+
+static sq_status set_policy(sq_store *store, sq_queue *queue, sq_policy policy, sq_call *call)
+{
+    SQ_TRY(sq_check_queue(queue, call));
+    if (policy.message_ttl < 0)
+        return SQ_FAIL(call, SQ_INVALID, "message_ttl cannot be negative");
+    queue->runtime.policy = policy;
+    if (queue->counts.ready > 0)
+        sq_sweep_by(store, queue, 0);
+    return SQ_OK;
+}
+
+sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call)
+{
+    sq_store *store = queue->runtime.store;
+    SQ_TRY(sq_enter(store, call));
+    return sq_leave(store, set_policy(store, queue, policy, call), call);
+}
+
+typedef struct clear {
+    sq_queue *queue;
+    uint64_t *removed;
+} clear;
+
+/* The unacked entries move to a new shelf, and the old one is dropped with all the rest. */
+static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const clear *c = arguments;
+    sq_queue *queue = c->queue;
+    sq_state *state = &store->state;
+    SQ_TRY(sq_check_queue(queue, call));
+    *c->removed = queue->counts.ready;
+    if (queue->counts.ready + queue->counts.damaged == 0)
+        return SQ_OK;
+    sq_selection held = sq_select_begin(
+        store, &(sq_record){SQ_RECORD_PURGE, queue->id, {.shelf = state->next_object}});
+    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD);
+    while (held.count < queue->counts.held) {
+        sq_item *entry;
+        SQ_TRY(sq_next_item(&state->tree, &queue->held_cursor, &query, &entry, call));
+        if (!entry)
+            break;
+        sq_select(&held, entry);
+        sq_tree_claim(&state->tree, &queue->held_cursor);
+    }
+    sq_end_runs(&held.runs);
+    sq_change change = {.new_items = held.count + 1, .places = 2, .lasting = queue->durable};
+    return sq_journal_write(store, &change, call);
+}
+
+sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call)
+{
+    return sq_run_action(queue->runtime.store, purge_action, &(clear){queue, removed}, call);
+}
+
+static sq_status delete_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const clear *c = arguments;
+    sq_queue *queue = c->queue;
+    SQ_TRY(sq_check_queue(queue, call));
+    *c->removed = queue->counts.ready;
+    sq_put_record(sq_journal_begin(store),
+                  &(sq_record){.type = SQ_RECORD_DELETE_QUEUE, .object = queue->id});
+    sq_change change = {.new_items = 1, .places = 1, .lasting = queue->durable};
+    sq_status status = sq_journal_write(store, &change, call);
+    if (queue->deleted) {
+        sq_schedule_set(&store->schedule, queue, SQ_NEVER);
+        pthread_cond_broadcast(&queue->runtime.became_ready);
+    }
+    return status;
+}
+
+sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call)
+{
+    return sq_run_action(queue->runtime.store, delete_action, &(clear){queue, removed}, call);
+}

@@ -1,0 +1,83 @@
+#include "engine/journal.h"
+
+#include "engine/space.h"
+
+enum {
+    ITEMS_PER_NEW_PAGE = SQ_LEAF_ITEMS / 2 - 1,
+    LONG_APPLY = 16384, /* items */
+};
+
+static sq_status secure_space(sq_store *store, const sq_change *change, bool logged, sq_call *call)
+{
+    sq_state *state = &store->state;
+    const sq_nodes *nodes = &state->tree.nodes;
+    /* Each place can split a page, and after that a page takes many items to split. */
+    uint64_t pages = sq_pages_needed(store) + change->new_items / ITEMS_PER_NEW_PAGE +
+                     sq_min(change->places, nodes->pages.live_count + nodes->dirty);
+    if (change->adds) {
+        pages += sq_pages_in_reserve(store);
+        if (!sq_spares_has_reserve(&state->log.spares))
+            SQ_TRY(sq_spares_make_reserve(&state->log.spares, call));
+    }
+    if (store->config.disk_limit > 0 || store->config.min_free_disk > 0)
+        SQ_TRY(
+            sq_check_disk_limits(store, logged ? &change->draft : NULL, pages, change->adds, call));
+    return sq_ensure_pages(store, pages, call);
+}
+
+static void call_on_workers(sq_store *store, const sq_change *change)
+{
+    const sq_log *log = &store->state.log;
+    if (change->lasting)
+        sq_commit_soon(store);
+    if (sq_log_unwritten(log) > log->ring.size / 4)
+        sq_commit_at_once(store);
+    if (store->janitor.asleep && (store->state.has_garbage || sq_checkpoint_is_due(store, 1)))
+        sq_wake(&store->janitor);
+}
+
+sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
+{
+    sq_state *state = &store->state;
+    sq_frame frame;
+    bool logged = change->lasting || change->draft.body_count > 0;
+    if (store->records.failed)
+        return SQ_FAIL_MEMORY(call);
+    change->draft.records = (sq_bytes){store->records.data, store->records.size};
+    change->draft.may_take_reserve = !change->adds;
+    if (change->new_items > LONG_APPLY)
+        sq_blocking(call);
+    SQ_TRY(secure_space(store, change, logged, call));
+    if (logged)
+        SQ_TRY(sq_log_append(&state->log, &change->draft, &frame, call));
+    else
+        frame = (sq_frame){.records = sq_parse(store->records.data, store->records.size)};
+    sq_status status = sq_state_apply(state, &frame, call);
+    call_on_workers(store, change);
+    if (status == SQ_CORRUPT)
+        sq_store_fail(store, call);
+    return status == SQ_OK || status == SQ_CORRUPT ? status : SQ_FAILED;
+}
+
+sq_status sq_catch_up(sq_store *store, sq_call *call)
+{
+    sq_blocking(call);
+    while (sq_must_checkpoint(store)) {
+        if (store->checkpoints.running)
+            pthread_cond_wait(&store->changed, &store->lock);
+        else
+            SQ_TRY(sq_checkpoint(store, SQ_CHECKPOINT_BUSY, call));
+        SQ_TRY(sq_check_healthy(store, call));
+    }
+    return sq_nodes_trim(&store->state.tree.nodes, call);
+}
+
+sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call)
+{
+    SQ_TRY(sq_make_room(store, call));
+    SQ_TRY(sq_admit(store, call));
+    store->reclaimed = true;
+    sq_status status = action(store, arguments, call);
+    store->reclaimed = false;
+    return status;
+}

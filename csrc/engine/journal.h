@@ -1,0 +1,113 @@
+/* How the state is changed: look, write records, then log them and apply them.
+ *
+ * Looking loads the pages that will change and claims space for them, so nearly all that can go
+ * wrong does so before the frame is logged. If applying it fails anyway, the store fails, and the
+ * next open applies it. */
+#ifndef SQ_JOURNAL_H
+#define SQ_JOURNAL_H
+
+#include "engine/checkpoint.h"
+#include "engine/commit.h"
+#include "state/records.h"
+
+typedef struct sq_change {
+    sq_draft draft;     /* apart from its records, which are `store->records` */
+    uint64_t new_items; /* in the index */
+    uint64_t places;    /* how many separate places they go to */
+    bool lasting;       /* a reopen must see it */
+    bool adds;          /* it may not use the reserve */
+} sq_change;
+
+/* Starts a change. */
+static inline sq_buffer *sq_journal_begin(sq_store *store)
+{
+    sq_tree_forget_claims(&store->state.tree);
+    sq_buffer_reset(&store->records);
+    return &store->records;
+}
+
+/* A change that neither lasts nor has payloads is applied without being logged. */
+sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call);
+
+/* A change made of one record and its list of runs, built from entries given in order. */
+typedef struct sq_selection {
+    sq_run_writer runs;
+    uint64_t count;
+    bool lasting;
+} sq_selection;
+
+static inline sq_selection sq_select_begin(sq_store *store, const sq_record *record)
+{
+    sq_selection selection = {.runs.buffer = sq_journal_begin(store)};
+    sq_put_record(selection.runs.buffer, record);
+    return selection;
+}
+
+static inline void sq_select(sq_selection *selection, const sq_item *entry)
+{
+    sq_add_to_runs(&selection->runs, sq_lane_of(entry->key), entry->key.minor);
+    selection->lasting |= entry->reopened_mark == SQ_MARK_READY;
+    selection->count++;
+}
+
+static inline sq_status sq_select_write(sq_store *store, sq_selection *selection, sq_call *call)
+{
+    if (selection->count == 0)
+        return SQ_OK;
+    sq_end_runs(&selection->runs);
+    return sq_journal_write(store, &(sq_change){.lasting = selection->lasting}, call);
+}
+
+/* ---- Calls that make changes ---- */
+
+enum {
+    SQ_CACHE_OVERRUN = 64 /* nodes; more means that evictions are failing */
+};
+
+static inline bool sq_must_checkpoint(const sq_store *store)
+{
+    return sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE) ||
+           store->state.next_id + SQ_MAX_BATCH > store->checkpoints.id_limit;
+}
+
+sq_status sq_catch_up(sq_store *store, sq_call *call);
+
+/* Holds a caller back while background work is too far behind. It may drop the lock. */
+static inline sq_status sq_admit(sq_store *store, sq_call *call)
+{
+    const sq_nodes *nodes = &store->state.tree.nodes;
+    bool behind = sq_must_checkpoint(store) || nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN;
+    return behind ? sq_catch_up(store, call) : SQ_OK;
+}
+
+/* Between the changes of a long call. */
+static inline sq_status sq_pause(sq_store *store, sq_call *call)
+{
+    sq_give_way(store, call);
+    SQ_TRY(sq_check_healthy(store, call));
+    return sq_admit(store, call);
+}
+
+/* If it returns SQ_DISK_FULL it is run once more, after room has been made. */
+typedef sq_status (*sq_action)(sq_store *store, void *arguments, sq_call *call);
+
+sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call);
+
+static inline sq_status sq_run_action(sq_store *store, sq_action action, void *arguments,
+                                      sq_call *call)
+{
+    SQ_TRY(sq_enter(store, call));
+    uint64_t wanted_before = store->commits.wanted;
+    sq_status status = sq_admit(store, call);
+    if (status == SQ_OK)
+        status = action(store, arguments, call);
+    if (status == SQ_DISK_FULL)
+        status = sq_retry_with_room(store, action, arguments, call);
+    /* The change has been made, so a commit that fails in any way leaves its fate unknown. */
+    if (store->config.sync_always && status == SQ_OK && store->commits.wanted != wanted_before &&
+        sq_commit(store, store->commits.wanted, call) != SQ_OK)
+        status = SQ_FAILED;
+    return sq_leave(store, status, call);
+}
+
+#endif

@@ -1,0 +1,145 @@
+/* Acknowledging, rejecting, requeueing and cancelling. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "engine/expiry.h"
+#include "engine/journal.h"
+#include "engine/space.h"
+#include "state/entries.h"
+
+enum {
+    LONG_SETTLE = 8192 /* messages */
+};
+
+typedef struct settle {
+    sq_queue *queue;
+    sq_settlement how;
+    const sq_receipt *receipts; /* in the order of their entries */
+    size_t count;
+} settle;
+
+static int compare_receipts(const void *left, const void *right)
+{
+    const sq_receipt *a = left, *b = right;
+    if (a->lane != b->lane)
+        return a->lane > b->lane ? -1 : 1;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+static void put_in_order(sq_receipt *receipts, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        if (compare_receipts(&receipts[i - 1], &receipts[i]) > 0) {
+            qsort(receipts, count, sizeof *receipts, compare_receipts);
+            return;
+        }
+    }
+}
+
+static sq_status get_entry(sq_store *store, sq_queue *queue, uint8_t lane, uint64_t id,
+                           sq_item **entry, sq_call *call)
+{
+    return sq_tree_get(&store->state.tree, &queue->held_cursor,
+                       sq_entry_key(queue->shelf, lane, id), entry, call);
+}
+
+static sq_status get_held(sq_store *store, const settle *s, size_t i, sq_item **entry,
+                          sq_call *call)
+{
+    const sq_receipt *receipt = &s->receipts[i];
+    if (i > 0 && receipt[-1].id == receipt->id)
+        return SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is named twice", receipt->id);
+    SQ_TRY(get_entry(store, s->queue, receipt->lane, receipt->id, entry, call));
+    if (*entry && (*entry)->mark == SQ_MARK_HELD &&
+        (*entry)->entry.deliveries == receipt->deliveries)
+        return SQ_OK;
+    return SQ_FAIL(call, SQ_STALE, "this delivery of message %" PRIu64 " is already settled",
+                   receipt->id);
+}
+
+static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
+{
+    sq_removal reason = s->how == SQ_ACK ? SQ_REMOVED_BY_ACK : SQ_REMOVED_BY_REJECT;
+    sq_selection held =
+        sq_select_begin(store, &(sq_record){SQ_RECORD_REMOVE, s->queue->id, {.reason = reason}});
+    for (size_t i = 0; i < s->count; i++) {
+        sq_item *entry;
+        SQ_TRY(get_held(store, s, i, &entry, call));
+        sq_select(&held, entry);
+        SQ_TRY(sq_entry_claim_removal(&store->state, &s->queue->held_cursor, call));
+    }
+    SQ_TRY(sq_select_write(store, &held, call));
+    s->queue->runtime.acked += s->how == SQ_ACK ? s->count : 0;
+    return SQ_OK;
+}
+
+/* Nothing is logged: a reopen would make them ready too. */
+static sq_status requeue_held(sq_store *store, const settle *s, sq_call *call)
+{
+    sq_queue *queue = s->queue;
+    int64_t deadline = SQ_NEVER;
+    sq_item *entry;
+    sq_tree_forget_claims(&store->state.tree);
+    for (size_t i = 0; i < s->count; i++) {
+        SQ_TRY(get_held(store, s, i, &entry, call));
+        sq_tree_claim(&store->state.tree, &queue->held_cursor);
+    }
+    SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), call));
+    for (size_t i = 0; i < s->count; i++) {
+        if (get_held(store, s, i, &entry, call) != SQ_OK)
+            return SQ_FAILED; /* a page was evicted, and now some are requeued and some not */
+        deadline = entry->deadline < deadline ? entry->deadline : deadline;
+        sq_entry_mark(&store->state, queue, &queue->held_cursor, SQ_MARK_READY);
+    }
+    sq_became_ready(store, queue, deadline);
+    return SQ_OK;
+}
+
+static sq_status settle_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const settle *s = arguments;
+    if (s->queue->deleted && s->count > 0)
+        return SQ_FAIL(call, SQ_STALE, "the queue has been deleted");
+    return s->how == SQ_REQUEUE ? requeue_held(store, s, call) : remove_held(store, s, call);
+}
+
+sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
+                    sq_call *call)
+{
+    if (count > LONG_SETTLE)
+        sq_blocking(call);
+    put_in_order(receipts, count);
+    return sq_run_action(queue->runtime.store, settle_action,
+                         &(settle){queue, how, receipts, count}, call);
+}
+
+typedef struct cancel {
+    sq_queue *queue;
+    uint64_t id;
+    bool *removed;
+} cancel;
+
+static sq_status cancel_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const cancel *c = arguments;
+    sq_queue *queue = c->queue;
+    sq_item *entry;
+    SQ_TRY(sq_check_queue(queue, call));
+    SQ_TRY(get_entry(store, queue, SQ_PLAIN_LANE, c->id, &entry, call));
+    if (!entry || !(entry->mark & (SQ_MARK_READY | SQ_MARK_DAMAGED)))
+        return SQ_OK;
+    sq_selection one = sq_select_begin(
+        store, &(sq_record){SQ_RECORD_REMOVE, queue->id, {.reason = SQ_REMOVED_BY_CANCEL}});
+    sq_select(&one, entry);
+    SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, call));
+    SQ_TRY(sq_select_write(store, &one, call));
+    sq_head_changed(store, queue);
+    *c->removed = true;
+    return SQ_OK;
+}
+
+sq_status sq_cancel(sq_queue *queue, uint64_t id, bool *removed, sq_call *call)
+{
+    *removed = false;
+    return sq_run_action(queue->runtime.store, cancel_action, &(cancel){queue, id, removed}, call);
+}

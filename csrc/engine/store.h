@@ -1,0 +1,181 @@
+/* The store, and the gate through which every call passes.
+ *
+ * One lock guards all of it. A call drops the lock only to wait: for a sync, for a checkpoint or
+ * for a message. It never does so between looking at the state and changing it. */
+#ifndef SQ_STORE_H
+#define SQ_STORE_H
+
+#include "base/process.h"
+#include "index/root.h"
+#include "state/state.h"
+
+/* The format orders a queue's entries by lane, for priorities. This engine uses only one. */
+#define SQ_PLAIN_LANE 0
+
+typedef enum sq_phase {
+    SQ_PHASE_OPEN,
+    SQ_PHASE_CLOSING,
+    SQ_PHASE_CLOSED,
+} sq_phase;
+
+typedef struct sq_commits {
+    uint64_t wanted, done; /* log positions */
+    /* The first persistent id in the running commit, and the first after it; or 0. */
+    uint64_t first_id_running, first_id_waiting;
+    int64_t waiting_since; /* steady time; 0 if nothing waits */
+    uint64_t count;
+    bool running, last_failed;
+} sq_commits;
+
+typedef struct sq_checkpoints {
+    uint64_t position, changes; /* of the state, at the latest one */
+    uint64_t id_limit;          /* lower ids are safe from reuse */
+    uint64_t number, count;
+    uint64_t interval;  /* in bytes of log */
+    sq_starts retiring; /* dead segments that only the root on disk still needs */
+    sq_batch *batch;
+    bool running;
+} sq_checkpoints;
+
+/* A heap of the queues that may have something to expire, soonest first. */
+typedef struct sq_schedule {
+    sq_queue **items;
+    size_t count, capacity;
+} sq_schedule;
+
+typedef struct sq_worker {
+    pthread_t thread;
+    pthread_cond_t wake;
+    bool started, asleep;
+} sq_worker;
+
+typedef struct sq_upkeep {
+    struct sq_repack *repack; /* in progress, or NULL */
+    sq_key vacate_from;
+    bool vacating, running;
+    uint64_t repacked_bytes;
+    char error[sizeof((sq_call){0}).message];
+} sq_upkeep;
+
+struct sq_store {
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* a commit, a checkpoint or a step has ended, or the phase changed */
+    atomic_uint contenders; /* threads waiting for the lock */
+    unsigned fork_generation;
+    unsigned calls; /* that have entered and not left */
+    sq_phase phase;
+    bool failed;
+    bool reclaimed; /* the running call has already made what room it can */
+    sq_config config;
+    sq_buffer records; /* of the frame being made */
+    sq_state state;
+    sq_commits commits;
+    sq_checkpoints checkpoints;
+    sq_schedule schedule;
+    sq_upkeep upkeep;
+    sq_worker committer, janitor;
+    bool commit_now;
+    uint64_t free_disk; /* as last measured, or 0 */
+    uint64_t enqueue_calls;
+    uint64_t opened_at; /* log position */
+    sq_disk *disk;
+    sq_root_file roots;
+    char failure[sizeof((sq_call){0}).message];
+};
+
+static inline int64_t sq_now(const sq_store *store)
+{
+    const int64_t *manual = store->config.manual_clock;
+    int64_t now = manual ? __atomic_load_n(manual, __ATOMIC_RELAXED) : sq_wall_time();
+    return now < 0 ? 0 : now < SQ_MAX_TIME ? now : SQ_MAX_TIME;
+}
+
+static inline void sq_wake(sq_worker *worker)
+{
+    if (worker->asleep) {
+        worker->asleep = false;
+        pthread_cond_signal(&worker->wake);
+    }
+}
+
+/* ---- The gate ---- */
+
+void sq_wait_for_lock(sq_store *store, sq_call *call);
+
+static inline void sq_lock(sq_store *store, sq_call *call)
+{
+    if (pthread_mutex_trylock(&store->lock) != 0)
+        sq_wait_for_lock(store, call);
+}
+
+static inline void sq_unlock(sq_store *store)
+{
+    pthread_mutex_unlock(&store->lock);
+}
+
+/* In a forked child the lock may be held by a thread that is not there, so nothing is touched. */
+static inline bool sq_is_inherited(const sq_store *store)
+{
+    return store->fork_generation != sq_fork_generation;
+}
+
+/* Says why the store takes no calls. */
+void sq_describe_refusal(const sq_store *store, sq_call *call);
+
+static inline sq_status sq_refuse(const sq_store *store, sq_status status, sq_call *call)
+{
+    sq_describe_refusal(store, call);
+    return status;
+}
+
+/* For a running call that has had the lock dropped. */
+static inline sq_status sq_check_healthy(const sq_store *store, sq_call *call)
+{
+    return store->failed ? sq_refuse(store, SQ_FAILED, call) : SQ_OK;
+}
+
+/* For a call that is about to start, or to wait. */
+static inline sq_status sq_check_open(const sq_store *store, sq_call *call)
+{
+    if (store->phase != SQ_PHASE_OPEN)
+        return sq_refuse(store, SQ_CLOSED, call);
+    return sq_check_healthy(store, call);
+}
+
+static inline sq_status sq_check_queue(const sq_queue *queue, sq_call *call)
+{
+    return queue->deleted ? SQ_FAIL(call, SQ_NOT_FOUND, "the queue has been deleted") : SQ_OK;
+}
+
+/* Stops the store for good, with the error in `call` as the reason, and wakes all who wait. */
+void sq_store_fail(sq_store *store, const sq_call *call);
+void sq_wake_everyone(sq_store *store);
+
+/* Lets waiting threads have the lock for a moment, during long work. */
+void sq_give_way(sq_store *store, sq_call *call);
+
+static inline sq_status sq_leave(sq_store *store, sq_status status, const sq_call *call)
+{
+    if (status == SQ_FAILED)
+        sq_store_fail(store, call);
+    if (--store->calls == 0 && store->phase == SQ_PHASE_CLOSING)
+        pthread_cond_broadcast(&store->changed);
+    sq_unlock(store);
+    return status;
+}
+
+/* After SQ_OK the caller holds the lock, and must end with sq_leave. */
+static inline sq_status sq_enter(sq_store *store, sq_call *call)
+{
+    if (sq_is_inherited(store))
+        return sq_refuse(store, SQ_CLOSED, call);
+    sq_lock(store, call);
+    sq_status status = sq_check_open(store, call);
+    if (status == SQ_OK)
+        store->calls++;
+    else
+        sq_unlock(store);
+    return status;
+}
+
+#endif

@@ -1,0 +1,140 @@
+#include "engine/upkeep.h"
+
+#include "engine/checkpoint.h"
+#include "engine/commit.h"
+#include "engine/expiry.h"
+#include "engine/repack.h"
+#include "engine/space.h"
+
+enum {
+    DEAD_SEGMENTS_WORTH_A_CHECKPOINT = 8,
+    VACATE_STEP = 128, /* pages */
+};
+
+static size_t count_dead_segments(const sq_store *store)
+{
+    const sq_log *log = &store->state.log;
+    uint64_t sealed_before = sq_log_sealed_before(log);
+    size_t dead = 0;
+    for (size_t i = 0; i < log->segments.count; i++)
+        dead += log->segments.items[i].live_payloads == 0 &&
+                log->segments.items[i].start < sealed_before;
+    return dead;
+}
+
+/* ---- Giving index space back: move pages down from the end of the file, and cut it ---- */
+
+static uint64_t compact_index_pages(const sq_store *store)
+{
+    const sq_nodes *nodes = &store->state.tree.nodes;
+    uint64_t used = nodes->pages.live_count + nodes->dirty;
+    return used + used / 8 + SQ_SLACK_PAGES;
+}
+
+static sq_status shrink_index(sq_store *store, bool *worked, sq_call *call)
+{
+    sq_upkeep *upkeep = &store->upkeep;
+    sq_tree *tree = &store->state.tree;
+    sq_pages *pages = &tree->nodes.pages;
+    sq_tree_forget_claims(tree);
+    if (!upkeep->vacating) {
+        uint64_t fair =
+            compact_index_pages(store) + sq_pages_needed(store) + sq_pages_in_reserve(store);
+        if (sq_pages_total(pages) <= fair + fair / 8 + 64)
+            return SQ_OK;
+        upkeep->vacating = *worked = true;
+        upkeep->vacate_from = SQ_FIRST_KEY;
+        return sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call);
+    }
+    if (!sq_key_equal(upkeep->vacate_from, SQ_END_KEY)) {
+        *worked = true;
+        if (pages->free_count < sq_pages_needed(store) + VACATE_STEP && tree->nodes.dirty > 0)
+            return sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call);
+        uint64_t room = pages->free_count - sq_min(pages->free_count, sq_pages_needed(store));
+        sq_status status = sq_tree_vacate(tree, compact_index_pages(store), &upkeep->vacate_from,
+                                          (unsigned)sq_min(VACATE_STEP, room + 1), call);
+        if (status != SQ_OK)
+            upkeep->vacate_from = SQ_END_KEY;
+        return status;
+    }
+    /* This counts as no work, so that a file that will not shrink cannot keep a caller looping. */
+    upkeep->vacating = false;
+    SQ_TRY(sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call));
+    sq_tree_forget_claims(tree);
+    return sq_pages_shrink(pages, sq_pages_needed(store) + sq_pages_in_reserve(store), call);
+}
+
+static sq_status trim_spares(sq_store *store, sq_call *call)
+{
+    sq_spares *spares = &store->state.log.spares;
+    if (sq_spares_count(spares) <= 1)
+        return SQ_OK;
+    sq_unlock(store);
+    sq_status status = sq_spares_trim(spares, call);
+    if (status == SQ_OK)
+        status = sq_disk_sync(store->disk, call);
+    sq_lock(store, call);
+    return status == SQ_OK ? sq_check_healthy(store, call) : status;
+}
+
+static sq_status reclaim(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    sq_checkpoint_kind kind = idle ? SQ_CHECKPOINT_TIDY : SQ_CHECKPOINT_BUSY;
+    size_t dead = store->upkeep.repack ? 0 : count_dead_segments(store);
+    if (sq_checkpoint_is_due(store, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT) {
+        *worked = true;
+        return sq_checkpoint(store, kind, call);
+    }
+    if (store->state.has_garbage) {
+        *worked = true;
+        return sq_reap_some(store, call);
+    }
+    SQ_TRY(sq_repack_some(store, idle, worked, call));
+    if (*worked || !idle)
+        return SQ_OK;
+    if (count_dead_segments(store) + store->checkpoints.retiring.count > 0 &&
+        !store->checkpoints.running) {
+        *worked = true;
+        return sq_checkpoint(store, kind, call);
+    }
+    SQ_TRY(trim_spares(store, call));
+    return shrink_index(store, worked, call);
+}
+
+static sq_status step(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    bool swept = false;
+    SQ_TRY(sq_check_healthy(store, call));
+    if (!store->config.threads && store->commits.wanted > store->commits.done) {
+        *worked = true;
+        return sq_commit(store, store->commits.wanted, call);
+    }
+    if (!store->config.manual_clock)
+        SQ_TRY(sq_sweep_some(store, &swept, call));
+    sq_status status = reclaim(store, idle, worked, call);
+    *worked |= swept;
+    return status;
+}
+
+sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    *worked = false;
+    sq_blocking(call);
+    while (store->upkeep.running || (idle && store->checkpoints.running))
+        pthread_cond_wait(&store->changed, &store->lock);
+    store->upkeep.running = true;
+    sq_status status = step(store, idle, worked, call);
+    store->upkeep.running = false;
+    pthread_cond_broadcast(&store->changed);
+    if (status == SQ_FAILED)
+        sq_store_fail(store, call);
+    if (status == SQ_OK && *worked)
+        sq_give_way(store, call);
+    return status;
+}
+
+sq_status sq_store_step(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    SQ_TRY(sq_enter(store, call));
+    return sq_leave(store, sq_upkeep_step(store, idle, worked, call), call);
+}

@@ -1,0 +1,10 @@
+/* The background work, as a function that does one bounded step of it. */
+#ifndef SQ_UPKEEP_H
+#define SQ_UPKEEP_H
+
+#include "engine/store.h"
+
+/* See sq_store_step. It may drop the lock. */
+sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call);
+
+#endif

@@ -1,0 +1,147 @@
+#include "engine/workers.h"
+
+#include <stdio.h>
+
+#include "engine/commit.h"
+#include "engine/schedule.h"
+#include "engine/upkeep.h"
+
+#define COMMIT_DELAY (5 * SQ_MILLISECOND)
+#define RETRY_DELAY (100 * SQ_MILLISECOND)
+#define NAP (5 * SQ_MILLISECOND)
+#define TICK (500 * SQ_MILLISECOND)
+
+static bool keeps_working(const sq_store *store)
+{
+    return store->phase == SQ_PHASE_OPEN && !store->failed;
+}
+
+static void rest_until(sq_store *store, sq_worker *worker, int64_t deadline, bool wakeable)
+{
+    worker->asleep = wakeable;
+    if (keeps_working(store))
+        sq_condition_wait_until(&worker->wake, &store->lock, deadline);
+    worker->asleep = false;
+}
+
+static void recover_from(sq_store *store, sq_worker *worker, const sq_call *call, int64_t delay)
+{
+    (void)snprintf(store->upkeep.error, sizeof store->upkeep.error, "%s", call->message);
+    for (int64_t until = sq_steady_time() + delay;
+         keeps_working(store) && sq_steady_time() < until;)
+        rest_until(store, worker, until, false);
+}
+
+/* ---- The committer ---- */
+
+static sq_status commit_or_flush(sq_store *store, sq_call *call)
+{
+    store->commit_now = false;
+    if (store->commits.wanted > store->commits.done)
+        return sq_commit(store, store->commits.wanted, call);
+    sq_unlock(store);
+    sq_status status = sq_log_flush(&store->state.log, call);
+    sq_lock(store, call);
+    return status;
+}
+
+static void *run_committer(void *argument)
+{
+    sq_store *store = argument;
+    sq_worker *self = &store->committer;
+    sq_call call = {0};
+    bool was_busy = false;
+    sq_lock(store, &call);
+    while (keeps_working(store)) {
+        int64_t since = store->commits.waiting_since, now = sq_steady_time();
+        if (store->commit_now || (since != 0 && now >= since + COMMIT_DELAY)) {
+            if (commit_or_flush(store, &call) != SQ_OK)
+                recover_from(store, self, &call, RETRY_DELAY);
+        } else if (since != 0 || was_busy) {
+            /* Staying up a little spares a busy caller the system call that wakes a sleeper. */
+            rest_until(store, self, (since != 0 ? since : now) + COMMIT_DELAY, false);
+        } else {
+            rest_until(store, self, now + 60 * SQ_SECOND, true);
+            since = now;
+        }
+        was_busy = since != 0;
+    }
+    sq_unlock(store);
+    return NULL;
+}
+
+/* ---- The janitor ---- */
+
+typedef struct ticks {
+    int64_t next;
+    uint64_t appended; /* by callers, up to the last tick */
+} ticks;
+
+/* True if callers appended little since the last one. */
+static bool tick(sq_store *store, ticks *t)
+{
+    sq_payload_table *shared = &store->state.reader.shared;
+    sq_payloads_trim(shared, 0, shared->count);
+    store->free_disk = 0;
+    uint64_t appended = sq_log_tail(&store->state.log) - store->upkeep.repacked_bytes;
+    bool idle = appended - t->appended < store->config.segment_size / 4;
+    *t = (ticks){.next = sq_steady_time() + TICK, .appended = appended};
+    return idle;
+}
+
+static int64_t next_duty(const sq_store *store, const ticks *t)
+{
+    if (store->config.manual_clock)
+        return t->next;
+    int64_t wait = sq_schedule_next(&store->schedule) - sq_now(store), now = sq_steady_time();
+    return wait < t->next - now ? now + wait : t->next;
+}
+
+static void *run_janitor(void *argument)
+{
+    sq_store *store = argument;
+    sq_worker *self = &store->janitor;
+    sq_call call = {0};
+    bool idle = false, was_busy = false;
+    sq_lock(store, &call);
+    ticks t = {.next = sq_steady_time() + TICK, .appended = store->opened_at};
+    while (keeps_working(store)) {
+        bool worked;
+        if (sq_steady_time() >= t.next)
+            idle = tick(store, &t);
+        if (sq_upkeep_step(store, idle, &worked, &call) != SQ_OK) {
+            recover_from(store, self, &call, TICK);
+        } else if (!worked) {
+            /* The nap gathers work, so that a stream of deadlines is not swept one at a time. */
+            idle = false;
+            rest_until(store, self, was_busy ? sq_steady_time() + NAP : next_duty(store, &t),
+                       !was_busy);
+        }
+        was_busy = worked;
+    }
+    sq_unlock(store);
+    return NULL;
+}
+
+static sq_status start(sq_store *store, sq_worker *worker, void *(*run)(void *), sq_call *call)
+{
+    int error = sq_thread_start(&worker->thread, run, store);
+    worker->started = error == 0;
+    return error == 0 ? SQ_OK : sq_fail_os(call, error, "start", "a background thread");
+}
+
+sq_status sq_workers_start(sq_store *store, sq_call *call)
+{
+    SQ_TRY(start(store, &store->committer, run_committer, call));
+    return start(store, &store->janitor, run_janitor, call);
+}
+
+void sq_workers_join(sq_store *store, sq_call *call)
+{
+    sq_unlock(store);
+    if (store->committer.started)
+        pthread_join(store->committer.thread, NULL);
+    if (store->janitor.started)
+        pthread_join(store->janitor.thread, NULL);
+    sq_lock(store, call);
+}

@@ -1,0 +1,292 @@
+/* The spillq core: durable message queues over one append-only log.
+ *
+ * Every function may be called from any thread. One that returns a status other than SQ_OK has
+ * described the cause in its `sq_call`. Only SQ_FAILED leaves the outcome in doubt: after any
+ * other error the call has stored and removed nothing, unless its comment says otherwise.
+ *
+ * Times are microseconds. Instants count from the Unix epoch.
+ */
+#ifndef SPILLQ_H
+#define SPILLQ_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SQ_FORMAT_VERSION 1
+#define SQ_NEVER INT64_MAX
+#define SQ_MAX_TIME (INT64_MAX / 4)
+
+#define SQ_MAX_BODY 0x20000000        /* 512 MiB */
+#define SQ_MAX_ENVELOPE 0x200000      /* 2 MiB */
+#define SQ_MAX_DEFINITION 0x100000    /* 1 MiB */
+#define SQ_MAX_BATCH 0x1000000        /* entries made by one enqueue: bodies times queues */
+#define SQ_MAX_BATCH_BYTES 0x80000000 /* 2 GiB */
+#define SQ_MIN_SEGMENT 0x1000
+#define SQ_MAX_SEGMENT 0x40000000
+
+/* Deliveries of a payload at least this large share one copy of it in memory. */
+#define SQ_SHARE_FROM 4096
+
+/* ---- Calls and errors ---- */
+
+typedef enum sq_status {
+    SQ_OK,
+    SQ_INVALID,      /* a wrong argument */
+    SQ_NO_MEMORY,    /* an allocation failed */
+    SQ_IO,           /* a system call failed; the store is still usable */
+    SQ_DISK_FULL,    /* no room; the store can still be drained */
+    SQ_CORRUPT,      /* stored bytes are damaged */
+    SQ_NEWER_FORMAT, /* a later release wrote this store */
+    SQ_LOCKED,       /* the store is open elsewhere */
+    SQ_CLOSED,       /* the store is closed, or was inherited through fork */
+    SQ_FAILED,       /* the store takes no more calls until it is reopened */
+    SQ_NOT_FOUND,    /* the queue was deleted */
+    SQ_STALE,        /* the delivery is already settled, or its queue is gone */
+} sq_status;
+
+/* Owned by the caller, who sets `before_blocking`. The rest is written only on error. */
+typedef struct sq_call {
+    /* Optional. Runs at most once, before the call first waits for a lock or the disk, or starts
+     * long work. It must not call into the core. A binding drops its interpreter lock here. */
+    void (*before_blocking)(struct sq_call *call);
+    void *context;
+    int os_error;        /* errno, or 0 */
+    uint64_t message_id; /* the damaged message, or 0 */
+    uint64_t offset;     /* where in `file` the damage is */
+    char file[32];       /* relative to the store, or empty */
+    char message[400];
+} sq_call;
+
+typedef struct sq_bytes {
+    const void *data;
+    size_t size;
+} sq_bytes;
+
+/* ---- The disk ---- */
+
+/* One store's directory. All of the core's I/O goes through this table, from several threads at
+ * once. Each function returns 0 or a count on success, and a negated errno on failure. */
+typedef struct sq_disk sq_disk;
+struct sq_disk {
+    /* Returns a handle for reading and writing. `create` makes the file if it is missing. */
+    int (*open)(sq_disk *disk, const char *name, bool create);
+    void (*close)(sq_disk *disk, int file);
+    /* Both may transfer less than asked. `read` returns 0 at the end of the file. */
+    int64_t (*read)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
+    int64_t (*write)(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset);
+    int64_t (*size)(sq_disk *disk, int file);
+    /* Grows the file to at least `size`, and reserves disk space for all of that. */
+    int (*allocate)(sq_disk *disk, int file, uint64_t size);
+    int (*truncate)(sq_disk *disk, int file, uint64_t size);
+    /* Makes the file's bytes and size durable, but not its name. */
+    int (*sync)(sq_disk *disk, int file);
+    int (*sync_directory)(sq_disk *disk);
+    int (*rename)(sq_disk *disk, const char *from, const char *to);
+    int (*unlink)(sq_disk *disk, const char *name);
+    int (*list)(sq_disk *disk, void (*visit)(void *context, const char *name), void *context);
+    /* Maps the start of the file, shared. The mapping outlives the handle. */
+    int (*map)(sq_disk *disk, int file, size_t size, void **memory);
+    void (*unmap)(sq_disk *disk, void *memory, size_t size);
+    int64_t (*free_space)(sq_disk *disk);
+    /* The store is done with the disk. */
+    void (*release)(sq_disk *disk);
+};
+
+/* Creates the directory if need be, and locks it until `release`. SQ_LOCKED if it is taken. */
+sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call);
+
+/* ---- Stores ---- */
+
+typedef struct sq_store sq_store;
+
+typedef struct sq_config {
+    uint64_t segment_size;
+    uint64_t memory_budget;
+    uint64_t ring_size;     /* a power of two, at least 4096 */
+    uint64_t disk_limit;    /* refuse an enqueue that takes the store past this size; 0 is off */
+    uint64_t min_free_disk; /* refuse one that leaves less than this free; 0 is off */
+    uint64_t store_id;      /* random; salts the checksums of a new store */
+    /* Read atomically in place of the real clock, which also turns the expiry timer off.
+     * It must outlive the store. */
+    const int64_t *manual_clock;
+    bool sync_always;
+    bool map_ring; /* if not, each call writes its frame with a system call */
+    bool threads;  /* if not, the caller drives background work with sq_store_step */
+} sq_config;
+
+typedef struct sq_store_stats {
+    uint64_t queues, ready, unacked;
+    uint64_t segments;
+    uint64_t live_bytes;  /* payloads that some queue still names, each counted once */
+    uint64_t log_bytes;   /* segment files */
+    uint64_t index_bytes; /* the index file */
+    uint64_t disk_bytes;  /* every file */
+    uint64_t cache_bytes; /* memory charged to the budget */
+    /* Since this open: */
+    uint64_t commits, checkpoints, replayed_frames;
+    uint64_t appended_bytes, repacked_bytes, pages_read, pages_written;
+    char background_error[400]; /* the latest one, or empty */
+} sq_store_stats;
+
+sq_config sq_config_default(void);
+
+/* Creates or recovers the store on `disk`. Releases the disk on failure, or else at close. */
+sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **store, sq_call *call);
+
+/* Wakes waiters, lets running calls finish and confirms everything. The store is closed whatever
+ * the status, and closing it again does nothing. */
+sq_status sq_store_close(sq_store *store, sq_call *call);
+
+/* Frees a closed store, once all of its queue handles are released and no call is running. */
+void sq_store_free(sq_store *store);
+
+/* SQ_OK if the store takes calls; otherwise the reason why not. */
+sq_status sq_store_check(sq_store *store, sq_call *call);
+
+/* Returns when everything done so far is on disk. */
+sq_status sq_store_sync(sq_store *store, sq_call *call);
+
+/* Every persistent enqueue since this open with an id up to `*id` is on disk. This is the one
+ * question that a closed or failed store still answers. */
+sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call);
+
+/* Starts a commit at once, and waits up to `timeout` for `id` to be confirmed. */
+sq_status sq_store_wait_confirmed(sq_store *store, uint64_t id, int64_t timeout, bool *confirmed,
+                                  sq_call *call);
+
+/* Expires up to `limit` due messages. `*expired` counts them, even if an error follows. */
+sq_status sq_store_sweep(sq_store *store, uint64_t limit, uint64_t *expired, sq_call *call);
+
+/* Writes a checkpoint now, so that recovery has nothing to replay. */
+sq_status sq_store_checkpoint(sq_store *store, sq_call *call);
+
+/* Does one bounded piece of background work, and sets `*worked` if there was any. With `idle` it
+ * also does what is otherwise left for a quiet moment; repeating that compacts the store. */
+sq_status sq_store_step(sq_store *store, bool idle, bool *worked, sq_call *call);
+
+sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *call);
+
+/* ---- Payloads ---- */
+
+/* Immutable, counted bytes. They outlive the store that they came from. */
+typedef struct sq_payload sq_payload;
+
+sq_bytes sq_payload_bytes(const sq_payload *payload);
+void sq_payload_release(sq_payload *payload);
+
+/* ---- Queues ---- */
+
+/* A counted handle. It stays valid after the queue is deleted, until sq_queue_release. */
+typedef struct sq_queue sq_queue;
+
+typedef struct sq_policy {
+    int64_t message_ttl; /* or SQ_NEVER */
+    bool expire_at_head_only;
+} sq_policy;
+
+typedef struct sq_queue_stats {
+    uint64_t ready, ready_bytes, unacked, damaged;
+    int64_t oldest_age;                           /* -1 if nothing is ready */
+    uint64_t enqueued, delivered, acked, expired; /* since this open */
+} sq_queue_stats;
+
+/* The core keeps `definition` with a durable queue, and never looks inside it. */
+sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq_queue **queue,
+                          sq_call *call);
+
+/* The first queue created after `previous` (NULL to start), or NULL. The caller releases both
+ * the queue and its definition. */
+sq_status sq_queue_next(sq_store *store, const sq_queue *previous, sq_queue **queue,
+                        sq_payload **definition, sq_call *call);
+
+/* A policy is not stored: set it after each open. No sweep visits a queue before that. */
+sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call);
+
+/* Both take no longer for a longer backlog, and count the ready messages that they remove. */
+sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call);
+sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call);
+
+sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_call *call);
+sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call);
+sq_status sq_queue_get_stats(sq_queue *queue, sq_queue_stats *stats, sq_call *call);
+void sq_queue_release(sq_queue *queue);
+
+/* ---- Messages ---- */
+
+typedef struct sq_messages {
+    const sq_bytes *bodies;
+    size_t count;
+    sq_bytes envelope; /* opaque; stored after each body */
+    int64_t ttl;       /* or SQ_NEVER */
+    uint8_t priority;
+    bool persistent;
+} sq_messages;
+
+/* Names one delivery of one message. */
+typedef struct sq_receipt {
+    uint64_t id;
+    uint32_t deliveries;
+    uint8_t lane;
+} sq_receipt;
+
+typedef struct sq_delivery {
+    sq_receipt receipt;
+    sq_payload *payload; /* the body and then the envelope; the caller releases it */
+    int64_t enqueued_at, expires_at;
+    uint32_t body_size;
+    uint8_t priority;
+    bool persistent;
+} sq_delivery;
+
+/* Filled by sq_fetch. It points into itself, so it must not be copied. */
+typedef struct sq_deliveries {
+    sq_delivery *items;
+    size_t count, capacity;
+    sq_delivery first;
+} sq_deliveries;
+
+typedef struct sq_fetch_limits {
+    size_t count;
+    uint64_t body_bytes; /* the first message is taken whatever its size */
+    int64_t timeout;     /* how long to wait for the first */
+} sq_fetch_limits;
+
+typedef enum sq_settlement {
+    SQ_ACK,
+    SQ_REJECT,
+    SQ_REQUEUE,
+} sq_settlement;
+
+/* Stores each body once, and places it on every queue, all in one atomic step. The messages take
+ * consecutive ids from `*first_id`. A queue may be named only once. */
+sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,
+                     const sq_messages *messages, uint64_t *first_id, sq_call *call);
+
+/* Takes ready messages, which become unacked, and drops the expired ones that it meets. It stops
+ * before a damaged message. If that comes first, the call reports it and sets it aside until the
+ * next open. After SQ_OK, free the list with sq_deliveries_free. */
+sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
+                   sq_call *call);
+
+/* Frees the list, and releases each payload that the caller has not taken by setting it NULL. */
+void sq_deliveries_free(sq_deliveries *deliveries);
+
+/* Settles all of the deliveries or none. Sorts `receipts`. */
+sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
+                    sq_call *call);
+
+/* Where a browse has got to. Start with all zeros. */
+typedef struct sq_bookmark {
+    uint64_t next_id, end_id;
+    uint8_t lane;
+} sq_bookmark;
+
+/* Reads the next ready message without taking it; `payload` is NULL at the end. Messages enqueued
+ * after the first call are left out. The bookmark also moves past a damaged body. */
+sq_status sq_browse(sq_queue *queue, sq_bookmark *bookmark, sq_delivery *delivery, sq_call *call);
+
+/* Removes one ready or damaged message. */
+sq_status sq_cancel(sq_queue *queue, uint64_t id, bool *removed, sq_call *call);
+
+#endif

@@ -1,0 +1,20 @@
+/* What can be said of one page of the tree by looking at it alone. */
+#ifndef SQ_PAGE_H
+#define SQ_PAGE_H
+
+#include <stdbool.h>
+
+#include "base/format.h"
+
+/* Whether a page read from disk is fit to hold the keys in [low, high) at `level`. */
+bool sq_page_is_valid(const sq_page *page, unsigned level, sq_key low, sq_key high);
+
+/* Gives a page from an earlier epoch the marks that it has after a reopen. Doing this as each
+ * page is loaded is what frees an open from visiting unacked and transient messages. */
+void sq_page_reopen(sq_page *page);
+void sq_slot_reopen(sq_slot *slot);
+
+/* Fills in the summary of a page whose items, if it is a leaf, start at `first`. */
+void sq_page_summarize(const sq_page *page, unsigned first, sq_slot *slot);
+
+#endif

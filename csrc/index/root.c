@@ -1,0 +1,97 @@
+#include "index/root.h"
+
+#include <string.h>
+
+#include "base/crc32c.h"
+
+typedef union root_copy {
+    sq_root root;
+    uint8_t bytes[SQ_ROOT_SPACING];
+} root_copy;
+
+static uint32_t check_of(root_copy *copy)
+{
+    uint32_t stored = copy->root.check;
+    copy->root.check = 0;
+    uint32_t check = sq_crc32c(0, copy, sizeof *copy);
+    copy->root.check = stored;
+    return check;
+}
+
+sq_status sq_root_write(sq_root_file *roots, const sq_root *root, sq_call *call)
+{
+    root_copy copy;
+    memset(&copy, 0, sizeof copy);
+    copy.root = *root;
+    copy.root.magic = SQ_MAGIC;
+    copy.root.version = SQ_FORMAT_VERSION;
+    for (unsigned i = 0; i < 2; i++) {
+        copy.root.serial = ++roots->serial;
+        copy.root.check = check_of(&copy);
+        SQ_TRY(
+            sq_file_write(&roots->file, &copy, sizeof copy, roots->next_copy * sizeof copy, call));
+        SQ_TRY(sq_file_sync(&roots->file, call));
+        roots->next_copy ^= 1;
+    }
+    return SQ_OK;
+}
+
+sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
+{
+    sq_root_file roots = {0};
+    sq_root root = {
+        .store_id = store_id,
+        .next_id = 1,
+        .next_object = 1,
+        .tree.link.page = SQ_NO_PAGE,
+        .map.page = SQ_NO_PAGE,
+        .closed = true,
+    };
+    SQ_TRY(sq_file_open(&roots.file, disk, SQ_NEW_ROOT_FILE, SQ_CREATE, call));
+    sq_status status = sq_root_write(&roots, &root, call);
+    sq_file_close(&roots.file);
+    SQ_TRY(status);
+    return sq_disk_rename(disk, SQ_NEW_ROOT_FILE, SQ_ROOT_FILE, call);
+}
+
+static bool is_intact(root_copy *copy)
+{
+    return copy->root.magic == SQ_MAGIC && copy->root.check == check_of(copy);
+}
+
+static bool is_plausible(const sq_root *root)
+{
+    return root->version == SQ_FORMAT_VERSION && root->position < SQ_MAX_POSITION &&
+           root->next_id > 0 && root->next_id < SQ_MAX_ID && root->next_object < SQ_MAX_OBJECT &&
+           root->tree_level <= SQ_MAX_LEVEL && root->epoch < UINT32_MAX;
+}
+
+sq_status sq_root_open(sq_root_file *roots, sq_disk *disk, sq_root *root, sq_call *call)
+{
+    root_copy copies[2];
+    *roots = (sq_root_file){0};
+    SQ_TRY(sq_file_open(&roots->file, disk, SQ_ROOT_FILE, SQ_SKIP, call));
+    if (!sq_file_is_open(&roots->file))
+        return SQ_OK;
+    SQ_TRY(sq_file_read(&roots->file, copies, sizeof copies, 0, call));
+    bool intact[2] = {is_intact(&copies[0]), is_intact(&copies[1])};
+    for (unsigned i = 0; i < 2; i++)
+        if (intact[i] && copies[i].root.version > SQ_FORMAT_VERSION)
+            return SQ_FAIL(
+                call, SQ_NEWER_FORMAT,
+                "the store has format version %u, and this spillq reads up to version %d",
+                copies[i].root.version, SQ_FORMAT_VERSION);
+
+    bool both = intact[0] && intact[1];
+    unsigned newest = both ? copies[1].root.serial > copies[0].root.serial : intact[1];
+    *root = copies[newest].root;
+    if (!intact[newest] || !is_plausible(root))
+        return SQ_FAIL_DAMAGE(call, SQ_ROOT_FILE, 0, "neither copy of the root is valid");
+    roots->serial = root->serial;
+    /* Of two intact copies, the newer may be only in the cache. A lone one is durable. */
+    roots->next_copy = both ? newest : !newest;
+    /* Nothing may depend on a store whose root could still lose its name. */
+    SQ_TRY(sq_disk_sync(disk, call));
+    bool settled = both && copies[0].root.checkpoint == copies[1].root.checkpoint;
+    return settled ? SQ_OK : sq_root_write(roots, root, call);
+}

@@ -1,0 +1,212 @@
+/* Reading the tree. */
+#include "index/tree.h"
+
+/* The slot under which `key` belongs. */
+static unsigned slot_for(const sq_node *branch, sq_key key)
+{
+    unsigned low = 1, high = branch->page.count;
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
+        if (sq_key_less(key, branch->page.slots[middle].key))
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low - 1;
+}
+
+static inline bool is_place_for(const sq_item *items, unsigned count, unsigned index, sq_key key)
+{
+    return index <= count && (index == count || !sq_key_less(items[index].key, key)) &&
+           (index == 0 || sq_key_less(items[index - 1].key, key));
+}
+
+/* The first item that is not below `key`: most often the one at `hint`, or the next. */
+static inline unsigned place_for(sq_node *leaf, sq_key key, unsigned hint)
+{
+    const sq_item *items = sq_items(leaf);
+    unsigned low = 0, high = leaf->page.count;
+    if (is_place_for(items, high, hint, key))
+        return hint;
+    if (is_place_for(items, high, hint + 1, key))
+        return hint + 1;
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
+        if (sq_key_less(items[middle].key, key))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void enter_leaf(sq_cursor *cursor, sq_node *leaf)
+{
+    sq_node_bounds(leaf, &leaf->low, &leaf->high);
+    *cursor = (sq_cursor){.leaf = leaf};
+}
+
+/* If a page cannot be written out the cache runs over its limit, and the engine reports that
+ * before it starts another change. Failing here could leave a logged change half applied. */
+static void trim(sq_tree *tree, sq_call *call)
+{
+    if (tree->nodes.in_use > tree->nodes.limit)
+        (void)sq_nodes_trim(&tree->nodes, call);
+}
+
+static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+{
+    trim(tree, call);
+    sq_node *node = tree->nodes.root;
+    while (!sq_is_leaf(node))
+        SQ_TRY(sq_node_child(&tree->nodes, node, slot_for(node, key), &node, call));
+    enter_leaf(cursor, node);
+    return SQ_OK;
+}
+
+sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+{
+    if (!sq_cursor_covers(cursor, key))
+        SQ_TRY(descend(tree, cursor, key, call));
+    cursor->leaf->used = true;
+    cursor->index = place_for(cursor->leaf, key, cursor->index);
+    return SQ_OK;
+}
+
+sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call)
+{
+    SQ_TRY(sq_tree_seek(tree, cursor, key, call));
+    bool found =
+        cursor->index < cursor->leaf->page.count && sq_key_equal(sq_cursor_item(cursor)->key, key);
+    *item = found ? sq_cursor_item(cursor) : NULL;
+    return SQ_OK;
+}
+
+static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
+{
+    sq_node *leaf = cursor->leaf;
+    sq_item *items = sq_items(leaf);
+    leaf->used = true;
+    for (unsigned i = place_for(leaf, query->from, cursor->index);
+         i < leaf->page.count && sq_key_less(items[i].key, query->to); i++) {
+        if ((items[i].mark & query->marks) && items[i].deadline <= query->due) {
+            cursor->index = i;
+            return &items[i];
+        }
+    }
+    return NULL;
+}
+
+static const sq_slot *fresh_slot(sq_tree *tree, sq_node *branch, unsigned index)
+{
+    if (branch->children[index])
+        sq_node_refresh(&tree->nodes, branch->children[index]);
+    return &branch->page.slots[index];
+}
+
+static bool starts_before(const sq_node *branch, unsigned index, sq_key key)
+{
+    return index < branch->page.count &&
+           (index == 0 || sq_key_less(branch->page.slots[index].key, key));
+}
+
+static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const sq_query *query,
+                        sq_item **item, sq_call *call)
+{
+    if (sq_is_leaf(node)) {
+        enter_leaf(cursor, node);
+        *item = scan_leaf(cursor, query);
+        return SQ_OK;
+    }
+    for (unsigned i = slot_for(node, query->from); !*item && starts_before(node, i, query->to);
+         i++) {
+        const sq_slot *slot = fresh_slot(tree, node, i);
+        sq_node *child;
+        if (!(slot->marks & query->marks) || slot->deadline > query->due)
+            continue;
+        SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
+        SQ_TRY(search(tree, child, cursor, query, item, call));
+    }
+    return SQ_OK;
+}
+
+sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                       sq_call *call)
+{
+    *item = NULL;
+    if (sq_cursor_covers(cursor, query->from)) {
+        *item = scan_leaf(cursor, query);
+        if (*item || !sq_key_less(cursor->leaf->high, query->to))
+            return SQ_OK;
+    }
+    trim(tree, call);
+    return search(tree, tree->nodes.root, cursor, query, item, call);
+}
+
+static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, sq_key from, sq_key to,
+                                   int64_t *deadline, sq_call *call)
+{
+    if (sq_is_leaf(node)) {
+        const sq_item *items = sq_items(node);
+        for (unsigned i = place_for(node, from, 0);
+             i < node->page.count && sq_key_less(items[i].key, to); i++)
+            if (items[i].mark == SQ_MARK_READY && items[i].deadline < *deadline)
+                *deadline = items[i].deadline;
+        return SQ_OK;
+    }
+    for (unsigned first = slot_for(node, from), i = first; starts_before(node, i, to); i++) {
+        const sq_slot *slot = fresh_slot(tree, node, i);
+        sq_node *child;
+        if (slot->deadline >= *deadline)
+            continue;
+        if (i > first && starts_before(node, i + 1, to)) { /* all of it is in the range */
+            *deadline = slot->deadline;
+            continue;
+        }
+        SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
+        SQ_TRY(lower_to_earliest(tree, child, from, to, deadline, call));
+    }
+    return SQ_OK;
+}
+
+sq_status sq_tree_earliest(sq_tree *tree, sq_key from, sq_key to, int64_t *deadline, sq_call *call)
+{
+    trim(tree, call);
+    *deadline = SQ_NEVER;
+    return lower_to_earliest(tree, tree->nodes.root, from, to, deadline, call);
+}
+
+static bool lies_beyond(const sq_slot *slot, uint64_t bound)
+{
+    return slot->link.page != SQ_NO_PAGE && slot->link.page >= bound;
+}
+
+/* Each visit to a page spends one of `*most`. Leaves that may stay are not loaded. */
+static sq_status vacate(sq_tree *tree, sq_node *node, uint64_t bound, sq_key *from, unsigned *most,
+                        sq_call *call)
+{
+    if (lies_beyond(sq_slot_of(&tree->nodes, node), bound))
+        sq_node_touch(&tree->nodes, node);
+    for (unsigned i = sq_is_leaf(node) ? SQ_BRANCH_SLOTS : slot_for(node, *from);
+         i < node->page.count; i++) {
+        sq_node *child;
+        if (*most == 0)
+            return SQ_OK;
+        if (node->page.level == 1 && !lies_beyond(&node->page.slots[i], bound))
+            continue;
+        SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
+        SQ_TRY(vacate(tree, child, bound, from, most, call));
+    }
+    if (*most > 0) {
+        sq_key low;
+        sq_node_bounds(node, &low, from);
+        --*most;
+    }
+    return SQ_OK;
+}
+
+sq_status sq_tree_vacate(sq_tree *tree, uint64_t bound, sq_key *from, unsigned most, sq_call *call)
+{
+    trim(tree, call);
+    return vacate(tree, tree->nodes.root, bound, from, &most, call);
+}

@@ -1,0 +1,99 @@
+/* The index: one copy-on-write B+tree of fixed-size items.
+ *
+ * Each slot sums up the marks and the earliest deadline under it, so a search steps over whatever
+ * cannot match without loading it. A cursor remembers a leaf, which makes work at the ends of a
+ * queue cost the same whatever the size of the tree.
+ *
+ * A pointer to an item is valid until the next call that takes an `sq_call`. */
+#ifndef SQ_TREE_H
+#define SQ_TREE_H
+
+#include "index/nodes.h"
+
+enum {
+    SQ_THIN_LEAVES = 16
+};
+
+typedef struct sq_tree {
+    sq_nodes nodes;
+    /* Leaves wait here before they are merged, so that a queue that keeps emptying and filling
+     * does not keep changing the tree's shape. */
+    sq_node *thin[SQ_THIN_LEAVES];
+    unsigned next_thin;
+    uint32_t claim;
+    uint64_t claimed;
+} sq_tree;
+
+/* Only ever a hint. Start with all zeros. */
+typedef struct sq_cursor {
+    sq_node *leaf;
+    unsigned index;
+} sq_cursor;
+
+/* Matches the items in [from, to) that have one of `marks` and a deadline no later than `due`. */
+typedef struct sq_query {
+    sq_key from, to;
+    int64_t due; /* SQ_NEVER, unless `marks` is SQ_MARK_READY */
+    uint8_t marks;
+} sq_query;
+
+static inline bool sq_cursor_covers(const sq_cursor *cursor, sq_key key)
+{
+    return cursor->leaf && !sq_key_less(key, cursor->leaf->low) &&
+           sq_key_less(key, cursor->leaf->high);
+}
+
+static inline sq_item *sq_cursor_item(const sq_cursor *cursor)
+{
+    return sq_items(cursor->leaf) + cursor->index;
+}
+
+/* Puts the cursor where `key` is, or would be. */
+sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call);
+
+/* Each sets `*item` to NULL, or puts the cursor on it. */
+sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call);
+sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                       sq_call *call);
+
+/* The earliest deadline among the ready items in [from, to). */
+sq_status sq_tree_earliest(sq_tree *tree, sq_key from, sq_key to, int64_t *deadline, sq_call *call);
+
+/* Returns the item for the caller to change. A new one is plain, with a value of zeros. */
+sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call);
+
+/* Call on changing the item under the cursor. */
+static inline void sq_tree_touch(sq_tree *tree, const sq_cursor *cursor)
+{
+    sq_node_touch(&tree->nodes, cursor->leaf);
+}
+
+/* Removes the item under the cursor. */
+void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call);
+
+/* Merges the leaves that are waiting for it. */
+void sq_tree_tidy(sq_tree *tree, sq_call *call);
+
+/* Dirties up to `most` pages numbered `bound` or above, from `*from` on, so that they are next
+ * written lower in the file. Advances `*from`, to SQ_END_KEY when no more are left. */
+sq_status sq_tree_vacate(sq_tree *tree, uint64_t bound, sq_key *from, unsigned most, sq_call *call);
+
+/* Counts in `claimed` the pages that changing the cursor's leaf would dirty. That lets a caller
+ * make sure of disk space before it commits to a change. */
+static inline void sq_tree_claim(sq_tree *tree, const sq_cursor *cursor)
+{
+    for (sq_node *node = cursor->leaf; node && !node->dirty && node->claim != tree->claim;
+         node = node->parent) {
+        node->claim = tree->claim;
+        tree->claimed++;
+    }
+}
+
+static inline void sq_tree_forget_claims(sq_tree *tree)
+{
+    tree->claim += 2;
+    tree->claim |= 1; /* a node starts with 0 */
+    tree->claimed = 0;
+}
+
+#endif

@@ -1,0 +1,223 @@
+/* Changing the tree: insertion with splits, and removal with merges. */
+#include <string.h>
+
+#include "index/tree.h"
+
+static unsigned capacity_of(const sq_node *node)
+{
+    return sq_is_leaf(node) ? SQ_LEAF_ITEMS : SQ_BRANCH_SLOTS;
+}
+
+static sq_key key_at(sq_node *node, unsigned index)
+{
+    return sq_is_leaf(node) ? sq_items(node)[index].key : node->page.slots[index].key;
+}
+
+static void adopt_children(sq_node *branch)
+{
+    branch->resident = 0;
+    for (uint16_t i = 0; i < branch->page.count; i++) {
+        sq_node *child = branch->children[i];
+        if (child) {
+            child->parent = branch;
+            child->index = i;
+            branch->resident++;
+        }
+    }
+}
+
+static void move_slots(sq_node *to, unsigned to_index, sq_node *from, unsigned from_index,
+                       size_t count)
+{
+    memmove(to->page.slots + to_index, from->page.slots + from_index, count * sizeof(sq_slot));
+    memmove((void *)(to->children + to_index), (void *)(from->children + from_index),
+            count * sizeof(sq_node *));
+}
+
+/* Moves what `from` has from `index` on to the end of `to`. Both are stale. */
+static void move_tail(sq_node *to, sq_node *from, unsigned index)
+{
+    unsigned count = from->page.count - index, at = to->page.count;
+    to->page.count = (uint16_t)(at + count);
+    from->page.count = (uint16_t)index;
+    if (sq_is_leaf(to)) {
+        memmove(to->page.items, sq_items(to), at * sizeof(sq_item));
+        to->first = 0;
+        memcpy(to->page.items + at, sq_items(from) + index, count * sizeof(sq_item));
+    } else {
+        move_slots(to, at, from, index, count);
+        adopt_children(to);
+        adopt_children(from);
+    }
+}
+
+/* ---- Insertion ---- */
+
+static void add_child(sq_node *branch, unsigned index, sq_key key, sq_node *child)
+{
+    move_slots(branch, index + 1, branch, index, branch->page.count - index);
+    branch->page.count++;
+    branch->page.slots[index] = (sq_slot){.key = key, .link.page = SQ_NO_PAGE};
+    branch->children[index] = child;
+    adopt_children(branch);
+}
+
+/* Where `key` extends a queue, splitting just there leaves full pages behind it. */
+static unsigned split_point(sq_node *node, unsigned index, sq_key key)
+{
+    unsigned count = node->page.count;
+    if (index == count)
+        return sq_is_leaf(node) ? count : count - 1;
+    return index > count / 2 && key_at(node, index).major != key.major ? index : count / 2;
+}
+
+/* Makes room in a full, stale node for `key` at `index`. */
+static void split(sq_tree *tree, sq_node *node, unsigned index, sq_key key)
+{
+    unsigned keep = split_point(node, index, key);
+    /* The gap between the halves goes to one that has room. */
+    sq_key separator =
+        keep == node->page.count ? sq_key_after(key_at(node, keep - 1)) : key_at(node, keep);
+    if (!node->parent) {
+        tree->nodes.root = sq_node_new(&tree->nodes, node->page.level + 1U);
+        add_child(tree->nodes.root, 0, SQ_FIRST_KEY, node);
+    } else if (node->parent->page.count == SQ_BRANCH_SLOTS) {
+        split(tree, node->parent, node->index + 1U, separator);
+    }
+    sq_node *right = sq_node_new(&tree->nodes, node->page.level);
+    move_tail(right, node, keep);
+    add_child(node->parent, node->index + 1U, separator, right);
+    node->high = node->low;
+}
+
+static sq_item *open_gap(sq_node *leaf, unsigned index)
+{
+    if (leaf->first + leaf->page.count == SQ_LEAF_ITEMS)
+        sq_node_pack(leaf);
+    sq_item *item = sq_items(leaf) + index;
+    if (index < leaf->page.count)
+        memmove(item + 1, item, (leaf->page.count - index) * sizeof *item);
+    leaf->page.count++;
+    return item;
+}
+
+sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call)
+{
+    SQ_TRY(sq_tree_get(tree, cursor, key, item, call));
+    sq_tree_touch(tree, cursor);
+    if (*item)
+        return SQ_OK;
+    if (cursor->leaf->page.count == SQ_LEAF_ITEMS) {
+        sq_node *leaf = cursor->leaf;
+        if (tree->nodes.root->page.level == SQ_MAX_LEVEL)
+            return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "the tree is impossibly deep");
+        SQ_TRY(sq_nodes_reserve(&tree->nodes, tree->nodes.root->page.level + 2U, call));
+        split(tree, leaf, cursor->index, key);
+        SQ_TRY(sq_tree_seek(tree, cursor, key, call));
+        sq_tree_touch(tree, cursor);
+    }
+    *item = open_gap(cursor->leaf, cursor->index);
+    **item = (sq_item){.key = key, .mark = SQ_MARK_PLAIN, .reopened_mark = SQ_MARK_PLAIN};
+    return SQ_OK;
+}
+
+/* ---- Removal ---- */
+
+static bool is_thin(const sq_node *node)
+{
+    return node->page.count < capacity_of(node) / 2;
+}
+
+static void drop_child(sq_tree *tree, sq_node *child)
+{
+    sq_node *branch = child->parent;
+    unsigned index = child->index;
+    sq_node_touch(&tree->nodes, child);
+    sq_node_discard(&tree->nodes, child);
+    branch->page.count--;
+    move_slots(branch, index, branch, index + 1, branch->page.count - index);
+    adopt_children(branch);
+}
+
+static unsigned count_under(const sq_node *branch, unsigned index)
+{
+    const sq_node *child = branch->children[index];
+    return child ? child->page.count : branch->page.slots[index].count;
+}
+
+/* Merges the children at `index` and after it, if that leaves some room. A sibling that cannot be
+ * read is left alone here, and reported to whoever needs it. */
+static bool merge_pair(sq_tree *tree, sq_node *branch, unsigned index, sq_call *call)
+{
+    unsigned capacity = branch->page.level == 1 ? SQ_LEAF_ITEMS : SQ_BRANCH_SLOTS;
+    sq_node *left, *right;
+    if (index + 1 >= branch->page.count ||
+        count_under(branch, index) + count_under(branch, index + 1) > capacity - capacity / 8 ||
+        sq_node_child(&tree->nodes, branch, index, &left, call) != SQ_OK ||
+        sq_node_child(&tree->nodes, branch, index + 1, &right, call) != SQ_OK)
+        return false;
+    sq_node_touch(&tree->nodes, left);
+    sq_node_touch(&tree->nodes, right);
+    if (!sq_is_leaf(right))
+        right->page.slots[0].key = branch->page.slots[index + 1].key;
+    move_tail(left, right, 0);
+    drop_child(tree, right);
+    return true;
+}
+
+static void lower_root(sq_tree *tree, sq_call *call)
+{
+    sq_nodes *nodes = &tree->nodes;
+    sq_node *child;
+    while (!sq_is_leaf(nodes->root) && nodes->root->page.count == 1 &&
+           sq_node_child(nodes, nodes->root, 0, &child, call) == SQ_OK) {
+        sq_node_touch(nodes, child);
+        sq_node_discard(nodes, nodes->root);
+        child->parent = NULL;
+        nodes->root = child;
+    }
+    if (nodes->root->page.count == 0)
+        nodes->root->page.level = 0;
+}
+
+static void tidy(sq_tree *tree, sq_node *node, sq_call *call)
+{
+    if (!node || !node->thin)
+        return;
+    node->thin = false;
+    for (sq_node *parent; (parent = node->parent) && is_thin(node); node = parent) {
+        unsigned index = node->index;
+        if (node->page.count == 0)
+            drop_child(tree, node);
+        else if (!(index > 0 && merge_pair(tree, parent, index - 1, call)) &&
+                 !merge_pair(tree, parent, index, call))
+            break;
+    }
+    lower_root(tree, call);
+}
+
+void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call)
+{
+    sq_node *leaf = cursor->leaf;
+    sq_item *item = sq_cursor_item(cursor);
+    sq_tree_touch(tree, cursor);
+    leaf->page.count--;
+    if (cursor->index == 0)
+        leaf->first = leaf->page.count > 0 ? leaf->first + 1 : 0;
+    else
+        memmove(item, item + 1, (leaf->page.count - cursor->index) * sizeof *item);
+    if (leaf->thin || !is_thin(leaf))
+        return;
+    sq_node **place = &tree->thin[tree->next_thin++ % SQ_THIN_LEAVES];
+    sq_node *oldest = *place;
+    *place = leaf;
+    leaf->thin = true;
+    if (oldest != leaf)
+        tidy(tree, oldest, call);
+}
+
+void sq_tree_tidy(sq_tree *tree, sq_call *call)
+{
+    for (unsigned i = 0; i < SQ_THIN_LEAVES; i++)
+        tidy(tree, tree->thin[(tree->next_thin + i) % SQ_THIN_LEAVES], call);
+}

@@ -1,0 +1,122 @@
+/* The append-only log: one stream of frames, cut into segment files between frames.
+ *
+ * A byte is appended to the ring, then written to its segment, then synced:
+ *
+ *     synced <= written, and tail - written <= the size of the ring
+ *
+ * `written` passes `tail` only while a frame larger than the free ring is being appended.
+ *
+ * The owner lets one thread at a time append or use `segments`. Any thread may flush or sync
+ * meanwhile. Locks are taken in the order owner's, `sync_lock`, `flush_lock`. */
+#ifndef SQ_LOG_H
+#define SQ_LOG_H
+
+#include "log/frame.h"
+#include "log/ring.h"
+#include "log/segments.h"
+#include "log/spares.h"
+
+enum {
+    SQ_MAX_UNSYNCED_SEGMENTS = 12
+};
+
+/* Kept open until it is synced, since a write error may be forgotten with its last descriptor. */
+typedef struct sq_unsynced_segment {
+    sq_file file;
+    uint64_t start, end;
+} sq_unsynced_segment;
+
+typedef struct sq_log {
+    sq_disk *disk;
+    uint64_t store_id, segment_size;
+    uint32_t salt, epoch;
+    sq_ring ring;
+    sq_segments segments;
+    sq_spares spares;
+
+    bool active;         /* the last segment takes more frames */
+    uint64_t limit;      /* where the active segment ends; `tail` if there is none */
+    uint64_t ring_floor; /* the ring does not hold the log before this */
+    uint64_t cursor;     /* how far the frame being appended has got */
+    sq_buffer contents;  /* of the latest frame */
+    _Atomic uint64_t tail, written, synced;
+
+    pthread_mutex_t sync_lock;
+    bool sync_failed;
+
+    pthread_mutex_t flush_lock;
+    sq_unsynced_segment unsynced[SQ_MAX_UNSYNCED_SEGMENTS];
+    size_t unsynced_count;
+    bool directory_unsynced;
+} sq_log;
+
+/* What to append. Each payload is a body followed by the suffix. */
+typedef struct sq_draft {
+    sq_bytes records;
+    const sq_bytes *bodies;
+    size_t body_count;
+    sq_bytes suffix;
+    const uint32_t *checksums; /* if set, recorded in place of those of the payloads' bytes */
+    bool may_take_reserve;
+} sq_draft;
+
+static inline uint64_t sq_draft_payloads_size(const sq_draft *draft)
+{
+    uint64_t size = draft->suffix.size * draft->body_count;
+    for (size_t i = 0; i < draft->body_count; i++)
+        size += draft->bodies[i].size;
+    return size;
+}
+
+/* A few bytes more than its frame will take. */
+static inline uint64_t sq_draft_size(const sq_draft *draft)
+{
+    return SQ_FRAME_OVERHEAD + SQ_MAX_VARINT + sq_draft_payloads_size(draft) +
+           draft->body_count * sizeof(sq_payload_row) + draft->records.size;
+}
+
+void sq_log_init(sq_log *log, sq_disk *disk, uint64_t store_id, uint64_t segment_size);
+
+/* Starts appending at `position`, up to which `segments` is filled in and synced. */
+sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, uint32_t epoch,
+                       sq_call *call);
+void sq_log_close(sq_log *log);
+
+static inline uint64_t sq_log_tail(const sq_log *log)
+{
+    return atomic_load_explicit(&log->tail, memory_order_acquire);
+}
+
+static inline uint64_t sq_log_unwritten(const sq_log *log)
+{
+    return sq_log_tail(log) - atomic_load_explicit(&log->written, memory_order_relaxed);
+}
+
+/* Segments that start before this take no more frames. */
+static inline uint64_t sq_log_sealed_before(const sq_log *log)
+{
+    return log->active ? sq_segments_last(&log->segments)->start : sq_log_tail(log);
+}
+
+/* Appends a frame, which then survives a kill. `frame` is valid until the next append.
+ * After any error but SQ_FAILED, the frame will never be seen. */
+sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_frame *frame, sq_call *call);
+
+/* The size of the file that a frame of about `size` bytes would need to have made, or 0. */
+uint64_t sq_log_growth(const sq_log *log, uint64_t size);
+
+/* Ends the active segment, so that it can be reclaimed. */
+void sq_log_seal(sq_log *log, sq_call *call);
+
+/* Writes the ring out to the segments. A failure loses nothing, and may be retried. */
+sq_status sq_log_flush(sq_log *log, sq_call *call);
+
+/* Returns when the log is on disk up to `position`. After SQ_FAILED it never succeeds again. */
+sq_status sq_log_sync(sq_log *log, uint64_t position, sq_call *call);
+
+/* Between log.c, which owns the files, and append.c, which fills the ring. */
+sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_call *call);
+sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call);
+void sq_log_abandon_frame(sq_log *log);
+
+#endif

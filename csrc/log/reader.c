@@ -1,0 +1,157 @@
+#include "log/reader.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/crc32c.h"
+
+enum {
+    WINDOW_SIZE = 64 * 1024,
+    WORTH_READING_AHEAD = 4096, /* across a wider gap, a read for each payload is cheaper */
+    LONG_COPY = 256 * 1024,
+    TRIM_PATIENCE = 8,
+};
+
+void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget)
+{
+    *reader = (sq_reader){.log = log};
+    reader->window_count = (unsigned)sq_min(SQ_MAX_WINDOWS, 1 + budget / 4 / WINDOW_SIZE);
+    reader->shared.budget = budget - budget / 4;
+}
+
+void sq_reader_close(sq_reader *reader)
+{
+    for (unsigned i = 0; i < SQ_READER_FILES; i++)
+        sq_file_close(&reader->files[i].file);
+    for (unsigned i = 0; i < reader->window_count; i++)
+        free(reader->windows[i].data);
+    sq_payloads_free(&reader->shared);
+}
+
+uint64_t sq_reader_memory(const sq_reader *reader)
+{
+    uint64_t bytes = reader->shared.bytes;
+    for (unsigned i = 0; i < reader->window_count; i++)
+        bytes += reader->windows[i].data ? WINDOW_SIZE : 0;
+    return bytes;
+}
+
+void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
+{
+    for (unsigned i = 0; i < SQ_READER_FILES; i++)
+        if (reader->files[i].start == start)
+            sq_file_close(&reader->files[i].file);
+}
+
+static sq_status read_segment(sq_reader *reader, const sq_segment *segment, uint64_t position,
+                              void *data, size_t size, sq_call *call)
+{
+    unsigned i = 0;
+    while (i < SQ_READER_FILES &&
+           (reader->files[i].start != segment->start || !sq_file_is_open(&reader->files[i].file)))
+        i++;
+    if (i == SQ_READER_FILES) {
+        i = reader->next_file++ % SQ_READER_FILES;
+        sq_blocking(call);
+        sq_file_close(&reader->files[i].file);
+        reader->files[i].start = segment->start;
+        SQ_TRY(sq_file_open(&reader->files[i].file, reader->log->disk,
+                            sq_segment_name(segment->start).text, SQ_DAMAGE, call));
+    }
+    return sq_file_read(&reader->files[i].file, data, size, position - segment->start, call);
+}
+
+static bool covers(const sq_window *window, uint64_t position, size_t size)
+{
+    return position >= window->start && position + size <= window->end;
+}
+
+/* Reads ahead as far as `limit`. On failure the window is left empty, and the caller's own read
+ * decides whether the trouble concerns its payload. */
+static void fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
+                        uint64_t position, uint64_t limit, sq_call *call)
+{
+    sq_window *window = &reader->windows[stream->window];
+    if (!covers(window, stream->last_end, 0)) { /* another stream has taken it over */
+        stream->window = reader->next_window++ % reader->window_count;
+        window = &reader->windows[stream->window];
+    }
+    size_t size = sq_min(WINDOW_SIZE, limit - position);
+    if (!window->data)
+        window->data = malloc(WINDOW_SIZE);
+    bool filled =
+        window->data && read_segment(reader, segment, position, window->data, size, call) == SQ_OK;
+    window->start = position;
+    window->end = filled ? position + size : 0;
+}
+
+static sq_status read_written(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
+                              sq_extent part, uint64_t limit, void *data, sq_call *call)
+{
+    bool streaming = part.position - stream->last_end < WORTH_READING_AHEAD;
+    if (streaming && part.size <= WINDOW_SIZE / 4 &&
+        !covers(&reader->windows[stream->window], part.position, part.size))
+        fill_window(reader, stream, segment, part.position, limit, call);
+    stream->last_end = part.position + part.size;
+    const sq_window *window = &reader->windows[stream->window];
+    if (!covers(window, part.position, part.size))
+        return read_segment(reader, segment, part.position, data, part.size, call);
+    memcpy(data, window->data + (part.position - window->start), part.size);
+    return SQ_OK;
+}
+
+static sq_status read_checked(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
+                              sq_extent extent, uint8_t *data, sq_call *call)
+{
+    const sq_log *log = reader->log;
+    uint64_t tail = sq_log_tail(log), offset = extent.position - segment->start;
+    uint64_t in_ring = sq_max(log->ring_floor, tail - sq_min(tail, log->ring.size));
+    sq_extent part = extent;
+    part.size = (uint32_t)sq_min(extent.size, in_ring - sq_min(in_ring, extent.position));
+    if (part.size > 0) {
+        uint64_t limit = sq_min(in_ring, segment->start + segment->size);
+        sq_status status = read_written(reader, stream, segment, part, limit, data, call);
+        /* A bad sector must not block the messages behind it. */
+        if (status == SQ_IO && call->os_error == EIO)
+            return SQ_FAIL_DAMAGE(call, sq_segment_name(segment->start).text, offset,
+                                  "the disk cannot read the body");
+        SQ_TRY(status);
+    }
+    if (part.size < extent.size)
+        sq_ring_read(&log->ring, extent.position + part.size, data + part.size,
+                     extent.size - part.size);
+    if (sq_crc32c(0, data, extent.size) == extent.checksum)
+        return SQ_OK;
+    return SQ_FAIL_DAMAGE(call, sq_segment_name(segment->start).text, offset,
+                          "the body fails its checksum");
+}
+
+sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
+                         sq_payload **payload, sq_call *call)
+{
+    bool shared = extent.size >= SQ_SHARE_FROM;
+    const sq_segment *segment = sq_segments_find(&reader->log->segments, extent.position);
+    if (!segment || extent.size > segment->start + segment->size - extent.position)
+        return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "an entry points outside the log");
+    if (shared) {
+        *payload = sq_payloads_get(&reader->shared, extent.position);
+        if (*payload && (*payload)->size == extent.size)
+            return SQ_OK;
+        sq_payload_release(*payload);
+        if (extent.size > LONG_COPY)
+            sq_blocking(call);
+        sq_payloads_trim(&reader->shared, extent.size, TRIM_PATIENCE);
+    }
+    sq_payload *made = sq_payload_new(extent.size);
+    if (!made)
+        return SQ_FAIL_MEMORY(call);
+    sq_status status = read_checked(reader, stream, segment, extent, made->bytes, call);
+    if (status == SQ_OK && shared)
+        status = sq_payloads_add(&reader->shared, extent.position, made, call);
+    if (status != SQ_OK) {
+        sq_payload_release(made);
+        made = NULL;
+    }
+    *payload = made;
+    return status;
+}

@@ -1,0 +1,48 @@
+/* Reads payloads back, from the nearest place that has them: the table of shared payloads, the
+ * ring, a read-ahead window, or the segment. Every read is checked. Used by the log's appender. */
+#ifndef SQ_READER_H
+#define SQ_READER_H
+
+#include "log/log.h"
+#include "log/payload.h"
+
+enum {
+    SQ_READER_FILES = 12,
+    SQ_MAX_WINDOWS = 64,
+};
+
+typedef struct sq_window {
+    uint8_t *data;
+    uint64_t start, end;
+} sq_window;
+
+/* One consumer's progress, which shows whether reading ahead would pay. */
+typedef struct sq_stream {
+    uint64_t last_end;
+    unsigned window;
+} sq_stream;
+
+typedef struct sq_reader {
+    sq_log *log;
+    sq_payload_table shared;
+    sq_window windows[SQ_MAX_WINDOWS];
+    unsigned window_count, next_window;
+    struct {
+        sq_file file;
+        uint64_t start;
+    } files[SQ_READER_FILES];
+    unsigned next_file;
+} sq_reader;
+
+void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget);
+void sq_reader_close(sq_reader *reader);
+uint64_t sq_reader_memory(const sq_reader *reader);
+
+/* Returns a new reference. Bytes that are wrong, missing or unreadable are SQ_CORRUPT. */
+sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
+                         sq_payload **payload, sq_call *call);
+
+/* Closes the segment's file, so that removing it frees its space. */
+void sq_reader_drop_segment(sq_reader *reader, uint64_t start);
+
+#endif

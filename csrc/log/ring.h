@@ -1,0 +1,45 @@
+/* The newest bytes of the log. Mapped from a file, they survive a kill without a system call.
+ * The byte at log position p is at p modulo the size. */
+#ifndef SQ_RING_H
+#define SQ_RING_H
+
+#include "base/file.h"
+#include "base/format.h"
+
+typedef struct sq_ring {
+    sq_file file;
+    sq_ring_header *header;
+    uint8_t *data;
+    uint64_t size;
+    uint32_t salt;
+    unsigned stamps_written;
+    bool mapped;
+} sq_ring;
+
+/* Starts an empty ring, for a log that is synced up to `position`. */
+sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, const sq_config *config, uint32_t salt,
+                       uint64_t position, sq_call *call);
+
+/* Reads what the last owner left. A missing or misshapen file gives a ring of size 0. */
+sq_status sq_ring_load(sq_ring *ring, sq_disk *disk, uint32_t salt, sq_call *call);
+
+void sq_ring_close(sq_ring *ring);
+
+/* Leaves word for recovery that the log is on disk up to `synced`. */
+void sq_ring_stamp(sq_ring *ring, uint64_t synced, sq_call *call);
+uint64_t sq_ring_last_stamp(const sq_ring *ring);
+
+/* The longest unbroken run of up to `size` bytes at `position`. */
+static inline sq_bytes sq_ring_run(const sq_ring *ring, uint64_t position, uint64_t size)
+{
+    uint64_t offset = position & (ring->size - 1);
+    return (sq_bytes){ring->data + offset, sq_min(size, ring->size - offset)};
+}
+
+void sq_ring_read(const sq_ring *ring, uint64_t position, void *data, size_t size);
+
+/* Copies [from, to) into the segment that starts at `start`. */
+sq_status sq_ring_write_out(const sq_ring *ring, uint64_t from, uint64_t to, const sq_file *segment,
+                            uint64_t start, sq_call *call);
+
+#endif

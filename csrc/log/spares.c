@@ -1,0 +1,173 @@
+#include "log/spares.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static sq_name spare_name(unsigned number)
+{
+    sq_name name;
+    (void)snprintf(name.text, sizeof name.text, "spillq.spare.%u", number);
+    return name;
+}
+
+static unsigned lowest_bit(unsigned bits)
+{
+    return (unsigned)__builtin_ctz(bits);
+}
+
+void sq_spares_init(sq_spares *spares, sq_disk *disk, uint64_t file_size)
+{
+    *spares = (sq_spares){.disk = disk, .file_size = file_size};
+    pthread_mutex_init(&spares->lock, NULL);
+}
+
+void sq_spares_destroy(sq_spares *spares)
+{
+    pthread_mutex_destroy(&spares->lock);
+}
+
+static void lock(sq_spares *spares, sq_call *call)
+{
+    sq_blocking(call);
+    pthread_mutex_lock(&spares->lock);
+}
+
+static sq_status unlock(sq_spares *spares, sq_status status)
+{
+    pthread_mutex_unlock(&spares->lock);
+    return status;
+}
+
+static sq_status resize(const sq_file *file, uint64_t wanted, sq_call *call)
+{
+    uint64_t size;
+    SQ_TRY(sq_file_size(file, &size, call));
+    if (size > wanted)
+        SQ_TRY(sq_file_truncate(file, wanted, call));
+    return sq_file_allocate(file, wanted, call);
+}
+
+/* Leaves no file behind on failure, since a partial allocation would hold space. */
+static sq_status open_sized(sq_disk *disk, const char *name, uint64_t size, sq_file *file,
+                            sq_call *call)
+{
+    sq_status status = sq_file_open(file, disk, name, SQ_CREATE, call);
+    if (status == SQ_OK)
+        status = resize(file, size, call);
+    if (status != SQ_OK) {
+        sq_call aside = sq_aside(call);
+        sq_file_close(file);
+        (void)sq_disk_unlink(disk, name, &aside);
+    }
+    return status;
+}
+
+static sq_status make(sq_spares *spares, unsigned number, sq_call *call)
+{
+    sq_file file;
+    SQ_TRY(open_sized(spares->disk, spare_name(number).text, spares->file_size, &file, call));
+    sq_file_close(&file);
+    spares->present |= 1U << number;
+    return SQ_OK;
+}
+
+static void note_spare(void *context, const char *name)
+{
+    for (unsigned number = 0; name[0] == 's' && number < SQ_MAX_SPARES; number++)
+        if (strcmp(name, spare_name(number).text) == 0)
+            *(unsigned *)context |= 1U << number;
+}
+
+sq_status sq_spares_adopt(sq_spares *spares, sq_call *call)
+{
+    unsigned found = 0;
+    SQ_TRY(sq_disk_list(spares->disk, note_spare, &found, call));
+    if (found == 0)
+        return SQ_OK;
+    spares->present = found;
+    SQ_TRY(sq_spares_trim(spares, call));
+    /* It may be of another size, or have lost its allocation in a power cut. */
+    unsigned reserve = lowest_bit(atomic_exchange(&spares->present, 0));
+    sq_status status = make(spares, reserve, call);
+    return status == SQ_DISK_FULL ? SQ_OK : status;
+}
+
+sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call)
+{
+    lock(spares, call);
+    return unlock(spares, sq_spares_has_reserve(spares) ? SQ_OK : make(spares, 0, call));
+}
+
+static sq_status reuse(sq_spares *spares, const char *name, sq_file *file, sq_call *call)
+{
+    unsigned number = lowest_bit(spares->present);
+    sq_name spare = spare_name(number);
+    /* Opened first, so that no failure can strand the reserve under another name. */
+    SQ_TRY(sq_file_open(file, spares->disk, spare.text, SQ_SKIP, call));
+    if (!sq_file_is_open(file)) {
+        spares->present &= ~(1U << number);
+        return open_sized(spares->disk, name, spares->file_size, file, call);
+    }
+    sq_status status = sq_disk_rename(spares->disk, spare.text, name, call);
+    if (status != SQ_OK) {
+        sq_file_close(file);
+        return status;
+    }
+    (void)snprintf(file->name.text, sizeof file->name.text, "%s", name);
+    spares->present &= ~(1U << number);
+    return SQ_OK;
+}
+
+static sq_status take(sq_spares *spares, const char *name, uint64_t size, bool may_take_reserve,
+                      sq_file *file, sq_call *call)
+{
+    bool fits = size == spares->file_size;
+    if (fits && sq_spares_count(spares) > 1)
+        return reuse(spares, name, file, call);
+    sq_status status = open_sized(spares->disk, name, size, file, call);
+    if (status == SQ_DISK_FULL && fits && may_take_reserve && sq_spares_has_reserve(spares))
+        return reuse(spares, name, file, call);
+    return status;
+}
+
+sq_status sq_spares_take(sq_spares *spares, const char *name, uint64_t size, bool may_take_reserve,
+                         sq_file *file, sq_call *call)
+{
+    lock(spares, call);
+    return unlock(spares, take(spares, name, size, may_take_reserve, file, call));
+}
+
+static sq_status recycle(sq_spares *spares, const char *name, unsigned number, sq_call *call)
+{
+    sq_file file;
+    SQ_TRY(sq_file_open(&file, spares->disk, name, SQ_DAMAGE, call));
+    sq_status status = resize(&file, spares->file_size, call);
+    sq_file_close(&file);
+    SQ_TRY(status);
+    SQ_TRY(sq_disk_rename(spares->disk, name, spare_name(number).text, call));
+    spares->present |= 1U << number;
+    return SQ_OK;
+}
+
+sq_status sq_spares_give(sq_spares *spares, const char *name, bool only_as_reserve, sq_call *call)
+{
+    lock(spares, call);
+    unsigned number = lowest_bit(~spares->present);
+    bool wanted = only_as_reserve ? !sq_spares_has_reserve(spares) : number < SQ_MAX_SPARES;
+    bool kept = wanted && recycle(spares, name, number, call) == SQ_OK;
+    pthread_mutex_unlock(&spares->lock);
+    return kept ? SQ_OK : sq_disk_unlink(spares->disk, name, call);
+}
+
+sq_status sq_spares_trim(sq_spares *spares, sq_call *call)
+{
+    sq_status status = SQ_OK;
+    lock(spares, call);
+    while (status == SQ_OK && sq_spares_count(spares) > 1) {
+        unsigned number = lowest_bit(spares->present);
+        status = sq_disk_unlink(spares->disk, spare_name(number).text, call);
+        if (status == SQ_OK)
+            spares->present &= ~(1U << number);
+    }
+    return unlock(spares, status);
+}

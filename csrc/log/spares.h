@@ -1,0 +1,52 @@
+/* Allocated files waiting to become segments.
+ *
+ * Overwriting a dead segment syncs much faster than filling a new file, which has extents to
+ * record. The last spare is also the reserve that lets a full disk drain. Safe from any thread. */
+#ifndef SQ_SPARES_H
+#define SQ_SPARES_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/file.h"
+
+enum {
+    SQ_MAX_SPARES = 16
+};
+
+typedef struct sq_spares {
+    sq_disk *disk;
+    uint64_t file_size;
+    pthread_mutex_t lock;
+    atomic_uint present; /* a bit for each numbered file */
+} sq_spares;
+
+void sq_spares_init(sq_spares *spares, sq_disk *disk, uint64_t file_size);
+void sq_spares_destroy(sq_spares *spares);
+
+static inline unsigned sq_spares_count(const sq_spares *spares)
+{
+    return (unsigned)__builtin_popcount(atomic_load(&spares->present));
+}
+
+static inline bool sq_spares_has_reserve(const sq_spares *spares)
+{
+    return atomic_load_explicit(&spares->present, memory_order_relaxed) != 0;
+}
+
+/* Takes over those that the last owner left. */
+sq_status sq_spares_adopt(sq_spares *spares, sq_call *call);
+
+sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call);
+
+/* Opens a file called `name` with `size` bytes allocated: a spare, or else a new one. */
+sq_status sq_spares_take(sq_spares *spares, const char *name, uint64_t size, bool may_take_reserve,
+                         sq_file *file, sq_call *call);
+
+/* Keeps a dead segment as a spare, or removes it. */
+sq_status sq_spares_give(sq_spares *spares, const char *name, bool only_as_reserve, sq_call *call);
+
+/* Removes all but the reserve. */
+sq_status sq_spares_trim(sq_spares *spares, sq_call *call);
+
+#endif

@@ -1,0 +1,213 @@
+/* The meaning of each record.
+ *
+ * Replay differs in two ways, both because a reopen follows it: it leaves out transient messages,
+ * and a delivered message stays ready. So a run may name messages that are not there. */
+#include "state/catalog.h"
+#include "state/entries.h"
+#include "state/records.h"
+#include "state/references.h"
+
+typedef struct applier {
+    sq_state *state;
+    sq_frame *frame;
+    sq_call *call;
+} applier;
+
+static sq_status nonsense(const applier *a)
+{
+    const sq_segment *segment = sq_segments_find(&a->state->log.segments, a->frame->position);
+    uint64_t start = segment ? segment->start : a->frame->position;
+    return SQ_FAIL_DAMAGE(a->call, sq_segment_name(start).text, a->frame->position - start,
+                          "a frame's records make no sense");
+}
+
+static sq_status take_object(const applier *a, uint64_t object)
+{
+    if (object < a->state->next_object)
+        return nonsense(a);
+    a->state->next_object = object + 1;
+    return SQ_OK;
+}
+
+/* ---- Queues ---- */
+
+static sq_status create_queue(const applier *a, const sq_record *record)
+{
+    sq_queue *queue;
+    SQ_TRY(take_object(a, record->object));
+    SQ_TRY(sq_queues_add(&a->state->queues, record->object, record->durable, &queue, a->call));
+    sq_queues_changed(&a->state->queues, queue);
+    return SQ_OK;
+}
+
+static sq_status delete_queue(const applier *a, sq_queue *queue)
+{
+    SQ_TRY(sq_drop_shelf(a->state, queue->shelf, a->call));
+    SQ_TRY(sq_catalog_remove(a->state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), a->call));
+    SQ_TRY(sq_catalog_define(a->state, queue->id, (sq_bytes){0}, a->call));
+    sq_queues_remove(&a->state->queues, queue);
+    return SQ_OK;
+}
+
+/* ---- Publishing ---- */
+
+/* `payloads` is a copy, since every target takes the same ones. */
+static sq_status place(const applier *a, const sq_publish *publish, sq_target target,
+                       sq_frame payloads)
+{
+    sq_queue *queue = sq_queues_find(&a->state->queues, target.queue);
+    if (!queue)
+        return nonsense(a);
+    sq_item entry = {
+        .key = sq_entry_key(queue->shelf, target.lane, publish->first_id),
+        .deadline = target.deadline,
+        .mark = SQ_MARK_READY,
+        .reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY,
+        .priority = publish->priority,
+        .flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0,
+        .entry.enqueued_at = publish->enqueued_at,
+    };
+    for (uint64_t i = 0; i < publish->count; i++, entry.key.minor++) {
+        sq_extent payload = sq_frame_take_payload(&payloads);
+        if (payload.size < publish->envelope_size)
+            return nonsense(a);
+        entry.seq = (uint32_t)queue->next_seq++;
+        entry.entry.address = payload.position;
+        entry.entry.size = payload.size;
+        entry.entry.checksum = payload.checksum;
+        entry.entry.body_size = payload.size - publish->envelope_size;
+        SQ_TRY(sq_entry_insert(a->state, queue, &entry, a->call));
+    }
+    return SQ_OK;
+}
+
+static sq_status publish(const applier *a, const sq_publish *publish)
+{
+    sq_state *state = a->state;
+    uint64_t references = 0;
+    for (uint64_t i = 0; i < publish->target_count; i++) {
+        sq_target target = sq_get_target(&a->frame->records, publish);
+        if (a->frame->records.failed)
+            return nonsense(a);
+        if (target.transient && state->replaying)
+            continue;
+        SQ_TRY(place(a, publish, target, *a->frame));
+        references++;
+    }
+    for (uint64_t i = 0; i < publish->count; i++)
+        SQ_TRY(sq_references_add(state, sq_frame_take_payload(a->frame), publish->target_count > 1,
+                                 references, a->call));
+    state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
+    return SQ_OK;
+}
+
+/* ---- Records with runs ---- */
+
+static void deliver(const applier *a, sq_queue *queue, const sq_cursor *cursor)
+{
+    sq_item *entry = sq_cursor_item(cursor);
+    entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
+    sq_entry_mark(a->state, queue, cursor, a->state->replaying ? entry->mark : SQ_MARK_HELD);
+}
+
+static inline sq_status apply_run(const applier *a, sq_record_type type, sq_queue *queue,
+                                  uint64_t shelf, sq_run run)
+{
+    sq_cursor *cursor = type == SQ_RECORD_DELIVER ? &queue->head_cursor : &queue->held_cursor;
+    sq_query query = sq_query_between(sq_entry_key(shelf, run.lane, run.first),
+                                      sq_entry_key(shelf, run.lane, run.first + run.count),
+                                      SQ_MARK_READY | SQ_MARK_HELD | SQ_MARK_DAMAGED);
+    while (query.from.minor < query.to.minor) {
+        sq_item *entry;
+        SQ_TRY(sq_next_item(&a->state->tree, cursor, &query, &entry, a->call));
+        if (!entry)
+            break;
+        if (type == SQ_RECORD_DELIVER)
+            deliver(a, queue, cursor);
+        else if (type == SQ_RECORD_REMOVE)
+            SQ_TRY(sq_entry_remove(a->state, queue, cursor, a->call));
+        else
+            SQ_TRY(sq_entry_reshelve(a->state, queue, cursor, a->call));
+    }
+    return SQ_OK;
+}
+
+static sq_status apply_runs(const applier *a, const sq_record *record, sq_queue *queue)
+{
+    uint64_t shelf = queue->shelf;
+    if (record->type == SQ_RECORD_PURGE) {
+        SQ_TRY(take_object(a, record->shelf));
+        SQ_TRY(sq_drop_shelf(a->state, shelf, a->call));
+        sq_queue_move_to(queue, record->shelf);
+        sq_queues_changed(&a->state->queues, queue);
+    }
+    for (sq_run run; sq_get_run(&a->frame->records, &run);)
+        SQ_TRY(apply_run(a, record->type, queue, shelf, run));
+    return SQ_OK;
+}
+
+/* ---- Repacking. In a replay the payload may be a transient one that was left out. ---- */
+
+static sq_status repack_owned(const applier *a, const sq_record *record)
+{
+    sq_state *state = a->state;
+    sq_extent copy = sq_frame_take_payload(a->frame);
+    sq_queue *queue = sq_queues_find(&state->queues, record->object);
+    sq_item *entry = NULL;
+    if (queue)
+        SQ_TRY(sq_tree_get(&state->tree, &state->catalog_cursor,
+                           sq_entry_key(queue->shelf, record->message.lane, record->message.first),
+                           &entry, a->call));
+    if (!entry)
+        return SQ_OK;
+    if (entry->entry.size != copy.size || (entry->flags & SQ_FLAG_SHARED))
+        return nonsense(a);
+    sq_tree_touch(&state->tree, &state->catalog_cursor);
+    return sq_references_move(state, &entry->entry.address, copy, a->call);
+}
+
+static sq_status repack_shared(const applier *a, const sq_record *record)
+{
+    sq_state *state = a->state;
+    sq_extent copy = sq_frame_take_payload(a->frame);
+    sq_item *shared;
+    SQ_TRY(sq_references_get_shared(state, record->object, &shared, a->call));
+    if (!shared)
+        return SQ_OK;
+    sq_tree_touch(&state->tree, &state->shared_cursor);
+    return sq_references_move(state, &shared->shared.location, copy, a->call);
+}
+
+static sq_status apply_record(const applier *a, const sq_record *record)
+{
+    switch (record->type) {
+    case SQ_RECORD_PUBLISH:
+        return publish(a, &record->publish);
+    case SQ_RECORD_CREATE_QUEUE:
+        return create_queue(a, record);
+    case SQ_RECORD_DEFINE:
+        return sq_catalog_define(a->state, record->object, record->definition, a->call);
+    case SQ_RECORD_REPACK_OWNED:
+        return repack_owned(a, record);
+    case SQ_RECORD_REPACK_SHARED:
+        return repack_shared(a, record);
+    default:
+        break;
+    }
+    sq_queue *queue = sq_queues_find(&a->state->queues, record->object);
+    if (!queue)
+        return nonsense(a);
+    return sq_record_has_runs(record) ? apply_runs(a, record, queue) : delete_queue(a, queue);
+}
+
+sq_status sq_state_apply(sq_state *state, sq_frame *frame, sq_call *call)
+{
+    const applier a = {state, frame, call};
+    while (!sq_parser_done(&frame->records)) {
+        sq_record record;
+        sq_get_record(frame, &record);
+        if (!frame->records.failed)
+            SQ_TRY(apply_record(&a, &record));
+    }
+    return frame->records.failed ? nonsense(&a) : SQ_OK;
+}

@@ -1,0 +1,143 @@
+#include "state/entries.h"
+
+#include "state/catalog.h"
+#include "state/references.h"
+
+#define MINUS_ONE UINT64_MAX
+
+/* `step` is 1 or MINUS_ONE. */
+static inline void count_mark(sq_queue *queue, const sq_item *entry, uint64_t step)
+{
+    sq_queue_counts *counts = &queue->counts;
+    if (entry->mark == SQ_MARK_READY) {
+        counts->ready += step;
+        counts->ready_bytes += step * entry->entry.body_size;
+        if (step == 1 && sq_key_less(entry->key, queue->head))
+            queue->head = entry->key;
+    } else if (entry->mark == SQ_MARK_HELD) {
+        counts->held += step;
+    } else if (entry->mark == SQ_MARK_DAMAGED) {
+        counts->damaged += step;
+    }
+}
+
+static inline void count_entry(sq_state *state, sq_queue *queue, const sq_item *entry,
+                               uint64_t step)
+{
+    count_mark(queue, entry, step);
+    if (sq_entry_lasts(entry)) {
+        queue->counts.lasting += step;
+        queue->counts.lasting_bytes += step * entry->entry.body_size;
+        sq_queues_changed(&state->queues, queue);
+    }
+}
+
+sq_status sq_entry_insert(sq_state *state, sq_queue *queue, const sq_item *entry, sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(sq_tree_put(&state->tree, &queue->tail_cursor, entry->key, &item, call));
+    if (item->mark != SQ_MARK_PLAIN)
+        return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "two messages have one id");
+    *item = *entry;
+    count_entry(state, queue, entry, 1);
+    state->changes++;
+    return SQ_OK;
+}
+
+void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, uint8_t mark)
+{
+    sq_item *entry = sq_cursor_item(cursor);
+    sq_tree_touch(&state->tree, cursor);
+    count_mark(queue, entry, MINUS_ONE);
+    entry->mark = mark;
+    count_mark(queue, entry, 1);
+    state->changes++;
+}
+
+sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call)
+{
+    sq_item entry = *sq_cursor_item(cursor);
+    if (queue)
+        count_entry(state, queue, &entry, MINUS_ONE);
+    sq_tree_remove(&state->tree, cursor, call);
+    state->changes++;
+    return sq_references_drop(state, &entry, call);
+}
+
+sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call)
+{
+    sq_item entry = *sq_cursor_item(cursor);
+    sq_tree_remove(&state->tree, cursor, call);
+    entry.key = sq_entry_key(queue->shelf, sq_lane_of(entry.key), entry.key.minor);
+    return sq_entry_insert(state, queue, &entry, call);
+}
+
+sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, sq_call *call)
+{
+    const sq_item *entry = sq_cursor_item(cursor);
+    sq_extent payload;
+    sq_tree_claim(&state->tree, cursor);
+    if (entry->flags & SQ_FLAG_SHARED) {
+        SQ_TRY(sq_references_locate(state, entry, &payload, call));
+        sq_tree_claim(&state->tree, &state->shared_cursor);
+    }
+    return SQ_OK;
+}
+
+sq_status sq_drop_shelf(sq_state *state, uint64_t shelf, sq_call *call)
+{
+    sq_item *item;
+    state->has_garbage = true;
+    return sq_tree_put(&state->tree, &state->catalog_cursor, sq_key_of(SQ_KIND_DROPPED, 0, shelf),
+                       &item, call);
+}
+
+/* The pages are loaded first, so that a failed read is unlikely to leave a removal half done. */
+static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, bool *found,
+                          sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(sq_next_item(&state->tree, cursor, query, &item, call));
+    *found = item != NULL;
+    if (!item)
+        return SQ_OK;
+    sq_key key = item->key;
+    SQ_TRY(sq_entry_claim_removal(state, cursor, call));
+    SQ_TRY(sq_tree_seek(&state->tree, cursor, key, call));
+    return sq_entry_remove(state, NULL, cursor, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
+static sq_status reap_matches(sq_state *state, sq_query query, unsigned *most, sq_call *call)
+{
+    sq_cursor cursor = {0};
+    for (bool found = true; *most > 0; --*most) {
+        SQ_TRY(reap_one(state, &cursor, &query, &found, call));
+        if (!found)
+            break;
+    }
+    return SQ_OK;
+}
+
+sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
+{
+    sq_query dropped = sq_query_owner(SQ_KIND_DROPPED, 0);
+    SQ_TRY(reap_matches(state, sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_GHOST), &most,
+                        call));
+    while (most > 0) {
+        sq_item *item;
+        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &dropped, &item, call));
+        if (!item) {
+            state->has_garbage = false;
+            break;
+        }
+        sq_key key = item->key;
+        SQ_TRY(reap_matches(state, sq_query_shelf(key.minor % SQ_MAX_OBJECT, SQ_MARK_ANY), &most,
+                            call));
+        if (most > 0) {
+            SQ_TRY(sq_catalog_remove(state, key, call));
+            state->changes++;
+            most--;
+        }
+    }
+    return SQ_OK;
+}

@@ -1,0 +1,91 @@
+/* The records inside a frame: how each is written, and how it is read back.
+ *
+ * A record states an outcome, never a request, so applying it needs no clock and no policy.
+ * Each starts with its type, and every number is a varint. */
+#ifndef SQ_RECORDS_H
+#define SQ_RECORDS_H
+
+#include "log/frame.h"
+
+/* Followed by `target_count` targets. Takes `count` of the frame's payloads. */
+typedef struct sq_publish {
+    uint64_t first_id, count, target_count;
+    int64_t enqueued_at;
+    uint32_t envelope_size;
+    uint8_t priority;
+} sq_publish;
+
+typedef struct sq_target {
+    uint64_t queue;
+    int64_t deadline;
+    uint8_t lane;
+    bool transient;
+} sq_target;
+
+/* Messages with consecutive ids in one lane. A list of runs ends with a count of 0. */
+typedef struct sq_run {
+    uint64_t first, count;
+    uint8_t lane;
+} sq_run;
+
+typedef struct sq_record {
+    sq_record_type type;
+    uint64_t object; /* the queue, the owner of a definition, or a shared payload's address */
+    union {
+        bool durable;        /* CREATE_QUEUE */
+        sq_bytes definition; /* DEFINE */
+        sq_publish publish;  /* PUBLISH */
+        sq_removal reason;   /* REMOVE */
+        uint64_t shelf;      /* PURGE */
+        sq_run message;      /* REPACK_OWNED */
+    };
+} sq_record;
+
+/* DELIVER, REMOVE and PURGE are followed by a list of runs; for PURGE, those that stay. */
+static inline bool sq_record_has_runs(const sq_record *record)
+{
+    return record->type == SQ_RECORD_DELIVER || record->type == SQ_RECORD_REMOVE ||
+           record->type == SQ_RECORD_PURGE;
+}
+
+static inline uint64_t sq_record_payloads(const sq_record *record)
+{
+    if (record->type == SQ_RECORD_PUBLISH)
+        return record->publish.count;
+    return record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_REPACK_SHARED;
+}
+
+void sq_put_record(sq_buffer *buffer, const sq_record *record);
+void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target);
+
+/* Builds a list of runs from messages given in order. */
+typedef struct sq_run_writer {
+    sq_buffer *buffer;
+    sq_run run;
+} sq_run_writer;
+
+void sq_put_pending_run(sq_run_writer *writer);
+void sq_end_runs(sq_run_writer *writer);
+
+static inline void sq_add_to_runs(sq_run_writer *writer, uint8_t lane, uint64_t id)
+{
+    sq_run *run = &writer->run;
+    if (run->count > 0 && (run->lane != lane || run->first + run->count != id))
+        sq_put_pending_run(writer);
+    if (run->count++ == 0) {
+        run->lane = lane;
+        run->first = id;
+    }
+}
+
+/* Each fails the parser on nonsense. A record is nonsense if the frame lacks its payloads. */
+void sq_get_record(sq_frame *frame, sq_record *record);
+sq_target sq_get_target(sq_parser *parser, const sq_publish *publish);
+
+/* False at the end of the list. */
+bool sq_get_run(sq_parser *parser, sq_run *run);
+
+/* Steps over the targets or runs that follow a record. */
+void sq_skip_record_list(sq_parser *parser, const sq_record *record);
+
+#endif

@@ -1,0 +1,89 @@
+#include "state/references.h"
+
+static sq_status miscounted(sq_call *call)
+{
+    return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "the count of a payload's users is wrong");
+}
+
+static sq_key shared_key(uint64_t address)
+{
+    return sq_key_of(SQ_KIND_SHARED, 0, address);
+}
+
+static void pin(sq_segments *segments, sq_extent payload)
+{
+    sq_segment *segment = sq_segments_find(segments, payload.position);
+    SQ_ASSERT(segment);
+    segment->live_payloads++;
+    segment->live_bytes += payload.size;
+    segment->unsaved = true;
+    segments->live_bytes += payload.size;
+}
+
+static sq_status unpin(sq_segments *segments, uint64_t position, uint32_t size, sq_call *call)
+{
+    sq_segment *segment = sq_segments_find(segments, position);
+    if (!segment || segment->live_payloads == 0 || segment->live_bytes < size)
+        return miscounted(call);
+    segment->live_payloads--;
+    segment->live_bytes -= size;
+    segment->unsaved = true;
+    segments->live_bytes -= size;
+    return SQ_OK;
+}
+
+sq_status sq_references_add(sq_state *state, sq_extent payload, bool shared, uint64_t references,
+                            sq_call *call)
+{
+    if (references == 0)
+        return SQ_OK;
+    if (shared) {
+        sq_item *item;
+        SQ_TRY(sq_tree_put(&state->tree, &state->shared_cursor, shared_key(payload.position), &item,
+                           call));
+        item->shared = (sq_shared_value){.location = payload.position, .references = references};
+    }
+    pin(&state->log.segments, payload);
+    return SQ_OK;
+}
+
+sq_status sq_references_get_shared(sq_state *state, uint64_t address, sq_item **shared,
+                                   sq_call *call)
+{
+    return sq_tree_get(&state->tree, &state->shared_cursor, shared_key(address), shared, call);
+}
+
+sq_status sq_references_locate_shared(sq_state *state, sq_extent *payload, sq_call *call)
+{
+    sq_item *shared;
+    SQ_TRY(sq_references_get_shared(state, payload->position, &shared, call));
+    if (!shared)
+        return miscounted(call);
+    payload->position = shared->shared.location;
+    return SQ_OK;
+}
+
+sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call)
+{
+    sq_extent payload;
+    SQ_TRY(sq_references_locate(state, entry, &payload, call));
+    if (entry->flags & SQ_FLAG_SHARED) {
+        sq_tree_touch(&state->tree, &state->shared_cursor);
+        if (--sq_cursor_item(&state->shared_cursor)->shared.references > 0)
+            return SQ_OK;
+        sq_tree_remove(&state->tree, &state->shared_cursor, call);
+    }
+    if (payload.size >= SQ_SHARE_FROM)
+        sq_payloads_forget(&state->reader.shared, payload.position);
+    return unpin(&state->log.segments, payload.position, payload.size, call);
+}
+
+sq_status sq_references_move(sq_state *state, uint64_t *position, sq_extent copy, sq_call *call)
+{
+    SQ_TRY(unpin(&state->log.segments, *position, copy.size, call));
+    pin(&state->log.segments, copy);
+    if (copy.size >= SQ_SHARE_FROM)
+        sq_payloads_move(&state->reader.shared, *position, copy.position);
+    *position = copy.position;
+    return SQ_OK;
+}

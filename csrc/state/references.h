@@ -1,0 +1,35 @@
+/* Who needs which payload, and so which segment.
+ *
+ * Most payloads have one owner, whose entry says where they are, and they cost nothing more. One
+ * placed on several queues has an item of its own that counts the entries and locates it. Its
+ * entries know it by a lasting address, so repacking it changes only that item. */
+#ifndef SQ_REFERENCES_H
+#define SQ_REFERENCES_H
+
+#include "state/state.h"
+
+/* Records a new payload that `references` entries are about to name. */
+sq_status sq_references_add(sq_state *state, sq_extent payload, bool shared, uint64_t references,
+                            sq_call *call);
+
+/* For an entry that has been removed. */
+sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call);
+
+/* Leaves `state->shared_cursor` on the item of a shared payload, if there is one. */
+sq_status sq_references_get_shared(sq_state *state, uint64_t address, sq_item **shared,
+                                   sq_call *call);
+sq_status sq_references_locate_shared(sq_state *state, sq_extent *payload, sq_call *call);
+
+/* `entry` is read before the index is, so it may point into a page. */
+static inline sq_status sq_references_locate(sq_state *state, const sq_item *entry,
+                                             sq_extent *payload, sq_call *call)
+{
+    *payload = (sq_extent){entry->entry.address, entry->entry.size, entry->entry.checksum};
+    return entry->flags & SQ_FLAG_SHARED ? sq_references_locate_shared(state, payload, call)
+                                         : SQ_OK;
+}
+
+/* Accounts for a payload's move from `*position` to its copy, and updates `*position`. */
+sq_status sq_references_move(sq_state *state, uint64_t *position, sq_extent copy, sq_call *call);
+
+#endif

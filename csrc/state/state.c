@@ -1,0 +1,42 @@
+#include "state/state.h"
+
+#include "log/recovery.h"
+#include "state/catalog.h"
+
+static sq_status replay_frame(void *context, sq_frame *frame, sq_call *call)
+{
+    sq_state *state = context;
+    state->replayed_frames++;
+    return sq_state_apply(state, frame, call);
+}
+
+sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
+                        const sq_config *config, sq_call *call)
+{
+    uint64_t end = root->position, for_index = config->memory_budget / 2;
+    uint32_t epoch = root->epoch + 1;
+    *state = (sq_state){
+        .next_id = root->next_id,
+        .next_object = root->next_object,
+        .has_garbage = true,
+    };
+    sq_log_init(&state->log, disk, root->store_id, config->segment_size);
+    sq_reader_init(&state->reader, &state->log, config->memory_budget - for_index);
+    SQ_TRY(sq_nodes_open(&state->tree.nodes, disk, root, epoch, for_index, call));
+    SQ_TRY(sq_catalog_load(state, root->position, call));
+    if (!root->closed) {
+        SQ_TRY(sq_log_recover(&state->log, root->position, root->epoch, &end, call));
+        state->replaying = true;
+        SQ_TRY(sq_log_replay(&state->log, root->position, replay_frame, state, call));
+        state->replaying = false;
+    }
+    return sq_log_start(&state->log, config, end, epoch, call);
+}
+
+void sq_state_close(sq_state *state)
+{
+    sq_queues_free(&state->queues);
+    sq_nodes_close(&state->tree.nodes);
+    sq_reader_close(&state->reader);
+    sq_log_close(&state->log);
+}

@@ -1,0 +1,33 @@
+/* What the log adds up to: the queues, their entries, and who needs which payload.
+ *
+ * It changes by applying frames, with the same code when they are new and when they are replayed.
+ * The only other changes are to what a reopen forgets anyway: marks and garbage. */
+#ifndef SQ_STATE_H
+#define SQ_STATE_H
+
+#include "state/queues.h"
+
+typedef struct sq_state {
+    sq_log log;
+    sq_reader reader;
+    sq_tree tree;
+    sq_queues queues;
+    sq_cursor shared_cursor, catalog_cursor;
+    uint64_t next_id;     /* for a message */
+    uint64_t next_object; /* for a queue or a shelf */
+    uint64_t changes;     /* to entries; a measure of how long a replay would take */
+    uint64_t replayed_frames;
+    bool replaying;
+    bool has_garbage;
+} sq_state;
+
+/* Loads the checkpoint, recovers and replays the log, and starts the next epoch. No frame may be
+ * appended until a root records that epoch. Close it even after an error. */
+sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
+                        const sq_config *config, sq_call *call);
+void sq_state_close(sq_state *state);
+
+/* After an error, only part of the frame may have been applied. */
+sq_status sq_state_apply(sq_state *state, sq_frame *frame, sq_call *call);
+
+#endif

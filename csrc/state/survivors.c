@@ -1,0 +1,89 @@
+#include "state/survivors.h"
+
+#include "state/references.h"
+
+sq_status sq_survivors_open(sq_survivors *walk, sq_state *state, const sq_segment *segment,
+                            sq_call *call)
+{
+    *walk = (sq_survivors){.end = segment->start + segment->size, .frame.end = segment->start};
+    return sq_scanner_open(&walk->scanner, state->log.disk, segment->start, state->log.salt,
+                           SQ_ANY_EPOCH, SQ_DAMAGE, call);
+}
+
+void sq_survivors_close(sq_survivors *walk)
+{
+    sq_scanner_close(&walk->scanner);
+}
+
+static sq_status next_frame(sq_survivors *walk, sq_call *call)
+{
+    SQ_TRY(sq_scanner_expect_frame(&walk->scanner, walk->frame.end, walk->end, &walk->frame, call));
+    if (sq_frame_payloads_left(&walk->frame) == 0)
+        walk->frame.records.at = walk->frame.records.end;
+    return SQ_OK;
+}
+
+static sq_status next_record(sq_survivors *walk, sq_call *call)
+{
+    sq_parser *parser = &walk->frame.records;
+    sq_record record = {0};
+    sq_get_record(&walk->frame, &record);
+    walk->owner = record;
+    walk->addressed_in_place = false;
+    if (record.type == SQ_RECORD_PUBLISH && record.publish.target_count == 1) {
+        sq_target target = sq_get_target(parser, &record.publish);
+        walk->owner = (sq_record){SQ_RECORD_REPACK_OWNED,
+                                  target.queue,
+                                  {.message = {record.publish.first_id, 1, target.lane}}};
+    } else {
+        walk->addressed_in_place = record.type == SQ_RECORD_PUBLISH;
+        sq_skip_record_list(parser, &record);
+    }
+    if (parser->failed)
+        return SQ_FAIL_DAMAGE(call, walk->scanner.file.name.text,
+                              walk->frame.position - walk->scanner.start,
+                              "a frame's records make no sense");
+    walk->left = sq_record_payloads(&record);
+    return SQ_OK;
+}
+
+static sq_status is_live(sq_survivors *walk, sq_state *state, const sq_record *record,
+                         uint64_t position, bool *live, sq_call *call)
+{
+    sq_cursor *cursor = &walk->cursor;
+    sq_item *item = NULL;
+    if (record->type == SQ_RECORD_REPACK_SHARED) {
+        cursor = &state->shared_cursor;
+        SQ_TRY(sq_references_get_shared(state, record->object, &item, call));
+        *live = item && item->shared.location == position;
+    } else {
+        const sq_queue *queue = sq_queues_find(&state->queues, record->object);
+        if (queue)
+            SQ_TRY(
+                sq_tree_get(&state->tree, cursor,
+                            sq_entry_key(queue->shelf, record->message.lane, record->message.first),
+                            &item, call));
+        *live = item && item->entry.address == position && !(item->flags & SQ_FLAG_SHARED);
+    }
+    if (*live)
+        sq_tree_claim(&state->tree, cursor);
+    return SQ_OK;
+}
+
+sq_status sq_survivors_step(sq_survivors *walk, sq_state *state, bool *found, sq_extent *payload,
+                            sq_record *record, sq_call *call)
+{
+    *found = false;
+    if (walk->left == 0)
+        return sq_parser_done(&walk->frame.records) ? next_frame(walk, call)
+                                                    : next_record(walk, call);
+    walk->left--;
+    *payload = sq_frame_take_payload(&walk->frame);
+    if (walk->addressed_in_place) {
+        *record = (sq_record){.type = SQ_RECORD_REPACK_SHARED, .object = payload->position};
+    } else {
+        *record = walk->owner;
+        walk->owner.message.first++;
+    }
+    return is_live(walk, state, record, payload->position, found, call);
+}

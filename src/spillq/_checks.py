@@ -1,0 +1,46 @@
+"""Checks of arguments, with errors that name them."""
+
+from typing import TypeVar
+
+from spillq import _core
+
+MAX_NAME_BYTES = 255
+
+Choice = TypeVar("Choice", bound=str)
+
+
+def choice(value: object, name: str, allowed: tuple[Choice, ...]) -> Choice:
+    listed = " or ".join(map(repr, allowed))
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be {listed}, not {type(value).__name__}")
+    for candidate in allowed:
+        if value == candidate:
+            return candidate
+    raise ValueError(f"{name} must be {listed}, not {value[:40]!r}")
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return value
+
+
+def size(value: object, name: str, least: int, most: int) -> int:
+    number = _core.integer(value, name)
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least:,} to {most:,} bytes")
+    return number
+
+
+def queue_name(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"a queue's name must be a str, not {type(value).__name__}")
+    try:
+        encoded = value.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"a queue's name cannot be encoded as UTF-8: {error.reason}") from None
+    if not 1 <= len(encoded) <= MAX_NAME_BYTES:
+        raise ValueError(
+            f"a queue's name must be from 1 to {MAX_NAME_BYTES} bytes of UTF-8, not {len(encoded)}"
+        )
+    return encoded.decode()

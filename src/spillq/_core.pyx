@@ -1,0 +1,36 @@
+# cython: language_level=3, auto_pickle=False, annotation_typing=False, embedsignature=False
+"""The binding of the C core. The hot calls of Queue and Delivery run no Python frame."""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo, PyBuffer_IsContiguous
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.pystate cimport PyThreadState
+from libc.math cimport isnan, llround
+from libc.stdint cimport SIZE_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+
+from spillq._native cimport *
+
+import datetime
+import numbers
+import operator
+import os
+from collections.abc import Mapping
+from itertools import islice
+from time import monotonic
+
+import msgspec
+
+from spillq import _errors
+from spillq._reports import Outcome, QueueStats, StoreStats
+
+include "_core_parts/calls.pxi"
+include "_core_parts/arguments.pxi"
+include "_core_parts/clock.pxi"
+include "_core_parts/envelope.pxi"
+include "_core_parts/outgoing.pxi"
+include "_core_parts/delivery.pxi"
+include "_core_parts/engine.pxi"
+include "_core_parts/queue.pxi"

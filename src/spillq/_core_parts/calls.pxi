@@ -1,0 +1,93 @@
+# Calling the core: the GIL, waits that Ctrl-C can end, and errors.
+#
+# Every call reads `end(sq_function(..., begin(&call)), &call)`, with only C values as arguments.
+# The core drops the GIL through the hook if it has to wait, and `end` takes it back once the
+# core's own lock is free, so the two locks cannot deadlock.
+
+cdef extern from "Python.h":
+    PyThreadState *PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState *)
+
+cdef int64_t WAIT_SLICE = 50_000  # microseconds between checks for signals
+
+
+cdef void drop_gil(sq_call *call) noexcept:
+    call.context = PyEval_SaveThread()
+
+
+cdef inline sq_call *begin(sq_call *call) noexcept:
+    call.before_blocking = drop_gil
+    call.context = NULL
+    return call
+
+
+cdef inline sq_status end(sq_status status, sq_call *call) noexcept:
+    if call.context != NULL:
+        PyEval_RestoreThread(<PyThreadState *>call.context)
+    return status
+
+
+cdef struct Wait:
+    int64_t left
+    double deadline  # on the monotonic clock; 0 until a slice has gone by
+
+
+cdef inline int64_t next_slice(Wait *wait) noexcept:
+    return min(wait.left, WAIT_SLICE)
+
+
+cdef bint keep_waiting(Wait *wait) except -1:
+    """Call after a slice that ended with nothing."""
+    if wait.left <= WAIT_SLICE:
+        return False
+    PyErr_CheckSignals()
+    if wait.left != SQ_NEVER:
+        if wait.deadline == 0:
+            wait.deadline = monotonic() + (wait.left - WAIT_SLICE) / 1e6
+        wait.left = max(0, llround((wait.deadline - monotonic()) * 1e6))
+    return True
+
+
+cdef dict ERRORS = {
+    SQ_IO: (_errors.SpillqError, "Mend the cause and try again."),
+    SQ_DISK_FULL: (_errors.DiskFullError, "Consume or purge messages, or make more room."),
+    SQ_CORRUPT: (_errors.CorruptionError, "Restore the store from a backup."),
+    SQ_NEWER_FORMAT: (_errors.SpillqError, "Upgrade spillq."),
+    SQ_LOCKED: (_errors.StoreLockedError, "Close it there first, or share that Store."),
+    SQ_CLOSED: (_errors.StoreClosedError, "Open it again to use it."),
+    SQ_FAILED: (_errors.StoreFailedError, "Close the store and reopen it."),
+    SQ_NOT_FOUND: (_errors.NotFoundError, "Declare it again."),
+    SQ_STALE: (_errors.StaleDeliveryError, "Settle each delivery once."),
+}
+
+
+cdef object error_from(sq_status status, sq_call *call, str path, str queue):
+    cause = call.message.decode("utf-8", "replace")
+    if status == SQ_NO_MEMORY:
+        return MemoryError(cause)
+    if status == SQ_INVALID:
+        return ValueError(cause)
+    kind, remedy = ERRORS[status]
+    where = f"Store {path!r}" if queue is None else f"Queue {queue!r} in store {path!r}"
+    if status == SQ_CORRUPT and call.message_id != 0:
+        where += f", message {call.message_id}"
+        remedy = "The other messages can still be fetched; cancel this one to discard it."
+    error = kind(f"{where}: {cause}. {remedy}")
+    if status == SQ_CORRUPT:
+        error.file = call.file.decode("ascii")
+        error.offset = call.offset
+        error.queue = queue
+        error.message_id = call.message_id or None
+    if call.os_error != 0:
+        error.__cause__ = OSError(call.os_error, os.strerror(call.os_error))
+    return error
+
+
+cdef object MADE_BY_SPILLQ = object()
+
+
+cdef inline int refuse_outsiders(object token, str how) except -1:
+    """Guards a constructor, since an object without its handle would crash the interpreter."""
+    if token is not MADE_BY_SPILLQ:
+        raise TypeError(how)
+    return 0

@@ -1,0 +1,33 @@
+cdef extern from *:
+    """
+    #define store_time(place, value) __atomic_store_n(place, value, __ATOMIC_RELAXED)
+    """
+    void store_time(int64_t *place, int64_t value)
+
+
+@cython.final
+cdef class ManualClock:
+    """A clock that moves only when told to. A store that uses it runs no expiry timer."""
+
+    cdef int64_t micros
+
+    def __cinit__(self, start=0):
+        self.move_to(to_micros(start, "start"))
+
+    cdef int move_to(self, int64_t micros) except -1:
+        if micros > SQ_MAX_TIME:
+            raise ValueError("the clock cannot go that far into the future")
+        store_time(&self.micros, micros)
+        return 0
+
+    def advance(self, seconds):
+        """Moves the clock forward."""
+        cdef int64_t step = to_micros(seconds, "seconds")
+        self.move_to(step if step == SQ_NEVER else self.micros + step)
+
+    def now(self):
+        """The time in Unix seconds."""
+        return self.micros / 1e6
+
+    def __repr__(self):
+        return f"ManualClock(start={self.now()!r})"

@@ -1,0 +1,135 @@
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class SharedBody:
+    """Owns one reference to a payload, and lends out the part of it that is the body."""
+
+    cdef sq_payload *payload
+    cdef Py_ssize_t size
+
+    def __getbuffer__(self, Py_buffer *buffer, int flags):
+        if self.payload == NULL:
+            raise BufferError("there is no payload")
+        PyBuffer_FillInfo(
+            buffer, self, <void *>sq_payload_bytes(self.payload).data, self.size, True, flags
+        )
+
+    def __dealloc__(self):
+        sq_payload_release(self.payload)
+
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class Origin:
+    """Stands for one queue in one open of a store, without keeping that store open."""
+
+    cdef str name
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(64)
+cdef class Delivery:
+    """A message that has been fetched, or looked at."""
+
+    cdef sq_receipt receipt
+    cdef int64_t enqueued, expires
+    cdef uint8_t published_priority
+    cdef bint taken
+    cdef bytes copied_body
+    cdef SharedBody shared_body
+    cdef bytes envelope
+    cdef Origin origin
+
+    def __init__(self):
+        raise TypeError("a Delivery comes from Queue.fetch()")
+
+    @property
+    def id(self):
+        return self.receipt.id
+
+    @property
+    def body(self):
+        """The body as bytes. For a large one, this makes a copy where `view` does not."""
+        if self.copied_body is None:
+            self.copied_body = bytes(self.shared_body)
+        return self.copied_body
+
+    @property
+    def view(self):
+        """A read-only view of the body, which stays valid after ack, compaction and close."""
+        return memoryview(self.copied_body if self.shared_body is None else self.shared_body)
+
+    @property
+    def headers(self):
+        """A new dict of the headers, or None if the message has none."""
+        packed = find_field(self.envelope, HEADERS_TAG)
+        return None if packed is None else unpack_table(packed)
+
+    @property
+    def properties(self):
+        return find_field(self.envelope, PROPERTIES_TAG)
+
+    @property
+    def priority(self):
+        return self.published_priority
+
+    @property
+    def enqueued_at(self):
+        return self.enqueued / 1e6
+
+    @property
+    def expires_at(self):
+        return None if self.expires == SQ_NEVER else self.expires / 1e6
+
+    @property
+    def delivery_count(self):
+        """How many times the message has been fetched. A peek or a browse does not count."""
+        return self.receipt.deliveries
+
+    @property
+    def redelivered(self):
+        """Whether it had been fetched before."""
+        return self.receipt.deliveries > <uint32_t>self.taken
+
+    @property
+    def exchange(self):
+        return ""
+
+    @property
+    def routing_key(self):
+        return "" if self.origin is None else self.origin.name
+
+    @property
+    def deaths(self):
+        return ()
+
+    def __repr__(self):
+        return (
+            f"<spillq.Delivery id={self.id} queue={self.routing_key!r} "
+            f"delivery_count={self.delivery_count}>"
+        )
+
+
+cdef Delivery wrap_delivery(sq_delivery *source, Origin origin, bint taken):
+    """Takes the payload of a large message, and copies a small one so that it pins nothing."""
+    cdef sq_bytes stored = sq_payload_bytes(source.payload)
+    cdef const char *data = <const char *>stored.data
+    cdef Delivery delivery = Delivery.__new__(Delivery)
+    delivery.receipt = source.receipt
+    delivery.enqueued = source.enqueued_at
+    delivery.expires = source.expires_at
+    delivery.published_priority = source.priority
+    delivery.taken = taken
+    delivery.origin = origin
+    if stored.size > source.body_size:
+        delivery.envelope = data[source.body_size:stored.size]
+    if source.body_size < SQ_SHARE_FROM:
+        delivery.copied_body = PyBytes_FromStringAndSize(data, source.body_size)
+    else:
+        delivery.shared_body = SharedBody.__new__(SharedBody)
+        delivery.shared_body.size = source.body_size
+        delivery.shared_body.payload = source.payload
+        source.payload = NULL
+    return delivery

@@ -1,0 +1,104 @@
+# The envelope holds what a message has beside its body. It is a run of fields, each a tag byte,
+# a 32-bit size and that many bytes. A reader steps over tags that it does not know.
+
+cdef enum:
+    HEADERS_TAG = 1
+    PROPERTIES_TAG = 2
+    FIELD_PREFIX = 5
+    MAX_HEADERS_SIZE = 128 * 1024
+    MAX_HEADERS_DEPTH = 32
+    MAX_PROPERTIES_SIZE = 1024 * 1024
+
+cdef object pack = msgspec.msgpack.Encoder().encode
+cdef object unpack = msgspec.msgpack.Decoder(dict).decode
+cdef object LEAST_INT = -(2**63), GREATEST_INT = 2**64 - 1
+
+
+cdef object plain_value(object value, int depth, Py_ssize_t *room, str name):
+    """A copy in the exact built-in types. `room` stops a huge value long before it is packed."""
+    room[0] -= 1 + (len(value) if isinstance(value, (str, bytes)) else 0)
+    if room[0] < 0:
+        raise ValueError(f"{name} can take at most 128 KiB")
+    if value is None or type(value) is bool:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        if not LEAST_INT <= value <= GREATEST_INT:
+            raise ValueError(f"an int in {name} must fit in 64 bits")
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, bytes):
+        return bytes(value)
+    if not isinstance(value, (list, dict, Mapping)):
+        raise TypeError(
+            f"{name} can hold None, bool, int, float, str, bytes, and lists and dicts of them, "
+            f"not {type_of(value)}"
+        )
+    if depth > MAX_HEADERS_DEPTH:
+        raise ValueError(f"{name} can be at most {MAX_HEADERS_DEPTH} levels deep")
+    if isinstance(value, list):
+        return [plain_value(item, depth + 1, room, name) for item in value]
+    table = {}
+    for key, item in value.items():
+        if not isinstance(key, str):
+            raise TypeError(f"the keys of {name} must be str, not {type_of(key)}")
+        table[plain_value(key, depth, room, name)] = plain_value(item, depth + 1, room, name)
+    return table
+
+
+cpdef bytes pack_table(object table, str name):
+    """Checks and encodes headers, or a mapping like them."""
+    cdef Py_ssize_t room = MAX_HEADERS_SIZE
+    if not isinstance(table, (dict, Mapping)):
+        raise TypeError(f"{name} must be a mapping, not {type_of(table)}")
+    try:
+        packed = pack(plain_value(table, 1, &room, name))
+    except UnicodeEncodeError as error:
+        raise ValueError(f"a str in {name} cannot be encoded as UTF-8: {error.reason}") from None
+    if len(packed) > MAX_HEADERS_SIZE:
+        raise ValueError(f"{name} can take at most 128 KiB")
+    return packed
+
+
+cpdef dict unpack_table(bytes packed):
+    try:
+        return unpack(packed)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _errors.CorruptionError(f"Stored headers cannot be decoded: {error}") from None
+
+
+cdef bytes envelope_field(uint8_t tag, sq_bytes span):
+    cdef uint8_t prefix[FIELD_PREFIX]
+    cdef int i
+    prefix[0] = tag
+    for i in range(4):
+        prefix[1 + i] = (span.size >> (8 * i)) & 0xFF
+    return prefix[:FIELD_PREFIX] + (<const char *>span.data)[:span.size]
+
+
+cdef bytes make_envelope(object headers, object properties):
+    cdef sq_bytes span
+    cdef bytes envelope = b""
+    if headers is not None:
+        _held = hold_buffer(pack_table(headers, "headers"), &span, "headers")
+        envelope = envelope_field(HEADERS_TAG, span)
+    if properties is not None:
+        _held = hold_buffer(properties, &span, "properties")
+        if span.size > MAX_PROPERTIES_SIZE:
+            raise ValueError("properties can take at most 1 MiB")
+        envelope += envelope_field(PROPERTIES_TAG, span)
+    return envelope
+
+
+cdef bytes find_field(bytes envelope, uint8_t tag):
+    cdef Py_ssize_t at = 0, size
+    while envelope is not None and at < len(envelope):
+        size = int.from_bytes(envelope[at + 1:at + FIELD_PREFIX], "little")
+        if at + FIELD_PREFIX + size > len(envelope):
+            raise _errors.CorruptionError("A stored envelope is cut short.")
+        if envelope[at] == tag:
+            return envelope[at + FIELD_PREFIX:at + FIELD_PREFIX + size]
+        at += FIELD_PREFIX + size
+    return None

@@ -1,0 +1,53 @@
+"""The exceptions. A wrong argument is a plain TypeError or ValueError instead."""
+
+
+class SpillqError(Exception):
+    """The base of spillq's errors. Raised itself when a system call fails, or for a newer store."""
+
+
+class StoreLockedError(SpillqError):
+    """The store is already open, in this process or another."""
+
+
+class StoreClosedError(SpillqError):
+    """The store is closed, or the handle was inherited through fork."""
+
+
+class StoreFailedError(SpillqError):
+    """The disk failed in a way that leaves its state unknown. Close the store and reopen it."""
+
+
+class CorruptionError(SpillqError):
+    """Stored bytes are damaged."""
+
+    file: str | None = None
+    """The damaged file's name in the store's directory."""
+    offset: int | None = None
+    queue: str | None = None
+    """The queue that was being used, if any."""
+    message_id: int | None = None
+    """Set if the damage is to the body of this one message."""
+
+
+class DiskFullError(SpillqError):
+    """There is no room for more. The store can still be drained."""
+
+
+class QueueFullError(SpillqError):
+    """The queue refused the message."""
+
+
+class UnroutableError(SpillqError):
+    """A mandatory message matched no queue."""
+
+
+class NotFoundError(SpillqError):
+    """The queue has been deleted."""
+
+
+class ConflictError(SpillqError):
+    """The name is already declared with other options."""
+
+
+class StaleDeliveryError(SpillqError):
+    """The delivery is already settled, or its queue is gone."""

@@ -1,0 +1,137 @@
+# The parts of csrc/include/spillq.h that the binding uses.
+# None is declared nogil: each is entered with the GIL, and drops it only if it must wait.
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+
+cdef extern from "spillq.h":
+    const int64_t SQ_NEVER, SQ_MAX_TIME
+    const size_t SQ_MAX_BATCH, SQ_SHARE_FROM
+
+    ctypedef enum sq_status:
+        SQ_OK
+        SQ_INVALID
+        SQ_NO_MEMORY
+        SQ_IO
+        SQ_DISK_FULL
+        SQ_CORRUPT
+        SQ_NEWER_FORMAT
+        SQ_LOCKED
+        SQ_CLOSED
+        SQ_FAILED
+        SQ_NOT_FOUND
+        SQ_STALE
+
+    ctypedef struct sq_call:
+        void (*before_blocking)(sq_call *) noexcept
+        void *context
+        int os_error
+        uint64_t message_id
+        uint64_t offset
+        char file[32]
+        char message[400]
+
+    ctypedef struct sq_bytes:
+        const void *data
+        size_t size
+
+    ctypedef struct sq_disk
+    ctypedef struct sq_store
+    ctypedef struct sq_queue
+    ctypedef struct sq_payload
+
+    ctypedef struct sq_config:
+        uint64_t segment_size, memory_budget, ring_size, disk_limit, min_free_disk, store_id
+        const int64_t *manual_clock
+        bint sync_always, map_ring
+
+    ctypedef struct sq_store_stats:
+        uint64_t queues, ready, unacked, segments
+        uint64_t live_bytes, log_bytes, index_bytes, disk_bytes, cache_bytes
+        uint64_t commits, checkpoints, replayed_frames
+        uint64_t appended_bytes, repacked_bytes, pages_read, pages_written
+        char background_error[400]
+
+    ctypedef struct sq_policy:
+        int64_t message_ttl
+        bint expire_at_head_only
+
+    ctypedef struct sq_queue_stats:
+        uint64_t ready, ready_bytes, unacked, damaged
+        int64_t oldest_age
+        uint64_t enqueued, delivered, acked, expired
+
+    ctypedef struct sq_messages:
+        const sq_bytes *bodies
+        size_t count
+        sq_bytes envelope
+        int64_t ttl
+        uint8_t priority
+        bint persistent
+
+    ctypedef struct sq_receipt:
+        uint64_t id
+        uint32_t deliveries
+        uint8_t lane
+
+    ctypedef struct sq_delivery:
+        sq_receipt receipt
+        sq_payload *payload
+        int64_t enqueued_at, expires_at
+        uint32_t body_size
+        uint8_t priority
+
+    ctypedef struct sq_deliveries:
+        sq_delivery *items
+        size_t count
+
+    ctypedef struct sq_fetch_limits:
+        size_t count
+        uint64_t body_bytes
+        int64_t timeout
+
+    ctypedef enum sq_settlement:
+        SQ_ACK
+        SQ_REJECT
+        SQ_REQUEUE
+
+    ctypedef struct sq_bookmark:
+        uint64_t next_id, end_id
+        uint8_t lane
+
+    ctypedef bint sq_bool "bool"
+
+    sq_status sq_posix_disk_open(const char *, sq_disk **, sq_call *)
+
+    sq_config sq_config_default()
+    sq_status sq_store_open(sq_disk *, const sq_config *, sq_store **, sq_call *)
+    sq_status sq_store_close(sq_store *, sq_call *)
+    void sq_store_free(sq_store *)
+    sq_status sq_store_check(sq_store *, sq_call *)
+    sq_status sq_store_sync(sq_store *, sq_call *)
+    sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
+    sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)
+    sq_status sq_store_sweep(sq_store *, uint64_t, uint64_t *, sq_call *)
+    sq_status sq_store_step(sq_store *, bint, sq_bool *, sq_call *)
+    sq_status sq_store_get_stats(sq_store *, sq_store_stats *, sq_call *)
+
+    sq_bytes sq_payload_bytes(const sq_payload *)
+    void sq_payload_release(sq_payload *)
+
+    sq_status sq_queue_create(sq_store *, bint, sq_bytes, sq_queue **, sq_call *)
+    sq_status sq_queue_next(sq_store *, const sq_queue *, sq_queue **, sq_payload **, sq_call *)
+    sq_status sq_queue_set_policy(sq_queue *, sq_policy, sq_call *)
+    sq_status sq_queue_purge(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_delete(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_sweep(sq_queue *, uint64_t, uint64_t *, sq_call *)
+    sq_status sq_queue_length(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)
+    void sq_queue_release(sq_queue *)
+
+    sq_status sq_enqueue(sq_store *, sq_queue **, size_t, const sq_messages *, uint64_t *,
+                         sq_call *)
+    sq_status sq_fetch(sq_queue *, const sq_fetch_limits *, sq_deliveries *, sq_call *)
+    void sq_deliveries_free(sq_deliveries *)
+    sq_status sq_settle(sq_queue *, sq_settlement, sq_receipt *, size_t, sq_call *)
+    sq_status sq_browse(sq_queue *, sq_bookmark *, sq_delivery *, sq_call *)
+    sq_status sq_cancel(sq_queue *, uint64_t, sq_bool *, sq_call *)

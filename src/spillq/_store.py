@@ -1,0 +1,155 @@
+"""The store: its queues by name, and the calls that concern all of them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from spillq import _checks, _options
+from spillq._core import Engine, Queue
+from spillq._errors import ConflictError
+from spillq._reports import Outcome, StoreStats
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+class _QueuesView(Mapping[str, Queue]):
+    """Iterates over snapshots, so that other threads may declare and delete meanwhile."""
+
+    def __init__(self, queues: dict[str, Queue]) -> None:
+        self._queues = queues
+
+    def __getitem__(self, name: str) -> Queue:
+        return self._queues[name]
+
+    def __len__(self) -> int:
+        return len(self._queues)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._queues.copy())
+
+    def items(self) -> ItemsView[str, Queue]:
+        return self._queues.copy().items()
+
+    def values(self) -> ValuesView[Queue]:
+        return self._queues.copy().values()
+
+    def __repr__(self) -> str:
+        return repr(self._queues.copy())
+
+
+class Store:
+    """An open store, from `spillq.open`. It may be used from any thread."""
+
+    def __init__(self, engine: Engine) -> None:
+        if not isinstance(engine, Engine):
+            raise TypeError("a Store comes from spillq.open()")
+        self._engine = engine
+        self._declaring = threading.RLock()
+        self._queues: dict[str, Queue] = {}
+        engine.load_queues(self._queues, _options.decode)
+
+    def __enter__(self) -> Self:
+        self._engine.check()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<spillq.Store {self._engine.path!r}>"
+
+    @property
+    def queues(self) -> Mapping[str, Queue]:
+        """The queues by name, read-only."""
+        return _QueuesView(self._queues)
+
+    def declare_queue(
+        self,
+        name: str,
+        *,
+        paging: _options.Paging = "v2",
+        durable: bool = True,
+        message_ttl: float | timedelta | None = None,
+        expiry: _options.Expiry = "anywhere",
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Queue:
+        """Creates the queue, or returns it if it exists with the same effective options."""
+        definition = _options.define(
+            name,
+            paging=paging,
+            durable=durable,
+            message_ttl=message_ttl,
+            expiry=expiry,
+            metadata=metadata,
+        )
+        name, options = definition.name, definition.options()
+        with self._lock_for_declaring():
+            queue = self._queues.get(name)
+            if queue is None:
+                return self._engine.create_queue(
+                    self._queues, name, options, definition.policy(), durable, definition.encode()
+                )
+        if differences := _options.differences(queue.options, options):
+            raise ConflictError(
+                f"Queue {name!r} exists with {'; '.join(differences)}. "
+                "Declare it with the same options, take it from store.queues, or delete it first."
+            )
+        return queue
+
+    def delete_queue(self, name: str) -> int:
+        """Deletes the queue and its messages. Returns how many were ready; 0 if there is none."""
+        name = _checks.queue_name(name)
+        with self._lock_for_declaring():
+            queue = self._queues.get(name)
+            return 0 if queue is None else self._engine.delete_queue(self._queues, queue)
+
+    def _lock_for_declaring(self) -> threading.RLock:
+        # First, since in a forked child the lock may be held by a thread that is not there.
+        self._engine.check()
+        return self._declaring
+
+    def fanout(
+        self,
+        queues: Iterable[Queue],
+        body: Buffer,
+        *,
+        headers: Mapping[str, Any] | None = None,
+        properties: Buffer | None = None,
+        priority: int = 0,
+        ttl: float | timedelta | None = None,
+        persistent: bool = True,
+    ) -> Outcome:
+        """Stores the body once, and places it on each of the queues in one atomic step."""
+        return self._engine.fanout(queues, body, headers, properties, priority, ttl, persistent)
+
+    @property
+    def confirmed(self) -> int:
+        """Every persistent enqueue since this open whose id is at most this is on disk."""
+        return self._engine.confirmed()
+
+    def wait_confirmed(self, id: int, timeout: float | timedelta | None = None) -> bool:
+        """Starts a commit at once, and waits until `confirmed` reaches `id`."""
+        return self._engine.wait_confirmed(id, timeout)
+
+    def sync(self) -> None:
+        """Returns when everything done so far, acks too, is on disk."""
+        self._engine.sync()
+
+    def sweep(self, limit: int | None = None) -> int:
+        """Expires up to `limit` due messages in all queues, and returns how many."""
+        return self._engine.sweep(limit)
+
+    def compact(self) -> None:
+        """Reclaims now the disk space that background work would reclaim later."""
+        self._engine.compact()
+
+    def stats(self) -> StoreStats:
+        return self._engine.stats()
+
+    def close(self) -> None:
+        """Confirms everything and closes the store. Closing it again does nothing."""
+        self._engine.close()
