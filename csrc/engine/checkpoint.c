@@ -36,11 +36,10 @@ static sq_status retire_dead_segments(sq_store *store, sq_call *call)
     sq_state *state = &store->state;
     sq_segments *segments = &state->log.segments;
     sq_starts *retiring = &store->checkpoints.retiring;
-    uint64_t sealed_before = sq_log_sealed_before(&state->log);
     size_t count = retiring->count;
     for (size_t i = 0; i < segments->count; i++) {
         sq_segment *segment = &segments->items[i];
-        if (segment->live_payloads > 0 || segment->start >= sealed_before)
+        if (!sq_can_retire(store, segment))
             continue;
         if (!sq_array_reserve((void *)&retiring->items, &retiring->capacity, count + 1,
                               sizeof segment->start))
@@ -50,8 +49,9 @@ static sq_status retire_dead_segments(sq_store *store, sq_call *call)
         SQ_TRY(sq_catalog_remove(state, sq_key_of(SQ_KIND_SEGMENT, 0, segment->start), call));
         sq_reader_drop_segment(&state->reader, segment->start);
     }
+    if (count > retiring->count)
+        sq_segments_drop(segments, retiring->items + retiring->count, count - retiring->count);
     retiring->count = count;
-    sq_segments_drop_dead(segments, sealed_before);
     return SQ_OK;
 }
 
@@ -130,9 +130,8 @@ static sq_status write_root(sq_store *store, sq_page_map *map, bool closed, sq_c
     sq_lock(store, call);
     SQ_TRY(status);
     sq_pages_commit(pages, map);
-    checkpoints->position = root.position;
+    checkpoints->root = root;
     checkpoints->changes = changes;
-    checkpoints->id_limit = root.next_id;
     checkpoints->count++;
     return SQ_OK;
 }

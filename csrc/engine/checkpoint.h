@@ -25,8 +25,15 @@ void sq_checkpoints_free(sq_store *store);
 static inline bool sq_checkpoint_is_due(const sq_store *store, uint64_t intervals)
 {
     const sq_checkpoints *last = &store->checkpoints;
-    return sq_log_tail(&store->state.log) - last->position >= intervals * last->interval ||
+    return sq_log_tail(&store->state.log) - last->root.position >= intervals * last->interval ||
            store->state.changes - last->changes >= intervals * SQ_CHECKPOINT_CHANGES;
+}
+
+/* Whether the next checkpoint will let the segment go. */
+static inline bool sq_can_retire(const sq_store *store, const sq_segment *segment)
+{
+    return segment->live_payloads == 0 && segment->start >= store->checkpoints.pinned_before &&
+           segment->start < sq_log_sealed_before(&store->state.log);
 }
 
 /* Covers all that was done before the call. Drops the lock meanwhile. */

@@ -67,7 +67,7 @@ enum {
 static inline bool sq_must_checkpoint(const sq_store *store)
 {
     return sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE) ||
-           store->state.next_id + SQ_MAX_BATCH > store->checkpoints.id_limit;
+           store->state.next_id + SQ_MAX_BATCH > store->checkpoints.root.next_id;
 }
 
 sq_status sq_catch_up(sq_store *store, sq_call *call);

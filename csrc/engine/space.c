@@ -79,10 +79,11 @@ static bool checkpoint_would_free_space(const sq_store *store)
 {
     const sq_log *log = &store->state.log;
     if (store->state.tree.nodes.dirty > 0 || store->checkpoints.running ||
-        store->checkpoints.retiring.count > 0 || sq_log_tail(log) > store->checkpoints.position)
+        store->checkpoints.retiring.count > 0 ||
+        sq_log_tail(log) > store->checkpoints.root.position)
         return true;
     for (size_t i = 0; i < log->segments.count; i++)
-        if (log->segments.items[i].live_payloads == 0)
+        if (sq_can_retire(store, &log->segments.items[i]))
             return true;
     return false;
 }

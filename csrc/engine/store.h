@@ -28,11 +28,12 @@ typedef struct sq_commits {
 } sq_commits;
 
 typedef struct sq_checkpoints {
-    uint64_t position, changes; /* of the state, at the latest one */
-    uint64_t id_limit;          /* lower ids are safe from reuse */
+    sq_root root;     /* the latest; ids below its `next_id` are safe from reuse */
+    uint64_t changes; /* of the state, at that one */
     uint64_t number, count;
-    uint64_t interval;  /* in bytes of log */
-    sq_starts retiring; /* dead segments that only the root on disk still needs */
+    uint64_t interval;      /* in bytes of log */
+    uint64_t pinned_before; /* a backup needs the segments that start before this */
+    sq_starts retiring;     /* dead segments that only the root on disk still needs */
     sq_batch *batch;
     bool running;
 } sq_checkpoints;

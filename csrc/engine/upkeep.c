@@ -14,11 +14,9 @@ enum {
 static size_t count_dead_segments(const sq_store *store)
 {
     const sq_log *log = &store->state.log;
-    uint64_t sealed_before = sq_log_sealed_before(log);
     size_t dead = 0;
     for (size_t i = 0; i < log->segments.count; i++)
-        dead += log->segments.items[i].live_payloads == 0 &&
-                log->segments.items[i].start < sealed_before;
+        dead += sq_can_retire(store, &log->segments.items[i]);
     return dead;
 }
 

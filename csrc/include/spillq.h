@@ -167,6 +167,21 @@ sq_status sq_store_step(sq_store *store, bool idle, bool *worked, sq_call *call)
 
 sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *call);
 
+/* ---- Backups ---- */
+
+/* A copy of the store as it was during sq_backup_begin, made while it stays in use. */
+typedef struct sq_backup sq_backup;
+
+/* `target` must be empty. It is released on failure, or else by sq_backup_end. One backup runs at
+ * a time, and until it ends the store keeps the disk space that it has yet to copy. */
+sq_status sq_backup_begin(sq_store *store, sq_disk *target, sq_backup **backup, sq_call *call);
+
+/* Copies a few megabytes. Repeat it until `*done`, or an error. */
+sq_status sq_backup_step(sq_backup *backup, bool *done, sq_call *call);
+
+/* Removes the copy unless it is done. Call it before sq_store_free. */
+void sq_backup_end(sq_backup *backup, sq_call *call);
+
 /* ---- Payloads ---- */
 
 /* Immutable, counted bytes. They outlive the store that they came from. */

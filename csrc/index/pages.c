@@ -83,10 +83,7 @@ static sq_status measure(const sq_pages *pages, const sq_root *root, size_t *wor
     if (*words < root->map_words)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, size, "the file is cut short");
     sq_status status = *words ? sq_file_allocate(&pages->file, *words * WORD_BYTES, call) : SQ_OK;
-    if (status != SQ_DISK_FULL)
-        return status;
-    *words = root->map_words;
-    return SQ_OK;
+    return status == SQ_DISK_FULL ? SQ_OK : status;
 }
 
 sq_status sq_pages_open(sq_pages *pages, sq_disk *disk, const sq_root *root, sq_call *call)
@@ -105,6 +102,7 @@ void sq_pages_close(sq_pages *pages)
     sq_file_close(&pages->file);
     free(pages->live);
     free(pages->kept);
+    free(pages->pinned);
 }
 
 static sq_status grow_by(sq_pages *pages, size_t extra_words, sq_call *call)
@@ -256,6 +254,8 @@ void sq_pages_commit(sq_pages *pages, const sq_page_map *map)
         pages->kept[i] = i < map->words ? map->pages[i / SQ_MAP_WORDS].words[i % SQ_MAP_WORDS] : 0;
     for (size_t i = 0; i < map->count; i++)
         set(pages->kept, map->links[i].page);
+    for (size_t i = 0; i < pages->pinned_words; i++)
+        pages->kept[i] |= pages->pinned[i];
     recount(pages);
 }
 
@@ -264,4 +264,23 @@ void sq_page_map_free(sq_page_map *map)
     free(map->pages);
     free(map->links);
     *map = (sq_page_map){0};
+}
+
+sq_status sq_pages_pin(sq_pages *pages, sq_call *call)
+{
+    size_t words = pages->words;
+    while (words > 0 && pages->kept[words - 1] == 0)
+        words--;
+    if (!widen(&pages->pinned, 0, words))
+        return SQ_FAIL_MEMORY(call);
+    memcpy(pages->pinned, pages->kept, words * sizeof *pages->kept);
+    pages->pinned_words = words;
+    return SQ_OK;
+}
+
+void sq_pages_unpin(sq_pages *pages)
+{
+    free(pages->pinned);
+    pages->pinned = NULL;
+    pages->pinned_words = 0;
 }

@@ -16,6 +16,8 @@ typedef struct sq_pages {
     size_t first_free; /* no earlier word has a free page */
     uint64_t live_count, free_count;
     uint64_t reads, writes;
+    uint64_t *pinned; /* stay kept through later checkpoints; or NULL */
+    size_t pinned_words;
 } sq_pages;
 
 /* The live bitmap at a checkpoint, laid out as the chain of pages that stores it. */
@@ -68,5 +70,9 @@ sq_status sq_pages_write(const sq_pages *pages, const void *images, const sq_pag
 sq_status sq_pages_snapshot(sq_pages *pages, sq_page_map *map, sq_call *call);
 void sq_pages_commit(sq_pages *pages, const sq_page_map *map);
 void sq_page_map_free(sq_page_map *map);
+
+/* Call just after a commit, to keep that checkpoint's pages until the first commit after unpin. */
+sq_status sq_pages_pin(sq_pages *pages, sq_call *call);
+void sq_pages_unpin(sq_pages *pages);
 
 #endif

@@ -36,10 +36,19 @@ sq_status sq_root_write(sq_root_file *roots, const sq_root *root, sq_call *call)
     return SQ_OK;
 }
 
-sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
+sq_status sq_root_install(sq_disk *disk, const sq_root *root, sq_call *call)
 {
     sq_root_file roots = {0};
-    sq_root root = {
+    SQ_TRY(sq_file_open(&roots.file, disk, SQ_NEW_ROOT_FILE, SQ_CREATE, call));
+    sq_status status = sq_root_write(&roots, root, call);
+    sq_file_close(&roots.file);
+    SQ_TRY(status);
+    return sq_disk_rename(disk, SQ_NEW_ROOT_FILE, SQ_ROOT_FILE, call);
+}
+
+sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
+{
+    sq_root empty = {
         .store_id = store_id,
         .next_id = 1,
         .next_object = 1,
@@ -47,11 +56,7 @@ sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
         .map.page = SQ_NO_PAGE,
         .closed = true,
     };
-    SQ_TRY(sq_file_open(&roots.file, disk, SQ_NEW_ROOT_FILE, SQ_CREATE, call));
-    sq_status status = sq_root_write(&roots, &root, call);
-    sq_file_close(&roots.file);
-    SQ_TRY(status);
-    return sq_disk_rename(disk, SQ_NEW_ROOT_FILE, SQ_ROOT_FILE, call);
+    return sq_root_install(disk, &empty, call);
 }
 
 static bool is_intact(root_copy *copy)

@@ -15,7 +15,8 @@ typedef struct sq_root_file {
     unsigned next_copy;
 } sq_root_file;
 
-/* Makes the root of an empty store appear all at once. */
+/* Each makes a root file appear all at once; `create`, that of an empty store. */
+sq_status sq_root_install(sq_disk *disk, const sq_root *root, sq_call *call);
 sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call);
 
 /* Reads the newest root and makes sure that it is durable. The file is left closed if it does not

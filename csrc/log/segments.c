@@ -62,12 +62,12 @@ void sq_segments_resize(sq_segments *segments, sq_segment *segment, uint64_t cap
     segment->unsaved = true;
 }
 
-void sq_segments_drop_dead(sq_segments *segments, uint64_t before)
+void sq_segments_drop(sq_segments *segments, const uint64_t *starts, size_t count)
 {
     size_t kept = 0;
     for (size_t i = 0; i < segments->count; i++) {
         const sq_segment *segment = &segments->items[i];
-        if (segment->live_payloads == 0 && segment->start < before)
+        if (i - kept < count && segment->start == starts[i - kept])
             segments->file_bytes -= segment->capacity;
         else
             segments->items[kept++] = *segment;

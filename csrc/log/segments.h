@@ -39,8 +39,8 @@ sq_status sq_segments_reserve(sq_segments *segments, sq_call *call);
 sq_segment *sq_segments_add(sq_segments *segments, sq_segment segment);
 void sq_segments_resize(sq_segments *segments, sq_segment *segment, uint64_t capacity);
 
-/* Removes those with no live payload that start before `before`. */
-void sq_segments_drop_dead(sq_segments *segments, uint64_t before);
+/* Removes dead segments, given by their starts in order. */
+void sq_segments_drop(sq_segments *segments, const uint64_t *starts, size_t count);
 void sq_segments_free(sq_segments *segments);
 
 sq_segment *sq_segments_search(sq_segments *segments, uint64_t position);

@@ -1,11 +1,13 @@
 """Checks of arguments, with errors that name them."""
 
-from typing import TypeVar
+import os
+from typing import TypeAlias, TypeVar
 
 from spillq import _core
 
 MAX_NAME_BYTES = 255
 
+AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Choice = TypeVar("Choice", bound=str)
 
 
@@ -17,6 +19,13 @@ def choice(value: object, name: str, allowed: tuple[Choice, ...]) -> Choice:
         if value == candidate:
             return candidate
     raise ValueError(f"{name} must be {listed}, not {value[:40]!r}")
+
+
+def directory(path: AnyPath) -> str:
+    decoded = os.fsdecode(path)
+    if not decoded or "\0" in decoded:
+        raise ValueError(f"path must name a directory, not {decoded!r}")
+    return decoded
 
 
 def flag(value: object, name: str) -> bool:

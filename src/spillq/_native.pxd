@@ -37,6 +37,7 @@ cdef extern from "spillq.h":
 
     ctypedef struct sq_disk
     ctypedef struct sq_store
+    ctypedef struct sq_backup
     ctypedef struct sq_queue
     ctypedef struct sq_payload
 
@@ -114,6 +115,10 @@ cdef extern from "spillq.h":
     sq_status sq_store_sweep(sq_store *, uint64_t, uint64_t *, sq_call *)
     sq_status sq_store_step(sq_store *, bint, sq_bool *, sq_call *)
     sq_status sq_store_get_stats(sq_store *, sq_store_stats *, sq_call *)
+
+    sq_status sq_backup_begin(sq_store *, sq_disk *, sq_backup **, sq_call *)
+    sq_status sq_backup_step(sq_backup *, sq_bool *, sq_call *)
+    void sq_backup_end(sq_backup *, sq_call *)
 
     sq_bytes sq_payload_bytes(const sq_payload *)
     void sq_payload_release(sq_payload *)

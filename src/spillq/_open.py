@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import logging
-import os
 import weakref
 from typing import Literal
 
@@ -28,7 +27,7 @@ _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 def open(
-    path: str | bytes | os.PathLike[str] | os.PathLike[bytes],
+    path: _checks.AnyPath,
     *,
     sync: Literal["background", "always"] = "background",
     memory_budget: int = 64 * MIB,
@@ -39,9 +38,7 @@ def open(
     min_free_disk: int | None = None,
 ) -> Store:
     """Opens the store in the directory `path`, creating or recovering it as needed."""
-    directory = os.fsdecode(path)
-    if not directory or "\0" in directory:
-        raise ValueError(f"path must name a directory, not {directory!r}")
+    directory = _checks.directory(path)
     if clock is not None and not isinstance(clock, ManualClock):
         raise TypeError(f"clock must be a ManualClock or None, not {type(clock).__name__}")
     limit = _optional_size(disk_limit, "disk_limit", MIN_DISK_LIMIT)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from spillq import _checks, _options
@@ -49,6 +50,7 @@ class Store:
             raise TypeError("a Store comes from spillq.open()")
         self._engine = engine
         self._declaring = threading.RLock()
+        self._backing_up = threading.RLock()
         self._queues: dict[str, Queue] = {}
         engine.load_queues(self._queues, _options.decode)
 
@@ -146,6 +148,15 @@ class Store:
     def compact(self) -> None:
         """Reclaims now the disk space that background work would reclaim later."""
         self._engine.compact()
+
+    def backup(self, path: _checks.AnyPath) -> None:
+        """Copies the store, as it is now, into a new or empty directory. It stays in use."""
+        target = Path(_checks.directory(path))
+        self._engine.check()
+        if target.is_dir() and any(entry.name != "spillq.lock" for entry in target.iterdir()):
+            raise ValueError(f"a backup needs a new or empty directory, not {str(target)!r}")
+        with self._backing_up:
+            self._engine.backup(str(target))
 
     def stats(self) -> StoreStats:
         return self._engine.stats()

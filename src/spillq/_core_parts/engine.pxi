@@ -94,6 +94,28 @@ cdef class Engine:
             self.finish(sq_store_step(self.store, True, &worked, begin(&call)), &call)
             PyErr_CheckSignals()
 
+    def backup(self, str path not None):
+        cdef sq_call call
+        cdef sq_disk *target
+        cdef sq_backup *backup = NULL
+        cdef sq_bool done = False
+        cdef bytes encoded = os.fsencode(path)
+        cdef const char *directory = encoded
+        cdef sq_status status = end(sq_posix_disk_open(directory, &target, begin(&call)), &call)
+        if status != SQ_OK:
+            raise error_from(status, &call, path, None)
+        self.finish(sq_backup_begin(self.store, target, &backup, begin(&call)), &call)
+        try:
+            while not done:
+                PyErr_CheckSignals()
+                status = end(sq_backup_step(backup, &done, begin(&call)), &call)
+                if status != SQ_OK:
+                    where = path if status == SQ_IO or status == SQ_DISK_FULL else self.path
+                    raise error_from(status, &call, where, None)
+        finally:
+            sq_backup_end(backup, begin(&call))
+            end(SQ_OK, &call)
+
     def stats(self):
         cdef sq_call call
         cdef sq_store_stats stats
