@@ -1,0 +1,122 @@
+"""Messages a second, beside the peers. A cycle is enqueue, fetch, read the body, and ack.
+
+The engines take turns round by round, and the order rotates. A round opens a new store, warms it
+up, and is timed for long enough to include the background work that it causes. Each cycle with a
+target runs twice: on a queue that it keeps empty, and behind a standing backlog.
+"""
+
+import math
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from statistics import median
+
+from bench.engines import ENGINES, Pattern
+from bench.report import Line, select, side_by_side, with_spread
+from bench.scale import BATCH, BODY_SIZE, KIB, make_bodies
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    title: str
+    pattern: Pattern
+    target: float | None = None  # times LMDB
+    backlog: bool = False
+    size: int = BODY_SIZE
+    count: int = BATCH
+    threads: int = 1
+
+    def __str__(self):
+        return self.name
+
+
+WORKS = (
+    Work("calls_empty", "256 B, a call per step", "calls", target=6),
+    Work("calls_backlog", "256 B, a call per step, backlog", "calls", target=6, backlog=True),
+    Work("batches_empty", "256 B, synced 1,000s", "batches", target=1.5),
+    Work("batches_backlog", "256 B, synced 1,000s, backlog", "batches", target=1.5, backlog=True),
+    Work("large", "64 KiB, synced 100s", "batches", size=64 * KIB, count=100),
+    Work("always_alone", "Synced enqueues, 1 thread", "producers", count=50),
+    Work("always_threads", "Synced enqueues, 16 threads", "producers", count=50, threads=16),
+)
+
+
+def plan(scale):
+    names = list(ENGINES)
+    for work in WORKS:
+        for turn in range(scale.rounds if work.target else scale.few_rounds):
+            first = turn % len(names)
+            for engine in names[first:] + names[:first]:
+                yield {"work": work, "turn": turn, "engine": engine}
+
+
+def bench_rate(benchmark, record, directory, scale, work, turn, engine):
+    benchmark.group = work.name
+    bodies = make_bodies(work.count, work.size)
+    with closing(ENGINES[engine](directory, work.pattern)) as queue:
+        run = run_producers if work.pattern == "producers" else run_cycles
+        seconds_per_step = run(benchmark, queue, bodies, work, scale)
+    record(rate=work.count * work.threads / seconds_per_step)
+
+
+def run_cycles(benchmark, queue, bodies, work, scale):
+    batches_behind = scale.standing_backlog // len(bodies) if work.backlog else 0
+    for _ in range(batches_behind):
+        queue.fill(bodies)
+    cycle = queue.cycle_calls if work.pattern == "calls" else queue.cycle_batch
+    time_steps(benchmark, lambda: cycle(bodies), scale.round_seconds)
+    assert list(queue.contents()) == bodies * batches_behind
+    return benchmark.stats["mean"]
+
+
+def run_producers(benchmark, queue, bodies, work, scale):
+    with ThreadPoolExecutor(work.threads) as pool:
+        steps = time_steps(
+            benchmark,
+            lambda: list(pool.map(queue.produce, [bodies] * work.threads)),
+            scale.round_seconds,
+        )
+    assert Counter(queue.contents()) == dict.fromkeys(bodies, steps * work.threads)
+    return benchmark.stats["mean"]
+
+
+def time_steps(benchmark, step, seconds):
+    """Warms up for half of `seconds`, then times about `seconds`. Returns all the steps taken."""
+    warm_steps, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds / 2:
+        step()
+        warm_steps += 1
+    steps = math.ceil(warm_steps * seconds / elapsed)
+    # Rounds rather than iterations, after which pedantic() would take one more step, untimed.
+    benchmark.pedantic(step, rounds=steps)
+    return warm_steps + steps
+
+
+def summarise(rounds):
+    for work in WORKS:
+        rates = {name: select(rounds, "rate", work=work, engine=name) for name in ENGINES}
+        if not any(rates.values()):
+            continue
+        figures = side_by_side([in_thousands(each) for each in rates.values()])
+        ratios = [
+            ours / theirs
+            for turn in set(select(rounds, "turn", work=work))
+            for ours in select(rounds, "rate", work=work, turn=turn, engine="spillq")
+            for theirs in select(rounds, "rate", work=work, turn=turn, engine="LMDB")
+        ]
+        result = with_spread(ratios, ".2f", "x LMDB") if ratios else ""
+        if ratios and work.target:
+            yield Line(
+                work.title, figures, result, f"≥ {work.target}x", median(ratios) >= work.target
+            )
+        else:
+            yield Line(work.title, figures, result)
+
+
+def in_thousands(rates):
+    if not rates:
+        return "-"
+    return with_spread([rate / 1000 for rate in rates], ",.0f" if median(rates) >= 1e5 else ".1f")

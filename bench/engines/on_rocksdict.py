@@ -1,0 +1,59 @@
+"""RocksDB with raw bytes, no compression, and lookups by key, which cross no tombstones."""
+
+import itertools
+import struct
+
+from rocksdict import DBCompressionType, Options, Rdict, WriteBatch, WriteOptions
+
+to_key = struct.Struct(">Q").pack
+
+
+class RocksdictQueue:
+    def __init__(self, directory, pattern):
+        options = Options(raw_mode=True)
+        options.set_compression_type(DBCompressionType.none())
+        self.db = Rdict(str(directory), options)
+        self.synced = WriteOptions()
+        self.synced.sync = True
+        if pattern == "producers":
+            self.db.set_write_options(self.synced)
+        self.heads = map(to_key, itertools.count())
+        self.tails = map(to_key, itertools.count())
+
+    def cycle_calls(self, bodies):
+        db = self.db
+        for body, tail, head in zip(bodies, self.tails, self.heads, strict=False):
+            db[tail] = body
+            assert db[head] == body
+            del db[head]
+
+    def cycle_batch(self, bodies):
+        self.db.write(self._batch_of(bodies), self.synced)
+        keys = list(itertools.islice(self.heads, len(bodies)))
+        assert self.db[keys] == bodies
+        batch = WriteBatch(raw_mode=True)
+        delete = batch.delete
+        for key in keys:
+            delete(key)
+        self.db.write(batch)
+
+    def produce(self, bodies):
+        db = self.db
+        for body, key in zip(bodies, self.tails, strict=False):
+            db[key] = body
+
+    def fill(self, bodies):
+        self.db.write(self._batch_of(bodies))
+
+    def _batch_of(self, bodies):
+        batch = WriteBatch(raw_mode=True)
+        put = batch.put
+        for body, key in zip(bodies, self.tails, strict=False):
+            put(key, body)
+        return batch
+
+    def contents(self):
+        return self.db.values()
+
+    def close(self):
+        self.db.close()

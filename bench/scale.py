@@ -1,0 +1,56 @@
+"""How large the work is, and the messages that it is made of."""
+
+import random
+from dataclasses import dataclass
+
+KIB = 1 << 10
+MIB = 1 << 20
+BODY_SIZE = 256
+BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Scale:
+    rounds: int
+    few_rounds: int  # for work that is slow to set up, or that has no target
+    round_seconds: float
+    standing_backlog: int
+    backlogs: tuple[int, int]
+    kills: int
+    most_cycles_before_kill: int
+    sweep_backlog: int
+    pinning_batches: int
+    settle_seconds: float
+
+
+FULL = Scale(
+    rounds=5,
+    few_rounds=3,
+    round_seconds=0.6,
+    standing_backlog=100_000,
+    backlogs=(1_000_000, 10_000_000),
+    kills=7,
+    most_cycles_before_kill=400_000,
+    sweep_backlog=3_000_000,
+    pinning_batches=250,
+    settle_seconds=2,
+)
+
+QUICK = Scale(
+    rounds=2,
+    few_rounds=1,
+    round_seconds=0.01,
+    standing_backlog=2_000,
+    backlogs=(2_000, 20_000),
+    kills=2,
+    most_cycles_before_kill=4_000,
+    sweep_backlog=100_000,
+    pinning_batches=5,
+    settle_seconds=0.1,
+)
+
+
+def make_bodies(count: int = BATCH, size: int = BODY_SIZE) -> list[bytes]:
+    """Distinct and incompressible, and the same in every process."""
+    generator = random.Random(size)
+    return [generator.randbytes(size) for _ in range(count)]
