@@ -1,0 +1,84 @@
+# Every target sets up what it needs in $(VENV). That takes Python 3.11 or later and a C compiler.
+# Pass options to pytest in ARGS, as in `make bench ARGS="-k calls"`.
+
+VENV ?= .venv
+PYTHON ?= $(firstword $(wildcard $(VENV)/bin/python) python3)
+
+# For `make soak`. Those left empty take its defaults.
+POINTS ?=
+SECONDS ?=
+SEED ?=
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+PYTHON_TAG := $(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
+CREATED := $(VENV)/.created-$(PYTHON_TAG)
+BUILT := $(VENV)/.built
+
+CORE_SOURCES := $(wildcard csrc/*/*.c)
+CYTHON_SOURCES := $(wildcard src/spillq/*.pyx src/spillq/*.pxd src/spillq/*/*.pxi)
+ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
+
+.PHONY: demo build test bench soak fuzz lint tidy format clean
+
+demo: $(BUILT)
+	$(BIN)/python examples/survive_a_kill.py
+
+build: $(BUILT)
+
+test: $(BUILT) $(VENV)/.extra-test
+	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal $(ARGS)
+
+bench: $(BUILT) $(VENV)/.extra-bench
+	$(BIN)/python -m pytest bench $(ARGS)
+
+soak: $(BUILT) $(VENV)/.extra-test
+	PYTHONPATH=tests $(BIN)/python -m crash.soak $(if $(POINTS),--points $(POINTS)) \
+		$(if $(SECONDS),--seconds $(SECONDS)) $(if $(SEED),--seed $(SEED))
+
+fuzz: $(BUILT) $(VENV)/.extra-test
+	PATH="$(abspath $(BIN)):$$PATH" fuzz/run $(ARGS)
+
+lint: $(BUILT) $(VENV)/.extra-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest spillq
+	$(BIN)/cython-lint $(CYTHON_SOURCES)
+	@echo clang-format
+	@$(BIN)/clang-format --dry-run --Werror $(ALL_C)
+
+# Apart from `lint`, because the analyzer is slow.
+tidy: $(VENV)/.extra-lint
+	@echo clang-tidy
+	@printf '%s\n' $(CORE_SOURCES) | xargs -P "$$(getconf _NPROCESSORS_ONLN)" -I FILE \
+		$(BIN)/clang-tidy --quiet FILE -- -std=c11 -Icsrc -Icsrc/include \
+		-D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64
+
+format: $(VENV)/.extra-lint
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(ALL_C)
+
+clean:
+	rm -rf $(VENV) build dist src/*.egg-info src/spillq/*.so
+	rm -rf .benchmarks .hypothesis .mypy_cache .pytest_cache .ruff_cache bench/.pytest_cache
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+# An environment that was made for another version of Python is replaced.
+$(CREATED):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "spillq needs Python 3.11 or later: name one, as in PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(if $(wildcard $(VENV)/.created-*),--clear) $(VENV)
+	@touch $@
+
+$(BUILT): $(CREATED) pyproject.toml setup.py $(CORE_SOURCES) $(wildcard csrc/*/*.h) $(CYTHON_SOURCES)
+	$(PIP) install --editable .
+	@touch $@
+
+# Installs only the requirements of an extra, since `pip install .[extra]` would compile again.
+$(VENV)/.extra-%: $(CREATED) pyproject.toml
+	@$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
+	$(PIP) install --requirement $@.txt
+	@touch $@

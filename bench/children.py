@@ -1,0 +1,76 @@
+"""Work that needs a process of its own: a fresh one to measure memory in, or one to kill."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import spillq
+from bench.scale import BATCH, KIB, make_bodies
+
+SPAWN = multiprocessing.get_context("spawn")
+
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, SPAWN) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _memory(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) * KIB
+
+
+def watch_memory():
+    """Returns a function that tells by how much the peak RSS since now exceeds the RSS now."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _memory("VmRSS")
+    return lambda: _memory("VmHWM") - before
+
+
+def drain(queue, bodies):
+    """Empties a queue that holds `bodies` over and over, and returns how many messages it had."""
+    count = 0
+    while deliveries := queue.fetch_many(len(bodies)):
+        assert [delivery.body for delivery in deliveries] == bodies
+        queue.ack_many(deliveries)
+        count += len(deliveries)
+    return count
+
+
+def fill_and_drain(directory, backlog, memory_budget):
+    bodies = make_bodies()
+    growth = watch_memory()
+    with spillq.open(directory, memory_budget=memory_budget) as store:
+        queue = store.declare_queue("backlog")
+        for _ in range(backlog // BATCH):
+            queue.enqueue_many(bodies)
+        assert len(queue) == backlog
+        assert drain(queue, bodies) == backlog
+    return growth()
+
+
+def hold_every_view(directory, size):
+    (body,) = make_bodies(1, size)
+    growth = watch_memory()
+    with spillq.open(directory) as store:
+        views = [queue.fetch().view for queue in store.queues.values()]
+        # Unlike ==, startswith compares with memcmp, and copies nothing.
+        assert all(len(view) == size and body.startswith(view) for view in views)
+        return len(views), growth()
+
+
+def cycle_until_killed(directory, backlog, cycles, connection):
+    """Tops the queue up to `backlog` and keeps it there. After `cycles`, reports its progress."""
+    bodies = make_bodies()
+    queue = spillq.open(directory).declare_queue("backlog")
+    while (missing := backlog - len(queue)) > 0:
+        queue.enqueue_many(bodies[:missing])
+    enqueue, fetch, ack = queue.enqueue, queue.fetch, queue.ack
+    while multiprocessing.parent_process().is_alive():
+        for body in bodies:
+            enqueue(body)
+            delivery = fetch()
+            ack(delivery)
+        cycles -= BATCH
+        if -BATCH < cycles <= 0:
+            connection.send(delivery.id)
