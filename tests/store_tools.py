@@ -1,0 +1,88 @@
+"""Small tools for tests of the public API, and for the child processes that they start."""
+
+import hashlib
+import os
+import signal
+import time
+
+KIB = 1 << 10
+MIB = 1 << 20
+START = 1_700_000_000
+PATIENCE = 60  # seconds; reached only by a test that is failing
+
+
+def body_for(number, size=100):
+    """Bytes that differ for each number, all along their length."""
+    return hashlib.shake_128(str(number).encode()).digest(size)
+
+
+def numbered(count, size=100):
+    return [body_for(number, size) for number in range(count)]
+
+
+def bodies(deliveries):
+    return [delivery.body for delivery in deliveries]
+
+
+def ids(deliveries):
+    return [delivery.id for delivery in deliveries]
+
+
+def drain(queue):
+    """Fetches and acks everything, and returns the bodies."""
+    drained = []
+    while batch := queue.fetch_many(1000):
+        drained += bodies(batch)
+        queue.ack_many(batch)
+    return drained
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def file_sizes(path):
+    """By name. Background work may remove a file while they are listed."""
+    while True:
+        try:
+            return {file.name: file.stat().st_size for file in path.iterdir()}
+        except FileNotFoundError:
+            assert path.is_dir()
+
+
+def disk_use(path):
+    return sum(file_sizes(path).values())
+
+
+def segments(path):
+    return sorted(path.glob("*.seg"))
+
+
+def copies_in_log(path, body):
+    return sum(segment.read_bytes().count(body) for segment in segments(path))
+
+
+def locate(path, body):
+    """The one segment that holds the body, and its offset there."""
+    [segment] = [file for file in segments(path) if body in file.read_bytes()]
+    return segment, segment.read_bytes().index(body)
+
+
+def overwrite(file, offset, data):
+    with file.open("r+b") as stream:
+        stream.seek(offset)
+        stream.write(data)
+
+
+def flip_bit(file, offset, bit=0):
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        [byte] = stream.read(1)
+    overwrite(file, offset, bytes([byte ^ 1 << bit]))
