@@ -5,6 +5,10 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+# The hot calls are flattened across files, hence link-time optimization. Vectorizing them only
+# turns pairs of stores into wide loads that stall, and the core has no loop that gains from it.
+SHARED_FLAGS = ["-O3", "-flto", "-fno-tree-vectorize", "-pthread"]
+
 
 def paths(pattern: str) -> list[str]:
     return sorted(path.as_posix() for path in Path().glob(pattern))
@@ -15,8 +19,8 @@ core = Extension(
     sources=["src/spillq/_core.pyx", *paths("csrc/*/*.c")],
     depends=paths("csrc/*/*.h"),
     include_dirs=["csrc", "csrc/include"],
-    extra_compile_args=["-std=c11", "-O3", "-pthread", "-fvisibility=hidden", "-flto"],
-    extra_link_args=["-O3", "-pthread", "-flto"],
+    extra_compile_args=["-std=c11", "-fvisibility=hidden", *SHARED_FLAGS],
+    extra_link_args=SHARED_FLAGS,
     define_macros=[("_POSIX_C_SOURCE", "200809L"), ("_FILE_OFFSET_BITS", "64")],
 )
 

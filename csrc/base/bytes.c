@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-bool sq_array_reserve(void *items, size_t *capacity, size_t count, size_t item_size)
+#include "base/call.h"
+
+SQ_OUTLINED bool sq_array_reserve(void *items, size_t *capacity, size_t count, size_t item_size)
 {
     if (count <= *capacity)
         return true;

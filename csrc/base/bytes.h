@@ -52,15 +52,32 @@ static inline void sq_put_bytes(sq_buffer *buffer, const void *data, size_t size
     }
 }
 
-static inline void sq_put_varint(sq_buffer *buffer, uint64_t value)
+static inline uint8_t *sq_write_varint(uint8_t *at, uint64_t value)
 {
-    if (!sq_buffer_reserve(buffer, SQ_MAX_VARINT))
-        return;
-    uint8_t *at = buffer->data + buffer->size;
     for (; value >= 0x80; value >>= 7)
         *at++ = (uint8_t)(value | 0x80);
     *at++ = (uint8_t)value;
-    buffer->size = (size_t)(at - buffer->data);
+    return at;
+}
+
+static inline void sq_put_varints(sq_buffer *buffer, const uint64_t *values, size_t count)
+{
+    if (!sq_buffer_reserve(buffer, count * SQ_MAX_VARINT))
+        return;
+    uint8_t *start = buffer->data, *at = start + buffer->size;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++)
+        at = sq_write_varint(at, values[i]);
+    buffer->size = (size_t)(at - start);
+}
+
+#define SQ_PUT_VARINTS(buffer, ...)                                                                \
+    sq_put_varints(buffer, (const uint64_t[]){__VA_ARGS__},                                        \
+                   sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+
+static inline void sq_put_varint(sq_buffer *buffer, uint64_t value)
+{
+    sq_put_varints(buffer, &value, 1);
 }
 
 typedef struct sq_parser {

@@ -15,14 +15,20 @@
 #define SQ_ASSERT(condition)                                                                       \
     ((condition) ? (void)0 : sq_assertion_failed(#condition, __FILE__, __LINE__))
 
-#define SQ_PRINTF(format_at) __attribute__((cold, format(printf, format_at, (format_at) + 1)))
+/* A hot entry point is compiled as one function, so that its constant arguments fold away. The
+ * other two keep what it seldom needs out of it. */
+#define SQ_HOT __attribute__((flatten))
+#define SQ_OUTLINED __attribute__((noinline))
+#define SQ_RARE __attribute__((noinline, cold))
 
-_Noreturn void sq_assertion_failed(const char *condition, const char *file, int line);
+#define SQ_PRINTF(format_at) SQ_RARE __attribute__((format(printf, format_at, (format_at) + 1)))
+
+SQ_RARE _Noreturn void sq_assertion_failed(const char *condition, const char *file, int line);
 
 void sq_describe(sq_call *call, const char *format, ...) SQ_PRINTF(2);
 void sq_describe_damage(sq_call *call, const char *file, uint64_t offset, const char *format, ...)
     SQ_PRINTF(4);
-void sq_describe_os_error(sq_call *call, int error, const char *doing, const char *file);
+SQ_RARE void sq_describe_os_error(sq_call *call, int error, const char *doing, const char *file);
 bool sq_means_disk_full(int error);
 
 /* Macros, so that the compiler and the analyzer can see that the result is never SQ_OK. */

@@ -7,15 +7,18 @@
 #define HARDWARE __attribute__((target("sse4.2")))
 #define HARDWARE_PRESENT() (__builtin_cpu_init(), __builtin_cpu_supports("sse4.2"))
 #define STEP_WORD(state, word) _mm_crc32_u64(state, word)
+#define STEP_HALF(state, half) _mm_crc32_u32((uint32_t)(state), half)
 #define STEP_BYTE(state, byte) _mm_crc32_u8((uint32_t)(state), byte)
 #elif defined(__aarch64__) && (defined(__linux__) || defined(__APPLE__))
 #ifdef __clang__
 #define HARDWARE __attribute__((target("crc")))
 #define STEP_WORD(state, word) __builtin_arm_crc32cd((uint32_t)(state), word)
+#define STEP_HALF(state, half) __builtin_arm_crc32cw((uint32_t)(state), half)
 #define STEP_BYTE(state, byte) __builtin_arm_crc32cb((uint32_t)(state), byte)
 #else
 #define HARDWARE __attribute__((target("+crc")))
 #define STEP_WORD(state, word) __builtin_aarch64_crc32cx((uint32_t)(state), word)
+#define STEP_HALF(state, half) __builtin_aarch64_crc32cw((uint32_t)(state), half)
 #define STEP_BYTE(state, byte) __builtin_aarch64_crc32cb((uint32_t)(state), byte)
 #endif
 #ifdef __APPLE__
@@ -65,7 +68,9 @@ uint32_t sq_crc32c_by_table(uint32_t crc, const void *data, size_t size)
  * side. A CRC is linear: they are joined by advancing each over the length of the next. */
 enum {
     LONG_STREAM = 1344, /* three fill most of a page */
-    SHORT_STREAM = 80
+    SHORT_STREAM = 80,
+    LONG_ROUND = 3 * LONG_STREAM,
+    SHORT_ROUND = 3 * SHORT_STREAM,
 };
 
 typedef uint32_t advance_table[4][256];
@@ -93,7 +98,8 @@ HARDWARE static inline uint64_t three_streams(uint64_t first, const uint8_t *at,
                                               advance_table table)
 {
     uint64_t second = 0, third = 0;
-    for (const uint8_t *end = at + length; at < end; at += 8) {
+#pragma GCC unroll 10
+    for (size_t i = 0; i < length / 8; i++, at += 8) {
         first = STEP_WORD(first, load_word(at));
         second = STEP_WORD(second, load_word(at + length));
         third = STEP_WORD(third, load_word(at + 2 * length));
@@ -101,20 +107,34 @@ HARDWARE static inline uint64_t three_streams(uint64_t first, const uint8_t *at,
     return advance(table, advance(table, first) ^ second) ^ third;
 }
 
-HARDWARE static uint32_t by_hardware(uint32_t crc, const void *data, size_t size)
+HARDWARE static inline uint32_t one_stream(uint64_t state, const uint8_t *at, size_t size)
 {
-    const size_t long_round = 3 * (size_t)LONG_STREAM, short_round = 3 * (size_t)SHORT_STREAM;
-    const uint8_t *at = data;
-    uint64_t state = ~crc;
-    for (; size >= long_round; at += long_round, size -= long_round)
-        state = three_streams(state, at, LONG_STREAM, over_long);
-    for (; size >= short_round; at += short_round, size -= short_round)
-        state = three_streams(state, at, SHORT_STREAM, over_short);
-    for (; size >= 8; at += 8, size -= 8)
+    for (const uint8_t *end = at + (size & ~(size_t)7); at < end; at += 8)
         state = STEP_WORD(state, load_word(at));
-    for (; size > 0; size--)
+    if (size & 4) {
+        uint32_t half;
+        memcpy(&half, at, sizeof half);
+        state = STEP_HALF(state, half);
+        at += 4;
+    }
+    for (size &= 3; size > 0; size--)
         state = STEP_BYTE(state, *at++);
     return ~(uint32_t)state;
+}
+
+HARDWARE __attribute__((noinline)) static uint32_t in_rounds(uint64_t state, const uint8_t *at,
+                                                             size_t size)
+{
+    for (; size >= LONG_ROUND; at += LONG_ROUND, size -= LONG_ROUND)
+        state = three_streams(state, at, LONG_STREAM, over_long);
+    for (; size >= SHORT_ROUND; at += SHORT_ROUND, size -= SHORT_ROUND)
+        state = three_streams(state, at, SHORT_STREAM, over_short);
+    return one_stream(state, at, size);
+}
+
+HARDWARE static uint32_t by_hardware(uint32_t crc, const void *data, size_t size)
+{
+    return size < SHORT_ROUND ? one_stream(~crc, data, size) : in_rounds(~crc, data, size);
 }
 #endif
 

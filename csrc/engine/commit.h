@@ -6,7 +6,7 @@
 #include "engine/store.h"
 
 /* Returns when the log is on disk up to `position`. Drops the lock meanwhile. */
-sq_status sq_commit(sq_store *store, uint64_t position, sq_call *call);
+SQ_OUTLINED sq_status sq_commit(sq_store *store, uint64_t position, sq_call *call);
 
 /* Asks for a commit of the log so far. */
 static inline void sq_commit_soon(sq_store *store)

@@ -20,7 +20,7 @@ static sq_status create_action(sq_store *store, void *arguments, sq_call *call)
     if (c->durable)
         sq_put_record(records, &(sq_record){SQ_RECORD_DEFINE, id, {.definition = c->definition}});
     sq_change change = {
-        .new_items = c->definition.size / SQ_CHUNK_SIZE + 2,
+        .new_items = (uint32_t)c->definition.size / SQ_CHUNK_SIZE + 2,
         .places = 2,
         .lasting = c->durable,
         .adds = true,
@@ -93,7 +93,7 @@ static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
     if (queue->counts.ready + queue->counts.damaged == 0)
         return SQ_OK;
     sq_selection held = sq_select_begin(
-        store, &(sq_record){SQ_RECORD_PURGE, queue->id, {.shelf = state->next_object}});
+        store, queue, (sq_record){.type = SQ_RECORD_PURGE, .shelf = state->next_object});
     sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD);
     while (held.count < queue->counts.held) {
         sq_item *entry;
@@ -104,7 +104,9 @@ static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
         sq_tree_claim(&state->tree, &queue->held_cursor);
     }
     sq_end_runs(&held.runs);
-    sq_change change = {.new_items = held.count + 1, .places = 2, .lasting = queue->durable};
+    sq_change change = {.new_items = (uint32_t)sq_min(held.count + 1, UINT32_MAX),
+                        .places = 2,
+                        .lasting = queue->durable};
     return sq_journal_write(store, &change, call);
 }
 

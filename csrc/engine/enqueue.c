@@ -27,23 +27,23 @@ static sq_status check_limits(size_t queue_count, const sq_messages *messages, s
     return SQ_OK;
 }
 
-static int64_t deadline_for(const sq_queue *queue, int64_t ttl, int64_t now)
+static sq_target target_for(const sq_queue *queue, const sq_messages *messages, int64_t now)
 {
-    if (queue->runtime.policy.message_ttl < ttl)
-        ttl = queue->runtime.policy.message_ttl;
-    return ttl > SQ_MAX_TIME ? SQ_NEVER : now + ttl;
+    int64_t queue_ttl = queue->runtime.policy.message_ttl;
+    int64_t ttl = messages->ttl < queue_ttl ? messages->ttl : queue_ttl;
+    return (sq_target){
+        .queue = queue->id,
+        .lane = SQ_PLAIN_LANE,
+        .deadline = ttl > SQ_MAX_TIME ? SQ_NEVER : now + ttl,
+        .transient = !queue->durable || !messages->persistent,
+    };
 }
 
 static sq_status add_target(sq_store *store, const enqueue *e, sq_queue *queue,
                             const sq_publish *publish, sq_change *change, sq_call *call)
 {
     sq_tree *tree = &store->state.tree;
-    sq_target target = {
-        .queue = queue->id,
-        .lane = SQ_PLAIN_LANE,
-        .deadline = deadline_for(queue, e->messages->ttl, publish->enqueued_at),
-        .transient = !queue->durable || !e->messages->persistent,
-    };
+    sq_target target = target_for(queue, e->messages, publish->enqueued_at);
     if (queue->runtime.store != store)
         return SQ_FAIL(call, SQ_INVALID, "a queue belongs to another store");
     SQ_TRY(sq_check_queue(queue, call));
@@ -58,7 +58,20 @@ static sq_status add_target(sq_store *store, const enqueue *e, sq_queue *queue,
     return SQ_OK;
 }
 
-static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
+static sq_status apply(sq_store *store, const enqueue *e, const sq_publish *publish,
+                       sq_frame *frame, sq_call *call)
+{
+    for (size_t i = 0; i < e->queue_count; i++) {
+        sq_queue *queue = e->queues[i];
+        sq_target target = target_for(queue, e->messages, publish->enqueued_at);
+        SQ_TRY(sq_apply_placement(&store->state, queue, publish, target, frame, call));
+        queue->runtime.enqueued += publish->count;
+        sq_became_ready(store, queue, target.deadline);
+    }
+    return sq_apply_publication(&store->state, publish, e->queue_count, frame, call);
+}
+
+SQ_HOT static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
 {
     const enqueue *e = arguments;
     const sq_messages *messages = e->messages;
@@ -77,8 +90,8 @@ static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
         .draft = {.bodies = messages->bodies,
                   .body_count = messages->count,
                   .suffix = messages->envelope},
-        .new_items = messages->count * (e->queue_count + shared),
-        .places = e->queue_count,
+        .new_items = (uint32_t)(messages->count * (e->queue_count + shared)),
+        .places = (uint32_t)e->queue_count,
         .adds = true,
     };
     sq_put_record(sq_journal_begin(store), &record);
@@ -90,15 +103,12 @@ static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
         store->state.next_id += messages->count;
         return SQ_OK;
     }
-    SQ_TRY(sq_journal_write(store, &change, call));
+    sq_frame frame;
+    SQ_TRY(sq_journal_log(store, &change, &frame, call));
+    SQ_TRY(sq_journal_applied(store, change.lasting, apply(store, e, &record.publish, &frame, call),
+                              call));
     if (change.lasting && store->commits.first_id_waiting == 0)
         store->commits.first_id_waiting = *e->first_id;
-    for (size_t i = 0; i < e->queue_count; i++) {
-        sq_queue *queue = e->queues[i];
-        queue->runtime.enqueued += messages->count;
-        sq_became_ready(store, queue,
-                        deadline_for(queue, messages->ttl, record.publish.enqueued_at));
-    }
     return SQ_OK;
 }
 

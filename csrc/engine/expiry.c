@@ -22,8 +22,7 @@ static sq_status expire(sq_store *store, sq_queue *queue, int64_t now, bool at_h
                         bool *more, sq_call *call)
 {
     sq_state *state = &store->state;
-    sq_record record = {SQ_RECORD_REMOVE, queue->id, {.reason = SQ_REMOVED_BY_EXPIRY}};
-    sq_selection due = sq_select_begin(store, &record);
+    sq_selection due = sq_select_removal(store, queue, SQ_REMOVED_BY_EXPIRY);
     sq_query query = sq_query_ready(queue);
     query.due = at_head ? SQ_NEVER : now;
     for (*more = true; due.count < most && (due.count == 0 || sq_has_room_to_claim(store, call));) {

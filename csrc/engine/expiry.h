@@ -31,8 +31,8 @@ static inline void sq_became_ready(sq_store *store, sq_queue *queue, int64_t dea
 }
 
 /* Removes a bounded number of due messages from the head, and says whether there may be more. */
-sq_status sq_expire_at_head(sq_store *store, sq_queue *queue, int64_t now, bool *more,
-                            sq_call *call);
+SQ_OUTLINED sq_status sq_expire_at_head(sq_store *store, sq_queue *queue, int64_t now, bool *more,
+                                        sq_call *call);
 
 /* The timer's turn: a bounded sweep of the queue that is due first, if any is. */
 sq_status sq_sweep_some(sq_store *store, bool *worked, sq_call *call);

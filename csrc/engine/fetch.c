@@ -127,7 +127,7 @@ static sq_status gather(sq_store *store, fetch *f, sq_selection *taken, sq_key *
 }
 
 /* Sets the first ready message aside, and returns the report that is already in `call`. */
-static sq_status set_aside(sq_store *store, sq_queue *queue, sq_call *call)
+SQ_RARE static sq_status set_aside(sq_store *store, sq_queue *queue, sq_call *call)
 {
     sq_call aside = sq_aside(call);
     sq_query query = sq_query_ready(queue);
@@ -145,8 +145,7 @@ static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
     sq_queue *queue = f->queue;
     size_t before = f->deliveries->count;
     sq_key next = queue->head;
-    sq_selection taken =
-        sq_select_begin(store, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id});
+    sq_selection taken = sq_select_begin(store, queue, (sq_record){.type = SQ_RECORD_DELIVER});
     f->met_expired = false;
     sq_status status = gather(store, f, &taken, &next, call);
     if (status == SQ_CORRUPT && f->deliveries->count == 0 && call->message_id != 0)
@@ -180,7 +179,8 @@ static sq_status take_ready(sq_store *store, fetch *f, sq_call *call)
     return SQ_OK;
 }
 
-static sq_status wait_for_message(sq_store *store, sq_queue *queue, int64_t deadline, sq_call *call)
+SQ_OUTLINED static sq_status wait_for_message(sq_store *store, sq_queue *queue, int64_t deadline,
+                                              sq_call *call)
 {
     SQ_TRY(sq_check_open(store, call));
     sq_blocking(call);
@@ -190,7 +190,7 @@ static sq_status wait_for_message(sq_store *store, sq_queue *queue, int64_t dead
     return sq_check_open(store, call);
 }
 
-static sq_status fetch_action(sq_store *store, void *arguments, sq_call *call)
+SQ_HOT static sq_status fetch_action(sq_store *store, void *arguments, sq_call *call)
 {
     fetch *f = arguments;
     int64_t timeout = f->limits->count > 0 ? f->limits->timeout : 0, deadline = 0;

@@ -25,21 +25,8 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
     return sq_ensure_pages(store, pages, call);
 }
 
-static void call_on_workers(sq_store *store, const sq_change *change)
+sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call)
 {
-    const sq_log *log = &store->state.log;
-    if (change->lasting)
-        sq_commit_soon(store);
-    if (sq_log_unwritten(log) > log->ring.size / 4)
-        sq_commit_at_once(store);
-    if (store->janitor.asleep && (store->state.has_garbage || sq_checkpoint_is_due(store, 1)))
-        sq_wake(&store->janitor);
-}
-
-sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
-{
-    sq_state *state = &store->state;
-    sq_frame frame;
     bool logged = change->lasting || change->draft.body_count > 0;
     if (store->records.failed)
         return SQ_FAIL_MEMORY(call);
@@ -49,14 +36,32 @@ sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
         sq_blocking(call);
     SQ_TRY(secure_space(store, change, logged, call));
     if (logged)
-        SQ_TRY(sq_log_append(&state->log, &change->draft, &frame, call));
-    else
-        frame = (sq_frame){.records = sq_parse(store->records.data, store->records.size)};
-    sq_status status = sq_state_apply(state, &frame, call);
-    call_on_workers(store, change);
-    if (status == SQ_CORRUPT)
-        sq_store_fail(store, call);
-    return status == SQ_OK || status == SQ_CORRUPT ? status : SQ_FAILED;
+        return sq_log_append(&store->state.log, &change->draft, frame, call);
+    *frame = (sq_frame){.records = sq_parse(store->records.data, store->records.size)};
+    return SQ_OK;
+}
+
+sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call)
+{
+    const sq_log *log = &store->state.log;
+    if (lasting)
+        sq_commit_soon(store);
+    if (sq_log_unwritten(log) > log->ring.size / 4)
+        sq_commit_at_once(store);
+    if (store->janitor.asleep && (store->state.has_garbage || sq_checkpoint_is_due(store, 1)))
+        sq_wake(&store->janitor);
+    if (status == SQ_OK)
+        return SQ_OK;
+    sq_store_fail(store, call);
+    return status == SQ_CORRUPT ? SQ_CORRUPT : SQ_FAILED;
+}
+
+sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
+{
+    sq_frame frame;
+    SQ_TRY(sq_journal_log(store, change, &frame, call));
+    return sq_journal_applied(store, change->lasting, sq_state_apply(&store->state, &frame, call),
+                              call);
 }
 
 sq_status sq_catch_up(sq_store *store, sq_call *call)

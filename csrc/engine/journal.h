@@ -8,12 +8,12 @@
 
 #include "engine/checkpoint.h"
 #include "engine/commit.h"
-#include "state/records.h"
+#include "state/apply.h"
 
 typedef struct sq_change {
     sq_draft draft;     /* apart from its records, which are `store->records` */
-    uint64_t new_items; /* in the index */
-    uint64_t places;    /* how many separate places they go to */
+    uint32_t new_items; /* in the index */
+    uint32_t places;    /* how many separate places they go to */
     bool lasting;       /* a reopen must see it */
     bool adds;          /* it may not use the reserve */
 } sq_change;
@@ -26,21 +26,33 @@ static inline sq_buffer *sq_journal_begin(sq_store *store)
     return &store->records;
 }
 
-/* A change that neither lasts nor has payloads is applied without being logged. */
+/* Logs the change and applies it. One that neither lasts nor has payloads is not logged. */
 sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call);
+
+/* The same in two halves, for a caller that applies the frame itself and reports how that went. */
+sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call);
+sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call);
 
 /* A change made of one record and its list of runs, built from entries given in order. */
 typedef struct sq_selection {
+    sq_record_type type;
+    sq_queue *queue;
     sq_run_writer runs;
     uint64_t count;
     bool lasting;
 } sq_selection;
 
-static inline sq_selection sq_select_begin(sq_store *store, const sq_record *record)
+static inline sq_selection sq_select_begin(sq_store *store, sq_queue *queue, sq_record record)
 {
-    sq_selection selection = {.runs.buffer = sq_journal_begin(store)};
-    sq_put_record(selection.runs.buffer, record);
+    sq_selection selection = {record.type, queue, .runs.buffer = sq_journal_begin(store)};
+    record.object = queue->id;
+    sq_put_record(selection.runs.buffer, &record);
     return selection;
+}
+
+static inline sq_selection sq_select_removal(sq_store *store, sq_queue *queue, sq_removal reason)
+{
+    return sq_select_begin(store, queue, (sq_record){.type = SQ_RECORD_REMOVE, .reason = reason});
 }
 
 static inline void sq_select(sq_selection *selection, const sq_item *entry)
@@ -55,7 +67,14 @@ static inline sq_status sq_select_write(sq_store *store, sq_selection *selection
     if (selection->count == 0)
         return SQ_OK;
     sq_end_runs(&selection->runs);
-    return sq_journal_write(store, &(sq_change){.lasting = selection->lasting}, call);
+    sq_change change = {.lasting = selection->lasting};
+    sq_frame frame;
+    SQ_TRY(sq_journal_log(store, &change, &frame, call));
+    sq_run last = selection->runs.run;
+    sq_status status = last.count == selection->count ? sq_apply_run(&store->state, selection->type,
+                                                                     selection->queue, last, call)
+                                                      : sq_state_apply(&store->state, &frame, call);
+    return sq_journal_applied(store, selection->lasting, status, call);
 }
 
 /* ---- Calls that make changes ---- */
@@ -70,7 +89,7 @@ static inline bool sq_must_checkpoint(const sq_store *store)
            store->state.next_id + SQ_MAX_BATCH > store->checkpoints.root.next_id;
 }
 
-sq_status sq_catch_up(sq_store *store, sq_call *call);
+SQ_RARE sq_status sq_catch_up(sq_store *store, sq_call *call);
 
 /* Holds a caller back while background work is too far behind. It may drop the lock. */
 static inline sq_status sq_admit(sq_store *store, sq_call *call)
@@ -91,7 +110,8 @@ static inline sq_status sq_pause(sq_store *store, sq_call *call)
 /* If it returns SQ_DISK_FULL it is run once more, after room has been made. */
 typedef sq_status (*sq_action)(sq_store *store, void *arguments, sq_call *call);
 
-sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call);
+SQ_RARE sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments,
+                                     sq_call *call);
 
 static inline sq_status sq_run_action(sq_store *store, sq_action action, void *arguments,
                                       sq_call *call)

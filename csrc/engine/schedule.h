@@ -8,7 +8,7 @@
 sq_status sq_schedule_reserve(sq_schedule *schedule, size_t count, sq_call *call);
 
 /* SQ_NEVER takes it off the schedule. */
-void sq_schedule_set(sq_schedule *schedule, sq_queue *queue, int64_t when);
+SQ_OUTLINED void sq_schedule_set(sq_schedule *schedule, sq_queue *queue, int64_t when);
 
 static inline int64_t sq_schedule_next(const sq_schedule *schedule)
 {

@@ -60,8 +60,7 @@ static sq_status get_held(sq_store *store, const settle *s, size_t i, sq_item **
 static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
 {
     sq_removal reason = s->how == SQ_ACK ? SQ_REMOVED_BY_ACK : SQ_REMOVED_BY_REJECT;
-    sq_selection held =
-        sq_select_begin(store, &(sq_record){SQ_RECORD_REMOVE, s->queue->id, {.reason = reason}});
+    sq_selection held = sq_select_removal(store, s->queue, reason);
     for (size_t i = 0; i < s->count; i++) {
         sq_item *entry;
         SQ_TRY(get_held(store, s, i, &entry, call));
@@ -74,7 +73,7 @@ static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
 }
 
 /* Nothing is logged: a reopen would make them ready too. */
-static sq_status requeue_held(sq_store *store, const settle *s, sq_call *call)
+SQ_OUTLINED static sq_status requeue_held(sq_store *store, const settle *s, sq_call *call)
 {
     sq_queue *queue = s->queue;
     int64_t deadline = SQ_NEVER;
@@ -95,7 +94,7 @@ static sq_status requeue_held(sq_store *store, const settle *s, sq_call *call)
     return SQ_OK;
 }
 
-static sq_status settle_action(sq_store *store, void *arguments, sq_call *call)
+SQ_HOT static sq_status settle_action(sq_store *store, void *arguments, sq_call *call)
 {
     const settle *s = arguments;
     if (s->queue->deleted && s->count > 0)
@@ -128,8 +127,7 @@ static sq_status cancel_action(sq_store *store, void *arguments, sq_call *call)
     SQ_TRY(get_entry(store, queue, SQ_PLAIN_LANE, c->id, &entry, call));
     if (!entry || !(entry->mark & (SQ_MARK_READY | SQ_MARK_DAMAGED)))
         return SQ_OK;
-    sq_selection one = sq_select_begin(
-        store, &(sq_record){SQ_RECORD_REMOVE, queue->id, {.reason = SQ_REMOVED_BY_CANCEL}});
+    sq_selection one = sq_select_removal(store, queue, SQ_REMOVED_BY_CANCEL);
     sq_select(&one, entry);
     SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, call));
     SQ_TRY(sq_select_write(store, &one, call));

@@ -42,8 +42,8 @@ static inline bool sq_has_room_to_claim(sq_store *store, sq_call *call)
 uint64_t sq_disk_bytes(const sq_store *store);
 
 /* Applies `disk_limit` and `min_free_disk` to a frame and a number of free pages. */
-sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t pages, bool adds,
-                               sq_call *call);
+SQ_OUTLINED sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t pages,
+                                           bool adds, sq_call *call);
 
 /* Frees what can be freed at once. Drops the lock meanwhile. */
 sq_status sq_make_room(sq_store *store, sq_call *call);

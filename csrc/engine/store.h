@@ -101,7 +101,7 @@ static inline void sq_wake(sq_worker *worker)
 
 /* ---- The gate ---- */
 
-void sq_wait_for_lock(sq_store *store, sq_call *call);
+SQ_RARE void sq_wait_for_lock(sq_store *store, sq_call *call);
 
 static inline void sq_lock(sq_store *store, sq_call *call)
 {
@@ -121,7 +121,7 @@ static inline bool sq_is_inherited(const sq_store *store)
 }
 
 /* Says why the store takes no calls. */
-void sq_describe_refusal(const sq_store *store, sq_call *call);
+SQ_RARE void sq_describe_refusal(const sq_store *store, sq_call *call);
 
 static inline sq_status sq_refuse(const sq_store *store, sq_status status, sq_call *call)
 {
@@ -149,11 +149,11 @@ static inline sq_status sq_check_queue(const sq_queue *queue, sq_call *call)
 }
 
 /* Stops the store for good, with the error in `call` as the reason, and wakes all who wait. */
-void sq_store_fail(sq_store *store, const sq_call *call);
+SQ_RARE void sq_store_fail(sq_store *store, const sq_call *call);
 void sq_wake_everyone(sq_store *store);
 
 /* Lets waiting threads have the lock for a moment, during long work. */
-void sq_give_way(sq_store *store, sq_call *call);
+SQ_RARE void sq_give_way(sq_store *store, sq_call *call);
 
 static inline sq_status sq_leave(sq_store *store, sq_status status, const sq_call *call)
 {

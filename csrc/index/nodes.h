@@ -15,7 +15,11 @@
 
 static inline bool sq_key_less(sq_key a, sq_key b)
 {
+#ifdef __SIZEOF_INT128__
+    return ((__uint128_t)a.major << 64 | a.minor) < ((__uint128_t)b.major << 64 | b.minor);
+#else
     return a.major < b.major || (a.major == b.major && a.minor < b.minor);
+#endif
 }
 
 static inline bool sq_key_equal(sq_key a, sq_key b)
@@ -30,7 +34,7 @@ static inline sq_key sq_key_after(sq_key key)
 
 typedef struct sq_node sq_node;
 struct sq_node {
-    sq_key low, high; /* keys in [low, high) belong in this leaf; empty for any other node */
+    sq_key low, high; /* keys in [low, high) belong in this leaf; zeros if that is not known */
     sq_node *parent;  /* or the next free node */
     uint32_t claim;
     uint16_t first;    /* where a leaf's items start, so that taking the first moves nothing */
@@ -113,7 +117,7 @@ static inline sq_status sq_node_child(sq_nodes *nodes, sq_node *parent, unsigned
 /* The keys that belong under a node. */
 void sq_node_bounds(const sq_node *node, sq_key *low, sq_key *high);
 
-void sq_node_make_stale(sq_nodes *nodes, sq_node *node);
+SQ_OUTLINED void sq_node_make_stale(sq_nodes *nodes, sq_node *node);
 
 /* Call on changing a node. */
 static inline void sq_node_touch(sq_nodes *nodes, sq_node *node)

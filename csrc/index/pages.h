@@ -44,7 +44,7 @@ sq_status sq_pages_open(sq_pages *pages, sq_disk *disk, const sq_root *root, sq_
 void sq_pages_close(sq_pages *pages);
 
 /* Allocates file space until `wanted` pages are free. */
-sq_status sq_pages_grow(sq_pages *pages, uint64_t wanted, sq_call *call);
+SQ_RARE sq_status sq_pages_grow(sq_pages *pages, uint64_t wanted, sq_call *call);
 
 /* The bytes by which that would lengthen the file. */
 uint64_t sq_pages_growth(const sq_pages *pages, uint64_t wanted);

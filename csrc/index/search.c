@@ -21,15 +21,9 @@ static inline bool is_place_for(const sq_item *items, unsigned count, unsigned i
            (index == 0 || sq_key_less(items[index - 1].key, key));
 }
 
-/* The first item that is not below `key`: most often the one at `hint`, or the next. */
-static inline unsigned place_for(sq_node *leaf, sq_key key, unsigned hint)
+SQ_OUTLINED static unsigned bisect(const sq_item *items, unsigned count, sq_key key)
 {
-    const sq_item *items = sq_items(leaf);
-    unsigned low = 0, high = leaf->page.count;
-    if (is_place_for(items, high, hint, key))
-        return hint;
-    if (is_place_for(items, high, hint + 1, key))
-        return hint + 1;
+    unsigned low = 0, high = count;
     while (low < high) {
         unsigned middle = (low + high) / 2;
         if (sq_key_less(items[middle].key, key))
@@ -38,6 +32,28 @@ static inline unsigned place_for(sq_node *leaf, sq_key key, unsigned hint)
             high = middle;
     }
     return low;
+}
+
+/* The first item that is not below `key`: most often the one at `hint`, or the next. */
+static inline unsigned place_for(sq_node *leaf, sq_key key, unsigned hint)
+{
+    const sq_item *items = sq_items(leaf);
+    unsigned count = leaf->page.count;
+    if (is_place_for(items, count, hint, key))
+        return hint;
+    return is_place_for(items, count, hint + 1, key) ? hint + 1 : bisect(items, count, key);
+}
+
+/* Work on a queue mostly asks for the item under the cursor, or the one after it. */
+static inline bool step_onto(sq_cursor *cursor, sq_key key)
+{
+    if (!sq_cursor_is_on(cursor, key)) {
+        if (!sq_cursor_is_on(&(sq_cursor){cursor->leaf, cursor->index + 1}, key))
+            return false;
+        cursor->index++;
+    }
+    cursor->leaf->used = true;
+    return true;
 }
 
 static void enter_leaf(sq_cursor *cursor, sq_node *leaf)
@@ -54,7 +70,7 @@ static void trim(sq_tree *tree, sq_call *call)
         (void)sq_nodes_trim(&tree->nodes, call);
 }
 
-static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+SQ_OUTLINED static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
 {
     trim(tree, call);
     sq_node *node = tree->nodes.root;
@@ -73,13 +89,25 @@ sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *ca
     return SQ_OK;
 }
 
+SQ_OUTLINED static sq_status look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+{
+    return sq_tree_seek(tree, cursor, key, call);
+}
+
 sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call)
 {
-    SQ_TRY(sq_tree_seek(tree, cursor, key, call));
-    bool found =
-        cursor->index < cursor->leaf->page.count && sq_key_equal(sq_cursor_item(cursor)->key, key);
+    bool found = step_onto(cursor, key);
+    if (!found) {
+        SQ_TRY(look_up(tree, cursor, key, call));
+        found = sq_cursor_is_on(cursor, key);
+    }
     *item = found ? sq_cursor_item(cursor) : NULL;
     return SQ_OK;
+}
+
+static inline bool matches(const sq_item *item, const sq_query *query)
+{
+    return (item->mark & query->marks) && item->deadline <= query->due;
 }
 
 static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
@@ -89,7 +117,7 @@ static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
     leaf->used = true;
     for (unsigned i = place_for(leaf, query->from, cursor->index);
          i < leaf->page.count && sq_key_less(items[i].key, query->to); i++) {
-        if ((items[i].mark & query->marks) && items[i].deadline <= query->due) {
+        if (matches(&items[i], query)) {
             cursor->index = i;
             return &items[i];
         }
@@ -130,17 +158,28 @@ static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const s
     return SQ_OK;
 }
 
-sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
-                       sq_call *call)
+SQ_OUTLINED static sq_status scan_and_search(sq_tree *tree, sq_cursor *cursor, sq_query query,
+                                             sq_item **item, sq_call *call)
 {
     *item = NULL;
-    if (sq_cursor_covers(cursor, query->from)) {
-        *item = scan_leaf(cursor, query);
-        if (*item || !sq_key_less(cursor->leaf->high, query->to))
+    if (sq_cursor_covers(cursor, query.from)) {
+        *item = scan_leaf(cursor, &query);
+        if (*item || !sq_key_less(cursor->leaf->high, query.to))
             return SQ_OK;
     }
     trim(tree, call);
-    return search(tree, tree->nodes.root, cursor, query, item, call);
+    return search(tree, tree->nodes.root, cursor, &query, item, call);
+}
+
+sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                       sq_call *call)
+{
+    if (step_onto(cursor, query->from) && matches(sq_cursor_item(cursor), query) &&
+        sq_key_less(query->from, query->to)) {
+        *item = sq_cursor_item(cursor);
+        return SQ_OK;
+    }
+    return scan_and_search(tree, cursor, *query, item, call);
 }
 
 static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, sq_key from, sq_key to,

@@ -48,6 +48,14 @@ static inline sq_item *sq_cursor_item(const sq_cursor *cursor)
     return sq_items(cursor->leaf) + cursor->index;
 }
 
+/* A leaf that holds the key is the key's leaf, so this needs only to know that it is still one. */
+static inline bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
+{
+    return cursor->leaf && cursor->leaf->high.major != 0 &&
+           cursor->index < cursor->leaf->page.count &&
+           sq_key_equal(sq_cursor_item(cursor)->key, key);
+}
+
 /* Puts the cursor where `key` is, or would be. */
 sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call);
 

@@ -87,7 +87,7 @@ static void split(sq_tree *tree, sq_node *node, unsigned index, sq_key key)
     sq_node *right = sq_node_new(&tree->nodes, node->page.level);
     move_tail(right, node, keep);
     add_child(node->parent, node->index + 1U, separator, right);
-    node->high = node->low;
+    node->low = node->high = SQ_FIRST_KEY;
 }
 
 static sq_item *open_gap(sq_node *leaf, unsigned index)
@@ -101,21 +101,27 @@ static sq_item *open_gap(sq_node *leaf, unsigned index)
     return item;
 }
 
+SQ_OUTLINED static sq_status make_room(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+{
+    if (tree->nodes.root->page.level == SQ_MAX_LEVEL)
+        return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "the tree is impossibly deep");
+    SQ_TRY(sq_nodes_reserve(&tree->nodes, tree->nodes.root->page.level + 2U, call));
+    split(tree, cursor->leaf, cursor->index, key);
+    SQ_TRY(sq_tree_seek(tree, cursor, key, call));
+    sq_tree_touch(tree, cursor);
+    return SQ_OK;
+}
+
 sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call)
 {
-    SQ_TRY(sq_tree_get(tree, cursor, key, item, call));
+    SQ_TRY(sq_tree_seek(tree, cursor, key, call));
     sq_tree_touch(tree, cursor);
-    if (*item)
+    if (sq_cursor_is_on(cursor, key)) {
+        *item = sq_cursor_item(cursor);
         return SQ_OK;
-    if (cursor->leaf->page.count == SQ_LEAF_ITEMS) {
-        sq_node *leaf = cursor->leaf;
-        if (tree->nodes.root->page.level == SQ_MAX_LEVEL)
-            return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "the tree is impossibly deep");
-        SQ_TRY(sq_nodes_reserve(&tree->nodes, tree->nodes.root->page.level + 2U, call));
-        split(tree, leaf, cursor->index, key);
-        SQ_TRY(sq_tree_seek(tree, cursor, key, call));
-        sq_tree_touch(tree, cursor);
     }
+    if (cursor->leaf->page.count == SQ_LEAF_ITEMS)
+        SQ_TRY(make_room(tree, cursor, key, call));
     *item = open_gap(cursor->leaf, cursor->index);
     **item = (sq_item){.key = key, .mark = SQ_MARK_PLAIN, .reopened_mark = SQ_MARK_PLAIN};
     return SQ_OK;
@@ -180,7 +186,7 @@ static void lower_root(sq_tree *tree, sq_call *call)
         nodes->root->page.level = 0;
 }
 
-static void tidy(sq_tree *tree, sq_node *node, sq_call *call)
+SQ_OUTLINED static void tidy(sq_tree *tree, sq_node *node, sq_call *call)
 {
     if (!node || !node->thin)
         return;

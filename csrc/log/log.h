@@ -109,7 +109,7 @@ uint64_t sq_log_growth(const sq_log *log, uint64_t size);
 void sq_log_seal(sq_log *log, sq_call *call);
 
 /* Writes the ring out to the segments. A failure loses nothing, and may be retried. */
-sq_status sq_log_flush(sq_log *log, sq_call *call);
+SQ_OUTLINED sq_status sq_log_flush(sq_log *log, sq_call *call);
 
 /* Returns when the log is on disk up to `position`. After SQ_FAILED it never succeeds again. */
 sq_status sq_log_sync(sq_log *log, uint64_t position, sq_call *call);

@@ -27,14 +27,14 @@ typedef struct sq_payload_table {
 } sq_payload_table;
 
 /* Returns a new reference, or NULL. */
-sq_payload *sq_payloads_get(sq_payload_table *table, uint64_t position);
-sq_status sq_payloads_add(sq_payload_table *table, uint64_t position, sq_payload *payload,
-                          sq_call *call);
-void sq_payloads_forget(sq_payload_table *table, uint64_t position);
+SQ_OUTLINED sq_payload *sq_payloads_get(sq_payload_table *table, uint64_t position);
+SQ_OUTLINED sq_status sq_payloads_add(sq_payload_table *table, uint64_t position,
+                                      sq_payload *payload, sq_call *call);
+SQ_OUTLINED void sq_payloads_forget(sq_payload_table *table, uint64_t position);
 void sq_payloads_move(sq_payload_table *table, uint64_t from, uint64_t to);
 
 /* Drops unheld payloads until `extra` more bytes fit, or it has passed `patience` held ones. */
-void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience);
+SQ_OUTLINED void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience);
 void sq_payloads_free(sq_payload_table *table);
 
 #endif

@@ -85,8 +85,9 @@ static void fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *
     window->end = filled ? position + size : 0;
 }
 
-static sq_status read_written(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
-                              sq_extent part, uint64_t limit, void *data, sq_call *call)
+SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
+                                          const sq_segment *segment, sq_extent part, uint64_t limit,
+                                          void *data, sq_call *call)
 {
     bool streaming = part.position - stream->last_end < WORTH_READING_AHEAD;
     if (streaming && part.size <= WINDOW_SIZE / 4 &&

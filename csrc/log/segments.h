@@ -22,7 +22,7 @@ typedef struct sq_segments {
     uint64_t file_bytes, live_bytes;
 } sq_segments;
 
-sq_name sq_segment_name(uint64_t start);
+SQ_OUTLINED sq_name sq_segment_name(uint64_t start);
 bool sq_segment_parse_name(const char *name, uint64_t *start);
 
 /* The starts of the segment files on the disk, in no order. The caller frees the buffer. */
@@ -43,7 +43,7 @@ void sq_segments_resize(sq_segments *segments, sq_segment *segment, uint64_t cap
 void sq_segments_drop(sq_segments *segments, const uint64_t *starts, size_t count);
 void sq_segments_free(sq_segments *segments);
 
-sq_segment *sq_segments_search(sq_segments *segments, uint64_t position);
+SQ_OUTLINED sq_segment *sq_segments_search(sq_segments *segments, uint64_t position);
 
 /* NULL if no segment holds `position`. Valid until the table next gains or loses one. */
 static inline sq_segment *sq_segments_find(sq_segments *segments, uint64_t position)

@@ -37,7 +37,7 @@ static inline bool sq_spares_has_reserve(const sq_spares *spares)
 /* Takes over those that the last owner left. */
 sq_status sq_spares_adopt(sq_spares *spares, sq_call *call);
 
-sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call);
+SQ_RARE sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call);
 
 /* Opens a file called `name` with `size` bytes allocated: a spare, or else a new one. */
 sq_status sq_spares_take(sq_spares *spares, const char *name, uint64_t size, bool may_take_reserve,

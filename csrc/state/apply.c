@@ -2,9 +2,10 @@
  *
  * Replay differs in two ways, both because a reopen follows it: it leaves out transient messages,
  * and a delivered message stays ready. So a run may name messages that are not there. */
+#include "state/apply.h"
+
 #include "state/catalog.h"
 #include "state/entries.h"
-#include "state/records.h"
 #include "state/references.h"
 
 typedef struct applier {
@@ -13,7 +14,7 @@ typedef struct applier {
     sq_call *call;
 } applier;
 
-static sq_status nonsense(const applier *a)
+SQ_RARE static sq_status nonsense(const applier *a)
 {
     const sq_segment *segment = sq_segments_find(&a->state->log.segments, a->frame->position);
     uint64_t start = segment ? segment->start : a->frame->position;
@@ -51,67 +52,74 @@ static sq_status delete_queue(const applier *a, sq_queue *queue)
 
 /* ---- Publishing ---- */
 
-/* `payloads` is a copy, since every target takes the same ones. */
-static sq_status place(const applier *a, const sq_publish *publish, sq_target target,
-                       sq_frame payloads)
+sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish *publish,
+                             sq_target target, sq_frame *frame, sq_call *call)
 {
-    sq_queue *queue = sq_queues_find(&a->state->queues, target.queue);
-    if (!queue)
-        return nonsense(a);
-    sq_item entry = {
-        .key = sq_entry_key(queue->shelf, target.lane, publish->first_id),
-        .deadline = target.deadline,
-        .mark = SQ_MARK_READY,
-        .reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY,
-        .priority = publish->priority,
-        .flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0,
-        .entry.enqueued_at = publish->enqueued_at,
-    };
-    for (uint64_t i = 0; i < publish->count; i++, entry.key.minor++) {
+    sq_frame payloads; /* a copy, since every target takes the same ones */
+    payloads.rows.at = frame->rows.at;
+    payloads.rows.end = frame->rows.end;
+    payloads.next_payload = frame->next_payload;
+    for (uint64_t i = 0; i < publish->count; i++) {
         sq_extent payload = sq_frame_take_payload(&payloads);
         if (payload.size < publish->envelope_size)
-            return nonsense(a);
-        entry.seq = (uint32_t)queue->next_seq++;
-        entry.entry.address = payload.position;
-        entry.entry.size = payload.size;
-        entry.entry.checksum = payload.checksum;
-        entry.entry.body_size = payload.size - publish->envelope_size;
-        SQ_TRY(sq_entry_insert(a->state, queue, &entry, a->call));
+            return nonsense(&(applier){state, frame, call});
+        sq_item *entry;
+        SQ_TRY(sq_entry_open(state, queue,
+                             sq_entry_key(queue->shelf, target.lane, publish->first_id + i), &entry,
+                             call));
+        entry->deadline = target.deadline;
+        entry->mark = SQ_MARK_READY;
+        entry->reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY;
+        entry->priority = publish->priority;
+        entry->flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0;
+        entry->seq = (uint32_t)queue->next_seq++;
+        entry->entry.address = payload.position;
+        entry->entry.size = payload.size;
+        entry->entry.checksum = payload.checksum;
+        entry->entry.body_size = payload.size - publish->envelope_size;
+        entry->entry.enqueued_at = publish->enqueued_at;
+        sq_entry_count_in(state, queue, entry);
     }
+    return SQ_OK;
+}
+
+sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
+                               sq_frame *frame, sq_call *call)
+{
+    for (uint64_t i = 0; i < publish->count; i++)
+        SQ_TRY(sq_references_add(state, sq_frame_take_payload(frame), publish->target_count > 1,
+                                 placements, call));
+    state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
     return SQ_OK;
 }
 
 static sq_status publish(const applier *a, const sq_publish *publish)
 {
-    sq_state *state = a->state;
-    uint64_t references = 0;
+    uint64_t placements = 0;
     for (uint64_t i = 0; i < publish->target_count; i++) {
         sq_target target = sq_get_target(&a->frame->records, publish);
-        if (a->frame->records.failed)
-            return nonsense(a);
-        if (target.transient && state->replaying)
+        if (target.transient && a->state->replaying)
             continue;
-        SQ_TRY(place(a, publish, target, *a->frame));
-        references++;
+        sq_queue *queue = sq_queues_find(&a->state->queues, target.queue);
+        if (!queue || a->frame->records.failed)
+            return nonsense(a);
+        SQ_TRY(sq_apply_placement(a->state, queue, publish, target, a->frame, a->call));
+        placements++;
     }
-    for (uint64_t i = 0; i < publish->count; i++)
-        SQ_TRY(sq_references_add(state, sq_frame_take_payload(a->frame), publish->target_count > 1,
-                                 references, a->call));
-    state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
-    return SQ_OK;
+    return sq_apply_publication(a->state, publish, placements, a->frame, a->call);
 }
 
 /* ---- Records with runs ---- */
 
-static void deliver(const applier *a, sq_queue *queue, const sq_cursor *cursor)
+static void deliver(sq_state *state, sq_queue *queue, const sq_cursor *cursor)
 {
     sq_item *entry = sq_cursor_item(cursor);
     entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
-    sq_entry_mark(a->state, queue, cursor, a->state->replaying ? entry->mark : SQ_MARK_HELD);
+    sq_entry_mark(state, queue, cursor, state->replaying ? entry->mark : SQ_MARK_HELD);
 }
 
-static inline sq_status apply_run(const applier *a, sq_record_type type, sq_queue *queue,
-                                  uint64_t shelf, sq_run run)
+static inline sq_status apply_run(sq_state *state, sq_record_type type, sq_queue *queue,
+                                  uint64_t shelf, sq_run run, sq_call *call)
 {
     sq_cursor *cursor = type == SQ_RECORD_DELIVER ? &queue->head_cursor : &queue->held_cursor;
     sq_query query = sq_query_between(sq_entry_key(shelf, run.lane, run.first),
@@ -119,17 +127,23 @@ static inline sq_status apply_run(const applier *a, sq_record_type type, sq_queu
                                       SQ_MARK_READY | SQ_MARK_HELD | SQ_MARK_DAMAGED);
     while (query.from.minor < query.to.minor) {
         sq_item *entry;
-        SQ_TRY(sq_next_item(&a->state->tree, cursor, &query, &entry, a->call));
+        SQ_TRY(sq_next_item(&state->tree, cursor, &query, &entry, call));
         if (!entry)
             break;
         if (type == SQ_RECORD_DELIVER)
-            deliver(a, queue, cursor);
+            deliver(state, queue, cursor);
         else if (type == SQ_RECORD_REMOVE)
-            SQ_TRY(sq_entry_remove(a->state, queue, cursor, a->call));
+            SQ_TRY(sq_entry_remove(state, queue, cursor, call));
         else
-            SQ_TRY(sq_entry_reshelve(a->state, queue, cursor, a->call));
+            SQ_TRY(sq_entry_reshelve(state, queue, cursor, call));
     }
     return SQ_OK;
+}
+
+sq_status sq_apply_run(sq_state *state, sq_record_type type, sq_queue *queue, sq_run run,
+                       sq_call *call)
+{
+    return apply_run(state, type, queue, queue->shelf, run, call);
 }
 
 static sq_status apply_runs(const applier *a, const sq_record *record, sq_queue *queue)
@@ -142,7 +156,7 @@ static sq_status apply_runs(const applier *a, const sq_record *record, sq_queue 
         sq_queues_changed(&a->state->queues, queue);
     }
     for (sq_run run; sq_get_run(&a->frame->records, &run);)
-        SQ_TRY(apply_run(a, record->type, queue, shelf, run));
+        SQ_TRY(apply_run(a->state, record->type, queue, shelf, run, a->call));
     return SQ_OK;
 }
 
@@ -200,7 +214,7 @@ static sq_status apply_record(const applier *a, const sq_record *record)
     return sq_record_has_runs(record) ? apply_runs(a, record, queue) : delete_queue(a, queue);
 }
 
-sq_status sq_state_apply(sq_state *state, sq_frame *frame, sq_call *call)
+SQ_OUTLINED sq_status sq_state_apply(sq_state *state, sq_frame *frame, sq_call *call)
 {
     const applier a = {state, frame, call};
     while (!sq_parser_done(&frame->records)) {

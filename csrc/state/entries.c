@@ -32,16 +32,19 @@ static inline void count_entry(sq_state *state, sq_queue *queue, const sq_item *
     }
 }
 
-sq_status sq_entry_insert(sq_state *state, sq_queue *queue, const sq_item *entry, sq_call *call)
+sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **entry,
+                        sq_call *call)
 {
-    sq_item *item;
-    SQ_TRY(sq_tree_put(&state->tree, &queue->tail_cursor, entry->key, &item, call));
-    if (item->mark != SQ_MARK_PLAIN)
+    SQ_TRY(sq_tree_put(&state->tree, &queue->tail_cursor, key, entry, call));
+    if ((*entry)->mark != SQ_MARK_PLAIN)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "two messages have one id");
-    *item = *entry;
+    return SQ_OK;
+}
+
+void sq_entry_count_in(sq_state *state, sq_queue *queue, const sq_item *entry)
+{
     count_entry(state, queue, entry, 1);
     state->changes++;
-    return SQ_OK;
 }
 
 void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, uint8_t mark)
@@ -69,7 +72,11 @@ sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
     sq_item entry = *sq_cursor_item(cursor);
     sq_tree_remove(&state->tree, cursor, call);
     entry.key = sq_entry_key(queue->shelf, sq_lane_of(entry.key), entry.key.minor);
-    return sq_entry_insert(state, queue, &entry, call);
+    sq_item *moved;
+    SQ_TRY(sq_entry_open(state, queue, entry.key, &moved, call));
+    *moved = entry;
+    sq_entry_count_in(state, queue, moved);
+    return SQ_OK;
 }
 
 sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, sq_call *call)

@@ -4,8 +4,10 @@
 
 #include "state/state.h"
 
-/* The reference to the payload must already be counted. */
-sq_status sq_entry_insert(sq_state *state, sq_queue *queue, const sq_item *entry, sq_call *call);
+/* Makes a blank entry, which the caller fills in and then counts. */
+sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **entry,
+                        sq_call *call);
+void sq_entry_count_in(sq_state *state, sq_queue *queue, const sq_item *entry);
 
 /* Each of these acts on the entry under the cursor. */
 void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, uint8_t mark);
@@ -14,7 +16,8 @@ void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, ui
 sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call);
 
 /* Carries it to the queue's present shelf. */
-sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call);
+SQ_OUTLINED sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
+                                        sq_call *call);
 
 /* Loads and claims the pages that removing it will change. */
 sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, sq_call *call);

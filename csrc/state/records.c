@@ -2,13 +2,10 @@
 
 static void put_publish(sq_buffer *buffer, const sq_publish *publish)
 {
-    sq_put_varint(buffer, publish->first_id);
-    sq_put_varint(buffer, publish->count);
-    sq_put_varint(buffer, (uint64_t)publish->enqueued_at);
-    sq_put_varint(buffer, 0); /* reserved for a delay */
-    sq_put_varint(buffer, publish->priority);
-    sq_put_varint(buffer, publish->envelope_size);
-    sq_put_varint(buffer, publish->target_count);
+    const uint64_t delay = 0; /* reserved */
+    SQ_PUT_VARINTS(buffer, SQ_RECORD_PUBLISH, publish->first_id, publish->count,
+                   (uint64_t)publish->enqueued_at, delay, publish->priority, publish->envelope_size,
+                   publish->target_count);
 }
 
 static void get_publish(sq_parser *parser, sq_publish *publish)
@@ -26,32 +23,29 @@ static void get_publish(sq_parser *parser, sq_publish *publish)
 
 void sq_put_record(sq_buffer *buffer, const sq_record *record)
 {
-    sq_put_varint(buffer, record->type);
-    if (record->type != SQ_RECORD_PUBLISH)
-        sq_put_varint(buffer, record->object);
+    uint64_t type = record->type;
     switch (record->type) {
     case SQ_RECORD_CREATE_QUEUE:
-        sq_put_varint(buffer, record->durable);
+        SQ_PUT_VARINTS(buffer, type, record->object, record->durable);
         break;
     case SQ_RECORD_DEFINE:
-        sq_put_varint(buffer, record->definition.size);
+        SQ_PUT_VARINTS(buffer, type, record->object, record->definition.size);
         sq_put_bytes(buffer, record->definition.data, record->definition.size);
         break;
     case SQ_RECORD_PUBLISH:
         put_publish(buffer, &record->publish);
         break;
     case SQ_RECORD_REMOVE:
-        sq_put_varint(buffer, record->reason);
+        SQ_PUT_VARINTS(buffer, type, record->object, record->reason);
         break;
     case SQ_RECORD_PURGE:
-        sq_put_varint(buffer, record->shelf);
+        SQ_PUT_VARINTS(buffer, type, record->object, record->shelf);
         break;
     case SQ_RECORD_REPACK_OWNED:
-        sq_put_varint(buffer, record->message.lane);
-        sq_put_varint(buffer, record->message.first);
+        SQ_PUT_VARINTS(buffer, type, record->object, record->message.lane, record->message.first);
         break;
     default:
-        break;
+        SQ_PUT_VARINTS(buffer, type, record->object);
     }
 }
 
@@ -98,9 +92,8 @@ void sq_get_record(sq_frame *frame, sq_record *record)
 void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target)
 {
     bool expires = target.deadline != SQ_NEVER;
-    sq_put_varint(buffer, target.queue);
-    sq_put_varint(buffer, (uint64_t)target.lane << 1 | target.transient);
-    sq_put_varint(buffer, expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
+    SQ_PUT_VARINTS(buffer, target.queue, (uint64_t)target.lane << 1 | target.transient,
+                   expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
 }
 
 sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
@@ -118,17 +111,17 @@ sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
 
 void sq_put_pending_run(sq_run_writer *writer)
 {
-    sq_put_varint(writer->buffer, writer->run.count);
-    sq_put_varint(writer->buffer, writer->run.lane);
-    sq_put_varint(writer->buffer, writer->run.first);
+    SQ_PUT_VARINTS(writer->buffer, writer->run.count, writer->run.lane, writer->run.first);
     writer->run.count = 0;
 }
 
 void sq_end_runs(sq_run_writer *writer)
 {
-    if (writer->run.count > 0)
-        sq_put_pending_run(writer);
-    sq_put_varint(writer->buffer, 0);
+    const sq_run *last = &writer->run;
+    if (last->count > 0)
+        SQ_PUT_VARINTS(writer->buffer, last->count, last->lane, last->first, 0);
+    else
+        sq_put_varint(writer->buffer, 0);
 }
 
 bool sq_get_run(sq_parser *parser, sq_run *run)

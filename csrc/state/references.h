@@ -18,7 +18,8 @@ sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *cal
 /* Leaves `state->shared_cursor` on the item of a shared payload, if there is one. */
 sq_status sq_references_get_shared(sq_state *state, uint64_t address, sq_item **shared,
                                    sq_call *call);
-sq_status sq_references_locate_shared(sq_state *state, sq_extent *payload, sq_call *call);
+SQ_OUTLINED sq_status sq_references_locate_shared(sq_state *state, sq_extent *payload,
+                                                  sq_call *call);
 
 /* `entry` is read before the index is, so it may point into a page. */
 static inline sq_status sq_references_locate(sq_state *state, const sq_item *entry,

@@ -1,0 +1,19 @@
+/* The effects of the commonest records. sq_state_apply reads a record and calls these; whoever has
+ * just written one may call them directly, and save reading it back. */
+#ifndef SQ_APPLY_H
+#define SQ_APPLY_H
+
+#include "state/records.h"
+#include "state/state.h"
+
+/* PUBLISH is a placement for each target, and then the publication, which takes the payloads. */
+sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish *publish,
+                             sq_target target, sq_frame *frame, sq_call *call);
+sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
+                               sq_frame *frame, sq_call *call);
+
+/* One run of a DELIVER or REMOVE. */
+sq_status sq_apply_run(sq_state *state, sq_record_type type, sq_queue *queue, sq_run run,
+                       sq_call *call);
+
+#endif
