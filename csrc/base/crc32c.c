@@ -132,7 +132,7 @@ HARDWARE __attribute__((noinline)) static uint32_t in_rounds(uint64_t state, con
     return one_stream(state, at, size);
 }
 
-HARDWARE static uint32_t by_hardware(uint32_t crc, const void *data, size_t size)
+HARDWARE uint32_t sq_crc32c_by_hardware(uint32_t crc, const void *data, size_t size)
 {
     return size < SHORT_ROUND ? one_stream(~crc, data, size) : in_rounds(~crc, data, size);
 }
@@ -153,7 +153,7 @@ __attribute__((constructor)) static void choose_implementation(void)
     if (HARDWARE_PRESENT()) {
         fill_advance_table(over_long, LONG_STREAM);
         fill_advance_table(over_short, SHORT_STREAM);
-        sq_crc32c = by_hardware;
+        sq_crc32c = sq_crc32c_by_hardware;
     }
 #endif
 }

@@ -12,4 +12,27 @@ extern uint32_t (*sq_crc32c)(uint32_t crc, const void *data, size_t size);
 /* The fallback, which tests compare with the hardware. */
 uint32_t sq_crc32c_by_table(uint32_t crc, const void *data, size_t size);
 
+/* The same as sq_crc32c of three words, for which a call would cost more than the work. */
+#if defined(__x86_64__)
+uint32_t sq_crc32c_by_hardware(uint32_t crc, const void *data, size_t size);
+
+static inline uint32_t sq_crc32c_words(uint32_t crc, uint64_t first, uint64_t second,
+                                       uint64_t third)
+{
+    if (sq_crc32c != sq_crc32c_by_hardware)
+        return sq_crc32c(crc, (const uint64_t[]){first, second, third}, 3 * sizeof first);
+    uint64_t state = ~crc;
+    __asm__("crc32q %1, %0\n\tcrc32q %2, %0\n\tcrc32q %3, %0"
+            : "+&r"(state)
+            : "r"(first), "r"(second), "r"(third));
+    return ~(uint32_t)state;
+}
+#else
+static inline uint32_t sq_crc32c_words(uint32_t crc, uint64_t first, uint64_t second,
+                                       uint64_t third)
+{
+    return sq_crc32c(crc, (const uint64_t[]){first, second, third}, 3 * sizeof first);
+}
+#endif
+
 #endif

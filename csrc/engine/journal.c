@@ -11,6 +11,10 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
 {
     sq_state *state = &store->state;
     const sq_nodes *nodes = &state->tree.nodes;
+    bool limited = store->config.disk_limit > 0 || store->config.min_free_disk > 0;
+    /* Pages that are dirty already have their space. */
+    if (!change->adds && change->new_items == 0 && state->tree.claimed == 0 && !limited)
+        return SQ_OK;
     /* Each place can split a page, and after that a page takes many items to split. */
     uint64_t pages = sq_pages_needed(store) + change->new_items / ITEMS_PER_NEW_PAGE +
                      sq_min(change->places, nodes->pages.live_count + nodes->dirty);
@@ -19,7 +23,7 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
         if (!sq_spares_has_reserve(&state->log.spares))
             SQ_TRY(sq_spares_make_reserve(&state->log.spares, call));
     }
-    if (store->config.disk_limit > 0 || store->config.min_free_disk > 0)
+    if (limited)
         SQ_TRY(
             sq_check_disk_limits(store, logged ? &change->draft : NULL, pages, change->adds, call));
     return sq_ensure_pages(store, pages, call);

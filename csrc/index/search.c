@@ -44,18 +44,6 @@ static inline unsigned place_for(sq_node *leaf, sq_key key, unsigned hint)
     return is_place_for(items, count, hint + 1, key) ? hint + 1 : bisect(items, count, key);
 }
 
-/* Work on a queue mostly asks for the item under the cursor, or the one after it. */
-static inline bool step_onto(sq_cursor *cursor, sq_key key)
-{
-    if (!sq_cursor_is_on(cursor, key)) {
-        if (!sq_cursor_is_on(&(sq_cursor){cursor->leaf, cursor->index + 1}, key))
-            return false;
-        cursor->index++;
-    }
-    cursor->leaf->used = true;
-    return true;
-}
-
 static void enter_leaf(sq_cursor *cursor, sq_node *leaf)
 {
     sq_node_bounds(leaf, &leaf->low, &leaf->high);
@@ -89,25 +77,12 @@ sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *ca
     return SQ_OK;
 }
 
-SQ_OUTLINED static sq_status look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+sq_status sq_tree_look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item,
+                          sq_call *call)
 {
-    return sq_tree_seek(tree, cursor, key, call);
-}
-
-sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call)
-{
-    bool found = step_onto(cursor, key);
-    if (!found) {
-        SQ_TRY(look_up(tree, cursor, key, call));
-        found = sq_cursor_is_on(cursor, key);
-    }
-    *item = found ? sq_cursor_item(cursor) : NULL;
+    SQ_TRY(sq_tree_seek(tree, cursor, key, call));
+    *item = sq_cursor_is_on(cursor, key) ? sq_cursor_item(cursor) : NULL;
     return SQ_OK;
-}
-
-static inline bool matches(const sq_item *item, const sq_query *query)
-{
-    return (item->mark & query->marks) && item->deadline <= query->due;
 }
 
 static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
@@ -117,7 +92,7 @@ static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
     leaf->used = true;
     for (unsigned i = place_for(leaf, query->from, cursor->index);
          i < leaf->page.count && sq_key_less(items[i].key, query->to); i++) {
-        if (matches(&items[i], query)) {
+        if (sq_item_matches(&items[i], query)) {
             cursor->index = i;
             return &items[i];
         }
@@ -158,28 +133,17 @@ static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const s
     return SQ_OK;
 }
 
-SQ_OUTLINED static sq_status scan_and_search(sq_tree *tree, sq_cursor *cursor, sq_query query,
-                                             sq_item **item, sq_call *call)
+sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                         sq_call *call)
 {
     *item = NULL;
-    if (sq_cursor_covers(cursor, query.from)) {
-        *item = scan_leaf(cursor, &query);
-        if (*item || !sq_key_less(cursor->leaf->high, query.to))
+    if (sq_cursor_covers(cursor, query->from)) {
+        *item = scan_leaf(cursor, query);
+        if (*item || !sq_key_less(cursor->leaf->high, query->to))
             return SQ_OK;
     }
     trim(tree, call);
-    return search(tree, tree->nodes.root, cursor, &query, item, call);
-}
-
-sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
-                       sq_call *call)
-{
-    if (step_onto(cursor, query->from) && matches(sq_cursor_item(cursor), query) &&
-        sq_key_less(query->from, query->to)) {
-        *item = sq_cursor_item(cursor);
-        return SQ_OK;
-    }
-    return scan_and_search(tree, cursor, *query, item, call);
+    return search(tree, tree->nodes.root, cursor, query, item, call);
 }
 
 static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, sq_key from, sq_key to,

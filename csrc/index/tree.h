@@ -37,6 +37,11 @@ typedef struct sq_query {
     uint8_t marks;
 } sq_query;
 
+static inline bool sq_item_matches(const sq_item *item, const sq_query *query)
+{
+    return (item->mark & query->marks) && item->deadline <= query->due;
+}
+
 static inline bool sq_cursor_covers(const sq_cursor *cursor, sq_key key)
 {
     return cursor->leaf && !sq_key_less(key, cursor->leaf->low) &&
@@ -60,9 +65,39 @@ static inline bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
 sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call);
 
 /* Each sets `*item` to NULL, or puts the cursor on it. */
-sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call);
-sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
-                       sq_call *call);
+SQ_OUTLINED sq_status sq_tree_look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item,
+                                      sq_call *call);
+SQ_OUTLINED sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query,
+                                     sq_item **item, sq_call *call);
+
+/* The same two, with a short cut: work on a queue mostly asks for the item under the cursor, or
+ * the one after it. */
+static inline sq_item *sq_cursor_step_onto(sq_cursor *cursor, sq_key key)
+{
+    if (!sq_cursor_is_on(cursor, key)) {
+        if (!sq_cursor_is_on(&(sq_cursor){cursor->leaf, cursor->index + 1}, key))
+            return NULL;
+        cursor->index++;
+    }
+    cursor->leaf->used = true;
+    return sq_cursor_item(cursor);
+}
+
+static inline sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item,
+                                    sq_call *call)
+{
+    *item = sq_cursor_step_onto(cursor, key);
+    return *item ? SQ_OK : sq_tree_look_up(tree, cursor, key, item, call);
+}
+
+static inline sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query,
+                                     sq_item **item, sq_call *call)
+{
+    *item = sq_cursor_step_onto(cursor, query->from);
+    if (*item && sq_item_matches(*item, query) && sq_key_less(query->from, query->to))
+        return SQ_OK;
+    return sq_tree_search(tree, cursor, query, item, call);
+}
 
 /* The earliest deadline among the ready items in [from, to). */
 sq_status sq_tree_earliest(sq_tree *tree, sq_key from, sq_key to, int64_t *deadline, sq_call *call);

@@ -185,6 +185,16 @@ SQ_OUTLINED static sq_status append_in_pieces(sq_log *log, const sq_draft *draft
 
 /* ---- A small frame that has one unbroken place in the ring, as nearly all do ---- */
 
+/* In words, which come straight from registers where the whole would pass through the stack. */
+static inline void put_header(uint8_t *at, sq_frame_header header)
+{
+    uint64_t front = header.check | (uint64_t)header.epoch << 32;
+    uint64_t middle = header.unsynced | (uint64_t)header.payloads_size << 32;
+    memcpy(at, &front, sizeof front);
+    memcpy(at + offsetof(sq_frame_header, unsynced), &middle, sizeof middle);
+    memcpy(at + offsetof(sq_frame_header, contents_size), &header.contents_size, sizeof(uint32_t));
+}
+
 static inline sq_payload_row copy_payload(uint8_t *at, const sq_draft *draft)
 {
     size_t body_size = draft->bodies[0].size, size = body_size + draft->suffix.size;
@@ -211,7 +221,7 @@ sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_frame *frame, sq_
     uint8_t *start = (uint8_t *)run.data, *contents = start + sizeof header + payloads_size;
     for (uint64_t line = 0; line < sq_min(size, PREFETCH_AHEAD); line += CACHE_LINE)
         __builtin_prefetch(sq_ring_run(&log->ring, position + PREFETCH_AHEAD + line, 0).data, 1);
-    memcpy(start, &header, sizeof header);
+    put_header(start, header);
     contents[0] = (uint8_t)count;
     if (count == 1) {
         sq_payload_row row = copy_payload(start + sizeof header, draft);

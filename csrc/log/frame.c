@@ -7,16 +7,6 @@ uint32_t sq_salt(uint64_t store_id)
     return sq_crc32c(0, &store_id, sizeof store_id);
 }
 
-uint32_t sq_frame_check(uint32_t salt, uint64_t position, const sq_frame_header *header)
-{
-    const uint64_t checked[] = {
-        position,
-        header->epoch | (uint64_t)header->unsynced << 32,
-        header->payloads_size | (uint64_t)header->contents_size << 32,
-    };
-    return sq_crc32c(salt, checked, sizeof checked);
-}
-
 uint64_t sq_frame_synced(uint64_t position, const sq_frame_header *header)
 {
     bool known = header->unsynced != SQ_UNSYNCED_UNKNOWN && header->unsynced <= position;

@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/call.h"
+#include "base/crc32c.h"
 #include "base/format.h"
 
 enum {
@@ -26,7 +27,13 @@ typedef struct sq_frame {
 } sq_frame;
 
 uint32_t sq_salt(uint64_t store_id);
-uint32_t sq_frame_check(uint32_t salt, uint64_t position, const sq_frame_header *header);
+
+static inline uint32_t sq_frame_check(uint32_t salt, uint64_t position,
+                                      const sq_frame_header *header)
+{
+    return sq_crc32c_words(salt, position, header->epoch | (uint64_t)header->unsynced << 32,
+                           header->payloads_size | (uint64_t)header->contents_size << 32);
+}
 
 static inline uint64_t sq_frame_size(const sq_frame_header *header)
 {
@@ -45,6 +52,13 @@ bool sq_frame_segment_head(const sq_frame *frame, sq_segment_head *head);
 static inline size_t sq_frame_payloads_left(const sq_frame *frame)
 {
     return (size_t)(frame->rows.end - frame->rows.at) / sizeof(sq_payload_row);
+}
+
+/* The lasting address of the next payload if it is shared: the position of its row in the table.
+ * Its own position would not do, because an empty payload has the same one as the next. */
+static inline uint64_t sq_frame_next_address(const sq_frame *frame)
+{
+    return frame->end - sizeof(uint32_t) - (uint64_t)(frame->records.end - frame->rows.at);
 }
 
 static inline sq_extent sq_frame_take_payload(sq_frame *frame)

@@ -55,6 +55,7 @@ static sq_status delete_queue(const applier *a, sq_queue *queue)
 sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish *publish,
                              sq_target target, sq_frame *frame, sq_call *call)
 {
+    bool shared = publish->target_count > 1;
     sq_frame payloads; /* a copy, since every target takes the same ones */
     payloads.rows.at = frame->rows.at;
     payloads.rows.end = frame->rows.end;
@@ -71,9 +72,10 @@ sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish 
         entry->mark = SQ_MARK_READY;
         entry->reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY;
         entry->priority = publish->priority;
-        entry->flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0;
+        entry->flags = shared ? SQ_FLAG_SHARED : 0;
         entry->seq = (uint32_t)queue->next_seq++;
-        entry->entry.address = payload.position;
+        entry->entry.address =
+            shared ? sq_frame_next_address(frame) + i * sizeof(sq_payload_row) : payload.position;
         entry->entry.size = payload.size;
         entry->entry.checksum = payload.checksum;
         entry->entry.body_size = payload.size - publish->envelope_size;
@@ -86,9 +88,10 @@ sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish 
 sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
                                sq_frame *frame, sq_call *call)
 {
-    for (uint64_t i = 0; i < publish->count; i++)
-        SQ_TRY(sq_references_add(state, sq_frame_take_payload(frame), publish->target_count > 1,
-                                 placements, call));
+    for (uint64_t i = 0; i < publish->count; i++) {
+        uint64_t address = publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
+        SQ_TRY(sq_references_add(state, sq_frame_take_payload(frame), address, placements, call));
+    }
     state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
     return SQ_OK;
 }
@@ -118,16 +121,29 @@ static void deliver(sq_state *state, sq_queue *queue, const sq_cursor *cursor)
     sq_entry_mark(state, queue, cursor, state->replaying ? entry->mark : SQ_MARK_HELD);
 }
 
+/* Finds the run's first entry from `*key` on. It is nearly always at that very key. */
+static inline sq_status find_in_run(sq_state *state, sq_cursor *cursor, sq_key *key, uint64_t end,
+                                    sq_item **entry, sq_call *call)
+{
+    const uint8_t counted = SQ_MARK_READY | SQ_MARK_HELD | SQ_MARK_DAMAGED;
+    SQ_TRY(sq_tree_get(&state->tree, cursor, *key, entry, call));
+    if (*entry && ((*entry)->mark & counted))
+        return SQ_OK;
+    sq_query rest = sq_query_between(*key, (sq_key){key->major, end}, counted);
+    SQ_TRY(sq_tree_search(&state->tree, cursor, &rest, entry, call));
+    if (*entry)
+        key->minor = (*entry)->key.minor;
+    return SQ_OK;
+}
+
 static inline sq_status apply_run(sq_state *state, sq_record_type type, sq_queue *queue,
                                   uint64_t shelf, sq_run run, sq_call *call)
 {
     sq_cursor *cursor = type == SQ_RECORD_DELIVER ? &queue->head_cursor : &queue->held_cursor;
-    sq_query query = sq_query_between(sq_entry_key(shelf, run.lane, run.first),
-                                      sq_entry_key(shelf, run.lane, run.first + run.count),
-                                      SQ_MARK_READY | SQ_MARK_HELD | SQ_MARK_DAMAGED);
-    while (query.from.minor < query.to.minor) {
+    uint64_t end = run.first + run.count;
+    for (sq_key key = sq_entry_key(shelf, run.lane, run.first); key.minor < end; key.minor++) {
         sq_item *entry;
-        SQ_TRY(sq_next_item(&state->tree, cursor, &query, &entry, call));
+        SQ_TRY(find_in_run(state, cursor, &key, end, &entry, call));
         if (!entry)
             break;
         if (type == SQ_RECORD_DELIVER)

@@ -32,15 +32,14 @@ static sq_status unpin(sq_segments *segments, uint64_t position, uint32_t size, 
     return SQ_OK;
 }
 
-sq_status sq_references_add(sq_state *state, sq_extent payload, bool shared, uint64_t references,
-                            sq_call *call)
+sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address,
+                            uint64_t references, sq_call *call)
 {
     if (references == 0)
         return SQ_OK;
-    if (shared) {
+    if (address != 0) {
         sq_item *item;
-        SQ_TRY(sq_tree_put(&state->tree, &state->shared_cursor, shared_key(payload.position), &item,
-                           call));
+        SQ_TRY(sq_tree_put(&state->tree, &state->shared_cursor, shared_key(address), &item, call));
         item->shared = (sq_shared_value){.location = payload.position, .references = references};
     }
     pin(&state->log.segments, payload);

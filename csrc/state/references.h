@@ -8,9 +8,10 @@
 
 #include "state/state.h"
 
-/* Records a new payload that `references` entries are about to name. */
-sq_status sq_references_add(sq_state *state, sq_extent payload, bool shared, uint64_t references,
-                            sq_call *call);
+/* Records a new payload that `references` entries are about to name. `address` is 0
+ * unless it is shared. */
+sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address,
+                            uint64_t references, sq_call *call);
 
 /* For an entry that has been removed. */
 sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call);

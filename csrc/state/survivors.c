@@ -78,9 +78,10 @@ sq_status sq_survivors_step(sq_survivors *walk, sq_state *state, bool *found, sq
         return sq_parser_done(&walk->frame.records) ? next_frame(walk, call)
                                                     : next_record(walk, call);
     walk->left--;
+    uint64_t address = sq_frame_next_address(&walk->frame);
     *payload = sq_frame_take_payload(&walk->frame);
     if (walk->addressed_in_place) {
-        *record = (sq_record){.type = SQ_RECORD_REPACK_SHARED, .object = payload->position};
+        *record = (sq_record){.type = SQ_RECORD_REPACK_SHARED, .object = address};
     } else {
         *record = walk->owner;
         walk->owner.message.first++;
