@@ -10,6 +10,7 @@ SECONDS ?=
 SEED ?=
 
 BIN := $(VENV)/bin
+ON_PATH := PATH="$(abspath $(BIN)):$$PATH"
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 PYTHON_TAG := $(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 CREATED := $(VENV)/.created-$(PYTHON_TAG)
@@ -37,14 +38,14 @@ soak: $(BUILT) $(VENV)/.extra-test
 		$(if $(SECONDS),--seconds $(SECONDS)) $(if $(SEED),--seed $(SEED))
 
 fuzz: $(BUILT) $(VENV)/.extra-test
-	PATH="$(abspath $(BIN)):$$PATH" fuzz/run $(ARGS)
+	$(ON_PATH) fuzz/run $(ARGS)
 
 lint: $(BUILT) $(VENV)/.extra-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest spillq
-	$(BIN)/cython-lint $(CYTHON_SOURCES)
+	$(BIN)/python -m mypy.stubtest spillq._core
+	$(ON_PATH) cython-lint $(CYTHON_SOURCES)
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(ALL_C)
 
