@@ -1,0 +1,24 @@
+# Builds one libFuzzer binary for each file in targets/. fuzz/run calls this from the project's root.
+OUT := build/fuzz
+FLAGS := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -Icsrc -Icsrc/include -Ifuzz \
+	-O1 -g -pthread -fno-omit-frame-pointer -Wall -Wextra -Werror \
+	-fsanitize=address,undefined -fno-sanitize-recover=all
+
+SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c))
+TARGETS := $(patsubst fuzz/targets/%.c,$(OUT)/%-fuzzer,$(wildcard fuzz/targets/*.c))
+
+all: $(TARGETS)
+
+$(OUT)/%-fuzzer: $(OUT)/fuzz/targets/%.o $(SHARED)
+	clang $(FLAGS) -fsanitize=fuzzer $^ -o $@
+
+# Only the core's coverage guides the search.
+$(OUT)/csrc/%.o: COVERAGE := -fsanitize=fuzzer-no-link
+
+$(OUT)/%.o: %.c fuzz/Makefile
+	@mkdir -p $(@D)
+	clang $(FLAGS) $(COVERAGE) -MMD -MP -c $< -o $@
+
+.PHONY: all
+.SECONDARY:
+-include $(wildcard $(OUT)/*/*.d $(OUT)/*/*/*.d)

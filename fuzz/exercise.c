@@ -1,0 +1,188 @@
+/* Uses a store that may be damaged in any way. Any call may fail, but each must return. */
+#include "fuzz.h"
+
+enum {
+    MAX_QUEUES = 8,
+    MAX_BROWSED = 40,
+    MAX_FETCHED = 60,
+    MAX_STEPS = 5000, /* far more than any store on this disk has work for */
+};
+
+enum {
+    HABIT_UNMAPPED = 1,
+    HABIT_COMPACT_FIRST = 2,
+    HABIT_PURGE_FIRST = 4,
+    HABIT_EXPIRE_AT_HEAD = 8,
+    HABIT_LATE = 16,
+    HABIT_DELETE = 32,
+};
+
+typedef struct user {
+    sq_store *store;
+    sq_queue *queues[MAX_QUEUES];
+    size_t queue_count;
+    int64_t clock;
+    uint8_t habits;
+    bool sound;
+    unsigned failures;
+    sq_call call;
+} user;
+
+static bool ok(user *u, sq_status status)
+{
+    if (status == SQ_OK)
+        return true;
+    if (u->sound)
+        sq_assertion_failed(u->call.message, __FILE__, __LINE__);
+    /* The disk does not fail, so these would be damage under a wrong name. */
+    SQ_ASSERT(status != SQ_IO && status != SQ_NO_MEMORY && status != SQ_INVALID);
+    SQ_ASSERT(u->call.message[0] != '\0');
+    u->call.message[0] = '\0';
+    u->failures++;
+    return false;
+}
+
+static void read_to_end(const sq_payload *payload, size_t at_least)
+{
+    sq_bytes bytes = sq_payload_bytes(payload);
+    SQ_ASSERT(bytes.size >= at_least);
+    if (bytes.size > 0)
+        (void)((const volatile uint8_t *)bytes.data)[bytes.size - 1];
+}
+
+static void list_queues(user *u)
+{
+    sq_policy policy = {SQ_NEVER, u->habits & HABIT_EXPIRE_AT_HEAD};
+    sq_payload *definition;
+    sq_queue *queue = NULL;
+    for (u->queue_count = 0; u->queue_count < MAX_QUEUES; u->queues[u->queue_count++] = queue) {
+        if (!ok(u, sq_queue_next(u->store, queue, &queue, &definition, &u->call)) || !queue)
+            return;
+        read_to_end(definition, 0);
+        sq_payload_release(definition);
+        ok(u, sq_queue_set_policy(queue, policy, &u->call));
+    }
+}
+
+/* Returns the id of the last message that it saw. */
+static uint64_t browse(user *u, sq_queue *queue)
+{
+    sq_bookmark bookmark = {0};
+    sq_delivery seen;
+    uint64_t last = 0;
+    for (unsigned i = 0; i < MAX_BROWSED; i++) {
+        if (!ok(u, sq_browse(queue, &bookmark, &seen, &u->call)))
+            continue;
+        if (!seen.payload)
+            break;
+        last = seen.receipt.id;
+        read_to_end(seen.payload, seen.body_size);
+        sq_payload_release(seen.payload);
+    }
+    return last;
+}
+
+/* The first stays unacked. */
+static void consume(user *u, sq_queue *queue, size_t count, sq_settlement how)
+{
+    sq_receipt receipts[MAX_FETCHED];
+    sq_deliveries list;
+    if (!ok(u, sq_fetch(queue, &(sq_fetch_limits){count, UINT64_MAX, 0}, &list, &u->call)))
+        return;
+    SQ_ASSERT(list.count <= count);
+    for (size_t i = 0; i < list.count; i++) {
+        read_to_end(list.items[i].payload, list.items[i].body_size);
+        receipts[i] = list.items[i].receipt;
+    }
+    if (list.count > 1)
+        ok(u, sq_settle(queue, how, receipts + 1, list.count - 1, &u->call));
+    sq_deliveries_free(&list);
+}
+
+static void publish(user *u, sq_queue *const *queues, size_t queue_count, size_t count)
+{
+    sq_bytes bodies[MAX_FETCHED];
+    sq_messages messages = {.bodies = bodies, .count = count, .ttl = LIFETIME, .persistent = true};
+    uint64_t id;
+    for (size_t i = 0; i < count; i++)
+        bodies[i] = (sq_bytes){"body", 4};
+    ok(u, sq_enqueue(u->store, queues, queue_count, &messages, &id, &u->call));
+}
+
+static void use_queue(user *u, sq_queue *queue)
+{
+    sq_queue_stats stats;
+    uint64_t count;
+    bool removed;
+    if (u->habits & HABIT_PURGE_FIRST)
+        ok(u, sq_queue_purge(queue, &count, &u->call));
+    ok(u, sq_queue_get_stats(queue, &stats, &u->call));
+    ok(u, sq_cancel(queue, browse(u, queue), &removed, &u->call));
+    consume(u, queue, 3, SQ_REQUEUE);
+    consume(u, queue, 4, SQ_REJECT);
+    publish(u, &queue, 1, queue == u->queues[0] ? MAX_FETCHED : 1);
+    consume(u, queue, MAX_FETCHED, SQ_ACK);
+}
+
+static void step_until_idle(user *u)
+{
+    unsigned failures_before = u->failures;
+    bool worked = true;
+    for (unsigned steps = 0; worked && u->failures < failures_before + 3; steps++) {
+        SQ_ASSERT(steps < MAX_STEPS);
+        if (!ok(u, sq_store_step(u->store, true, &worked, &u->call)))
+            worked = true;
+    }
+}
+
+static void use_everything(user *u)
+{
+    sq_store_stats stats;
+    uint64_t count;
+    if (u->habits & HABIT_COMPACT_FIRST)
+        step_until_idle(u);
+    for (size_t i = 0; i < u->queue_count; i++)
+        use_queue(u, u->queues[i]);
+    if (u->queue_count < MAX_QUEUES && ok(u, sq_queue_create(u->store, true, (sq_bytes){"new", 3},
+                                                             &u->queues[u->queue_count], &u->call)))
+        u->queue_count++;
+    publish(u, u->queues, u->queue_count, 1);
+    u->clock += LIFETIME;
+    ok(u, sq_store_sweep(u->store, UINT64_MAX, &count, &u->call));
+    for (size_t i = 0; i < u->queue_count; i++)
+        ok(u, (u->habits & HABIT_DELETE ? sq_queue_delete : sq_queue_purge)(u->queues[i], &count,
+                                                                            &u->call));
+    step_until_idle(u);
+    ok(u, sq_store_get_stats(u->store, &stats, &u->call));
+}
+
+static void drain(user *u)
+{
+    for (size_t i = 0; i < u->queue_count; i++)
+        consume(u, u->queues[i], MAX_FETCHED, SQ_ACK);
+}
+
+static bool with_store(user *u, sq_disk *disk, void (*use)(user *))
+{
+    sq_config config = small_config(&u->clock, !(u->habits & HABIT_UNMAPPED));
+    if (!ok(u, sq_store_open(disk, &config, &u->store, &u->call)))
+        return false;
+    list_queues(u);
+    use(u);
+    ok(u, sq_store_close(u->store, &u->call));
+    for (size_t i = 0; i < u->queue_count; i++)
+        sq_queue_release(u->queues[i]);
+    sq_store_free(u->store);
+    return true;
+}
+
+void exercise(sq_disk *disk, uint8_t habits, bool sound)
+{
+    user u = {
+        .habits = habits,
+        .sound = sound,
+        .clock = START_TIME + (habits & HABIT_LATE ? LIFETIME : 0),
+    };
+    if (with_store(&u, disk, use_everything))
+        with_store(&u, disk, drain);
+}

@@ -1,0 +1,87 @@
+/* What the fuzz targets share.
+ *
+ * An input picks a specimen, which is a store that the real core made, and replaces the part of it
+ * that its target is about. The store is then opened and used. Every checksum is the constant 0,
+ * so that a mutation reaches the code behind it. */
+#ifndef FUZZ_H
+#define FUZZ_H
+
+#include "base/bytes.h"
+#include "base/file.h"
+#include "base/format.h"
+
+/* For what cannot fail unless the harness is wrong. */
+#define MUST(expression) SQ_ASSERT((expression) == SQ_OK)
+
+enum {
+    SPECIMENS = 5,
+    MAX_FILES = 64,
+    START_TIME = 1000000,
+    LIFETIME = 1000, /* of the messages that expire */
+};
+
+typedef struct file_image {
+    sq_name name;
+    sq_buffer bytes;
+} file_image;
+
+typedef struct specimen {
+    file_image files[MAX_FILES];
+    size_t file_count;
+    sq_root root;
+    uint64_t log_end;
+} specimen;
+
+/* ---- disk.c ---- */
+
+/* An empty disk of a few megabytes. It outlives the stores on it. */
+sq_disk *disk_new(void);
+void disk_free(sq_disk *disk);
+
+void disk_save(sq_disk *disk, specimen *copy);
+sq_disk *disk_restore(const specimen *copy);
+void disk_put(sq_disk *disk, const char *name, uint64_t offset, const void *data, size_t size);
+void disk_get(sq_disk *disk, const char *name, uint64_t offset, void *data, size_t size);
+void disk_cut(sq_disk *disk, const char *name, uint64_t size);
+
+/* ---- specimens.c ---- */
+
+sq_config small_config(const int64_t *clock, bool map_ring);
+void specimen_make(specimen *made, unsigned number);
+
+typedef void (*frame_visitor)(void *context, const char *file, uint64_t offset,
+                              const sq_frame_header *header, const uint8_t *frame);
+
+/* Visits the frames that are in segment files, in order, from the position `from` on. */
+void specimen_visit_frames(const specimen *source, uint64_t from, frame_visitor visit,
+                           void *context);
+const sq_buffer *specimen_file(const specimen *source, const char *name);
+
+/* ---- exercise.c ---- */
+
+/* Opens the store, uses all of it, and opens it again. If it is `sound`, no call may fail. */
+void exercise(sq_disk *disk, uint8_t habits, bool sound);
+
+/* ---- splice.c: an input as the bytes of some spans of files, end to end ---- */
+
+/* With a seed it copies the spans out of the specimen; with a disk, out of the input onto that. */
+typedef struct splice {
+    const specimen *source;
+    sq_buffer *seed;
+    sq_disk *disk;
+    sq_parser input;
+} splice;
+
+void splice_span(splice *s, const char *name, uint64_t offset, size_t size);
+
+/* Four bytes that stand for the length of the file. */
+void splice_length(splice *s, const char *name);
+
+/* ---- Each target defines these ---- */
+
+/* Whether each byte of an input has a fixed meaning, so that inserting one would spoil the rest. */
+extern const bool target_has_fixed_layout;
+
+void target_splice(splice *s);
+
+#endif
