@@ -1,0 +1,159 @@
+"""The B+tree with Python's types, checkpointed the way the engine does it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from internals import NEVER, NO_PAGE, core, ffi, must, result, shared_call
+
+READY, HELD, DAMAGED, GHOST = 1, 2, 4, 8
+ANY_MARK = 0xFF
+FIRST_KEY, END_KEY = (0, 0), (2**64 - 1, 2**64 - 1)
+EMPTY_ROOT = {"tree": {"link": {"page": NO_PAGE}}, "map": {"page": NO_PAGE}}
+
+
+class Entry(NamedTuple):
+    value: int = 0
+    mark: int = READY
+    reopened_mark: int = READY
+    deadline: int = NEVER
+
+
+def key_of(shelf, id):
+    return (core.SQ_KIND_ENTRY << 56 | shelf << 8, id)
+
+
+def pair(key):
+    return (key.major, key.minor)
+
+
+def entry_of(item):
+    return Entry(item.entry.address, item.mark, item.reopened_mark, item.deadline)
+
+
+def pages_in(bitmap, words):
+    return {64 * i + bit for i in range(words) for bit in range(64) if bitmap[i] >> bit & 1}
+
+
+def write_map(pages, root):
+    """Takes a snapshot of the live pages, writes it and records it in `root`."""
+    page_map = ffi.new("sq_page_map *")
+    must(core.sq_pages_snapshot, pages, page_map)
+    must(core.sq_pages_write, pages, page_map.pages, page_map.links, page_map.count)
+    root.map, root.map_words = page_map.links[0], page_map.words
+    return page_map
+
+
+class Tree:
+    def __init__(self, disk, cache):
+        self.disk, self.cache = disk, cache
+        self.root = ffi.new("sq_root *", EMPTY_ROOT)
+        self.batch = ffi.new("sq_batch *")
+        self.found = ffi.new("sq_item **")
+        self.open()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def open(self):
+        """Starts the next epoch, from the last checkpoint."""
+        self.tree = ffi.new("sq_tree *")
+        self.nodes = ffi.addressof(self.tree, "nodes")
+        self.pages = ffi.addressof(self.nodes, "pages")
+        self.cursors = [ffi.new("sq_cursor *") for _ in range(3)]
+        self.batch.count = 0
+        self.root.epoch += 1
+        must(core.sq_nodes_open, self.nodes, self.disk.table, self.root, self.root.epoch, 0)
+        self.nodes.limit = self.cache
+
+    def close(self):
+        core.sq_nodes_close(self.nodes)
+
+    def reopen(self):
+        self.close()
+        self.open()
+
+    def put(self, key, entry, cursor=0):
+        must(core.sq_tree_put, self.tree, self.cursors[cursor], key, self.found)
+        item = self.found[0]
+        item.entry.address, item.mark, item.reopened_mark, item.deadline = entry
+
+    def get(self, key, cursor=0):
+        must(core.sq_tree_get, self.tree, self.cursors[cursor], key, self.found)
+        return entry_of(self.found[0]) if self.found[0] else None
+
+    def mark(self, key, mark, cursor=0):
+        assert self.get(key, cursor)
+        core.sq_tree_touch(self.tree, self.cursors[cursor])
+        self.found[0].mark = mark
+
+    def remove(self, key, cursor=0):
+        entry = self.get(key, cursor)
+        assert entry
+        core.sq_tree_remove(self.tree, self.cursors[cursor], shared_call)
+        return entry
+
+    def find(self, start=FIRST_KEY, end=END_KEY, marks=ANY_MARK, due=NEVER, cursor=0):
+        query = ffi.new("sq_query *", {"from": start, "to": end, "due": due, "marks": marks})
+        while True:
+            must(core.sq_next_item, self.tree, self.cursors[cursor], query, self.found)
+            if not self.found[0]:
+                return
+            yield pair(self.found[0].key), entry_of(self.found[0])
+
+    def earliest(self, start, end):
+        return result("int64_t", core.sq_tree_earliest, self.tree, start, end)
+
+    def tidy(self):
+        core.sq_tree_tidy(self.tree, shared_call)
+
+    def vacate(self, bound, most):
+        start, steps = ffi.new("sq_key *"), 0
+        while pair(start) != END_KEY:
+            must(core.sq_tree_vacate, self.tree, bound, start, most)
+            steps += 1
+            assert steps <= core.sq_pages_total(self.pages) + self.nodes.count
+
+    def stage(self):
+        must(core.sq_nodes_stage, self.nodes, self.batch)
+
+    def unstage(self, written):
+        batch = self.batch
+        if written:
+            must(core.sq_pages_write, self.pages, batch.images, batch.links, batch.count)
+        core.sq_nodes_unstage(self.nodes, batch, written)
+
+    def checkpoint(self):
+        self.unstage(written=True)
+        self.tidy()
+        while self.nodes.dirty:
+            self.stage()
+            self.unstage(written=True)
+        self.root.tree, self.root.tree_level = self.nodes.root_slot, self.nodes.root.page.level
+        page_map = write_map(self.pages, self.root)
+        core.sq_pages_commit(self.pages, page_map)
+        core.sq_page_map_free(page_map)
+
+    def audit(self):
+        """Loads every node, checks what nodes.h promises, and counts the nodes on each level."""
+        nodes = list(self._walk(self.nodes.root))
+        links = [core.sq_slot_of(self.nodes, node).link.page for node in nodes if not node.dirty]
+        assert sorted(links) == sorted(pages_in(self.pages.live, self.pages.words))
+        assert self.pages.live_count == len(links)
+        assert (self.nodes.in_use, self.nodes.dirty) == (len(nodes), len(nodes) - len(links))
+        return Counter(node.page.level for node in nodes)
+
+    def _walk(self, node):
+        yield node
+        assert node.dirty or not node.stale
+        if core.sq_is_leaf(node):
+            return
+        assert node.resident == sum(bool(node.children[i]) for i in range(node.page.count))
+        for i in range(node.page.count):
+            child = result("sq_node *", core.sq_node_child, self.nodes, node, i)
+            assert (child.parent, child.index, child.page.level + 1) == (node, i, node.page.level)
+            assert node.dirty >= child.dirty
+            assert node.stale >= child.stale
+            yield from self._walk(child)

@@ -1,0 +1,53 @@
+import random
+
+import pytest
+from internals import core, crc, ffi
+
+DATA = random.Random(1).randbytes(9000)
+
+both = pytest.mark.parametrize("name", ["sq_crc32c", "sq_crc32c_by_table"])
+
+
+def bit_by_bit(data):
+    state = 0xFFFFFFFF
+    for byte in data:
+        state ^= byte
+        for _ in range(8):
+            state = state >> 1 ^ (0x82F63B78 if state & 1 else 0)
+    return state ^ 0xFFFFFFFF
+
+
+@both
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (b"", 0),
+        (b"123456789", 0xE3069283),
+        # The test patterns of iSCSI.
+        (bytes(32), 0x8A9136AA),
+        (b"\xff" * 32, 0x62A8AB43),
+        (bytes(range(32)), 0x46DD794E),
+        (bytes(reversed(range(32))), 0x113FDB5C),
+    ],
+)
+def test_published_check_values(name, data, expected):
+    assert getattr(core, name)(0, data, len(data)) == expected
+
+
+@both
+def test_a_long_input_matches_the_definition(name):
+    assert getattr(core, name)(0, DATA, len(DATA)) == bit_by_bit(DATA)
+
+
+@pytest.mark.parametrize("alignment", range(8))
+def test_the_chosen_implementation_matches_the_table_at_every_length(alignment):
+    memory = ffi.from_buffer(DATA)
+    start = memory + alignment
+    for size in range(len(DATA) - alignment):
+        assert core.sq_crc32c(size, start, size) == core.sq_crc32c_by_table(size, start, size), size
+
+
+def test_a_checksum_can_be_extended_from_any_point():
+    whole = crc(DATA)
+    for cut in range(0, len(DATA), 7):
+        assert crc(DATA[cut:], crc(DATA[:cut])) == whole

@@ -1,0 +1,159 @@
+"""The B+tree's shape and cost, and what it does with a disk that lets it down."""
+
+import errno
+import random
+
+import pytest
+from folder_disk import flip, overwrite
+from index_tree import END_KEY, FIRST_KEY, GHOST, HELD, READY, Entry, Tree, key_of
+from internals import CoreError, core, must
+
+LEAF, PAGE = core.SQ_LEAF_ITEMS, core.SQ_PAGE_SIZE
+MANY = 200 * LEAF
+
+
+@pytest.fixture
+def tree(disk):
+    with Tree(disk, cache=8) as opened:
+        yield opened
+
+
+def fill(tree, ids, shelf=1):
+    for id in ids:
+        tree.put(key_of(shelf, id), Entry(id))
+
+
+def values(tree, **query):
+    return [entry.value for _, entry in tree.find(**query)]
+
+
+def test_one_queue_leaves_full_pages_behind_it(tree):
+    fill(tree, range(MANY))
+    assert tree.audit() == {0: MANY // LEAF, 1: 3, 2: 1}
+
+
+def test_queues_that_grow_side_by_side_leave_nearly_full_pages(tree):
+    for id in range(MANY // 5):
+        for shelf in range(5):
+            tree.put(key_of(shelf, id), Entry())
+    assert tree.audit()[0] <= MANY / LEAF / 0.9
+
+
+def test_random_insertion_leaves_pages_over_half_full(tree):
+    fill(tree, random.Random(1).sample(range(MANY), MANY))
+    assert tree.audit()[0] <= MANY / LEAF / 0.55
+
+
+@pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
+def test_sparse_leaves_merge_and_an_emptied_tree_is_one_page(tree, order):
+    ids = list(range(MANY))[:: -1 if order == "falling" else 1]
+    if order == "shuffled":
+        random.Random(2).shuffle(ids)
+    fill(tree, range(MANY))
+    for id in ids:
+        if id % 20:
+            tree.remove(key_of(1, id))
+    tree.checkpoint()
+    assert values(tree) == list(range(0, MANY, 20))
+    assert tree.audit()[0] <= MANY / 20 / LEAF / 0.33
+    for id in range(0, MANY, 20):
+        tree.remove(key_of(1, id))
+    tree.checkpoint()
+    assert tree.audit() == {0: 1}
+
+
+def test_the_cache_keeps_to_its_limit(tree):
+    fill(tree, range(MANY))
+    assert values(tree) == list(range(MANY))
+    levels = tree.nodes.root.page.level + 1
+    assert tree.nodes.count <= tree.cache + 2 * levels + 1  # a path, and its splits
+
+
+def test_a_search_loads_only_the_path_to_its_match(tree):
+    fill(tree, range(MANY))
+    tree.put(key_of(1, 7000), Entry(7000, deadline=5))
+    tree.checkpoint()
+    tree.reopen()
+    assert tree.earliest(FIRST_KEY, END_KEY) == 5
+    assert values(tree, marks=READY, due=5) == [7000]
+    assert values(tree, marks=READY, due=4) == values(tree, marks=HELD) == []
+    assert tree.pages.reads == 1 + 3  # the map, and a page on each level
+
+
+def test_marks_survive_eviction_but_not_a_reopen(tree):
+    fill(tree, range(MANY))
+    tree.put(key_of(1, 10), Entry(10, HELD, READY, deadline=7))
+    tree.put(key_of(1, 5000), Entry(5000, READY, GHOST, deadline=3))
+    tree.checkpoint()
+    assert len(values(tree)) == MANY
+    assert (values(tree, marks=HELD), tree.earliest(FIRST_KEY, END_KEY)) == ([10], 3)
+    tree.reopen()
+    assert (values(tree, marks=HELD), tree.earliest(FIRST_KEY, END_KEY)) == ([], 7)
+    assert values(tree, marks=GHOST) == [5000]
+
+
+def test_a_checkpoint_takes_several_batches_when_it_must(disk):
+    count = (core.SQ_BATCH_PAGES + 20) * LEAF
+    with Tree(disk, cache=1000) as tree:
+        fill(tree, range(count))
+        tree.checkpoint()
+        assert tree.pages.writes == sum(tree.audit().values()) + 1
+        tree.reopen()
+        assert values(tree) == list(range(count))
+
+
+def test_steady_churn_does_not_grow_the_file(tree):
+    fill(tree, range(500))
+    sizes = []
+    for first in range(0, 20_000, 500):
+        fill(tree, range(first + 500, first + 1000))
+        for id in range(first, first + 500):
+            tree.remove(key_of(1, id))
+        tree.checkpoint()
+        sizes.append(core.sq_pages_total(tree.pages))
+    assert sizes[-1] == sizes[2]
+    tree.audit()
+
+
+@pytest.mark.parametrize("most", [1, 7, 1000])
+def test_vacating_lets_the_file_shrink(tree, disk, most):
+    fill(tree, range(MANY))
+    for id in range(MANY - 1000):
+        tree.remove(key_of(1, id))
+    tree.checkpoint()
+    assert core.sq_pages_live_end(tree.pages) > 128
+    tree.vacate(64, most)
+    tree.checkpoint()
+    must(core.sq_pages_shrink, tree.pages, 0)
+    assert (disk.path / "spillq.index").stat().st_size == 64 * PAGE
+    tree.reopen()
+    assert values(tree) == list(range(MANY - 1000, MANY))
+
+
+def test_pages_that_cannot_be_written_stay_in_memory(tree, disk):
+    disk.before_write = lambda size, offset: -errno.EIO
+    fill(tree, range(30 * LEAF))
+    with pytest.raises(CoreError, match="SQ_IO"):
+        must(core.sq_nodes_trim, tree.nodes)
+    disk.before_write = lambda size, offset: None
+    must(core.sq_nodes_trim, tree.nodes)
+    assert tree.nodes.in_use <= tree.cache
+    assert values(tree) == list(range(30 * LEAF))
+    tree.audit()
+
+
+@pytest.mark.parametrize("damage", ["flipped", "misplaced"])
+def test_a_damaged_leaf_is_reported_and_the_others_are_read(tree, disk, damage):
+    fill(tree, range(3 * LEAF))
+    tree.checkpoint()
+    first, second = (tree.nodes.root.page.slots[i].link.page * PAGE for i in range(2))
+    index = disk.path / "spillq.index"
+    if damage == "flipped":
+        flip(index, second + PAGE - 1)
+    else:
+        overwrite(index, second, index.read_bytes()[first : first + PAGE])
+    tree.reopen()
+    with pytest.raises(CoreError, match=f"SQ_CORRUPT: spillq.index is damaged at offset {second}:"):
+        tree.get(key_of(1, LEAF))
+    assert tree.get(key_of(1, 0)) == Entry(0)
+    assert tree.get(key_of(1, 2 * LEAF)) == Entry(2 * LEAF)

@@ -1,0 +1,132 @@
+"""The B+tree against a sorted dict."""
+
+import random
+import tempfile
+from pathlib import Path
+
+from folder_disk import FolderDisk
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from index_tree import DAMAGED, GHOST, HELD, READY, Entry, Tree, key_of
+from internals import NEVER
+from seeded import seeded
+
+IDS = 6000
+
+keys = st.builds(key_of, st.integers(1, 3), st.integers(0, IDS))
+spans = st.tuples(keys, keys).map(sorted)
+cursors = st.integers(0, 2)
+counts = st.sampled_from([1, 2, 30, 51, 52, 400, 2500])
+strides = st.sampled_from([1, 2, 7])
+seeds = st.integers(0, 1000)
+
+
+def random_entry(rng):
+    deadline = rng.randrange(10_000) if rng.random() < 0.1 else NEVER
+    return Entry(rng.getrandbits(64), READY, GHOST if rng.random() < 0.02 else READY, deadline)
+
+
+class TreeMachine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.disk = FolderDisk(Path(self.folder.name))
+        self.tree = Tree(self.disk, cache=1)
+        self.model, self.saved = {}, {}
+
+    def teardown(self):
+        try:
+            self.check_everything()
+            self.reopen()
+            self.check_everything()
+        finally:
+            self.tree.close()
+            self.disk.release()
+            self.folder.cleanup()
+
+    def within(self, span):
+        return sorted(key for key in self.model if span[0] <= key < span[1])
+
+    @initialize(cache=st.sampled_from([1, 6, 1000]), backlog=st.sampled_from([0, 300, 4400]))
+    def start(self, cache, backlog):
+        self.tree.cache = self.tree.nodes.limit = cache
+        self.put(key_of(2, 0), backlog, 1, "rising", 0, 0)
+
+    @rule(
+        first=keys,
+        count=counts,
+        stride=strides,
+        order=st.sampled_from(["rising", "falling", "shuffled"]),
+        seed=seeds,
+        cursor=cursors,
+    )
+    def put(self, first, count, stride, order, seed, cursor):
+        rng = random.Random(seed)
+        chosen = [(first[0], first[1] + i * stride) for i in range(count)]
+        if order == "shuffled":
+            rng.shuffle(chosen)
+        for key in reversed(chosen) if order == "falling" else chosen:
+            self.model[key] = random_entry(rng)
+            self.tree.put(key, self.model[key], cursor)
+
+    @rule(span=spans, spared=st.sampled_from([0, 0.02, 0.5]), seed=seeds, cursor=cursors)
+    def remove(self, span, spared, seed, cursor):
+        rng = random.Random(seed)
+        for key in self.within(span)[:: rng.choice([1, -1])]:
+            if rng.random() >= spared:
+                assert self.tree.remove(key, cursor) == self.model.pop(key)
+
+    @rule(span=spans, count=counts, mark=st.sampled_from([READY, HELD, DAMAGED]), cursor=cursors)
+    def mark(self, span, count, mark, cursor):
+        for key in self.within(span)[:count]:
+            self.tree.mark(key, mark, cursor)
+            self.model[key] = self.model[key]._replace(mark=mark)
+
+    @rule(key=keys, cursor=cursors)
+    def get(self, key, cursor):
+        assert self.tree.get(key, cursor) == self.model.get(key)
+
+    @rule(span=spans, marks=st.sampled_from([HELD, GHOST, READY | DAMAGED]), cursor=cursors)
+    def find_by_mark(self, span, marks, cursor):
+        expected = [key for key in self.within(span) if self.model[key].mark & marks]
+        assert [key for key, _ in self.tree.find(*span, marks, cursor=cursor)] == expected
+
+    @rule(span=spans, due=st.integers(0, 10_000), cursor=cursors)
+    def find_by_deadline(self, span, due, cursor):
+        entries = ((key, self.model[key]) for key in self.within(span))
+        ready = [(key, entry) for key, entry in entries if entry.mark == READY]
+        deadlines = [entry.deadline for _, entry in ready]
+        assert self.tree.earliest(*span) == min(deadlines, default=NEVER)
+        expected = [(key, entry) for key, entry in ready if entry.deadline <= due]
+        assert list(self.tree.find(*span, READY, due, cursor)) == expected
+
+    @rule(earlier_written=st.booleans())
+    def stage(self, earlier_written):
+        """Later rules change the tree while this batch is on its way to the disk."""
+        self.tree.unstage(earlier_written)
+        self.tree.stage()
+
+    @rule(bound=st.integers(0, 200), most=st.sampled_from([1, 5, 128]))
+    def vacate(self, bound, most):
+        self.tree.vacate(bound, most)
+
+    @rule()
+    def checkpoint(self):
+        self.tree.checkpoint()
+        self.saved = dict(self.model)
+
+    @rule()
+    def reopen(self):
+        """Nothing written since the checkpoint may have harmed it."""
+        self.tree.reopen()
+        self.model = {key: old._replace(mark=old.reopened_mark) for key, old in self.saved.items()}
+
+    @rule()
+    def check_everything(self):
+        self.tree.audit()
+        assert list(self.tree.find()) == sorted(self.model.items())
+
+
+TestTree = TreeMachine.TestCase
+TestTree.settings = settings(seeded, max_examples=40, stateful_step_count=30)
