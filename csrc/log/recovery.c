@@ -79,6 +79,9 @@ static sq_status find_frame(recovery *r, sq_scanner *scanner, uint64_t limit, sq
                             bool *found)
 {
     bool whole;
+    /* A frame enters the ring only once its file has room. If a power cut took that room back, the
+     * frame was not confirmed, and keeping it could need space that a full disk does not have. */
+    limit = sq_min(limit, scanner->start + scanner->file_size);
     scanner->overlay = &r->ring;
     SQ_TRY(read_whole_frame(r, scanner, limit, frame, found, &whole));
     if (whole)

@@ -45,6 +45,29 @@ static sq_status shape_file(const sq_file *file, uint64_t wanted, sq_call *call)
     return size == wanted ? SQ_OK : write_zeros(file, wanted, call);
 }
 
+static sq_status use_mapping(sq_ring *ring, uint64_t size, sq_call *call)
+{
+    void *memory;
+    SQ_TRY(shape_file(&ring->file, SQ_RING_HEADER_SIZE + size, call));
+    SQ_TRY(sq_file_map(&ring->file, SQ_RING_HEADER_SIZE + size, &memory, call));
+    use_memory(ring, memory, size);
+    ring->mapped = true;
+    return SQ_OK;
+}
+
+/* A full disk must open even if a power cut took the file's space, so it does without the mapping,
+ * and if need be without the stamps. */
+static sq_status find_memory(sq_ring *ring, uint64_t size, bool map, sq_call *call)
+{
+    if (map) {
+        sq_status status = use_mapping(ring, size, call);
+        if (status != SQ_DISK_FULL)
+            return status;
+    }
+    sq_status status = shape_file(&ring->file, SQ_RING_HEADER_SIZE, call);
+    return status == SQ_OK || status == SQ_DISK_FULL ? use_heap(ring, size, call) : status;
+}
+
 sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, const sq_config *config, uint32_t salt,
                        uint64_t position, sq_call *call)
 {
@@ -53,15 +76,7 @@ sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, const sq_config *config, ui
         return SQ_FAIL(call, SQ_INVALID, "ring_size must be a power of two from 4 KiB to 64 MiB");
     *ring = (sq_ring){.salt = salt};
     SQ_TRY(sq_file_open(&ring->file, disk, SQ_RING_FILE, SQ_CREATE, call));
-    SQ_TRY(shape_file(&ring->file, SQ_RING_HEADER_SIZE + (config->map_ring ? size : 0), call));
-    if (config->map_ring) {
-        void *memory;
-        SQ_TRY(sq_file_map(&ring->file, SQ_RING_HEADER_SIZE + size, &memory, call));
-        use_memory(ring, memory, size);
-        ring->mapped = true;
-    } else {
-        SQ_TRY(use_heap(ring, size, call));
-    }
+    SQ_TRY(find_memory(ring, size, config->map_ring, call));
     ring->header->written = position;
     sq_ring_stamp(ring, position, call);
     sq_ring_stamp(ring, position, call);
