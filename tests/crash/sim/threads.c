@@ -1,0 +1,30 @@
+#include "threads.h"
+
+#include "engine/checkpoint.h"
+
+sq_status sim_flush(sq_store *store, sq_call *call)
+{
+    SQ_TRY(sq_store_check(store, call));
+    return sq_log_flush(&store->state.log, call);
+}
+
+sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    store->config.threads = true;
+    sq_status status = sq_store_step(store, idle, worked, call);
+    store->config.threads = false;
+    return status;
+}
+
+static bool is_free(pthread_mutex_t *mutex)
+{
+    return pthread_mutex_trylock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0;
+}
+
+bool sim_can_interleave(sq_store *store)
+{
+    sq_log *log = &store->state.log;
+    return store->checkpoints.running && !store->failed && is_free(&store->lock) &&
+           is_free(&log->sync_lock) && is_free(&log->flush_lock) && is_free(&log->spares.lock) &&
+           !sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE - 1);
+}

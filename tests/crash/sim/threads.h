@@ -1,0 +1,16 @@
+/* What other threads would do to a store, done from one thread so that a seed replays it. */
+#ifndef SIM_THREADS_H
+#define SIM_THREADS_H
+
+#include "disk.h"
+
+/* Writes the ring out without syncing, as the committer does. */
+sq_status sim_flush(sq_store *store, sq_call *call);
+
+/* A step that does not commit first, as the janitor's does not. */
+sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call *call);
+
+/* True inside an I/O call of a checkpoint, if a call on the store would not have to wait. */
+bool sim_can_interleave(sq_store *store);
+
+#endif

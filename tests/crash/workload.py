@@ -1,0 +1,231 @@
+"""Turns a seed into a configuration, a plan of faults and a run of random operations."""
+
+import random
+from dataclasses import dataclass
+
+from crash.checker import ViolationError
+from crash.operations import Driver
+from crash.simulator import ffi, lib
+
+NOISE = random.Random(0).randbytes(1 << 16)
+
+
+@dataclass(frozen=True)
+class Shape:
+    operations: int
+    crash_odds: int
+    backlog: int  # in entries; past it, the workload mostly consumes
+    batch: int
+
+
+SHORT = Shape(operations=40, crash_odds=1, backlog=30, batch=5)
+LONG = Shape(operations=500, crash_odds=6, backlog=80, batch=10)
+DEEP = Shape(operations=150, crash_odds=25, backlog=3000, batch=300)  # outgrows the page cache
+SHAPES = (SHORT, LONG, SHORT, LONG, DEEP)
+
+
+def replay_command(seed):
+    return f"PYTHONPATH=tests python -m crash.soak --seed {seed} --seeds 1"
+
+
+def run_seed(seed, **overrides):
+    """Returns the tally of what was checked. `overrides` replace parts of the disk's plan."""
+    advice = f"Seed {seed} fails. Replay it with: {replay_command(seed)}\n"
+    lib.sim_set_last_words(advice.encode())
+    try:
+        with Workload(seed, overrides) as workload:
+            workload.run()
+    except ViolationError as error:
+        raise ViolationError(f"{advice}{error}") from None
+    except Exception as error:
+        error.add_note(advice)
+        raise
+    finally:
+        lib.sim_set_last_words(ffi.NULL)
+    return workload.tally
+
+
+def choose_plan(choices, shape):
+    plan = {
+        "crash_odds": shape.crash_odds,
+        "hiccup_odds": choices.choice([0, 0, 20]),
+        "writeback_odds": choices.choice([2, 8, 50]),
+    }
+    trouble = choices.choice(["damage", "damage", "syncs", "calls", "both", "none"])
+    if trouble == "damage":
+        plan["damage_odds"] = 2 * shape.crash_odds
+    if trouble in ("calls", "both"):
+        plan["failure_odds"] = choices.choice([150, 400] if shape is DEEP else [60, 200])
+    if trouble in ("syncs", "both"):
+        plan["sync_failure_odds"] = choices.choice([12, 40])
+    return plan
+
+
+def choose_config(choices):
+    return {
+        "segment_size": choices.choice([4096, 4096, 5000, 8192, 16384]),
+        "ring_size": choices.choice([4096, 4096, 8192, 16384]),
+        "memory_budget": choices.choice([0, 1 << 16]),
+        "map_ring": choices.random() < 0.7,
+        "sync_always": choices.random() < 0.3,
+    }
+
+
+class Workload(Driver):
+    def __init__(self, seed, overrides):
+        choices = random.Random(f"workload {seed}")
+        self.shape = SHAPES[seed % len(SHAPES)]
+        self.small_disk = choices.random() < 0.25
+        self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
+        self.nested_error = None
+        super().__init__(
+            seed,
+            plan=choose_plan(choices, self.shape) | overrides,
+            carry_on_odds=choices.choice([60, 200, 1000]),
+            **choose_config(choices),
+        )
+
+    def run(self):
+        self.open()
+        if self.small_disk:
+            room = self.random.randrange(2, 12) * self.config.segment_size
+            self.disk.plan.capacity = lib.sim_disk_used(self.disk) + room + (1 << 18)
+        for _ in range(self.shape.operations):
+            if self.random.random() < 0.22:
+                self.background_operation()
+            else:
+                self.queue_operation()
+        self.reopen()
+
+    def pick(self, weights):
+        return self.random.choices(list(weights), list(weights.values()))[0]
+
+    def data(self, size):
+        start = self.random.randrange(len(NOISE) - size)
+        return NOISE[start : start + size]
+
+    # Operations on queues
+
+    def queue_operation(self):
+        queues = self.queues
+        if len(queues) < 3:
+            return self.create_any()
+        crowded = sum(len(queue.messages) for queue in queues) > self.shape.backlog
+        action = self.pick(
+            {
+                self.enqueue_any: 8 if crowded else 40,
+                self.fetch_any: 25,
+                self.settle_any: 25,
+                self.expire_any: 4,
+                self.cancel_any: 2,
+                self.purge: 1.5 if crowded else 0.5,
+                self.delete: 0.5,
+                self.create_any: 1.5 if len(queues) < 6 else 0,
+            }
+        )
+        return action(self.random.choice(queues))
+
+    def create_any(self, _=None):
+        size = self.random.choice([0, 10, 10, 100, 700])
+        self.create(self.data(size), durable=self.random.random() < 0.85)
+
+    def body(self, batched):
+        if batched and self.shape is DEEP:
+            return self.data(self.random.randrange(8))
+        beyond_ring_and_segment = self.config.ring_size + self.config.segment_size
+        most = self.pick({1: 5, 60: 40, 400: 40, 2000: 12, beyond_ring_and_segment * 3 // 2: 2})
+        return self.data(self.random.randrange(most))
+
+    def enqueue_any(self, queue):
+        chance, queues = self.random.random, self.queues
+        targets = [queue]
+        if chance() < 0.35:
+            targets = self.random.sample(queues, self.random.randint(2, len(queues)))
+        ttl = self.random.randrange(1, 30) if chance() < 0.15 else None
+        most = self.shape.batch if ttl is None else SHORT.batch
+        count = self.random.randint(2, most) if chance() < (0.8 if most > 99 else 0.3) else 1
+        self.enqueue(
+            targets,
+            [self.body(count > 1) for _ in range(count)],
+            envelope=self.data(self.random.choice([0, 0, 9])),
+            ttl=ttl,
+            priority=self.random.choice([0, 0, 7]),
+            persistent=chance() < 0.85,
+        )
+
+    def fetch_any(self, queue):
+        self.fetch(queue, self.random.choice([1, 3, self.shape.batch]))
+
+    def settle_any(self, _):
+        """Some messages stay unacked for long, and pin segments until a repack moves them."""
+        holding = [queue for queue in self.queues if queue.held]
+        if holding:
+            queue = self.random.choice(holding)
+            share = self.random.choice([0.5, 1])
+            patient = self.random.random() < 0.9
+            ids = [id_ for id_ in sorted(queue.held) if id_ % 7 or not patient]
+            ids = [id_ for id_ in ids if self.random.random() < share]
+            how = self.pick({lib.SQ_ACK: 8, lib.SQ_REJECT: 1, lib.SQ_REQUEUE: 1})
+            self.settle(queue, ids, how)
+
+    def expire_any(self, queue):
+        self.clock[0] += self.random.randrange(15)
+        self.sweep(queue, self.random.choice([2, 1000]))
+
+    def cancel_any(self, queue):
+        if queue.messages:
+            self.cancel(queue, self.random.choice(list(queue.messages)))
+
+    # Background work
+
+    def background_operation(self):
+        weights = {self.sync: 6, self.flush: 3, self.work: 9, self.restart: 0.5}
+        self.pick(weights | {self.busy_checkpoint: 2})()
+
+    def work(self):
+        idle, commit = self.random.random() < 0.6, self.random.random() < 0.5
+        for _ in range(self.random.choice([1, 3, 12])):
+            self._allow_interleaving()
+            if not self.step(idle, commit):
+                break
+
+    def busy_checkpoint(self):
+        self._allow_interleaving()
+        self.checkpoint()
+
+    def restart(self):
+        self.close()
+        if not self.small_disk:
+            for name, value in choose_config(self.random).items():
+                setattr(self.config, name, value)
+        self.open()
+
+    # Calls that another thread makes while a checkpoint has dropped the lock
+
+    def _allow_interleaving(self):
+        # On a full disk the inner call would wait for the outer one.
+        if not self.small_disk and self.random.random() < 0.5:
+            self.disk.before_call = self.interleaving
+
+    def _interleave(self, disk):
+        if self.nested or self.nested_error or not lib.sim_can_interleave(self.store):
+            return
+        if self.random.random() < 0.3:
+            self.nested = True
+            outer_call, self.call = self.call, ffi.new("sq_call *")
+            try:
+                self.doing = "checkpoint"
+                self.check_images()
+                with self.undisturbed(unwatched=False):
+                    self.queue_operation()
+                self.tally["interleaved"] += 1
+            except BaseException as error:  # it cannot pass through the C frames
+                self.nested_error = error
+            self.nested, self.call = False, outer_call
+
+    def conclude(self, status, confirms=None):
+        if not self.nested:
+            self.disk.before_call = ffi.NULL
+            if self.nested_error:
+                raise self.nested_error
+        return super().conclude(status, confirms)
