@@ -1,4 +1,4 @@
-"""RocksDB with raw bytes, no compression, and lookups by key, which cross no tombstones."""
+"""RocksDB with raw bytes and no compression. Reads start at the head, so they cross no tombstone."""
 
 import itertools
 import struct
@@ -17,25 +17,23 @@ class RocksdictQueue:
         self.synced.sync = True
         if pattern == "producers":
             self.db.set_write_options(self.synced)
-        self.heads = map(to_key, itertools.count())
+        self.head = 0
         self.tails = map(to_key, itertools.count())
 
     def cycle_calls(self, bodies):
-        db = self.db
-        for body, tail, head in zip(bodies, self.tails, self.heads, strict=False):
+        db, heads = self.db, map(to_key, itertools.count(self.head))
+        for body, tail, head in zip(bodies, self.tails, heads, strict=False):
             db[tail] = body
             assert db[head] == body
             del db[head]
+        self.head += len(bodies)
 
     def cycle_batch(self, bodies):
         self.db.write(self._batch_of(bodies), self.synced)
-        keys = list(itertools.islice(self.heads, len(bodies)))
-        assert self.db[keys] == bodies
-        batch = WriteBatch(raw_mode=True)
-        delete = batch.delete
-        for key in keys:
-            delete(key)
-        self.db.write(batch)
+        first = to_key(self.head)
+        assert list(itertools.islice(self.db.values(from_key=first), len(bodies))) == bodies
+        self.head += len(bodies)
+        self.db.delete_range(first, to_key(self.head))
 
     def produce(self, bodies):
         db = self.db
