@@ -60,24 +60,33 @@ static inline uint8_t *sq_write_varint(uint8_t *at, uint64_t value)
     return at;
 }
 
-static inline void sq_put_varints(sq_buffer *buffer, const uint64_t *values, size_t count)
+static inline uint8_t *sq_write_varints(uint8_t *at, const uint64_t *values, size_t count)
 {
-    if (!sq_buffer_reserve(buffer, count * SQ_MAX_VARINT))
-        return;
-    uint8_t *start = buffer->data, *at = start + buffer->size;
 #pragma GCC unroll 8
     for (size_t i = 0; i < count; i++)
         at = sq_write_varint(at, values[i]);
-    buffer->size = (size_t)(at - start);
+    return at;
 }
 
-#define SQ_PUT_VARINTS(buffer, ...)                                                                \
-    sq_put_varints(buffer, (const uint64_t[]){__VA_ARGS__},                                        \
-                   sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+#define SQ_WRITE_VARINTS(at, ...)                                                                  \
+    sq_write_varints(at, (const uint64_t[]){__VA_ARGS__},                                          \
+                     sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+
+/* After reserving, write at the end, and then say where the end is now. */
+static inline uint8_t *sq_buffer_end(const sq_buffer *buffer)
+{
+    return buffer->data + buffer->size;
+}
+
+static inline void sq_buffer_extend_to(sq_buffer *buffer, const uint8_t *end)
+{
+    buffer->size = (size_t)(end - buffer->data);
+}
 
 static inline void sq_put_varint(sq_buffer *buffer, uint64_t value)
 {
-    sq_put_varints(buffer, &value, 1);
+    if (sq_buffer_reserve(buffer, SQ_MAX_VARINT))
+        sq_buffer_extend_to(buffer, sq_write_varint(sq_buffer_end(buffer), value));
 }
 
 typedef struct sq_parser {

@@ -1,6 +1,6 @@
 /* Enqueue and fanout. */
 #include "engine/expiry.h"
-#include "engine/journal.h"
+#include "engine/express.h"
 
 typedef struct enqueue {
     sq_queue *const *queues;
@@ -58,6 +58,15 @@ static sq_status add_target(sq_store *store, const enqueue *e, sq_queue *queue,
     return SQ_OK;
 }
 
+static void note_placed(sq_store *store, sq_queue *queue, const sq_publish *publish,
+                        sq_target target)
+{
+    queue->runtime.enqueued += publish->count;
+    sq_became_ready(store, queue, target.deadline);
+    if (!target.transient && store->commits.first_id_waiting == 0)
+        store->commits.first_id_waiting = publish->first_id;
+}
+
 static sq_status apply(sq_store *store, const enqueue *e, const sq_publish *publish,
                        sq_frame *frame, sq_call *call)
 {
@@ -65,26 +74,16 @@ static sq_status apply(sq_store *store, const enqueue *e, const sq_publish *publ
         sq_queue *queue = e->queues[i];
         sq_target target = target_for(queue, e->messages, publish->enqueued_at);
         SQ_TRY(sq_apply_placement(&store->state, queue, publish, target, frame, call));
-        queue->runtime.enqueued += publish->count;
-        sq_became_ready(store, queue, target.deadline);
+        note_placed(store, queue, publish, target);
     }
     return sq_apply_publication(&store->state, publish, e->queue_count, frame, call);
 }
 
-SQ_HOT static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
+SQ_HOT SQ_OUTLINED static sq_status by_journal(sq_store *store, const enqueue *e,
+                                               sq_publish publish, sq_call *call)
 {
-    const enqueue *e = arguments;
     const sq_messages *messages = e->messages;
-    sq_record record;
-    record.type = SQ_RECORD_PUBLISH;
-    record.publish = (sq_publish){
-        .first_id = store->state.next_id,
-        .count = messages->count,
-        .target_count = e->queue_count,
-        .enqueued_at = sq_now(store),
-        .envelope_size = (uint32_t)messages->envelope.size,
-        .priority = messages->priority,
-    };
+    sq_record record = {.type = SQ_RECORD_PUBLISH, .publish = publish};
     bool shared = e->queue_count > 1;
     sq_change change = {
         .draft = {.bodies = messages->bodies,
@@ -98,18 +97,38 @@ SQ_HOT static sq_status enqueue_action(sq_store *store, void *arguments, sq_call
     store->enqueue_calls++;
     for (size_t i = 0; i < e->queue_count; i++)
         SQ_TRY(add_target(store, e, e->queues[i], &record.publish, &change, call));
-    *e->first_id = record.publish.first_id;
     if (change.new_items == 0) {
         store->state.next_id += messages->count;
         return SQ_OK;
     }
     sq_frame frame;
     SQ_TRY(sq_journal_log(store, &change, &frame, call));
-    SQ_TRY(sq_journal_applied(store, change.lasting, apply(store, e, &record.publish, &frame, call),
-                              call));
-    if (change.lasting && store->commits.first_id_waiting == 0)
-        store->commits.first_id_waiting = *e->first_id;
-    return SQ_OK;
+    return sq_journal_applied(store, change.lasting, apply(store, e, &publish, &frame, call), call);
+}
+
+SQ_HOT static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const enqueue *e = arguments;
+    const sq_messages *messages = e->messages;
+    sq_queue *queue = e->queue_count == 1 && messages->count == 1 ? e->queues[0] : NULL;
+    sq_publish publish = {
+        .first_id = store->state.next_id,
+        .count = messages->count,
+        .target_count = e->queue_count,
+        .enqueued_at = sq_now(store),
+        .envelope_size = (uint32_t)messages->envelope.size,
+        .priority = messages->priority,
+    };
+    *e->first_id = publish.first_id;
+    if (queue && queue->runtime.store == store && !queue->deleted) {
+        sq_target target = target_for(queue, messages, publish.enqueued_at);
+        if (sq_express_publish(store, queue, &publish, target, messages->bodies[0],
+                               messages->envelope)) {
+            note_placed(store, queue, &publish, target);
+            return SQ_OK;
+        }
+    }
+    return by_journal(store, e, publish, call);
 }
 
 sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,

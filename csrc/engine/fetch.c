@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/expiry.h"
-#include "engine/journal.h"
+#include "engine/express.h"
 #include "engine/space.h"
 #include "state/entries.h"
 #include "state/references.h"
@@ -140,6 +140,39 @@ SQ_RARE static sq_status set_aside(sq_store *store, sq_queue *queue, sq_call *ca
     return SQ_CORRUPT;
 }
 
+static void note_taken(sq_store *store, sq_queue *queue, sq_key next, uint64_t count)
+{
+    queue->head = next;
+    queue->runtime.delivered += count;
+    sq_head_changed(store, queue);
+}
+
+/* Whatever goes wrong here is left for the long way to meet again, and to deal with. */
+static bool take_express(sq_store *store, fetch *f, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    sq_cursor *cursor = &queue->head_cursor;
+    sq_delivery *delivery = f->deliveries->items;
+    sq_query query = sq_query_ready(queue);
+    sq_item *entry;
+    if (f->limits->count != 1 || queue->deleted || queue->counts.ready == 0 ||
+        sq_tree_find(&store->state.tree, cursor, &query, &entry, call) != SQ_OK || !entry ||
+        !cursor->leaf->dirty || (entry->flags & SQ_FLAG_SHARED) ||
+        has_expired(store, entry, &f->now) ||
+        read_message(&store->state, &queue->runtime.stream, entry, delivery, call) != SQ_OK)
+        return false;
+    if (!sq_express_log(store, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id},
+                        cursor)) {
+        sq_payload_release(delivery->payload);
+        return false;
+    }
+    sq_apply_delivery(&store->state, queue, cursor);
+    delivery->receipt.deliveries = entry->entry.deliveries;
+    f->deliveries->count = 1;
+    note_taken(store, queue, sq_key_after(entry->key), 1);
+    return true;
+}
+
 static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
 {
     sq_queue *queue = f->queue;
@@ -157,9 +190,7 @@ static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
         cut_to(f->deliveries, before);
         return status;
     }
-    queue->head = next;
-    queue->runtime.delivered += taken.count;
-    sq_head_changed(store, queue);
+    note_taken(store, queue, next, taken.count);
     return SQ_OK;
 }
 
@@ -190,9 +221,8 @@ SQ_OUTLINED static sq_status wait_for_message(sq_store *store, sq_queue *queue, 
     return sq_check_open(store, call);
 }
 
-SQ_HOT static sq_status fetch_action(sq_store *store, void *arguments, sq_call *call)
+SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_store *store, fetch *f, sq_call *call)
 {
-    fetch *f = arguments;
     int64_t timeout = f->limits->count > 0 ? f->limits->timeout : 0, deadline = 0;
     for (;;) {
         f->body_bytes = 0;
@@ -212,10 +242,15 @@ SQ_HOT static sq_status fetch_action(sq_store *store, void *arguments, sq_call *
     }
 }
 
+SQ_HOT static sq_status fetch_action(sq_store *store, void *arguments, sq_call *call)
+{
+    return take_express(store, arguments, call) ? SQ_OK : take_or_wait(store, arguments, call);
+}
+
 sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
                    sq_call *call)
 {
-    fetch f = {.queue = queue, .limits = limits, .deliveries = deliveries};
+    fetch f = {.queue = queue, .limits = limits, .deliveries = deliveries, .now = CLOCK_UNREAD};
     deliveries->items = &deliveries->first;
     deliveries->count = 0;
     deliveries->capacity = 1;

@@ -11,10 +11,6 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
 {
     sq_state *state = &store->state;
     const sq_nodes *nodes = &state->tree.nodes;
-    bool limited = store->config.disk_limit > 0 || store->config.min_free_disk > 0;
-    /* Pages that are dirty already have their space. */
-    if (!change->adds && change->new_items == 0 && state->tree.claimed == 0 && !limited)
-        return SQ_OK;
     /* Each place can split a page, and after that a page takes many items to split. */
     uint64_t pages = sq_pages_needed(store) + change->new_items / ITEMS_PER_NEW_PAGE +
                      sq_min(change->places, nodes->pages.live_count + nodes->dirty);
@@ -23,7 +19,7 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
         if (!sq_spares_has_reserve(&state->log.spares))
             SQ_TRY(sq_spares_make_reserve(&state->log.spares, call));
     }
-    if (limited)
+    if (sq_has_disk_limits(store))
         SQ_TRY(
             sq_check_disk_limits(store, logged ? &change->draft : NULL, pages, change->adds, call));
     return sq_ensure_pages(store, pages, call);
@@ -45,7 +41,7 @@ sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq
     return SQ_OK;
 }
 
-sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call)
+void sq_journal_notify(sq_store *store, bool lasting)
 {
     const sq_log *log = &store->state.log;
     if (lasting)
@@ -54,6 +50,11 @@ sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq
         sq_commit_at_once(store);
     if (store->janitor.asleep && (store->state.has_garbage || sq_checkpoint_is_due(store, 1)))
         sq_wake(&store->janitor);
+}
+
+sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call)
+{
+    sq_journal_notify(store, lasting);
     if (status == SQ_OK)
         return SQ_OK;
     sq_store_fail(store, call);

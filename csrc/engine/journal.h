@@ -33,6 +33,9 @@ sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call);
 sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call);
 sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call);
 
+/* Tells the background threads what the latest frame asks of them. */
+void sq_journal_notify(sq_store *store, bool lasting);
+
 /* A change made of one record and its list of runs, built from entries given in order. */
 typedef struct sq_selection {
     sq_record_type type;

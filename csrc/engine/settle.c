@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/expiry.h"
-#include "engine/journal.h"
+#include "engine/express.h"
 #include "engine/space.h"
 #include "state/entries.h"
 
@@ -57,9 +57,9 @@ static sq_status get_held(sq_store *store, const settle *s, size_t i, sq_item **
                    receipt->id);
 }
 
-static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
+SQ_HOT SQ_OUTLINED static sq_status remove_by_journal(sq_store *store, const settle *s,
+                                                      sq_removal reason, sq_call *call)
 {
-    sq_removal reason = s->how == SQ_ACK ? SQ_REMOVED_BY_ACK : SQ_REMOVED_BY_REJECT;
     sq_selection held = sq_select_removal(store, s->queue, reason);
     for (size_t i = 0; i < s->count; i++) {
         sq_item *entry;
@@ -67,8 +67,26 @@ static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
         sq_select(&held, entry);
         SQ_TRY(sq_entry_claim_removal(&store->state, &s->queue->held_cursor, call));
     }
-    SQ_TRY(sq_select_write(store, &held, call));
-    s->queue->runtime.acked += s->how == SQ_ACK ? s->count : 0;
+    return sq_select_write(store, &held, call);
+}
+
+static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
+{
+    sq_queue *queue = s->queue;
+    sq_removal reason = s->how == SQ_ACK ? SQ_REMOVED_BY_ACK : SQ_REMOVED_BY_REJECT;
+    sq_record record = {SQ_RECORD_REMOVE, queue->id, {.reason = reason}};
+    sq_item *only = NULL;
+    if (s->count == 1)
+        SQ_TRY(get_held(store, s, 0, &only, call));
+    if (only && !(only->flags & SQ_FLAG_SHARED) &&
+        sq_express_log(store, &record, &queue->held_cursor)) {
+        sq_status status = sq_entry_remove(&store->state, queue, &queue->held_cursor, call);
+        if (status != SQ_OK)
+            return sq_journal_applied(store, false, status, call);
+    } else {
+        SQ_TRY(remove_by_journal(store, s, reason, call));
+    }
+    queue->runtime.acked += s->how == SQ_ACK ? s->count : 0;
     return SQ_OK;
 }
 

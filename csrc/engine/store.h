@@ -91,6 +91,11 @@ static inline int64_t sq_now(const sq_store *store)
     return now < 0 ? 0 : now < SQ_MAX_TIME ? now : SQ_MAX_TIME;
 }
 
+static inline bool sq_has_disk_limits(const sq_store *store)
+{
+    return (store->config.disk_limit | store->config.min_free_disk) != 0;
+}
+
 static inline void sq_wake(sq_worker *worker)
 {
     if (worker->asleep) {

@@ -68,12 +68,17 @@ SQ_OUTLINED static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key ke
     return SQ_OK;
 }
 
+void sq_cursor_settle(sq_cursor *cursor, sq_key key)
+{
+    cursor->leaf->used = true;
+    cursor->index = place_for(cursor->leaf, key, cursor->index);
+}
+
 sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
 {
     if (!sq_cursor_covers(cursor, key))
         SQ_TRY(descend(tree, cursor, key, call));
-    cursor->leaf->used = true;
-    cursor->index = place_for(cursor->leaf, key, cursor->index);
+    sq_cursor_settle(cursor, key);
     return SQ_OK;
 }
 

@@ -61,7 +61,8 @@ static inline bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
            sq_key_equal(sq_cursor_item(cursor)->key, key);
 }
 
-/* Puts the cursor where `key` is, or would be. */
+/* Each puts the cursor where `key` is, or would be. The first needs a cursor that covers it. */
+void sq_cursor_settle(sq_cursor *cursor, sq_key key);
 sq_status sq_tree_seek(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call);
 
 /* Each sets `*item` to NULL, or puts the cursor on it. */
@@ -104,6 +105,9 @@ sq_status sq_tree_earliest(sq_tree *tree, sq_key from, sq_key to, int64_t *deadl
 
 /* Returns the item for the caller to change. A new one is plain, with a value of zeros. */
 sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call);
+
+/* Adds a new item only if that needs no I/O and dirties no page; otherwise returns NULL. */
+sq_item *sq_tree_extend(sq_cursor *cursor, sq_key key);
 
 /* Call on changing the item under the cursor. */
 static inline void sq_tree_touch(sq_tree *tree, const sq_cursor *cursor)

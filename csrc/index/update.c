@@ -90,7 +90,7 @@ static void split(sq_tree *tree, sq_node *node, unsigned index, sq_key key)
     node->low = node->high = SQ_FIRST_KEY;
 }
 
-static sq_item *open_gap(sq_node *leaf, unsigned index)
+static sq_item *open_gap(sq_node *leaf, unsigned index, sq_key key)
 {
     if (leaf->first + leaf->page.count == SQ_LEAF_ITEMS)
         sq_node_pack(leaf);
@@ -98,6 +98,7 @@ static sq_item *open_gap(sq_node *leaf, unsigned index)
     if (index < leaf->page.count)
         memmove(item + 1, item, (leaf->page.count - index) * sizeof *item);
     leaf->page.count++;
+    *item = (sq_item){.key = key, .mark = SQ_MARK_PLAIN, .reopened_mark = SQ_MARK_PLAIN};
     return item;
 }
 
@@ -122,9 +123,17 @@ sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **it
     }
     if (cursor->leaf->page.count == SQ_LEAF_ITEMS)
         SQ_TRY(make_room(tree, cursor, key, call));
-    *item = open_gap(cursor->leaf, cursor->index);
-    **item = (sq_item){.key = key, .mark = SQ_MARK_PLAIN, .reopened_mark = SQ_MARK_PLAIN};
+    *item = open_gap(cursor->leaf, cursor->index, key);
     return SQ_OK;
+}
+
+sq_item *sq_tree_extend(sq_cursor *cursor, sq_key key)
+{
+    sq_node *leaf = cursor->leaf;
+    if (!sq_cursor_covers(cursor, key) || !leaf->stale || leaf->page.count == SQ_LEAF_ITEMS)
+        return NULL;
+    sq_cursor_settle(cursor, key);
+    return sq_cursor_is_on(cursor, key) ? NULL : open_gap(leaf, cursor->index, key);
 }
 
 /* ---- Removal ---- */

@@ -34,11 +34,12 @@ typedef struct sq_log {
     sq_segments segments;
     sq_spares spares;
 
-    bool active;         /* the last segment takes more frames */
-    uint64_t limit;      /* where the active segment ends; `tail` if there is none */
-    uint64_t ring_floor; /* the ring does not hold the log before this */
-    uint64_t cursor;     /* how far the frame being appended has got */
-    sq_buffer contents;  /* of the latest frame */
+    bool active;          /* the last segment takes more frames */
+    uint64_t limit;       /* where the active segment ends; `tail` if there is none */
+    uint64_t quick_limit; /* the ring has unbroken room from `tail` up to here */
+    uint64_t ring_floor;  /* the ring does not hold the log before this */
+    uint64_t cursor;      /* how far the frame being appended has got */
+    sq_buffer contents;   /* of the latest frame */
     _Atomic uint64_t tail, written, synced;
 
     pthread_mutex_t sync_lock;
@@ -100,7 +101,8 @@ static inline uint64_t sq_log_sealed_before(const sq_log *log)
 
 /* Appends a frame, which then survives a kill. `frame` is valid until the next append.
  * After any error but SQ_FAILED, the frame will never be seen. */
-sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_frame *frame, sq_call *call);
+SQ_OUTLINED sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_frame *frame,
+                                    sq_call *call);
 
 /* The size of the file that a frame of about `size` bytes would need to have made, or 0. */
 uint64_t sq_log_growth(const sq_log *log, uint64_t size);
@@ -114,7 +116,36 @@ SQ_OUTLINED sq_status sq_log_flush(sq_log *log, sq_call *call);
 /* Returns when the log is on disk up to `position`. After SQ_FAILED it never succeeds again. */
 sq_status sq_log_sync(sq_log *log, uint64_t position, sq_call *call);
 
-/* Between log.c, which owns the files, and append.c, which fills the ring. */
+/* ---- Between log.c, which owns the files, and the two ways of filling the ring ---- */
+
+static inline uint64_t sq_log_ring_room(const sq_log *log, uint64_t position)
+{
+    return log->ring.size - (position - atomic_load_explicit(&log->written, memory_order_acquire));
+}
+
+static inline sq_frame_header sq_log_header(const sq_log *log, uint64_t position,
+                                            uint64_t payloads_size, uint64_t contents_size)
+{
+    uint64_t synced = atomic_load_explicit(&log->synced, memory_order_acquire);
+    sq_frame_header header = {
+        .epoch = log->epoch,
+        .unsynced = (uint32_t)sq_min(position - synced, SQ_UNSYNCED_UNKNOWN),
+        .payloads_size = (uint32_t)payloads_size,
+        .contents_size = (uint32_t)contents_size,
+    };
+    header.check = sq_frame_check(log->salt, position, &header);
+    return header;
+}
+
+/* Makes the frame that has been put in the ring, up to `end`, part of the log. */
+static inline void sq_log_advance(sq_log *log, uint64_t end)
+{
+    sq_segment *segment = &log->segments.items[log->segments.count - 1];
+    segment->size = end - segment->start;
+    segment->unsaved = true;
+    atomic_store_explicit(&log->tail, end, memory_order_release);
+}
+
 sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_call *call);
 sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call);
 void sq_log_abandon_frame(sq_log *log);

@@ -22,6 +22,17 @@ static bool has_one_holder(const sq_payload *payload)
     return atomic_load_explicit(&payload->references, memory_order_acquire) == 1;
 }
 
+sq_payload *sq_payload_reuse(sq_payload **scratch, size_t size)
+{
+    if (!*scratch)
+        *scratch = sq_payload_new(SQ_SHARE_FROM);
+    if (!*scratch || !has_one_holder(*scratch))
+        return sq_payload_new(size);
+    atomic_store_explicit(&(*scratch)->references, 2, memory_order_relaxed);
+    (*scratch)->size = size;
+    return *scratch;
+}
+
 void sq_payload_release(sq_payload *payload)
 {
     if (payload && (has_one_holder(payload) || atomic_fetch_sub(&payload->references, 1) == 1))

@@ -18,6 +18,10 @@ struct sq_payload {
 /* With one reference and undefined bytes, or NULL. */
 sq_payload *sq_payload_new(size_t size);
 
+/* The same for one smaller than SQ_SHARE_FROM, in the memory of `*scratch` if nobody else holds
+ * that by now. `*scratch` starts as NULL, and its owner releases it. */
+sq_payload *sq_payload_reuse(sq_payload **scratch, size_t size);
+
 /* Holds a reference to each. One that nobody else holds stays only while the budget allows. */
 typedef struct sq_payload_table {
     sq_payload **buckets;

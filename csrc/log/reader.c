@@ -26,6 +26,7 @@ void sq_reader_close(sq_reader *reader)
     for (unsigned i = 0; i < reader->window_count; i++)
         free(reader->windows[i].data);
     sq_payloads_free(&reader->shared);
+    sq_payload_release(reader->scratch);
 }
 
 uint64_t sq_reader_memory(const sq_reader *reader)
@@ -143,7 +144,8 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
             sq_blocking(call);
         sq_payloads_trim(&reader->shared, extent.size, TRIM_PATIENCE);
     }
-    sq_payload *made = sq_payload_new(extent.size);
+    sq_payload *made =
+        shared ? sq_payload_new(extent.size) : sq_payload_reuse(&reader->scratch, extent.size);
     if (!made)
         return SQ_FAIL_MEMORY(call);
     sq_status status = read_checked(reader, stream, segment, extent, made->bytes, call);

@@ -52,35 +52,41 @@ static sq_status delete_queue(const applier *a, sq_queue *queue)
 
 /* ---- Publishing ---- */
 
+void sq_fill_entry(sq_state *state, sq_queue *queue, sq_item *entry, const sq_publish *publish,
+                   sq_target target, sq_extent payload, uint64_t shared_address)
+{
+    entry->deadline = target.deadline;
+    entry->mark = SQ_MARK_READY;
+    entry->reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY;
+    entry->priority = publish->priority;
+    entry->flags = shared_address ? SQ_FLAG_SHARED : 0;
+    entry->seq = (uint32_t)queue->next_seq++;
+    entry->entry.address = shared_address ? shared_address : payload.position;
+    entry->entry.size = payload.size;
+    entry->entry.checksum = payload.checksum;
+    entry->entry.body_size = payload.size - publish->envelope_size;
+    entry->entry.enqueued_at = publish->enqueued_at;
+    sq_entry_count_in(state, queue, entry);
+}
+
+static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *frame)
+{
+    return publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
+}
+
 sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish *publish,
                              sq_target target, sq_frame *frame, sq_call *call)
 {
-    bool shared = publish->target_count > 1;
-    sq_frame payloads; /* a copy, since every target takes the same ones */
-    payloads.rows.at = frame->rows.at;
-    payloads.rows.end = frame->rows.end;
-    payloads.next_payload = frame->next_payload;
-    for (uint64_t i = 0; i < publish->count; i++) {
+    sq_frame payloads = *frame; /* a copy, since every target takes the same ones */
+    for (uint64_t id = publish->first_id; id < publish->first_id + publish->count; id++) {
+        uint64_t address = next_shared_address(publish, &payloads);
         sq_extent payload = sq_frame_take_payload(&payloads);
+        sq_item *entry;
         if (payload.size < publish->envelope_size)
             return nonsense(&(applier){state, frame, call});
-        sq_item *entry;
-        SQ_TRY(sq_entry_open(state, queue,
-                             sq_entry_key(queue->shelf, target.lane, publish->first_id + i), &entry,
-                             call));
-        entry->deadline = target.deadline;
-        entry->mark = SQ_MARK_READY;
-        entry->reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY;
-        entry->priority = publish->priority;
-        entry->flags = shared ? SQ_FLAG_SHARED : 0;
-        entry->seq = (uint32_t)queue->next_seq++;
-        entry->entry.address =
-            shared ? sq_frame_next_address(frame) + i * sizeof(sq_payload_row) : payload.position;
-        entry->entry.size = payload.size;
-        entry->entry.checksum = payload.checksum;
-        entry->entry.body_size = payload.size - publish->envelope_size;
-        entry->entry.enqueued_at = publish->enqueued_at;
-        sq_entry_count_in(state, queue, entry);
+        SQ_TRY(
+            sq_entry_open(state, queue, sq_entry_key(queue->shelf, target.lane, id), &entry, call));
+        sq_fill_entry(state, queue, entry, publish, target, payload, address);
     }
     return SQ_OK;
 }
@@ -89,7 +95,7 @@ sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint6
                                sq_frame *frame, sq_call *call)
 {
     for (uint64_t i = 0; i < publish->count; i++) {
-        uint64_t address = publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
+        uint64_t address = next_shared_address(publish, frame);
         SQ_TRY(sq_references_add(state, sq_frame_take_payload(frame), address, placements, call));
     }
     state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
@@ -114,7 +120,7 @@ static sq_status publish(const applier *a, const sq_publish *publish)
 
 /* ---- Records with runs ---- */
 
-static void deliver(sq_state *state, sq_queue *queue, const sq_cursor *cursor)
+void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor)
 {
     sq_item *entry = sq_cursor_item(cursor);
     entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
@@ -147,7 +153,7 @@ static inline sq_status apply_run(sq_state *state, sq_record_type type, sq_queue
         if (!entry)
             break;
         if (type == SQ_RECORD_DELIVER)
-            deliver(state, queue, cursor);
+            sq_apply_delivery(state, queue, cursor);
         else if (type == SQ_RECORD_REMOVE)
             SQ_TRY(sq_entry_remove(state, queue, cursor, call));
         else

@@ -12,6 +12,13 @@ sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish 
 sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
                                sq_frame *frame, sq_call *call);
 
+/* Fills in a blank entry, and counts it. `shared_address` is 0 for a payload with one owner. */
+void sq_fill_entry(sq_state *state, sq_queue *queue, sq_item *entry, const sq_publish *publish,
+                   sq_target target, sq_extent payload, uint64_t shared_address);
+
+/* A DELIVER of the entry under the cursor. */
+void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor);
+
 /* One run of a DELIVER or REMOVE. */
 sq_status sq_apply_run(sq_state *state, sq_record_type type, sq_queue *queue, sq_run run,
                        sq_call *call);

@@ -1,11 +1,15 @@
 #include "state/records.h"
 
-static void put_publish(sq_buffer *buffer, const sq_publish *publish)
+enum {
+    MAX_WRITTEN = 8 * SQ_MAX_VARINT /* by any one of the sq_write functions */
+};
+
+uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish)
 {
     const uint64_t delay = 0; /* reserved */
-    SQ_PUT_VARINTS(buffer, SQ_RECORD_PUBLISH, publish->first_id, publish->count,
-                   (uint64_t)publish->enqueued_at, delay, publish->priority, publish->envelope_size,
-                   publish->target_count);
+    return SQ_WRITE_VARINTS(at, SQ_RECORD_PUBLISH, publish->first_id, publish->count,
+                            (uint64_t)publish->enqueued_at, delay, publish->priority,
+                            publish->envelope_size, publish->target_count);
 }
 
 static void get_publish(sq_parser *parser, sq_publish *publish)
@@ -21,32 +25,34 @@ static void get_publish(sq_parser *parser, sq_publish *publish)
         sq_parser_fail(parser);
 }
 
-void sq_put_record(sq_buffer *buffer, const sq_record *record)
+uint8_t *sq_write_record(uint8_t *at, const sq_record *record)
 {
     uint64_t type = record->type;
     switch (record->type) {
     case SQ_RECORD_CREATE_QUEUE:
-        SQ_PUT_VARINTS(buffer, type, record->object, record->durable);
-        break;
+        return SQ_WRITE_VARINTS(at, type, record->object, record->durable);
     case SQ_RECORD_DEFINE:
-        SQ_PUT_VARINTS(buffer, type, record->object, record->definition.size);
-        sq_put_bytes(buffer, record->definition.data, record->definition.size);
-        break;
+        return SQ_WRITE_VARINTS(at, type, record->object, record->definition.size);
     case SQ_RECORD_PUBLISH:
-        put_publish(buffer, &record->publish);
-        break;
+        return sq_write_publish(at, &record->publish);
     case SQ_RECORD_REMOVE:
-        SQ_PUT_VARINTS(buffer, type, record->object, record->reason);
-        break;
+        return SQ_WRITE_VARINTS(at, type, record->object, record->reason);
     case SQ_RECORD_PURGE:
-        SQ_PUT_VARINTS(buffer, type, record->object, record->shelf);
-        break;
+        return SQ_WRITE_VARINTS(at, type, record->object, record->shelf);
     case SQ_RECORD_REPACK_OWNED:
-        SQ_PUT_VARINTS(buffer, type, record->object, record->message.lane, record->message.first);
-        break;
+        return SQ_WRITE_VARINTS(at, type, record->object, record->message.lane,
+                                record->message.first);
     default:
-        SQ_PUT_VARINTS(buffer, type, record->object);
+        return SQ_WRITE_VARINTS(at, type, record->object);
     }
+}
+
+void sq_put_record(sq_buffer *buffer, const sq_record *record)
+{
+    if (sq_buffer_reserve(buffer, MAX_WRITTEN))
+        sq_buffer_extend_to(buffer, sq_write_record(sq_buffer_end(buffer), record));
+    if (record->type == SQ_RECORD_DEFINE)
+        sq_put_bytes(buffer, record->definition.data, record->definition.size);
 }
 
 void sq_get_record(sq_frame *frame, sq_record *record)
@@ -89,11 +95,17 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         sq_parser_fail(parser);
 }
 
-void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target)
+uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target target)
 {
     bool expires = target.deadline != SQ_NEVER;
-    SQ_PUT_VARINTS(buffer, target.queue, (uint64_t)target.lane << 1 | target.transient,
-                   expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
+    return SQ_WRITE_VARINTS(at, target.queue, (uint64_t)target.lane << 1 | target.transient,
+                            expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
+}
+
+void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target)
+{
+    if (sq_buffer_reserve(buffer, MAX_WRITTEN))
+        sq_buffer_extend_to(buffer, sq_write_target(sq_buffer_end(buffer), publish, target));
 }
 
 sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
@@ -109,19 +121,28 @@ sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
     };
 }
 
+static uint8_t *write_run(uint8_t *at, sq_run run)
+{
+    return SQ_WRITE_VARINTS(at, run.count, run.lane, run.first);
+}
+
+uint8_t *sq_write_last_run(uint8_t *at, sq_run run)
+{
+    return sq_write_varint(run.count > 0 ? write_run(at, run) : at, 0);
+}
+
 void sq_put_pending_run(sq_run_writer *writer)
 {
-    SQ_PUT_VARINTS(writer->buffer, writer->run.count, writer->run.lane, writer->run.first);
+    if (sq_buffer_reserve(writer->buffer, MAX_WRITTEN))
+        sq_buffer_extend_to(writer->buffer, write_run(sq_buffer_end(writer->buffer), writer->run));
     writer->run.count = 0;
 }
 
 void sq_end_runs(sq_run_writer *writer)
 {
-    const sq_run *last = &writer->run;
-    if (last->count > 0)
-        SQ_PUT_VARINTS(writer->buffer, last->count, last->lane, last->first, 0);
-    else
-        sq_put_varint(writer->buffer, 0);
+    if (sq_buffer_reserve(writer->buffer, MAX_WRITTEN))
+        sq_buffer_extend_to(writer->buffer,
+                            sq_write_last_run(sq_buffer_end(writer->buffer), writer->run));
 }
 
 bool sq_get_run(sq_parser *parser, sq_run *run)

@@ -55,6 +55,12 @@ static inline uint64_t sq_record_payloads(const sq_record *record)
     return record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_REPACK_SHARED;
 }
 
+/* Each returns the end of what it wrote, which is at most 80 bytes, and no definition's bytes. */
+uint8_t *sq_write_record(uint8_t *at, const sq_record *record);
+uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish);
+uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target target);
+uint8_t *sq_write_last_run(uint8_t *at, sq_run run);
+
 void sq_put_record(sq_buffer *buffer, const sq_record *record);
 void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target);
 

@@ -10,14 +10,18 @@ static sq_key shared_key(uint64_t address)
     return sq_key_of(SQ_KIND_SHARED, 0, address);
 }
 
-static void pin(sq_segments *segments, sq_extent payload)
+void sq_references_pin(sq_segments *segments, sq_segment *segment, uint32_t size)
 {
-    sq_segment *segment = sq_segments_find(segments, payload.position);
     SQ_ASSERT(segment);
     segment->live_payloads++;
-    segment->live_bytes += payload.size;
+    segment->live_bytes += size;
     segment->unsaved = true;
-    segments->live_bytes += payload.size;
+    segments->live_bytes += size;
+}
+
+static void pin(sq_segments *segments, sq_extent payload)
+{
+    sq_references_pin(segments, sq_segments_find(segments, payload.position), payload.size);
 }
 
 static sq_status unpin(sq_segments *segments, uint64_t position, uint32_t size, sq_call *call)

@@ -13,6 +13,9 @@
 sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address,
                             uint64_t references, sq_call *call);
 
+/* The same for a payload with one owner, in a segment that the caller has at hand. */
+void sq_references_pin(sq_segments *segments, sq_segment *segment, uint32_t size);
+
 /* For an entry that has been removed. */
 sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call);
 

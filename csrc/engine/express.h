@@ -1,0 +1,55 @@
+/* The express path: one message, on one queue, in a leaf that is already dirty.
+ *
+ * Then there is nothing to load, no disk space to secure and nothing that can fail halfway, so the
+ * frame is written in place and applied at once. Each function returns false, having changed
+ * nothing, if the journal has to do it. Both ways log the same bytes. */
+#ifndef SQ_EXPRESS_H
+#define SQ_EXPRESS_H
+
+#include "engine/journal.h"
+#include "log/quick.h"
+#include "state/entries.h"
+#include "state/references.h"
+
+static inline bool sq_express_publish(sq_store *store, sq_queue *queue, const sq_publish *publish,
+                                      sq_target target, sq_bytes body, sq_bytes envelope)
+{
+    sq_state *state = &store->state;
+    sq_key key = sq_entry_key(queue->shelf, target.lane, publish->first_id);
+    sq_quick_frame frame;
+    if (sq_has_disk_limits(store) || !sq_spares_has_reserve(&state->log.spares) ||
+        !sq_quick_begin(&state->log, body.size + envelope.size, &frame))
+        return false;
+    sq_item *entry = sq_tree_extend(&queue->tail_cursor, key);
+    if (!entry)
+        return false;
+    sq_extent payload = sq_quick_payload(&frame, body, envelope);
+    frame.records = sq_write_target(sq_write_publish(frame.records, publish), publish, target);
+    sq_quick_end(&state->log, &frame);
+
+    sq_fill_entry(state, queue, entry, publish, target, payload, 0);
+    sq_references_pin(&state->log.segments, sq_segments_last(&state->log.segments), payload.size);
+    state->next_id++;
+    sq_journal_notify(store, !target.transient);
+    return true;
+}
+
+/* Logs a DELIVER or REMOVE of the entry under the cursor, for the caller to apply. */
+static inline bool sq_express_log(sq_store *store, const sq_record *record, const sq_cursor *cursor)
+{
+    const sq_item *entry = sq_cursor_item(cursor);
+    sq_run run = {.first = entry->key.minor, .count = 1, .lane = sq_lane_of(entry->key)};
+    sq_quick_frame frame;
+    if (!cursor->leaf->dirty)
+        return false;
+    if (!sq_entry_lasts(entry))
+        return true;
+    if (!sq_quick_begin(&store->state.log, 0, &frame))
+        return false;
+    frame.records = sq_write_last_run(sq_write_record(frame.records, record), run);
+    sq_quick_end(&store->state.log, &frame);
+    sq_journal_notify(store, true);
+    return true;
+}
+
+#endif
