@@ -1,4 +1,4 @@
-"""RocksDB with raw bytes and no compression. Reads start at the head, so they cross no tombstone."""
+"""RocksDB with raw bytes and no compression. Reads start at the head, past the tombstones."""
 
 import itertools
 import struct
