@@ -37,6 +37,7 @@ class Machine:
         self.troubled = False  # an I/O call failed during the latest call
         self.nested = False
         self.doing = ""
+        self.pages_read_at_open = 0
 
     def __enter__(self):
         return self
@@ -166,6 +167,8 @@ class Machine:
                 self.attempt("policy", lib.sq_queue_set_policy, handle[0], [model.NEVER, False])
                 self.handles[queue] = handle[0]
         self.clock[0] = now
+        self.pages_read_at_open = self.stats().pages_read
+        self.tally["opens"] += 1
 
     def close(self):
         self._count_work()
@@ -196,8 +199,11 @@ class Machine:
 
     def _count_work(self):
         stats = self.stats()
-        for name in ("checkpoints", "repacked_bytes", "pages_read"):
-            self.tally[name.replace("_", " ")] += getattr(stats, name)
+        self.tally["checkpoints"] += stats.checkpoints
+        self.tally["repacked bytes"] += stats.repacked_bytes
+        if self.handles:  # so the readout after the open has already met every live page
+            reread = max(0, stats.pages_read - self.pages_read_at_open)
+            self.tally["pages evicted and read back"] += reread
 
     def _free_store(self):
         for handle in self.handles.values():
