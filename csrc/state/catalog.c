@@ -8,7 +8,9 @@ static sq_status nonsense(const char *what, sq_call *call)
 static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
 {
     sq_queue *queue;
-    if (item->key.minor >= state->next_object || item->queue.shelf >= state->next_object)
+    uint64_t most_entries = sq_pages_total(&state->tree.nodes.pages) * SQ_LEAF_ITEMS;
+    if (item->key.minor >= state->next_object || item->queue.shelf >= state->next_object ||
+        item->queue.messages > most_entries)
         return nonsense("a queue", call);
     SQ_TRY(sq_queues_add(&state->queues, item->key.minor, true, &queue, call));
     sq_queue_move_to(queue, item->queue.shelf);
@@ -16,6 +18,13 @@ static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
     queue->counts.ready_bytes = queue->counts.lasting_bytes = item->queue.body_bytes;
     queue->next_seq = item->queue.next_seq;
     return SQ_OK;
+}
+
+/* Repacking sums these figures, and a sum that overflowed would keep it going for ever. */
+static bool can_hold_its_payloads(const sq_segment *segment)
+{
+    return segment->live_bytes <= segment->size &&
+           segment->live_payloads <= segment->size / sizeof(sq_payload_row);
 }
 
 static sq_status load_segment(sq_state *state, const sq_item *item, uint64_t position,
@@ -32,7 +41,7 @@ static sq_status load_segment(sq_state *state, const sq_item *item, uint64_t pos
     };
     if (segment.capacity > SQ_MAX_CAPACITY || segment.size > segment.capacity ||
         segment.size == 0 || segment.start > position || segment.size > position - segment.start ||
-        (last && segment.start < last->start + last->size))
+        (last && segment.start < last->start + last->size) || !can_hold_its_payloads(&segment))
         return nonsense("a segment", call);
     SQ_TRY(sq_segments_reserve(segments, call));
     sq_segments_add(segments, segment);
