@@ -1,10 +1,10 @@
 # Builds one libFuzzer binary for each file in targets/. fuzz/run calls this from the project's root.
 OUT := build/fuzz
 FLAGS := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -Icsrc -Icsrc/include -Ifuzz \
-	-O1 -g -pthread -fno-omit-frame-pointer -Wall -Wextra -Werror \
+	-Itests/crash -O1 -g -pthread -fno-omit-frame-pointer -Wall -Wextra -Werror \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
 
-SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c))
+SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c tests/crash/sim/*.c))
 TARGETS := $(patsubst fuzz/targets/%.c,$(OUT)/%-fuzzer,$(wildcard fuzz/targets/*.c))
 
 all: $(TARGETS)
@@ -21,4 +21,4 @@ $(OUT)/%.o: %.c fuzz/Makefile
 
 .PHONY: all
 .SECONDARY:
--include $(wildcard $(OUT)/*/*.d $(OUT)/*/*/*.d)
+-include $(wildcard $(OUT)/*/*.d $(OUT)/*/*/*.d $(OUT)/*/*/*/*.d)

@@ -15,6 +15,7 @@ enum {
     HABIT_EXPIRE_AT_HEAD = 8,
     HABIT_LATE = 16,
     HABIT_DELETE = 32,
+    HABIT_FULL_DISK = 64,
 };
 
 typedef struct user {
@@ -162,10 +163,10 @@ static void drain(user *u)
         consume(u, u->queues[i], MAX_FETCHED, SQ_ACK);
 }
 
-static bool with_store(user *u, sq_disk *disk, void (*use)(user *))
+static bool with_store(user *u, sim_disk *disk, void (*use)(user *))
 {
     sq_config config = small_config(&u->clock, !(u->habits & HABIT_UNMAPPED));
-    if (!ok(u, sq_store_open(disk, &config, &u->store, &u->call)))
+    if (!ok(u, sq_store_open(&disk->table, &config, &u->store, &u->call)))
         return false;
     list_queues(u);
     use(u);
@@ -176,13 +177,16 @@ static bool with_store(user *u, sq_disk *disk, void (*use)(user *))
     return true;
 }
 
-void exercise(sq_disk *disk, uint8_t habits, bool sound)
+void exercise(sim_disk *disk, uint8_t habits, bool sound)
 {
     user u = {
         .habits = habits,
         .sound = sound,
         .clock = START_TIME + (habits & HABIT_LATE ? LIFETIME : 0),
     };
+    if (habits & HABIT_FULL_DISK)
+        disk->plan.capacity = sim_disk_used(disk);
     if (with_store(&u, disk, use_everything))
         with_store(&u, disk, drain);
+    SQ_ASSERT(disk->leaks == 0);
 }

@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/format.h"
+#include "sim/disk.h"
 
 /* For what cannot fail unless the harness is wrong. */
 #define MUST(expression) SQ_ASSERT((expression) == SQ_OK)
@@ -26,23 +27,23 @@ typedef struct file_image {
 } file_image;
 
 typedef struct specimen {
+    sim_disk *disk;
     file_image files[MAX_FILES];
     size_t file_count;
     sq_root root;
     uint64_t log_end;
 } specimen;
 
-/* ---- disk.c ---- */
+/* ---- files.c ---- */
 
-/* An empty disk of a few megabytes. It outlives the stores on it. */
-sq_disk *disk_new(void);
-void disk_free(sq_disk *disk);
+/* An empty disk of a few megabytes, which fails only by being full. */
+sim_disk *disk_new(void);
 
-void disk_save(sq_disk *disk, specimen *copy);
-sq_disk *disk_restore(const specimen *copy);
-void disk_put(sq_disk *disk, const char *name, uint64_t offset, const void *data, size_t size);
-void disk_get(sq_disk *disk, const char *name, uint64_t offset, void *data, size_t size);
-void disk_cut(sq_disk *disk, const char *name, uint64_t size);
+void disk_save(sim_disk *disk, specimen *copy);
+sim_disk *disk_restore(const specimen *copy);
+void disk_put(sim_disk *disk, const char *name, uint64_t offset, const void *data, size_t size);
+void disk_get(sim_disk *disk, const char *name, uint64_t offset, void *data, size_t size);
+void disk_cut(sim_disk *disk, const char *name, uint64_t size);
 
 /* ---- specimens.c ---- */
 
@@ -60,7 +61,7 @@ const sq_buffer *specimen_file(const specimen *source, const char *name);
 /* ---- exercise.c ---- */
 
 /* Opens the store, uses all of it, and opens it again. If it is `sound`, no call may fail. */
-void exercise(sq_disk *disk, uint8_t habits, bool sound);
+void exercise(sim_disk *disk, uint8_t habits, bool sound);
 
 /* ---- splice.c: an input as the bytes of some spans of files, end to end ---- */
 
@@ -68,7 +69,7 @@ void exercise(sq_disk *disk, uint8_t habits, bool sound);
 typedef struct splice {
     const specimen *source;
     sq_buffer *seed;
-    sq_disk *disk;
+    sim_disk *disk;
     sq_parser input;
 } splice;
 

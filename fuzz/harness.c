@@ -30,7 +30,7 @@ static void run(const uint8_t *data, size_t size, bool sound)
     s.input = sq_parse(data + PREFIX, size - PREFIX);
     target_splice(&s);
     exercise(s.disk, data[1], sound);
-    disk_free(s.disk);
+    sim_disk_free(s.disk);
 }
 
 /* A seed that did not work would leave the fuzzer at the first error. */

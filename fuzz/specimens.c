@@ -125,9 +125,9 @@ void specimen_make(specimen *made, unsigned number)
     const int64_t clock = START_TIME;
     bool killed = number == 2 || number == 3;
     sq_config config = small_config(&clock, number != 3);
-    sq_disk *disk = disk_new();
+    sim_disk *disk = disk_new();
     maker m = {0};
-    MUST(sq_store_open(disk, &config, &m.store, &m.call));
+    MUST(sq_store_open(&disk->table, &config, &m.store, &m.call));
     fill(&m, number);
     made->log_end = sq_log_tail(&m.store->state.log);
     if (killed)
@@ -138,7 +138,7 @@ void specimen_make(specimen *made, unsigned number)
     for (unsigned queue = 0; queue < QUEUES; queue++)
         sq_queue_release(m.queues[queue]);
     sq_store_free(m.store);
-    disk_free(disk);
+    sim_disk_free(disk);
     memcpy(&made->root, specimen_file(made, SQ_ROOT_FILE)->data, sizeof made->root);
 }
 
