@@ -45,7 +45,7 @@ def _preprocess():
 
 def _build_exports(inline_names, sizes):
     """Builds the core with a pointer to each inline function, and a table of sizes."""
-    source = INCLUDES + f"const size_t sizes[] = {{{', '.join(sizes)}}};\n"
+    source = f"#include <stdlib.h>\n{INCLUDES}const size_t sizes[] = {{{', '.join(sizes)}}};\n"
     source += "".join(f"__typeof__({name}) *inline_{name} = {name};\n" for name in inline_names)
     path = native.CACHE / f"exports-{hashlib.sha256(source.encode()).hexdigest()[:16]}.c"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,8 @@ def _read_sizes(library, expressions):
 
 
 def _load():
-    text = _preprocess()
+    # `free` goes the way of an inline function, so that it is the one that the core is linked to.
+    text = _preprocess() + "\nstatic inline void free(void *memory)\n{\n}"
     inline_names = [match[2] for match in INLINE.finditer(text)]
     text = INLINE.sub(r"extern \1(*inline_\2)\3;", text)
     types = [*OPAQUE, *re.findall(r"^\} (sq_\w+);", text, flags=re.M), "sq_queue", "sq_node"]

@@ -1,4 +1,5 @@
 import random
+import struct
 
 import pytest
 from internals import core, crc, ffi
@@ -51,3 +52,8 @@ def test_a_checksum_can_be_extended_from_any_point():
     whole = crc(DATA)
     for cut in range(0, len(DATA), 7):
         assert crc(DATA[cut:], crc(DATA[:cut])) == whole
+
+
+def test_three_words_match_their_bytes():
+    words = struct.unpack_from("<3Q", DATA)
+    assert core.sq_crc32c_words(9, *words) == crc(DATA[:24], 9)
