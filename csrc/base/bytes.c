@@ -13,10 +13,10 @@ SQ_OUTLINED bool sq_array_reserve(void *items, size_t *capacity, size_t count, s
     size_t grown = count > *capacity * 2 ? count : *capacity * 2;
     void *memory;
     memcpy((void *)&memory, items, sizeof memory);
-    memory = realloc(memory, grown * item_size);
-    if (!memory)
+    void *moved = realloc(memory, grown * item_size);
+    if (!moved)
         return false;
-    memcpy(items, (void *)&memory, sizeof memory);
+    memcpy(items, (void *)&moved, sizeof moved);
     *capacity = grown;
     return true;
 }

@@ -133,6 +133,7 @@ static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *
     }
     for (;;) {
         errno = 0;
+        /* NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this listing */
         const struct dirent *entry = readdir(listing);
         if (!entry)
             break;

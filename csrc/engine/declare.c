@@ -26,8 +26,10 @@ static sq_status create_action(sq_store *store, void *arguments, sq_call *call)
         .adds = true,
     };
     SQ_TRY(sq_journal_write(store, &change, call));
-    *c->queue = sq_queue_retain(sq_queues_find(queues, id));
-    (*c->queue)->runtime.store = store;
+    sq_queue *queue = sq_queues_find(queues, id);
+    SQ_ASSERT(queue);
+    queue->runtime.store = store;
+    *c->queue = sq_queue_retain(queue);
     return SQ_OK;
 }
 

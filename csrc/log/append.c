@@ -1,6 +1,7 @@
-/* Builds frames in the ring. One larger than the ring streams through it.
+/* Appends a frame of any size, a piece at a time. Large payloads go straight to the segment, and
+ * all else streams through the ring.
  *
- * Checksums are taken from the ring's copy, so they match the stored bytes even if the caller's
+ * Checksums are taken from the log's own copy, so they match the stored bytes even if the caller's
  * buffer changes meanwhile. A frame exists once its last byte is in the ring. */
 #include "base/crc32c.h"
 #include "log/log.h"
@@ -9,6 +10,8 @@ enum {
     HEAD_FRAME_SIZE = SQ_FRAME_OVERHEAD + 1 + sizeof(sq_segment_head),
     COPY_CHUNK = 32 * 1024, /* checksummed while it is still in the first-level cache */
     LONG_COPY = 256 * 1024,
+    STAGING_SIZE = 256 * 1024,
+    LARGE_PAYLOADS = 512 * 1024,
 };
 
 static sq_status make_ring_room(sq_log *log, uint64_t size, sq_call *call)
@@ -33,12 +36,36 @@ static inline sq_status put(sq_log *log, sq_bytes bytes, uint32_t *crc, sq_call 
     return SQ_OK;
 }
 
-static sq_status put_payloads(sq_log *log, const sq_draft *draft, uint8_t *rows, sq_call *call)
+static sq_status write_staged(sq_log *log, sq_call *call)
+{
+    sq_bytes staged = {log->staging.data, log->staging.size};
+    log->staging.size = 0;
+    return sq_log_write_through(log, staged, call);
+}
+
+static sq_status stage(sq_log *log, sq_bytes bytes, uint32_t *crc, sq_call *call)
+{
+    sq_buffer *staging = &log->staging;
+    for (size_t done = 0, size; done < bytes.size; done += size) {
+        size = sq_min(sq_min(bytes.size - done, COPY_CHUNK), STAGING_SIZE - staging->size);
+        memcpy(sq_buffer_end(staging), (const uint8_t *)bytes.data + done, size);
+        *crc = sq_crc32c(*crc, sq_buffer_end(staging), size);
+        staging->size += size;
+        if (staging->size == STAGING_SIZE)
+            SQ_TRY(write_staged(log, call));
+    }
+    return SQ_OK;
+}
+
+typedef sq_status (*sink)(sq_log *log, sq_bytes bytes, uint32_t *crc, sq_call *call);
+
+static inline sq_status put_payloads(sq_log *log, const sq_draft *draft, sink into, uint8_t *rows,
+                                     sq_call *call)
 {
     for (size_t i = 0; i < draft->body_count; i++) {
         sq_payload_row row = {.size = (uint32_t)(draft->bodies[i].size + draft->suffix.size)};
-        SQ_TRY(put(log, draft->bodies[i], &row.checksum, call));
-        SQ_TRY(put(log, draft->suffix, &row.checksum, call));
+        SQ_TRY(into(log, draft->bodies[i], &row.checksum, call));
+        SQ_TRY(into(log, draft->suffix, &row.checksum, call));
         if (draft->checksums)
             row.checksum = draft->checksums[i];
         memcpy(rows + i * sizeof row, &row, sizeof row);
@@ -46,12 +73,29 @@ static sq_status put_payloads(sq_log *log, const sq_draft *draft, uint8_t *rows,
     return SQ_OK;
 }
 
+static bool skips_ring(const sq_log *log, const sq_frame_header *header)
+{
+    return header->payloads_size >= sq_min(LARGE_PAYLOADS, 2 * log->ring.size);
+}
+
+static sq_status put_payloads_past_ring(sq_log *log, const sq_draft *draft, uint8_t *rows,
+                                        sq_call *call)
+{
+    sq_buffer_reset(&log->staging);
+    if (!sq_buffer_reserve(&log->staging, STAGING_SIZE))
+        return SQ_FAIL_MEMORY(call);
+    SQ_TRY(sq_log_flush_for_room(log, log->ring.size, call));
+    SQ_TRY(put_payloads(log, draft, stage, rows, call));
+    return write_staged(log, call);
+}
+
 static sq_status put_frame(sq_log *log, const sq_draft *draft, const sq_frame_header *header,
                            uint8_t *rows, sq_call *call)
 {
     sq_bytes contents = {log->contents.data, log->contents.size};
     SQ_TRY(put(log, (sq_bytes){header, sizeof *header}, NULL, call));
-    SQ_TRY(put_payloads(log, draft, rows, call));
+    SQ_TRY(skips_ring(log, header) ? put_payloads_past_ring(log, draft, rows, call)
+                                   : put_payloads(log, draft, put, rows, call));
     uint32_t trailer = sq_crc32c(header->check, contents.data, contents.size);
     SQ_TRY(put(log, contents, NULL, call));
     /* Old bytes in the ring could complete a partial trailer by chance, so make room first. */
@@ -96,6 +140,8 @@ static sq_status write_frame(sq_log *log, const sq_draft *draft, const sq_frame_
         return status;
     }
     sq_log_advance(log, log->cursor);
+    if (skips_ring(log, &header))
+        log->ring_floor = position + sizeof header + header.payloads_size;
     size_t table_size = draft->body_count * sizeof(sq_payload_row);
     *frame = (sq_frame){
         .position = position,

@@ -25,6 +25,7 @@ void sq_log_close(sq_log *log)
     sq_segments_free(&log->segments);
     sq_spares_destroy(&log->spares);
     sq_buffer_free(&log->contents);
+    sq_buffer_free(&log->staging);
     pthread_mutex_destroy(&log->sync_lock);
     pthread_mutex_destroy(&log->flush_lock);
 }
@@ -130,6 +131,20 @@ sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call)
     pthread_mutex_lock(&log->flush_lock);
     if (log->cursor + size - log->written > log->ring.size) /* unless another thread made it */
         status = write_out(log, log->cursor, call);
+    pthread_mutex_unlock(&log->flush_lock);
+    return status;
+}
+
+sq_status sq_log_write_through(sq_log *log, sq_bytes bytes, sq_call *call)
+{
+    pthread_mutex_lock(&log->flush_lock);
+    const sq_unsynced_segment *active = &log->unsynced[log->unsynced_count - 1];
+    sq_status status =
+        sq_file_write(&active->file, bytes.data, bytes.size, log->cursor - active->start, call);
+    if (status == SQ_OK) {
+        log->cursor += bytes.size;
+        set_written(log, log->cursor);
+    }
     pthread_mutex_unlock(&log->flush_lock);
     return status;
 }

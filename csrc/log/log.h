@@ -4,7 +4,7 @@
  *
  *     synced <= written, and tail - written <= the size of the ring
  *
- * `written` passes `tail` only while a frame larger than the free ring is being appended.
+ * `written` passes `tail` only while a large frame is being appended.
  *
  * The owner lets one thread at a time append or use `segments`. Any thread may flush or sync
  * meanwhile. Locks are taken in the order owner's, `sync_lock`, `flush_lock`. */
@@ -39,6 +39,7 @@ typedef struct sq_log {
     uint64_t quick_limit; /* the ring has unbroken room from `tail` up to here */
     uint64_t ring_floor;  /* the ring does not hold the log before this */
     uint64_t cursor;      /* how far the frame being appended has got */
+    sq_buffer staging;    /* for payloads on their way past the ring */
     sq_buffer contents;   /* of the latest frame */
     _Atomic uint64_t tail, written, synced;
 
@@ -148,6 +149,8 @@ static inline void sq_log_advance(sq_log *log, uint64_t end)
 
 sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_call *call);
 sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call);
+/* Writes at the cursor, straight to the segment. The ring must be written out up to there. */
+sq_status sq_log_write_through(sq_log *log, sq_bytes bytes, sq_call *call);
 void sq_log_abandon_frame(sq_log *log);
 
 #endif

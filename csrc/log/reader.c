@@ -44,8 +44,8 @@ void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
             sq_file_close(&reader->files[i].file);
 }
 
-static sq_status read_segment(sq_reader *reader, const sq_segment *segment, uint64_t position,
-                              void *data, size_t size, sq_call *call)
+static sq_status open_segment(sq_reader *reader, const sq_segment *segment, const sq_file **file,
+                              sq_call *call)
 {
     unsigned i = 0;
     while (i < SQ_READER_FILES &&
@@ -59,7 +59,32 @@ static sq_status read_segment(sq_reader *reader, const sq_segment *segment, uint
         SQ_TRY(sq_file_open(&reader->files[i].file, reader->log->disk,
                             sq_segment_name(segment->start).text, SQ_DAMAGE, call));
     }
-    return sq_file_read(&reader->files[i].file, data, size, position - segment->start, call);
+    *file = &reader->files[i].file;
+    return SQ_OK;
+}
+
+static sq_status read_segment(sq_reader *reader, const sq_segment *segment, uint64_t position,
+                              void *data, size_t size, sq_call *call)
+{
+    const sq_file *file;
+    SQ_TRY(open_segment(reader, segment, &file, call));
+    return sq_file_read(file, data, size, position - segment->start, call);
+}
+
+/* So that only the size of a file, never a number in the index, can make us allocate much. */
+SQ_OUTLINED static sq_status check_present(sq_reader *reader, const sq_segment *segment,
+                                           sq_extent extent, sq_call *call)
+{
+    const sq_file *file;
+    uint64_t size, offset = extent.position - segment->start;
+    sq_blocking(call);
+    if (extent.position >= reader->log->ring_floor) /* this open appended it */
+        return SQ_OK;
+    SQ_TRY(open_segment(reader, segment, &file, call));
+    SQ_TRY(sq_file_size(file, &size, call));
+    if (offset + extent.size > size)
+        return SQ_FAIL_DAMAGE(call, file->name.text, offset, "the body is cut short");
+    return SQ_OK;
 }
 
 static bool covers(const sq_window *window, uint64_t position, size_t size)
@@ -140,8 +165,9 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
         if (*payload && (*payload)->size == extent.size)
             return SQ_OK;
         sq_payload_release(*payload);
+        *payload = NULL;
         if (extent.size > LONG_COPY)
-            sq_blocking(call);
+            SQ_TRY(check_present(reader, segment, extent, call));
         sq_payloads_trim(&reader->shared, extent.size, TRIM_PATIENCE);
     }
     sq_payload *made =

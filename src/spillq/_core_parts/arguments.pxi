@@ -17,7 +17,7 @@ cdef int64_t to_micros(object value, str name) except -1:
         raise TypeError(f"{name} must be seconds or a timedelta, not {type_of(value)}")
     if seconds < 0 or isnan(seconds) or value != value:
         raise ValueError(f"{name} must be zero or more seconds")
-    return SQ_NEVER if seconds * 1e6 >= SQ_MAX_TIME else llround(seconds * 1e6)
+    return SQ_NEVER if seconds * 1e6 >= <double>SQ_MAX_TIME else llround(seconds * 1e6)
 
 
 cdef inline int64_t to_limit_micros(object value, str name) except -1:
