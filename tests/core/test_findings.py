@@ -134,5 +134,5 @@ def test_an_impossible_item_is_damage(folder, kind, field, value):
 def test_an_impossible_page_is_damage(folder, field, value):
     with forged_page(folder) as (_, page):
         setattr(page, field, value)
-    with pytest.raises(CoreError, match="SQ_CORRUPT: .*does not fit"), opened(folder):
+    with pytest.raises(CoreError, match=r"SQ_CORRUPT: .*does not fit"), opened(folder):
         pass
