@@ -35,13 +35,14 @@ def load(
     headers: Iterable[Path] = (),
     cdef: str = "",
     flags: Iterable[str] = (),
+    link_flags: Iterable[str] = (),
 ):
     """Returns `(ffi, lib)`, which know the public header, then `headers`, then `cdef`."""
     ffi = cffi.FFI()
     for header in (PUBLIC_HEADER, *headers):
         ffi.cdef(declarations(header))
     ffi.cdef(cdef)
-    return ffi, ffi.dlopen(str(build(sources, flags=flags)))
+    return ffi, ffi.dlopen(str(build(sources, flags=flags, link_flags=link_flags)))
 
 
 def declarations(header: Path) -> str:
@@ -52,7 +53,9 @@ def declarations(header: Path) -> str:
     return "\n".join(line for line in lines if not line.startswith("#") or number.match(line))
 
 
-def build(sources: Iterable[Path] = (), *, flags: Iterable[str] = ()) -> Path:
+def build(
+    sources: Iterable[Path] = (), *, flags: Iterable[str] = (), link_flags: Iterable[str] = ()
+) -> Path:
     """Returns the path of a shared library that holds the core and `sources`."""
     command = [
         *shlex.split(os.environ.get("CC", "cc")),
@@ -63,7 +66,7 @@ def build(sources: Iterable[Path] = (), *, flags: Iterable[str] = ()) -> Path:
     files = [*sorted(CSRC.glob("*/*.c")), *(Path(source).resolve() for source in sources)]
     objects = [str(_compile(command, file)) for file in files]
     # Without -Bsymbolic, calls could bind to another copy of the core in the same process.
-    return _produce([*command, "-shared", "-Wl,-Bsymbolic", *objects], "core", ".so")
+    return _produce([*command, "-shared", "-Wl,-Bsymbolic", *link_flags, *objects], "core", ".so")
 
 
 def _compile(command: list[str], source: Path) -> Path:

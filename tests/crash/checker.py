@@ -48,7 +48,10 @@ class Checker:
             self.tally[FAULTS[image.fault]] += 1
             require(image.leaks == 0, "files were left open")
             if damaged:
-                self._judge_damaged(history)
+                self.tally["damage reported"] += self._judge_damaged(history)
+                if not drain:  # opening and closing must not have made the damage look sound
+                    lib.sim_recover(image, config, False, False, self.readout)
+                    self._judge_damaged(history)
             else:
                 self.judge(history, lost_cache)
                 self._judge_remains(drain)
@@ -78,20 +81,19 @@ class Checker:
                 require(left <= most, f"a drained store still has {left} {name}")
 
     def _judge_damaged(self, history):
+        """Returns whether the damage was reported. If not, it must have been harmless."""
         readout = self.readout
         if readout.status not in (lib.SQ_OK, lib.SQ_CORRUPT):
             raise ViolationError(self._failure())
         if readout.status == lib.SQ_OK and not readout.met_damage:
             self.judge(history, lost_cache=True)
-            return
-        self.tally["damage reported"] += 1
+            return False
         require(text(readout.call.file), "a report of damage names no file")
         found, allowed = self._rows(), history.allowed(lost_cache=True)
         whole = readout.status == lib.SQ_OK
-        if found in allowed:
-            return
         if not any(model.agrees_despite_damage(found, state, whole=whole) for state in allowed):
             raise ViolationError(self._mismatch(found, allowed))
+        return True
 
     def _rows(self):
         return ffi.buffer(self.readout.rows, self.readout.size)[:] if self.readout.size else b""

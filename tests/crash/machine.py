@@ -8,7 +8,7 @@ from crash.checker import Checker, ViolationError, require
 from crash.simulator import describe, ffi, lib
 
 MOST_OPENS = 1000
-ERRORS_OF_A_FAILED_CALL = {lib.SQ_IO, lib.SQ_DISK_FULL, lib.SQ_FAILED}
+ERRORS_OF_A_FAILED_CALL = {lib.SQ_IO, lib.SQ_DISK_FULL, lib.SQ_NO_MEMORY, lib.SQ_FAILED}
 
 
 class Machine:
@@ -54,10 +54,13 @@ class Machine:
         """Returns the call's status, which must be SQ_OK unless the disk gave it cause."""
         self.doing = doing
         before = self.disk.failures
+        lib.sim_starve(self.disk)
         status = function(*arguments, self.call)
+        lib.sim_starve(ffi.NULL)
         self.doing = doing
         self.troubled = self.disk.failures > before
         excused = self.troubled and (status in ERRORS_OF_A_FAILED_CALL or status in tolerate)
+        excused |= status == lib.SQ_DISK_FULL and bool(self.config.disk_limit)
         if status != lib.SQ_OK and not excused:
             raise ViolationError(f"{doing} failed with {describe(status, self.call)}")
         self.tally["failed calls"] += status != lib.SQ_OK
@@ -69,6 +72,7 @@ class Machine:
     def conclude(self, status, confirms=None):
         """Ends a call whose effects have been recorded. Returns whether it succeeded."""
         history = self.history
+        lib.sim_crash_amid_stores(self.disk)
         self.check_images()
         if status != lib.SQ_FAILED:
             changed, history.returned = history.latest > history.returned, history.latest

@@ -180,9 +180,8 @@ class Driver(Machine):
         plan = self.disk.plan
         tolerate = [lib.SQ_CORRUPT] if doing == "fetch" and plan.failure_odds else []
         status = self.attempt(doing, function, *arguments, tolerate=tolerate)
-        if status != lib.SQ_OK and not (
-            plan.failure_odds or plan.sync_failure_odds or plan.fill_at
-        ):
+        unreliable = plan.failure_odds or plan.sync_failure_odds or plan.memory_failure_odds
+        if status != lib.SQ_OK and not (unreliable or plan.fill_at):
             raise ViolationError(f"on a full disk {doing} gave {describe(status, self.call)}")
         return status
 

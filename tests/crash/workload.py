@@ -16,12 +16,14 @@ class Shape:
     crash_odds: int
     backlog: int  # in entries; past it, the workload mostly consumes
     batch: int
+    pinned: bool = False  # consumers keep up, but for a few messages that they never ack
 
 
 SHORT = Shape(operations=40, crash_odds=1, backlog=30, batch=5)
 LONG = Shape(operations=500, crash_odds=6, backlog=80, batch=10)
 DEEP = Shape(operations=150, crash_odds=25, backlog=3000, batch=300)  # outgrows the page cache
-SHAPES = (SHORT, LONG, SHORT, LONG, DEEP)
+SPARSE = Shape(operations=400, crash_odds=6, backlog=150, batch=20, pinned=True)
+SHAPES = (SHORT, LONG, SHORT, SPARSE, DEEP)
 
 
 def replay_command(seed):
@@ -51,11 +53,13 @@ def choose_plan(choices, shape):
         "hiccup_odds": choices.choice([0, 0, 20]),
         "writeback_odds": choices.choice([2, 8, 50]),
     }
-    trouble = choices.choice(["damage", "damage", "syncs", "calls", "both", "none"])
+    trouble = choices.choice(["damage", "damage", "syncs", "calls", "memory", "both", "none"])
     if trouble == "damage":
         plan["damage_odds"] = 2 * shape.crash_odds
     if trouble in ("calls", "both"):
         plan["failure_odds"] = choices.choice([150, 400] if shape is DEEP else [60, 200])
+    if trouble == "memory":
+        plan["memory_failure_odds"] = choices.choice([100, 300] if shape is DEEP else [25, 80])
     if trouble in ("syncs", "both"):
         plan["sync_failure_odds"] = choices.choice([12, 40])
     return plan
@@ -75,7 +79,7 @@ class Workload(Driver):
     def __init__(self, seed, overrides):
         choices = random.Random(f"workload {seed}")
         self.shape = SHAPES[seed % len(SHAPES)]
-        self.small_disk = choices.random() < 0.25
+        self.small_disk = choices.random() < 0.35
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
@@ -87,9 +91,6 @@ class Workload(Driver):
 
     def run(self):
         self.open()
-        if self.small_disk:
-            room = self.random.randrange(2, 12) * self.config.segment_size
-            self.disk.plan.capacity = lib.sim_disk_used(self.disk) + room + (1 << 18)
         for _ in range(self.shape.operations):
             if self.random.random() < 0.22:
                 self.background_operation()
@@ -114,6 +115,7 @@ class Workload(Driver):
         action = self.pick(
             {
                 self.enqueue_any: 8 if crowded else 40,
+                self.consume: 40 if self.shape.pinned else 2,
                 self.fetch_any: 25,
                 self.settle_any: 25,
                 self.expire_any: 4,
@@ -162,11 +164,16 @@ class Workload(Driver):
         if holding:
             queue = self.random.choice(holding)
             share = self.random.choice([0.5, 1])
-            patient = self.random.random() < 0.9
+            patient = self.random.random() < (0.99 if self.shape.pinned else 0.9)
             ids = [id_ for id_ in sorted(queue.held) if id_ % 7 or not patient]
             ids = [id_ for id_ in ids if self.random.random() < share]
             how = self.pick({lib.SQ_ACK: 8, lib.SQ_REJECT: 1, lib.SQ_REQUEUE: 1})
             self.settle(queue, ids, how)
+
+    def consume(self, queue):
+        taken = self.fetch(queue, 2 * self.shape.batch)
+        if queue in self.handles:
+            self.settle(queue, [message.id for message in taken if message.id % 7])
 
     def expire_any(self, queue):
         self.clock[0] += self.random.randrange(15)
@@ -180,7 +187,17 @@ class Workload(Driver):
 
     def background_operation(self):
         weights = {self.sync: 6, self.flush: 3, self.work: 9, self.restart: 0.5}
-        self.pick(weights | {self.busy_checkpoint: 2})()
+        self.pick(weights | {self.busy_checkpoint: 2, self.squeeze: 3 * self.small_disk})()
+
+    def squeeze(self):
+        """Another program fills the disk, or leaves a little room. Or a limit is reached."""
+        size = lib.sim_disk_used(self.disk) + self.random.choice([0, 0, 4096, 20000, 300000])
+        by_limit = self.random.random() < 0.15
+        self.disk.plan.capacity = 0 if by_limit else size
+        if by_limit or self.config.disk_limit:
+            self.close()
+            self.config.disk_limit = size * by_limit
+            self.open()
 
     def work(self):
         idle, commit = self.random.random() < 0.6, self.random.random() < 0.5
@@ -215,13 +232,14 @@ class Workload(Driver):
             outer_call, self.call = self.call, ffi.new("sq_call *")
             try:
                 self.doing = "checkpoint"
-                self.check_images()
                 with self.undisturbed(unwatched=False):
+                    self.check_images()
                     self.queue_operation()
                 self.tally["interleaved"] += 1
             except BaseException as error:  # it cannot pass through the C frames
                 self.nested_error = error
             self.nested, self.call = False, outer_call
+            lib.sim_starve(disk)
 
     def conclude(self, status, confirms=None):
         if not self.nested:

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/call.h"
+#include "heap.h"
 
 enum {
     SECTORS = SIM_BLOCK / SIM_SECTOR,
@@ -41,8 +42,7 @@ static void assign(sim_block **place, sim_block *block)
 static uint8_t *writable(sim_block **place)
 {
     if (!*place || (*place)->references > 1) {
-        sim_block *copy = malloc(sizeof *copy);
-        SQ_ASSERT(copy);
+        sim_block *copy = sim_reallocate(NULL, sizeof *copy);
         copy->references = 0;
         memcpy(copy->bytes, bytes_of(*place), SIM_BLOCK);
         assign(place, copy);
@@ -64,8 +64,7 @@ static void copy_sectors(sim_block **to, sim_block *from, unsigned sectors)
 sim_contents sim_contents_copy(const sim_contents *contents)
 {
     sim_contents copy = *contents;
-    copy.pages = malloc((copy.count + 1) * sizeof *copy.pages);
-    SQ_ASSERT(copy.pages);
+    copy.pages = sim_reallocate(NULL, copy.count * sizeof *copy.pages);
     for (size_t i = 0; i < copy.count; i++) {
         const sim_page *page = &contents->pages[i];
         copy.pages[i] = (sim_page){retain(page->cached), retain(page->saved), retain(page->earlier),
@@ -142,8 +141,7 @@ void sim_contents_resize(sim_contents *contents, uint64_t size)
 {
     size_t count = (size + SIM_BLOCK - 1) / SIM_BLOCK;
     if (count > contents->count) {
-        contents->pages = realloc(contents->pages, count * sizeof(sim_page));
-        SQ_ASSERT(contents->pages);
+        contents->pages = sim_reallocate(contents->pages, count * sizeof(sim_page));
         memset(contents->pages + contents->count, 0, (count - contents->count) * sizeof(sim_page));
         contents->count = count;
     }

@@ -1,13 +1,13 @@
 #include "directory.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/bytes.h"
+#include "heap.h"
 
 static void *duplicate(const void *items, size_t size)
 {
-    void *copy = malloc(size + 1);
-    SQ_ASSERT(copy);
+    void *copy = sim_reallocate(NULL, size);
     return size > 0 ? memcpy(copy, items, size) : copy;
 }
 
@@ -54,8 +54,8 @@ void sim_directory_name(sim_directory *directory, int file, const char *name)
     sim_naming naming = {.file = file};
     SQ_ASSERT(strlen(name) < sizeof naming.name.text);
     memcpy(naming.name.text, name, strlen(name));
-    SQ_ASSERT(sq_array_reserve((void *)&directory->unsynced, &directory->unsynced_capacity,
-                               directory->unsynced_count + 1, sizeof naming));
+    directory->unsynced = sim_reserve(directory->unsynced, &directory->unsynced_capacity,
+                                      directory->unsynced_count + 1, sizeof naming);
     directory->unsynced[directory->unsynced_count++] = naming;
     apply(directory, &naming);
 }
@@ -66,8 +66,8 @@ int sim_directory_create(sim_directory *directory, const char *name)
     while (file < directory->count && directory->files[file].in_use)
         file++;
     if (file == directory->count)
-        SQ_ASSERT(sq_array_reserve((void *)&directory->files, &directory->capacity,
-                                   ++directory->count, sizeof(sim_file)));
+        directory->files = sim_reserve(directory->files, &directory->capacity, ++directory->count,
+                                       sizeof(sim_file));
     directory->files[file] = (sim_file){.in_use = true};
     sim_directory_name(directory, (int)file, name);
     return (int)file;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/format.h"
+#include "heap.h"
 #include "state.h"
 
 #define UNLIMITED (UINT64_C(1) << 40)
@@ -35,6 +36,7 @@ static void arrive(sim_disk *disk, const char *moment)
         disk->plan.capacity = sq_max(1, sim_disk_used(disk));
         disk->state->filling = 2;
     }
+    sim_crash_amid_stores(disk);
     sim_crash_point(disk, moment);
 }
 
@@ -257,8 +259,7 @@ static int sim_map(sq_disk *table, int handle, size_t size, void **memory)
     BEGIN(table, "map", false);
     sim_file *file = opened(state, handle);
     SQ_ASSERT(!state->mapping && size % SIM_BLOCK == 0 && size <= file->contents.size);
-    *memory = state->mapping = malloc(size);
-    SQ_ASSERT(state->mapping);
+    *memory = state->mapping = sim_reallocate(NULL, size);
     sim_contents_read(&file->contents, state->mapping, size, 0);
     state->mapping_size = size;
     state->mapped_file = handle;
@@ -308,9 +309,8 @@ static const sq_disk TABLE = {
 
 sim_disk *sim_disk_new(uint64_t seed)
 {
-    sim_disk *disk = malloc(sizeof *disk);
-    sim_state *state = malloc(sizeof *state);
-    SQ_ASSERT(disk && state);
+    sim_disk *disk = sim_reallocate(NULL, sizeof *disk);
+    sim_state *state = sim_reallocate(NULL, sizeof *state);
     *state = (sim_state){.random = seed};
     *disk = (sim_disk){.table = TABLE, .state = state};
     return disk;

@@ -26,11 +26,12 @@ typedef enum sim_skip {
 /* Odds are one in so many I/O calls; 0 is never. */
 typedef struct sim_plan {
     uint32_t crash_odds, damage_odds;
-    uint32_t failure_odds;      /* ENOSPC, EIO or ENOMEM */
-    uint32_t sync_failure_odds; /* counted in syncs */
-    uint32_t hiccup_odds;       /* EINTR, or a short transfer */
-    uint32_t writeback_odds;    /* counted in writes */
-    uint64_t capacity;          /* 0 is unlimited */
+    uint32_t failure_odds;        /* ENOSPC, EIO or ENOMEM */
+    uint32_t sync_failure_odds;   /* counted in syncs */
+    uint32_t memory_failure_odds; /* counted in allocations; see sim_starve */
+    uint32_t hiccup_odds;         /* EINTR, or a short transfer */
+    uint32_t writeback_odds;      /* counted in writes */
+    uint64_t capacity;            /* 0 is unlimited */
     uint64_t fill_at; /* the call at which the disk fills, with a short write and then ENOSPC */
     sim_skip skip;
 } sim_plan;
@@ -60,11 +61,17 @@ void sim_disk_free(sim_disk *disk);
 uint64_t sim_disk_used(const sim_disk *disk);
 uint64_t sim_disk_files(const sim_disk *disk);
 
+/* Makes the core's allocations fail by this disk's plan, until it is called with NULL. */
+void sim_starve(sim_disk *disk);
+
 /* A copy of the disk after `fault`, with the same plan. The caller frees it. */
 sim_disk *sim_image(sim_disk *disk, sim_fault fault);
 
 /* Makes the images that the plan asks for. Every I/O call starts with this. */
 void sim_crash_point(sim_disk *disk, const char *moment);
+
+/* May make an image of a kill amid the stores to the mapping since the last crash point. */
+void sim_crash_amid_stores(sim_disk *disk);
 
 /* The oldest of those not yet taken, or NULL. The caller frees it. */
 sim_disk *sim_next_image(sim_disk *disk);

@@ -3,7 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/format.h"
 #include "state.h"
+
+enum {
+    STORE_WIDTH = 16
+};
 
 static void note(sim_disk *image, const char *what, const char *subject, uint64_t number)
 {
@@ -96,9 +101,8 @@ static bool evict(sim_directory *directory)
     return any;
 }
 
-sim_disk *sim_image(sim_disk *disk, sim_fault fault)
+static sim_disk *make_image(sim_disk *disk, sim_fault fault)
 {
-    sim_absorb_mapping(disk);
     sim_disk *image = sim_disk_new(sim_random(&disk->state->random));
     sim_state *state = image->state;
     state->directory = sim_directory_copy(&disk->state->directory);
@@ -118,17 +122,44 @@ sim_disk *sim_image(sim_disk *disk, sim_fault fault)
     return image;
 }
 
-static void add_image(sim_disk *disk, sim_fault fault, const char *moment)
+sim_disk *sim_image(sim_disk *disk, sim_fault fault)
+{
+    sim_absorb_mapping(disk);
+    return make_image(disk, fault);
+}
+
+static sim_disk *add_image(sim_disk *disk, sim_fault fault, const char *moment)
 {
     static const char *const openings[] = {"a kill at", "a power cut at", ", after a kill at"};
     sim_state *state = disk->state;
-    sim_disk *image = sim_image(disk, fault);
+    sim_disk *image = make_image(disk, fault);
     note(image, openings[fault], moment, disk->calls);
     if (state->first_image)
         state->last_image->state->next_image = image;
     else
         state->first_image = image;
-    state->last_image = image;
+    return state->last_image = image;
+}
+
+/* The header's stores are ordered before those of later frames. Of the rest, any may be missing. */
+void sim_crash_amid_stores(sim_disk *disk)
+{
+    sim_state *state = disk->state;
+    if (disk->unwatched || !state->mapping ||
+        !sim_one_in(&state->random, 2 * (uint64_t)disk->plan.crash_odds))
+        return;
+    const uint8_t *frames = state->mapping + SQ_RING_HEADER_SIZE;
+    size_t size = state->mapping_size - SQ_RING_HEADER_SIZE;
+    if (sim_contents_equal(&state->directory.files[state->mapped_file].contents, frames, size,
+                           SQ_RING_HEADER_SIZE))
+        return;
+    sim_disk *image = add_image(disk, SIM_KILL, "a store to the ring, near call");
+    sim_contents *ring = &image->state->directory.files[state->mapped_file].contents;
+    uint64_t missing_odds = 2 + sim_below(&state->random, 30);
+    sim_contents_write(ring, state->mapping, SQ_RING_HEADER_SIZE, 0);
+    for (size_t at = 0; at < size; at += STORE_WIDTH)
+        if (!sim_one_in(&state->random, missing_odds))
+            sim_contents_write(ring, frames + at, STORE_WIDTH, SQ_RING_HEADER_SIZE + at);
 }
 
 void sim_crash_point(sim_disk *disk, const char *moment)

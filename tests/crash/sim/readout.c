@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/store.h"
+#include "heap.h"
 
 enum {
     MOST_STEPS = 100000,
@@ -33,8 +34,7 @@ static sq_status each_queue(sq_store *store, queue_visitor visit, sim_readout *o
 static void put_row(sim_readout *out, sim_row row, sq_bytes bytes)
 {
     row.size = (uint32_t)bytes.size;
-    SQ_ASSERT(sq_array_reserve((void *)&out->rows, &out->capacity,
-                               out->size + sizeof row + bytes.size, 1));
+    out->rows = sim_reserve(out->rows, &out->capacity, out->size + sizeof row + bytes.size, 1);
     memcpy(out->rows + out->size, &row, sizeof row);
     if (bytes.size > 0)
         memcpy(out->rows + out->size + sizeof row, bytes.data, bytes.size);

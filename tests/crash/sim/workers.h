@@ -1,6 +1,6 @@
 /* What other threads would do to a store, done from one thread so that a seed replays it. */
-#ifndef SIM_THREADS_H
-#define SIM_THREADS_H
+#ifndef SIM_WORKERS_H
+#define SIM_WORKERS_H
 
 #include "disk.h"
 

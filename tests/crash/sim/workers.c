@@ -1,4 +1,4 @@
-#include "threads.h"
+#include "workers.h"
 
 #include "engine/checkpoint.h"
 
