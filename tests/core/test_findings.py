@@ -136,3 +136,15 @@ def test_an_impossible_page_is_damage(folder, field, value):
         setattr(page, field, value)
     with pytest.raises(CoreError, match=r"SQ_CORRUPT: .*does not fit"), opened(folder):
         pass
+
+
+def test_no_memory_is_taken_for_a_body_that_its_file_cannot_hold(folder):
+    with forged_page(folder) as (root, page):
+        last, entries = items_of(page, SEGMENT)[-1], items_of(page, ENTRY)
+        last.segment.size = last.segment.capacity = 2**30
+        root.position = last.key.minor + last.segment.size
+        entries[0].entry.address, entries[0].entry.size = entries[-1].entry.address, 2**29
+    with opened(folder) as store:
+        with pytest.raises(CoreError, match=r"SQ_CORRUPT: .*\.seg .*cut short"):
+            store.drain(store.queues[0])
+        assert len(store.drain(store.queues[0])) == 4
