@@ -83,7 +83,7 @@ static uint64_t browse(user *u, sq_queue *queue)
     return last;
 }
 
-/* The first stays unacked. */
+/* The first of several stays unacked. */
 static void consume(user *u, sq_queue *queue, size_t count, sq_settlement how)
 {
     sq_receipt receipts[MAX_FETCHED];
@@ -95,8 +95,8 @@ static void consume(user *u, sq_queue *queue, size_t count, sq_settlement how)
         read_to_end(list.items[i].payload, list.items[i].body_size);
         receipts[i] = list.items[i].receipt;
     }
-    if (list.count > 1)
-        ok(u, sq_settle(queue, how, receipts + 1, list.count - 1, &u->call));
+    size_t kept = list.count > 1;
+    ok(u, sq_settle(queue, how, receipts + kept, list.count - kept, &u->call));
     sq_deliveries_free(&list);
 }
 
@@ -121,6 +121,8 @@ static void use_queue(user *u, sq_queue *queue)
     ok(u, sq_cancel(queue, browse(u, queue), &removed, &u->call));
     consume(u, queue, 3, SQ_REQUEUE);
     consume(u, queue, 4, SQ_REJECT);
+    consume(u, queue, 1, SQ_ACK);
+    publish(u, &queue, 1, 1);
     publish(u, &queue, 1, queue == u->queues[0] ? MAX_FETCHED : 1);
     consume(u, queue, MAX_FETCHED, SQ_ACK);
 }

@@ -76,8 +76,13 @@ class Tree:
         self.open()
 
     def put(self, key, entry, cursor=0):
-        must(core.sq_tree_put, self.tree, self.cursors[cursor], key, self.found)
-        item = self.found[0]
+        """Any cursor but the first tries the short way."""
+        item = core.sq_tree_extend(self.cursors[cursor], key) if cursor else None
+        if item:
+            assert self.cursors[cursor].leaf.stale
+        else:
+            must(core.sq_tree_put, self.tree, self.cursors[cursor], key, self.found)
+            item = self.found[0]
         item.entry.address, item.mark, item.reopened_mark, item.deadline = entry
 
     def get(self, key, cursor=0):

@@ -15,7 +15,7 @@ import native
 
 HEADERS = (
     *("base/crc32c.h", "engine/schedule.h", "index/page.h", "log/recovery.h"),
-    *("log/scanner.h", "state/records.h"),
+    *("log/quick.h", "log/scanner.h", "state/records.h"),
 )
 OPAQUE = ("pthread_mutex_t", "pthread_cond_t", "pthread_t")
 PLAIN_C = ("-D__attribute__(x)=", "-D_Atomic=", "-Datomic_size_t=size_t", "-Datomic_uint=unsigned")

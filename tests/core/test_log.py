@@ -55,6 +55,20 @@ class Log:
         self.payloads += zip(extents, (body + suffix for body in bodies), strict=True)
         return frame
 
+    def append_quickly(self, body, records):
+        """Returns False if the frame would have to take the long way."""
+        frame = ffi.new("sq_quick_frame *")
+        if not core.sq_quick_begin(self.log, len(body), frame):
+            return False
+        extent = core.sq_quick_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
+        ffi.memmove(frame.records, records, len(records))
+        frame.records += len(records)
+        core.sq_quick_end(self.log, frame)
+        extent = (extent.position, extent.size, extent.checksum)
+        self.frames.append((frame.position, records, [extent]))
+        self.payloads.append((extent, body))
+        return True
+
     def sync(self):
         must(core.sq_log_sync, self.log, self.log.tail)
 
@@ -166,19 +180,38 @@ def test_a_random_mix_of_frames_flushes_and_syncs(new_log, seed):
     log.check()
 
 
-@pytest.mark.parametrize("good_writes", range(6))
+@pytest.mark.parametrize("segment_size", [4096, 1 << 20])
+def test_quick_frames_keep_inside_the_ring_and_the_segment(new_log, segment_size):
+    log, rng, quick = new_log(segment_size), random.Random(segment_size), 0
+    for _ in range(1000):
+        body, records = rng.randbytes(rng.randrange(200)), noise(core.SQ_QUICK_RECORDS)
+        if log.append_quickly(body, records):
+            quick += 1
+        else:
+            log.append(body, records=records)
+        if rng.random() < 0.02:
+            core.sq_log_seal(log.log, ffi.new("sq_call *"))
+        assert log.log.tail <= min(log.log.limit, log.log.written + RING)
+    assert quick > 500 if log.config.map_ring else quick == 0
+    log.check()
+
+
+@pytest.mark.parametrize("reach", [0, 100, RING, 3 * RING + 1])
+@pytest.mark.parametrize("pieces", [1, 64])
 @pytest.mark.parametrize("followed", [False, True])
-def test_an_abandoned_frame_is_never_seen_and_harms_no_other(new_log, disk, good_writes, followed):
+def test_an_abandoned_frame_is_never_seen_and_harms_no_other(
+    new_log, disk, reach, pieces, followed
+):
     log = new_log()
     for size in range(100, 130):
         log.append(noise(size))
-    tail, outcomes = log.log.tail, iter([None] * good_writes)
-    disk.before_write = lambda size, offset: next(outcomes, -errno.EIO)
+    tail = log.log.tail
+    disk.before_write = lambda size, offset: -errno.EIO if offset + size > tail + reach else None
     with pytest.raises(CoreError, match="SQ_IO"):
-        log.append(noise(8 * RING))
+        log.append(*[noise(8 * RING // pieces)] * pieces)
     disk.before_write = lambda size, offset: None
     assert log.log.tail == tail
-    if followed:
+    if followed and not log.append_quickly(b"after", b"records"):
         log.append(b"after")
     log.check()
 
