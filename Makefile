@@ -4,7 +4,7 @@
 VENV ?= .venv
 PYTHON ?= $(firstword $(wildcard $(VENV)/bin/python) python3)
 
-# For `make soak`. Those left empty take its defaults.
+# `make soak` stops after POINTS crash points or SECONDS, or else at Ctrl-C. SEED replays a failure.
 POINTS ?=
 SECONDS ?=
 SEED ?=
