@@ -16,13 +16,21 @@ class Shape:
     crash_odds: int
     backlog: int  # in entries; past it, the workload mostly consumes
     batch: int
+    cache: int = 0
     pinned: bool = False  # consumers keep up, but for a few messages that they never ack
+
+    @property
+    def bulky(self):
+        return self.batch > 100
 
 
 SHORT = Shape(operations=40, crash_odds=1, backlog=30, batch=5)
 LONG = Shape(operations=500, crash_odds=6, backlog=80, batch=10)
 DEEP = Shape(operations=150, crash_odds=25, backlog=3000, batch=300)  # outgrows the page cache
 SPARSE = Shape(operations=400, crash_odds=6, backlog=150, batch=20, pinned=True)
+VAST = Shape(
+    operations=60, crash_odds=100, backlog=20000, batch=4000, cache=1 << 23
+)  # checkpoints in batches
 SHAPES = (SHORT, LONG, SHORT, SPARSE, DEEP)
 
 
@@ -57,19 +65,19 @@ def choose_plan(choices, shape):
     if trouble == "damage":
         plan["damage_odds"] = 2 * shape.crash_odds
     if trouble in ("calls", "both"):
-        plan["failure_odds"] = choices.choice([150, 400] if shape is DEEP else [60, 200])
+        plan["failure_odds"] = choices.choice([150, 400] if shape.bulky else [60, 200])
     if trouble == "memory":
-        plan["memory_failure_odds"] = choices.choice([100, 300] if shape is DEEP else [25, 80])
+        plan["memory_failure_odds"] = choices.choice([100, 300] if shape.bulky else [25, 80])
     if trouble in ("syncs", "both"):
         plan["sync_failure_odds"] = choices.choice([12, 40])
     return plan
 
 
-def choose_config(choices):
+def choose_config(choices, shape):
     return {
         "segment_size": choices.choice([4096, 4096, 5000, 8192, 16384]),
         "ring_size": choices.choice([4096, 4096, 8192, 16384]),
-        "memory_budget": choices.choice([0, 1 << 16]),
+        "memory_budget": shape.cache or choices.choice([0, 1 << 16]),
         "map_ring": choices.random() < 0.7,
         "sync_always": choices.random() < 0.3,
     }
@@ -78,21 +86,22 @@ def choose_config(choices):
 class Workload(Driver):
     def __init__(self, seed, overrides):
         choices = random.Random(f"workload {seed}")
-        self.shape = SHAPES[seed % len(SHAPES)]
+        self.shape = VAST if seed % 100 == 19 else SHAPES[seed % len(SHAPES)]
         self.small_disk = choices.random() < 0.35
+        self.background_share = choices.choice([0.02, 0.2, 0.2, 0.3])
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
             seed,
             plan=choose_plan(choices, self.shape) | overrides,
             carry_on_odds=choices.choice([60, 200, 1000]),
-            **choose_config(choices),
+            **choose_config(choices, self.shape),
         )
 
     def run(self):
         self.open()
         for _ in range(self.shape.operations):
-            if self.random.random() < 0.22:
+            if self.random.random() < self.background_share:
                 self.background_operation()
             else:
                 self.queue_operation()
@@ -132,7 +141,7 @@ class Workload(Driver):
         self.create(self.data(size), durable=self.random.random() < 0.85)
 
     def body(self, batched):
-        if batched and self.shape is DEEP:
+        if batched and self.shape.bulky:
             return self.data(self.random.randrange(8))
         beyond_ring_and_segment = self.config.ring_size + self.config.segment_size
         most = self.pick({1: 5, 60: 40, 400: 40, 2000: 12, beyond_ring_and_segment * 3 // 2: 2})
@@ -145,7 +154,7 @@ class Workload(Driver):
             targets = self.random.sample(queues, self.random.randint(2, len(queues)))
         ttl = self.random.randrange(1, 30) if chance() < 0.15 else None
         most = self.shape.batch if ttl is None else SHORT.batch
-        count = self.random.randint(2, most) if chance() < (0.8 if most > 99 else 0.3) else 1
+        count = self.random.randint(2, most) if chance() < (0.8 if self.shape.bulky else 0.3) else 1
         self.enqueue(
             targets,
             [self.body(count > 1) for _ in range(count)],
@@ -212,9 +221,8 @@ class Workload(Driver):
 
     def restart(self):
         self.close()
-        if not self.small_disk:
-            for name, value in choose_config(self.random).items():
-                setattr(self.config, name, value)
+        for name, value in choose_config(self.random, self.shape).items():
+            setattr(self.config, name, value)
         self.open()
 
     # Calls that another thread makes while a checkpoint has dropped the lock

@@ -102,11 +102,8 @@ void sim_directory_cut_power(sim_directory *directory, uint64_t *random)
 
 uint64_t sim_directory_used(const sim_directory *directory)
 {
-    uint64_t blocks = 0;
-    for (size_t i = 0; i < directory->count; i++) {
-        const sim_file *file = &directory->files[i];
-        if (sim_file_is_named(file) || file->handles > 0)
-            blocks += (file->contents.size + SIM_BLOCK - 1) / SIM_BLOCK;
-    }
-    return blocks * SIM_BLOCK;
+    uint64_t used = 0;
+    for (size_t i = 0; i < directory->count; i++)
+        used += sim_file_space(&directory->files[i]);
+    return used;
 }

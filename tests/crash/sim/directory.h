@@ -30,6 +30,13 @@ static inline bool sim_file_is_named(const sim_file *file)
     return file->name.text[0] != '\0';
 }
 
+/* Whole blocks, for as long as it has a name or is open. */
+static inline uint64_t sim_file_space(const sim_file *file)
+{
+    bool exists = sim_file_is_named(file) || file->handles > 0;
+    return exists ? (file->contents.size + SIM_BLOCK - 1) / SIM_BLOCK * SIM_BLOCK : 0;
+}
+
 /* The copy has no file open. */
 sim_directory sim_directory_copy(const sim_directory *directory);
 void sim_directory_free(sim_directory *directory);
@@ -46,7 +53,6 @@ void sim_directory_sync(sim_directory *directory);
 /* Undoes any subset of the unsynced changes, and tears every file. */
 void sim_directory_cut_power(sim_directory *directory, uint64_t *random);
 
-/* Whole blocks, of files that have a name or are open. */
 uint64_t sim_directory_used(const sim_directory *directory);
 
 #endif

@@ -101,6 +101,16 @@ static bool evict(sim_directory *directory)
     return any;
 }
 
+static uint64_t bytes_revived(const sim_directory *before, const sim_directory *after)
+{
+    uint64_t revived = 0;
+    for (size_t i = 0; i < after->count; i++) {
+        uint64_t space = sim_file_space(&after->files[i]);
+        revived += space - sq_min(space, sim_file_space(&before->files[i]));
+    }
+    return revived;
+}
+
 static sim_disk *make_image(sim_disk *disk, sim_fault fault)
 {
     sim_disk *image = sim_disk_new(sim_random(&disk->state->random));
@@ -116,9 +126,9 @@ static sim_disk *make_image(sim_disk *disk, sim_fault fault)
         damage(image);
     else if (disk->plan.sync_failure_odds > 0 && sim_one_in(&state->random, 4))
         image->lost_cache = evict(&state->directory);
-    /* A real disk does not give away the blocks of a file whose removal it might yet undo. */
+    /* A real disk does not give away blocks while it might yet undo their freeing. */
     if (image->plan.capacity > 0)
-        image->plan.capacity = sq_max(image->plan.capacity, sim_disk_used(image));
+        image->plan.capacity += bytes_revived(&disk->state->directory, &state->directory);
     return image;
 }
 
