@@ -67,7 +67,7 @@ class Checker:
         """Returns the state that was read out, if it is one of those allowed."""
         if self.readout.status != lib.SQ_OK:
             raise ViolationError(self._failure())
-        found, allowed = self._rows(), history.allowed(lost_cache)
+        found, allowed = self.rows(), history.allowed(lost_cache)
         if found not in allowed:
             raise ViolationError(self._mismatch(found, allowed))
         require(self.readout.next_id > history.highest_id, "an id would be given out again")
@@ -89,13 +89,13 @@ class Checker:
             self.judge(history, lost_cache=True)
             return False
         require(text(readout.call.file), "a report of damage names no file")
-        found, allowed = self._rows(), history.allowed(lost_cache=True)
+        found, allowed = self.rows(), history.allowed(lost_cache=True)
         whole = readout.status == lib.SQ_OK
         if not any(model.agrees_despite_damage(found, state, whole=whole) for state in allowed):
             raise ViolationError(self._mismatch(found, allowed))
         return True
 
-    def _rows(self):
+    def rows(self):
         return ffi.buffer(self.readout.rows, self.readout.size)[:] if self.readout.size else b""
 
     def _failure(self):

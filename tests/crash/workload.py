@@ -29,7 +29,7 @@ LONG = Shape(operations=500, crash_odds=6, backlog=80, batch=10)
 DEEP = Shape(operations=150, crash_odds=25, backlog=3000, batch=300)  # outgrows the page cache
 SPARSE = Shape(operations=400, crash_odds=6, backlog=150, batch=20, pinned=True)
 VAST = Shape(
-    operations=60, crash_odds=100, backlog=20000, batch=4000, cache=1 << 23
+    operations=60, crash_odds=25, backlog=20000, batch=4000, cache=1 << 23
 )  # checkpoints in batches
 SHAPES = (SHORT, LONG, SHORT, SPARSE, DEEP)
 
@@ -89,6 +89,7 @@ class Workload(Driver):
         self.shape = VAST if seed % 100 == 19 else SHAPES[seed % len(SHAPES)]
         self.small_disk = choices.random() < 0.35
         self.background_share = choices.choice([0.02, 0.2, 0.2, 0.3])
+        self.idle_share = choices.choice([0.1, 0.7])  # only a busy store keeps spare segments
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
@@ -106,6 +107,11 @@ class Workload(Driver):
             else:
                 self.queue_operation()
         self.reopen()
+
+    def attempt(self, doing, *arguments, **options):
+        # Storms reach the error paths deep inside a call, but no open would get through one.
+        self.disk.stormy = doing != "open" and self.random.random() < 0.15
+        return super().attempt(doing, *arguments, **options)
 
     def pick(self, weights):
         return self.random.choices(list(weights), list(weights.values()))[0]
@@ -144,7 +150,7 @@ class Workload(Driver):
         if batched and self.shape.bulky:
             return self.data(self.random.randrange(8))
         beyond_ring_and_segment = self.config.ring_size + self.config.segment_size
-        most = self.pick({1: 5, 60: 40, 400: 40, 2000: 12, beyond_ring_and_segment * 3 // 2: 2})
+        most = self.pick({1: 5, 60: 40, 400: 40, 2000: 12, beyond_ring_and_segment * 3 // 2: 4})
         return self.data(self.random.randrange(most))
 
     def enqueue_any(self, queue):
@@ -196,7 +202,9 @@ class Workload(Driver):
 
     def background_operation(self):
         weights = {self.sync: 6, self.flush: 3, self.work: 9, self.restart: 0.5}
-        self.pick(weights | {self.busy_checkpoint: 2, self.squeeze: 3 * self.small_disk})()
+        self.pick(
+            weights | {self.busy_checkpoint: 3 * self.idle_share, self.squeeze: 3 * self.small_disk}
+        )()
 
     def squeeze(self):
         """Another program fills the disk, or leaves a little room. Or a limit is reached."""
@@ -209,7 +217,7 @@ class Workload(Driver):
             self.open()
 
     def work(self):
-        idle, commit = self.random.random() < 0.6, self.random.random() < 0.5
+        idle, commit = self.random.random() < self.idle_share, self.random.random() < 0.5
         for _ in range(self.random.choice([1, 3, 12])):
             self._allow_interleaving()
             if not self.step(idle, commit):

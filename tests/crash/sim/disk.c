@@ -8,6 +8,7 @@
 #include "state.h"
 
 #define UNLIMITED (UINT64_C(1) << 40)
+#define STORM_ODDS 5
 
 /* Declares `disk` and `state`, and returns if the call is to fail before it does anything. */
 #define BEGIN(table, moment, may_need_space)                                                       \
@@ -44,7 +45,8 @@ static int begin(sim_disk *disk, const char *moment, bool may_need_space)
 {
     static const int errors[] = {EIO, ENOMEM, ENOSPC};
     arrive(disk, moment);
-    if (happens(disk, disk->plan.failure_odds))
+    uint32_t odds = disk->plan.failure_odds;
+    if (happens(disk, odds > 0 && disk->stormy ? STORM_ODDS : odds))
         return fail(disk, errors[sim_below(&disk->state->random, 2 + may_need_space)]);
     return happens(disk, disk->plan.hiccup_odds) ? -EINTR : 0;
 }

@@ -41,6 +41,7 @@ struct sim_disk {
     sq_disk table;
     sim_plan plan;
     bool calm;         /* for now, nothing fails at random */
+    bool stormy;       /* for now, if the plan has calls fail, one in a few does */
     bool unwatched;    /* for now, no images are made */
     uint64_t calls;    /* so far */
     uint64_t failures; /* calls that returned an error other than EINTR or ENOENT */
