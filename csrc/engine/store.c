@@ -50,6 +50,7 @@ static sq_status open_root(sq_store *store, sq_root *root, sq_call *call)
 static sq_status begin_epoch(sq_store *store, const sq_root *root, sq_call *call)
 {
     sq_state *state = &store->state;
+    store->config.segment_size = state->log.segment_size; /* a full disk may have kept it down */
     for (size_t i = 0; i < state->queues.count; i++)
         state->queues.items[i]->runtime.store = store;
     store->opened_at = store->commits.wanted = store->commits.done = sq_log_tail(&state->log);

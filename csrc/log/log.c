@@ -81,7 +81,9 @@ sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, 
     log->tail = log->written = log->synced = position;
     log->limit = log->ring_floor = position;
     SQ_TRY(remove_strays(log, call));
-    SQ_TRY(sq_spares_adopt(&log->spares, call));
+    const sq_segment *last = sq_segments_last(&log->segments);
+    SQ_TRY(sq_spares_adopt(&log->spares, last ? last->capacity : 0, call));
+    log->segment_size = log->spares.file_size;
     SQ_TRY(sq_ring_open(&log->ring, log->disk, config, log->salt, position, call));
     SQ_TRY(resume_last_segment(log, call));
     log->directory_unsynced = false;

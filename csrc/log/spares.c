@@ -78,18 +78,40 @@ static void note_spare(void *context, const char *name)
             *(unsigned *)context |= 1U << number;
 }
 
-sq_status sq_spares_adopt(sq_spares *spares, sq_call *call)
+/* The file may be of another size, or have lost its allocation in a power cut. */
+static sq_status restore(sq_spares *spares, const sq_file *file, uint64_t earlier_size,
+                         sq_call *call)
+{
+    uint64_t size;
+    SQ_TRY(sq_file_size(file, &size, call));
+    if (size >= SQ_MIN_SEGMENT)
+        earlier_size = size;
+    sq_status status = resize(file, spares->file_size, call);
+    if (status != SQ_DISK_FULL || earlier_size < SQ_MIN_SEGMENT ||
+        earlier_size >= spares->file_size)
+        return status;
+    spares->file_size = earlier_size;
+    return resize(file, earlier_size, call);
+}
+
+sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call)
 {
     unsigned found = 0;
+    sq_file file;
     SQ_TRY(sq_disk_list(spares->disk, note_spare, &found, call));
-    if (found == 0)
+    if (found == 0 && earlier_size == 0)
         return SQ_OK;
-    spares->present = found;
+    spares->present = found ? found : 1;
     SQ_TRY(sq_spares_trim(spares, call));
-    /* It may be of another size, or have lost its allocation in a power cut. */
-    unsigned reserve = lowest_bit(atomic_exchange(&spares->present, 0));
-    sq_status status = make(spares, reserve, call);
-    return status == SQ_DISK_FULL ? SQ_OK : status;
+    sq_name reserve = spare_name(lowest_bit(spares->present));
+    sq_status status = sq_file_open(&file, spares->disk, reserve.text, SQ_CREATE, call);
+    if (status == SQ_OK)
+        status = restore(spares, &file, earlier_size, call);
+    sq_file_close(&file);
+    if (status != SQ_DISK_FULL)
+        return status;
+    spares->present = 0;
+    return sq_disk_unlink(spares->disk, reserve.text, call);
 }
 
 sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call)

@@ -21,9 +21,9 @@ def start(driver, queues=1):
     return driver.queues
 
 
-def drain(driver, queue):
+def drain(driver, queue, batch=7):
     bodies = []
-    while taken := driver.fetch(queue, 7):
+    while taken := driver.fetch(queue, batch):
         assert driver.settle(queue, [message.id for message in taken])
         bodies += [message.payload for message in taken]
     return bodies
@@ -183,3 +183,22 @@ def test_a_full_disk_opens_after_a_power_cut_took_back_an_allocation(name):
         driver.open()
 
         assert drain(driver, *driver.queues) == [b"confirmed"]
+
+
+@pytest.mark.parametrize("fetches", [0, 150], ids=["reserve unused", "reserve in use"])
+def test_a_full_disk_drains_when_reopened_with_larger_segments(fetches):
+    with Driver(4) as driver:
+        (queue,) = start(driver)
+        driver.disk.plan.capacity = lib.sim_disk_used(driver.disk) + (1 << 18) + 40000
+        stored = 0
+        while driver.enqueue([queue], [b"m" * 100]):
+            stored += 1
+        driver.disk.plan.capacity = lib.sim_disk_used(driver.disk)
+        for _ in range(fetches):
+            driver.fetch(queue, 1)
+        driver.crash(lib.SIM_KILL)
+        driver.config.segment_size = 1 << 20
+
+        driver.open()
+
+        assert len(drain(driver, *driver.queues, batch=1)) == stored > 150
