@@ -1,0 +1,234 @@
+"""A store with no room refuses enqueues, still drains, and then takes enqueues again."""
+
+import errno
+import itertools
+import os
+import shutil
+import subprocess
+
+import pytest
+from store_tools import KIB, MIB, bodies, body_for, disk_use, drain
+
+import spillq
+
+SEGMENT = 64 * KIB
+
+
+def command(*words):
+    """Skips the test where this machine will not make or mount a file system."""
+    if shutil.which(words[0]) is None:
+        pytest.skip(f"needs {words[0]}")
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        pytest.skip(f"cannot mount a small file system here: {done.stderr.strip()}")
+
+
+@pytest.fixture
+def mount(tmp_path):
+    point = tmp_path / "small"
+    point.mkdir()
+
+    def mount(kind):
+        if kind == "tmpfs":
+            command("mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", point)
+        else:
+            image = tmp_path / "image"
+            command("mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-O", "^has_journal", image, "4M")
+            command("mount", "-o", "loop", image, point)
+        return point
+
+    yield mount
+    if point.is_mount():
+        subprocess.run(["umount", "--lazy", point], check=True)
+
+
+@pytest.fixture(params=["disk_limit", "tmpfs", "ext4"])
+def open_small(request, mount, open_store, path):
+    limited = request.param == "disk_limit"
+    directory = path if limited else mount(request.param) / "store"
+
+    def open_small(**options):
+        limit = 3 * MIB if limited else None
+        return open_store(directory, segment_size=SEGMENT, disk_limit=limit, **options)
+
+    return open_small
+
+
+def fill(enqueue, size=1000):
+    """The bodies that were accepted before the first refusal."""
+    sent = []
+    with pytest.raises(spillq.DiskFullError):  # noqa: PT012
+        for number in range(10**6):
+            enqueue(body := body_for(number, size))
+            sent.append(body)
+    assert sent
+    return sent
+
+
+def take_all_free_space(directory):
+    with (directory / "filler").open("ab", buffering=0) as filler:
+        for size in (64 * KIB, 512):
+            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):  # noqa: PT012
+                for _ in itertools.count():
+                    filler.write(bytes(size))
+                    os.fsync(filler.fileno())
+
+
+@pytest.mark.parametrize(("size", "ring"), [(10, True), (3000, False), (100 * KIB, True)])
+def test_a_full_store_reopens_drains_and_fills_again(open_small, size, ring):
+    store = open_small(ring=ring)
+    counts = []
+    for _ in range(2):
+        queue = store.declare_queue("q")
+        sent = fill(queue.enqueue, size)
+        assert len(queue) == len(sent)
+        store.close()
+        store = open_small(ring=ring)
+        queue = store.queues["q"]
+        for body in sent:
+            delivery = queue.fetch()
+            assert delivery.body == body
+            queue.ack(delivery)
+        assert queue.fetch() is None
+        counts.append(len(sent))
+    assert counts[1] > counts[0] / 2
+
+
+@pytest.mark.parametrize("how", ["purge", "delete", "expire", "fetch all, then ack"])
+def test_each_way_of_clearing_works_on_a_full_disk(open_small, clock, how):
+    store = open_small()
+    kept, queue = store.declare_queue("kept"), store.declare_queue("q", message_ttl=1)
+    kept.enqueue(b"kept")
+    count = len(fill(queue.enqueue, 100))
+    if how == "purge":
+        assert queue.purge() == count
+    elif how == "delete":
+        assert store.delete_queue("q") == count
+    elif how == "expire":
+        clock.advance(1)
+        assert store.sweep() == count
+    else:
+        for delivery in list(iter(queue.fetch, None)):
+            queue.ack(delivery)
+    assert len(fill(kept.enqueue, 100)) > count / 2
+    assert kept.fetch().body == b"kept"
+
+
+def test_a_full_disk_is_repacked_when_a_slow_queue_pins_every_segment(open_small):
+    store = open_small()
+    slow, fast = store.declare_queue("slow"), store.declare_queue("fast")
+    kept = []
+
+    def enqueue(body):
+        slow.enqueue(body[:100])
+        kept.append(body[:100])
+        fast.enqueue(body)
+
+    count = len(fill(enqueue, 4000))
+    assert len(drain(fast)) == count
+    store.compact()
+    assert len(fill(fast.enqueue, 4000)) > count / 2
+    assert drain(slow) == kept
+
+
+def test_a_refused_batch_or_fanout_stores_nothing(open_small):
+    store = open_small()
+    queues = [store.declare_queue(name) for name in "ab"]
+    with pytest.raises(spillq.DiskFullError):
+        queues[0].enqueue_many([bytes(KIB)] * 5000)
+    with pytest.raises(spillq.DiskFullError):
+        store.fanout(queues, bytes(5 * MIB))
+    sent = fill(lambda body: store.fanout(queues, body))
+    store.close()
+    assert [drain(queue) for queue in open_small().queues.values()] == [sent, sent]
+
+
+@pytest.mark.parametrize("how", ["ack_many", "requeue_many"])
+@pytest.mark.parametrize("targets", [1, 2])
+def test_a_full_disk_settles_a_batch_that_it_has_just_delivered(open_small, targets, how):
+    store = open_small()
+    queues = [store.declare_queue(f"q{number}") for number in range(targets)]
+    sent = fill(lambda body: store.fanout(queues, body))
+    store.close()
+    queue = open_small().queues["q0"]
+    getattr(queue, how)(batch := queue.fetch_many(len(sent)))
+    assert drain(queue) == sent[len(batch) if how == "ack_many" else 0 :]
+
+
+def test_disk_limit_is_kept_and_named(open_store, path):
+    queue = open_store(disk_limit=2 * MIB, segment_size=None).declare_queue("q")
+    sent = fill(queue.enqueue)
+    with pytest.raises(spillq.DiskFullError, match="disk_limit"):
+        queue.enqueue(bytes(MIB))
+    assert len(sent) > 500
+    while queue.fetch_many(100):
+        assert disk_use(path) <= 2 * MIB
+
+
+def test_a_store_past_a_lowered_limit_still_drains(store, queue, reopen):
+    sent = [body_for(number, 50 * KIB) for number in range(80)]
+    for body in sent:
+        queue.enqueue(body)
+    queue = reopen(store, disk_limit=2 * MIB, segment_size=SEGMENT).queues["q"]
+    with pytest.raises(spillq.DiskFullError):
+        queue.enqueue(b"a")
+    assert drain(queue) == sent
+    queue.enqueue(b"a")
+
+
+def test_min_free_disk_refuses_enqueues_only(store, queue, reopen):
+    queue.enqueue_many([b"a", b"b"])
+    store = reopen(store, min_free_disk=2**59)
+    queue = store.queues["q"]
+    with pytest.raises(spillq.DiskFullError, match="min_free_disk"):
+        queue.enqueue(b"c")
+    queue.ack(queue.fetch())
+    assert (queue.purge(), store.delete_queue("q")) == (1, 0)
+
+
+def test_min_free_disk_leaves_that_much_free(mount, open_store):
+    point = mount("tmpfs")
+    store = open_store(point / "store", segment_size=SEGMENT, min_free_disk=MIB)
+    queue = store.declare_queue("q")
+    sent = fill(queue.enqueue)
+    assert MIB <= shutil.disk_usage(point).free < 1.5 * MIB
+    assert drain(queue) == sent
+    queue.enqueue(b"a")
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_a_disk_that_something_else_keeps_full(mount, open_store, kind):
+    point = mount(kind)
+    sent = [body_for(number, 1000) for number in range(1000)]
+    with open_store(point / "store", segment_size=SEGMENT) as store:
+        for body in sent:
+            store.declare_queue("q").enqueue(body)
+        take_all_free_space(point)
+    for start in range(0, 1000, 250):
+        take_all_free_space(point)
+        with open_store(point / "store", segment_size=SEGMENT) as store:
+            held = store.queues["q"].fetch_many(250)
+            assert bodies(held) == sent[start : start + 250]
+            store.queues["q"].ack_many(held)
+    (point / "filler").unlink()
+    queue = open_store(point / "store", segment_size=SEGMENT).queues["q"]
+    queue.enqueue(b"a")
+    assert drain(queue) == [b"a"]
+
+
+def test_a_store_that_could_not_be_created_can_be_later(mount, open_store):
+    point = mount("tmpfs")
+    with pytest.raises(spillq.DiskFullError):
+        open_store(point / "store", segment_size=8 * MIB).declare_queue("q").enqueue(b"a")
+    queue = open_store(point / "store", segment_size=SEGMENT).declare_queue("q")
+    queue.enqueue(b"a")
+    assert drain(queue) == [b"a"]
+
+
+def test_a_backup_to_a_full_disk_leaves_no_half_copy(mount, store, queue):
+    target = mount("tmpfs") / "copy"
+    queue.enqueue(bytes(4 * MIB))
+    with pytest.raises(spillq.DiskFullError, match="copy"):
+        store.backup(target)
+    assert disk_use(target) == 0
+    assert drain(queue) == [bytes(4 * MIB)]
