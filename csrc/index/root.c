@@ -18,22 +18,25 @@ static uint32_t check_of(root_copy *copy)
     return check;
 }
 
-sq_status sq_root_write(sq_root_file *roots, const sq_root *root, sq_call *call)
+static sq_status write_next_copy(sq_root_file *roots, const sq_root *root, sq_call *call)
 {
     root_copy copy;
     memset(&copy, 0, sizeof copy);
     copy.root = *root;
     copy.root.magic = SQ_MAGIC;
     copy.root.version = SQ_FORMAT_VERSION;
-    for (unsigned i = 0; i < 2; i++) {
-        copy.root.serial = ++roots->serial;
-        copy.root.check = check_of(&copy);
-        SQ_TRY(
-            sq_file_write(&roots->file, &copy, sizeof copy, roots->next_copy * sizeof copy, call));
-        SQ_TRY(sq_file_sync(&roots->file, call));
-        roots->next_copy ^= 1;
-    }
+    copy.root.serial = ++roots->serial;
+    copy.root.check = check_of(&copy);
+    SQ_TRY(sq_file_write(&roots->file, &copy, sizeof copy, roots->next_copy * sizeof copy, call));
+    SQ_TRY(sq_file_sync(&roots->file, call));
+    roots->next_copy ^= 1;
     return SQ_OK;
+}
+
+sq_status sq_root_write(sq_root_file *roots, const sq_root *root, sq_call *call)
+{
+    SQ_TRY(write_next_copy(roots, root, call));
+    return write_next_copy(roots, root, call);
 }
 
 sq_status sq_root_install(sq_disk *disk, const sq_root *root, sq_call *call)
@@ -97,6 +100,8 @@ sq_status sq_root_open(sq_root_file *roots, sq_disk *disk, sq_root *root, sq_cal
     roots->next_copy = both ? newest : !newest;
     /* Nothing may depend on a store whose root could still lose its name. */
     SQ_TRY(sq_disk_sync(disk, call));
-    bool settled = both && copies[0].root.checkpoint == copies[1].root.checkpoint;
-    return settled ? SQ_OK : sq_root_write(roots, root, call);
+    /* Even if they agree, a failed sync may have left the newer one's place on disk holding an old
+     * root, whose pages are about to be reused. */
+    bool agree = both && copies[0].root.checkpoint == copies[1].root.checkpoint;
+    return agree ? write_next_copy(roots, root, call) : sq_root_write(roots, root, call);
 }

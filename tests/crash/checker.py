@@ -5,7 +5,6 @@ from collections import Counter
 from crash import model
 from crash.simulator import describe, ffi, lib, text
 
-RECOVERY_CRASH_ODDS = (400, 400, 1000, 0)  # by the number of recoveries already cut short
 FAULTS = {lib.SIM_KILL: "kills", lib.SIM_POWER_CUT: "power cuts", lib.SIM_DAMAGE: "damaged images"}
 
 # Root, index, ring, a spare and the active segment.
@@ -30,6 +29,7 @@ class Checker:
     def __init__(self, random):
         self.random = random
         self.tally = Counter()
+        self.recovery_crash_odds = (400, 400, 1000, 0)  # by how many were already cut short
         self.readout = ffi.new("sim_readout *")
 
     def close(self):
@@ -40,7 +40,7 @@ class Checker:
         lost_cache |= image.lost_cache
         damaged = image.fault == lib.SIM_DAMAGE
         image.calm = True
-        image.plan.crash_odds = 0 if damaged else RECOVERY_CRASH_ODDS[depth]
+        image.plan.crash_odds = 0 if damaged else self.recovery_crash_odds[depth]
         image.plan.damage_odds = 0
         compact_first, drain = self.random.random() < 0.1, self.random.random() < 0.2
         try:

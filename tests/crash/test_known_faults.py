@@ -202,3 +202,36 @@ def test_a_full_disk_drains_when_reopened_with_larger_segments(fetches):
         driver.open()
 
         assert len(drain(driver, *driver.queues, batch=1)) == stored > 150
+
+
+def checkpoint_with_last_sync_failing(driver):
+    first = driver.disk.calls
+    driver.enqueue(driver.queues, [b"kept"])
+    driver.checkpoint()
+    last = 2 * driver.disk.calls - first  # the same work again makes as many calls
+
+    @ffi.callback("void(sim_disk *)")
+    def fail_last(disk):
+        disk.plan.sync_failure_odds = disk.calls + 1 == last
+
+    driver.enqueue(driver.queues, [b"kept"])
+    driver.disk.before_call = fail_last
+    assert lib.sq_store_checkpoint(driver.store, driver.call) == lib.SQ_FAILED
+    assert ffi.string(driver.call.message).startswith(b"cannot sync spillq.root")
+    driver.disk.plan.sync_failure_odds = 0
+    driver.crash(lib.SIM_KILL)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_root_copy_that_a_failed_sync_left_behind_is_written_again(seed):
+    """It looks current in the cache, but on the medium it names pages that are free for reuse."""
+    with Driver(seed) as driver:
+        start(driver)
+        checkpoint_with_last_sync_failing(driver)
+        driver.disk.plan = EVERY_CALL
+        driver.checker.recovery_crash_odds = (1, 0)
+
+        driver.open()
+
+        driver.disk.plan = {"crash_odds": 0}
+        assert drain(driver, *driver.queues) == [b"kept"] * 2

@@ -69,7 +69,7 @@ def choose_plan(choices, shape):
     if trouble == "memory":
         plan["memory_failure_odds"] = choices.choice([100, 300] if shape.bulky else [25, 80])
     if trouble in ("syncs", "both"):
-        plan["sync_failure_odds"] = choices.choice([12, 40])
+        plan["sync_failure_odds"] = choices.choice([6, 12] if shape is SHORT else [12, 40])
     return plan
 
 
