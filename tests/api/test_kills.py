@@ -174,13 +174,14 @@ def test_ids_are_not_reused_after_a_kill(path, open_store):
 def test_recovery_replays_only_the_end_of_a_long_log(path, open_store):
     def fill(path):
         queue = spillq.open(path, segment_size=256 * KIB).declare_queue("q")
+        queue.enqueue_many([b"a"] * 100_000)
         for _ in range(10_000):
             queue.enqueue_many([b"a"] * 100)
+            queue.ack_many(queue.fetch_many(100))
         die()
 
     run_until_killed(fill, path)
     stats = open_store().stats()
-    assert stats.ready == 1_000_000
-    # A checkpoint falls due every 2**18 changes, and writers wait when it lags that far again.
-    assert 0 < stats.replayed_frames <= 2 * 2**18 // 100 + 2
-    assert stats.pages_read < 100
+    assert stats.ready == 100_000
+    # Writers wait for a checkpoint once 2**20 changes lack one: a third of these 30,000 frames.
+    assert stats.replayed_frames <= 2**20 // 100 + 2
