@@ -216,10 +216,13 @@ def test_a_disk_that_something_else_keeps_full(mount, open_store, kind):
     assert drain(queue) == [b"a"]
 
 
-def test_a_store_that_could_not_be_created_can_be_later(mount, open_store):
+def test_a_store_too_large_for_its_disk_works_with_smaller_segments(mount, open_store):
     point = mount("tmpfs")
-    with pytest.raises(spillq.DiskFullError):
-        open_store(point / "store", segment_size=8 * MIB).declare_queue("q").enqueue(b"a")
+    with (
+        pytest.raises(spillq.DiskFullError),
+        open_store(point / "store", segment_size=8 * MIB) as store,
+    ):
+        store.declare_queue("q").enqueue(b"a")
     queue = open_store(point / "store", segment_size=SEGMENT).declare_queue("q")
     queue.enqueue(b"a")
     assert drain(queue) == [b"a"]
