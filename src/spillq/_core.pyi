@@ -1,9 +1,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Literal, Never, Self, TypeAlias, final
 
 from typing_extensions import Buffer
 
+from spillq._facts import Message
 from spillq._options import Policy, QueueOptions
 from spillq._reports import Outcome, QueueStats, StoreStats
 
@@ -14,6 +15,17 @@ def duration(value: object, name: str) -> int | None: ...
 def integer(value: object, name: str) -> int: ...
 def pack_table(table: object, name: str) -> bytes: ...
 def unpack_table(packed: bytes) -> dict[str, Any]: ...
+def pack_envelope(headers: object, properties: bytes | None) -> bytes: ...
+def unpack_envelope(envelope: bytes) -> tuple[dict[str, Any] | None, bytes | None]: ...
+def inspect(
+    task: Literal["contents", "frames", "verify", "salvage"],
+    path: str,
+    scratch: str,
+    visitor: object,
+    only: int = 0,
+) -> None: ...
+def restore_ids(engine: Engine, next_id: int) -> None: ...
+def restore_message(queues: list[Queue], message: Message, id: int) -> int: ...
 
 @final
 class ManualClock:
@@ -23,6 +35,7 @@ class ManualClock:
 
 @final
 class Delivery:
+    def __init__(self, *args: Never, **kwargs: Never) -> None: ...
     @property
     def id(self) -> int: ...
     @property

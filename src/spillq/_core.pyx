@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, annotation_typing=False
+# cython: autotestdict=False
 # cython: binding=False, embedsignature=True, embedsignature.format=clinic
 """The binding of the C core. The hot calls of Queue and Delivery run no Python frame."""
 
@@ -24,7 +25,7 @@ from time import monotonic
 
 import msgspec
 
-from spillq import _errors
+from spillq import _errors, _facts
 from spillq._reports import Outcome, QueueStats, StoreStats
 
 include "_core_parts/calls.pxi"
@@ -35,3 +36,6 @@ include "_core_parts/outgoing.pxi"
 include "_core_parts/delivery.pxi"
 include "_core_parts/engine.pxi"
 include "_core_parts/queue.pxi"
+include "_core_parts/inspect_native.pxi"
+include "_core_parts/inspect.pxi"
+include "_core_parts/inspect_restore.pxi"

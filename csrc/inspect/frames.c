@@ -1,0 +1,130 @@
+/* Lists the frames of the log and their records. */
+#include <stdlib.h>
+
+#include "inspect/survey.h"
+
+static void put_number(sq_buffer *list, int64_t number)
+{
+    sq_put_bytes(list, &number, sizeof number);
+}
+
+static void list_targets(sq_buffer *list, sq_parser *parser, const sq_publish *publish)
+{
+    for (uint64_t i = 0; i < publish->target_count && !parser->failed; i++) {
+        sq_target target = sq_get_target(parser, publish);
+        put_number(list, (int64_t)target.queue);
+        put_number(list, target.lane);
+        put_number(list, target.transient);
+        put_number(list, target.deadline);
+    }
+}
+
+static void list_runs(sq_buffer *list, sq_parser *parser)
+{
+    for (sq_run run; sq_get_run(parser, &run);) {
+        put_number(list, (int64_t)run.count);
+        put_number(list, run.lane);
+        put_number(list, (int64_t)run.first);
+    }
+}
+
+static sq_record_facts describe(const sq_record *record)
+{
+    const sq_publish *publish = &record->publish;
+    sq_record_facts facts = {.type = record->type};
+    if (record->type == SQ_RECORD_PUBLISH)
+        return (sq_record_facts){
+            .type = record->type,
+            .fields = {(int64_t)publish->first_id, (int64_t)publish->count, publish->enqueued_at,
+                       publish->priority, publish->envelope_size},
+        };
+    facts.object = record->object;
+    if (record->type == SQ_RECORD_CREATE_QUEUE) {
+        facts.fields[0] = record->durable;
+    } else if (record->type == SQ_RECORD_DEFINE) {
+        facts.definition = record->definition;
+    } else if (record->type == SQ_RECORD_REMOVE) {
+        facts.fields[0] = record->reason;
+    } else if (record->type == SQ_RECORD_PURGE) {
+        facts.fields[0] = (int64_t)record->shelf;
+    } else if (record->type == SQ_RECORD_REPACK_OWNED) {
+        facts.fields[0] = record->message.lane;
+        facts.fields[1] = (int64_t)record->message.first;
+    }
+    return facts;
+}
+
+static sq_status tell_record(sq_walk *walk, sq_frame *frame)
+{
+    sq_source *source = &walk->survey->source;
+    sq_buffer *list = walk->context;
+    sq_record record;
+    sq_buffer_reset(list);
+    sq_get_record(frame, &record);
+    if (!frame->records.failed && record.type == SQ_RECORD_PUBLISH)
+        list_targets(list, &frame->records, &record.publish);
+    else if (!frame->records.failed && sq_record_has_runs(&record))
+        list_runs(list, &frame->records);
+    if (list->failed)
+        return SQ_FAIL_MEMORY(source->call);
+    if (frame->records.failed)
+        return sq_report(source,
+                         (sq_finding){.harm = SQ_HARM_HISTORY,
+                                      .file = walk->scanner->file.name.text,
+                                      .offset = frame->position - walk->segment},
+                         "a frame's records make no sense");
+    sq_record_facts facts = describe(&record);
+    facts.list = (const int64_t *)(const void *)list->data;
+    facts.list_size = list->size / sizeof(int64_t);
+    return SQ_TELL(source, record, &facts);
+}
+
+static sq_status tell_frame(sq_walk *walk, sq_frame *frame)
+{
+    sq_source *source = &walk->survey->source;
+    sq_segment_head head;
+    sq_frame_facts facts = {
+        .file = walk->scanner->file.name.text,
+        .offset = frame->position - walk->segment,
+        .position = frame->position,
+        .size = frame->end - frame->position,
+        .synced = frame->synced,
+        .payloads = sq_frame_payloads_left(frame),
+        .epoch = walk->epoch,
+    };
+    SQ_TRY(SQ_TELL(source, frame, &facts));
+    if (sq_frame_segment_head(frame, &head)) {
+        sq_record_facts record = {SQ_RECORD_SEGMENT,
+                                  .fields = {head.version, (int64_t)head.capacity}};
+        return SQ_TELL(source, record, &record);
+    }
+    while (!sq_parser_done(&frame->records))
+        SQ_TRY(tell_record(walk, frame));
+    return SQ_OK;
+}
+
+static sq_status tell_gap(sq_walk *walk, sq_gap gap)
+{
+    bool replayed = gap.from >= walk->survey->root.position;
+    if (gap.cause == SQ_GAP_RECLAIMED)
+        return SQ_OK;
+    return sq_report_gap(walk->survey, &gap, replayed ? SQ_HARM_HISTORY : SQ_HARM_NONE);
+}
+
+static sq_status list_frames(sq_survey *survey)
+{
+    sq_buffer list = {0};
+    sq_walk walk = {survey, "log", tell_frame, tell_gap, .context = &list};
+    SQ_TRY(sq_survey_index(survey));
+    SQ_TRY(sq_report_holes(survey));
+    sq_status status = sq_walk_log(&walk, 0, survey->root.position);
+    if (status == SQ_OK)
+        status = sq_walk_log(&walk, survey->root.position, survey->end);
+    sq_buffer_free(&list);
+    return status;
+}
+
+sq_status sq_inspect_frames(const sq_inspector *inspector, sq_call *call)
+{
+    return sq_survey_run(inspector, SQ_FOR_FRAMES, list_frames, call);
+}

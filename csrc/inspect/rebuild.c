@@ -1,0 +1,87 @@
+/* Follows the lives of queues through the log. */
+#include "inspect/survey.h"
+
+static sq_status define(sq_survey *survey, sq_known_queue *queue, sq_bytes definition)
+{
+    sq_buffer_reset(&queue->definition);
+    sq_put_bytes(&queue->definition, definition.data, definition.size);
+    queue->definition_size = definition.size;
+    return queue->definition.failed ? SQ_FAIL_MEMORY(survey->call) : SQ_OK;
+}
+
+static sq_status purge(sq_survey *survey, sq_known_queue *queue, uint64_t shelf)
+{
+    if (shelf < queue->shelf) /* the index knows of a later purge */
+        return sq_note_shelf(survey, shelf, 0);
+    SQ_TRY(sq_note_shelf(survey, queue->shelf, 0));
+    queue->shelf = shelf;
+    return sq_note_shelf(survey, shelf, queue->gone ? 0 : queue->id);
+}
+
+sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record)
+{
+    sq_known_queue *queue;
+    switch (record->type) {
+    case SQ_RECORD_CREATE_QUEUE:
+        SQ_TRY(sq_survey_queue(survey, record->object, &queue));
+        queue->gone |= !record->durable;
+        return SQ_OK;
+    case SQ_RECORD_DEFINE:
+        SQ_TRY(sq_survey_queue(survey, record->object, &queue));
+        return queue->gone ? SQ_OK : define(survey, queue, record->definition);
+    case SQ_RECORD_PURGE:
+        SQ_TRY(sq_survey_queue(survey, record->object, &queue));
+        return purge(survey, queue, record->shelf);
+    case SQ_RECORD_DELETE_QUEUE:
+        SQ_TRY(sq_survey_queue(survey, record->object, &queue));
+        queue->gone = true;
+        sq_buffer_free(&queue->definition);
+        return sq_note_shelf(survey, queue->shelf, 0);
+    default:
+        return SQ_OK;
+    }
+}
+
+static sq_status note_owner(sq_survey *survey, uint64_t owner, uint64_t first, uint64_t count)
+{
+    sq_known_queue *queue;
+    SQ_TRY(sq_survey_queue(survey, owner, &queue));
+    for (uint64_t i = 0; !queue->indexed && i < count; i++)
+        SQ_TRY(
+            sq_note_put(&survey->ledger, SQ_TABLE_OWNERS, first + i, &(sq_note){.queue = owner}));
+    return SQ_OK;
+}
+
+/* `list` is a copy of the parser, at what follows the record. */
+static sq_status note_owners(sq_survey *survey, const sq_record *record, sq_parser list)
+{
+    const sq_publish *publish = &record->publish;
+    if (record->type == SQ_RECORD_REPACK_OWNED)
+        return note_owner(survey, record->object, record->message.first, 1);
+    if (record->type != SQ_RECORD_PUBLISH || publish->target_count != 1)
+        return SQ_OK;
+    sq_target target = sq_get_target(&list, publish);
+    if (list.failed || target.transient)
+        return SQ_OK;
+    return note_owner(survey, target.queue, publish->first_id, publish->count);
+}
+
+static sq_status visit_frame(sq_walk *walk, sq_frame *frame)
+{
+    while (!sq_parser_done(&frame->records)) {
+        sq_record record;
+        sq_get_record(frame, &record);
+        if (frame->records.failed)
+            break;
+        SQ_TRY(sq_apply_to_queue(walk->survey, &record));
+        SQ_TRY(note_owners(walk->survey, &record, frame->records));
+        sq_skip_record_list(&frame->records, &record);
+    }
+    return SQ_OK;
+}
+
+sq_status sq_rebuild_queues(sq_survey *survey)
+{
+    sq_walk walk = {.survey = survey, .stage = "queues", .frame = visit_frame};
+    return sq_walk_log(&walk, 0, survey->root.position);
+}

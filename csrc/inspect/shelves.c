@@ -1,0 +1,80 @@
+/* Tells whose shelf an entry lies on, even if the queue's record is lost.
+ *
+ * A queue starts on the shelf with its own id, and a purge gives it another. If the record of that
+ * purge has been reclaimed too, the entries go to a stand-in queue with the shelf's id, until one
+ * of them is a message whose only queue the log names. */
+#include "inspect/survey.h"
+
+sq_status sq_note_shelf(sq_survey *survey, uint64_t shelf, uint64_t queue)
+{
+    return sq_note_put(&survey->ledger, SQ_TABLE_SHELVES, shelf, &(sq_note){.queue = queue});
+}
+
+/* Gives one queue's messages below `end_id` to another, or drops them if `to` is 0. */
+static sq_status move_messages(sq_ledger *ledger, uint64_t from, uint64_t to, uint64_t end_id)
+{
+    sq_query query = sq_query_messages();
+    query.to = sq_message_key(end_id, 0);
+    for (;;) {
+        sq_item *found;
+        SQ_TRY(sq_ledger_next(ledger, &query, &found));
+        if (!found)
+            return SQ_OK;
+        if (found->key.minor != from)
+            continue;
+        sq_item message = *found;
+        sq_ledger_remove(ledger);
+        if (to != 0)
+            SQ_TRY(sq_ledger_put(ledger, (sq_key){message.key.major, to}, &message));
+    }
+}
+
+/* Shelves are met in the order that they were made, so what the owner has so far was purged. */
+static sq_status hand_over(sq_survey *survey, sq_known_queue **queue, sq_known_queue *owner,
+                           uint64_t end_id)
+{
+    sq_known_queue *stand_in = *queue;
+    bool current = !owner->gone && owner->shelf < stand_in->shelf;
+    if (current && owner->has_entries)
+        SQ_TRY(move_messages(&survey->ledger, owner->id, 0, SQ_MAX_ID));
+    if (current && stand_in->has_entries)
+        SQ_TRY(move_messages(&survey->ledger, stand_in->id, owner->id, end_id));
+    if (current)
+        owner->shelf = stand_in->shelf;
+    stand_in->gone = true;
+    *queue = current ? owner : NULL;
+    return sq_note_shelf(survey, stand_in->shelf, current ? owner->id : 0);
+}
+
+static sq_status look_for_owner(sq_survey *survey, uint64_t id, sq_known_queue **queue)
+{
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_OWNERS, id, &note, &found));
+    sq_known_queue *owner = found ? sq_ledger_queue(&survey->ledger, note.queue) : NULL;
+    return owner && owner != *queue ? hand_over(survey, queue, owner, id) : SQ_OK;
+}
+
+static sq_status add_stand_in(sq_survey *survey, uint64_t shelf, sq_known_queue **queue)
+{
+    SQ_TRY(sq_survey_queue(survey, shelf, queue));
+    if ((*queue)->shelf != shelf) { /* it is a real queue, and has been purged since */
+        *queue = NULL;
+        return SQ_OK;
+    }
+    (*queue)->gone = false;
+    return sq_note_shelf(survey, shelf, shelf);
+}
+
+sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_queue **queue)
+{
+    uint64_t shelf = sq_owner_of(entry->key) >> 8;
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHELVES, shelf, &note, &found));
+    *queue = note.queue ? sq_ledger_queue(&survey->ledger, note.queue) : NULL;
+    if (!found && entry->reopened_mark == SQ_MARK_READY)
+        SQ_TRY(add_stand_in(survey, shelf, queue));
+    bool in_doubt = *queue && !(*queue)->indexed && (*queue)->id == shelf;
+    return in_doubt ? look_for_owner(survey, entry->key.minor, queue) : SQ_OK;
+}

@@ -1,0 +1,43 @@
+/* The directory under inspection, and the way to tell the inspector about it. */
+#ifndef SQ_SOURCE_H
+#define SQ_SOURCE_H
+
+#include "base/file.h"
+#include "base/format.h"
+
+typedef struct sq_source {
+    const sq_inspector *inspector;
+    sq_disk *disk; /* an overlay */
+    sq_store_facts facts;
+    unsigned steps;
+    bool unfit; /* some finding was of harm to more than dead bytes or bodies */
+    sq_call *call;
+} sq_source;
+
+/* Fills in the facts that the names and sizes of the files give. Close it even after an error. */
+sq_status sq_source_open(sq_source *source, const sq_inspector *inspector, sq_call *call);
+void sq_source_close(sq_source *source);
+
+/* 0 for a missing file. */
+sq_status sq_source_file_size(sq_source *source, const char *name, uint64_t *size);
+
+#define SQ_TELL(source, callback, ...)                                                             \
+    (!(source)->inspector->callback ||                                                             \
+             (source)->inspector->callback((source)->inspector->context, __VA_ARGS__)              \
+         ? SQ_OK                                                                                   \
+         : SQ_FAIL((source)->call, SQ_CLOSED, "the inspection was stopped"))
+
+/* Cheap enough to call for each item: only some calls reach the inspector. */
+static inline sq_status sq_source_progress(sq_source *source, const char *stage, uint64_t done,
+                                           uint64_t total)
+{
+    return source->steps++ % 64 == 0 ? SQ_TELL(source, progress, stage, done, total) : SQ_OK;
+}
+
+/* Fills in `finding.what`, and reports it. */
+sq_status sq_report(sq_source *source, sq_finding finding, const char *format, ...) SQ_PRINTF(3);
+
+/* Reports the damage that the call describes. */
+sq_status sq_report_call(sq_source *source, sq_finding finding);
+
+#endif

@@ -1,0 +1,33 @@
+"""The `spillq` command."""
+
+import click
+
+from spillq._cli.compact import compact
+from spillq._cli.dump import dump
+from spillq._cli.export import export
+from spillq._cli.importing import import_
+from spillq._cli.info import info
+from spillq._cli.repair import repair
+from spillq._cli.verify import verify
+
+
+@click.group(
+    commands=[info, dump, verify, repair, compact, export, import_],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="spillq")
+def main() -> None:
+    """Look into, check, repair and move a spillq store that is not in use.
+
+    Only compact and import change the store that they are given.
+
+    \b
+    Exit codes:
+      0  success
+      1  live data is damaged, or repair or export could not save it all
+      2  a wrong argument, such as a path that holds no store
+      3  there is damage, but only to bytes that nothing needs
+      4  the store is in use
+      5  the file to import is refused, and nothing was changed
+      6  a system error, such as a full disk, or a newer format
+    """

@@ -1,0 +1,157 @@
+"""`spillq dump`."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from spillq import _core, _facts
+from spillq._cli import findings, records, terminal, values
+from spillq._cli.exits import CommandError, Exit, store_command
+from spillq._cli.inspection import Inspection, catalog_of
+
+SHOWN_BYTES = 80
+
+
+class _LimitReachedError(Exception):
+    pass
+
+
+class _Dump(Inspection):
+    def __init__(self, as_json: bool, limit: int | None) -> None:
+        super().__init__(terminal.Progress(beside_stdout=True))
+        self.as_json = as_json
+        self.left = limit
+        self.harms: Counter[_facts.Harm] = Counter()
+
+    def count_one(self) -> None:
+        if self.left == 0:
+            raise _LimitReachedError
+        if self.left is not None:
+            self.left -= 1
+
+    def on_finding(self, finding: _facts.Finding) -> None:
+        self.harms[finding.harm] += 1
+        self.progress.clear()
+        if self.as_json:
+            terminal.show_json(findings.as_json(finding, self.name_of), err=True)
+        else:
+            terminal.show(findings.in_words(finding, self.name_of), err=True)
+
+
+class _Messages(_Dump):
+    def __init__(self, as_json: bool, limit: int | None, full: bool) -> None:
+        super().__init__(as_json, limit)
+        self.shown_bytes = None if full else SHOWN_BYTES
+
+    def on_message(self, message: _facts.Message) -> None:
+        self.count_one()
+        if self.as_json:
+            terminal.show_json(self.describe(message))
+        else:
+            terminal.show(self.in_words(message))
+
+    def describe(self, message: _facts.Message) -> dict[str, Any]:
+        (placement,) = message.placements
+        return {
+            "queue": self.name_of(placement.queue),
+            "id": message.id,
+            "enqueued_at": values.seconds(message.enqueued_at),
+            "expires_at": values.seconds(placement.deadline),
+            "priority": message.priority,
+            "delivery_count": placement.deliveries,
+            **values.envelope_fields(message.envelope),
+            **values.body_field(message.body),
+        }
+
+    def in_words(self, message: _facts.Message) -> str:
+        (placement,) = message.placements
+        headers, properties = _core.unpack_envelope(message.envelope)
+        deadline = values.seconds(placement.deadline)
+        fields = {
+            "expires": deadline is not None and terminal.instant(deadline),
+            "priority": message.priority,
+            "deliveries": placement.deliveries,
+            "headers": headers is not None and self.shorten(repr(headers)),
+            "properties": properties is not None and self.shorten(properties),
+            "body": self.shorten(message.body),
+        }
+        return " ".join(
+            [
+                f"{self.name_of(placement.queue)!r} {message.id}",
+                terminal.instant(message.enqueued_at / 1e6),
+                *(f"{name}={value}" for name, value in fields.items() if value),
+            ]
+        )
+
+    def shorten(self, value: str | bytes) -> str:
+        start = value[: self.shown_bytes]
+        text = start if isinstance(start, str) else repr(start)
+        if len(start) == len(value):
+            return text
+        return f"{text}..." if isinstance(value, str) else f"{text}...({len(value):,} bytes)"
+
+
+class _Frames(_Dump):
+    """A frame is printed once all of its records have come."""
+
+    frame: _facts.Frame | None = None
+
+    def on_frame(self, frame: _facts.Frame) -> None:
+        self.flush()
+        self.count_one()
+        self.frame = frame
+        self.records: list[dict[str, Any]] = []
+
+    def on_record(self, record: _facts.Record) -> None:
+        self.records.append(records.describe(record))
+
+    def on_finding(self, finding: _facts.Finding) -> None:
+        self.flush()
+        super().on_finding(finding)
+
+    def flush(self) -> None:
+        frame, self.frame = self.frame, None
+        if frame is None:
+            return
+        if self.as_json:
+            terminal.show_json({**msgspec.structs.asdict(frame), "records": self.records})
+            return
+        terminal.show(
+            f"{frame.file} offset={frame.offset} size={frame.size} epoch={frame.epoch} "
+            f"synced={frame.synced} payloads={frame.payloads}"
+        )
+        for record in self.records:
+            terminal.show(f"  {records.in_words(record)}")
+
+
+def _id_of(store: Path, name: str | None) -> int:
+    if name is None:
+        return 0
+    ids = catalog_of(store).ids
+    if name not in ids:
+        raise CommandError(Exit.USAGE, f"There is no queue {name!r}. `spillq info` lists them.")
+    return ids[name]
+
+
+@click.command()
+@click.option("--frames", is_flag=True, help="List the frames of the log instead.")
+@click.option("--queue", metavar="NAME", help="List only this queue's messages.")
+@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after N of them.")
+@click.option("--full", is_flag=True, help="Do not shorten bodies. JSON never does.")
+@store_command
+def dump(
+    store: Path, as_json: bool, frames: bool, queue: str | None, limit: int | None, full: bool
+) -> Exit:
+    """List the messages, or the frames of the log."""
+    if frames and queue is not None:
+        raise CommandError(Exit.USAGE, "--queue selects messages, and cannot go with --frames.")
+    listing = _Frames(as_json, limit) if frames else _Messages(as_json, limit, full)
+    with contextlib.suppress(_LimitReachedError):
+        listing.run("frames" if frames else "contents", store, _id_of(store, queue))
+    if isinstance(listing, _Frames):
+        listing.flush()
+    return findings.exit_code(listing.harms)

@@ -1,0 +1,85 @@
+"""Exit codes, and the one place where errors become them."""
+
+import functools
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from spillq import CorruptionError, SpillqError, StoreLockedError
+from spillq._cli import terminal
+
+
+class Exit(IntEnum):
+    OK = 0
+    DAMAGED = 1
+    USAGE = 2
+    HARMLESS_DAMAGE = 3
+    IN_USE = 4
+    BAD_INPUT = 5
+    SYSTEM = 6
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+class CommandError(Exception):
+    def __init__(self, code: Exit, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
+    """Gives a command its STORE argument, its --json option and its exit code."""
+
+    @click.argument("store", type=click.Path(path_type=Path, readable=False))
+    @click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
+    @functools.wraps(run)
+    def command(store: Path, as_json: bool, **options: Any) -> None:
+        try:
+            code = run(store, as_json, **options)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # Or else the flush at exit would fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = Exit.BROKEN_PIPE
+        except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
+            _fail(*_explain(error, store), as_json)
+        sys.exit(code)
+
+    return command
+
+
+def _explain(error: BaseException, store: Path) -> tuple[Exit, str]:
+    match error:
+        case CommandError():
+            return error.code, str(error)
+        case StoreLockedError():
+            return Exit.IN_USE, (
+                f"Store {str(store)!r} is in use. Stop the program that has it open, or have that "
+                "program call Store.backup() and use the copy."
+            )
+        case CorruptionError():
+            cause = str(error).rpartition(". ")[0] or str(error).rstrip(".")
+            path = shlex.quote(str(store))
+            return Exit.DAMAGED, (
+                f"{cause}. `spillq verify {path}` lists the damage, and "
+                f"`spillq repair {path} NEW` saves what is left."
+            )
+        case KeyboardInterrupt():
+            return Exit.INTERRUPTED, "Interrupted."
+        case MemoryError():
+            return Exit.SYSTEM, "Out of memory."
+    return Exit.SYSTEM, str(error)
+
+
+def _fail(code: Exit, message: str, as_json: bool) -> NoReturn:
+    if as_json:
+        terminal.show_json({"error": message, "exit_code": code}, err=True)
+    else:
+        terminal.show(f"Error: {message}", err=True)
+    sys.exit(code)

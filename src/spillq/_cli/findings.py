@@ -1,0 +1,115 @@
+"""Findings of damage, in words and in JSON."""
+
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import msgspec
+
+from spillq._cli import terminal
+from spillq._cli.exits import Exit
+from spillq._facts import Finding, Harm
+
+NameOf = Callable[[int], str | None]
+
+KINDS = {
+    Harm.NONE: "dead",
+    Harm.STRUCTURE: "structure",
+    Harm.MESSAGES: "messages",
+    Harm.HISTORY: "history",
+}
+
+
+def as_json(finding: Finding, name_of: NameOf) -> dict[str, Any]:
+    return {
+        "kind": KINDS[finding.harm],
+        "live": finding.harm != Harm.NONE,
+        "file": finding.file,
+        "offset": finding.offset,
+        "size": finding.size or None,
+        "what": finding.what,
+        "queue": name_of(finding.queue),
+        "count": finding.count or None,
+        "first_id": finding.first_id or None,
+        "last_id": finding.last_id or None,
+    }
+
+
+def in_words(finding: Finding, name_of: NameOf) -> str:
+    place = f"{finding.file}, offset {finding.offset}"
+    if finding.size:
+        place += f", {terminal.counted(finding.size, 'byte')}"
+    return f"{place}: {finding.what}. {_effect(finding, name_of(finding.queue))}".rstrip()
+
+
+def id_range(first: int, last: int) -> str:
+    if first == last:
+        return f"id {first}"
+    return f"ids {first} to {last}" if last else f"ids from {first} on"
+
+
+def _effect(finding: Finding, name: str | None) -> str:
+    queue = "an unknown queue" if name is None else f"queue {name!r}"
+    ids = id_range(finding.first_id, finding.last_id) if finding.first_id else None
+    match finding.harm:
+        case Harm.NONE:
+            return "Nothing needs these bytes."
+        case Harm.MESSAGES:
+            count = terminal.counted(finding.count, "message")
+            return f"Lost: {count} of {queue}, {ids or 'ids unknown'}."
+        case Harm.HISTORY if ids:
+            return f"Any messages enqueued there are lost: {ids}."
+        case Harm.HISTORY:
+            return "Any acks or changes to queues there are lost."
+    if finding.queue == 0:
+        return ""
+    return f"Affects {queue}, {ids}." if ids else f"Affects {queue}."
+
+
+class Findings:
+    """Keeps any number of findings on disk, until the names of their queues are known."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Harm] = Counter()
+        self.lost_messages = 0
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.SpooledTemporaryFile(1 << 20)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def __iter__(self) -> Iterator[Finding]:
+        self._file.seek(0)
+        return (msgspec.json.decode(line, type=Finding) for line in self._file)
+
+    def add(self, finding: Finding) -> None:
+        self.counts[finding.harm] += 1
+        self.lost_messages += finding.count
+        self._file.write(msgspec.json.encode(finding) + b"\n")
+
+    def exit_code(self) -> Exit:
+        return exit_code(self.counts)
+
+    def show(self, name_of: NameOf, *, err: bool = False) -> None:
+        for finding in self:
+            terminal.show(in_words(finding, name_of), err=err)
+
+    def show_json(
+        self, report: Mapping[str, object], name_of: NameOf, *, err: bool = False
+    ) -> None:
+        """Prints the report, which must not be empty, with the findings as its last member."""
+        write = (sys.stderr if err else sys.stdout).write
+        write(terminal.to_json(report).removesuffix("}") + ',"findings":[')
+        for index, finding in enumerate(self):
+            write("," * (index > 0) + terminal.to_json(as_json(finding, name_of)))
+        write("]}\n")
+
+
+def exit_code(counts: Counter[Harm]) -> Exit:
+    if counts.total() > counts[Harm.NONE]:
+        return Exit.DAMAGED
+    return Exit.HARMLESS_DAMAGE if counts.total() else Exit.OK

@@ -1,0 +1,52 @@
+"""`spillq repair`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from spillq import Queue, _core, _facts
+from spillq._cli import paths, terminal, writing
+from spillq._cli.exits import Exit, store_command
+from spillq._cli.findings import Findings
+from spillq._cli.salvage import Salvage
+from spillq._options import Definition
+
+
+class _Repair(Salvage):
+    def __init__(self, findings: Findings, destination: Path, stack: ExitStack) -> None:
+        super().__init__(findings, terminal.Progress())
+        self._destination = destination
+        self._stack = stack
+        self._targets: dict[int, Queue] = {}
+
+    def begin(self) -> None:
+        directory = self._stack.enter_context(paths.new_directory(self._destination))
+        self._new = self._stack.enter_context(writing.open_store(directory, self.store))
+        writing.set_ids_aside(self._new, self.store.next_id)
+
+    def add_queue(self, queue: int, definition: Definition) -> None:
+        self._targets[queue] = writing.declare(self._new, definition)
+
+    def add_message(self, message: _facts.Message) -> None:
+        queues = [self._targets[placement.queue] for placement in message.placements]
+        _core.restore_message(queues, message, message.id if message.id < self.store.next_id else 0)
+
+
+@click.command()
+@store_command
+@click.argument("new", type=click.Path(path_type=Path, readable=False))
+def repair(store: Path, as_json: bool, new: Path) -> Exit:
+    """Save all that can be saved into a new store, and report the rest.
+
+    NEW must not exist, or be an empty directory. STORE is not changed.
+    """
+    paths.check_outside(new, store)
+    paths.check_new_directory(new)
+    with Findings() as findings:
+        with ExitStack() as stack:
+            work = _Repair(findings, new, stack)
+            work.run("salvage", store)
+            work.start_output()
+        work.show(repr(str(new)), as_json=as_json)
+        return work.exit_code()

@@ -1,0 +1,134 @@
+# Inspecting a store that is not in use. The GIL is kept throughout, for the callbacks.
+
+cdef tuple DETAILS = tuple(_facts.Details), HARMS = tuple(_facts.Harm)
+
+
+cdef bytes copy_span(sq_bytes span):
+    return PyBytes_FromStringAndSize(<const char *>span.data, span.size)
+
+
+cdef str text_of(const char *text):
+    return text.decode("utf-8", "replace")
+
+
+cdef object unless_negative(int64_t value):
+    return None if value < 0 else value
+
+
+cdef sq_bool tell_progress(
+    void *visitor, const char *stage, uint64_t done, uint64_t total
+) except False:
+    PyErr_CheckSignals()
+    (<object>visitor).on_progress(text_of(stage), done, total)
+    return True
+
+
+cdef sq_bool tell_store(void *visitor, const sq_store_facts *f) except False:
+    (<object>visitor).on_store(
+        _facts.Store(f.version, f.next_id, f.segment_size, f.closed, f.has_ring)
+    )
+    return True
+
+
+cdef sq_bool tell_queue(void *visitor, const sq_queue_facts *f) except False:
+    (<object>visitor).on_queue(
+        _facts.Queue(
+            f.id, copy_span(f.definition), f.messages, f.body_bytes, unless_negative(f.oldest),
+            unless_negative(f.revived), f.unchecked,
+        )
+    )
+    return True
+
+
+cdef sq_bool tell_segment(void *visitor, const sq_segment_facts *f) except False:
+    (<object>visitor).on_segment(
+        _facts.Segment(text_of(f.file), f.size, f.capacity, f.live_payloads, f.live_bytes)
+    )
+    return True
+
+
+cdef sq_bool tell_frame(void *visitor, const sq_frame_facts *f) except False:
+    (<object>visitor).on_frame(
+        _facts.Frame(text_of(f.file), f.offset, f.position, f.size, f.synced, f.payloads, f.epoch)
+    )
+    return True
+
+
+cdef sq_bool tell_record(void *visitor, const sq_record_facts *f) except False:
+    cdef size_t i
+    fields = [f.fields[i] for i in range(5)]
+    rows = [f.list[i] for i in range(f.list_size)]
+    (<object>visitor).on_record(
+        _facts.Record(f.type, f.object, fields, copy_span(f.definition), rows)
+    )
+    return True
+
+
+cdef object wrap_placement(const sq_placement *p):
+    deadline = None if p.deadline == SQ_NEVER else p.deadline
+    return _facts.Placement(p.queue, deadline, p.deliveries, p.rebuilt, p.doubtful, p.undercounted)
+
+
+cdef sq_bool tell_message(void *visitor, const sq_message_facts *f) except False:
+    cdef size_t i
+    placements = [wrap_placement(&f.placements[i]) for i in range(f.placement_count)]
+    (<object>visitor).on_message(
+        _facts.Message(
+            f.id, copy_span(f.payload), f.body_size, f.priority, f.enqueued_at, placements,
+            DETAILS[<int>f.details], f.from_ring,
+        )
+    )
+    return True
+
+
+cdef sq_bool tell_finding(void *visitor, const sq_finding *f) except False:
+    (<object>visitor).on_finding(
+        _facts.Finding(
+            HARMS[<int>f.harm], text_of(f.file), text_of(f.what), f.offset, f.size, f.queue,
+            f.count, f.first_id, f.last_id,
+        )
+    )
+    return True
+
+
+cdef sq_inspector inspector_for(object visitor) except *:
+    cdef sq_inspector inspector
+    inspector.context = <void *>visitor
+    inspector.progress = tell_progress
+    inspector.store = tell_store
+    inspector.queue = tell_queue
+    inspector.finding = tell_finding
+    inspector.frame = tell_frame
+    inspector.record = tell_record
+    inspector.segment = NULL
+    inspector.message = NULL
+    if hasattr(visitor, "on_segment"):
+        inspector.segment = tell_segment
+    if hasattr(visitor, "on_message"):
+        inspector.message = tell_message
+    return inspector
+
+
+def inspect(str task not None, str path not None, str scratch not None, visitor, uint64_t only=0):
+    """Calls the visitor's `on_` methods. Without `on_segment` or `on_message` it does less."""
+    cdef sq_call call
+    cdef sq_status status
+    cdef bytes encoded_path = os.fsencode(path), encoded_scratch = os.fsencode(scratch)
+    cdef sq_inspector inspector = inspector_for(visitor)
+    inspector.path = encoded_path
+    inspector.scratch = encoded_scratch
+    call.before_blocking = NULL
+    if task == "contents":
+        status = sq_inspect_contents(&inspector, only, &call)
+    elif task == "frames":
+        status = sq_inspect_frames(&inspector, &call)
+    elif task == "verify":
+        status = sq_inspect_verify(&inspector, &call)
+    elif task == "salvage":
+        status = sq_inspect_salvage(&inspector, &call)
+    else:
+        raise ValueError(f"there is no task {task!r}")
+    if status == SQ_NOT_FOUND:
+        raise FileNotFoundError(f"No store at {path!r}: {text_of(call.message)}.")
+    if status != SQ_OK:
+        raise error_from(status, &call, path, None)

@@ -1,0 +1,75 @@
+# The parts of csrc/include/spillq.h that only the command line uses.
+
+cdef extern from "spillq.h":
+    ctypedef struct sq_store_facts:
+        uint64_t version, next_id, segment_size
+        bint closed, has_ring
+
+    ctypedef struct sq_queue_facts:
+        uint64_t id, messages, body_bytes
+        sq_bytes definition
+        int64_t oldest, revived
+        bint unchecked
+
+    ctypedef struct sq_segment_facts:
+        const char *file
+        uint64_t size, capacity, live_payloads, live_bytes
+
+    ctypedef struct sq_frame_facts:
+        const char *file
+        uint64_t offset, position, size, synced, payloads
+        uint32_t epoch
+
+    ctypedef struct sq_record_facts:
+        unsigned type
+        uint64_t object
+        int64_t fields[5]
+        sq_bytes definition
+        const int64_t *list
+        size_t list_size
+
+    ctypedef struct sq_placement:
+        uint64_t queue
+        int64_t deadline
+        uint32_t deliveries
+        bint rebuilt, doubtful, undercounted
+
+    ctypedef struct sq_message_facts:
+        uint64_t id
+        sq_bytes payload
+        uint32_t body_size
+        uint8_t priority
+        int64_t enqueued_at
+        const sq_placement *placements
+        size_t placement_count
+        int details
+        bint from_ring
+
+    ctypedef struct sq_finding:
+        int harm
+        const char *file
+        const char *what
+        uint64_t offset, size, queue, count, first_id, last_id
+
+    ctypedef struct sq_inspector:
+        const char *path
+        const char *scratch
+        void *context
+        sq_bool (*progress)(void *, const char *, uint64_t, uint64_t) except False
+        sq_bool (*store)(void *, const sq_store_facts *) except False
+        sq_bool (*queue)(void *, const sq_queue_facts *) except False
+        sq_bool (*segment)(void *, const sq_segment_facts *) except False
+        sq_bool (*frame)(void *, const sq_frame_facts *) except False
+        sq_bool (*record)(void *, const sq_record_facts *) except False
+        sq_bool (*message)(void *, const sq_message_facts *) except False
+        sq_bool (*finding)(void *, const sq_finding *) except False
+
+    # A callback that raises makes the core stop, with SQ_CLOSED and the exception still set.
+    sq_status sq_inspect_contents(const sq_inspector *, uint64_t, sq_call *) except? SQ_CLOSED
+    sq_status sq_inspect_frames(const sq_inspector *, sq_call *) except? SQ_CLOSED
+    sq_status sq_inspect_verify(const sq_inspector *, sq_call *) except? SQ_CLOSED
+    sq_status sq_inspect_salvage(const sq_inspector *, sq_call *) except? SQ_CLOSED
+
+    sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)
+    sq_status sq_restore_message(sq_store *, sq_queue **, const sq_message_facts *, uint64_t *,
+                                 sq_call *)

@@ -1,0 +1,43 @@
+# Putting messages back as they were.
+
+def pack_envelope(headers, properties):
+    return make_envelope(headers, properties)
+
+
+def unpack_envelope(bytes envelope not None):
+    packed = find_field(envelope, HEADERS_TAG)
+    return None if packed is None else unpack_table(packed), find_field(envelope, PROPERTIES_TAG)
+
+
+def restore_ids(Engine engine not None, uint64_t next_id):
+    cdef sq_call call
+    engine.finish(sq_restore_ids(engine.store, next_id, begin(&call)), &call)
+
+
+def restore_message(list queues not None, message, uint64_t id):
+    """Puts placement i on `queues[i]`. An id of 0 takes the next. Returns the id."""
+    cdef sq_call call
+    cdef sq_message_facts facts
+    cdef size_t count = len(queues), i
+    cdef Engine engine = (<Queue?>queues[0]).engine
+    cdef sq_queue **handles = NULL
+    cdef sq_placement *placements = <sq_placement *>allocate(count, sizeof(sq_placement))
+    try:
+        handles = <sq_queue **>allocate(count, sizeof(sq_queue *))
+        for i in range(count):
+            placement = message.placements[i]
+            handles[i] = (<Queue?>queues[i]).handle
+            placements[i].deadline = SQ_NEVER if placement.deadline is None else placement.deadline
+            placements[i].deliveries = placement.deliveries
+        _payload = hold_buffer(message.payload, &facts.payload, "payload")
+        facts.id = id
+        facts.body_size = message.body_size
+        facts.priority = message.priority
+        facts.enqueued_at = message.enqueued_at
+        facts.placements = placements
+        facts.placement_count = count
+        engine.finish(sq_restore_message(engine.store, handles, &facts, &id, begin(&call)), &call)
+    finally:
+        PyMem_Free(placements)
+        PyMem_Free(handles)
+    return id

@@ -1,0 +1,102 @@
+"""What an inspection of a store reports. Times are microseconds. See spillq.h for each field."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+
+class Store(Struct, frozen=True):
+    version: int
+    next_id: int
+    segment_size: int
+    closed: bool
+    has_ring: bool
+
+
+class Queue(Struct, frozen=True):
+    id: int
+    definition: bytes
+    messages: int
+    body_bytes: int
+    oldest: int | None
+    revived: int | None
+    unchecked: bool
+
+
+class Segment(Struct, frozen=True):
+    file: str
+    size: int
+    capacity: int
+    live_payloads: int
+    live_bytes: int
+
+
+class Frame(Struct, frozen=True):
+    file: str
+    offset: int
+    position: int
+    size: int
+    synced: int
+    payloads: int
+    epoch: int
+
+
+class Record(Struct, frozen=True):
+    type: int
+    object: int
+    fields: list[int]
+    definition: bytes
+    rows: list[int]
+
+
+class Placement(Struct, frozen=True):
+    queue: int
+    deadline: int | None = None
+    deliveries: int = 0
+    rebuilt: bool = False
+    doubtful: bool = False
+    undercounted: bool = False
+
+
+class Details(IntEnum):
+    EXACT = 0
+    UNCHECKED = 1
+    LOST = 2
+
+
+class Message(Struct, frozen=True):
+    id: int
+    payload: bytes
+    body_size: int
+    priority: int
+    enqueued_at: int
+    placements: list[Placement]
+    details: Details = Details.EXACT
+    from_ring: bool = False
+
+    @property
+    def body(self) -> bytes:
+        return self.payload[: self.body_size]
+
+    @property
+    def envelope(self) -> bytes:
+        return self.payload[self.body_size :]
+
+
+class Harm(IntEnum):
+    NONE = 0
+    STRUCTURE = 1
+    MESSAGES = 2
+    HISTORY = 3
+
+
+class Finding(Struct, frozen=True):
+    harm: Harm
+    file: str
+    what: str
+    offset: int
+    size: int
+    queue: int
+    count: int
+    first_id: int
+    last_id: int

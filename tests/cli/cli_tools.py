@@ -1,0 +1,148 @@
+"""Running the command, and looking at stores from outside."""
+
+import hashlib
+import json
+import struct
+from pathlib import Path
+
+from click.testing import CliRunner
+
+import spillq
+from spillq._cli import main
+
+PAGE = 4096
+
+
+def run(*arguments, input=None):
+    words = [str(argument) for argument in arguments]
+    return CliRunner().invoke(main, words, input=input, catch_exceptions=False)
+
+
+def report(*arguments, code=0):
+    result = run(*arguments, "--json")
+    assert result.exit_code == code, result.output
+    return json.loads(result.stdout)
+
+
+def listed(*arguments):
+    result = run("dump", *arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def fingerprint(directory):
+    files = {
+        file.name: (hashlib.sha256(file.read_bytes()).hexdigest(), file.stat().st_mtime_ns)
+        for file in directory.iterdir()
+    }
+    return files, directory.stat().st_mtime_ns
+
+
+def open_small(path, *, start=1000, **options):
+    options = {"segment_size": 4096, "ring": False} | options
+    return spillq.open(path, clock=spillq.ManualClock(start), **options)
+
+
+def facts_of(delivery):
+    return {
+        "body": delivery.body,
+        "headers": repr(delivery.headers),  # NaN is not equal to itself, and 1 is equal to True
+        "properties": delivery.properties,
+        "priority": delivery.priority,
+        "enqueued_at": delivery.enqueued_at,
+        "expires_at": delivery.expires_at,
+        "delivery_count": delivery.delivery_count,
+    }
+
+
+def contents(path):
+    """What the library finds: each queue's options, and its messages in order by id."""
+    with open_small(path, start=0) as store:
+        return {
+            name: (repr(queue.options), [(d.id, facts_of(d)) for d in queue.browse()])
+            for name, queue in store.queues.items()
+        }
+
+
+def bodies(path):
+    return {
+        name: [facts["body"] for _, facts in found] for name, (_, found) in contents(path).items()
+    }
+
+
+def segments(path):
+    return sorted(Path(path).glob("*.seg"))
+
+
+def flip(file, offset, mask=0x40):
+    data = bytearray(file.read_bytes())
+    data[offset] ^= mask
+    file.write_bytes(data)
+
+
+def damage_body(path, body):
+    """Returns the name of its segment, and its offset there."""
+    (file,) = (file for file in segments(path) if body in file.read_bytes())
+    offset = file.read_bytes().index(body)
+    flip(file, offset + 1)
+    return file.name, offset
+
+
+class Index:
+    """The pages that the root reaches, read as the format's page describes them."""
+
+    ROOT_SLOT, MAP_LINK, TREE_LEVEL = 64, 112, 128
+
+    def __init__(self, path):
+        self.path = path
+        self.root = bytearray((path / "spillq.root").read_bytes()[:PAGE])
+        self.data = bytearray((path / "spillq.index").read_bytes())
+        self.map_page = struct.unpack_from("<I", self.root, self.MAP_LINK)[0]
+        self.top = struct.unpack_from("<I", self.root, self.ROOT_SLOT + 16)[0]
+        self.pages, self.leaves = [], []
+        self._walk(self.top)
+
+    def _walk(self, page):
+        self.pages.append(page)
+        if self.data[page * PAGE + 6] == 0:
+            self.leaves.append(page)
+        for _, child in self._children(page):
+            self._walk(child)
+
+    def _children(self, page):
+        count, level = struct.unpack_from("<HB", self.data, page * PAGE + 4)
+        links = (page * PAGE + 16 + 48 * i + 16 for i in range(count if level else 0))
+        return [(at, struct.unpack_from("<I", self.data, at)[0]) for at in links]
+
+    def items(self, kind):
+        """The offset of each item of a kind."""
+        for page in self.leaves:
+            count = struct.unpack_from("<H", self.data, page * PAGE + 4)[0]
+            places = (page * PAGE + 16 + 80 * i for i in range(count))
+            yield from (at for at in places if self.data[at + 7] == kind)
+
+    def save_with_checksums(self):
+        """Makes a change look like the engine's own work."""
+        struct.pack_into("<I", self.root, self.ROOT_SLOT + 20, self._seal(self.top))
+        struct.pack_into("<I", self.root, self.MAP_LINK + 4, self._checksum(self.map_page))
+        struct.pack_into("<I", self.root, 12, 0)
+        struct.pack_into("<I", self.root, 12, crc32c(self.root))
+        (self.path / "spillq.root").write_bytes(self.root * 2)
+        (self.path / "spillq.index").write_bytes(self.data)
+
+    def _seal(self, page):
+        for at, child in self._children(page):
+            struct.pack_into("<I", self.data, at + 4, self._seal(child))
+        return self._checksum(page)
+
+    def _checksum(self, page):
+        return crc32c(self.data[page * PAGE : (page + 1) * PAGE])
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 & -(crc & 1))
+    return crc ^ 0xFFFFFFFF

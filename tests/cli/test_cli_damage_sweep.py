@@ -1,0 +1,145 @@
+"""Random damage to each kind of file: verify notices, and repair accounts for every message."""
+
+import json
+import os
+import random
+import shutil
+
+import pytest
+from cli_stores import build_and_kill, three_phases
+from cli_tools import PAGE, Index, contents, fingerprint, listed, run
+
+ROUNDS = int(os.environ.get("SPILLQ_DAMAGE_ROUNDS", "6"))
+GUESSED = ("priority", "enqueued_at", "expires_at")
+
+
+@pytest.fixture(scope="module", params=["closed", "killed", "killed with a ring"])
+def original(request, tmp_path_factory):
+    base = tmp_path_factory.mktemp("original")
+    path = base / "store"
+    if request.param == "closed":
+        three_phases(path, False).close()
+    else:
+        build_and_kill(three_phases, path, ring="ring" in request.param)
+    shutil.copytree(path, base / "copy")
+    return path, contents(base / "copy"), used_bytes(path)
+
+
+def used_bytes(path):
+    """For each kind of file, the spans that a checksum covers."""
+    index, ends = Index(path), {}
+    for frame in listed(path, "--frames"):
+        ends[frame["file"]] = frame["offset"] + frame["size"]
+    return {
+        "root": [("spillq.root", 0, 2 * PAGE)],
+        "index": [
+            ("spillq.index", page * PAGE, (page + 1) * PAGE)
+            for page in [*index.pages, index.map_page]
+        ],
+        "segment": [(file, 0, end) for file, end in ends.items()],
+    }
+
+
+def damage(rng, path, spans):
+    name, start, end = rng.choice(spans)
+    file, at = path / name, rng.randrange(start, end)
+    how = rng.choice(["flip", "flip", "overwrite", "overwrite", "cut", "delete"])
+    data = bytearray(file.read_bytes() if file.exists() else b"")
+    if how == "delete" or at >= len(data):
+        file.unlink(missing_ok=True)
+        return name
+    if how == "cut":  # what is cut off reads as zeros, so take at least one other byte
+        del data[
+            min(at, len(data[:end].rstrip(b"\0")) - 1, start + 100 if "root" in name else at) :
+        ]
+    else:
+        for i in range(at, min(len(data), at + (1 if how == "flip" else rng.randrange(2, 3000)))):
+            data[i] ^= 1 << rng.randrange(8)
+    file.write_bytes(data)
+    return name
+
+
+def spans_id(entry, id):
+    return entry is not None and (entry["first_id"] or 2**63) <= id <= (entry["last_id"] or 2**63)
+
+
+def explains_loss(finding, names, id):
+    if finding["kind"] == "messages":
+        ours = finding["queue"] in names or finding["queue"] is None
+        return ours and (finding["first_id"] is None or spans_id(finding, id))
+    return finding["kind"] == "history" and spans_id(finding, id)
+
+
+def check_saved(expected, actual, account, id):
+    excused = set()
+    if spans_id(account.get("undercounted"), id):
+        excused.add("delivery_count")
+    if spans_id(account.get("guessed"), id):
+        excused.update(GUESSED)
+    for fact in expected.keys() - excused:
+        assert actual[fact] == expected[fact], (account["name"], id, fact)
+
+
+def check_accounts(before, after, report):
+    accounts = {queue["name"]: queue for queue in report["queues"]}
+    assert {name: len(found) for name, (_, found) in after.items()} == {
+        name: account["saved"] for name, account in accounts.items()
+    }
+    nameless = [name for name, account in accounts.items() if account["name_lost"]]
+    orphans = {facts["body"] for _, facts in after.get("lost+found", (None, []))[1]}
+    for name, (options, messages) in before.items():
+        homes = [*nameless, name] if name in after else nameless
+        if name in after and not accounts[name]["name_unchecked"]:
+            assert after[name][0] == options
+        saved = {id: (facts, home) for home in homes for id, facts in after[home][1]}
+        for id, facts in messages:
+            if id in saved and saved[id][1] == name:
+                check_saved(facts, saved[id][0], accounts[name], id)
+            elif id in saved:
+                assert saved[id][0]["body"] == facts["body"]
+            elif facts["body"] not in orphans:
+                assert any(explains_loss(f, homes, id) for f in report["findings"]), (name, id)
+    for name in after.keys() - nameless:
+        known = {id for id, _ in before.get(name, (None, []))[1]}
+        ids = [id for id, _ in after[name][1]]
+        assert ids == sorted(ids)
+        warnings = [accounts[name].get(caveat) for caveat in ("doubtful", "guessed")]
+        for id in set(ids) - known:
+            assert any(spans_id(warning, id) for warning in warnings), (name, id)
+
+
+def check_named_losses_are_real(after, report):
+    for finding in report["findings"]:
+        if finding["kind"] == "messages" and finding["first_id"]:
+            assert not any(spans_id(finding, id) for id, _ in after[finding["queue"]][1])
+
+
+@pytest.mark.parametrize("kinds", ["root", "index", "segment", "index segment", "root segment"])
+def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
+    path, before, spans = original
+    for seed in range(ROUNDS):
+        print(f"seed {seed}")
+        rng, broken, new = random.Random(f"{kinds}{seed}"), tmp_path / "broken", tmp_path / "new"
+        shutil.copytree(path, broken)
+        files = [damage(rng, broken, spans[kind]) for kind in kinds.split()]
+        unchanged = fingerprint(broken)
+
+        verdict = run("verify", broken, "--json")
+        assert verdict.exit_code in (1, 3), verdict.output
+        assert files[0] in verdict.stdout
+        assert run("dump", broken, "--frames").exit_code in (0, 1, 3)
+        result = run("repair", broken, new, "--json")
+        assert fingerprint(broken) == unchanged
+        assert run("verify", new).exit_code == 0
+
+        report, after = json.loads(result.stdout), contents(new)
+        assert result.exit_code == (0 if report["complete"] else 1)
+        check_accounts(before, after, report)
+        check_named_losses_are_real(after, report)
+        if report["complete"]:
+            assert after == before
+        if verdict.exit_code == 3:
+            assert report["complete"]
+            assert contents(broken) == before
+        shutil.rmtree(broken)
+        shutil.rmtree(new)

@@ -1,0 +1,175 @@
+"""export and import."""
+
+import codecs
+import json
+import time
+
+import pytest
+from cli_stores import numbered, varied_store
+from cli_tools import bodies, contents, damage_body, fingerprint, listed, open_small, report, run
+
+HEADER = {"type": "spillq-export", "version": 1}
+QUEUE = {"type": "queue", "name": "q"}
+MESSAGE = {"type": "message", "id": 1, "queues": [{"name": "q"}], "body": "one"}
+END = {"type": "end", "queues": 1, "messages": 1}
+
+
+def text_of(*lines):
+    return "".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines)
+
+
+def with_message(**fields):
+    return text_of(HEADER, QUEUE, MESSAGE | fields, END)
+
+
+def nested(depth):
+    return {"k": nested(depth - 1)} if depth else None
+
+
+@pytest.fixture
+def store(tmp_path):
+    varied_store(tmp_path / "store", False).close()
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def new(tmp_path):
+    return tmp_path / "new"
+
+
+def test_everything_survives_a_round_trip(store, new, tmp_path):
+    file = tmp_path / "export.jsonl"
+    assert report("export", store, file)["saved_messages"] == 8
+    assert file.stat().st_mode & 0o077 == 0
+    assert report("import", new, file, "--create") == {"queues": 3, "messages": 8, "kept_ids": True}
+    assert report("info", new)["live_bytes"] == report("info", store)["live_bytes"]
+    assert run("verify", new).exit_code == 0
+    assert contents(new) == contents(store)
+
+
+def test_an_export_survives_tools_that_read_numbers_as_doubles(store, new):
+    def refuse(constant):
+        raise AssertionError(constant)
+
+    lines = [
+        json.loads(line, parse_int=lambda text: int(float(text)), parse_constant=refuse)
+        for line in run("export", store, "-").stdout.splitlines()
+    ]
+    assert run("import", new, "-", "--create", input=text_of(*lines)).exit_code == 0
+    assert contents(new) == contents(store)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: codecs.BOM_UTF8 + data,
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: b"\n" + data.replace(b"\n", b"\n \t\r\n\n"),
+        lambda data: data.rstrip(),
+    ],
+    ids=["BOM", "CRLF", "blank lines", "no last newline"],
+)
+def test_what_editors_do_to_a_file_is_taken(store, new, change):
+    exported = run("export", store, "-").stdout_bytes
+    assert run("import", new, "-", "--create", input=change(exported)).exit_code == 0
+    assert contents(new) == contents(store)
+
+
+def test_a_truncated_export_is_noticed_wherever_it_ends(new):
+    whole = with_message(headers={"k": [1.5, "\u00e9", None, True]}).rstrip()
+    for size in range(len(whole)):
+        result = run("import", new, "-", "--create", input=whole[:size])
+        assert result.exit_code == 5
+        assert size < whole.index("\n") or "cut short" in result.stderr
+    assert list(new.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("", 1, "empty"),
+        ("id,body\n1,one\n", 1, "not an export"),
+        (text_of(HEADER | {"version": 2, "more": 1}), 1, "version 2"),
+        (with_message().encode("utf-16"), 1, "UTF-16"),
+        (with_message().encode().replace(b"one", b"\xe9"), 3, "UTF-8"),
+        (text_of(HEADER, "", "{oops"), 3, "malformed"),
+        (text_of(HEADER, HEADER), 2, "second export"),
+        (with_message() * 2, 5, "after the"),
+        (text_of(HEADER, QUEUE, QUEUE), 3, "twice"),
+        (text_of(HEADER, QUEUE | {"name": "n" * 256}), 2, "255 bytes"),
+        (text_of(HEADER, QUEUE | {"message_ttl_us": 5}), 2, "the store has queue 'q' with"),
+        (text_of(HEADER, MESSAGE), 2, "declares 'q'"),
+        (text_of(HEADER, QUEUE, MESSAGE, MESSAGE), 4, "must grow"),
+        (text_of(HEADER, QUEUE, END), 3, "counts 1 queues and 1 messages"),
+        (with_message(prority=1), 3, "unknown field `prority`"),
+        (with_message(priority=256), 3, "priority"),
+        (with_message(queues=[]), 3, "queues"),
+        (with_message(queues=[{"name": "q"}] * 2), 3, "twice"),
+        (with_message(body=None), 3, "either body"),
+        (with_message(body_base64="AA=="), 3, "either body"),
+        (with_message(body=None, body_base64="A!"), 3, "not base64"),
+        (with_message(enqueued_at_us=9, queues=[{"name": "q", "expires_at_us": 8}]), 3, "before"),
+        (with_message(headers={"k": 2**64}), 3, "64 bits"),
+        (with_message(headers={"k": {"$float": "1"}}), 3, "$float"),
+        (with_message(headers={"$bytes": ""}), 3, "must be a mapping"),
+        (with_message(headers=nested(33)), 3, "32 levels"),
+        (with_message(headers={"k": "x" * 140_000}), 3, "128 KiB"),
+        (with_message(headers={"k": "@"}).replace('"@"', "[" * 5000 + "]" * 5000), 3, "deeply"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 35 else "",
+)
+def test_bad_input_is_named_and_changes_nothing(text, line, cause, tmp_path):
+    with open_small(tmp_path / "store") as store:
+        store.declare_queue("q")
+    before = fingerprint(tmp_path / "store")
+    result = run("import", tmp_path / "store", "-", input=text)
+    assert result.exit_code == 5
+    assert f"stdin, line {line}: " in result.stderr
+    assert cause in result.stderr
+    assert fingerprint(tmp_path / "store") == before
+
+
+def test_ids_that_the_store_has_used_are_replaced(store):
+    before = bodies(store)
+    result = run("import", store, "-", input=run("export", store, "-").stdout)
+    assert "with new ids" in result.stdout
+    assert bodies(store) == {name: found * 2 for name, found in before.items()}
+    assert run("verify", store).exit_code == 0
+
+
+def test_a_huge_delivery_count_is_kept(new):
+    text = with_message(queues=[{"name": "q", "delivery_count": 2**32 - 1}])
+    assert run("import", new, "-", "--create", input=text).exit_code == 0
+    assert listed(new)[0]["delivery_count"] == 2**32 - 1
+
+
+def test_a_ttl_can_be_paused(new):
+    message = MESSAGE | {
+        "enqueued_at_us": 0,
+        "queues": [{"name": "q", "expires_at_us": 70 * 10**6}],
+    }
+    text = text_of(HEADER | {"exported_at_us": 10 * 10**6}, QUEUE, message, END)
+    start = time.time()
+    assert run("import", new, "-", "--create", "--pause-ttl", input=text).exit_code == 0
+    assert start + 59 < listed(new)[0]["expires_at"] < time.time() + 61
+
+
+def test_a_damaged_store_exports_the_rest_and_says_so(tmp_path, new):
+    numbered(tmp_path / "store", False).close()
+    damage_body(tmp_path / "store", b"message 009 ")
+    result = run("export", tmp_path / "store", "-")
+    assert result.exit_code == 1
+    assert "id 9" in result.stderr
+    assert run("import", new, "-", "--create", input=result.stdout).exit_code == 0
+    assert len(listed(new)) == 59
+
+
+def test_nothing_is_overwritten_unasked(store, tmp_path):
+    file = tmp_path / "precious"
+    file.write_text("keep")
+    assert run("export", store, file).exit_code == 2
+    assert run("export", tmp_path / "missing", file, "--force").exit_code == 2
+    assert run("export", store, store / "spillq.root", "--force").exit_code == 2
+    assert file.read_text() == "keep"
+    assert run("export", store, file, "--force").exit_code == 0
+    assert run("import", store, file, "--create").exit_code == 2
