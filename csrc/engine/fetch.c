@@ -117,6 +117,8 @@ static sq_status gather(sq_store *store, fetch *f, sq_selection *taken, sq_key *
         sq_delivery *delivery = &list->items[list->count];
         sq_tree_claim(&store->state.tree, &queue->head_cursor);
         SQ_TRY(read_message(&store->state, &queue->runtime.stream, &entry, delivery, call));
+        if (entry.flags & SQ_FLAG_SHARED) /* so that a full disk has room to ack the batch */
+            sq_tree_claim(&store->state.tree, &store->state.shared_cursor);
         delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
         list->count++;
         f->body_bytes += entry.entry.body_size;

@@ -82,12 +82,22 @@ sq_status sq_catch_up(sq_store *store, sq_call *call)
     return sq_nodes_trim(&store->state.tree.nodes, call);
 }
 
-sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call)
+static sq_status retry(sq_store *store, sq_action action, void *arguments, sq_call *call)
 {
-    SQ_TRY(sq_make_room(store, call));
     SQ_TRY(sq_admit(store, call));
     store->reclaimed = true;
     sq_status status = action(store, arguments, call);
     store->reclaimed = false;
     return status;
+}
+
+/* Free pages are given up last: a large ack needs them, and the disk may not give them back. */
+sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call)
+{
+    SQ_TRY(sq_free_dead_space(store, call));
+    sq_status status = retry(store, action, arguments, call);
+    if (status != SQ_DISK_FULL)
+        return status;
+    SQ_TRY(sq_make_room(store, call));
+    return retry(store, action, arguments, call);
 }

@@ -88,7 +88,7 @@ static bool checkpoint_would_free_space(const sq_store *store)
     return false;
 }
 
-sq_status sq_make_room(sq_store *store, sq_call *call)
+sq_status sq_free_dead_space(sq_store *store, sq_call *call)
 {
     sq_log *log = &store->state.log;
     while (store->state.has_garbage) {
@@ -101,7 +101,12 @@ sq_status sq_make_room(sq_store *store, sq_call *call)
     if (checkpoint_would_free_space(store))
         SQ_TRY(sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call));
     sq_tree_forget_claims(&store->state.tree);
-    SQ_TRY(sq_spares_trim(&log->spares, call));
+    return sq_spares_trim(&log->spares, call);
+}
+
+sq_status sq_make_room(sq_store *store, sq_call *call)
+{
+    SQ_TRY(sq_free_dead_space(store, call));
     return sq_pages_shrink(&store->state.tree.nodes.pages,
                            sq_pages_needed(store) + sq_pages_in_reserve(store), call);
 }

@@ -45,7 +45,10 @@ uint64_t sq_disk_bytes(const sq_store *store);
 SQ_OUTLINED sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t pages,
                                            bool adds, sq_call *call);
 
-/* Frees what can be freed at once. Drops the lock meanwhile. */
+/* Frees what can be freed at once, but keeps the index's free pages. Drops the lock meanwhile. */
+sq_status sq_free_dead_space(sq_store *store, sq_call *call);
+
+/* The same, and then gives the free pages beyond the reserve back to the disk. */
 sq_status sq_make_room(sq_store *store, sq_call *call);
 
 /* Removes some garbage, within the free pages. It may drop the lock. */
