@@ -7,9 +7,15 @@ from crash.simulator import describe, ffi, lib, text
 
 FAULTS = {lib.SIM_KILL: "kills", lib.SIM_POWER_CUT: "power cuts", lib.SIM_DAMAGE: "damaged images"}
 
-# Root, index, ring, a spare and the active segment.
-MOST_REMAINS = {"messages": 0, "message_bytes": 0, "live_bytes": 0, "segments": 1, "files": 5}
-MOST_REMAINS |= {"index_pages": 1, "index_bytes": 1 << 20}
+MOST_REMAINS = {
+    "messages": 0,
+    "message_bytes": 0,
+    "live_bytes": 0,
+    "segments": 1,
+    "files": 5,  # the root, the index, the ring, a spare and that segment
+    "index_pages": 1,
+    "index_bytes": 1 << 20,
+}
 
 
 class ViolationError(AssertionError):

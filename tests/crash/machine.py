@@ -8,6 +8,7 @@ from crash.checker import Checker, ViolationError, require
 from crash.simulator import describe, ffi, lib
 
 MOST_OPENS = 1000
+TROUBLED_OPENS = 50  # a long recovery might never get through, so the disk then relents
 ERRORS_OF_A_FAILED_CALL = {lib.SQ_IO, lib.SQ_DISK_FULL, lib.SQ_NO_MEMORY, lib.SQ_FAILED}
 
 
@@ -52,7 +53,6 @@ class Machine:
 
     def attempt(self, doing, function, *arguments, tolerate=()):
         """Returns the call's status, which must be SQ_OK unless the disk gave it cause."""
-        self.doing = doing
         before = self.disk.failures
         lib.sim_starve(self.disk)
         status = function(*arguments, self.call)
@@ -143,11 +143,13 @@ class Machine:
 
     def open(self):
         opened = ffi.new("sq_store **")
-        for _ in range(MOST_OPENS):
+        for tries in range(MOST_OPENS):
             # Until the open returns, a power cut may have taken the stamp that would show damage.
             damage_odds, self.disk.plan.damage_odds = self.disk.plan.damage_odds, 0
             table = ffi.addressof(self.disk.table)
+            self.disk.calm = tries >= TROUBLED_OPENS
             status = self.attempt("open", lib.sq_store_open, table, self.config, opened)
+            self.disk.calm = False
             self.store = opened[0] if status == lib.SQ_OK else None
             self.check_images()
             if self.successor:

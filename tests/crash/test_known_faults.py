@@ -135,10 +135,10 @@ def fill_and_drain(driver, fill_after):
     driver.disk.plan.fill_at = driver.disk.calls + fill_after
     for number in range(24):
         body = bytes([number]) * (9000 if number % 10 == 9 else 700)
-        store_opened = driver.tally["opens"]
+        opens = driver.tally["opens"]
         if driver.enqueue(driver.queues, [body]):
             kept.append(body)
-        elif driver.tally["opens"] > store_opened:
+        elif driver.tally["opens"] > opens:  # the store failed
             in_doubt.add(body)
         if number % 4 == 3:
             (driver.sync if number % 8 == 3 else driver.checkpoint)()

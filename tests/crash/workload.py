@@ -16,7 +16,7 @@ class Shape:
     crash_odds: int
     backlog: int  # in entries; past it, the workload mostly consumes
     batch: int
-    cache: int = 0
+    cache: int = 0  # a memory budget; 0 picks a tiny one
     pinned: bool = False  # consumers keep up, but for a few messages that they never ack
 
     @property
@@ -28,9 +28,8 @@ SHORT = Shape(operations=40, crash_odds=1, backlog=30, batch=5)
 LONG = Shape(operations=500, crash_odds=6, backlog=80, batch=10)
 DEEP = Shape(operations=150, crash_odds=25, backlog=3000, batch=300)  # outgrows the page cache
 SPARSE = Shape(operations=400, crash_odds=6, backlog=150, batch=20, pinned=True)
-VAST = Shape(
-    operations=60, crash_odds=25, backlog=20000, batch=4000, cache=1 << 23
-)  # checkpoints in batches
+# It dirties more pages than a checkpoint writes at once. It is slow, so few seeds have it.
+VAST = Shape(operations=60, crash_odds=25, backlog=20000, batch=4000, cache=1 << 23)
 SHAPES = (SHORT, LONG, SHORT, SPARSE, DEEP)
 
 
@@ -201,10 +200,17 @@ class Workload(Driver):
     # Background work
 
     def background_operation(self):
-        weights = {self.sync: 6, self.flush: 3, self.work: 9, self.restart: 0.5}
-        self.pick(
-            weights | {self.busy_checkpoint: 3 * self.idle_share, self.squeeze: 3 * self.small_disk}
-        )()
+        action = self.pick(
+            {
+                self.sync: 6,
+                self.flush: 3,
+                self.work: 9,
+                self.busy_checkpoint: 3 * self.idle_share,
+                self.restart: 0.5,
+                self.squeeze: 3 if self.small_disk else 0,
+            }
+        )
+        action()
 
     def squeeze(self):
         """Another program fills the disk, or leaves a little room. Or a limit is reached."""
