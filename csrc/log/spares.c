@@ -78,6 +78,22 @@ static void note_spare(void *context, const char *name)
             *(unsigned *)context |= 1U << number;
 }
 
+static sq_status settle_for(sq_spares *spares, const sq_file *file, uint64_t size, sq_call *call)
+{
+    if (size < SQ_MIN_SEGMENT || size >= spares->file_size)
+        return SQ_DISK_FULL; /* as the call already says */
+    spares->file_size = size;
+    return resize(file, size, call);
+}
+
+static sq_status settle_for_what_is_left(sq_spares *spares, const sq_file *file, sq_call *call)
+{
+    uint64_t held, left;
+    SQ_TRY(sq_file_size(file, &held, call));
+    SQ_TRY(sq_disk_free_space(spares->disk, &left, call));
+    return settle_for(spares, file, (held + left) / SQ_MIN_SEGMENT * SQ_MIN_SEGMENT, call);
+}
+
 /* The file may be of another size, or have lost its allocation in a power cut. */
 static sq_status restore(sq_spares *spares, const sq_file *file, uint64_t earlier_size,
                          sq_call *call)
@@ -87,11 +103,10 @@ static sq_status restore(sq_spares *spares, const sq_file *file, uint64_t earlie
     if (size >= SQ_MIN_SEGMENT)
         earlier_size = size;
     sq_status status = resize(file, spares->file_size, call);
-    if (status != SQ_DISK_FULL || earlier_size < SQ_MIN_SEGMENT ||
-        earlier_size >= spares->file_size)
+    if (status != SQ_DISK_FULL || earlier_size == spares->file_size)
         return status;
-    spares->file_size = earlier_size;
-    return resize(file, earlier_size, call);
+    status = settle_for(spares, file, earlier_size, call);
+    return status == SQ_DISK_FULL ? settle_for_what_is_left(spares, file, call) : status;
 }
 
 sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call)

@@ -34,8 +34,8 @@ static inline bool sq_spares_has_reserve(const sq_spares *spares)
     return atomic_load_explicit(&spares->present, memory_order_relaxed) != 0;
 }
 
-/* Takes over those that the last owner left. If the disk is too full for a larger reserve than that
- * owner had, `file_size` drops to the size of its reserve, or else to `earlier_size` (0 if none).
+/* Takes over those that the last owner left. `earlier_size` is that of its last segment, or 0.
+ * If the disk is too full for a reserve of a new size, `file_size` drops to one that it can hold.
  */
 sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call);
 

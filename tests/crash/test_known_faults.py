@@ -235,3 +235,19 @@ def test_a_root_copy_that_a_failed_sync_left_behind_is_written_again(seed):
 
         driver.disk.plan = {"crash_odds": 0}
         assert drain(driver, *driver.queues) == [b"kept"] * 2
+
+
+def test_a_full_disk_drains_with_larger_segments_and_a_reserve_lost_in_a_power_cut():
+    with Driver(5) as driver:
+        (queue,) = start(driver)
+        driver.enqueue([queue], [b"m" * 20000])  # fills a segment of its own to the last byte
+        driver.sync()
+        driver.disk.plan.capacity = lib.sim_disk_used(driver.disk)
+        lose_unconfirmed(driver)
+        with File(driver.disk, b"spillq.spare.0") as reserve:
+            reserve.truncate(0)
+        driver.config.segment_size = 1 << 20
+
+        driver.open()
+
+        assert drain(driver, *driver.queues) == [b"m" * 20000]
