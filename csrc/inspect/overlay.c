@@ -202,6 +202,7 @@ static int list_real(const overlay *o, void (*visit)(void *, const char *), void
         close_if_open(descriptor);
         return -error;
     }
+    /* NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this listing */
     for (const struct dirent *found; (errno = 0, found = readdir(listing));)
         if (!is_hidden(o, found->d_name))
             visit(context, found->d_name);

@@ -64,9 +64,10 @@ static sq_status recover_tail(sq_survey *survey, const sq_ring *ring)
 {
     sq_log log;
     uint64_t stamp = sq_ring_last_stamp(ring);
-    /* An open ring has a stamp, and room for frames unless it was opened without. */
-    bool whole = (stamp > 0 || ring->header->stamps[0].check || ring->header->stamps[1].check) &&
-                 (ring->size > 0 || !survey->source.facts.has_ring);
+    /* Only a new store has a stamp of 0. A ring has room for frames unless it was opened without.
+     */
+    bool stamped = stamp > 0 || (survey->root.position == 0 && ring->header->stamps[0].check != 0);
+    bool whole = stamped && (ring->size > 0 || !survey->source.facts.has_ring);
     if (!whole && survey->has_root)
         SQ_TRY(sq_report(&survey->source,
                          (sq_finding){.harm = SQ_HARM_HISTORY, .file = SQ_RING_FILE},

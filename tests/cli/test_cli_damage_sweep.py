@@ -143,3 +143,15 @@ def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
             assert contents(broken) == before
         shutil.rmtree(broken)
         shutil.rmtree(new)
+
+
+def test_damage_to_the_ring_or_a_spare_loses_nothing_confirmed(original, tmp_path):
+    path, before, _ = original
+    files = [path / "spillq.ring", *path.glob("spillq.spare.*")]
+    spans = [(file.name, 0, end) for file in files for end in (40, file.stat().st_size)]
+    for seed in range(ROUNDS):
+        broken, new = shutil.copytree(path, tmp_path / f"broken{seed}"), tmp_path / f"new{seed}"
+        damage(random.Random(seed), broken, spans)
+        findings = json.loads(run("repair", broken, new, "--json").stdout)["findings"]
+        assert {finding["file"] for finding in findings} <= {"spillq.ring"}
+        assert contents(new) == before

@@ -219,7 +219,8 @@ def test_without_the_root_the_index_file_still_gives_names_and_details(path, new
     repacked_store(path)
     options, messages = contents(shutil.copytree(path, tmp_path / "copy"))["q"]
     (path / "spillq.root").unlink()
-    assert report("repair", path, new, code=1)["queues"][0]["name_unchecked"]
+    accounts = {queue["name"]: queue for queue in report("repair", path, new, code=1)["queues"]}
+    assert accounts["q"]["name_unchecked"]
     assert contents(new)["q"] == (options, messages[:1])
 
 
@@ -236,6 +237,23 @@ def test_acked_messages_that_come_back_are_owned_up_to(path, new):
     assert result.exit_code == 1
     assert "Queue 'q': 60 messages (ids 1 to 60) may have been acked" in result.stdout
     assert ids(new) == all_but()
+
+
+def test_more_messages_than_fit_in_memory(path, new):
+    with open_small(path, segment_size=1 << 23) as store:
+        queues = [store.declare_queue(name) for name in "ab"]
+        for start in range(0, 160_000, 500):
+            queues[start // 500 % 2].enqueue_many(
+                [b"%d" % id for id in range(start + 1, start + 501)]
+            )
+        queues[0].ack_many(queues[0].fetch_many(80_000)[::1000])
+    damage_body(path, b"159998159999")
+    flip(path / "spillq.index", Index(path).leaves[-20] * PAGE + 99)
+    assert report("repair", path, new, code=1)["lost_messages"] == 1
+    with open_small(new) as store:
+        found = [queue.fetch_many(80_000) for queue in store.queues.values()]
+    assert [len(deliveries) for deliveries in found] == [79_920, 79_999]
+    assert all(int(d.body) == d.id for deliveries in found for d in deliveries)
 
 
 def test_ids_are_not_reused_when_only_the_root_knew_them(path, new):

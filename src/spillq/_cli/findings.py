@@ -55,7 +55,7 @@ def _effect(finding: Finding, name: str | None) -> str:
     ids = id_range(finding.first_id, finding.last_id) if finding.first_id else None
     match finding.harm:
         case Harm.NONE:
-            return "Nothing needs these bytes."
+            return "This alone loses nothing."
         case Harm.MESSAGES:
             count = terminal.counted(finding.count, "message")
             return f"Lost: {count} of {queue}, {ids or 'ids unknown'}."

@@ -56,15 +56,18 @@ class Account:
     caveats: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
 
 
+def _is_envelope(data: bytes) -> bool:
+    try:
+        return _core.pack_envelope(*_core.unpack_envelope(data)) == data
+    except (CorruptionError, TypeError, ValueError):
+        return False
+
+
 def guess_body_size(payload: bytes) -> int:
     """The earliest place from which the rest is exactly the envelope that it decodes to."""
     for match in FIELD_START.finditer(payload, max(0, len(payload) - MAX_ENVELOPE)):
-        rest = payload[match.start() :]
-        try:
-            if _core.pack_envelope(*_core.unpack_envelope(rest)) == rest:
-                return match.start()
-        except (CorruptionError, TypeError, ValueError):
-            continue
+        if _is_envelope(payload[match.start() :]):
+            return match.start()
     return min(len(payload), MAX_BODY)
 
 
@@ -104,9 +107,13 @@ class Salvage(Inspection, ABC):
         self.start_output()
         if not message.placements:
             message = self._adopt(message)
-        if message.details == Details.LOST:
+        implausible = message.details == Details.UNCHECKED and not _is_envelope(message.envelope)
+        if message.details == Details.LOST or implausible:
             message = msgspec.structs.replace(
                 message,
+                details=Details.LOST,
+                priority=0,
+                placements=[msgspec.structs.replace(p, deadline=None) for p in message.placements],
                 body_size=guess_body_size(message.payload),
                 enqueued_at=time.time_ns() // 1000,
             )
