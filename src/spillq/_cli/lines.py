@@ -1,6 +1,7 @@
 """Reads an export, and checks all that the store would refuse."""
 
 import codecs
+import re
 import time
 from collections.abc import Iterator
 from typing import IO, Annotated, Any
@@ -17,6 +18,7 @@ VERSION = 1
 MAX_BODY = 512 << 20
 MAX_LINE = 768 << 20
 MAX_TIME = 2**61 - 1
+BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")
 OTHER_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 Micros = Annotated[int, Meta(ge=0, le=MAX_TIME)]
@@ -67,7 +69,7 @@ class _AnyHeader(Struct):
     """What the first line has in every version."""
 
     type: str = ""
-    version: int = 0
+    version: object = None
 
 
 _DECODER = msgspec.json.Decoder(Header | _Queue | _Message | _End)
@@ -193,12 +195,20 @@ def _decode(line: bytes) -> object:
         return _DECODER.decode(line)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        if "invalid character" in str(error) and BARE_FLOAT.search(line):
+            raise ValueError(
+                f'{error}: write NaN as {{"$float":"nan"}}, and likewise "inf" and "-inf"'
+            ) from None
+        raise
 
 
 def _check_version(line: bytes) -> None:
     try:
         header = msgspec.json.decode(line, type=_AnyHeader)
     except (msgspec.DecodeError, UnicodeDecodeError):
+        if b"}\r{" in line:
+            raise ValueError("lines must end in LF or CRLF, not in CR alone") from None
         header = _AnyHeader()
     if header.type != Header.__struct_config__.tag:
         raise ValueError(
@@ -207,7 +217,7 @@ def _check_version(line: bytes) -> None:
         )
     if header.version != VERSION:
         raise ValueError(
-            f"the export has version {header.version}, and this spillq reads version {VERSION}"
+            f"the export has version {header.version!r}, and this spillq reads version {VERSION}"
         )
 
 
