@@ -4,8 +4,8 @@ FLAGS := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -Icsrc -Icsrc
 	-Itests/crash -O1 -g -pthread -fno-omit-frame-pointer -Wall -Wextra \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
 
-# The simulated disk stands in front of the allocator.
-WRAPS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
+# The simulated disk stands in front of the allocator, and stands in for the tools' directory.
+WRAPS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=sq_overlay_open
 
 SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c tests/crash/sim/*.c))
 TARGETS := $(patsubst fuzz/targets/%.c,$(OUT)/%-fuzzer,$(wildcard fuzz/targets/*.c))

@@ -29,15 +29,19 @@ typedef struct user {
     sq_call call;
 } user;
 
+void check_status(sq_status status, const sq_call *call, bool sound)
+{
+    /* The disk does not fail, so these would be damage under a wrong name. */
+    bool misnamed = status == SQ_IO || status == SQ_NO_MEMORY || status == SQ_INVALID;
+    if (status != SQ_OK && (sound || misnamed || call->message[0] == '\0'))
+        sq_assertion_failed(call->message, __FILE__, __LINE__);
+}
+
 static bool ok(user *u, sq_status status)
 {
+    check_status(status, &u->call, u->sound);
     if (status == SQ_OK)
         return true;
-    if (u->sound)
-        sq_assertion_failed(u->call.message, __FILE__, __LINE__);
-    /* The disk does not fail, so these would be damage under a wrong name. */
-    SQ_ASSERT(status != SQ_IO && status != SQ_NO_MEMORY && status != SQ_INVALID);
-    SQ_ASSERT(u->call.message[0] != '\0');
     u->call.message[0] = '\0';
     u->failures++;
     return false;
@@ -47,8 +51,7 @@ static void read_to_end(const sq_payload *payload, size_t at_least)
 {
     sq_bytes bytes = sq_payload_bytes(payload);
     SQ_ASSERT(bytes.size >= at_least);
-    if (bytes.size > 0)
-        (void)((const volatile uint8_t *)bytes.data)[bytes.size - 1];
+    touch_last_byte(bytes.data, bytes.size);
 }
 
 static void list_queues(user *u)

@@ -70,16 +70,16 @@ static void read_whole(sim_disk *disk, file_image *image)
 
 void disk_save(sim_disk *disk, specimen *copy)
 {
-    copy->disk = sim_image(disk, SIM_KILL);
+    copy->disk = disk_copy(disk);
     MUST(sq_disk_list(&copy->disk->table, note_name, copy, &(sq_call){0}));
     qsort(copy->files, copy->file_count, sizeof *copy->files, by_name);
     for (size_t i = 0; i < copy->file_count; i++)
         read_whole(copy->disk, &copy->files[i]);
 }
 
-sim_disk *disk_restore(const specimen *copy)
+sim_disk *disk_copy(sim_disk *disk)
 {
-    sim_disk *disk = sim_image(copy->disk, SIM_KILL);
-    disk->unwatched = true;
-    return disk;
+    sim_disk *copy = sim_image(disk, SIM_KILL);
+    copy->unwatched = true;
+    return copy;
 }

@@ -1,8 +1,8 @@
 /* What the fuzz targets share.
  *
  * An input picks a specimen, which is a store that the real core made, and replaces the part of it
- * that its target is about. The store is then opened and used. Every checksum is the constant 0,
- * so that a mutation reaches the code behind it. */
+ * that its target is about. The store is then inspected, opened and used. Every checksum is the
+ * constant 0, so that a mutation reaches the code behind it. */
 #ifndef FUZZ_H
 #define FUZZ_H
 
@@ -40,7 +40,7 @@ typedef struct specimen {
 sim_disk *disk_new(void);
 
 void disk_save(sim_disk *disk, specimen *copy);
-sim_disk *disk_restore(const specimen *copy);
+sim_disk *disk_copy(sim_disk *disk);
 void disk_put(sim_disk *disk, const char *name, uint64_t offset, const void *data, size_t size);
 void disk_get(sim_disk *disk, const char *name, uint64_t offset, void *data, size_t size);
 void disk_cut(sim_disk *disk, const char *name, uint64_t size);
@@ -62,6 +62,21 @@ const sq_buffer *specimen_file(const specimen *source, const char *name);
 
 /* Opens the store, uses all of it, and opens it again. If it is `sound`, no call may fail. */
 void exercise(sim_disk *disk, uint8_t habits, bool sound);
+
+/* Asserts that a failure is one that damage may cause, and that there is none if it is `sound`. */
+void check_status(sq_status status, const sq_call *call, bool sound);
+
+/* So that the sanitizer sees a size that is too large. */
+static inline void touch_last_byte(const void *data, size_t size)
+{
+    if (size > 0)
+        (void)((const volatile uint8_t *)data)[size - 1];
+}
+
+/* ---- inspection.c ---- */
+
+/* Describes, dumps, verifies and salvages copies of the store. */
+void inspect(sim_disk *disk, bool sound);
 
 /* ---- splice.c: an input as the bytes of some spans of files, end to end ---- */
 

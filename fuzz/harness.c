@@ -18,17 +18,17 @@ static specimen specimens[SPECIMENS];
 
 static uint32_t constant_checksum(uint32_t crc, const void *data, size_t size)
 {
-    if (size > 0) /* so that a checksum over too many bytes is still caught */
-        (void)((const volatile uint8_t *)data)[size - 1];
+    touch_last_byte(data, size);
     return crc;
 }
 
 static void run(const uint8_t *data, size_t size, bool sound)
 {
     splice s = {.source = &specimens[data[0] % SPECIMENS]};
-    s.disk = disk_restore(s.source);
+    s.disk = disk_copy(s.source->disk);
     s.input = sq_parse(data + PREFIX, size - PREFIX);
     target_splice(&s);
+    inspect(s.disk, sound);
     exercise(s.disk, data[1], sound);
     sim_disk_free(s.disk);
 }
