@@ -137,12 +137,20 @@ static sq_status finish_message(reading *r)
     return flaw ? SQ_OK : SQ_TELL(&r->survey->source, message, &facts);
 }
 
+static bool times_make_sense(int64_t enqueued_at, int64_t deadline)
+{
+    return enqueued_at <= SQ_MAX_TIME && deadline >= enqueued_at &&
+           (deadline == SQ_NEVER || deadline - enqueued_at <= SQ_MAX_TIME);
+}
+
 static sq_status add_placement(reading *r, sq_item *message)
 {
     if (r->count > 0 && r->first.key.major != message->key.major)
         SQ_TRY(finish_message(r));
     if (r->count == 0)
         r->first = *message;
+    if (!times_make_sense(r->first.entry.enqueued_at, message->deadline))
+        r->first.flags |= SQ_NOTE_BARE;
     if (!sq_array_reserve((void *)&r->placements, &r->capacity, r->count + 1, sizeof(sq_placement)))
         return SQ_FAIL_MEMORY(r->survey->call);
     uint64_t missing_until = r->survey->missing_until;

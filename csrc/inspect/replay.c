@@ -39,7 +39,10 @@ static sq_item new_message(const replay *r, sq_extent payload, unsigned flags)
     sq_item message = {
         .deadline = SQ_NEVER,
         .flags = (uint8_t)(flags | (rebuilt ? SQ_NOTE_REBUILT : 0)),
-        .entry = {payload.position, payload.size, payload.checksum, payload.size},
+        .entry = {.address = payload.position,
+                  .size = payload.size,
+                  .checksum = payload.checksum,
+                  .body_size = payload.size},
     };
     *sq_placed_at(&message) = r->frame->position;
     *sq_counted_from(&message) = flags & SQ_NOTE_BARE ? 0 : (int64_t)r->frame->position;

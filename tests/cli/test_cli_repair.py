@@ -21,7 +21,7 @@ from cli_tools import (
 
 import spillq
 
-QUEUE, DEFINITION, SEGMENT, SHARED, ENTRY = 1, 2, 3, 5, 6
+QUEUE, SEGMENT, SHARED, ENTRY = 1, 3, 5, 6
 
 
 @pytest.fixture
@@ -303,6 +303,27 @@ def test_a_wrong_free_map_is_found(path, used, code, words):
     (finding,) = report("verify", path, code=code)["findings"]
     assert finding["offset"] == page * PAGE
     assert words in finding["what"]
+
+
+def test_an_entry_with_impossible_times_does_not_stop_a_repair(path, new):
+    numbered(path, False).close()
+    index = Index(path)
+    struct.pack_into("<q", index.data, next(index.items(ENTRY)) + 16, 5)
+    index.save_with_checksums()
+    assert report("repair", path, new, code=1)["queues"][0]["guessed"]["count"] == 1
+    assert ids(new) == all_but()
+
+
+@pytest.mark.parametrize(("fault", "code"), [(KeyboardInterrupt, 130), (spillq.DiskFullError, 6)])
+def test_a_repair_that_is_stopped_leaves_nothing_behind(path, new, monkeypatch, fault, code):
+    def stop(*arguments):
+        raise fault
+
+    numbered(path, False).close()
+    monkeypatch.setattr(spillq._core, "restore_message", stop)
+    assert run("repair", path, new).exit_code == code
+    assert list(path.parent.iterdir()) == [path]
+    assert ids(path) == all_but()
 
 
 def test_a_newer_format_is_refused(path, new):

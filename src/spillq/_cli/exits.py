@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
-from spillq import CorruptionError, SpillqError, StoreLockedError
+from spillq import CorruptionError, DiskFullError, SpillqError, StoreLockedError
 from spillq._cli import terminal
 
 
@@ -54,6 +54,11 @@ def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
     return command
 
 
+def _cause_of(error: SpillqError) -> str:
+    """Without its last sentence, a remedy that is meant for a program."""
+    return str(error).rpartition(". ")[0] or str(error).rstrip(".")
+
+
 def _explain(error: BaseException, store: Path) -> tuple[Exit, str]:
     match error:
         case CommandError():
@@ -64,12 +69,13 @@ def _explain(error: BaseException, store: Path) -> tuple[Exit, str]:
                 "program call Store.backup() and use the copy."
             )
         case CorruptionError():
-            cause = str(error).rpartition(". ")[0] or str(error).rstrip(".")
             path = shlex.quote(str(store))
             return Exit.DAMAGED, (
-                f"{cause}. `spillq verify {path}` lists the damage, and "
+                f"{_cause_of(error)}. `spillq verify {path}` lists the damage, and "
                 f"`spillq repair {path} NEW` saves what is left."
             )
+        case DiskFullError():
+            return Exit.SYSTEM, f"{_cause_of(error)}. Make more room, and try again."
         case KeyboardInterrupt():
             return Exit.INTERRUPTED, "Interrupted."
         case MemoryError():
