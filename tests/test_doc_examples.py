@@ -1,0 +1,17 @@
+"""The Python examples in the README and the docs run as they stand."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_example_prints_the_body_that_it_stored(page, tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert printed == "b'resize 17.png'\n"
