@@ -22,7 +22,8 @@ sq_status sq_checkpoints_init(sq_store *store, const sq_root *root, sq_call *cal
 void sq_checkpoints_free(sq_store *store);
 
 /* Whether a replay would now be longer than `intervals` between checkpoints. */
-static inline bool sq_checkpoint_is_due(const sq_store *store, uint64_t intervals)
+__attribute__((always_inline)) static inline bool sq_checkpoint_is_due(const sq_store *store,
+                                                                       uint64_t intervals)
 {
     const sq_checkpoints *last = &store->checkpoints;
     return sq_log_tail(&store->state.log) - last->root.position >= intervals * last->interval ||

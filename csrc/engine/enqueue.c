@@ -99,6 +99,7 @@ SQ_HOT SQ_OUTLINED static sq_status by_journal(sq_store *store, const enqueue *e
         SQ_TRY(add_target(store, e, e->queues[i], &record.publish, &change, call));
     if (change.new_items == 0) {
         store->state.next_id += messages->count;
+        store->state.changes += messages->count; /* which bounds the ids between checkpoints */
         return SQ_OK;
     }
     sq_frame frame;

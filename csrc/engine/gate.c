@@ -39,6 +39,7 @@ void sq_wake_everyone(sq_store *store)
         if (queues->items[i]->runtime.waiters > 0)
             pthread_cond_broadcast(&queues->items[i]->runtime.became_ready);
     pthread_cond_broadcast(&store->changed);
+    pthread_cond_signal(&store->writer.wake);
     pthread_cond_signal(&store->committer.wake);
     pthread_cond_signal(&store->janitor.wake);
 }

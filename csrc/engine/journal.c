@@ -46,15 +46,15 @@ void sq_journal_notify(sq_store *store, bool lasting)
     const sq_log *log = &store->state.log;
     if (lasting)
         sq_commit_soon(store);
-    if (sq_log_unwritten(log) > log->ring.size / 4)
-        sq_commit_at_once(store);
-    if (store->janitor.asleep && (store->state.has_garbage || sq_checkpoint_is_due(store, 1)))
-        sq_wake(&store->janitor);
+    if (sq_log_wants_flush(log))
+        sq_wake(&store->writer);
 }
 
 sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call)
 {
     sq_journal_notify(store, lasting);
+    if (store->state.has_garbage || sq_checkpoint_is_due(store, 1))
+        sq_wake(&store->janitor);
     if (status == SQ_OK)
         return SQ_OK;
     sq_store_fail(store, call);
@@ -72,7 +72,7 @@ sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
 sq_status sq_catch_up(sq_store *store, sq_call *call)
 {
     sq_blocking(call);
-    while (sq_must_checkpoint(store)) {
+    while (sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE)) {
         if (store->checkpoints.running)
             pthread_cond_wait(&store->changed, &store->lock);
         else

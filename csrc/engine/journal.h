@@ -86,19 +86,18 @@ enum {
     SQ_CACHE_OVERRUN = 64 /* nodes; more means that evictions are failing */
 };
 
-static inline bool sq_must_checkpoint(const sq_store *store)
-{
-    return sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE) ||
-           store->state.next_id + SQ_MAX_BATCH > store->checkpoints.root.next_id;
-}
-
 SQ_RARE sq_status sq_catch_up(sq_store *store, sq_call *call);
 
-/* Holds a caller back while background work is too far behind. It may drop the lock. */
+/* Calls for background work when it is due, and holds the caller back while that is too far behind.
+ * It may drop the lock. */
 static inline sq_status sq_admit(sq_store *store, sq_call *call)
 {
     const sq_nodes *nodes = &store->state.tree.nodes;
-    bool behind = sq_must_checkpoint(store) || nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN;
+    bool behind = nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN;
+    if (sq_checkpoint_is_due(store, 1)) {
+        sq_wake(&store->janitor);
+        behind |= sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE);
+    }
     return behind ? sq_catch_up(store, call) : SQ_OK;
 }
 

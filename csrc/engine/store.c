@@ -111,6 +111,7 @@ sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opene
     store->fork_generation = sq_fork_generation;
     pthread_mutex_init(&store->lock, NULL);
     sq_condition_init(&store->changed);
+    sq_condition_init(&store->writer.wake);
     sq_condition_init(&store->committer.wake);
     sq_condition_init(&store->janitor.wake);
 
@@ -164,6 +165,7 @@ void sq_store_free(sq_store *store)
     if (!store || sq_is_inherited(store))
         return;
     SQ_ASSERT(store->phase == SQ_PHASE_CLOSED);
+    pthread_cond_destroy(&store->writer.wake);
     pthread_cond_destroy(&store->committer.wake);
     pthread_cond_destroy(&store->janitor.wake);
     pthread_cond_destroy(&store->changed);

@@ -74,7 +74,7 @@ struct sq_store {
     sq_checkpoints checkpoints;
     sq_schedule schedule;
     sq_upkeep upkeep;
-    sq_worker committer, janitor;
+    sq_worker writer, committer, janitor;
     bool commit_now;
     uint64_t free_disk; /* as last measured, or 0 */
     uint64_t enqueue_calls;

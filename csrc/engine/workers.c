@@ -9,6 +9,7 @@
 #define COMMIT_DELAY (5 * SQ_MILLISECOND)
 #define RETRY_DELAY (100 * SQ_MILLISECOND)
 #define NAP (5 * SQ_MILLISECOND)
+#define LONG_SLEEP (60 * SQ_SECOND)
 #define TICK (500 * SQ_MILLISECOND)
 
 static bool keeps_working(const sq_store *store)
@@ -32,17 +33,26 @@ static void recover_from(sq_store *store, sq_worker *worker, const sq_call *call
         rest_until(store, worker, until, false);
 }
 
-/* ---- The committer ---- */
+/* ---- The writer and the committer ---- */
 
-static sq_status commit_or_flush(sq_store *store, sq_call *call)
+static void *run_writer(void *argument)
 {
-    store->commit_now = false;
-    if (store->commits.wanted > store->commits.done)
-        return sq_commit(store, store->commits.wanted, call);
+    sq_store *store = argument;
+    sq_call call = {0};
+    sq_lock(store, &call);
+    while (keeps_working(store)) {
+        if (!sq_log_wants_flush(&store->state.log)) {
+            rest_until(store, &store->writer, sq_steady_time() + LONG_SLEEP, true);
+            continue;
+        }
+        sq_unlock(store);
+        sq_status status = sq_log_flush(&store->state.log, &call);
+        sq_lock(store, &call);
+        if (status != SQ_OK)
+            recover_from(store, &store->writer, &call, RETRY_DELAY);
+    }
     sq_unlock(store);
-    sq_status status = sq_log_flush(&store->state.log, call);
-    sq_lock(store, call);
-    return status;
+    return NULL;
 }
 
 static void *run_committer(void *argument)
@@ -55,13 +65,14 @@ static void *run_committer(void *argument)
     while (keeps_working(store)) {
         int64_t since = store->commits.waiting_since, now = sq_steady_time();
         if (store->commit_now || (since != 0 && now >= since + COMMIT_DELAY)) {
-            if (commit_or_flush(store, &call) != SQ_OK)
+            store->commit_now = false;
+            if (sq_commit(store, store->commits.wanted, &call) != SQ_OK)
                 recover_from(store, self, &call, RETRY_DELAY);
         } else if (since != 0 || was_busy) {
             /* Staying up a little spares a busy caller the system call that wakes a sleeper. */
             rest_until(store, self, (since != 0 ? since : now) + COMMIT_DELAY, false);
         } else {
-            rest_until(store, self, now + 60 * SQ_SECOND, true);
+            rest_until(store, self, now + LONG_SLEEP, true);
             since = now;
         }
         was_busy = since != 0;
@@ -132,6 +143,7 @@ static sq_status start(sq_store *store, sq_worker *worker, void *(*run)(void *),
 
 sq_status sq_workers_start(sq_store *store, sq_call *call)
 {
+    SQ_TRY(start(store, &store->writer, run_writer, call));
     SQ_TRY(start(store, &store->committer, run_committer, call));
     return start(store, &store->janitor, run_janitor, call);
 }
@@ -139,9 +151,9 @@ sq_status sq_workers_start(sq_store *store, sq_call *call)
 void sq_workers_join(sq_store *store, sq_call *call)
 {
     sq_unlock(store);
-    if (store->committer.started)
-        pthread_join(store->committer.thread, NULL);
-    if (store->janitor.started)
-        pthread_join(store->janitor.thread, NULL);
+    const sq_worker *workers[] = {&store->writer, &store->committer, &store->janitor};
+    for (size_t i = 0; i < sizeof workers / sizeof workers[0]; i++)
+        if (workers[i]->started)
+            pthread_join(workers[i]->thread, NULL);
     sq_lock(store, call);
 }

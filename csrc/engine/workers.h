@@ -1,5 +1,6 @@
-/* The two background threads. The committer only writes and syncs the log, so that no other work
- * can delay a confirm. The janitor runs the upkeep steps. */
+/* The background threads. The committer only commits, so that no other work can delay a confirm.
+ * The writer empties the ring while the committer waits for the disk, so that callers do not have
+ * to. The janitor runs the upkeep steps. */
 #ifndef SQ_WORKERS_H
 #define SQ_WORKERS_H
 

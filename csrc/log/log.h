@@ -89,9 +89,11 @@ static inline uint64_t sq_log_tail(const sq_log *log)
     return atomic_load_explicit(&log->tail, memory_order_acquire);
 }
 
-static inline uint64_t sq_log_unwritten(const sq_log *log)
+/* For the appender, or under its lock. */
+static inline bool sq_log_wants_flush(const sq_log *log)
 {
-    return sq_log_tail(log) - atomic_load_explicit(&log->written, memory_order_relaxed);
+    uint64_t written = atomic_load_explicit(&log->written, memory_order_relaxed);
+    return sq_log_tail(log) - written > log->ring.size / 4;
 }
 
 /* Segments that start before this take no more frames. */
