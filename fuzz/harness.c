@@ -10,6 +10,7 @@ enum {
     PREFIX = 2,
     WORD = sizeof(uint64_t),
     SEEDS_PER_SPECIMEN = 3,
+    HABIT_INSPECT = 128, /* not always, because it takes several times as long as all the rest */
 };
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
@@ -28,7 +29,8 @@ static void run(const uint8_t *data, size_t size, bool sound)
     s.disk = disk_copy(s.source->disk);
     s.input = sq_parse(data + PREFIX, size - PREFIX);
     target_splice(&s);
-    inspect(s.disk, sound);
+    if (data[1] & HABIT_INSPECT)
+        inspect(s.disk, sound);
     exercise(s.disk, data[1], sound);
     sim_disk_free(s.disk);
 }
@@ -51,7 +53,7 @@ static void write_seed(const char *folder, uint8_t number, uint8_t habits)
 /* Writes seeds into the folder that SPILLQ_FUZZ_SEEDS names, if it is set. */
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
-    static const uint8_t habits[SEEDS_PER_SPECIMEN] = {0, 0x1b, 0x24};
+    static const uint8_t habits[SEEDS_PER_SPECIMEN] = {0, 0x1b, 0x24 | HABIT_INSPECT};
     const char *folder = getenv("SPILLQ_FUZZ_SEEDS");
     (void)argc, (void)argv;
     sq_crc32c = constant_checksum;
