@@ -1,7 +1,11 @@
 """Random workloads, crashed at their I/O calls. `python -m crash.soak` runs more of the same."""
 
+import os
 import re
 import shlex
+import signal
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -63,6 +67,18 @@ def test_a_failure_prints_a_command_that_replays_it(monkeypatch, capsys):
     arguments = re.search(r"python -m crash\.soak (.*)", report)[1]
     assert soak.main(shlex.split(arguments)) == 1
     assert capsys.readouterr().err == report
+
+
+def test_an_abort_prints_the_seed_too(tmp_path):
+    program = "import os, crash.workload as w; w.Workload.run = lambda _: os.abort(); w.run_seed(7)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+    ended = subprocess.run(
+        [sys.executable, "-c", program], env=environment, cwd=tmp_path, capture_output=True
+    )
+
+    assert ended.returncode == -signal.SIGABRT
+    assert workload.replay_command(7).encode() in ended.stderr
 
 
 def test_a_soak_stops_after_the_points_asked_for(capsys):
