@@ -81,6 +81,11 @@ static sq_status tell_segment(contents *c, const sq_segment *segment)
     sq_name name = sq_segment_name(segment->start);
     sq_segment_facts facts = {name.text, segment->size, segment->capacity, segment->live_payloads,
                               segment->live_bytes};
+    uint64_t file_size;
+    SQ_TRY(sq_source_file_size(c->source, name.text, &file_size));
+    if (file_size == 0 && segment->live_bytes > 0)
+        SQ_TRY(sq_report(c->source, (sq_finding){.harm = SQ_HARM_STRUCTURE, .file = name.text},
+                         "the file is missing or empty, and live bodies were in it"));
     return SQ_TELL(c->source, segment, &facts);
 }
 
@@ -154,10 +159,11 @@ static sq_status tell_contents(contents *c, uint64_t only)
         if (only == 0 || queues->items[i]->id == only)
             c->total += queues->items[i]->counts.ready;
     }
-    if (c->source->inspector->segment)
+    if (c->source->inspector->segment) {
         SQ_TRY(reap(c));
-    for (size_t i = 0; i < segments->count; i++)
-        SQ_TRY(tell_segment(c, &segments->items[i]));
+        for (size_t i = 0; i < segments->count; i++)
+            SQ_TRY(tell_segment(c, &segments->items[i]));
+    }
     for (size_t i = 0; c->source->inspector->message && i < queues->count; i++)
         if (only == 0 || queues->items[i]->id == only)
             SQ_TRY(tell_messages(c, queues->items[i]));

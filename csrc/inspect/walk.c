@@ -150,6 +150,9 @@ sq_status sq_report_gap(sq_survey *survey, const sq_gap *gap, sq_harm harm)
         return sq_report(source, finding,
                          "this part of the log is gone: most likely it was reclaimed, and then it "
                          "held no live message, but without the index that cannot be proved");
+    if (gap->no_file && harm == SQ_HARM_NONE)
+        return sq_report(source, finding,
+                         "the file's frames are missing (any live bodies are listed separately)");
     if (gap->no_file)
         return sq_report(source, finding, "the file is missing");
     if (gap->reaches_next && gap->from >= survey->root.position && gap->from > gap->segment)

@@ -18,8 +18,8 @@ def run(*arguments, input=None):
     return CliRunner().invoke(main, words, input=input, catch_exceptions=False)
 
 
-def report(*arguments, code=0):
-    result = run(*arguments, "--json")
+def report(*arguments, code=0, input=None):
+    result = run(*arguments, "--json", input=input)
     assert result.exit_code == code, result.output
     return json.loads(result.stdout)
 

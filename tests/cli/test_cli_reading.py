@@ -138,6 +138,48 @@ def test_info_divides_each_segment_into_live_dead_and_unused(tmp_path):
     }
 
 
+def test_info_notices_a_missing_segment(tmp_path):
+    numbered(tmp_path / "store", False).close()
+    file = segments("store")[1]
+    file.unlink()
+    assert [found["file"] for found in report("info", "store", code=1)["findings"]] == [file.name]
+    assert "is missing. This alone loses nothing" not in run("verify", "store").stdout
+
+
+def test_info_lines_up_wide_names_and_marks_what_it_cuts():
+    with open_small("store") as store:
+        store.declare_queue("\u65e5\u672c\u8a9e")
+        store.declare_queue("abcde\u0301f", metadata={"k": "v" * 100})
+    wide, accented = run("info", "store").stdout.splitlines()[4:6]
+    assert accented[7:].startswith(wide[3:])
+    assert accented.endswith("v...")
+
+
+def test_a_wrong_argument_is_reported_like_any_other_error(store):
+    result = run("import", store, "missing", "--json")
+    assert result.exit_code == json.loads(result.stderr)["exit_code"] == 2
+    assert "\\x1b]0;title" in run("info", store, "\x1b]0;title\x07").stderr
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-"])
+def test_a_closed_stream_does_not_pass_for_damage(closed, store):
+    command = ["sh", "-c", f'"$@" {closed}', "sh", *COMMAND, "verify", store]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def test_a_full_temporary_directory_is_not_blamed_on_the_store(killed):
+    command = ["sh", "-c", 'ulimit -f 1; "$@"', "sh", *COMMAND, "info", killed]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 6
+    assert "TMPDIR" in result.stderr
+
+
+def test_an_export_to_stdout_by_name_holds_no_report(store):
+    command = [*COMMAND, "export", store, "/dev/stdout"]
+    exported = subprocess.run(command, capture_output=True, check=True).stdout
+    assert run("import", "new", "-", "--create", input=exported).exit_code == 0
+
+
 def test_dump_lists_messages_in_order(store):
     found = listed(store)
     assert [(m["queue"], m["id"]) for m in found] == [

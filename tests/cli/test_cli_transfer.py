@@ -1,12 +1,16 @@
 """export and import."""
 
 import codecs
+import functools
 import json
+import signal
 import time
 
 import pytest
 from cli_stores import numbered, varied_store
 from cli_tools import bodies, contents, damage_body, fingerprint, listed, open_small, report, run
+
+import spillq
 
 HEADER = {"type": "spillq-export", "version": 1}
 QUEUE = {"type": "queue", "name": "q"}
@@ -138,6 +142,58 @@ def test_ids_that_the_store_has_used_are_replaced(store):
     assert "with new ids" in result.stdout
     assert bodies(store) == {name: found * 2 for name, found in before.items()}
     assert run("verify", store).exit_code == 0
+
+
+def stop_and_finish_an_import(source, target, stop, code):
+    """`stop` runs the import that is to fail. Returns how many lines that one kept."""
+    exported = run("export", source, "-").stdout
+    result = stop(exported)
+    assert result.exit_code == code
+    skip = int(result.stderr.partition("--skip ")[2].split()[0])
+    assert run("verify", target).exit_code == 0
+    assert len({message["id"] for message in listed(target)}) == skip
+    assert run("import", target, "-", "--skip", skip, input=exported).exit_code == 0
+    assert bodies(target) == bodies(source)
+    return skip
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_import_that_is_interrupted_can_be_finished(number, store, new, monkeypatch):
+    restore = spillq._core.restore_message
+
+    def restore_and_signal(queues, *rest):
+        restore(queues, *rest)
+        if len(queues) > 1:
+            signal.raise_signal(number)
+
+    def stop(exported):
+        with monkeypatch.context() as patch:
+            patch.setattr(spillq._core, "restore_message", restore_and_signal)
+            return run("import", new, "-", input=exported)
+
+    open_small(new).close()
+    handler = signal.getsignal(number)
+    assert stop_and_finish_an_import(store, new, stop, 130) == 2
+    assert signal.getsignal(number) == handler
+
+
+def test_an_import_that_fills_the_disk_can_be_finished(tmp_path, new, monkeypatch):
+    def stop(exported):
+        with monkeypatch.context() as patch:
+            patch.setattr(spillq, "open", functools.partial(spillq.open, disk_limit=2 << 20))
+            result = run("import", new, "-", input=exported)
+        assert "Make more room" in result.stderr
+        return result
+
+    with open_small(tmp_path / "source") as source:
+        source.declare_queue("q").enqueue_many([b"%03d" % i * 10_000 for i in range(100)])
+    open_small(new, segment_size=1 << 16).close()
+    assert 0 < stop_and_finish_an_import(tmp_path / "source", new, stop, 6) < 100
+
+
+def test_no_more_can_be_skipped_than_there_is(store):
+    assert report("import", store, "-", "--skip", 1, input=with_message())["messages"] == 0
+    assert run("import", store, "-", "--skip", 2, input=with_message()).exit_code == 2
 
 
 def test_a_huge_delivery_count_is_kept(new):

@@ -4,6 +4,7 @@ import click
 
 from spillq._cli.compact import compact
 from spillq._cli.dump import dump
+from spillq._cli.exits import Commands
 from spillq._cli.export import export
 from spillq._cli.importing import import_
 from spillq._cli.info import info
@@ -12,6 +13,7 @@ from spillq._cli.verify import verify
 
 
 @click.group(
+    cls=Commands,
     commands=[info, dump, verify, repair, compact, export, import_],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -33,6 +33,27 @@ class CommandError(Exception):
         self.code = code
 
 
+class Commands(click.Group):
+    """Holds click's own errors to the same rules as the rest."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        as_json = "--json" in ctx.args
+        _replace_closed_streams()
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if as_json:
+                _fail(Exit.USAGE, error.format_message(), as_json)
+            raise click.UsageError(terminal.escape(error.format_message()), error.ctx) from None
+
+
+def _replace_closed_streams() -> None:
+    """Or else a traceback would end the run with the code for damage."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+
+
 def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
     """Gives a command its STORE argument, its --json option and its exit code."""
 
@@ -48,7 +69,7 @@ def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = Exit.BROKEN_PIPE
         except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
-            _fail(*_explain(error, store), as_json)
+            _fail(*explain(error, store), as_json)
         sys.exit(code)
 
     return command
@@ -59,7 +80,7 @@ def _cause_of(error: SpillqError) -> str:
     return str(error).rpartition(". ")[0] or str(error).rstrip(".")
 
 
-def _explain(error: BaseException, store: Path) -> tuple[Exit, str]:
+def explain(error: BaseException, store: Path) -> tuple[Exit, str]:
     match error:
         case CommandError():
             return error.code, str(error)
@@ -80,6 +101,8 @@ def _explain(error: BaseException, store: Path) -> tuple[Exit, str]:
             return Exit.INTERRUPTED, "Interrupted."
         case MemoryError():
             return Exit.SYSTEM, "Out of memory."
+        case OSError(strerror=str(cause), filename=file):
+            return Exit.SYSTEM, f"{cause}." if file is None else f"{cause}: {str(file)!r}."
     return Exit.SYSTEM, str(error)
 
 

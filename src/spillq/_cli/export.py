@@ -76,7 +76,7 @@ def export(store: Path, as_json: bool, file: str, force: bool) -> Exit:
 
     With - for FILE they go to stdout, and the report goes to stderr.
     """
-    piped = file == "-"
+    piped = file == "-" or paths.is_stdout(Path(file))
     if not piped:
         paths.check_outside(Path(file), store)
         paths.check_new_file(Path(file), replace=force)

@@ -67,7 +67,7 @@ class _Summary(Inspection):
 def _queue_row(queue: dict[str, Any]) -> list[str]:
     age, defaults = queue["oldest_age"], (None, "v2", "anywhere")
     options = (
-        f"{option}={terminal.to_json(value):.60}"
+        f"{option}={terminal.shortened(terminal.to_json(value), 60)}"
         for option, value in queue["options"].items()
         if value not in defaults
     )

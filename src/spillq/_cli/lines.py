@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from spillq import _checks, _core, _facts
-from spillq._cli import values
+from spillq._cli import terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._options import Definition, Expiry, Paging
 
@@ -80,8 +80,10 @@ class Reader:
 
     header: Header
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
+    def __init__(self, stream: IO[bytes], name: str, skip: int) -> None:
+        """The first `skip` messages are checked, and count only in `messages` and `last_id`."""
         self._stream = stream
+        self._skip = skip
         self._name = name
         self._places: dict[str, int] = {}
         self._begun = self._ended = False
@@ -111,7 +113,8 @@ class Reader:
 
     def refusal(self, cause: str) -> CommandError:
         place = f"{self._name}, line {max(self.line_number, 1)}"
-        return CommandError(Exit.BAD_INPUT, f"{place}: {cause:.300}. Nothing was imported.")
+        cause = terminal.shortened(cause, 300)
+        return CommandError(Exit.BAD_INPUT, f"{place}: {cause}. Nothing was imported.")
 
     def _read(self, line: bytes) -> Definition | _facts.Message | None:
         if len(line) > MAX_LINE:
@@ -153,7 +156,7 @@ class Reader:
         self.definitions.append(definition)
         return definition
 
-    def _read_message(self, message: _Message) -> _facts.Message:
+    def _read_message(self, message: _Message) -> _facts.Message | None:
         if message.id <= self.last_id:
             raise ValueError(f"ids must grow, but {message.id} follows {self.last_id}")
         if len({place.name for place in message.queues}) < len(message.queues):
@@ -162,10 +165,13 @@ class Reader:
         enqueued_at = time.time_ns() // 1000 if stated is None else stated
         placements = [self._read_place(place, enqueued_at, stated) for place in message.queues]
         body = _body_of(message)
-        self.first_id, self.last_id = self.first_id or message.id, message.id
-        self.messages += 1
-        self.placements += len(placements)
         payload = body + _envelope_of(message)
+        self.last_id = message.id
+        self.messages += 1
+        if self.messages <= self._skip:
+            return None
+        self.first_id = self.first_id or message.id
+        self.placements += len(placements)
         return _facts.Message(
             message.id, payload, len(body), message.priority, enqueued_at, placements
         )

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,13 @@ from spillq._cli.exits import CommandError, Exit
 
 def bytes_in(directory: Path) -> int:
     return sum(file.stat().st_size for file in directory.iterdir() if file.is_file())
+
+
+def is_stdout(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:
+        return False
 
 
 def check_outside(target: Path, store: Path) -> None:

@@ -15,12 +15,12 @@ from spillq._cli import terminal
 from spillq._cli.exits import Exit
 from spillq._cli.findings import Findings, id_range
 from spillq._cli.inspection import LOST_AND_FOUND, Inspection
+from spillq._cli.lines import MAX_BODY
 from spillq._facts import Details, Harm
 from spillq._options import Definition
 
 ORPHANS = 0  # in place of a queue's id
 MAX_ENVELOPE = 2 << 20
-MAX_BODY = 512 << 20
 # A tag, and a size below 2 MiB.
 FIELD_START = re.compile(rb"(?=[\x01\x02]..[\x00-\x1f]\x00)", re.DOTALL)
 
@@ -172,7 +172,8 @@ class Salvage(Inspection, ABC):
     def _losses(self) -> str:
         known = terminal.counted(self.findings.lost_messages, "message")
         if self.findings.counts[Harm.HISTORY]:
-            return f"Lost: {known} that can be counted, and whatever the gaps in the log held."
+            counted = f"{known}, and " if self.findings.lost_messages else ""
+            return f"Lost: {counted}whatever the gaps in the log held."
         return f"Lost: {known}." if self.findings.lost_messages else "See the caveats above."
 
     def _describe(self, queue: int) -> dict[str, Any]:

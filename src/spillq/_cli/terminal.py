@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import unicodedata
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -38,13 +39,24 @@ def show_json(value: object, *, err: bool = False) -> None:
     print(to_json(value), file=sys.stderr if err else sys.stdout)
 
 
+def _columns(text: str) -> int:
+    """How many a terminal gives it."""
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
 def show_table(rows: Sequence[Sequence[str]]) -> None:
     """The first and last columns are text, and those between are figures."""
     cells = [[escape(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
     for first, *figures, last in cells:
         padded = (cell.rjust(width) for cell, width in zip(figures, widths[1:], strict=False))
-        show("  ".join([first.ljust(widths[0]), *padded, last]).rstrip())
+        name = first + " " * (widths[0] - _columns(first))
+        show("  ".join([name, *padded, last]).rstrip())
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
 
 
 def counted(count: int, noun: str) -> str:

@@ -130,5 +130,7 @@ def inspect(str task not None, str path not None, str scratch not None, visitor,
         raise ValueError(f"there is no task {task!r}")
     if status == SQ_NOT_FOUND:
         raise FileNotFoundError(f"No store at {path!r}: {text_of(call.message)}.")
+    if status == SQ_DISK_FULL:  # the store's own files are never written
+        raise OSError(call.os_error, "No room for a temporary file in TMPDIR", scratch)
     if status != SQ_OK:
         raise error_from(status, &call, path, None)
