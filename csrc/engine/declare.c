@@ -1,4 +1,4 @@
-/* Creating, listing, purging and deleting queues. */
+/* Creating, listing and deleting queues. */
 #include "engine/expiry.h"
 #include "engine/journal.h"
 #include "state/catalog.h"
@@ -83,39 +83,6 @@ typedef struct clear {
     sq_queue *queue;
     uint64_t *removed;
 } clear;
-
-/* The unacked entries move to a new shelf, and the old one is dropped with all the rest. */
-static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
-{
-    const clear *c = arguments;
-    sq_queue *queue = c->queue;
-    sq_state *state = &store->state;
-    SQ_TRY(sq_check_queue(queue, call));
-    *c->removed = queue->counts.ready;
-    if (queue->counts.ready + queue->counts.damaged == 0)
-        return SQ_OK;
-    sq_selection held = sq_select_begin(
-        store, queue, (sq_record){.type = SQ_RECORD_PURGE, .shelf = state->next_object});
-    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD);
-    while (held.count < queue->counts.held) {
-        sq_item *entry;
-        SQ_TRY(sq_next_item(&state->tree, &queue->held_cursor, &query, &entry, call));
-        if (!entry)
-            break;
-        sq_select(&held, entry);
-        sq_tree_claim(&state->tree, &queue->held_cursor);
-    }
-    sq_end_runs(&held.runs);
-    sq_change change = {.new_items = (uint32_t)sq_min(held.count + 1, UINT32_MAX),
-                        .places = 2,
-                        .lasting = queue->durable};
-    return sq_journal_write(store, &change, call);
-}
-
-sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call)
-{
-    return sq_run_action(queue->runtime.store, purge_action, &(clear){queue, removed}, call);
-}
 
 static sq_status delete_action(sq_store *store, void *arguments, sq_call *call)
 {

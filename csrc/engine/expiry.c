@@ -5,7 +5,8 @@
 #include "state/entries.h"
 
 enum {
-    STEP = 2048
+    STEP = 2048,
+    TIMER_QUEUES = 256, /* in one turn */
 };
 
 #define RETRY_AFTER SQ_SECOND
@@ -112,17 +113,25 @@ sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_
 
 static sq_status timer_action(sq_store *store, void *arguments, sq_call *call)
 {
-    sq_queue *queue = due_queue(store, arguments);
-    return queue ? sweep_step(store, queue, arguments, call) : SQ_OK;
+    const sweep *s = arguments;
+    sq_queue *queue;
+    for (unsigned i = 0;
+         i < TIMER_QUEUES && *s->expired < s->limit && (queue = due_queue(store, s)); i++)
+        SQ_TRY(sweep_step(store, queue, s, call));
+    return SQ_OK;
 }
 
 sq_status sq_sweep_some(sq_store *store, bool *worked, sq_call *call)
 {
     uint64_t expired = 0;
     sweep s = {.now = sq_now(store), .limit = STEP, .expired = &expired};
-    if (!due_queue(store, &s))
+    if (store->config.manual_clock || !due_queue(store, &s))
         return SQ_OK;
     *worked = true;
     sq_status status = timer_action(store, &s, call);
-    return status == SQ_DISK_FULL ? sq_retry_with_room(store, timer_action, &s, call) : status;
+    if (status == SQ_DISK_FULL)
+        status = sq_retry_with_room(store, timer_action, &s, call);
+    if (status == SQ_FAILED)
+        sq_store_fail(store, call);
+    return status == SQ_OK ? sq_pause(store, call) : status;
 }

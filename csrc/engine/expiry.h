@@ -34,7 +34,7 @@ static inline void sq_became_ready(sq_store *store, sq_queue *queue, int64_t dea
 SQ_OUTLINED sq_status sq_expire_at_head(sq_store *store, sq_queue *queue, int64_t now, bool *more,
                                         sq_call *call);
 
-/* The timer's turn: a bounded sweep of the queue that is due first, if any is. */
+/* The timer's turn: a bounded sweep of the queues that are due. It may drop the lock. */
 sq_status sq_sweep_some(sq_store *store, bool *worked, sq_call *call);
 
 #endif

@@ -11,6 +11,7 @@ enum {
     STEP_PAYLOADS = 1024,
     STEP_BYTES = 256 * 1024,
     STEP_EXAMINED = 8192,
+    MAX_VICTIMS = 32,
 };
 
 typedef struct sq_repack {
@@ -32,24 +33,43 @@ static double density_of(const sq_segment *segment)
     return (double)weight_of(segment) / (double)segment->capacity;
 }
 
-/* Busy, the log may be twice its weight and four segments more; idle, a third and one more. */
-static sq_segment *choose_victim(sq_store *store, bool idle)
+static bool is_candidate(const sq_segment *segment, uint64_t before)
 {
-    sq_log *log = &store->state.log;
-    uint64_t sealed_before = sq_log_sealed_before(log), size = 0, weight = 0;
-    sq_segment *sparsest = NULL;
-    for (size_t i = 0; i < log->segments.count; i++) {
-        sq_segment *segment = &log->segments.items[i];
-        if (segment->start >= sealed_before || segment->live_payloads == 0 || segment->repacked)
-            continue;
-        size += segment->capacity;
-        weight += weight_of(segment);
-        if (!sparsest || density_of(segment) < density_of(sparsest))
-            sparsest = segment;
+    return segment->start < before && segment->live_payloads > 0 && !segment->repacked;
+}
+
+/* The sparsest that starts before `before`, and is not one of the `count` already chosen. */
+static sq_segment *sparsest(sq_store *store, uint64_t before, const uint64_t *chosen, size_t count)
+{
+    sq_segments *segments = &store->state.log.segments;
+    sq_segment *best = NULL;
+    for (size_t i = 0; i < segments->count; i++) {
+        sq_segment *segment = &segments->items[i];
+        bool better =
+            is_candidate(segment, before) && (!best || density_of(segment) < density_of(best));
+        for (size_t j = 0; better && j < count; j++)
+            better = chosen[j] != segment->start;
+        if (better)
+            best = segment;
     }
-    uint64_t allowed =
-        idle ? weight + weight / 3 + log->segment_size : 2 * weight + 4 * log->segment_size;
-    return size > allowed ? sparsest : NULL;
+    return best;
+}
+
+/* Busy, the log may be twice its weight and four segments more; idle, a third and one more. */
+bool sq_repack_is_due(const sq_store *store, bool idle, uint64_t before)
+{
+    const sq_log *log = &store->state.log;
+    uint64_t size = 0, weight = 0;
+    before = sq_min(before, sq_log_sealed_before(log));
+    for (size_t i = 0; i < log->segments.count; i++) {
+        const sq_segment *segment = &log->segments.items[i];
+        if (is_candidate(segment, before)) {
+            size += segment->capacity;
+            weight += weight_of(segment);
+        }
+    }
+    return size >
+           (idle ? weight + weight / 3 + log->segment_size : 2 * weight + 4 * log->segment_size);
 }
 
 void sq_repack_stop(sq_store *store)
@@ -128,39 +148,84 @@ static sq_segment *victim_of(sq_store *store, uint64_t start)
     return victim && victim->live_payloads > 0 ? victim : NULL;
 }
 
-/* On a full disk the copy goes into the reserve, and the victim must then become the reserve. So
- * it is done only if it is sure to fit, and in one go, before acks can use up the room. */
-static bool fits_in_reserve(sq_store *store, const sq_segment *victim)
+/* ---- On a full disk ----
+ *
+ * The copies go into the reserve, and the victims' space must then become the reserve. So it is
+ * done only if it is sure to fit, and in one go, before acks can use up the room. */
+
+typedef struct victims {
+    uint64_t starts[MAX_VICTIMS];
+    size_t count;
+} victims;
+
+/* Chooses enough to free a whole segment. False if their copies would not fit. */
+static bool choose_for_reserve(sq_store *store, victims *chosen)
 {
     const sq_log *log = &store->state.log;
-    const sq_pages *pages = &store->state.tree.nodes.pages;
-    uint64_t weight = weight_of(victim) + log->segment_size / 8;
-    uint64_t dirtied = sq_min(2 * victim->live_payloads, pages->live_count);
-    sq_tree_forget_claims(&store->state.tree);
-    return victim->capacity >= log->segment_size && weight <= log->segment_size &&
-           (sq_spares_has_reserve(&log->spares) || sq_log_growth(log, weight) == 0) &&
-           pages->free_count >= sq_pages_needed(store) + dirtied;
+    uint64_t freed = 0, weight = log->segment_size / 8; /* for the frames around the copies */
+    for (chosen->count = 0; freed < log->segment_size; chosen->count++) {
+        const sq_segment *next =
+            sparsest(store, sq_log_sealed_before(log), chosen->starts, chosen->count);
+        if (!next || chosen->count == MAX_VICTIMS)
+            return false;
+        chosen->starts[chosen->count] = next->start;
+        freed += next->capacity;
+        weight += weight_of(next);
+    }
+    return weight <= log->segment_size &&
+           (sq_spares_has_reserve(&log->spares) || sq_log_growth(log, weight) == 0);
+}
+
+static sq_status claim_some(sq_store *store, sq_call *call)
+{
+    sq_extent payload;
+    sq_record record;
+    bool found;
+    return sq_survivors_step(&store->upkeep.repack->walk, &store->state, &found, &payload, &record,
+                             call);
+}
+
+static sq_status copy_some_into_reserve(sq_store *store, sq_call *call)
+{
+    return copy_some(store, true, call);
+}
+
+static sq_status walk_all(sq_store *store, const victims *chosen,
+                          sq_status (*step)(sq_store *, sq_call *), sq_call *call)
+{
+    for (size_t i = 0; i < chosen->count; i++) {
+        sq_segment *victim = victim_of(store, chosen->starts[i]);
+        sq_status status = start(store, victim, call);
+        while (status == SQ_OK && !sq_survivors_done(&store->upkeep.repack->walk))
+            status = step(store, call);
+        victim = victim_of(store, chosen->starts[i]);
+        if (victim && (status == SQ_CORRUPT || (status == SQ_OK && step == copy_some_into_reserve)))
+            victim->repacked = true;
+        SQ_TRY(status);
+    }
+    return SQ_OK;
 }
 
 static sq_status repack_into_reserve(sq_store *store, uint64_t victim_start, sq_call *call)
 {
     const sq_call full = *call;
+    victims chosen;
     sq_repack_stop(store);
-    SQ_TRY(sq_make_room(store, call));
-    const sq_segment *victim = victim_of(store, victim_start);
-    if (!victim)
+    SQ_TRY(sq_free_dead_space(store, call));
+    if (!victim_of(store, victim_start))
         return SQ_OK;
-    if (!fits_in_reserve(store, victim)) {
+    if (!choose_for_reserve(store, &chosen)) {
         *call = full;
         return SQ_DISK_FULL;
     }
-    sq_status status = start(store, victim, call);
+    sq_tree_forget_claims(&store->state.tree);
+    SQ_TRY(walk_all(store, &chosen, claim_some, call));
+    SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store) + SQ_SLACK_PAGES, call));
     store->reclaimed = true;
-    while (status == SQ_OK && victim_of(store, victim_start) &&
-           !sq_survivors_done(&store->upkeep.repack->walk))
-        status = copy_some(store, true, call);
+    sq_status status = walk_all(store, &chosen, copy_some_into_reserve, call);
     store->reclaimed = false;
-    return status;
+    sq_repack_stop(store);
+    return status == SQ_OK ? sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call) : status;
 }
 
 sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call)
@@ -170,7 +235,9 @@ sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call
     sq_status status = SQ_OK;
     if (!victim) {
         sq_repack_stop(store);
-        victim = choose_victim(store, idle);
+        uint64_t sealed_before = sq_log_sealed_before(&store->state.log);
+        if (sq_repack_is_due(store, idle, sealed_before))
+            victim = sparsest(store, sealed_before, NULL, 0);
         if (!victim)
             return SQ_OK;
         running = NULL;
@@ -181,16 +248,13 @@ sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call
         status = start(store, victim, call);
     if (status == SQ_OK)
         status = copy_some(store, false, call);
-    bool crowded = status == SQ_DISK_FULL;
-    if (crowded)
-        status = repack_into_reserve(store, victim_start, call);
-
-    running = store->upkeep.repack;
-    bool finished = status == SQ_OK && running && sq_survivors_done(&running->walk);
     victim = victim_of(store, victim_start);
+    bool finished = status == SQ_OK && sq_survivors_done(&store->upkeep.repack->walk);
     if (victim && (finished || status == SQ_CORRUPT))
         victim->repacked = true;
+    if (status == SQ_DISK_FULL)
+        status = repack_into_reserve(store, victim_start, call);
     if (finished || status != SQ_OK)
         sq_repack_stop(store);
-    return crowded && status == SQ_OK ? sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call) : status;
+    return status;
 }

@@ -7,6 +7,9 @@
 
 #include "engine/store.h"
 
+/* Whether the segments that start before `before` waste too much. */
+bool sq_repack_is_due(const sq_store *store, bool idle, uint64_t before);
+
 /* One bounded step, if a repack is in progress or called for. `idle` sets a tighter bound. */
 sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call);
 void sq_repack_stop(sq_store *store);

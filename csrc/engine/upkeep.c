@@ -99,21 +99,6 @@ static sq_status reclaim(sq_store *store, bool idle, bool *worked, sq_call *call
     return shrink_index(store, worked, call);
 }
 
-static sq_status step(sq_store *store, bool idle, bool *worked, sq_call *call)
-{
-    bool swept = false;
-    SQ_TRY(sq_check_healthy(store, call));
-    if (!store->config.threads && store->commits.wanted > store->commits.done) {
-        *worked = true;
-        return sq_commit(store, store->commits.wanted, call);
-    }
-    if (!store->config.manual_clock)
-        SQ_TRY(sq_sweep_some(store, &swept, call));
-    sq_status status = reclaim(store, idle, worked, call);
-    *worked |= swept;
-    return status;
-}
-
 sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call)
 {
     *worked = false;
@@ -121,7 +106,9 @@ sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call
     while (store->upkeep.running || (idle && store->checkpoints.running))
         pthread_cond_wait(&store->changed, &store->lock);
     store->upkeep.running = true;
-    sq_status status = step(store, idle, worked, call);
+    sq_status status = sq_check_healthy(store, call);
+    if (status == SQ_OK)
+        status = reclaim(store, idle, worked, call);
     store->upkeep.running = false;
     pthread_cond_broadcast(&store->changed);
     if (status == SQ_FAILED)
@@ -131,8 +118,44 @@ sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call
     return status;
 }
 
+/* Does the part of every background thread, where there are none. */
+static sq_status step_for_caller(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    bool swept = false;
+    *worked = true;
+    if (!store->config.threads && store->commits.wanted > store->commits.done)
+        return sq_commit(store, store->commits.wanted, call);
+    if (!store->config.threads)
+        SQ_TRY(sq_sweep_some(store, &swept, call));
+    sq_status status = sq_upkeep_step(store, idle, worked, call);
+    *worked |= swept;
+    return status;
+}
+
 sq_status sq_store_step(sq_store *store, bool idle, bool *worked, sq_call *call)
 {
     SQ_TRY(sq_enter(store, call));
-    return sq_leave(store, sq_upkeep_step(store, idle, worked, call), call);
+    return sq_leave(store, step_for_caller(store, idle, worked, call), call);
+}
+
+static bool has_waste_before(const sq_store *store, uint64_t position)
+{
+    const sq_segments *segments = &store->state.log.segments;
+    for (size_t i = 0; i < segments->count && segments->items[i].start < position; i++)
+        if (sq_can_retire(store, &segments->items[i]))
+            return true;
+    return store->state.has_garbage || sq_repack_is_due(store, true, position);
+}
+
+sq_status sq_store_compact(sq_store *store, sq_compaction *progress, bool *done, sq_call *call)
+{
+    bool worked;
+    SQ_TRY(sq_enter(store, call));
+    if (progress->next_id == 0)
+        *progress = (sq_compaction){store->state.next_id, sq_log_tail(&store->state.log)};
+    sq_status status = step_for_caller(store, true, &worked, call);
+    /* New messages can make new work for ever. */
+    bool busy = store->state.next_id != progress->next_id;
+    *done = !worked || (busy && !has_waste_before(store, progress->position));
+    return sq_leave(store, status, call);
 }

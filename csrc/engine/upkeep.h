@@ -4,7 +4,7 @@
 
 #include "engine/store.h"
 
-/* See sq_store_step. It may drop the lock. */
+/* Checkpoints, reaps, repacks or shrinks, as sq_store_step says. It may drop the lock. */
 sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call);
 
 #endif

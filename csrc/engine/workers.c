@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "engine/commit.h"
-#include "engine/schedule.h"
+#include "engine/expiry.h"
 #include "engine/upkeep.h"
 
 #define COMMIT_DELAY (5 * SQ_MILLISECOND)
@@ -25,10 +25,15 @@ static void rest_until(sq_store *store, sq_worker *worker, int64_t deadline, boo
     worker->asleep = false;
 }
 
-static void recover_from(sq_store *store, sq_worker *worker, const sq_call *call, int64_t delay)
+static void note_error(sq_store *store, const sq_call *call)
 {
     (void)snprintf(store->upkeep.error, sizeof store->upkeep.error, "%s", call->message);
-    for (int64_t until = sq_steady_time() + delay;
+}
+
+static void recover_from(sq_store *store, sq_worker *worker, const sq_call *call)
+{
+    note_error(store, call);
+    for (int64_t until = sq_steady_time() + RETRY_DELAY;
          keeps_working(store) && sq_steady_time() < until;)
         rest_until(store, worker, until, false);
 }
@@ -49,7 +54,7 @@ static void *run_writer(void *argument)
         sq_status status = sq_log_flush(&store->state.log, &call);
         sq_lock(store, &call);
         if (status != SQ_OK)
-            recover_from(store, &store->writer, &call, RETRY_DELAY);
+            recover_from(store, &store->writer, &call);
     }
     sq_unlock(store);
     return NULL;
@@ -67,7 +72,7 @@ static void *run_committer(void *argument)
         if (store->commit_now || (since != 0 && now >= since + COMMIT_DELAY)) {
             store->commit_now = false;
             if (sq_commit(store, store->commits.wanted, &call) != SQ_OK)
-                recover_from(store, self, &call, RETRY_DELAY);
+                recover_from(store, self, &call);
         } else if (since != 0 || was_busy) {
             /* Staying up a little spares a busy caller the system call that wakes a sleeper. */
             rest_until(store, self, (since != 0 ? since : now) + COMMIT_DELAY, false);
@@ -83,52 +88,67 @@ static void *run_committer(void *argument)
 
 /* ---- The janitor ---- */
 
-typedef struct ticks {
-    int64_t next;
+/* Each duty that fails is put off until the next tick, so that it cannot hold up the other. */
+typedef struct janitor {
+    int64_t next_tick;
     uint64_t appended; /* by callers, up to the last tick */
-} ticks;
+    bool idle;         /* they appended little before that tick, and work is left from it */
+    bool sweep_failed, upkeep_failed;
+} janitor;
 
-/* True if callers appended little since the last one. */
-static bool tick(sq_store *store, ticks *t)
+static void tick(sq_store *store, janitor *self)
 {
     sq_payload_table *shared = &store->state.reader.shared;
     sq_payloads_trim(shared, 0, shared->count);
     store->free_disk = 0;
     uint64_t appended = sq_log_tail(&store->state.log) - store->upkeep.repacked_bytes;
-    bool idle = appended - t->appended < store->config.segment_size / 4;
-    *t = (ticks){.next = sq_steady_time() + TICK, .appended = appended};
-    return idle;
+    *self = (janitor){
+        .next_tick = sq_steady_time() + TICK,
+        .appended = appended,
+        .idle = appended - self->appended < store->config.segment_size / 4,
+    };
 }
 
-static int64_t next_duty(const sq_store *store, const ticks *t)
+static bool do_duties(sq_store *store, janitor *self, sq_call *call)
 {
-    if (store->config.manual_clock)
-        return t->next;
+    bool swept = false, worked = false;
+    if (!self->sweep_failed && sq_sweep_some(store, &swept, call) != SQ_OK) {
+        self->sweep_failed = true;
+        note_error(store, call);
+    }
+    if (!self->upkeep_failed && sq_upkeep_step(store, self->idle, &worked, call) != SQ_OK) {
+        self->upkeep_failed = true;
+        note_error(store, call);
+    }
+    self->idle &= worked;
+    return swept || worked;
+}
+
+static int64_t next_duty(const sq_store *store, const janitor *self)
+{
+    if (store->config.manual_clock || self->sweep_failed)
+        return self->next_tick;
     int64_t wait = sq_schedule_next(&store->schedule) - sq_now(store), now = sq_steady_time();
-    return wait < t->next - now ? now + wait : t->next;
+    return wait < self->next_tick - now ? now + wait : self->next_tick;
 }
 
 static void *run_janitor(void *argument)
 {
     sq_store *store = argument;
-    sq_worker *self = &store->janitor;
     sq_call call = {0};
-    bool idle = false, was_busy = false;
     sq_lock(store, &call);
-    ticks t = {.next = sq_steady_time() + TICK, .appended = store->opened_at};
-    while (keeps_working(store)) {
-        bool worked;
-        if (sq_steady_time() >= t.next)
-            idle = tick(store, &t);
-        if (sq_upkeep_step(store, idle, &worked, &call) != SQ_OK) {
-            recover_from(store, self, &call, TICK);
-        } else if (!worked) {
-            /* The nap gathers work, so that a stream of deadlines is not swept one at a time. */
-            idle = false;
-            rest_until(store, self, was_busy ? sq_steady_time() + NAP : next_duty(store, &t),
-                       !was_busy);
-        }
-        was_busy = worked;
+    janitor self = {.next_tick = sq_steady_time() + TICK, .appended = store->opened_at};
+    for (bool was_busy = false; keeps_working(store);) {
+        if (sq_steady_time() >= self.next_tick)
+            tick(store, &self);
+        bool busy = do_duties(store, &self, &call);
+        /* A nap gathers work, so that a stream of deadlines is not swept one at a time. It also
+         * keeps callers from waking it again and again for a duty that has been put off. */
+        bool naps = was_busy || self.upkeep_failed;
+        if (!busy)
+            rest_until(store, &store->janitor,
+                       naps ? sq_steady_time() + NAP : next_duty(store, &self), !naps);
+        was_busy = busy;
     }
     sq_unlock(store);
     return NULL;

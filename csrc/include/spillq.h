@@ -162,8 +162,16 @@ sq_status sq_store_sweep(sq_store *store, uint64_t limit, uint64_t *expired, sq_
 sq_status sq_store_checkpoint(sq_store *store, sq_call *call);
 
 /* Does one bounded piece of background work, and sets `*worked` if there was any. With `idle` it
- * also does what is otherwise left for a quiet moment; repeating that compacts the store. */
+ * also does what is otherwise left for a quiet moment. */
 sq_status sq_store_step(sq_store *store, bool idle, bool *worked, sq_call *call);
+
+/* Start with all zeros. */
+typedef struct sq_compaction {
+    uint64_t next_id, position;
+} sq_compaction;
+
+/* One step in reclaiming what was waste at the first. Repeat it until `*done`, or an error. */
+sq_status sq_store_compact(sq_store *store, sq_compaction *progress, bool *done, sq_call *call);
 
 sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *call);
 

@@ -19,6 +19,7 @@ import datetime
 import numbers
 import operator
 import os
+import threading
 from collections.abc import Mapping
 from itertools import islice
 from time import monotonic

@@ -53,6 +53,9 @@ cdef extern from "spillq.h":
         uint64_t appended_bytes, repacked_bytes, pages_read, pages_written
         char background_error[400]
 
+    ctypedef struct sq_compaction:
+        uint64_t next_id, position
+
     ctypedef struct sq_policy:
         int64_t message_ttl
         bint expire_at_head_only
@@ -113,7 +116,7 @@ cdef extern from "spillq.h":
     sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
     sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)
     sq_status sq_store_sweep(sq_store *, uint64_t, uint64_t *, sq_call *)
-    sq_status sq_store_step(sq_store *, bint, sq_bool *, sq_call *)
+    sq_status sq_store_compact(sq_store *, sq_compaction *, sq_bool *, sq_call *)
     sq_status sq_store_get_stats(sq_store *, sq_store_stats *, sq_call *)
 
     sq_status sq_backup_begin(sq_store *, sq_disk *, sq_backup **, sq_call *)

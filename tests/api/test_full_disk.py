@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from store_tools import KIB, MIB, bodies, body_for, disk_use, drain
+from store_tools import KIB, MIB, bodies, body_for, disk_use, drain, ids
 
 import spillq
 
@@ -235,3 +235,33 @@ def test_a_backup_to_a_full_disk_leaves_no_half_copy(mount, store, queue):
         store.backup(target)
     assert disk_use(target) == 0
     assert drain(queue) == [bytes(4 * MIB)]
+
+
+@pytest.mark.parametrize("fast_size", [0, 30 * KIB], ids=["whole segments", "cut segments"])
+def test_a_slow_queue_that_pins_every_segment_is_repacked_on_a_full_disk(open_small, fast_size):
+    store = open_small()
+    slow, fast = store.declare_queue("slow"), store.declare_queue("fast")
+
+    def enqueue(body):
+        slow.enqueue_many([b"pin"] * (1 if fast_size else 12))
+        fast.enqueue(body)
+
+    fill(enqueue, fast_size or 4000)
+    pinned = len(slow)
+    drain(fast)
+    store.compact()
+    assert store.stats().log_bytes < MIB
+    fast.enqueue(bytes(SEGMENT))
+    assert drain(slow) == [b"pin"] * pinned
+
+
+@pytest.mark.parametrize("unacked_share", [0.3, 0.7])
+def test_a_purge_beside_many_unacked_messages_works_on_a_full_disk(open_small, unacked_share):
+    store = open_small()
+    queue = store.declare_queue("q")
+    count = 50 * len(fill(lambda body: queue.enqueue_many([body] * 50), 10))
+    held = [queue.fetch() for _ in range(int(count * unacked_share))]
+    assert queue.purge() == count - len(held)
+    assert (len(queue), queue.stats().unacked) == (0, len(held))
+    store.close()
+    assert ids(open_small().queues["q"].browse()) == ids(held)

@@ -28,7 +28,7 @@ cdef object ZERO = 0
 
 
 cdef inline Wait to_wait(object timeout) except *:
-    return Wait(0 if timeout is ZERO else to_limit_micros(timeout, "timeout"), 0)
+    return Wait(0 if timeout is ZERO else to_limit_micros(timeout, "timeout"), WAIT_SLICE, 0)
 
 
 cdef object to_int(object value, str name):

@@ -9,6 +9,7 @@ cdef extern from "Python.h":
     void PyEval_RestoreThread(PyThreadState *)
 
 cdef int64_t WAIT_SLICE = 50_000  # microseconds between checks for signals
+cdef int64_t QUIET_SLICE = 1_000_000  # for the threads that signal handlers never run in
 
 
 cdef void drop_gil(sq_call *call) noexcept:
@@ -28,23 +29,25 @@ cdef inline sq_status end(sq_status status, sq_call *call) noexcept:
 
 
 cdef struct Wait:
-    int64_t left
+    int64_t left, slice
     double deadline  # on the monotonic clock; 0 until a slice has gone by
 
 
 cdef inline int64_t next_slice(Wait *wait) noexcept:
-    return min(wait.left, WAIT_SLICE)
+    return min(wait.left, wait.slice)
 
 
 cdef bint keep_waiting(Wait *wait) except -1:
     """Call after a slice that ended with nothing."""
-    if wait.left <= WAIT_SLICE:
+    if wait.left <= wait.slice:
         return False
     PyErr_CheckSignals()
     if wait.left != SQ_NEVER:
         if wait.deadline == 0:
-            wait.deadline = monotonic() + (wait.left - WAIT_SLICE) / 1e6
+            wait.deadline = monotonic() + (wait.left - wait.slice) / 1e6
         wait.left = max(0, llround((wait.deadline - monotonic()) * 1e6))
+    if threading.get_ident() != threading.main_thread().ident:
+        wait.slice = QUIET_SLICE
     return True
 
 

@@ -89,9 +89,10 @@ cdef class Engine:
 
     def compact(self):
         cdef sq_call call
-        cdef sq_bool worked = True
-        while worked:
-            self.finish(sq_store_step(self.store, True, &worked, begin(&call)), &call)
+        cdef sq_compaction progress = sq_compaction(0, 0)
+        cdef sq_bool done = False
+        while not done:
+            self.finish(sq_store_compact(self.store, &progress, &done, begin(&call)), &call)
             PyErr_CheckSignals()
 
     def backup(self, str path not None):

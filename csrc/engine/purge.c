@@ -1,0 +1,106 @@
+/* Purging, at a cost that follows the ready messages or the unacked ones, whichever are fewer. */
+#include "engine/journal.h"
+#include "engine/space.h"
+#include "state/entries.h"
+
+enum {
+    LONG_PURGE = 8192, /* entries to visit */
+    FITS_IN_RESERVE = 256,
+};
+
+typedef struct purge {
+    sq_queue *queue;
+    uint64_t *removed;
+    uint64_t end_id; /* later messages stay */
+    bool more;
+} purge;
+
+/* The unacked entries move to a new shelf, and the old one is dropped with all the rest. */
+static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
+{
+    sq_state *state = &store->state;
+    sq_queue *queue = p->queue;
+    uint64_t ready = queue->counts.ready;
+    sq_selection held = sq_select_begin(
+        store, queue, (sq_record){.type = SQ_RECORD_PURGE, .shelf = state->next_object});
+    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD);
+    while (held.count < queue->counts.held) {
+        sq_item *entry;
+        SQ_TRY(sq_next_item(&state->tree, &queue->held_cursor, &query, &entry, call));
+        if (!entry)
+            break;
+        sq_select(&held, entry);
+        sq_tree_claim(&state->tree, &queue->held_cursor);
+    }
+    sq_end_runs(&held.runs);
+    sq_change change = {.new_items = (uint32_t)sq_min(held.count + 1, UINT32_MAX),
+                        .places = 2,
+                        .lasting = queue->durable};
+    SQ_TRY(sq_journal_write(store, &change, call));
+    *p->removed += ready;
+    return SQ_OK;
+}
+
+/* Removes the others where they are: all at once, or else as many as there is room for. */
+static sq_status remove_in_place(sq_store *store, purge *p, bool all, sq_call *call)
+{
+    sq_queue *queue = p->queue;
+    uint64_t ready = queue->counts.ready;
+    sq_selection others = sq_select_removal(store, queue, SQ_REMOVED_BY_CANCEL);
+    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_READY | SQ_MARK_DAMAGED);
+    SQ_TRY(sq_check_queue(queue, call));
+    do {
+        sq_item *entry;
+        SQ_TRY(sq_next_item(&store->state.tree, &queue->held_cursor, &query, &entry, call));
+        p->more = entry != NULL;
+        if (entry && entry->key.minor < p->end_id) {
+            sq_select(&others, entry);
+            SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, call));
+        }
+    } while (p->more && (all || others.count == 0 ||
+                         (others.count < FITS_IN_RESERVE && sq_has_room_to_claim(store, call))));
+    SQ_TRY(sq_select_write(store, &others, call));
+    *p->removed += ready - queue->counts.ready;
+    return SQ_OK;
+}
+
+static sq_status remove_some(sq_store *store, void *arguments, sq_call *call)
+{
+    return remove_in_place(store, arguments, false, call);
+}
+
+/* The last resort on a full disk, where a crash may leave the purge half done. */
+static sq_status remove_in_steps(sq_store *store, purge *p, sq_call *call)
+{
+    do {
+        sq_status status = remove_some(store, p, call);
+        SQ_TRY(status == SQ_DISK_FULL ? sq_retry_with_room(store, remove_some, p, call) : status);
+        SQ_TRY(sq_pause(store, call));
+    } while (p->more);
+    return SQ_OK;
+}
+
+static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
+{
+    purge *p = arguments;
+    const sq_queue_counts *counts = &p->queue->counts;
+    uint64_t unwanted = counts->ready + counts->damaged, work = sq_min(unwanted, counts->held);
+    SQ_TRY(sq_check_queue(p->queue, call));
+    if (unwanted == 0)
+        return SQ_OK;
+    if (work > LONG_PURGE)
+        sq_blocking(call);
+    p->end_id = store->state.next_id;
+    sq_status status = unwanted < counts->held ? remove_in_place(store, p, true, call)
+                                               : change_shelf(store, p, call);
+    if (status == SQ_DISK_FULL && store->reclaimed && work > FITS_IN_RESERVE)
+        return remove_in_steps(store, p, call);
+    return status;
+}
+
+sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call)
+{
+    *removed = 0;
+    return sq_run_action(queue->runtime.store, purge_action,
+                         &(purge){.queue = queue, .removed = removed}, call);
+}
