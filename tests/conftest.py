@@ -1,9 +1,21 @@
 import contextlib
+import signal
 
 import pytest
 from store_tools import KIB, START
 
 import spillq
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _stop_signals():
+    """A shell starts a background job with SIGINT ignored, which Python and its children keep."""
+    for number, usual in (
+        (signal.SIGINT, signal.default_int_handler),
+        (signal.SIGTERM, signal.SIG_DFL),
+    ):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, usual)
 
 
 @pytest.fixture

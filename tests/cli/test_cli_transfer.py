@@ -177,6 +177,23 @@ def test_an_import_that_is_interrupted_can_be_finished(number, store, new, monke
     assert signal.getsignal(number) == handler
 
 
+def test_an_import_that_was_started_with_ctrl_c_ignored_goes_on(store, new, monkeypatch):
+    restore, exported = spillq._core.restore_message, run("export", store, "-").stdout
+
+    def restore_and_signal(*arguments):
+        restore(*arguments)
+        signal.raise_signal(signal.SIGINT)
+
+    open_small(new).close()
+    monkeypatch.setattr(spillq._core, "restore_message", restore_and_signal)
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert run("import", new, "-", input=exported).exit_code == 0
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert bodies(new) == bodies(store)
+
+
 def test_an_import_that_fills_the_disk_can_be_finished(tmp_path, new, monkeypatch):
     def stop(exported):
         with monkeypatch.context() as patch:
