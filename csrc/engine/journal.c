@@ -94,10 +94,13 @@ static sq_status retry(sq_store *store, sq_action action, void *arguments, sq_ca
 /* Free pages are given up last: a large ack needs them, and the disk may not give them back. */
 sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call)
 {
-    SQ_TRY(sq_free_dead_space(store, call));
-    sq_status status = retry(store, action, arguments, call);
-    if (status != SQ_DISK_FULL)
-        return status;
-    SQ_TRY(sq_make_room(store, call));
-    return retry(store, action, arguments, call);
+    for (bool stuck = false;;) {
+        SQ_TRY(stuck ? sq_make_room(store, call) : sq_free_dead_space(store, call));
+        uint64_t changes = store->state.changes;
+        sq_status status = retry(store, action, arguments, call);
+        bool advanced = store->state.changes != changes;
+        if (status != SQ_DISK_FULL || (stuck && !advanced))
+            return status;
+        stuck = !advanced;
+    }
 }

@@ -109,7 +109,8 @@ static inline sq_status sq_pause(sq_store *store, sq_call *call)
     return sq_admit(store, call);
 }
 
-/* If it returns SQ_DISK_FULL it is run once more, after room has been made. */
+/* If it returns SQ_DISK_FULL it is run again after room has been made, for as long as that lets
+ * it get further. */
 typedef sq_status (*sq_action)(sq_store *store, void *arguments, sq_call *call);
 
 SQ_RARE sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments,

@@ -8,7 +8,10 @@
 #include "state/entries.h"
 
 enum {
-    LONG_SETTLE = 8192 /* messages */
+    LONG_SETTLE = 8192, /* messages */
+    /* The reserve has room for a batch within both of these, so it is never split. */
+    SMALL_BATCH = 256,
+    SMALL_BATCH_PAGES = 16,
 };
 
 typedef struct settle {
@@ -16,6 +19,7 @@ typedef struct settle {
     sq_settlement how;
     const sq_receipt *receipts; /* in the order of their entries */
     size_t count;
+    bool too_large; /* for a full disk, though no receipt was stale */
 } settle;
 
 static int compare_receipts(const void *left, const void *right)
@@ -114,10 +118,37 @@ SQ_OUTLINED static sq_status requeue_held(sq_store *store, const settle *s, sq_c
 
 SQ_HOT static sq_status settle_action(sq_store *store, void *arguments, sq_call *call)
 {
-    const settle *s = arguments;
+    settle *s = arguments;
     if (s->queue->deleted && s->count > 0)
         return SQ_FAIL(call, SQ_STALE, "the queue has been deleted");
-    return s->how == SQ_REQUEUE ? requeue_held(store, s, call) : remove_held(store, s, call);
+    sq_status status =
+        s->how == SQ_REQUEUE ? requeue_held(store, s, call) : remove_held(store, s, call);
+    s->too_large = status == SQ_DISK_FULL &&
+                   (s->count > SMALL_BATCH || store->state.tree.claimed > SMALL_BATCH_PAGES);
+    return status;
+}
+
+/* The last resort on a full disk, where a crash may leave the batch half settled. A receipt that is
+ * stale by now has been dealt with by another thread, and is passed over. */
+SQ_RARE static sq_status settle_in_parts(const settle *whole, sq_call *call)
+{
+    size_t most = whole->count / 2;
+    settle part = *whole;
+    part.count = most;
+    for (size_t left = whole->count; left > 0;) {
+        sq_status status = sq_run_action(part.queue->runtime.store, settle_action, &part, call);
+        if (status == SQ_OK || (status == SQ_STALE && part.count == 1)) {
+            part.receipts += part.count;
+            left -= part.count;
+            part.count = sq_min(most, left);
+        } else if ((status == SQ_DISK_FULL || status == SQ_STALE) && part.count > 1) {
+            part.count /= 2;
+            most = status == SQ_DISK_FULL ? part.count : most;
+        } else {
+            return status;
+        }
+    }
+    return SQ_OK;
 }
 
 sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
@@ -126,8 +157,11 @@ sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, si
     if (count > LONG_SETTLE)
         sq_blocking(call);
     put_in_order(receipts, count);
-    return sq_run_action(queue->runtime.store, settle_action,
-                         &(settle){queue, how, receipts, count}, call);
+    settle all = {.queue = queue, .how = how, .receipts = receipts, .count = count};
+    sq_status status = sq_run_action(queue->runtime.store, settle_action, &all, call);
+    if (status == SQ_DISK_FULL && all.too_large && count > 1)
+        return settle_in_parts(&all, call);
+    return status;
 }
 
 typedef struct cancel {

@@ -57,6 +57,12 @@ sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t 
     return check_free_disk(store, growth, call);
 }
 
+/* A checkpoint that is under way has left the tree clean, but has yet to free the old pages. */
+static bool checkpoint_would_free_pages(const sq_store *store)
+{
+    return store->state.tree.nodes.dirty > 0 || store->checkpoints.running;
+}
+
 sq_status sq_reap_some(sq_store *store, sq_call *call)
 {
     /* Entries lie side by side, but each may have a shared payload on a page of its own. */
@@ -65,7 +71,7 @@ sq_status sq_reap_some(sq_store *store, sq_call *call)
     sq_tree_forget_claims(&store->state.tree);
     uint64_t least =
         sq_pages_needed(store) + (uint64_t)REAP_STEP_WHEN_FULL * PAGES_PER_REAPED_ENTRY;
-    if (pages->free_count < least && store->state.tree.nodes.dirty > 0)
+    if (pages->free_count < least && checkpoint_would_free_pages(store))
         return sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call);
     SQ_TRY(sq_ensure_pages(store, least, call));
     uint64_t room = (pages->free_count - sq_pages_needed(store)) / PAGES_PER_REAPED_ENTRY;
@@ -78,8 +84,7 @@ sq_status sq_reap_some(sq_store *store, sq_call *call)
 static bool checkpoint_would_free_space(const sq_store *store)
 {
     const sq_log *log = &store->state.log;
-    if (store->state.tree.nodes.dirty > 0 || store->checkpoints.running ||
-        store->checkpoints.retiring.count > 0 ||
+    if (checkpoint_would_free_pages(store) || store->checkpoints.retiring.count > 0 ||
         sq_log_tail(log) > store->checkpoints.root.position)
         return true;
     for (size_t i = 0; i < log->segments.count; i++)

@@ -155,6 +155,61 @@ def test_a_full_disk_settles_a_batch_that_it_has_just_delivered(open_small, targ
     assert drain(queue) == sent[len(batch) if how == "ack_many" else 0 :]
 
 
+def hold_everything_on_a_full_disk(store, targets):
+    queues = [store.declare_queue(f"q{number}") for number in range(targets)]
+    if targets == 1:
+        fill(lambda body: queues[0].enqueue_many([body] * 50), 10)
+    else:
+        fill(lambda body: store.fanout(queues, body), 10)
+    return queues[0], list(iter(queues[0].fetch, None))
+
+
+@pytest.mark.parametrize("how", ["ack_many", "requeue_many"])
+@pytest.mark.parametrize(("targets", "stride"), [(1, 1), (1, 2), (1, 60), (2, 3)])
+def test_a_full_disk_settles_a_batch_of_any_size(open_small, targets, stride, how):
+    store = open_small()
+    queue, held = hold_everything_on_a_full_disk(store, targets)
+    batch = held[::stride]
+    getattr(queue, how)(batch)
+    assert queue.stats().unacked == len(held) - len(batch)
+    assert ids(queue.browse()) == ([] if how == "ack_many" else ids(batch))
+    store.close()
+    acked = set(ids(batch) if how == "ack_many" else [])
+    assert ids(open_small().queues["q0"].browse()) == [id for id in ids(held) if id not in acked]
+
+
+def test_a_stale_delivery_refuses_the_whole_of_a_large_batch_on_a_full_disk(open_small):
+    queue, held = hold_everything_on_a_full_disk(open_small(), 1)
+    queue.ack(held[-1])
+    with pytest.raises(spillq.StaleDeliveryError):
+        queue.ack_many(held)
+    assert queue.stats().unacked == len(held) - 1
+
+
+@pytest.mark.parametrize("how", ["sweep", "fetch"])
+def test_a_full_disk_expires_messages_from_every_page_of_the_index(open_small, clock, how):
+    store = open_small()
+    queue, kept = store.declare_queue("q"), []
+
+    def enqueue(body):
+        kept.extend(queue.enqueue_many([body] * 30))
+        queue.enqueue(body, ttl=1)
+
+    expiring = len(fill(enqueue, 10))
+    if how == "sweep":
+        clock.advance(1)
+        assert store.sweep() == expiring
+        assert ids(queue.browse()) == kept
+    else:  # the expired ones come to lie at the head, between those that are unacked
+        held = list(iter(queue.fetch, None))
+        for delivery in held:
+            if delivery.expires_at is not None:
+                queue.requeue(delivery)
+        clock.advance(1)
+        assert queue.fetch() is None
+    assert queue.stats().expired == expiring
+
+
 def test_disk_limit_is_kept_and_named(open_store, path):
     queue = open_store(disk_limit=2 * MIB, segment_size=None).declare_queue("q")
     sent = fill(queue.enqueue)

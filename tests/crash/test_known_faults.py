@@ -1,6 +1,7 @@
 """Faults that other queues have shipped, or that the soak has found, each set up on purpose."""
 
 import itertools
+import threading
 
 import pytest
 
@@ -202,6 +203,47 @@ def test_a_full_disk_drains_when_reopened_with_larger_segments(fetches):
         driver.open()
 
         assert len(drain(driver, *driver.queues, batch=1)) == stored > 150
+
+
+def test_an_ack_on_a_full_disk_waits_for_the_pages_that_a_running_checkpoint_frees():
+    with Driver(6, segment_size=65536, memory_budget=1 << 24) as driver:
+        (queue,) = start(driver)
+        for _ in range(50):  # a checkpoint each time leaves few pages free
+            driver.enqueue([queue], [b"m"] * 100)
+            driver.checkpoint()
+        driver.reopen()  # which leaves the janitor to look for garbage
+        (queue,) = driver.queues
+        driver.disk.plan.capacity = lib.sim_disk_used(driver.disk)
+        taken = driver.fetch(queue, 5000)
+        assert 0 < len(taken) < 5000
+        receipts = ffi.new("sq_receipt[]", [[message.id, 1] for message in taken[::51][:12]])
+        under_way, statuses = threading.Event(), []
+
+        @ffi.callback("void(sq_call *)")
+        def announce(_):
+            """It holds the store's lock by now, and keeps it until it returns or waits."""
+            under_way.set()
+
+        def ack():
+            call = ffi.new("sq_call *", {"before_blocking": announce})
+            handle = driver.handles[queue]
+            statuses.append(lib.sq_settle(handle, lib.SQ_ACK, receipts, len(receipts), call))
+            under_way.set()
+
+        acker = threading.Thread(target=ack)
+
+        @ffi.callback("void(sim_disk *)")
+        def ack_meanwhile(disk):
+            if lib.sim_can_interleave(driver.store):
+                disk.before_call = ffi.NULL
+                acker.start()
+                under_way.wait()
+                lib.sq_store_check(driver.store, ffi.new("sq_call *"))  # waits for the lock
+
+        driver.disk.before_call = ack_meanwhile
+        assert lib.sq_store_checkpoint(driver.store, driver.call) == lib.SQ_OK
+        acker.join()
+        assert statuses == [lib.SQ_OK]
 
 
 def checkpoint_with_last_sync_failing(driver):

@@ -53,7 +53,7 @@ cdef bint keep_waiting(Wait *wait) except -1:
 
 cdef dict ERRORS = {
     SQ_IO: (_errors.SpillqError, "Mend the cause and try again."),
-    SQ_DISK_FULL: (_errors.DiskFullError, "Make room, or consume messages in smaller batches."),
+    SQ_DISK_FULL: (_errors.DiskFullError, "Make room, or consume messages."),
     SQ_CORRUPT: (_errors.CorruptionError, "Salvage it with `spillq repair`, or use a backup."),
     SQ_NEWER_FORMAT: (_errors.SpillqError, "Upgrade spillq."),
     SQ_LOCKED: (_errors.StoreLockedError, "Close it there first, or share that Store."),

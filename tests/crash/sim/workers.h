@@ -4,7 +4,7 @@
 
 #include "disk.h"
 
-/* Writes the ring out without syncing, as the committer does. */
+/* Writes the ring out without syncing, as the writer does. */
 sq_status sim_flush(sq_store *store, sq_call *call);
 
 /* A step that does not commit first, as the janitor's does not. */
