@@ -326,7 +326,7 @@ typedef struct sq_queue_facts {
     sq_bytes definition; /* empty if it is lost */
     uint64_t messages, body_bytes;
     int64_t oldest;  /* when the first message was enqueued, or -1 */
-    int64_t revived; /* rebuilt messages that had been removed, or -1 if that is not known */
+    int64_t revived; /* at least so many rebuilt messages had been removed; -1 if not known */
     bool unchecked;  /* the definition came from a page that no checksum vouches for */
 } sq_queue_facts;
 

@@ -66,12 +66,19 @@ sq_status sq_check_counts(sq_survey *survey)
     return SQ_OK;
 }
 
+/* Its removal may lie in a gap. One with only a payload may also have been transient. */
+static bool is_unproven(const sq_survey *survey, sq_item *message)
+{
+    return (message->flags & SQ_NOTE_REBUILT) &&
+           ((message->flags & SQ_NOTE_BARE) || *sq_placed_at(message) < survey->missing_until);
+}
+
 sq_status sq_count_messages(sq_survey *survey)
 {
     sq_ledger *ledger = &survey->ledger;
     sq_query query = sq_query_messages();
     for (size_t i = 0; i < ledger->queue_count; i++)
-        ledger->queues[i].messages = ledger->queues[i].body_bytes = 0;
+        ledger->queues[i].messages = ledger->queues[i].body_bytes = ledger->queues[i].unproven = 0;
     for (uint64_t done = 0;; done++) {
         sq_item *message;
         SQ_TRY(sq_source_progress(&survey->source, "counting", done, ledger->message_count));
@@ -81,9 +88,49 @@ sq_status sq_count_messages(sq_survey *survey)
         sq_known_queue *queue = sq_ledger_home(ledger, message);
         if (queue) {
             queue->messages++;
+            queue->unproven += is_unproven(survey, message);
             queue->body_bytes += message->entry.body_size;
         }
     }
+}
+
+/* `most` is 0 if nothing bounds it. */
+static sq_status report_lost_copies(sq_survey *survey, uint64_t queue, uint64_t most)
+{
+    const sq_gap *gap = &survey->lost_copies;
+    sq_name name = sq_segment_name(gap->segment);
+    sq_finding finding = {.harm = SQ_HARM_MESSAGES,
+                          .file = name.text,
+                          .offset = gap->from - gap->segment,
+                          .size = gap->to - gap->from,
+                          .queue = queue};
+    if (most == 0)
+        return sq_report(&survey->source, finding,
+                         "older messages may have been repacked into this or a later gap, and the "
+                         "index has lost count of them");
+    return sq_report(&survey->source, finding,
+                     "older messages may have been repacked into this or a later gap; the queue's "
+                     "count leaves room for up to %" PRIu64,
+                     most);
+}
+
+/* Each removed message that has come back hides the loss of another from the count. */
+static sq_status check_rebuilt_queue(sq_survey *survey, sq_known_queue *queue)
+{
+    uint64_t stated = queue->stated.messages, found = queue->messages;
+    uint64_t surplus = found - sq_min(found, stated);
+    if (found >= stated) {
+        queue->revived = (int64_t)surplus;
+    } else {
+        sq_finding finding = miscount(queue->id);
+        finding.harm = SQ_HARM_MESSAGES;
+        finding.count = stated - found;
+        SQ_TRY(sq_report(&survey->source, finding,
+                         "the queue counted messages that neither the index nor the log names"));
+    }
+    if (survey->lost_copies.to == 0 || queue->unproven <= surplus)
+        return SQ_OK;
+    return report_lost_copies(survey, queue->id, queue->unproven - surplus);
 }
 
 sq_status sq_check_rebuilt(sq_survey *survey)
@@ -91,17 +138,10 @@ sq_status sq_check_rebuilt(sq_survey *survey)
     SQ_TRY(sq_count_messages(survey));
     for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         sq_known_queue *queue = &survey->ledger.queues[i];
-        if (!queue->indexed || !shelf_has_holes(survey, queue))
-            continue;
-        if (queue->messages >= queue->stated.messages) {
-            queue->revived = (int64_t)(queue->messages - queue->stated.messages);
-            continue;
-        }
-        sq_finding finding = miscount(queue->id);
-        finding.harm = SQ_HARM_MESSAGES;
-        finding.count = queue->stated.messages - queue->messages;
-        SQ_TRY(sq_report(&survey->source, finding,
-                         "the queue counted messages that neither the index nor the log names"));
+        if (queue->indexed && shelf_has_holes(survey, queue))
+            SQ_TRY(check_rebuilt_queue(survey, queue));
     }
-    return SQ_OK;
+    bool uncounted =
+        sq_kind_has_holes(survey, SQ_KIND_QUEUE) && sq_kind_has_holes(survey, SQ_KIND_ENTRY);
+    return uncounted && survey->lost_copies.to > 0 ? report_lost_copies(survey, 0, 0) : SQ_OK;
 }

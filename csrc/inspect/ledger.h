@@ -20,6 +20,7 @@ typedef struct sq_known_queue {
     uint64_t purged_at;    /* messages placed before this log position are gone */
     sq_queue_value stated; /* by the index */
     uint64_t messages, body_bytes;
+    uint64_t unproven; /* those of `messages` that were rebuilt, and may not belong there */
     int64_t revived;
     sq_buffer definition;
     size_t definition_size; /* it is whole if it has this many bytes */

@@ -71,9 +71,13 @@ static sq_status report_gaps(replay *r, uint64_t next_id)
 static sq_status visit_gap(sq_walk *walk, sq_gap gap)
 {
     replay *r = walk->context;
-    r->survey->missing_until = gap.to;
+    sq_survey *survey = r->survey;
+    survey->missing_until = gap.to;
+    survey->met_reclaimed |= gap.cause == SQ_GAP_RECLAIMED;
     if (gap.cause == SQ_GAP_RECLAIMED)
         return SQ_OK;
+    if (survey->met_reclaimed && survey->lost_copies.to == 0)
+        survey->lost_copies = gap;
     if (!sq_array_reserve((void *)&r->gaps, &r->gap_capacity, r->gap_count + 1, sizeof gap))
         return SQ_FAIL_MEMORY(r->survey->call);
     r->gaps[r->gap_count++] = gap;

@@ -75,7 +75,10 @@ typedef struct sq_survey {
 
     uint64_t highest_id;
     uint64_t missing_until; /* the end of the last gap of any cause */
-    bool walked_early_log;
+    /* The first gap that may have held repacked messages whose ids no finding covers, since their
+     * publish records were reclaimed before it. Its `to` is 0 if there is none. */
+    sq_gap lost_copies;
+    bool met_reclaimed, walked_early_log;
 } sq_survey;
 
 /* Runs `finish` on a survey that has found the root and opened its ledger. */

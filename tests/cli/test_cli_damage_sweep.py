@@ -1,8 +1,10 @@
 """Random damage to each kind of file: verify notices, and repair accounts for every message."""
 
 import json
+import math
 import os
 import random
+import re
 import shutil
 
 import pytest
@@ -70,6 +72,19 @@ def explains_loss(finding, names, id):
     return finding["kind"] == "history" and spans_id(finding, id)
 
 
+def most_lost(finding):
+    """The bound of a finding that names no ids."""
+    bound = re.search(r"up to (\d+)", finding["what"])
+    return finding["count"] or (int(bound[1]) if bound else math.inf)
+
+
+def check_unnamed_losses_are_counted(lost, names, findings):
+    exact = [finding for finding in findings if finding["first_id"]]
+    vague = [f for f in findings if not f["first_id"] and explains_loss(f, names, 0)]
+    unnamed = [id for id in lost if not any(explains_loss(f, names, id) for f in exact)]
+    assert len(unnamed) <= sum(map(most_lost, vague)), (names, unnamed)
+
+
 def check_saved(expected, actual, account, id):
     excused = set()
     if spans_id(account.get("undercounted"), id):
@@ -92,6 +107,7 @@ def check_accounts(before, after, report):
         if name in after and not accounts[name]["name_unchecked"]:
             assert after[name][0] == options
         saved = {id: (facts, home) for home in homes for id, facts in after[home][1]}
+        lost = []
         for id, facts in messages:
             if id in saved and saved[id][1] == name:
                 check_saved(facts, saved[id][0], accounts[name], id)
@@ -99,6 +115,8 @@ def check_accounts(before, after, report):
                 assert saved[id][0]["body"] == facts["body"]
             elif facts["body"] not in orphans:
                 assert any(explains_loss(f, homes, id) for f in report["findings"]), (name, id)
+                lost.append(id)
+        check_unnamed_losses_are_counted(lost, homes, report["findings"])
     for name in after.keys() - nameless:
         known = {id for id, _ in before.get(name, (None, []))[1]}
         ids = [id for id, _ in after[name][1]]

@@ -344,3 +344,52 @@ def test_repair_writes_only_into_a_new_directory(path, new, tmp_path):
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["link", "store"]
     new.mkdir()
     assert report("repair", path, new)["saved_messages"] == 60
+
+
+def repack_old_messages_and_ack_a_new_one(path):
+    """Returns the segments that hold the copies and the ack. The others all stay."""
+    with open_small(path) as store:
+        store.declare_queue("wide", metadata={"between queues and segments": "." * 5000})
+        padding, junk, queue = (store.declare_queue(name) for name in ("padding", "junk", "q"))
+        for number in range(4):
+            queue.enqueue(b"old %d" % number)
+            for _ in range(10):
+                junk.enqueue(bytes(1000))
+        junk.purge()
+        store.compact()
+        held = queue.fetch_many(4)
+        for step in range(180):
+            padding.enqueue(bytes(200))
+            if step == 60:
+                queue.enqueue_many([b"acked"] * len(held))
+            if step == 120:
+                queue.ack_many(queue.fetch_many(len(held)))
+    return {
+        frame["file"]
+        for frame in listed(path, "--frames")
+        if any(record["type"] in ("repack_owned", "remove") for record in frame["records"])
+    }
+
+
+@pytest.mark.parametrize("counted", [True, False], ids=["queue's record kept", "and lost"])
+def test_messages_that_come_back_do_not_hide_the_loss_of_repacked_ones(tmp_path, counted):
+    path, new = tmp_path / "store", tmp_path / "new"
+    for name in repack_old_messages_and_ack_a_new_one(path):
+        (path / name).unlink()
+    leaves = Index(path).leaves
+    for page in [leaves[-1]] if counted else [leaves[0], leaves[-1]]:
+        flip(path / "spillq.index", page * PAGE + 100)
+
+    findings = report("repair", path, new, code=1)["findings"]
+
+    saved = [body for found in bodies(new).values() for body in found]
+    assert sum(body.startswith(b"old") for body in saved) < saved.count(b"acked") == 4
+    (warning,) = (
+        finding
+        for finding in findings
+        if "repacked" in finding["what"] and finding["queue"] == ("q" if counted else None)
+    )
+    assert (warning["kind"], warning["count"], warning["first_id"]) == ("messages", None, None)
+    assert warning["what"].endswith("up to 4" if counted else "lost count of them")
+    assert not (path / warning["file"]).exists()
+    assert "are lost, ids unknown" in run("verify", path).stdout

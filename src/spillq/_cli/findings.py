@@ -56,6 +56,8 @@ def _effect(finding: Finding, name: str | None) -> str:
     match finding.harm:
         case Harm.NONE:
             return "This alone loses nothing."
+        case Harm.MESSAGES if finding.count == 0:
+            return f"Any such messages of {queue} are lost, ids unknown."
         case Harm.MESSAGES:
             count = terminal.counted(finding.count, "message")
             return f"Lost: {count} of {queue}, {ids or 'ids unknown'}."

@@ -200,7 +200,8 @@ class Salvage(Inspection, ABC):
             count, ids = terminal.counted(tally.count, "message"), (tally.first_id, tally.last_id)
             yield f"{count} ({id_range(*ids)}) {CAVEATS[caveat]}"
         if facts is not None and facts.revived:
-            yield f"by the queue's own count, {facts.revived:,} removed messages have come back"
+            count = terminal.counted(facts.revived, "removed message")
+            yield f"by the queue's own count, at least {count} came back"
 
 
 def _caveats(message: _facts.Message, placement: _facts.Placement) -> Iterator[str]:
