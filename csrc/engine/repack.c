@@ -228,6 +228,17 @@ static sq_status repack_into_reserve(sq_store *store, uint64_t victim_start, sq_
     return status == SQ_OK ? sq_checkpoint(store, SQ_CHECKPOINT_TIDY, call) : status;
 }
 
+/* What a compaction waits for goes first, since there may always be a newer, sparser segment. */
+static sq_segment *choose_victim(sq_store *store, bool idle)
+{
+    uint64_t sealed_before = sq_log_sealed_before(&store->state.log);
+    uint64_t awaited = sq_min(store->upkeep.compact_before, sealed_before);
+    if (!sq_repack_is_due(store, idle, sealed_before))
+        return NULL;
+    return sparsest(store, sq_repack_is_due(store, true, awaited) ? awaited : sealed_before, NULL,
+                    0);
+}
+
 sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call)
 {
     sq_repack *running = store->upkeep.repack;
@@ -235,9 +246,7 @@ sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call
     sq_status status = SQ_OK;
     if (!victim) {
         sq_repack_stop(store);
-        uint64_t sealed_before = sq_log_sealed_before(&store->state.log);
-        if (sq_repack_is_due(store, idle, sealed_before))
-            victim = sparsest(store, sealed_before, NULL, 0);
+        victim = choose_victim(store, idle);
         if (!victim)
             return SQ_OK;
         running = NULL;

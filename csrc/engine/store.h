@@ -56,6 +56,8 @@ typedef struct sq_upkeep {
     bool vacating, running;
     uint64_t repacked_bytes;
     char error[sizeof((sq_call){0}).message];
+    uint64_t compact_before; /* where the log ended as the latest compaction began */
+    bool checkpointed;       /* in the latest step */
 } sq_upkeep;
 
 struct sq_store {

@@ -79,7 +79,10 @@ static sq_status reclaim(sq_store *store, bool idle, bool *worked, sq_call *call
 {
     sq_checkpoint_kind kind = idle ? SQ_CHECKPOINT_TIDY : SQ_CHECKPOINT_BUSY;
     size_t dead = store->upkeep.repack ? 0 : count_dead_segments(store);
-    if (sq_checkpoint_is_due(store, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT) {
+    bool due = sq_checkpoint_is_due(store, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT;
+    /* Under load the next one is due as each ends, so other work gets a turn in between. */
+    store->upkeep.checkpointed = due && !store->upkeep.checkpointed;
+    if (store->upkeep.checkpointed) {
         *worked = true;
         return sq_checkpoint(store, kind, call);
     }
@@ -88,6 +91,7 @@ static sq_status reclaim(sq_store *store, bool idle, bool *worked, sq_call *call
         return sq_reap_some(store, call);
     }
     SQ_TRY(sq_repack_some(store, idle, worked, call));
+    *worked |= due;
     if (*worked || !idle)
         return SQ_OK;
     if (count_dead_segments(store) + store->checkpoints.retiring.count > 0 &&
@@ -153,6 +157,7 @@ sq_status sq_store_compact(sq_store *store, sq_compaction *progress, bool *done,
     SQ_TRY(sq_enter(store, call));
     if (progress->next_id == 0)
         *progress = (sq_compaction){store->state.next_id, sq_log_tail(&store->state.log)};
+    store->upkeep.compact_before = sq_max(store->upkeep.compact_before, progress->position);
     sq_status status = step_for_caller(store, true, &worked, call);
     /* New messages can make new work for ever. */
     bool busy = store->state.next_id != progress->next_id;

@@ -293,3 +293,26 @@ def test_a_full_disk_drains_with_larger_segments_and_a_reserve_lost_in_a_power_c
         driver.open()
 
         assert drain(driver, *driver.queues) == [b"m" * 20000]
+
+
+@pytest.mark.parametrize("segments", [2, 9], ids=["sparser segments", "a checkpoint's worth"])
+def test_a_compaction_ends_though_each_step_is_outrun_by_new_waste(segments):
+    with Driver(7) as driver:
+        kept, passing = start(driver, queues=2)
+
+        def waste(count, pin):
+            for _ in range(count):
+                driver.enqueue([kept], [pin])
+                driver.enqueue([passing], [b"w" * 3000])
+            drain(driver, passing)
+            driver.sync()
+
+        waste(6, b"old" * 100)
+        progress, done = ffi.new("sq_compaction *"), ffi.new("bool *")
+        for _ in range(40):
+            assert lib.sq_store_compact(driver.store, progress, done, driver.call) == lib.SQ_OK
+            if done[0]:
+                break
+            waste(segments, b"x")
+        assert done[0]
+        assert driver.stats().repacked_bytes >= 4 * 300
