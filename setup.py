@@ -19,6 +19,7 @@ core = Extension(
     sources=["src/spillq/_core.pyx", *paths("csrc/*/*.c")],
     depends=paths("csrc/*/*.h"),
     include_dirs=["csrc", "csrc/include"],
+    libraries=["m"],
     extra_compile_args=["-std=c11", "-fvisibility=hidden", "-fno-plt", *SHARED_FLAGS],
     extra_link_args=SHARED_FLAGS,
     define_macros=[("_POSIX_C_SOURCE", "200809L"), ("_FILE_OFFSET_BITS", "64")],

@@ -17,6 +17,19 @@ static sq_status checked(int64_t result, const char *doing, const char *name, sq
     return result >= 0 ? SQ_OK : sq_fail_os(call, (int)-result, doing, name);
 }
 
+static void add_to(uint64_t *counter, int64_t amount)
+{
+    __atomic_fetch_add(counter, (uint64_t)amount, __ATOMIC_RELAXED);
+}
+
+sq_traffic sq_disk_traffic(const sq_disk *disk)
+{
+    const sq_traffic *traffic = &disk->traffic;
+    return (sq_traffic){__atomic_load_n(&traffic->syncs, __ATOMIC_RELAXED),
+                        __atomic_load_n(&traffic->bytes_written, __ATOMIC_RELAXED),
+                        __atomic_load_n(&traffic->bytes_read, __ATOMIC_RELAXED)};
+}
+
 sq_status sq_file_open(sq_file *file, sq_disk *disk, const char *name, sq_if_missing if_missing,
                        sq_call *call)
 {
@@ -51,6 +64,7 @@ sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t of
             memset(at, 0, size);
             break;
         }
+        add_to(&file->disk->traffic.bytes_read, done);
         at += done;
         size -= (size_t)done;
         offset += (uint64_t)done;
@@ -65,6 +79,7 @@ sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint
         int64_t done;
         UNINTERRUPTED(done, call, file->disk->write(file->disk, file->handle, at, size, offset));
         SQ_TRY(checked(done == 0 ? -EIO : done, "write", file->name.text, call));
+        add_to(&file->disk->traffic.bytes_written, done);
         at += done;
         size -= (size_t)done;
         offset += (uint64_t)done;
@@ -99,6 +114,7 @@ sq_status sq_file_sync(const sq_file *file, sq_call *call)
 {
     int result;
     UNINTERRUPTED(result, call, file->disk->sync(file->disk, file->handle));
+    add_to(&file->disk->traffic.syncs, 1);
     return checked(result, "sync", file->name.text, call) == SQ_OK ? SQ_OK : SQ_FAILED;
 }
 
@@ -113,6 +129,7 @@ sq_status sq_disk_sync(sq_disk *disk, sq_call *call)
 {
     int result;
     UNINTERRUPTED(result, call, disk->sync_directory(disk));
+    add_to(&disk->traffic.syncs, 1);
     return checked(result, "sync", DIRECTORY, call) == SQ_OK ? SQ_OK : SQ_FAILED;
 }
 

@@ -42,6 +42,7 @@ sq_status sq_file_truncate(const sq_file *file, uint64_t size, sq_call *call);
 sq_status sq_file_sync(const sq_file *file, sq_call *call);
 sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *call);
 
+sq_traffic sq_disk_traffic(const sq_disk *disk);
 sq_status sq_disk_sync(sq_disk *disk, sq_call *call);
 sq_status sq_disk_rename(sq_disk *disk, const char *from, const char *to, sq_call *call);
 /* A file that is already gone is no error. */

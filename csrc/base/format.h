@@ -49,6 +49,7 @@ typedef enum sq_record_type {
     SQ_RECORD_PURGE,
     SQ_RECORD_REPACK_OWNED,
     SQ_RECORD_REPACK_SHARED,
+    SQ_RECORD_SPILL,
 } sq_record_type;
 
 typedef enum sq_removal {
@@ -117,8 +118,12 @@ enum {
 };
 
 enum {
-    SQ_FLAG_SHARED = 1, /* a SQ_KIND_SHARED item counts and locates the payload */
+    SQ_FLAG_SHARED = 1,   /* a SQ_KIND_SHARED item counts and locates the payload */
+    SQ_FLAG_LOOSE = 0x80, /* never stored: see state/loose.h */
 };
+
+/* A shared payload that was spilled has this plus its message's id as its address. */
+#define SQ_SPILLED_ADDRESSES (UINT64_C(1) << 61)
 
 typedef struct sq_entry_value {
     uint64_t address;

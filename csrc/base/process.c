@@ -13,6 +13,10 @@
 
 #include "base/call.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #ifdef __APPLE__
 #define WAIT_CLOCK CLOCK_REALTIME /* it has no pthread_condattr_setclock */
 #else
@@ -24,6 +28,13 @@ static int64_t read_clock(clockid_t clock)
     struct timespec now;
     clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * SQ_SECOND + now.tv_nsec / 1000;
+}
+
+void sq_return_memory(void)
+{
+#ifdef __GLIBC__
+    (void)malloc_trim(0);
+#endif
 }
 
 int64_t sq_wall_time(void)

@@ -20,6 +20,9 @@ void sq_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, 
 /* Starts a thread that leaves asynchronous signals to the host's threads. Returns an errno. */
 int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
+/* Gives the heap's free pages back to the system, where the allocator can be told to. */
+void sq_return_memory(void);
+
 /* Differs in a forked child from what it was in the parent. */
 extern unsigned sq_fork_generation;
 

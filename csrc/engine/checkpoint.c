@@ -10,7 +10,9 @@
 
 /* A crash skips the rest of the block, so that no id is ever given out twice. */
 #define ID_BLOCK (UINT64_C(1) << 28)
-_Static_assert(ID_BLOCK > (uint64_t)SQ_CHECKPOINT_OVERDUE * SQ_CHECKPOINT_CHANGES + SQ_MAX_BATCH,
+_Static_assert(ID_BLOCK > (uint64_t)SQ_CHECKPOINT_OVERDUE * SQ_CHECKPOINT_CHANGES *
+                                  SQ_UNLOGGED_IDS_PER_CHANGE +
+                              SQ_MAX_BATCH,
                "callers must have to wait for a checkpoint before they can use up a block");
 
 sq_status sq_checkpoints_init(sq_store *store, const sq_root *root, sq_call *call)

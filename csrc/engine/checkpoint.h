@@ -16,6 +16,7 @@ typedef enum sq_checkpoint_kind {
 enum {
     SQ_CHECKPOINT_CHANGES = 1 << 18,
     SQ_CHECKPOINT_OVERDUE = 4, /* times the interval, at which callers have to wait for one */
+    SQ_UNLOGGED_IDS_PER_CHANGE = 64,
 };
 
 sq_status sq_checkpoints_init(sq_store *store, const sq_root *root, sq_call *call);
@@ -28,6 +29,15 @@ __attribute__((always_inline)) static inline bool sq_checkpoint_is_due(const sq_
     const sq_checkpoints *last = &store->checkpoints;
     return sq_log_tail(&store->state.log) - last->root.position >= intervals * last->interval ||
            store->state.changes - last->changes >= intervals * SQ_CHECKPOINT_CHANGES;
+}
+
+/* For ids that no frame records. They still have to bring a checkpoint on, which reserves more. */
+static inline void sq_skip_ids(sq_store *store, uint64_t count)
+{
+    sq_state *state = &store->state;
+    state->changes +=
+        (state->next_id % SQ_UNLOGGED_IDS_PER_CHANGE + count) / SQ_UNLOGGED_IDS_PER_CHANGE;
+    state->next_id += count;
 }
 
 /* Whether the next checkpoint will let the segment go. */

@@ -9,6 +9,16 @@ typedef struct create {
     sq_queue **queue;
 } create;
 
+static sq_change change_for(sq_bytes definition, bool durable)
+{
+    return (sq_change){
+        .new_items = (uint32_t)definition.size / SQ_CHUNK_SIZE + 2,
+        .places = 2,
+        .lasting = durable,
+        .adds = true,
+    };
+}
+
 static sq_status create_action(sq_store *store, void *arguments, sq_call *call)
 {
     const create *c = arguments;
@@ -19,12 +29,7 @@ static sq_status create_action(sq_store *store, void *arguments, sq_call *call)
     sq_put_record(records, &(sq_record){SQ_RECORD_CREATE_QUEUE, id, {.durable = c->durable}});
     if (c->durable)
         sq_put_record(records, &(sq_record){SQ_RECORD_DEFINE, id, {.definition = c->definition}});
-    sq_change change = {
-        .new_items = (uint32_t)c->definition.size / SQ_CHUNK_SIZE + 2,
-        .places = 2,
-        .lasting = c->durable,
-        .adds = true,
-    };
+    sq_change change = change_for(c->definition, c->durable);
     SQ_TRY(sq_journal_write(store, &change, call));
     sq_queue *queue = sq_queues_find(queues, id);
     SQ_ASSERT(queue);
@@ -33,12 +38,18 @@ static sq_status create_action(sq_store *store, void *arguments, sq_call *call)
     return SQ_OK;
 }
 
+static sq_status check_definition(sq_bytes definition, sq_call *call)
+{
+    if (definition.size > SQ_MAX_DEFINITION)
+        return SQ_FAIL(call, SQ_INVALID, "a queue's definition is at most 1 MiB");
+    return SQ_OK;
+}
+
 sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq_queue **queue,
                           sq_call *call)
 {
     *queue = NULL;
-    if (definition.size > SQ_MAX_DEFINITION)
-        return SQ_FAIL(call, SQ_INVALID, "a queue's definition is at most 1 MiB");
+    SQ_TRY(check_definition(definition, call));
     sq_status status =
         sq_run_action(store, create_action, &(create){durable, definition, queue}, call);
     if (status != SQ_OK) {
@@ -46,6 +57,27 @@ sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq
         *queue = NULL;
     }
     return status;
+}
+
+static sq_status redefine_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const create *c = arguments;
+    const sq_queue *queue = *c->queue;
+    SQ_TRY(sq_check_queue(queue, call));
+    if (!queue->durable)
+        return SQ_OK;
+    sq_put_record(sq_journal_begin(store),
+                  &(sq_record){SQ_RECORD_DEFINE, queue->id, {.definition = c->definition}});
+    SQ_TRY(sq_catalog_claim_definition(&store->state, queue->id, call));
+    sq_change change = change_for(c->definition, true);
+    return sq_journal_write(store, &change, call);
+}
+
+sq_status sq_queue_redefine(sq_queue *queue, sq_bytes definition, sq_call *call)
+{
+    SQ_TRY(check_definition(definition, call));
+    return sq_run_action(queue->runtime.store, redefine_action, &(create){true, definition, &queue},
+                         call);
 }
 
 sq_status sq_queue_next(sq_store *store, const sq_queue *previous, sq_queue **queue,
@@ -96,6 +128,7 @@ static sq_status delete_action(sq_store *store, void *arguments, sq_call *call)
     sq_status status = sq_journal_write(store, &change, call);
     if (queue->deleted) {
         sq_schedule_set(&store->schedule, queue, SQ_NEVER);
+        sq_paging_forget(store, queue);
         pthread_cond_broadcast(&queue->runtime.became_ready);
     }
     return status;

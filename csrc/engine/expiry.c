@@ -2,6 +2,7 @@
 
 #include "engine/journal.h"
 #include "engine/space.h"
+#include "engine/upkeep.h"
 #include "state/entries.h"
 
 enum {
@@ -28,12 +29,12 @@ static sq_status expire(sq_store *store, sq_queue *queue, int64_t now, bool at_h
     query.due = at_head ? SQ_NEVER : now;
     for (*more = true; due.count < most && (due.count == 0 || sq_has_room_to_claim(store, call));) {
         sq_item *entry;
-        SQ_TRY(sq_next_item(&state->tree, &queue->held_cursor, &query, &entry, call));
+        SQ_TRY(sq_entry_next(state, queue, &queue->held_cursor, &query, &entry, call));
         *more = entry && entry->deadline <= now;
         if (!*more)
             break;
         sq_select(&due, entry);
-        SQ_TRY(sq_entry_claim_removal(state, &queue->held_cursor, call));
+        SQ_TRY(sq_entry_claim_removal(state, &queue->held_cursor, entry, call));
     }
     SQ_TRY(sq_select_write(store, &due, call));
     queue->runtime.expired += due.count;
@@ -51,8 +52,8 @@ static sq_status next_deadline(sq_store *store, sq_queue *queue, int64_t *deadli
     sq_query query = sq_query_ready(queue);
     sq_item *head;
     if (!queue->runtime.policy.expire_at_head_only)
-        return sq_tree_earliest(&store->state.tree, query.from, query.to, deadline, call);
-    SQ_TRY(sq_tree_find(&store->state.tree, &queue->head_cursor, &query, &head, call));
+        return sq_entries_earliest(&store->state, queue, deadline, call);
+    SQ_TRY(sq_entry_find(&store->state, queue, &queue->head_cursor, &query, &head, call));
     *deadline = head ? head->deadline : SQ_NEVER;
     return SQ_OK;
 }
@@ -90,6 +91,9 @@ static sq_status sweep_action(sq_store *store, void *arguments, sq_call *call)
     s->now = sq_now(store);
     if (s->queue)
         SQ_TRY(sq_check_queue(s->queue, call));
+    else
+        sq_tick_for_caller(store, call);
+    SQ_TRY(sq_check_healthy(store, call));
     for (sq_queue *queue; *s->expired < s->limit && (queue = due_queue(store, s));) {
         SQ_TRY(sweep_step(store, queue, s, call));
         if (due_queue(store, s))

@@ -34,13 +34,18 @@ static inline bool sq_express_publish(sq_store *store, sq_queue *queue, const sq
     return true;
 }
 
-/* Logs a DELIVER or REMOVE of the entry under the cursor, for the caller to apply. */
-static inline bool sq_express_log(sq_store *store, const sq_record *record, const sq_cursor *cursor)
+static inline bool sq_is_express(const sq_cursor *cursor, const sq_item *entry)
 {
-    const sq_item *entry = sq_cursor_item(cursor);
+    return entry->flags == 0 ? cursor->leaf->dirty : sq_is_loose(entry);
+}
+
+/* Logs a DELIVER or REMOVE of the entry, for the caller to apply. */
+static inline bool sq_express_log(sq_store *store, const sq_record *record, const sq_cursor *cursor,
+                                  const sq_item *entry)
+{
     sq_run run = {.first = entry->key.minor, .count = 1, .lane = sq_lane_of(entry->key)};
     sq_quick_frame frame;
-    if (!cursor->leaf->dirty)
+    if (!sq_is_express(cursor, entry))
         return false;
     if (!sq_entry_lasts(entry))
         return true;

@@ -3,9 +3,11 @@
 
 #include "engine/expiry.h"
 #include "engine/express.h"
+#include "engine/plugins.h"
 #include "engine/space.h"
 #include "state/entries.h"
 #include "state/references.h"
+#include "state/residents.h"
 
 enum {
     LONG_FETCH = 8192 /* messages */
@@ -32,7 +34,7 @@ static bool has_expired(const sq_store *store, const sq_item *entry, int64_t *no
 }
 
 /* `entry` may point into a page. If its body is damaged, the error carries its id. */
-static sq_status read_message(sq_state *state, sq_stream *stream, const sq_item *entry,
+static sq_status read_message(sq_state *state, sq_queue *queue, const sq_item *entry,
                               sq_delivery *delivery, sq_call *call)
 {
     sq_extent extent;
@@ -44,9 +46,12 @@ static sq_status read_message(sq_state *state, sq_stream *stream, const sq_item 
         .priority = entry->priority,
         .persistent = sq_entry_lasts(entry),
     };
+    if (queue->residents && (delivery->payload = sq_body_in_ram(queue, entry)))
+        return SQ_OK;
     sq_status status = sq_references_locate(state, entry, &extent, call);
     if (status == SQ_OK)
-        status = sq_reader_load(&state->reader, stream, extent, &delivery->payload, call);
+        status = sq_reader_load(&state->reader, &queue->runtime.stream, extent, &delivery->payload,
+                                call);
     if (status == SQ_CORRUPT)
         call->message_id = delivery->receipt.id;
     return status;
@@ -102,7 +107,7 @@ static sq_status gather(sq_store *store, fetch *f, sq_selection *taken, sq_key *
     sq_query query = sq_query_ready(queue);
     while (list->count < f->limits->count && taken->count < queue->counts.ready) {
         sq_item *found;
-        SQ_TRY(sq_next_item(&store->state.tree, &queue->head_cursor, &query, &found, call));
+        SQ_TRY(sq_entry_next(&store->state, queue, &queue->head_cursor, &query, &found, call));
         if (!found)
             return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0,
                                   "a queue has fewer entries than it counts");
@@ -115,10 +120,13 @@ static sq_status gather(sq_store *store, fetch *f, sq_selection *taken, sq_key *
             sq_blocking(call);
         sq_item entry = *found;
         sq_delivery *delivery = &list->items[list->count];
-        sq_tree_claim(&store->state.tree, &queue->head_cursor);
-        SQ_TRY(read_message(&store->state, &queue->runtime.stream, &entry, delivery, call));
-        if (entry.flags & SQ_FLAG_SHARED) /* so that a full disk has room to ack the batch */
-            sq_tree_claim(&store->state.tree, &store->state.shared_cursor);
+        /* So that a full disk has room to ack the batch. */
+        sq_status claimed =
+            sq_entry_claim_removal(&store->state, &queue->head_cursor, &entry, call);
+        if (claimed == SQ_CORRUPT)
+            call->message_id = entry.key.minor;
+        SQ_TRY(claimed);
+        SQ_TRY(read_message(&store->state, queue, &entry, delivery, call));
         delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
         list->count++;
         f->body_bytes += entry.entry.body_size;
@@ -134,9 +142,9 @@ SQ_RARE static sq_status set_aside(sq_store *store, sq_queue *queue, sq_call *ca
     sq_call aside = sq_aside(call);
     sq_query query = sq_query_ready(queue);
     sq_item *entry;
-    if (sq_tree_find(&store->state.tree, &queue->head_cursor, &query, &entry, &aside) == SQ_OK &&
+    if (sq_entry_find(&store->state, queue, &queue->head_cursor, &query, &entry, &aside) == SQ_OK &&
         entry && entry->key.minor == call->message_id) {
-        sq_entry_mark(&store->state, queue, &queue->head_cursor, SQ_MARK_DAMAGED);
+        sq_entry_mark(&store->state, queue, &queue->head_cursor, entry, SQ_MARK_DAMAGED);
         sq_head_changed(store, queue);
     }
     return SQ_CORRUPT;
@@ -158,17 +166,16 @@ static bool take_express(sq_store *store, fetch *f, sq_call *call)
     sq_query query = sq_query_ready(queue);
     sq_item *entry;
     if (f->limits->count != 1 || queue->deleted || queue->counts.ready == 0 ||
-        sq_tree_find(&store->state.tree, cursor, &query, &entry, call) != SQ_OK || !entry ||
-        !cursor->leaf->dirty || (entry->flags & SQ_FLAG_SHARED) ||
-        has_expired(store, entry, &f->now) ||
-        read_message(&store->state, &queue->runtime.stream, entry, delivery, call) != SQ_OK)
+        sq_entry_find(&store->state, queue, cursor, &query, &entry, call) != SQ_OK || !entry ||
+        !sq_is_express(cursor, entry) || has_expired(store, entry, &f->now) ||
+        read_message(&store->state, queue, entry, delivery, call) != SQ_OK)
         return false;
-    if (!sq_express_log(store, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id},
-                        cursor)) {
+    if (!sq_express_log(store, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id}, cursor,
+                        entry)) {
         sq_payload_release(delivery->payload);
         return false;
     }
-    sq_apply_delivery(&store->state, queue, cursor);
+    sq_apply_delivery(&store->state, queue, cursor, entry);
     delivery->receipt.deliveries = entry->entry.deliveries;
     f->deliveries->count = 1;
     note_taken(store, queue, sq_key_after(entry->key), 1);
@@ -217,10 +224,16 @@ SQ_OUTLINED static sq_status wait_for_message(sq_store *store, sq_queue *queue, 
 {
     SQ_TRY(sq_check_open(store, call));
     sq_blocking(call);
+    sq_rebalance(store, call);
     queue->runtime.waiters++;
     sq_condition_wait_until(&queue->runtime.became_ready, &store->lock, deadline);
     queue->runtime.waiters--;
     return sq_check_open(store, call);
+}
+
+static inline sq_status prefetch(sq_store *store, const fetch *f, sq_call *call)
+{
+    return f->queue->residents ? sq_prefetch(store, f->queue, f->limits, call) : SQ_OK;
 }
 
 SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_store *store, fetch *f, sq_call *call)
@@ -241,11 +254,13 @@ SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_store *store, fetch *f, sq_c
         if (now >= deadline)
             return SQ_OK;
         SQ_TRY(wait_for_message(store, f->queue, deadline, call));
+        SQ_TRY(prefetch(store, f, call));
     }
 }
 
 SQ_HOT static sq_status fetch_action(sq_store *store, void *arguments, sq_call *call)
 {
+    SQ_TRY(prefetch(store, arguments, call));
     return take_express(store, arguments, call) ? SQ_OK : take_or_wait(store, arguments, call);
 }
 
@@ -256,6 +271,8 @@ sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries
     deliveries->items = &deliveries->first;
     deliveries->count = 0;
     deliveries->capacity = 1;
+    if (atomic_load_explicit(&queue->runtime.has_prefetching_plugin, memory_order_relaxed))
+        sq_plugin_prefetch(queue, limits, call);
     sq_status status = sq_run_action(queue->runtime.store, fetch_action, &f, call);
     if (status != SQ_OK)
         sq_deliveries_free(deliveries);
@@ -276,7 +293,7 @@ static sq_status browse(sq_store *store, sq_queue *queue, sq_bookmark *bookmark,
         query.from = sq_entry_key(queue->shelf, bookmark->lane, bookmark->next_id);
     for (size_t skipped = 0;; skipped++) {
         sq_item *entry;
-        SQ_TRY(sq_next_item(&store->state.tree, &queue->held_cursor, &query, &entry, call));
+        SQ_TRY(sq_entry_next(&store->state, queue, &queue->held_cursor, &query, &entry, call));
         if (!entry)
             return SQ_OK;
         if (entry->key.minor >= bookmark->end_id) {
@@ -286,7 +303,7 @@ static sq_status browse(sq_store *store, sq_queue *queue, sq_bookmark *bookmark,
         bookmark->lane = sq_lane_of(entry->key);
         bookmark->next_id = entry->key.minor + 1;
         if (!has_expired(store, entry, &now))
-            return read_message(&store->state, &queue->runtime.stream, entry, delivery, call);
+            return read_message(&store->state, queue, entry, delivery, call);
         if (skipped == LONG_FETCH)
             sq_blocking(call);
     }

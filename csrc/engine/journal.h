@@ -8,6 +8,7 @@
 
 #include "engine/checkpoint.h"
 #include "engine/commit.h"
+#include "engine/paging.h"
 #include "state/apply.h"
 
 typedef struct sq_change {
@@ -104,6 +105,7 @@ static inline sq_status sq_admit(sq_store *store, sq_call *call)
 /* Between the changes of a long call. */
 static inline sq_status sq_pause(sq_store *store, sq_call *call)
 {
+    sq_rebalance(store, call);
     sq_give_way(store, call);
     SQ_TRY(sq_check_healthy(store, call));
     return sq_admit(store, call);
@@ -130,7 +132,8 @@ static inline sq_status sq_run_action(sq_store *store, sq_action action, void *a
     if (store->config.sync_always && status == SQ_OK && store->commits.wanted != wanted_before &&
         sq_commit(store, store->commits.wanted, call) != SQ_OK)
         status = SQ_FAILED;
-    return sq_leave(store, status, call);
+    return store->paging.count > 0 ? sq_leave_paged(store, status, call)
+                                   : sq_leave(store, status, call);
 }
 
 #endif

@@ -26,11 +26,11 @@ static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
     sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD);
     while (held.count < queue->counts.held) {
         sq_item *entry;
-        SQ_TRY(sq_next_item(&state->tree, &queue->held_cursor, &query, &entry, call));
+        SQ_TRY(sq_entry_next(state, queue, &queue->held_cursor, &query, &entry, call));
         if (!entry)
             break;
         sq_select(&held, entry);
-        sq_tree_claim(&state->tree, &queue->held_cursor);
+        sq_entry_claim(state, &queue->held_cursor, entry);
     }
     sq_end_runs(&held.runs);
     sq_change change = {.new_items = (uint32_t)sq_min(held.count + 1, UINT32_MAX),
@@ -51,11 +51,11 @@ static sq_status remove_in_place(sq_store *store, purge *p, bool all, sq_call *c
     SQ_TRY(sq_check_queue(queue, call));
     do {
         sq_item *entry;
-        SQ_TRY(sq_next_item(&store->state.tree, &queue->held_cursor, &query, &entry, call));
+        SQ_TRY(sq_entry_next(&store->state, queue, &queue->held_cursor, &query, &entry, call));
         p->more = entry != NULL;
         if (entry && entry->key.minor < p->end_id) {
             sq_select(&others, entry);
-            SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, call));
+            SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, entry, call));
         }
     } while (p->more && (all || others.count == 0 ||
                          (others.count < FITS_IN_RESERVE && sq_has_room_to_claim(store, call))));

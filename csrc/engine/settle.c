@@ -43,8 +43,8 @@ static void put_in_order(sq_receipt *receipts, size_t count)
 static sq_status get_entry(sq_store *store, sq_queue *queue, uint8_t lane, uint64_t id,
                            sq_item **entry, sq_call *call)
 {
-    return sq_tree_get(&store->state.tree, &queue->held_cursor,
-                       sq_entry_key(queue->shelf, lane, id), entry, call);
+    return sq_entry_get(&store->state, queue, &queue->held_cursor,
+                        sq_entry_key(queue->shelf, lane, id), entry, call);
 }
 
 static sq_status get_held(sq_store *store, const settle *s, size_t i, sq_item **entry,
@@ -69,7 +69,7 @@ SQ_HOT SQ_OUTLINED static sq_status remove_by_journal(sq_store *store, const set
         sq_item *entry;
         SQ_TRY(get_held(store, s, i, &entry, call));
         sq_select(&held, entry);
-        SQ_TRY(sq_entry_claim_removal(&store->state, &s->queue->held_cursor, call));
+        SQ_TRY(sq_entry_claim_removal(&store->state, &s->queue->held_cursor, entry, call));
     }
     return sq_select_write(store, &held, call);
 }
@@ -82,9 +82,8 @@ static sq_status remove_held(sq_store *store, const settle *s, sq_call *call)
     sq_item *only = NULL;
     if (s->count == 1)
         SQ_TRY(get_held(store, s, 0, &only, call));
-    if (only && !(only->flags & SQ_FLAG_SHARED) &&
-        sq_express_log(store, &record, &queue->held_cursor)) {
-        sq_status status = sq_entry_remove(&store->state, queue, &queue->held_cursor, call);
+    if (only && sq_express_log(store, &record, &queue->held_cursor, only)) {
+        sq_status status = sq_entry_remove(&store->state, queue, &queue->held_cursor, only, call);
         if (status != SQ_OK)
             return sq_journal_applied(store, false, status, call);
     } else {
@@ -103,14 +102,14 @@ SQ_OUTLINED static sq_status requeue_held(sq_store *store, const settle *s, sq_c
     sq_tree_forget_claims(&store->state.tree);
     for (size_t i = 0; i < s->count; i++) {
         SQ_TRY(get_held(store, s, i, &entry, call));
-        sq_tree_claim(&store->state.tree, &queue->held_cursor);
+        sq_entry_claim(&store->state, &queue->held_cursor, entry);
     }
     SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), call));
     for (size_t i = 0; i < s->count; i++) {
         if (get_held(store, s, i, &entry, call) != SQ_OK)
             return SQ_FAILED; /* a page was evicted, and now some are requeued and some not */
         deadline = entry->deadline < deadline ? entry->deadline : deadline;
-        sq_entry_mark(&store->state, queue, &queue->held_cursor, SQ_MARK_READY);
+        sq_entry_mark(&store->state, queue, &queue->held_cursor, entry, SQ_MARK_READY);
     }
     sq_became_ready(store, queue, deadline);
     return SQ_OK;
@@ -181,7 +180,7 @@ static sq_status cancel_action(sq_store *store, void *arguments, sq_call *call)
         return SQ_OK;
     sq_selection one = sq_select_removal(store, queue, SQ_REMOVED_BY_CANCEL);
     sq_select(&one, entry);
-    SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, call));
+    SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, entry, call));
     SQ_TRY(sq_select_write(store, &one, call));
     sq_head_changed(store, queue);
     *c->removed = true;

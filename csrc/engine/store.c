@@ -5,6 +5,8 @@
 
 #include "engine/checkpoint.h"
 #include "engine/commit.h"
+#include "engine/paging.h"
+#include "engine/plugins.h"
 #include "engine/repack.h"
 #include "engine/schedule.h"
 #include "engine/workers.h"
@@ -88,6 +90,7 @@ static void release_files(sq_store *store, bool has_state)
 {
     sq_repack_stop(store);
     sq_checkpoints_free(store);
+    sq_paging_close(store);
     if (has_state)
         sq_state_close(&store->state);
     sq_buffer_free(&store->records);
@@ -107,6 +110,7 @@ sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opene
         return SQ_FAIL_MEMORY(call);
     }
     store->disk = disk;
+    disk->traffic = (sq_traffic){0};
     store->config = *config;
     store->fork_generation = sq_fork_generation;
     pthread_mutex_init(&store->lock, NULL);
@@ -156,7 +160,9 @@ sq_status sq_store_close(sq_store *store, sq_call *call)
     }
     while (store->phase != SQ_PHASE_CLOSED)
         pthread_cond_wait(&store->changed, &store->lock);
-    sq_unlock(store);
+    sq_consult_plugins(store, call);
+    if (!sq_is_inherited(store))
+        sq_unlock(store);
     return status;
 }
 

@@ -60,6 +60,23 @@ typedef struct sq_upkeep {
     bool checkpointed;       /* in the latest step */
 } sq_upkeep;
 
+typedef struct sq_paged sq_paged;
+
+typedef struct sq_paging {
+    sq_paged **queues; /* those with a strategy other than v2 */
+    size_t queue_count, capacity;
+    size_t count;   /* the same, and the plug-ins that have yet to be closed */
+    sq_paged *hand; /* in a ring of those that hold memory; it points at the next to shed */
+    size_t ring_size;
+    uint64_t stuck_at;   /* shedding could not get below this */
+    uint64_t high_water; /* since memory was last returned to the system */
+    sq_paged *due;       /* plug-ins that wait to be called, in a list */
+    bool consulting;     /* some thread is calling them */
+    int64_t monitor_at;
+    double desired_duration;
+    uint64_t page_ins_of_deleted, page_outs_of_deleted;
+} sq_paging;
+
 struct sq_store {
     pthread_mutex_t lock;
     pthread_cond_t changed; /* a commit, a checkpoint or a step has ended, or the phase changed */
@@ -76,11 +93,13 @@ struct sq_store {
     sq_checkpoints checkpoints;
     sq_schedule schedule;
     sq_upkeep upkeep;
+    sq_paging paging;
     sq_worker writer, committer, janitor;
     bool commit_now;
     uint64_t free_disk; /* as last measured, or 0 */
     uint64_t enqueue_calls;
     uint64_t opened_at; /* log position */
+    int64_t tick_at;
     sq_disk *disk;
     sq_root_file roots;
     char failure[sizeof((sq_call){0}).message];
@@ -162,12 +181,18 @@ void sq_wake_everyone(sq_store *store);
 /* Lets waiting threads have the lock for a moment, during long work. */
 SQ_RARE void sq_give_way(sq_store *store, sq_call *call);
 
+/* After this a close no longer waits for the caller, who still holds the lock. */
+static inline void sq_end_call(sq_store *store)
+{
+    if (--store->calls == 0 && store->phase == SQ_PHASE_CLOSING)
+        pthread_cond_broadcast(&store->changed);
+}
+
 static inline sq_status sq_leave(sq_store *store, sq_status status, const sq_call *call)
 {
     if (status == SQ_FAILED)
         sq_store_fail(store, call);
-    if (--store->calls == 0 && store->phase == SQ_PHASE_CLOSING)
-        pthread_cond_broadcast(&store->changed);
+    sq_end_call(store);
     sq_unlock(store);
     return status;
 }

@@ -1,8 +1,10 @@
 #include "engine/upkeep.h"
 
+#include "engine/budget.h"
 #include "engine/checkpoint.h"
 #include "engine/commit.h"
-#include "engine/expiry.h"
+#include "engine/controller.h"
+#include "engine/paging.h"
 #include "engine/repack.h"
 #include "engine/space.h"
 
@@ -122,18 +124,39 @@ sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call
     return status;
 }
 
-/* Does the part of every background thread, where there are none. */
+void sq_tick(sq_store *store, sq_call *call)
+{
+    sq_payload_table *shared = &store->state.reader.shared;
+    sq_payloads_trim(shared, 0, shared->count);
+    store->free_disk = 0;
+    store->paging.stuck_at = 0;
+    if (!store->config.manual_clock || !store->config.threads)
+        sq_control(store);
+    sq_rebalance(store, call);
+    sq_budget_return_memory(store, call);
+}
+
+void sq_tick_for_caller(sq_store *store, sq_call *call)
+{
+    if (store->config.threads && !store->config.manual_clock)
+        return;
+    int64_t now = sq_control_time(store);
+    if (now < store->tick_at)
+        return;
+    store->tick_at = now + SQ_TICK;
+    if (store->config.threads)
+        sq_control(store);
+    else
+        sq_tick(store, call);
+}
+
+/* Does the part of the committer too, where there is none. */
 static sq_status step_for_caller(sq_store *store, bool idle, bool *worked, sq_call *call)
 {
-    bool swept = false;
     *worked = true;
     if (!store->config.threads && store->commits.wanted > store->commits.done)
         return sq_commit(store, store->commits.wanted, call);
-    if (!store->config.threads)
-        SQ_TRY(sq_sweep_some(store, &swept, call));
-    sq_status status = sq_upkeep_step(store, idle, worked, call);
-    *worked |= swept;
-    return status;
+    return sq_upkeep_step(store, idle, worked, call);
 }
 
 sq_status sq_store_step(sq_store *store, bool idle, bool *worked, sq_call *call)

@@ -10,7 +10,6 @@
 #define RETRY_DELAY (100 * SQ_MILLISECOND)
 #define NAP (5 * SQ_MILLISECOND)
 #define LONG_SLEEP (60 * SQ_SECOND)
-#define TICK (500 * SQ_MILLISECOND)
 
 static bool keeps_working(const sq_store *store)
 {
@@ -96,14 +95,12 @@ typedef struct janitor {
     bool sweep_failed, upkeep_failed;
 } janitor;
 
-static void tick(sq_store *store, janitor *self)
+static void tick(sq_store *store, janitor *self, sq_call *call)
 {
-    sq_payload_table *shared = &store->state.reader.shared;
-    sq_payloads_trim(shared, 0, shared->count);
-    store->free_disk = 0;
+    sq_tick(store, call);
     uint64_t appended = sq_log_tail(&store->state.log) - store->upkeep.repacked_bytes;
     *self = (janitor){
-        .next_tick = sq_steady_time() + TICK,
+        .next_tick = sq_steady_time() + SQ_TICK,
         .appended = appended,
         .idle = appended - self->appended < store->config.segment_size / 4,
     };
@@ -137,10 +134,10 @@ static void *run_janitor(void *argument)
     sq_store *store = argument;
     sq_call call = {0};
     sq_lock(store, &call);
-    janitor self = {.next_tick = sq_steady_time() + TICK, .appended = store->opened_at};
+    janitor self = {.next_tick = sq_steady_time() + SQ_TICK, .appended = store->opened_at};
     for (bool was_busy = false; keeps_working(store);) {
         if (sq_steady_time() >= self.next_tick)
-            tick(store, &self);
+            tick(store, &self, &call);
         bool busy = do_duties(store, &self, &call);
         /* A nap gathers work, so that a stream of deadlines is not swept one at a time. It also
          * keeps callers from waking it again and again for a duty that has been put off. */

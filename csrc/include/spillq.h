@@ -13,6 +13,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "spillq_paging.h"
+
 #define SQ_FORMAT_VERSION 1
 #define SQ_NEVER INT64_MAX
 #define SQ_MAX_TIME (INT64_MAX / 4)
@@ -65,6 +67,10 @@ typedef struct sq_bytes {
 
 /* ---- The disk ---- */
 
+typedef struct sq_traffic {
+    uint64_t syncs, bytes_written, bytes_read;
+} sq_traffic;
+
 /* One store's directory. All of the core's I/O goes through this table, from several threads at
  * once. Each function returns 0 or a count on success, and a negated errno on failure. */
 typedef struct sq_disk sq_disk;
@@ -91,6 +97,7 @@ struct sq_disk {
     int64_t (*free_space)(sq_disk *disk);
     /* The store is done with the disk. */
     void (*release)(sq_disk *disk);
+    sq_traffic traffic; /* kept by the core */
 };
 
 /* Creates the directory if need be, and locks it until `release`. SQ_LOCKED if it is taken. */
@@ -126,6 +133,8 @@ typedef struct sq_store_stats {
     /* Since this open: */
     uint64_t commits, checkpoints, replayed_frames;
     uint64_t appended_bytes, repacked_bytes, pages_read, pages_written;
+    uint64_t page_ins, page_outs; /* as in sq_queue_stats */
+    uint64_t fsyncs, bytes_written, bytes_read;
     char background_error[400]; /* the latest one, or empty */
 } sq_store_stats;
 
@@ -155,7 +164,8 @@ sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call);
 sq_status sq_store_wait_confirmed(sq_store *store, uint64_t id, int64_t timeout, bool *confirmed,
                                   sq_call *call);
 
-/* Expires up to `limit` due messages. `*expired` counts them, even if an error follows. */
+/* Expires up to `limit` due messages. `*expired` counts them, even if an error follows. Where no
+ * timer does, it also runs the controller of RAM targets. */
 sq_status sq_store_sweep(sq_store *store, uint64_t limit, uint64_t *expired, sq_call *call);
 
 /* Writes a checkpoint now, so that recovery has nothing to replay. */
@@ -212,11 +222,19 @@ typedef struct sq_queue_stats {
     uint64_t ready, ready_bytes, unacked, damaged;
     int64_t oldest_age;                           /* -1 if nothing is ready */
     uint64_t enqueued, delivered, acked, expired; /* since this open */
+    uint64_t page_ins;  /* bodies read from the log, by a strategy or a fetch */
+    uint64_t page_outs; /* bodies released while they were still needed */
+    uint64_t resident_bytes, ram_target;
+    bool staged;
+    uint64_t stages[SQ_STAGES];
+    char paging_error[200]; /* why the strategy was dismissed, or empty */
 } sq_queue_stats;
 
 /* The core keeps `definition` with a durable queue, and never looks inside it. */
 sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq_queue **queue,
                           sq_call *call);
+
+sq_status sq_queue_redefine(sq_queue *queue, sq_bytes definition, sq_call *call);
 
 /* The first queue created after `previous` (NULL to start), or NULL. The caller releases both
  * the queue and its definition. */
@@ -234,6 +252,26 @@ sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_
 sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call);
 sq_status sq_queue_get_stats(sq_queue *queue, sq_queue_stats *stats, sq_call *call);
 void sq_queue_release(sq_queue *queue);
+
+/* ---- Paging ---- */
+
+typedef struct sq_v1_settings {
+    uint32_t segment_entries, embed_below;
+    bool lazy;
+} sq_v1_settings;
+
+/* These two run under the store's lock. The first takes an sq_v1_settings. */
+extern const sq_strategy sq_strategy_v1, sq_strategy_v2;
+
+/* Pages everything out, and goes on with this strategy, which must outlive the store. Like a
+ * policy it is not stored: a queue starts with v2. */
+sq_status sq_queue_page_by(sq_queue *queue, const sq_strategy *strategy, const void *settings,
+                           sq_call *call);
+
+/* Takes the target, which may be SQ_UNLIMITED, away from the controller. Under v2 these two do
+ * nothing. */
+sq_status sq_queue_pin_ram_target(sq_queue *queue, uint64_t target, sq_call *call);
+sq_status sq_queue_page_out(sq_queue *queue, sq_call *call);
 
 /* ---- Messages ---- */
 

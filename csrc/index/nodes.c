@@ -152,6 +152,27 @@ sq_status sq_nodes_open(sq_nodes *nodes, sq_disk *disk, const sq_root *root, uin
     return SQ_OK;
 }
 
+sq_status sq_nodes_open_in_memory(sq_nodes *nodes, sq_call *call)
+{
+    nodes->limit = SIZE_MAX;
+    SQ_TRY(sq_nodes_reserve(nodes, 1, call));
+    nodes->root = sq_node_new(nodes, 0);
+    return SQ_OK;
+}
+
+void sq_nodes_free_unused(sq_nodes *nodes)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < nodes->count; i++) {
+        if (nodes->all[i]->in_use)
+            nodes->all[kept++] = nodes->all[i];
+        else
+            free(nodes->all[i]);
+    }
+    nodes->count = kept;
+    nodes->free = NULL;
+}
+
 void sq_nodes_close(sq_nodes *nodes)
 {
     for (size_t i = 0; i < nodes->count; i++)

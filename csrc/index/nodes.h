@@ -4,7 +4,7 @@
  * A `stale` node is dirty, the summary in its slot is out of date, and its parent is stale. So a
  * change to a leaf that has just changed costs nothing above it.
  *
- * Nodes are recycled but not freed while the tree is open, so a cursor may outlive its leaf. */
+ * Nodes are recycled rather than freed, so a cursor may outlive its leaf. */
 #ifndef SQ_NODES_H
 #define SQ_NODES_H
 
@@ -91,6 +91,12 @@ static inline sq_slot *sq_slot_of(sq_nodes *nodes, const sq_node *node)
 sq_status sq_nodes_open(sq_nodes *nodes, sq_disk *disk, const sq_root *root, uint32_t epoch,
                         uint64_t budget, sq_call *call);
 void sq_nodes_close(sq_nodes *nodes);
+
+/* For a tree that has no file: it is never written, and nothing is evicted. */
+sq_status sq_nodes_open_in_memory(sq_nodes *nodes, sq_call *call);
+
+/* The caller must first forget every cursor and thin leaf. */
+void sq_nodes_free_unused(sq_nodes *nodes);
 
 /* Evicts down to the limit. Only this evicts, so a walk of the tree needs to pin nothing. */
 sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call);

@@ -12,7 +12,8 @@ static bool item_is_valid(const sq_item *item)
     if (!is_message(item))
         return item->mark == SQ_MARK_PLAIN && item->reopened_mark == SQ_MARK_PLAIN;
     bool one_mark = item->mark <= SQ_MARK_GHOST && __builtin_popcount(item->mark) == 1;
-    return one_mark && item->key.minor < SQ_MAX_ID && item->deadline >= 0 &&
+    return one_mark && item->flags <= SQ_FLAG_SHARED && item->key.minor < SQ_MAX_ID &&
+           item->deadline >= 0 &&
            (item->reopened_mark == SQ_MARK_READY || item->reopened_mark == SQ_MARK_GHOST) &&
            item->entry.body_size <= item->entry.size &&
            item->entry.size <= SQ_MAX_BODY + SQ_MAX_ENVELOPE && item->entry.enqueued_at >= 0;

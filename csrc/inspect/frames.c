@@ -47,7 +47,7 @@ static sq_record_facts describe(const sq_record *record)
         facts.fields[0] = record->reason;
     } else if (record->type == SQ_RECORD_PURGE) {
         facts.fields[0] = (int64_t)record->shelf;
-    } else if (record->type == SQ_RECORD_REPACK_OWNED) {
+    } else if (record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_SPILL) {
         facts.fields[0] = record->message.lane;
         facts.fields[1] = (int64_t)record->message.first;
     }

@@ -219,6 +219,8 @@ static sq_status repack_shared(replay *r, const sq_record *record)
     sq_note note;
     bool found;
     SQ_TRY(sq_note_get(r->ledger, SQ_TABLE_SHARED, record->object, &note, &found));
+    if (!found && record->object >= SQ_SPILLED_ADDRESSES)
+        return SQ_OK;
     if (!found && !shared_is_hidden(r, record->object) && record->object < r->survey->root.position)
         return SQ_OK;
     if (r->early && note.shared.indexed && note.shared.payload.position != copy.position)
@@ -239,6 +241,9 @@ static sq_status apply_record(replay *r, const sq_record *record)
         return repack_owned(r, record);
     case SQ_RECORD_REPACK_SHARED:
         return repack_shared(r, record);
+    case SQ_RECORD_SPILL: /* the message is transient */
+        (void)sq_frame_take_payload(r->frame);
+        return SQ_OK;
     default:
         return sq_record_has_runs(record) ? apply_runs(r, record) : SQ_OK;
     }

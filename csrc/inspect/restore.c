@@ -4,6 +4,7 @@
 #include "engine/expiry.h"
 #include "engine/journal.h"
 #include "state/entries.h"
+#include "state/residents.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
  */
@@ -43,8 +44,8 @@ static sq_status check_message(const sq_message_facts *message, sq_call *call)
 static sq_status get_entry(sq_store *store, sq_queue *queue, uint64_t id, sq_item **entry,
                            sq_call *call)
 {
-    return sq_tree_get(&store->state.tree, &queue->tail_cursor,
-                       sq_entry_key(queue->shelf, SQ_PLAIN_LANE, id), entry, call);
+    return sq_entry_get(&store->state, queue, &queue->tail_cursor,
+                        sq_entry_key(queue->shelf, SQ_PLAIN_LANE, id), entry, call);
 }
 
 static sq_status add_target(sq_store *store, sq_queue *queue, const sq_publish *publish,
@@ -86,9 +87,11 @@ static sq_status make_ready(sq_store *store, sq_queue *queue, uint64_t id,
         if (get_entry(store, queue, id, &entry, call) != SQ_OK)
             return SQ_FAILED;
         SQ_ASSERT(entry);
-        sq_entry_mark(&store->state, queue, &queue->tail_cursor, SQ_MARK_READY);
+        sq_entry_mark(&store->state, queue, &queue->tail_cursor, entry, SQ_MARK_READY);
         entry->entry.deliveries = placement->deliveries;
     }
+    if (queue->residents) /* its id may be older than those in the stages */
+        queue->residents->activity.evicted++;
     sq_became_ready(store, queue, placement->deadline);
     return SQ_OK;
 }

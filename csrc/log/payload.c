@@ -8,6 +8,8 @@ sq_payload *sq_payload_new(size_t size)
     if (payload) {
         atomic_init(&payload->references, 1);
         payload->size = size;
+        payload->pins = 0;
+        payload->listed = false;
     }
     return payload;
 }
@@ -60,15 +62,29 @@ static void hash_in(sq_payload_table *table, sq_payload *payload)
     *bucket = payload;
 }
 
-static void insert(sq_payload_table *table, sq_payload *payload)
+static void join_line(sq_payload_table *table, sq_payload *payload)
 {
-    hash_in(table, payload);
     payload->older = table->newest;
     payload->newer = NULL;
     *(table->newest ? &table->newest->newer : &table->oldest) = payload;
     table->newest = payload;
-    table->count++;
     table->bytes += payload->size;
+}
+
+static void leave_line(sq_payload_table *table, sq_payload *payload)
+{
+    *(payload->older ? &payload->older->newer : &table->oldest) = payload->newer;
+    *(payload->newer ? &payload->newer->older : &table->newest) = payload->older;
+    table->bytes -= payload->size;
+}
+
+static void insert(sq_payload_table *table, sq_payload *payload)
+{
+    hash_in(table, payload);
+    if (payload->pins == 0)
+        join_line(table, payload);
+    payload->listed = true;
+    table->count++;
 }
 
 static void take_out(sq_payload_table *table, sq_payload *payload)
@@ -77,32 +93,35 @@ static void take_out(sq_payload_table *table, sq_payload *payload)
     while (*link != payload)
         link = &(*link)->same_bucket;
     *link = payload->same_bucket;
-    *(payload->older ? &payload->older->newer : &table->oldest) = payload->newer;
-    *(payload->newer ? &payload->newer->older : &table->newest) = payload->older;
+    if (payload->pins == 0)
+        leave_line(table, payload);
+    payload->listed = false;
     table->count--;
-    table->bytes -= payload->size;
 }
 
 static bool grow(sq_payload_table *table)
 {
-    size_t count = table->bucket_count ? table->bucket_count * 2 : 64;
-    sq_payload **buckets = (sq_payload **)calloc(count, sizeof(sq_payload *));
+    size_t old_count = table->bucket_count, count = old_count ? old_count * 2 : 64;
+    sq_payload **old = table->buckets,
+               **buckets = (sq_payload **)calloc(count, sizeof(sq_payload *));
     if (!buckets)
         return false;
-    free((void *)table->buckets);
     table->buckets = buckets;
     table->bucket_count = count;
-    for (sq_payload *payload = table->oldest; payload; payload = payload->newer)
-        hash_in(table, payload);
+    for (size_t i = 0; i < old_count; i++) {
+        for (sq_payload *payload = old[i], *next; payload; payload = next) {
+            next = payload->same_bucket;
+            hash_in(table, payload);
+        }
+    }
+    free((void *)old);
     return true;
 }
 
 sq_payload *sq_payloads_get(sq_payload_table *table, uint64_t position)
 {
     sq_payload *payload = find(table, position);
-    if (payload)
-        atomic_fetch_add(&payload->references, 1);
-    return payload;
+    return payload ? sq_payload_retain(payload) : NULL;
 }
 
 sq_status sq_payloads_add(sq_payload_table *table, uint64_t position, sq_payload *payload,
@@ -110,9 +129,8 @@ sq_status sq_payloads_add(sq_payload_table *table, uint64_t position, sq_payload
 {
     if (table->count == table->bucket_count && !grow(table))
         return SQ_FAIL_MEMORY(call);
-    atomic_fetch_add(&payload->references, 1);
     payload->position = position;
-    insert(table, payload);
+    insert(table, sq_payload_retain(payload));
     return SQ_OK;
 }
 
@@ -133,6 +151,30 @@ void sq_payloads_move(sq_payload_table *table, uint64_t from, uint64_t to)
         payload->position = to;
         insert(table, payload);
     }
+}
+
+void sq_payloads_pin(sq_payload_table *table, sq_payload *payload)
+{
+    if (payload->pins++ > 0)
+        return;
+    if (payload->listed)
+        leave_line(table, payload);
+    table->pinned_bytes += sq_payload_cost(payload->size);
+    sq_payload_retain(payload);
+}
+
+void sq_payloads_unpin(sq_payload_table *table, sq_payload *payload)
+{
+    if (--payload->pins > 0)
+        return;
+    table->pinned_bytes -= sq_payload_cost(payload->size);
+    if (!payload->listed) {
+        sq_payload_release(payload);
+        return;
+    }
+    join_line(table, payload);
+    if (atomic_fetch_sub(&payload->references, 1) == 2)
+        sq_payloads_forget(table, payload->position);
 }
 
 void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience)

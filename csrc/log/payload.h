@@ -9,7 +9,9 @@
 struct sq_payload {
     atomic_size_t references;
     size_t size;
-    /* Used only while it is in a table, under the lock of the table's owner. */
+    /* The rest is used only under the lock of a table's owner. */
+    uint32_t pins;
+    bool listed;
     uint64_t position;
     sq_payload *same_bucket, *older, *newer;
     uint8_t bytes[];
@@ -18,16 +20,29 @@ struct sq_payload {
 /* With one reference and undefined bytes, or NULL. */
 sq_payload *sq_payload_new(size_t size);
 
-/* The same for one smaller than SQ_SHARE_FROM, in the memory of `*scratch` if nobody else holds
- * that by now. `*scratch` starts as NULL, and its owner releases it. */
+static inline sq_payload *sq_payload_retain(sq_payload *payload)
+{
+    atomic_fetch_add(&payload->references, 1);
+    return payload;
+}
+
+/* What one takes of the memory budget, with the allocator's share and its bucket. */
+static inline uint64_t sq_payload_cost(uint64_t size)
+{
+    return sizeof(sq_payload) + size + 24;
+}
+
+/* The same as sq_payload_new for one smaller than SQ_SHARE_FROM, in the memory of `*scratch` if
+ * nobody else holds that by now. `*scratch` starts as NULL, and its owner releases it. */
 sq_payload *sq_payload_reuse(sq_payload **scratch, size_t size);
 
-/* Holds a reference to each. One that nobody else holds stays only while the budget allows. */
+/* Holds a reference to each. One that nobody else holds stays only while the budget allows.
+ * Pinned payloads, listed or not, are counted apart, and are not in the line from old to new. */
 typedef struct sq_payload_table {
     sq_payload **buckets;
     size_t bucket_count, count;
     sq_payload *oldest, *newest;
-    uint64_t bytes, budget;
+    uint64_t bytes, budget, pinned_bytes;
 } sq_payload_table;
 
 /* Returns a new reference, or NULL. */
@@ -37,8 +52,14 @@ SQ_OUTLINED sq_status sq_payloads_add(sq_payload_table *table, uint64_t position
 SQ_OUTLINED void sq_payloads_forget(sq_payload_table *table, uint64_t position);
 void sq_payloads_move(sq_payload_table *table, uint64_t from, uint64_t to);
 
+/* Pins share one reference. With the last, a payload that nobody else holds is freed at once. */
+void sq_payloads_pin(sq_payload_table *table, sq_payload *payload);
+void sq_payloads_unpin(sq_payload_table *table, sq_payload *payload);
+
 /* Drops unheld payloads until `extra` more bytes fit, or it has passed `patience` held ones. */
 SQ_OUTLINED void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience);
+
+/* Nothing may be pinned. */
 void sq_payloads_free(sq_payload_table *table);
 
 #endif

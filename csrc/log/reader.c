@@ -16,7 +16,7 @@ void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget)
 {
     *reader = (sq_reader){.log = log};
     reader->window_count = (unsigned)sq_min(SQ_MAX_WINDOWS, 1 + budget / 4 / WINDOW_SIZE);
-    reader->shared.budget = budget - budget / 4;
+    reader->share = reader->shared.budget = budget - budget / 4;
 }
 
 void sq_reader_close(sq_reader *reader)
@@ -27,14 +27,6 @@ void sq_reader_close(sq_reader *reader)
         free(reader->windows[i].data);
     sq_payloads_free(&reader->shared);
     sq_payload_release(reader->scratch);
-}
-
-uint64_t sq_reader_memory(const sq_reader *reader)
-{
-    uint64_t bytes = reader->shared.bytes;
-    for (unsigned i = 0; i < reader->window_count; i++)
-        bytes += reader->windows[i].data ? WINDOW_SIZE : 0;
-    return bytes;
 }
 
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
@@ -103,8 +95,10 @@ static void fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *
         window = &reader->windows[stream->window];
     }
     size_t size = sq_min(WINDOW_SIZE, limit - position);
-    if (!window->data)
+    if (!window->data) {
         window->data = malloc(WINDOW_SIZE);
+        reader->window_bytes += window->data ? WINDOW_SIZE : 0;
+    }
     bool filled =
         window->data && read_segment(reader, segment, position, window->data, size, call) == SQ_OK;
     window->start = position;
@@ -153,10 +147,9 @@ static sq_status read_checked(sq_reader *reader, sq_stream *stream, const sq_seg
                           "the body fails its checksum");
 }
 
-sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
-                         sq_payload **payload, sq_call *call)
+static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
+                             bool briefly, sq_payload **payload, sq_call *call)
 {
-    bool shared = extent.size >= SQ_SHARE_FROM;
     const sq_segment *segment = sq_segments_find(&reader->log->segments, extent.position);
     if (!segment || extent.size > segment->start + segment->size - extent.position)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "an entry points outside the log");
@@ -168,10 +161,11 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
         *payload = NULL;
         if (extent.size > LONG_COPY)
             SQ_TRY(check_present(reader, segment, extent, call));
+        sq_payloads_forget(&reader->shared, extent.position);
         sq_payloads_trim(&reader->shared, extent.size, TRIM_PATIENCE);
     }
-    sq_payload *made =
-        shared ? sq_payload_new(extent.size) : sq_payload_reuse(&reader->scratch, extent.size);
+    sq_payload *made = briefly && !shared ? sq_payload_reuse(&reader->scratch, extent.size)
+                                          : sq_payload_new(extent.size);
     if (!made)
         return SQ_FAIL_MEMORY(call);
     sq_status status = read_checked(reader, stream, segment, extent, made->bytes, call);
@@ -183,4 +177,26 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
     }
     *payload = made;
     return status;
+}
+
+sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
+                         sq_payload **payload, sq_call *call)
+{
+    return load(reader, stream, extent, extent.size >= SQ_SHARE_FROM, true, payload, call);
+}
+
+sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
+                         sq_payload **payload, sq_call *call)
+{
+    shared |= extent.size >= SQ_SHARE_FROM;
+    return load(reader, stream, extent, shared, false, payload, call);
+}
+
+void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload)
+{
+    sq_call unheard = {0}; /* without it there will only be a second copy */
+    if (payload->listed)
+        return;
+    sq_payloads_forget(&reader->shared, position);
+    (void)sq_payloads_add(&reader->shared, position, payload, &unheard);
 }

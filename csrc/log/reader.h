@@ -28,6 +28,8 @@ typedef struct sq_reader {
     sq_payload *scratch;
     sq_window windows[SQ_MAX_WINDOWS];
     unsigned window_count, next_window;
+    uint64_t window_bytes;
+    uint64_t share; /* the most that `shared.budget` may be */
     struct {
         sq_file file;
         uint64_t start;
@@ -37,11 +39,17 @@ typedef struct sq_reader {
 
 void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget);
 void sq_reader_close(sq_reader *reader);
-uint64_t sq_reader_memory(const sq_reader *reader);
 
 /* Returns a new reference. Bytes that are wrong, missing or unreadable are SQ_CORRUPT. */
 sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
                          sq_payload **payload, sq_call *call);
+
+/* The same for one that will be kept for long. With `shared`, there is one copy however small. */
+sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
+                         sq_payload **payload, sq_call *call);
+
+/* Has loads of that position find this copy, which the caller has just written there. */
+void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload);
 
 /* Closes the segment's file, so that removing it frees its space. */
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start);

@@ -7,6 +7,7 @@
 #include "state/catalog.h"
 #include "state/entries.h"
 #include "state/references.h"
+#include "state/residents.h"
 
 typedef struct applier {
     sq_state *state;
@@ -46,27 +47,44 @@ static sq_status delete_queue(const applier *a, sq_queue *queue)
     SQ_TRY(sq_drop_shelf(a->state, queue->shelf, a->call));
     SQ_TRY(sq_catalog_remove(a->state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), a->call));
     SQ_TRY(sq_catalog_define(a->state, queue->id, (sq_bytes){0}, a->call));
+    sq_loose_drop_shelf(a->state, queue, queue->shelf, a->call);
     sq_queues_remove(&a->state->queues, queue);
     return SQ_OK;
 }
 
 /* ---- Publishing ---- */
 
-void sq_fill_entry(sq_state *state, sq_queue *queue, sq_item *entry, const sq_publish *publish,
-                   sq_target target, sq_extent payload, uint64_t shared_address)
+static inline void fill_details(sq_state *state, sq_queue *queue, sq_item *entry,
+                                const sq_publish *publish, sq_target target, uint32_t size)
 {
     entry->deadline = target.deadline;
     entry->mark = SQ_MARK_READY;
     entry->reopened_mark = target.transient ? SQ_MARK_GHOST : SQ_MARK_READY;
     entry->priority = publish->priority;
-    entry->flags = shared_address ? SQ_FLAG_SHARED : 0;
     entry->seq = (uint32_t)queue->next_seq++;
-    entry->entry.address = shared_address ? shared_address : payload.position;
-    entry->entry.size = payload.size;
-    entry->entry.checksum = payload.checksum;
-    entry->entry.body_size = payload.size - publish->envelope_size;
+    entry->entry.size = size;
+    entry->entry.body_size = size - publish->envelope_size;
     entry->entry.enqueued_at = publish->enqueued_at;
     sq_entry_count_in(state, queue, entry);
+    if (queue->residents)
+        sq_residents_placed(state, queue->residents, entry);
+}
+
+void sq_fill_entry(sq_state *state, sq_queue *queue, sq_item *entry, const sq_publish *publish,
+                   sq_target target, sq_extent payload, uint64_t shared_address)
+{
+    entry->flags = shared_address ? SQ_FLAG_SHARED : 0;
+    entry->entry.address = shared_address ? shared_address : payload.position;
+    entry->entry.checksum = payload.checksum;
+    fill_details(state, queue, entry, publish, target, payload.size);
+}
+
+void sq_fill_loose_entry(sq_state *state, sq_queue *queue, sq_item *entry,
+                         const sq_publish *publish, sq_target target, sq_payload *body)
+{
+    entry->flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0;
+    sq_loose_set_body(queue, entry, body);
+    fill_details(state, queue, entry, publish, target, (uint32_t)body->size);
 }
 
 static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *frame)
@@ -120,23 +138,22 @@ static sq_status publish(const applier *a, const sq_publish *publish)
 
 /* ---- Records with runs ---- */
 
-void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor)
+void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry)
 {
-    sq_item *entry = sq_cursor_item(cursor);
     entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
-    sq_entry_mark(state, queue, cursor, state->replaying ? entry->mark : SQ_MARK_HELD);
+    sq_entry_mark(state, queue, cursor, entry, state->replaying ? entry->mark : SQ_MARK_HELD);
 }
 
 /* Finds the run's first entry from `*key` on. It is nearly always at that very key. */
-static inline sq_status find_in_run(sq_state *state, sq_cursor *cursor, sq_key *key, uint64_t end,
-                                    sq_item **entry, sq_call *call)
+static inline sq_status find_in_run(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
+                                    sq_key *key, uint64_t end, sq_item **entry, sq_call *call)
 {
     const uint8_t counted = SQ_MARK_READY | SQ_MARK_HELD | SQ_MARK_DAMAGED;
-    SQ_TRY(sq_tree_get(&state->tree, cursor, *key, entry, call));
+    SQ_TRY(sq_entry_get(state, queue, cursor, *key, entry, call));
     if (*entry && ((*entry)->mark & counted))
         return SQ_OK;
     sq_query rest = sq_query_between(*key, (sq_key){key->major, end}, counted);
-    SQ_TRY(sq_tree_search(&state->tree, cursor, &rest, entry, call));
+    SQ_TRY(sq_entry_find(state, queue, cursor, &rest, entry, call));
     if (*entry)
         key->minor = (*entry)->key.minor;
     return SQ_OK;
@@ -149,15 +166,15 @@ static inline sq_status apply_run(sq_state *state, sq_record_type type, sq_queue
     uint64_t end = run.first + run.count;
     for (sq_key key = sq_entry_key(shelf, run.lane, run.first); key.minor < end; key.minor++) {
         sq_item *entry;
-        SQ_TRY(find_in_run(state, cursor, &key, end, &entry, call));
+        SQ_TRY(find_in_run(state, queue, cursor, &key, end, &entry, call));
         if (!entry)
             break;
         if (type == SQ_RECORD_DELIVER)
-            sq_apply_delivery(state, queue, cursor);
+            sq_apply_delivery(state, queue, cursor, entry);
         else if (type == SQ_RECORD_REMOVE)
-            SQ_TRY(sq_entry_remove(state, queue, cursor, call));
+            SQ_TRY(sq_entry_remove(state, queue, cursor, entry, call));
         else
-            SQ_TRY(sq_entry_reshelve(state, queue, cursor, call));
+            SQ_TRY(sq_entry_reshelve(state, queue, cursor, entry, call));
     }
     return SQ_OK;
 }
@@ -176,9 +193,13 @@ static sq_status apply_runs(const applier *a, const sq_record *record, sq_queue 
         SQ_TRY(sq_drop_shelf(a->state, shelf, a->call));
         sq_queue_move_to(queue, record->shelf);
         sq_queues_changed(&a->state->queues, queue);
+        if (queue->residents)
+            sq_residents_clear(a->state, queue->residents, false);
     }
     for (sq_run run; sq_get_run(&a->frame->records, &run);)
         SQ_TRY(apply_run(a->state, record->type, queue, shelf, run, a->call));
+    if (shelf != queue->shelf)
+        sq_loose_drop_shelf(a->state, queue, shelf, a->call);
     return SQ_OK;
 }
 
@@ -227,6 +248,9 @@ static sq_status apply_record(const applier *a, const sq_record *record)
         return repack_owned(a, record);
     case SQ_RECORD_REPACK_SHARED:
         return repack_shared(a, record);
+    case SQ_RECORD_SPILL: /* only ever replayed, and the message is transient */
+        (void)sq_frame_take_payload(a->frame);
+        return SQ_OK;
     default:
         break;
     }

@@ -16,8 +16,12 @@ sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint6
 void sq_fill_entry(sq_state *state, sq_queue *queue, sq_item *entry, const sq_publish *publish,
                    sq_target target, sq_extent payload, uint64_t shared_address);
 
-/* A DELIVER of the entry under the cursor. */
-void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor);
+/* The same for a blank from sq_loose_open. No record goes with it. */
+void sq_fill_loose_entry(sq_state *state, sq_queue *queue, sq_item *entry,
+                         const sq_publish *publish, sq_target target, sq_payload *body);
+
+/* A DELIVER of one entry. */
+void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry);
 
 /* One run of a DELIVER or REMOVE. */
 sq_status sq_apply_run(sq_state *state, sq_record_type type, sq_queue *queue, sq_run run,

@@ -123,6 +123,17 @@ static sq_key chunk_key(uint64_t owner, size_t offset)
     return sq_key_of(SQ_KIND_DEFINITION, owner, offset / SQ_CHUNK_SIZE);
 }
 
+sq_status sq_catalog_claim_definition(sq_state *state, uint64_t owner, sq_call *call)
+{
+    sq_query old = sq_query_owner(SQ_KIND_DEFINITION, owner);
+    for (sq_item *item;;) {
+        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &old, &item, call));
+        if (!item)
+            return SQ_OK;
+        sq_tree_claim(&state->tree, &state->catalog_cursor);
+    }
+}
+
 sq_status sq_catalog_define(sq_state *state, uint64_t owner, sq_bytes definition, sq_call *call)
 {
     sq_query old = sq_query_owner(SQ_KIND_DEFINITION, owner);

@@ -23,4 +23,7 @@ sq_status sq_catalog_define(sq_state *state, uint64_t owner, sq_bytes definition
 sq_status sq_catalog_definition(sq_state *state, uint64_t owner, sq_payload **definition,
                                 sq_call *call);
 
+/* Loads and claims the pages that replacing it will change. */
+sq_status sq_catalog_claim_definition(sq_state *state, uint64_t owner, sq_call *call);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "state/catalog.h"
 #include "state/references.h"
+#include "state/residents.h"
 
 #define MINUS_ONE UINT64_MAX
 
@@ -32,6 +33,18 @@ static inline void count_entry(sq_state *state, sq_queue *queue, const sq_item *
     }
 }
 
+sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, int64_t *deadline,
+                              sq_call *call)
+{
+    sq_query ready = sq_query_ready(queue);
+    int64_t loose = SQ_NEVER;
+    if (queue->loose > 0)
+        SQ_TRY(sq_tree_earliest(&state->loose.tree, ready.from, ready.to, &loose, call));
+    SQ_TRY(sq_tree_earliest(&state->tree, ready.from, ready.to, deadline, call));
+    *deadline = loose < *deadline ? loose : *deadline;
+    return SQ_OK;
+}
+
 sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **entry,
                         sq_call *call)
 {
@@ -44,47 +57,65 @@ sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **
 void sq_entry_count_in(sq_state *state, sq_queue *queue, const sq_item *entry)
 {
     count_entry(state, queue, entry, 1);
-    state->changes++;
+    state->changes += !sq_is_loose(entry);
 }
 
-void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, uint8_t mark)
+void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
+                   uint8_t mark)
 {
-    sq_item *entry = sq_cursor_item(cursor);
-    sq_tree_touch(&state->tree, cursor);
+    if (queue->residents)
+        sq_residents_marking(state, queue->residents, entry, mark);
+    if (sq_is_loose(entry)) {
+        sq_tree_touch(&state->loose.tree, &state->loose.cursor);
+    } else {
+        sq_tree_touch(&state->tree, cursor);
+        state->changes++;
+    }
     count_mark(queue, entry, MINUS_ONE);
     entry->mark = mark;
     count_mark(queue, entry, 1);
-    state->changes++;
 }
 
-sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call)
+sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
+                          sq_call *call)
 {
-    sq_item entry = *sq_cursor_item(cursor);
+    sq_item removed = *entry;
+    if (queue && queue->residents)
+        sq_residents_marking(state, queue->residents, entry, 0);
     if (queue)
-        count_entry(state, queue, &entry, MINUS_ONE);
+        count_entry(state, queue, &removed, MINUS_ONE);
+    if (queue && sq_is_loose(&removed)) {
+        sq_loose_remove(state, queue, removed.key, call);
+        return SQ_OK;
+    }
     sq_tree_remove(&state->tree, cursor, call);
     state->changes++;
-    return sq_references_drop(state, &entry, call);
+    return sq_references_drop(state, &removed, call);
 }
 
-sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call)
+sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
+                            const sq_item *entry, sq_call *call)
 {
-    sq_item entry = *sq_cursor_item(cursor);
-    sq_tree_remove(&state->tree, cursor, call);
-    entry.key = sq_entry_key(queue->shelf, sq_lane_of(entry.key), entry.key.minor);
-    sq_item *moved;
-    SQ_TRY(sq_entry_open(state, queue, entry.key, &moved, call));
-    *moved = entry;
+    sq_item copy = *entry, *moved;
+    copy.key = sq_entry_key(queue->shelf, sq_lane_of(copy.key), copy.key.minor);
+    if (sq_is_loose(&copy)) { /* the original goes with its shelf */
+        SQ_TRY(sq_loose_open(state, copy.key, &moved, call));
+        sq_loose_set_body(queue, &copy, sq_loose_body(&copy));
+    } else {
+        sq_tree_remove(&state->tree, cursor, call);
+        SQ_TRY(sq_entry_open(state, queue, copy.key, &moved, call));
+    }
+    *moved = copy;
     sq_entry_count_in(state, queue, moved);
     return SQ_OK;
 }
 
-sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, sq_call *call)
+sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, const sq_item *entry,
+                                 sq_call *call)
 {
-    const sq_item *entry = sq_cursor_item(cursor);
     sq_extent payload;
-    sq_tree_claim(&state->tree, cursor);
-    if (entry->flags & SQ_FLAG_SHARED) {
+    sq_entry_claim(state, cursor, entry);
+    if (entry->flags == SQ_FLAG_SHARED) {
         SQ_TRY(sq_references_locate(state, entry, &payload, call));
         sq_tree_claim(&state->tree, &state->shared_cursor);
     }
@@ -109,9 +140,10 @@ static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, b
     if (!item)
         return SQ_OK;
     sq_key key = item->key;
-    SQ_TRY(sq_entry_claim_removal(state, cursor, call));
+    SQ_TRY(sq_entry_claim_removal(state, cursor, item, call));
     SQ_TRY(sq_tree_seek(&state->tree, cursor, key, call));
-    return sq_entry_remove(state, NULL, cursor, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+    sq_status status = sq_entry_remove(state, NULL, cursor, sq_cursor_item(cursor), call);
+    return status == SQ_OK ? SQ_OK : SQ_FAILED;
 }
 
 static sq_status reap_matches(sq_state *state, sq_query query, unsigned *most, sq_call *call)

@@ -2,25 +2,64 @@
 #ifndef SQ_ENTRIES_H
 #define SQ_ENTRIES_H
 
-#include "state/state.h"
+#include "state/loose.h"
+
+/* As sq_tree_find and sq_tree_get, but among the queue's loose entries too. The functions below
+ * take what they found, with the cursor that they were given. */
+static inline sq_status sq_entry_find(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
+                                      const sq_query *query, sq_item **entry, sq_call *call)
+{
+    return queue->loose > 0 ? sq_loose_find(state, queue, cursor, query, entry, call)
+                            : sq_tree_find(&state->tree, cursor, query, entry, call);
+}
+
+static inline sq_status sq_entry_get(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
+                                     sq_key key, sq_item **entry, sq_call *call)
+{
+    return queue->loose > 0 ? sq_loose_get(state, cursor, key, entry, call)
+                            : sq_tree_get(&state->tree, cursor, key, entry, call);
+}
+
+/* Finds the next match, and moves the query past it. */
+static inline sq_status sq_entry_next(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
+                                      sq_query *query, sq_item **entry, sq_call *call)
+{
+    SQ_TRY(sq_entry_find(state, queue, cursor, query, entry, call));
+    if (*entry)
+        query->from = sq_key_after((*entry)->key);
+    return SQ_OK;
+}
+
+/* The earliest deadline among the queue's ready messages. */
+sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, int64_t *deadline,
+                              sq_call *call);
 
 /* Makes a blank entry, which the caller fills in and then counts. */
 sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **entry,
                         sq_call *call);
 void sq_entry_count_in(sq_state *state, sq_queue *queue, const sq_item *entry);
 
-/* Each of these acts on the entry under the cursor. */
-void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, uint8_t mark);
+void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
+                   uint8_t mark);
 
 /* `queue` is NULL for garbage, which no queue counts. */
-sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, sq_call *call);
+sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
+                          sq_call *call);
 
 /* Carries it to the queue's present shelf. */
 SQ_OUTLINED sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
-                                        sq_call *call);
+                                        const sq_item *entry, sq_call *call);
+
+/* Claims the page that changing it will change. */
+static inline void sq_entry_claim(sq_state *state, const sq_cursor *cursor, const sq_item *entry)
+{
+    if (!sq_is_loose(entry))
+        sq_tree_claim(&state->tree, cursor);
+}
 
 /* Loads and claims the pages that removing it will change. */
-sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, sq_call *call);
+sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, const sq_item *entry,
+                                 sq_call *call);
 
 static inline bool sq_entry_lasts(const sq_item *entry)
 {

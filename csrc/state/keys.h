@@ -22,6 +22,11 @@ static inline uint8_t sq_lane_of(sq_key key)
     return (uint8_t)~key.major;
 }
 
+static inline uint64_t sq_shelf_of(sq_key key)
+{
+    return key.major << 8 >> 16;
+}
+
 static inline sq_query sq_query_between(sq_key from, sq_key to, uint8_t marks)
 {
     return (sq_query){.from = from, .to = to, .due = SQ_NEVER, .marks = marks};

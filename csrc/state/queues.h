@@ -10,6 +10,13 @@ typedef struct sq_queue_counts {
     uint64_t lasting, lasting_bytes; /* what will be ready after a reopen */
 } sq_queue_counts;
 
+static inline uint64_t sq_count_entries(const sq_queue_counts *counts)
+{
+    return counts->ready + counts->held + counts->damaged;
+}
+
+typedef struct sq_residents sq_residents;
+
 /* What the engine keeps for a queue. None of it is stored. */
 typedef struct sq_queue_runtime {
     sq_store *store;
@@ -21,13 +28,17 @@ typedef struct sq_queue_runtime {
     int64_t sweep_at;      /* nothing expires earlier */
     uint64_t last_enqueue; /* which call last named it */
     uint64_t enqueued, delivered, acked, expired;
+    atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
+    uint64_t ram_hits, bodies_loaded, bodies_released;
 } sq_queue_runtime;
 
 struct sq_queue {
     uint64_t id, shelf;
     sq_queue_counts counts;
     uint64_t next_seq;
-    sq_key head; /* no ready entry lies before this */
+    uint64_t loose;          /* how many of its entries are */
+    sq_residents *residents; /* NULL if all are on disk, as under v2 */
+    sq_key head;             /* no ready entry lies before this */
     sq_cursor tail_cursor, head_cursor, held_cursor;
     bool durable, deleted;
     bool unsaved; /* the index has older figures */

@@ -40,6 +40,7 @@ uint8_t *sq_write_record(uint8_t *at, const sq_record *record)
     case SQ_RECORD_PURGE:
         return SQ_WRITE_VARINTS(at, type, record->object, record->shelf);
     case SQ_RECORD_REPACK_OWNED:
+    case SQ_RECORD_SPILL:
         return SQ_WRITE_VARINTS(at, type, record->object, record->message.lane,
                                 record->message.first);
     default:
@@ -58,7 +59,7 @@ void sq_put_record(sq_buffer *buffer, const sq_record *record)
 void sq_get_record(sq_frame *frame, sq_record *record)
 {
     sq_parser *parser = &frame->records;
-    record->type = (sq_record_type)sq_get_varint(parser, SQ_RECORD_REPACK_SHARED);
+    record->type = (sq_record_type)sq_get_varint(parser, SQ_RECORD_SPILL);
     if (record->type == SQ_RECORD_REPACK_SHARED)
         record->object = sq_get_varint(parser, SQ_MAX_POSITION);
     else if (record->type != SQ_RECORD_PUBLISH)
@@ -81,6 +82,7 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->shelf = sq_get_varint(parser, SQ_MAX_OBJECT - 2);
         break;
     case SQ_RECORD_REPACK_OWNED:
+    case SQ_RECORD_SPILL:
         record->message.lane = (uint8_t)sq_get_varint(parser, UINT8_MAX);
         record->message.first = sq_get_varint(parser, SQ_MAX_ID);
         break;

@@ -37,7 +37,7 @@ typedef struct sq_record {
         sq_publish publish;  /* PUBLISH */
         sq_removal reason;   /* REMOVE */
         uint64_t shelf;      /* PURGE */
-        sq_run message;      /* REPACK_OWNED */
+        sq_run message;      /* REPACK_OWNED, SPILL */
     };
 } sq_record;
 
@@ -52,7 +52,8 @@ static inline uint64_t sq_record_payloads(const sq_record *record)
 {
     if (record->type == SQ_RECORD_PUBLISH)
         return record->publish.count;
-    return record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_REPACK_SHARED;
+    return record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_REPACK_SHARED ||
+           record->type == SQ_RECORD_SPILL;
 }
 
 /* Each returns the end of what it wrote, which is at most 80 bytes, and no definition's bytes. */

@@ -76,7 +76,7 @@ sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *cal
             return SQ_OK;
         sq_tree_remove(&state->tree, &state->shared_cursor, call);
     }
-    if (payload.size >= SQ_SHARE_FROM)
+    if (payload.size >= SQ_SHARE_FROM || (entry->flags & SQ_FLAG_SHARED))
         sq_payloads_forget(&state->reader.shared, payload.position);
     return unpin(&state->log.segments, payload.position, payload.size, call);
 }
@@ -85,8 +85,7 @@ sq_status sq_references_move(sq_state *state, uint64_t *position, sq_extent copy
 {
     SQ_TRY(unpin(&state->log.segments, *position, copy.size, call));
     pin(&state->log.segments, copy);
-    if (copy.size >= SQ_SHARE_FROM)
-        sq_payloads_move(&state->reader.shared, *position, copy.position);
+    sq_payloads_move(&state->reader.shared, *position, copy.position);
     *position = copy.position;
     return SQ_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "log/recovery.h"
 #include "state/catalog.h"
+#include "state/loose.h"
 
 static sq_status replay_frame(void *context, sq_frame *frame, sq_call *call)
 {
@@ -35,6 +36,7 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
 
 void sq_state_close(sq_state *state)
 {
+    sq_loose_close(state);
     sq_queues_free(&state->queues);
     sq_nodes_close(&state->tree.nodes);
     sq_reader_close(&state->reader);

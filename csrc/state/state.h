@@ -1,11 +1,23 @@
 /* What the log adds up to: the queues, their entries, and who needs which payload.
  *
  * It changes by applying frames, with the same code when they are new and when they are replayed.
- * The only other changes are to what a reopen forgets anyway: marks and garbage. */
+ * The only other changes are to what a reopen forgets anyway: marks, garbage, and where transient
+ * messages are kept. */
 #ifndef SQ_STATE_H
 #define SQ_STATE_H
 
 #include "state/queues.h"
+
+/* See state/loose.h. It has no root until it is first used. */
+typedef struct sq_loose {
+    sq_tree tree;
+    sq_cursor cursor, tail_cursor;
+} sq_loose;
+
+static inline bool sq_is_loose(const sq_item *entry)
+{
+    return entry->flags & SQ_FLAG_LOOSE;
+}
 
 typedef struct sq_state {
     sq_log log;
@@ -19,6 +31,9 @@ typedef struct sq_state {
     uint64_t replayed_frames;
     bool replaying;
     bool has_garbage;
+    sq_residents *stirred; /* those with activity, in a list */
+    uint64_t roster_bytes;
+    sq_loose loose;
 } sq_state;
 
 /* Loads the checkpoint, recovers and replays the log, and starts the next epoch. No frame may be

@@ -35,6 +35,11 @@ static sq_status next_record(sq_survivors *walk, sq_call *call)
         walk->owner = (sq_record){SQ_RECORD_REPACK_OWNED,
                                   target.queue,
                                   {.message = {record.publish.first_id, 1, target.lane}}};
+    } else if (record.type == SQ_RECORD_SPILL && record.object == 0) {
+        walk->owner = (sq_record){.type = SQ_RECORD_REPACK_SHARED,
+                                  .object = SQ_SPILLED_ADDRESSES + record.message.first};
+    } else if (record.type == SQ_RECORD_SPILL) {
+        walk->owner.type = SQ_RECORD_REPACK_OWNED;
     } else {
         walk->addressed_in_place = record.type == SQ_RECORD_PUBLISH;
         sq_skip_record_list(parser, &record);

@@ -1,5 +1,6 @@
 """A message-queue storage engine: one checksummed log, shared payloads and flat memory."""
 
+from spillq import paging
 from spillq._core import Delivery, ManualClock, Queue
 from spillq._errors import (
     ConflictError,
@@ -14,11 +15,14 @@ from spillq._errors import (
     StoreLockedError,
     UnroutableError,
 )
+from spillq._include import get_include
 from spillq._open import open
 from spillq._reports import Outcome
 from spillq._store import Store
+from spillq._v1 import V1
 
 __all__ = [
+    "V1",
     "ConflictError",
     "CorruptionError",
     "Delivery",
@@ -35,5 +39,7 @@ __all__ = [
     "StoreFailedError",
     "StoreLockedError",
     "UnroutableError",
+    "get_include",
     "open",
+    "paging",
 ]

@@ -41,6 +41,13 @@ def size(value: object, name: str, least: int, most: int) -> int:
     return number
 
 
+def count(value: object, name: str, least: int, most: int) -> int:
+    number = _core.integer(value, name)
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least:,} to {most:,}")
+    return number
+
+
 def queue_name(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"a queue's name must be a str, not {type(value).__name__}")

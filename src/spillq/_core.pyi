@@ -5,8 +5,9 @@ from typing import Any, Literal, Never, Self, TypeAlias, final
 from typing_extensions import Buffer
 
 from spillq._facts import Message
-from spillq._options import Policy, QueueOptions
+from spillq._options import Plugin, Policy, QueueOptions
 from spillq._reports import Outcome, QueueStats, StoreStats
+from spillq._v1 import V1
 
 _Duration: TypeAlias = float | timedelta
 _Registry: TypeAlias = dict[str, Queue]
@@ -24,6 +25,7 @@ def inspect(
     visitor: object,
     only: int = 0,
 ) -> None: ...
+def raise_later(kind: object, error: BaseException, traceback: object) -> None: ...
 def restore_ids(engine: Engine, next_id: int) -> None: ...
 def restore_message(queues: list[Queue], message: Message, id: int) -> int: ...
 
@@ -105,6 +107,8 @@ class Queue:
     def purge(self) -> int: ...
     def sweep(self, limit: int | None = None) -> int: ...
     def stats(self) -> QueueStats: ...
+    def set_ram_target(self, count: int | None) -> None: ...
+    def page_out(self) -> None: ...
 
 @final
 class Engine:
@@ -120,6 +124,7 @@ class Engine:
         disk_limit: int,
         min_free_disk: int,
         clock: ManualClock | None,
+        background: bool,
     ) -> Self: ...
     @property
     def path(self) -> str: ...
@@ -154,4 +159,11 @@ class Engine:
         durable: bool,
         definition: bytes,
     ) -> Queue: ...
+    def switch_paging(
+        self,
+        queue: Queue,
+        paging: V1 | Plugin | Literal[False] | None,
+        options: QueueOptions,
+        definition: bytes | None,
+    ) -> None: ...
     def delete_queue(self, registry: _Registry, queue: Queue) -> int: ...

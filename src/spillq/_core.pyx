@@ -27,7 +27,7 @@ from time import monotonic
 import msgspec
 
 from spillq import _errors, _facts
-from spillq._reports import Outcome, QueueStats, StoreStats
+from spillq._reports import Outcome, QueueStats, Stages, StoreStats
 
 include "_core_parts/calls.pxi"
 include "_core_parts/arguments.pxi"
@@ -37,6 +37,7 @@ include "_core_parts/outgoing.pxi"
 include "_core_parts/delivery.pxi"
 include "_core_parts/engine.pxi"
 include "_core_parts/queue.pxi"
+include "_core_parts/paging.pxi"
 include "_core_parts/inspect_native.pxi"
 include "_core_parts/inspect.pxi"
 include "_core_parts/inspect_restore.pxi"

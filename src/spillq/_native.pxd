@@ -44,13 +44,14 @@ cdef extern from "spillq.h":
     ctypedef struct sq_config:
         uint64_t segment_size, memory_budget, ring_size, disk_limit, min_free_disk, store_id
         const int64_t *manual_clock
-        bint sync_always, map_ring
+        bint sync_always, map_ring, threads
 
     ctypedef struct sq_store_stats:
         uint64_t queues, ready, unacked, segments
         uint64_t live_bytes, log_bytes, index_bytes, disk_bytes, cache_bytes
         uint64_t commits, checkpoints, replayed_frames
         uint64_t appended_bytes, repacked_bytes, pages_read, pages_written
+        uint64_t page_ins, page_outs, fsyncs, bytes_written, bytes_read
         char background_error[400]
 
     ctypedef struct sq_compaction:
@@ -64,6 +65,28 @@ cdef extern from "spillq.h":
         uint64_t ready, ready_bytes, unacked, damaged
         int64_t oldest_age
         uint64_t enqueued, delivered, acked, expired
+        uint64_t page_ins, page_outs, resident_bytes, ram_target
+        bint staged
+        uint64_t stages[8]
+        char paging_error[200]
+
+    enum:
+        SQ_STAGE_DISK
+        SQ_STAGE_ARRIVED
+        SQ_STAGE_REQUEUED
+        SQ_STAGE_Q1
+        SQ_STAGE_Q2
+        SQ_STAGE_Q3
+        SQ_STAGE_Q4
+
+    ctypedef struct sq_strategy:
+        pass
+
+    ctypedef struct sq_v1_settings:
+        uint32_t segment_entries, embed_below
+        bint lazy
+
+    const sq_strategy sq_strategy_v1, sq_strategy_v2
 
     ctypedef struct sq_messages:
         const sq_bytes *bodies
@@ -116,6 +139,7 @@ cdef extern from "spillq.h":
     sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
     sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)
     sq_status sq_store_sweep(sq_store *, uint64_t, uint64_t *, sq_call *)
+    sq_status sq_store_step(sq_store *, bint, sq_bool *, sq_call *)
     sq_status sq_store_compact(sq_store *, sq_compaction *, sq_bool *, sq_call *)
     sq_status sq_store_get_stats(sq_store *, sq_store_stats *, sq_call *)
 
@@ -127,6 +151,7 @@ cdef extern from "spillq.h":
     void sq_payload_release(sq_payload *)
 
     sq_status sq_queue_create(sq_store *, bint, sq_bytes, sq_queue **, sq_call *)
+    sq_status sq_queue_redefine(sq_queue *, sq_bytes, sq_call *)
     sq_status sq_queue_next(sq_store *, const sq_queue *, sq_queue **, sq_payload **, sq_call *)
     sq_status sq_queue_set_policy(sq_queue *, sq_policy, sq_call *)
     sq_status sq_queue_purge(sq_queue *, uint64_t *, sq_call *)
@@ -135,6 +160,10 @@ cdef extern from "spillq.h":
     sq_status sq_queue_length(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)
     void sq_queue_release(sq_queue *)
+
+    sq_status sq_queue_page_by(sq_queue *, const sq_strategy *, const void *, sq_call *)
+    sq_status sq_queue_pin_ram_target(sq_queue *, uint64_t, sq_call *)
+    sq_status sq_queue_page_out(sq_queue *, sq_call *)
 
     sq_status sq_enqueue(sq_store *, sq_queue **, size_t, const sq_messages *, uint64_t *,
                          sq_call *)

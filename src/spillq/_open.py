@@ -34,6 +34,7 @@ def open(
     segment_size: int | None = None,
     clock: ManualClock | None = None,
     ring: bool = True,
+    background: bool = True,
     disk_limit: int | None = None,
     min_free_disk: int | None = None,
 ) -> Store:
@@ -53,6 +54,7 @@ def open(
         disk_limit=limit,
         min_free_disk=_optional_size(min_free_disk, "min_free_disk", 0),
         clock=clock,
+        background=_checks.flag(background, "background"),
     )
     try:
         store = Store(engine)

@@ -3,24 +3,46 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import msgspec
 
 from spillq import _checks, _core
 from spillq._errors import CorruptionError
+from spillq._v1 import V1
+from spillq.paging import Strategy
 
-Paging = Literal["v2"]
+Preset = Literal["v2", "v1", "lazy"]
+Paging = Preset | V1
 Expiry = Literal["anywhere", "head"]
+
+PRESETS: dict[Preset, V1 | None] = {"v2": None, "v1": V1(), "lazy": V1(lazy=True)}
+
+
+class _Unnamed(str):
+    __slots__ = ()
+
+
+# The default of `paging`. Unlike a "v2" that was written out, it does not switch a queue.
+UNNAMED = cast(Preset, _Unnamed("v2"))
 
 
 @dataclass(frozen=True, slots=True)
 class QueueOptions:
-    paging: Paging
+    paging: Paging | Strategy
     durable: bool
     message_ttl: float | None
     expiry: Expiry
     metadata: Mapping[str, Any] | None
+
+
+class Plugin(NamedTuple):
+    """A strategy of the user's, as the core takes it."""
+
+    table_address: int
+    settings_address: int
+    table_owner: object  # must outlive the store
+    settings_owner: object  # and this the queue's use of the strategy
 
 
 class Policy(NamedTuple):
@@ -28,6 +50,7 @@ class Policy(NamedTuple):
 
     message_ttl_micros: int | None
     expire_at_head_only: bool
+    paging: V1 | None
 
 
 class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -51,10 +74,29 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
         )
 
     def policy(self) -> Policy:
-        return Policy(self.message_ttl_micros, self.expiry == "head")
+        return Policy(self.message_ttl_micros, self.expiry == "head", settings_of(self.paging))
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
+
+
+def settings_of(paging: Paging) -> V1 | None:
+    return paging if isinstance(paging, V1) else PRESETS[paging]
+
+
+def _stored_paging(paging: object) -> Paging:
+    """A strategy of the user's is not stored, so its queue reopens as v2."""
+    if isinstance(paging, Strategy):
+        return "v2"
+    if isinstance(paging, V1):
+        return V1(paging.lazy, paging.segment_entries, paging.embed_below)
+    if isinstance(paging, str):
+        return _checks.choice(paging, "paging", tuple(PRESETS))
+    given = f"the class {paging.__name__}" if isinstance(paging, type) else type(paging).__name__
+    raise TypeError(
+        "paging must be 'v2', 'v1', 'lazy', or an instance of spillq.V1 or spillq.paging.Strategy, "
+        f"not {given}"
+    )
 
 
 def define(
@@ -66,11 +108,10 @@ def define(
     expiry: object,
     metadata: object,
 ) -> Definition:
-    pagings: tuple[Paging, ...] = ("v2",)
     expiries: tuple[Expiry, ...] = ("anywhere", "head")
     return Definition(
         name=_checks.queue_name(name),
-        paging=_checks.choice(paging, "paging", pagings),
+        paging=_stored_paging(paging),
         durable=_checks.flag(durable, "durable"),
         message_ttl_micros=_core.duration(message_ttl, "message_ttl"),
         expiry=_checks.choice(expiry, "expiry", expiries),

@@ -13,6 +13,17 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
+class Stages:
+    """How many ready messages each stage has. From head to tail they are q4, q3, delta, q2, q1."""
+
+    q1: int
+    q2: int
+    delta: int
+    q3: int
+    q4: int
+
+
+@dataclass(frozen=True, slots=True)
 class QueueStats:
     ready: int
     ready_bytes: int
@@ -23,7 +34,12 @@ class QueueStats:
     delivered: int
     acked: int
     expired: int
-    stages: None = None
+    page_ins: int
+    page_outs: int
+    resident_bytes: int
+    ram_target: int | None
+    stages: Stages | None
+    paging_error: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,4 +60,9 @@ class StoreStats:
     repacked_bytes: int
     pages_read: int
     pages_written: int
+    page_ins: int
+    page_outs: int
+    fsyncs: int
+    bytes_written: int
+    bytes_read: int
     background_error: str | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from datetime import timedelta
@@ -12,6 +13,7 @@ from spillq import _checks, _options
 from spillq._core import Engine, Queue
 from spillq._errors import ConflictError
 from spillq._reports import Outcome, StoreStats
+from spillq.paging import Strategy
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -40,6 +42,12 @@ class _QueuesView(Mapping[str, Queue]):
 
     def __repr__(self) -> str:
         return repr(self._queues.copy())
+
+
+def _plug_in(strategy: Strategy, queue: str) -> _options.Plugin:
+    from spillq import _plugins  # cffi takes a while to load, and few programs need it
+
+    return _plugins.plug_in(strategy, queue)
 
 
 class Store:
@@ -73,13 +81,16 @@ class Store:
         self,
         name: str,
         *,
-        paging: _options.Paging = "v2",
+        paging: _options.Paging | Strategy = _options.UNNAMED,
         durable: bool = True,
         message_ttl: float | timedelta | None = None,
         expiry: _options.Expiry = "anywhere",
         metadata: Mapping[str, Any] | None = None,
     ) -> Queue:
-        """Creates the queue, or returns it if it exists with the same effective options."""
+        """Creates the queue, or returns it if it exists with the same effective options.
+
+        Naming a `paging` switches the queue to it. A new queue that names none has `"v2"`.
+        """
         definition = _options.define(
             name,
             paging=paging,
@@ -89,18 +100,51 @@ class Store:
             metadata=metadata,
         )
         name, options = definition.name, definition.options()
+        plugin = _plug_in(paging, name) if isinstance(paging, Strategy) else None
         with self._lock_for_declaring():
             queue = self._queues.get(name)
+            is_new = queue is None
             if queue is None:
-                return self._engine.create_queue(
+                queue = self._engine.create_queue(
                     self._queues, name, options, definition.policy(), durable, definition.encode()
                 )
-        if differences := _options.differences(queue.options, options):
-            raise ConflictError(
-                f"Queue {name!r} exists with {'; '.join(differences)}. "
-                "Declare it with the same options, take it from store.queues, or delete it first."
-            )
+            elif differences := _options.differences(queue.options, options):
+                raise ConflictError(
+                    f"Queue {name!r} exists with {'; '.join(differences)}. Declare it with the "
+                    "same options, take it from store.queues, or delete it first."
+                )
+            try:
+                if paging is not _options.UNNAMED:
+                    self._switch_paging(
+                        queue, paging if plugin else definition.paging, plugin, definition
+                    )
+            except ValueError:  # a library has refused to open
+                if is_new:
+                    self._engine.delete_queue(self._queues, queue)
+                raise
         return queue
+
+    def _switch_paging(
+        self,
+        queue: Queue,
+        wanted: _options.Paging | Strategy,
+        plugin: _options.Plugin | None,
+        definition: _options.Definition,
+    ) -> None:
+        current = queue.options.paging
+        if isinstance(wanted, Strategy):
+            running = current is wanted and queue.stats().paging_error is None
+        else:
+            running = not isinstance(current, Strategy) and _options.settings_of(
+                current
+            ) == _options.settings_of(wanted)
+        stored = "v2" if isinstance(current, Strategy) else current
+        self._engine.switch_paging(
+            queue,
+            False if running else plugin or definition.policy().paging,
+            dataclasses.replace(queue.options, paging=wanted),
+            None if stored == definition.paging else definition.encode(),
+        )
 
     def delete_queue(self, name: str) -> int:
         """Deletes the queue and its messages. Returns how many were ready; 0 if there is none."""

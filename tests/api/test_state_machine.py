@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from paging_tools import Erratic, check_stages
 from queue_model import QueueModel
 from store_tools import KIB, MIB, START
 
@@ -23,12 +24,16 @@ TTLS = st.sampled_from([None, None, None, 0, 2, 7])
 LAYOUTS = st.fixed_dictionaries(
     {
         "segment_size": st.sampled_from([4 * KIB, 10_000, 64 * KIB]),
-        "memory_budget": st.sampled_from([1, 1, 200 * KIB, 64 * MIB]),
+        "memory_budget": st.sampled_from([1, 200 * KIB, 400 * KIB, MIB, 64 * MIB]),
         "ring": st.booleans(),
     }
 )
+PAGINGS = st.sampled_from(
+    ["v2", "v1", "lazy", spillq.V1(False, 16, 20), spillq.V1(True, 16, 0), Erratic]
+).map(lambda paging: paging() if paging is Erratic else paging)
 QUEUE_OPTIONS = st.fixed_dictionaries(
     {
+        "paging": PAGINGS,
         "durable": st.sampled_from([True, True, True, False]),
         "message_ttl": st.sampled_from([None, None, 5]),
         "expiry": st.sampled_from(["anywhere", "head"]),
@@ -85,7 +90,7 @@ class StoreMachine(RuleBasedStateMachine):
 
     def declare(self, name, options):
         self.store.declare_queue(name, **options)
-        self.models[name] = QueueModel(**options)
+        self.models[name] = QueueModel(**{k: v for k, v in options.items() if k != "paging"})
         self.held[name] = {}
 
     def both(self, name):
@@ -195,12 +200,30 @@ class StoreMachine(RuleBasedStateMachine):
     def sweep(self):
         assert self.store.sweep() == sum(model.sweep(self.now) for model in self.models.values())
 
+    # ---- Paging, none of which changes the model ----
+
+    @rule(name=NAMES, paging=PAGINGS)
+    def switch(self, name, paging):
+        options = self.store.queues[name].options
+        same = {key: getattr(options, key) for key in ("durable", "message_ttl", "expiry")}
+        self.store.declare_queue(name, paging=paging, **same)
+
+    @rule(name=NAMES, count=st.sampled_from([None, 0, 30]), settle=st.booleans())
+    def page_out(self, name, count, settle):
+        self.store.queues[name].set_ram_target(count)
+        if settle:
+            self.store.queues[name].page_out()
+
     # ---- The store ----
 
     @rule()
     def compact(self):
         self.store.compact()
         live = {id: m for model in self.models.values() for id, m in model.messages.items()}
+        for name, queue in self.store.queues.items():  # so that every body is written
+            paging = queue.options.paging
+            self.switch(name, "v2")
+            self.switch(name, paging)
         body_bytes = sum(len(message.body) for message in live.values())
         with_headers = sum(message.headers is not None for message in live.values())
         assert body_bytes <= self.store.stats().live_bytes <= body_bytes + 16 * with_headers
@@ -225,6 +248,7 @@ class StoreMachine(RuleBasedStateMachine):
             queue, model = self.both(name)
             stats, ready = queue.stats(), model.ready()
             assert (stats.ready, stats.unacked) == (len(ready), len(self.held[name]))
+            check_stages(queue)
             assert stats.ready_bytes == sum(len(message.body) for message in ready)
             assert stats.oldest_age == (self.now - ready[0].enqueued_at if ready else None)
             head, peeked = next((m for m in ready if self.now < m.deadline), None), queue.peek()

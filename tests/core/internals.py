@@ -15,10 +15,16 @@ import native
 
 HEADERS = (
     *("base/crc32c.h", "engine/schedule.h", "index/page.h", "log/recovery.h"),
-    *("log/quick.h", "log/scanner.h", "state/records.h"),
+    *("log/quick.h", "log/scanner.h", "state/records.h", "state/roster.h"),
 )
 OPAQUE = ("pthread_mutex_t", "pthread_cond_t", "pthread_t")
-PLAIN_C = ("-D__attribute__(x)=", "-D_Atomic=", "-Datomic_size_t=size_t", "-Datomic_uint=unsigned")
+PLAIN_C = (
+    "-D__attribute__(x)=",
+    "-D_Atomic=",
+    "-Datomic_size_t=size_t",
+    "-Datomic_uint=unsigned",
+    "-Datomic_bool=_Bool",
+)
 INCLUDES = "".join(f'#include "{header}"\n' for header in HEADERS)
 
 INLINE = re.compile(r"^\s*static inline ([^(;]*?)(\w+)(\([^{]*\))\s*\{$.*?^\}$", re.M | re.S)

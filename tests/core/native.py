@@ -39,7 +39,7 @@ def load(
 ):
     """Returns `(ffi, lib)`, which know the public header, then `headers`, then `cdef`."""
     ffi = cffi.FFI()
-    for header in (PUBLIC_HEADER, *headers):
+    for header in (PUBLIC_HEADER.with_name("spillq_paging.h"), PUBLIC_HEADER, *headers):
         ffi.cdef(declarations(header))
     ffi.cdef(cdef)
     return ffi, ffi.dlopen(str(build(sources, flags=flags, link_flags=link_flags)))
@@ -49,7 +49,7 @@ def declarations(header: Path) -> str:
     """The text of a header without its directives, except those that define a plain number."""
     text = re.sub(r"/\*.*?\*/", "", header.read_text(), flags=re.DOTALL)
     number = re.compile(r"#define \w+ +(0x[0-9a-fA-F]+|\d+) *$")
-    lines = text.replace("\\\n", "").splitlines()
+    lines = text.replace("\\\n", "").replace("extern const ", "extern ").splitlines()
     return "\n".join(line for line in lines if not line.startswith("#") or number.match(line))
 
 

@@ -89,7 +89,9 @@ class Machine:
         if self.successor:
             self._carry_on()
             self.open()
-        elif status != lib.SQ_OK and lib.sq_store_check(self.store, self.call) != lib.SQ_OK:
+        elif (status != lib.SQ_OK or self.troubled) and lib.sq_store_check(
+            self.store, self.call
+        ) != lib.SQ_OK:
             self.reopen()
         return status == lib.SQ_OK
 
@@ -172,9 +174,14 @@ class Machine:
                 lib.sq_payload_release(definition[0])
                 self.attempt("policy", lib.sq_queue_set_policy, handle[0], [model.NEVER, False])
                 self.handles[queue] = handle[0]
+                self.attempt("page_by", lib.sq_queue_page_by, handle[0], *self.choose_strategy())
         self.clock[0] = now
         self.pages_read_at_open = self.stats().pages_read
         self.tally["opens"] += 1
+
+    def choose_strategy(self):
+        """For each queue at an open, as the arguments of sq_queue_page_by."""
+        return ffi.addressof(lib, "sq_strategy_v2"), ffi.NULL
 
     def close(self):
         self._count_work()
@@ -207,6 +214,7 @@ class Machine:
         stats = self.stats()
         self.tally["checkpoints"] += stats.checkpoints
         self.tally["repacked bytes"] += stats.repacked_bytes
+        self.tally["bodies paged out"] += stats.page_outs
         if self.handles:  # so the readout after the open has already met every live page
             reread = max(0, stats.pages_read - self.pages_read_at_open)
             self.tally["pages evicted and read back"] += reread

@@ -189,10 +189,24 @@ class Driver(Machine):
         status = lib.sq_queue_length(self.handles[queue], self.number, ffi.new("sq_call *"))
         return self.number[0] if status == lib.SQ_OK else None
 
+    def _check_strategy(self, queue):
+        stats = ffi.new("sq_queue_stats *")
+        with self.undisturbed():
+            lib.sq_queue_get_stats(self.handles[queue], stats, ffi.new("sq_call *"))
+        require(not ffi.string(stats.paging_error), ffi.string(stats.paging_error).decode())
+
     def _conclude_on(self, queue, status):
+        self._check_strategy(queue)
         length = self._length(queue)
         require(length in (None, queue.ready_count()), f"{self.doing} left {length} ready")
         return self.conclude(status)
+
+    # Paging, none of which may change a queue
+
+    def page(self, queue, function, *arguments):
+        return self._conclude_on(
+            queue, self.attempt("paging", function, self.handles[queue], *arguments)
+        )
 
     # Background work
 

@@ -8,7 +8,7 @@ SOURCES = Path(__file__).parent / "sim"
 
 ffi, lib = native.load(
     sorted(SOURCES.glob("*.c")),
-    headers=[SOURCES / name for name in ("disk.h", "readout.h", "workers.h")],
+    headers=[SOURCES / name for name in ("disk.h", "readout.h", "erratic.h", "workers.h")],
     link_flags=["-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc"],
 )
 

@@ -17,6 +17,7 @@ from crash.workload import run_seed
 
 SEEDS = range(30)
 CALLS = "open close create enqueue fetch settle sweep cancel purge delete sync checkpoint repack"
+CALLS += " paging"
 
 
 def test_thousands_of_crashes_lose_nothing():
@@ -28,6 +29,7 @@ def test_thousands_of_crashes_lose_nothing():
     for event in ("damage reported", "failed calls", "carried on", "interleaved", "expired"):
         assert tally[event] >= 20, event
     assert tally["pages evicted and read back"] >= 20
+    assert tally["bodies paged out"] >= 200
     assert [call for call in CALLS.split() if not tally[f"during {call}"]] == []
 
 

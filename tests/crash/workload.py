@@ -76,7 +76,7 @@ def choose_config(choices, shape):
     return {
         "segment_size": choices.choice([4096, 4096, 5000, 8192, 16384]),
         "ring_size": choices.choice([4096, 4096, 8192, 16384]),
-        "memory_budget": shape.cache or choices.choice([0, 1 << 16]),
+        "memory_budget": shape.cache or choices.choice([0, 1 << 16, 150_000, 260_000, 330_000]),
         "map_ring": choices.random() < 0.7,
         "sync_always": choices.random() < 0.3,
     }
@@ -89,6 +89,8 @@ class Workload(Driver):
         self.small_disk = choices.random() < 0.35
         self.background_share = choices.choice([0.02, 0.2, 0.2, 0.3])
         self.idle_share = choices.choice([0.1, 0.7])  # only a busy store keeps spare segments
+        self.paged = choices.random() < 0.75
+        self.transient_share = choices.choice([0.15, 0.15, 0.6]) if self.paged else 0.15
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
@@ -134,6 +136,7 @@ class Workload(Driver):
                 self.settle_any: 25,
                 self.expire_any: 4,
                 self.cancel_any: 2,
+                self.page_any: 4 * self.paged,
                 self.purge: 1.5 if crowded else 0.5,
                 self.delete: 0.5,
                 self.create_any: 1.5 if len(queues) < 6 else 0,
@@ -143,7 +146,28 @@ class Workload(Driver):
 
     def create_any(self, _=None):
         size = self.random.choice([0, 10, 10, 100, 700])
+        known = self.queues
         self.create(self.data(size), durable=self.random.random() < 0.85)
+        if self.queues[:-1] == known and self.queues and self.paged:
+            self.page(self.queues[-1], lib.sq_queue_page_by, *self.choose_strategy())
+
+    def choose_strategy(self):
+        pick = self.random.choice
+        name = pick(["sq_strategy_v1"] * 4 + ["sq_strategy_v2", "sim_erratic"])
+        settings = [pick([1, 8, 2048]), pick([0, 100, 4096]), pick([False, False, True])]
+        if not self.paged:
+            return super().choose_strategy()
+        return ffi.addressof(lib, name), ffi.new("sq_v1_settings *", settings)
+
+    def page_any(self, queue):
+        target = self.random.choice([0, 0, 5, lib.SQ_UNLIMITED])
+        choices = [
+            (lib.sq_queue_page_by, *self.choose_strategy()),
+            (lib.sq_queue_pin_ram_target, target),
+            (lib.sq_queue_pin_ram_target, target),
+            (lib.sq_queue_page_out,),
+        ]
+        self.page(queue, *self.random.choice(choices))
 
     def body(self, batched):
         if batched and self.shape.bulky:
@@ -166,7 +190,7 @@ class Workload(Driver):
             envelope=self.data(self.random.choice([0, 0, 9])),
             ttl=ttl,
             priority=self.random.choice([0, 0, 7]),
-            persistent=chance() < 0.85,
+            persistent=chance() >= self.transient_share,
         )
 
     def fetch_any(self, queue):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 import click
+import msgspec
 
 from spillq import _facts
 from spillq._cli import lines, paths, terminal, values
@@ -36,7 +37,7 @@ class _Export(Salvage):
         self._write(
             "queue",
             name=definition.name,
-            paging=definition.paging,
+            paging=msgspec.to_builtins(definition.paging),
             message_ttl_us=definition.message_ttl_micros,
             expiry=definition.expiry,
             metadata=values.metadata_of(definition),

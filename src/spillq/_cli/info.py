@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from spillq import _facts
 from spillq._cli import terminal, values
@@ -43,7 +44,7 @@ class _Summary(Inspection):
             "body_bytes": queue.body_bytes,
             "oldest_age": None if oldest is None else max(0.0, time.time() - oldest),
             "options": {
-                "paging": definition.paging,
+                "paging": msgspec.to_builtins(definition.paging),
                 "message_ttl": values.seconds(definition.message_ttl_micros),
                 "expiry": definition.expiry,
                 "metadata": values.metadata_of(definition),

@@ -21,6 +21,7 @@ LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...]]] = {
     8: ("purge", "queue", ("shelf",)),
     9: ("repack_owned", "queue", ("lane", "id")),
     10: ("repack_shared", "address", ()),
+    11: ("spill", "queue", ("lane", "id")),
 }
 
 

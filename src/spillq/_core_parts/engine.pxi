@@ -9,12 +9,14 @@ cdef class Engine:
     cdef sq_store *store
     cdef ManualClock clock
     cdef readonly str path
+    cdef bint background
+    cdef dict strategy_tables  # which must outlive the store
     cdef object __weakref__
 
     def __cinit__(
         self, str path not None, *, bint sync_always, bint map_ring, uint64_t memory_budget,
         uint64_t segment_size, uint64_t ring_size, uint64_t disk_limit, uint64_t min_free_disk,
-        ManualClock clock,
+        ManualClock clock, bint background,
     ):
         cdef sq_call call
         cdef sq_disk *disk
@@ -23,6 +25,8 @@ cdef class Engine:
         cdef const char *directory = encoded
         self.path = path
         self.clock = clock
+        self.strategy_tables = {}
+        config.threads = self.background = background
         config.sync_always = sync_always
         config.map_ring = map_ring
         config.memory_budget = memory_budget
@@ -85,7 +89,13 @@ cdef class Engine:
                 return confirmed
 
     def sweep(self, limit):
-        return sweep_in_slices(self, None, to_limit(limit, "limit"))
+        cdef sq_call call
+        cdef sq_bool worked = not self.background
+        expired = sweep_in_slices(self, None, to_limit(limit, "limit"))
+        while worked:
+            self.finish(sq_store_step(self.store, False, &worked, begin(&call)), &call)
+            PyErr_CheckSignals()
+        return expired
 
     def compact(self):
         cdef sq_call call
@@ -194,6 +204,17 @@ cdef class Engine:
         self.finish(sq_queue_create(self.store, durable, span, &queue.handle, begin(&call)), &call)
         queue.register(registry, name, options, policy)
         return queue
+
+    def switch_paging(self, Queue queue not None, paging, options, bytes definition):
+        """`paging` is as in a policy, or False to leave it. `definition` may be None likewise."""
+        cdef sq_call call
+        cdef sq_bytes span
+        if paging is not False:
+            page_by(queue, paging)
+        queue.options = options
+        if definition is not None:
+            span = sq_bytes(PyBytes_AS_STRING(definition), len(definition))
+            queue.finish(sq_queue_redefine(queue.handle, span, begin(&call)), &call)
 
     def delete_queue(self, dict registry not None, Queue queue not None):
         cdef sq_call call

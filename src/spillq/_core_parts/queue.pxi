@@ -7,6 +7,7 @@ cdef class Queue:
     cdef Engine engine
     cdef Origin origin
     cdef readonly object options
+    cdef object strategy_owner
     cdef object __weakref__
 
     def __cinit__(self, token=None, engine=None):
@@ -25,12 +26,14 @@ cdef class Queue:
     cdef int register(self, dict registry, str name, object options, object policy) except -1:
         cdef sq_call call
         cdef sq_policy rules
-        message_ttl, rules.expire_at_head_only = policy
+        message_ttl, rules.expire_at_head_only, paging = policy
         rules.message_ttl = SQ_NEVER if message_ttl is None else message_ttl
         self.origin.name = name
         self.options = options
         self.finish(sq_queue_set_policy(self.handle, rules, begin(&call)), &call)
         registry[name] = self
+        if paging is not None:
+            page_by(self, paging)
         return 0
 
     @property
@@ -244,7 +247,21 @@ cdef class Queue:
         self.finish(sq_queue_get_stats(self.handle, &stats, begin(&call)), &call)
         cdef dict figures = stats
         figures["oldest_age"] = None if stats.oldest_age < 0 else stats.oldest_age / 1e6
+        describe_paging(&stats, figures)
         return QueueStats(**figures)
+
+    # ---- Paging ----
+
+    def set_ram_target(self, count):
+        """Pins how many bodies may stay in RAM; None is unlimited. Under v2 it does nothing."""
+        cdef sq_call call
+        cdef uint64_t target = to_limit(count, "count")
+        self.finish(sq_queue_pin_ram_target(self.handle, target, begin(&call)), &call)
+
+    def page_out(self):
+        """Pages out until one more pass would change nothing. Under v2 it does nothing."""
+        cdef sq_call call
+        self.finish(sq_queue_page_out(self.handle, begin(&call)), &call)
 
 
 @cython.final

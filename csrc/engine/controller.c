@@ -1,0 +1,153 @@
+#include "engine/controller.h"
+
+#include <math.h>
+
+#include "engine/budget.h"
+
+#define REPORT_EVERY (5 * SQ_SECOND)
+#define MONITOR_EVERY (2500 * SQ_MILLISECOND)
+#define IDLE_AFTER SQ_SECOND
+#define HALF_LIFE 5.0 /* seconds */
+#define NO_RATE 0.01
+#define MOST_TARGET (UINT64_C(1) << 62)
+
+enum {
+    EVENTS_TO_A_REFRESH = 100
+};
+
+void sq_control_begin(sq_store *store, sq_paged *paged)
+{
+    int64_t now = sq_control_time(store);
+    paged->residents.view.ram_target = SQ_UNLIMITED;
+    paged->control = (sq_control_state){
+        .refreshed_at = now,
+        .report_at = now + REPORT_EVERY,
+        .reported = INFINITY,
+        .received = INFINITY,
+        .idle = true,
+    };
+    if (store->paging.queue_count == 0) {
+        store->paging.monitor_at = now + MONITOR_EVERY;
+        store->paging.desired_duration = INFINITY;
+    }
+}
+
+static void refresh_rates(sq_paged *paged, int64_t now)
+{
+    sq_control_state *control = &paged->control;
+    sq_rates *rates = &paged->residents.view.rates;
+    if (now <= control->refreshed_at)
+        return;
+    double seconds = (double)(now - control->refreshed_at) / SQ_SECOND;
+    double kept = exp2(-seconds / HALF_LIFE), gain = (1 - kept) / seconds;
+    rates->readied = kept * rates->readied + gain * (double)control->readied;
+    rates->fetched = kept * rates->fetched + gain * (double)control->fetched;
+    rates->settled = kept * rates->settled + gain * (double)control->settled;
+    control->readied = control->fetched = control->settled = 0;
+    control->refreshed_at = now;
+}
+
+void sq_control_count(const sq_store *store, sq_paged *paged, const sq_activity *activity)
+{
+    sq_control_state *control = &paged->control;
+    uint64_t readied = activity->arrived + activity->requeued;
+    control->readied += readied;
+    control->fetched += activity->fetched;
+    control->settled += activity->settled;
+    control->active |= readied + activity->fetched + activity->settled > 0;
+    if (control->readied + control->fetched > EVENTS_TO_A_REFRESH)
+        refresh_rates(paged, sq_control_time(store));
+}
+
+/* V. Every fetch becomes held, so it counts both as out and as ack-in. */
+static double total_rate(const sq_rates *rates)
+{
+    return rates->readied + 2 * rates->fetched + rates->settled;
+}
+
+void sq_set_ram_target(sq_store *store, sq_paged *paged, uint64_t target)
+{
+    sq_residents *residents = &paged->residents;
+    if (target != SQ_UNLIMITED)
+        target = sq_min(target, MOST_TARGET);
+    if (target < residents->view.ram_target) {
+        residents->activity.target_lowered = true;
+        sq_residents_stir(&store->state, residents);
+    }
+    residents->view.ram_target = target;
+}
+
+static void receive(sq_store *store, sq_paged *paged)
+{
+    double duration = paged->control.received = store->paging.desired_duration;
+    double target = duration * total_rate(&paged->residents.view.rates);
+    if (!paged->control.pinned)
+        sq_set_ram_target(store, paged,
+                          target < (double)MOST_TARGET ? (uint64_t)target : SQ_UNLIMITED);
+}
+
+static void report(sq_store *store, sq_paged *paged, int64_t now)
+{
+    const sq_view *view = &paged->residents.view;
+    const sq_rates *rates = &view->rates;
+    uint64_t bodies = 0;
+    refresh_rates(paged, now);
+    for (unsigned stage = 0; stage < SQ_STAGES; stage++)
+        bodies += view->stages[stage].bodies;
+    bool still = rates->readied < NO_RATE && rates->fetched < NO_RATE && rates->settled < NO_RATE;
+    paged->control.reported = still ? INFINITY : (double)bodies / (4 * total_rate(rates));
+    receive(store, paged);
+}
+
+static void report_if_due(sq_store *store, sq_paged *paged, int64_t now)
+{
+    sq_control_state *control = &paged->control;
+    if (control->active) {
+        control->active_at = now;
+        control->active = control->idle = false;
+    }
+    bool going_idle = !control->idle && now - control->active_at >= IDLE_AFTER;
+    control->idle |= going_idle;
+    if (going_idle || now >= control->report_at)
+        report(store, paged, now);
+    if (now >= control->report_at)
+        control->report_at = now + REPORT_EVERY;
+}
+
+static double desired_duration(const sq_store *store)
+{
+    double used = (double)sq_memory_in_all(store) / (double)sq_max(store->config.memory_budget, 1);
+    double sum = 0, finite = 0;
+    for (size_t i = 0; i < store->paging.queue_count; i++) {
+        double reported = store->paging.queues[i]->control.reported;
+        sum += isinf(reported) ? 0 : reported;
+        finite += !isinf(reported);
+    }
+    if (used < 0.5 || finite == 0)
+        return INFINITY;
+    return (used < 0.95 ? sum + 1 : sum) / finite / used;
+}
+
+static void monitor(sq_store *store)
+{
+    sq_paging *paging = &store->paging;
+    double before = paging->desired_duration, desired = desired_duration(store);
+    paging->desired_duration = desired;
+    for (size_t i = 0; desired < before && i < paging->queue_count; i++) {
+        const sq_control_state *control = &paging->queues[i]->control;
+        if (control->reported > desired && control->received > desired)
+            receive(store, paging->queues[i]);
+    }
+}
+
+void sq_control(sq_store *store)
+{
+    sq_paging *paging = &store->paging;
+    int64_t now = sq_control_time(store);
+    for (size_t i = 0; i < paging->queue_count; i++)
+        report_if_due(store, paging->queues[i], now);
+    if (now >= paging->monitor_at) {
+        paging->monitor_at = now + MONITOR_EVERY;
+        monitor(store);
+    }
+}

@@ -1,0 +1,121 @@
+#include "engine/spill.h"
+
+#include "engine/journal.h"
+#include "state/entries.h"
+#include "state/references.h"
+#include "state/residents.h"
+
+typedef struct spill {
+    sq_state *state;
+    sq_queue *queue;
+    sq_call *call;
+    sq_change change;
+    sq_bytes bodies[SQ_SPILL_BATCH];
+    const sq_node *leaf, *shared_leaf; /* where the last message goes */
+} spill;
+
+static sq_status get_loose(const spill *s, uint64_t id, sq_item *copy)
+{
+    sq_item *entry;
+    sq_key key = sq_entry_key(s->queue->shelf, SQ_PLAIN_LANE, id);
+    SQ_TRY(sq_entry_get(s->state, s->queue, &s->queue->held_cursor, key, &entry, s->call));
+    SQ_ASSERT(entry && sq_is_loose(entry));
+    *copy = *entry;
+    return SQ_OK;
+}
+
+static void claim(spill *s, const sq_cursor *cursor, const sq_node **last)
+{
+    sq_tree_claim(&s->state->tree, cursor);
+    s->change.new_items++;
+    s->change.places += cursor->leaf != *last;
+    *last = cursor->leaf;
+}
+
+static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
+{
+    sq_item entry, *written = NULL;
+    SQ_TRY(get_loose(s, id, &entry));
+    SQ_TRY(sq_tree_seek(&s->state->tree, &s->queue->tail_cursor, entry.key, s->call));
+    claim(s, &s->queue->tail_cursor, &s->leaf);
+    bool shared = entry.flags & SQ_FLAG_SHARED;
+    if (shared) {
+        SQ_TRY(sq_references_get_shared(s->state, SQ_SPILLED_ADDRESSES + id, &written, s->call));
+        claim(s, &s->state->shared_cursor, &s->shared_leaf);
+    }
+    if (!written) {
+        sq_put_record(records, &(sq_record){SQ_RECORD_SPILL,
+                                            shared ? 0 : s->queue->id,
+                                            {.message = {id, 1, sq_lane_of(entry.key)}}});
+        s->bodies[s->change.draft.body_count++] = sq_payload_bytes(sq_loose_body(&entry));
+    }
+    return SQ_OK;
+}
+
+/* Points the entry at its payload in the log, and counts that reference. */
+static sq_status refer(const spill *s, sq_item *entry, sq_frame *frame)
+{
+    sq_payload *body = sq_loose_body(entry);
+    uint64_t address = entry->flags & SQ_FLAG_SHARED ? SQ_SPILLED_ADDRESSES + entry->key.minor : 0;
+    sq_item *written = NULL;
+    sq_extent payload;
+    if (address)
+        SQ_TRY(sq_references_get_shared(s->state, address, &written, s->call));
+    if (written) {
+        sq_tree_touch(&s->state->tree, &s->state->shared_cursor);
+        written->shared.references++;
+        payload = (sq_extent){.checksum = sq_crc32c(0, body->bytes, body->size)};
+    } else {
+        payload = sq_frame_take_payload(frame);
+        SQ_TRY(sq_references_add(s->state, payload, address, 1, s->call));
+        if (address || payload.size >= SQ_SHARE_FROM)
+            sq_reader_offer(&s->state->reader, payload.position, body);
+    }
+    entry->flags = address ? SQ_FLAG_SHARED : 0;
+    entry->entry.address = address ? address : payload.position;
+    entry->entry.checksum = payload.checksum;
+    return SQ_OK;
+}
+
+static sq_status apply(const spill *s, uint64_t id, sq_frame *frame)
+{
+    sq_item entry, *stored;
+    sq_place place;
+    unsigned stage;
+    SQ_TRY(get_loose(s, id, &entry));
+    SQ_TRY(refer(s, &entry, frame));
+    SQ_TRY(sq_entry_open(s->state, s->queue, entry.key, &stored, s->call));
+    *stored = entry;
+    s->state->changes++;
+    sq_loose_remove(s->state, s->queue, entry.key, s->call);
+    sq_resident *resident = sq_residents_find(s->queue->residents, id, &stage, &place);
+    if (resident)
+        resident->loose = false;
+    return SQ_OK;
+}
+
+static void make_rising(uint64_t *ids, size_t count)
+{
+    if (ids[0] < ids[count - 1])
+        return;
+    for (size_t low = 0, high = count - 1; low < high; low++, high--) {
+        uint64_t id = ids[low];
+        ids[low] = ids[high];
+        ids[high] = id;
+    }
+}
+
+sq_status sq_spill(sq_store *store, sq_queue *queue, uint64_t *ids, size_t count, sq_call *call)
+{
+    spill s = {&store->state, queue, call, .change = {.draft.bodies = s.bodies, .adds = true}};
+    sq_buffer *records = sq_journal_begin(store);
+    sq_frame frame;
+    make_rising(ids, count);
+    for (size_t i = 0; i < count; i++)
+        SQ_TRY(prepare(&s, ids[i], records));
+    SQ_TRY(sq_journal_log(store, &s.change, &frame, call));
+    sq_status status = SQ_OK;
+    for (size_t i = 0; status == SQ_OK && i < count; i++)
+        status = apply(&s, ids[i], &frame);
+    return sq_journal_applied(store, false, status, call);
+}

@@ -1,0 +1,16 @@
+/* Writing loose messages to the log, after which they are transient messages like any other. */
+#ifndef SQ_SPILL_H
+#define SQ_SPILL_H
+
+#include "engine/store.h"
+
+enum {
+    SQ_SPILL_BATCH = 256
+};
+
+/* All or none. `ids` must be in order, rising or falling, and are left rising. A payload that
+ * another queue has already spilled is not written again. */
+SQ_OUTLINED sq_status sq_spill(sq_store *store, sq_queue *queue, uint64_t *ids, size_t count,
+                               sq_call *call);
+
+#endif

@@ -1,0 +1,66 @@
+/* A list of messages in RAM, in order of id. It is a row of small chunks, so work at either end
+ * takes constant time, work in the middle little more, and memory follows the length. */
+#ifndef SQ_ROSTER_H
+#define SQ_ROSTER_H
+
+#include "base/call.h"
+
+enum {
+    SQ_CHUNK_RESIDENTS = 41 /* the most that still fit the allocator's quickest size class */
+};
+
+typedef struct sq_resident {
+    uint64_t id;
+    sq_payload *body; /* or NULL */
+    uint32_t seq;
+    unsigned size : 31;
+    unsigned loose : 1;
+} sq_resident;
+
+/* Never empty. */
+typedef struct sq_chunk {
+    unsigned first, count;
+    sq_resident items[SQ_CHUNK_RESIDENTS];
+} sq_chunk;
+
+/* Start with all zeros. */
+typedef struct sq_roster {
+    sq_chunk **chunks; /* `count` of them, from `first` */
+    uint32_t first, count, capacity;
+} sq_roster;
+
+/* Valid until the roster changes. The end is {count, 0}. */
+typedef struct sq_place {
+    uint32_t chunk, index;
+} sq_place;
+
+static inline sq_chunk *sq_roster_chunk(const sq_roster *roster, uint32_t chunk)
+{
+    return roster->chunks[roster->first + chunk];
+}
+
+/* NULL at the end. */
+static inline sq_resident *sq_roster_at(const sq_roster *roster, sq_place place)
+{
+    if (place.chunk == roster->count)
+        return NULL;
+    sq_chunk *chunk = sq_roster_chunk(roster, place.chunk);
+    return &chunk->items[chunk->first + place.index];
+}
+
+/* The place of the first id that is not below this one. */
+sq_place sq_roster_seek(const sq_roster *roster, uint64_t id);
+
+void sq_roster_advance(const sq_roster *roster, sq_place *place);
+
+/* False at the start. */
+bool sq_roster_retreat(const sq_roster *roster, sq_place *place);
+
+/* False, with nothing changed, if memory runs out. The id must be new. */
+bool sq_roster_insert(sq_roster *roster, const sq_resident *resident);
+void sq_roster_remove(sq_roster *roster, sq_place place);
+
+/* Leaves it empty, and usable. The bodies are the caller's concern. */
+void sq_roster_clear(sq_roster *roster);
+
+#endif

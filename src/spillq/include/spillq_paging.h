@@ -1,0 +1,1 @@
+../../../csrc/include/spillq_paging.h
