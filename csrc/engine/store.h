@@ -57,7 +57,7 @@ typedef struct sq_upkeep {
     uint64_t repacked_bytes;
     char error[sizeof((sq_call){0}).message];
     uint64_t compact_before; /* where the log ended as the latest compaction began */
-    bool checkpointed;       /* in the latest step */
+    unsigned steps_owed;     /* to reaping and repacking, before the next checkpoint */
 } sq_upkeep;
 
 typedef struct sq_paged sq_paged;

@@ -126,7 +126,8 @@ static sq_status open_strategy(const sq_strategy *strategy, const void *settings
     const char *error = strategy->open ? strategy->open(settings, &setup) : NULL;
     if (error) {
         free(paged);
-        return SQ_FAIL(call, SQ_INVALID, "the strategy did not open: %s", error);
+        return is_plugin ? SQ_FAIL(call, SQ_INVALID, "the strategy did not open: %s", error)
+                         : SQ_FAIL_MEMORY(call);
     }
     *paged = (sq_paged){
         .residents = {.embed_below = setup.embed_below, .keep_arrivals = setup.keep_arrivals},

@@ -10,6 +10,7 @@
 
 enum {
     DEAD_SEGMENTS_WORTH_A_CHECKPOINT = 8,
+    STEPS_BETWEEN_CHECKPOINTS = 64,
     VACATE_STEP = 128, /* pages */
 };
 
@@ -77,24 +78,33 @@ static sq_status trim_spares(sq_store *store, sq_call *call)
     return status == SQ_OK ? sq_check_healthy(store, call) : status;
 }
 
+static sq_status reap_or_repack(sq_store *store, bool idle, bool *worked, sq_call *call)
+{
+    *worked = store->state.has_garbage;
+    return *worked ? sq_reap_some(store, call) : sq_repack_some(store, idle, worked, call);
+}
+
+/* Under load the next checkpoint is due as each ends, so other work gets some turns in between. */
 static sq_status reclaim(sq_store *store, bool idle, bool *worked, sq_call *call)
 {
+    sq_upkeep *upkeep = &store->upkeep;
     sq_checkpoint_kind kind = idle ? SQ_CHECKPOINT_TIDY : SQ_CHECKPOINT_BUSY;
-    size_t dead = store->upkeep.repack ? 0 : count_dead_segments(store);
+    size_t dead = upkeep->repack ? 0 : count_dead_segments(store);
     bool due = sq_checkpoint_is_due(store, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT;
-    /* Under load the next one is due as each ends, so other work gets a turn in between. */
-    store->upkeep.checkpointed = due && !store->upkeep.checkpointed;
-    if (store->upkeep.checkpointed) {
+    unsigned owed = upkeep->steps_owed;
+    upkeep->steps_owed = 0;
+    if (!due || owed > 0)
+        SQ_TRY(reap_or_repack(store, idle, worked, call));
+    if (*worked) {
+        upkeep->steps_owed = owed - (owed > 0);
+        return SQ_OK;
+    }
+    if (due) {
         *worked = true;
+        upkeep->steps_owed = STEPS_BETWEEN_CHECKPOINTS;
         return sq_checkpoint(store, kind, call);
     }
-    if (store->state.has_garbage) {
-        *worked = true;
-        return sq_reap_some(store, call);
-    }
-    SQ_TRY(sq_repack_some(store, idle, worked, call));
-    *worked |= due;
-    if (*worked || !idle)
+    if (!idle)
         return SQ_OK;
     if (count_dead_segments(store) + store->checkpoints.retiring.count > 0 &&
         !store->checkpoints.running) {

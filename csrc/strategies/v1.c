@@ -11,12 +11,11 @@ static const char *open_v1(const void *given, sq_setup *setup)
 {
     static const sq_v1_settings defaults = {.segment_entries = 2048, .embed_below = 4096};
     const sq_v1_settings *settings = given ? given : &defaults;
-    if (settings->segment_entries == 0)
-        return "segment_entries must be at least 1";
     sq_v1 *v1 = calloc(1, sizeof *v1);
     if (!v1)
         return "out of memory";
     v1->settings = *settings;
+    v1->settings.segment_entries += settings->segment_entries == 0;
     v1->disturbed = true; /* it has yet to see what is on disk */
     *setup = (sq_setup){v1, 1, settings->embed_below, .keep_arrivals = !settings->lazy};
     return NULL;

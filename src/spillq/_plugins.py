@@ -9,7 +9,7 @@ import threading
 import traceback
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import cffi
 
@@ -64,7 +64,9 @@ class _Adapter:
     """One queue's use of a Python strategy. The core knows it by number, so it may outlive it."""
 
     numbers = itertools.count(1)
-    by_number: weakref.WeakValueDictionary[int, "_Adapter"] = weakref.WeakValueDictionary()
+    by_number: ClassVar[weakref.WeakValueDictionary[int, "_Adapter"]] = (
+        weakref.WeakValueDictionary()
+    )
 
     def __init__(self, strategy: Strategy, queue: str) -> None:
         self.strategy, self.queue = strategy, queue

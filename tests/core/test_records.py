@@ -82,7 +82,9 @@ def test_each_field_is_refused_past_its_bound(fields, numbers):
         assert Parsed(varints(*numbers[:i], numbers[i] + 1, *numbers[i + 1 :]), 3).failed, i
 
 
-@pytest.mark.parametrize("kind", [0, core.SQ_RECORD_SEGMENT, core.SQ_RECORD_SPILL + 1, 2**32 + CREATE])
+@pytest.mark.parametrize(
+    "kind", [0, core.SQ_RECORD_SEGMENT, core.SQ_RECORD_SPILL + 1, 2**32 + CREATE]
+)
 def test_an_unknown_type_is_refused(kind):
     assert Parsed(varints(kind, 1, 1, 1)).failed
 

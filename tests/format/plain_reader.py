@@ -220,7 +220,8 @@ class PlainReader:
             self.shelf_of[owner] = contents.varint()
             self.entries(owner).update({k: entries[k] for k in contents.runs() if k in entries})
         elif kind == 11:
-            SPILL
+            contents.varints(2)
+            next(payloads)
         elif kind == 9:
             lane, message = contents.varints(2)
             position = next(payloads)[0]

@@ -54,6 +54,10 @@ def fill_slow_and_fast(store):
 def work_and_die(path, ring):
     store = open_store(path, ring)
     use_everything(store, seed=2)
+    staged = store.declare_queue("staged", paging="v1")
+    staged.enqueue(b"paged out, and still transient", persistent=False)
+    staged.enqueue(b"lasts")
+    store.declare_queue("staged", paging="lazy")
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -85,7 +89,7 @@ def test_a_killed_store(tmp_path, ring):
     child.join()
     assert child.exitcode == -signal.SIGKILL
     reader = PlainReader(tmp_path)
-    assert reader.replayed == set(range(1, 11)) - REPACKS
+    assert reader.replayed == set(range(1, 12)) - REPACKS
     assert reader.queues() == as_the_engine_sees_it(tmp_path)
 
 
