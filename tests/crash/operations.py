@@ -76,10 +76,13 @@ class Driver(Machine):
         limits = ffi.new("sq_fetch_limits *", [count, 2**63, 0])
         deliveries = ffi.new("sq_deliveries *")
         handle, ready = self.handles[queue], queue.ready_count()
+        self.call.message = b""
         status = self._drain("fetch", lib.sq_fetch, handle, limits, deliveries)
         got = [as_message(deliveries.items[i]) for i in range(deliveries.count)]
         lib.sq_deliveries_free(deliveries)
-        met, troubled = list(self._met_by_fetch(queue, count)), self.troubled
+        met = list(self._met_by_fetch(queue, count))
+        # As on a full disk, a batch ends where its next frame finds no room under the limit.
+        troubled = self.troubled or bool(got and b"disk_limit" in ffi.string(self.call.message))
         if troubled and lib.sq_store_check(self.store, ffi.new("sq_call *")) == lib.SQ_OK:
             set_aside = self._note_set_aside(queue) if status == lib.SQ_CORRUPT else 0
             met = met[: ready - set_aside - self._length(queue)]
