@@ -10,15 +10,33 @@ TOLERANCE = 4 * MIB
 
 
 def plan(scale):
-    return ({"backlog": backlog} for backlog in scale.backlogs)
+    for backlog in scale.backlogs:
+        yield {"backlog": backlog, "paging": "v2", "persistent": True}
+    for paging, persistent in (("v1", True), ("v1", False), ("lazy", True)):
+        yield {"backlog": scale.backlogs[-1], "paging": paging, "persistent": persistent}
 
 
-def bench_memory(benchmark, record, directory, backlog):
-    arguments = (fill_and_drain, directory, backlog, MEMORY_BUDGET)
+def bench_memory(benchmark, record, directory, backlog, paging, persistent):
+    arguments = (fill_and_drain, directory, backlog, MEMORY_BUDGET, paging, persistent)
     record(growth=benchmark.pedantic(in_fresh_process, arguments))
 
 
 def summarise(rounds):
+    yield from summarise_v2([each for each in rounds if each["paging"] == "v2"])
+    for each in rounds:
+        if each["paging"] != "v2":
+            yield Line(
+                f"RSS growth, {each['paging']}{'' if each['persistent'] else ', transient'}",
+                f"at {each['backlog']:,}",
+                f"{each['growth'] / MIB:.1f} MiB",
+                f"≤ {LIMIT // MIB} MiB",
+                each["growth"] <= LIMIT,
+            )
+
+
+def summarise_v2(rounds):
+    if not rounds:
+        return
     growths = [each["growth"] for each in rounds]
     figures = ", ".join(f"{each['growth'] / MIB:.1f} MiB at {each['backlog']:,}" for each in rounds)
     most, gap = max(growths), max(growths) - min(growths)

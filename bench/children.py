@@ -37,13 +37,14 @@ def drain(queue, bodies):
     return count
 
 
-def fill_and_drain(directory, backlog, memory_budget):
+def fill_and_drain(directory, backlog, memory_budget, paging, persistent):
     bodies = make_bodies()
     growth = watch_memory()
     with spillq.open(directory, memory_budget=memory_budget) as store:
-        queue = store.declare_queue("backlog")
+        queue = store.declare_queue("backlog", paging=paging)
+        queue.set_ram_target(None)  # so that only the budget binds it
         for _ in range(backlog // BATCH):
-            queue.enqueue_many(bodies)
+            queue.enqueue_many(bodies, persistent=persistent)
         assert len(queue) == backlog
         assert drain(queue, bodies) == backlog
     return growth()

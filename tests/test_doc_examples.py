@@ -15,3 +15,10 @@ def test_the_example_prints_the_body_that_it_stored(page, tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
     assert printed == "b'resize 17.png'\n"
+
+
+@pytest.mark.parametrize("page", ["docs/paging.md", "docs/strategies.md"])
+def test_the_example_prints_what_its_comment_says(page, tmp_path):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert printed.strip() == example.rpartition("# ")[2].strip()
