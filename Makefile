@@ -27,7 +27,7 @@ demo: $(BUILT)
 
 build: $(BUILT)
 
-test: $(BUILT) $(VENV)/.extra-test
+test: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-lab
 	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal $(ARGS)
 
 bench: $(BUILT) $(VENV)/.extra-bench
@@ -40,7 +40,7 @@ soak: $(BUILT) $(VENV)/.extra-test
 fuzz: $(BUILT) $(VENV)/.extra-test
 	$(ON_PATH) fuzz/run $(ARGS)
 
-lint: $(BUILT) $(VENV)/.extra-lint
+lint: $(BUILT) $(VENV)/.extra-lint $(VENV)/.extra-lab
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

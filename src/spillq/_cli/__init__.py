@@ -2,6 +2,7 @@
 
 import click
 
+from spillq._cli.bench import bench
 from spillq._cli.compact import compact
 from spillq._cli.dump import dump
 from spillq._cli.exits import Commands
@@ -14,14 +15,15 @@ from spillq._cli.verify import verify
 
 @click.group(
     cls=Commands,
-    commands=[info, dump, verify, repair, compact, export, import_],
+    commands=[info, dump, verify, repair, compact, export, import_, bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="spillq")
 def main() -> None:
     """Look into, check, repair and move a spillq store that is not in use.
 
-    Only compact and import change the store that they are given.
+    Only compact and import change the store that they are given. bench
+    compares paging strategies, in stores of its own.
 
     \b
     Exit codes:
@@ -30,6 +32,6 @@ def main() -> None:
       2  a wrong argument, such as a path that holds no store
       3  there is damage, but only to bytes that nothing needs
       4  the store is in use
-      5  the file to import is refused, and nothing was changed
+      5  the file to import, a workload or a trace is refused; nothing changed
       6  a system error, such as a full disk, or a newer format
     """

@@ -1,0 +1,1 @@
+"""Compares paging strategies under load. `spillq bench` and its output files are the interface."""

@@ -1,0 +1,139 @@
+"""A whole comparison, from what was asked to what was found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from spillq.lab import _machine, _runner, _strategies, _terminal, _text, _trace, _workload
+from spillq.lab._errors import ChoiceError
+from spillq.lab._model import Replay, Results, Settings, TraceFacts
+from spillq.lab._workload import Workload
+
+FORMAT = 1
+DEFAULT_WORKLOAD = "burst"
+DEFAULT_BUDGETS = ("8MiB", "32MiB", "128MiB")
+DEFAULT_REPEATS = 2
+BUDGET_RANGE = (64 << 10, 1 << 40)
+MAX_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Request:
+    workloads: Sequence[str]
+    strategies: Sequence[str]
+    budgets: Sequence[str]
+    repeats: int | None
+    seed: int
+    sync: Literal["background", "always"]
+    cold: bool
+    virtual: bool
+    scale: float
+    load: float
+    trace: Path | None
+    time_column: str | None
+    size_column: str | None
+    time_format: str | None
+    speedup: float | None
+    directory: Path
+
+
+class Bench:
+    """Making one checks the whole request, so that nothing is refused after a long wait."""
+
+    def __init__(self, request: Request) -> None:
+        self._directory = request.directory
+        self._check_options(request)
+        trace, self._replay = self._read_trace(request)
+        self._workloads = self._load_workloads(request, trace)
+        self._settings = Settings(
+            strategies=_strategies.choose(request.strategies),
+            budgets=tuple(sorted(set(map(_budget, request.budgets or DEFAULT_BUDGETS)))),
+            repeats=request.repeats or (1 if request.virtual else DEFAULT_REPEATS),
+            seed=request.seed,
+            sync=request.sync,
+            cold=request.cold,
+            virtual=request.virtual,
+            trace=trace,
+        )
+        contenders = len(self._settings.strategies) * len(self._settings.budgets)
+        if len(self._workloads) * contenders * self._settings.repeats > MAX_RUNS:
+            raise ChoiceError(f"That is more than {MAX_RUNS:,} runs.")
+
+    @staticmethod
+    def _check_options(request: Request) -> None:
+        of_trace = (request.time_column, request.size_column, request.time_format, request.speedup)
+        if request.trace is None and any(option is not None for option in of_trace):
+            raise ChoiceError(
+                "--time-column, --size-column, --time-format and --speedup need --trace."
+            )
+        if request.cold and request.virtual:
+            raise ChoiceError("--cold changes only timings, and --virtual takes none.")
+        file_system, _ = _machine.mount_of(request.directory)
+        if request.cold and file_system in _machine.IN_MEMORY:
+            raise ChoiceError(f"--cold needs a disk, not {file_system}. Name one with --dir.")
+
+    @staticmethod
+    def _read_trace(request: Request) -> tuple[TraceFacts | None, Replay | None]:
+        if request.trace is None:
+            return None, None
+        columns = _trace.Columns(request.time_column, request.size_column, request.time_format)
+        return _trace.read(request.trace, columns, request.speedup)
+
+    @staticmethod
+    def _load_workloads(request: Request, trace: TraceFacts | None) -> list[Workload]:
+        named = list(dict.fromkeys(request.workloads))
+        if "all" in named:
+            named = list(dict.fromkeys([*_workload.built_in_names(), *named]))
+            named.remove("all")
+        if trace and not named:
+            if (request.scale, request.load) != (1, 1):
+                raise ChoiceError("--scale and --load change a workload. A trace takes --speedup.")
+            workloads = [_trace.workload_for(trace, None)]
+        else:
+            workloads = [
+                _workload.scaled(_workload.load(name), length=request.scale, load=request.load)
+                for name in named or [DEFAULT_WORKLOAD]
+            ]
+            if trace:
+                workloads = [_trace.workload_for(trace, workload) for workload in workloads]
+        names = [workload.name for workload in workloads]
+        for workload in workloads:
+            _workload.check_size(workload, trace.rows if trace else workload.messages)
+            if names.count(workload.name) > 1:
+                raise ChoiceError(
+                    f"Two workloads are named {workload.name!r}. Give one another `name`."
+                )
+        return workloads
+
+    def run(self, command: str) -> Results:
+        planned = list(_runner.plan(self._workloads, self._settings))
+        results = Results(
+            format=FORMAT,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            command=_text.printable(command),
+            machine=_machine.describe(self._directory),
+            settings=self._settings,
+            workloads=self._workloads,
+            runs=[run for _, run in planned],
+        )
+        with _terminal.progress_of(len(planned)) as begin:
+            for workload, run in planned:
+                begin(run)
+                _runner.carry_out(run, workload, self._replay, self._settings, self._directory)
+        return results
+
+
+def _budget(text: str) -> int:
+    try:
+        budget = _text.parse_size(text)
+    except ValueError as error:
+        raise ChoiceError(f"--budget: {error}.") from None
+    least, most = BUDGET_RANGE
+    if not least <= budget <= most:
+        raise ChoiceError(
+            f"--budget must be from {_text.size(least)} to {_text.size(most)}, not "
+            f"{_text.size(budget)}. Give it a unit, as in 64MiB."
+        )
+    return budget

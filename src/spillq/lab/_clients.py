@@ -1,0 +1,231 @@
+"""A workload's producers and consumers, as events on one timeline.
+
+Every call has a time at which it is due, and a late call does not move the later ones. So a stall
+is charged to every call that it held up. One thread makes all the calls, as in a broker's event
+loop: with several, waits for the GIL would outweigh the store's own.
+"""
+
+import heapq
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from spillq.lab import _arrivals, _journal
+from spillq.lab._arrivals import EVERY_QUEUE, Arrival
+from spillq.lab._engine import UPKEEP_INTERVAL, Delivery, Engine
+from spillq.lab._journal import ACKED, CONFIRMED, ENQUEUE, FETCH, REJECTED, SETTLE, STATS, UPKEEP
+from spillq.lab._model import Job
+from spillq.lab._text import SECOND
+from spillq.lab._time import Time
+from spillq.lab._workload import Pace, Phase
+
+WATCH_EVERY = 200_000  # ns. Asking what is confirmed takes the store's lock.
+
+_SENT = struct.Struct("q")
+
+
+@dataclass(slots=True)
+class Tally:
+    published: int = 0
+    published_bytes: int = 0
+    delivered: int = 0
+    delivered_bytes: int = 0
+    acked: int = 0
+    requeued: int = 0
+    rejected: int = 0
+    abandoned: int = 0
+
+
+@dataclass(slots=True)
+class _Consumer:
+    queue: int
+    pace: Pace = 0
+    free_at: int = 0
+    waiting: int = 0  # Ready messages, unless some have expired.
+    scheduled: bool = False
+
+
+class Clients:
+    def __init__(self, job: Job, time: Time, journal: _journal.Journal) -> None:
+        self.tally = Tally()
+        self._workload = job.workload
+        self._time, self._now = time, time.now
+        self._journal, self._note = journal, journal.add
+        self._arrivals = _arrivals.arrivals(job.workload, job.replay, job.seed)
+        self._chance = Random(f"{job.seed} clients").random
+        noise = Random(job.seed).randbytes(_arrivals.largest_body(job.workload, job.replay))
+        self._body = memoryview(bytearray(noise))
+        self._consumers = [_Consumer(queue) for queue in range(job.workload.queues)]
+        self._events: list[tuple[int, int, Callable[[int, Any], None], Any]] = []
+        self._order = itertools.count()
+        self._phase = job.workload.phase[0]
+        self._unfinished = 0  # Messages on their way, waiting or held.
+        self._last_id = self._confirmed = self._next_watch = 0
+
+    def at(self, due: int, act: Callable[[int, Any], None], subject: Any = None) -> None:
+        heapq.heappush(self._events, (due, next(self._order), act, subject))
+
+    def next_due(self) -> int | None:
+        return self._events[0][0] if self._events else None
+
+    def run(self, engine: Engine, origin: int) -> None:
+        """Until the last phase is over, or every message has been sent and settled."""
+        self._engine, self._origin = engine, origin
+        *starts, end = (origin + start for start in self._workload.phase_starts())
+        for start, phase in zip(starts, self._workload.phase, strict=True):
+            self.at(start, self._enter, phase)
+        if engine.wants_upkeep:
+            self.at(origin, self._upkeep)
+        self._expect_arrival()
+        events, wait, watch, flush = self._events, self._time.wait, self._watch, self._journal.flush
+        while self._unfinished and events and events[0][0] < end:
+            due, _, act, subject = heapq.heappop(events)
+            wait(due, watch)
+            act(due, subject)
+            flush(_journal.FLUSH_AT)
+        if self._unfinished:
+            wait(end, watch)
+
+    def finish(self) -> None:
+        self._engine.sync()
+        self._next_watch = 0
+        self._watch(self._now())
+        self._journal.flush()
+
+    def _watch(self, next_due: int) -> None:
+        if self._confirmed < self._last_id and (began := self._now()) >= self._next_watch:
+            confirmed, ended = self._engine.confirmed(), self._now()
+            self._next_watch = ended + WATCH_EVERY
+            self._note((STATS, min(began, next_due), began, ended, 0))
+            if confirmed > self._confirmed:
+                self._confirmed = confirmed
+                self._note((CONFIRMED, ended, ended, ended, confirmed))
+
+    def _enter(self, due: int, phase: Phase) -> None:
+        self._phase = phase
+        if phase.ram_target is not None:
+            began = self._now()
+            self._engine.set_ram_target(
+                None if phase.ram_target == "unlimited" else phase.ram_target
+            )
+            self._note((UPKEEP, due, began, self._now(), 0))
+        # The turns that consumers were given at the last phase's pace are void.
+        self._events[:] = [event for event in self._events if event[2] != self._consume]
+        heapq.heapify(self._events)
+        for consumer in self._consumers:
+            straggles = consumer.queue == 0 and phase.straggler is not None
+            consumer.pace = (phase.straggler or 0) if straggles else phase.consume
+            consumer.scheduled, consumer.free_at = False, due
+            if consumer.pace != "max" and consumer.pace:
+                # Staggered, or they would all be due at the same instants.
+                turn = phase.batch * SECOND / consumer.pace
+                consumer.free_at += int(turn * consumer.queue / len(self._consumers))
+            self._offer(consumer, due, 0)
+
+    def _upkeep(self, due: int, _: None) -> None:
+        began = self._now()
+        self._engine.upkeep()
+        self._note((UPKEEP, due, began, self._now(), 0))
+        self.at(due + round(UPKEEP_INTERVAL * SECOND), self._upkeep)
+
+    def _expect_arrival(self) -> None:
+        if arrival := next(self._arrivals, None):
+            self._unfinished += 1
+            self.at(self._origin + arrival[0], self._arrive, arrival)
+
+    def _arrive(self, due: int, arrival: Arrival) -> None:
+        self._send(due, (arrival, 1))
+        self._expect_arrival()
+
+    def _send(self, due: int, attempt: tuple[Arrival, int]) -> None:
+        offset, queue, size, ttl = attempt[0]
+        consumers = self._consumers if queue == EVERY_QUEUE else (self._consumers[queue],)
+        _SENT.pack_into(self._body, 0, self._origin + offset)
+        body, admission = self._body[:size], self._workload.admission
+        began = self._now()
+        if admission and any(self._engine.length(c.queue) >= admission.limit for c in consumers):
+            self._note((REJECTED, due, began, self._now(), 0))
+            self._retry(due, *attempt)
+            return
+        message_id = self._engine.publish(queue, body, ttl)
+        self._note((ENQUEUE, due, began, self._now(), message_id))
+        if self._workload.persistent:
+            self._last_id = message_id
+        self.tally.published += 1
+        self.tally.published_bytes += size
+        self._unfinished += len(consumers) - 1
+        for consumer in consumers:
+            self._offer(consumer, due, 1)
+
+    def _retry(self, due: int, arrival: Arrival, attempts: int) -> None:
+        admission = self._workload.admission
+        assert admission is not None
+        self.tally.rejected += 1
+        if attempts == admission.attempts:
+            self.tally.abandoned += 1
+            self._unfinished -= 1
+            return
+        delay = admission.retry_after
+        if admission.backoff:
+            delay = self._chance() * min(admission.max_backoff, delay * 2.0**attempts)
+        self.at(due + round(delay * SECOND), self._send, (arrival, attempts + 1))
+
+    def _offer(self, consumer: _Consumer, due: int, count: int) -> None:
+        consumer.waiting += count
+        if consumer.waiting and consumer.pace and not consumer.scheduled:
+            consumer.scheduled = True
+            self.at(max(due, consumer.free_at), self._consume, consumer)
+
+    def _consume(self, due: int, consumer: _Consumer) -> None:
+        phase, engine = self._phase, self._engine
+        requeues = phase.requeue > 0 and self._chance() < phase.requeue
+        began = self._now()
+        deliveries = engine.fetch(consumer.queue, phase.batch)
+        bodies = [delivery.body for delivery in deliveries]
+        if deliveries and not phase.hold:
+            (engine.requeue if requeues else engine.ack)(consumer.queue, deliveries)
+        ended = self._now()
+        self._note((FETCH, due, began, ended, 0))
+
+        count = len(bodies)
+        self.tally.delivered += count
+        self.tally.delivered_bytes += sum(map(len, bodies))
+        consumer.waiting -= count
+        if count < phase.batch:  # The rest have expired.
+            self._unfinished -= consumer.waiting
+            consumer.waiting = 0
+        if consumer.pace != "max":
+            consumer.free_at = due + int(count * SECOND / consumer.pace)
+        elif consumer.waiting or requeues:
+            consumer.free_at = self._time.after_fetch(count)
+        consumer.scheduled = False
+        if count and phase.hold:
+            held = (consumer, deliveries, requeues)
+            self.at(due + round(phase.hold * SECOND), self._settle, held)
+        else:
+            self._settled(consumer, bodies, requeues, due, ended)
+        self._offer(consumer, due, 0)
+
+    def _settle(self, due: int, held: tuple[_Consumer, Sequence[Delivery], bool]) -> None:
+        consumer, deliveries, requeues = held
+        bodies = [delivery.body for delivery in deliveries]
+        began = self._now()
+        (self._engine.requeue if requeues else self._engine.ack)(consumer.queue, deliveries)
+        ended = self._now()
+        self._note((SETTLE, due, began, ended, 0))
+        self._settled(consumer, bodies, requeues, due, ended)
+
+    def _settled(
+        self, consumer: _Consumer, bodies: list[bytes], requeued: bool, due: int, ended: int
+    ) -> None:
+        if requeued:
+            self.tally.requeued += len(bodies)
+            self._offer(consumer, due, len(bodies))
+            return
+        self.tally.acked += len(bodies)
+        self._unfinished -= len(bodies)
+        for body in bodies:
+            self._note((ACKED, _SENT.unpack_from(body)[0], ended, ended, 0))

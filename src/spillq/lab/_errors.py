@@ -1,0 +1,13 @@
+"""What can go wrong, sorted by whose fault it is."""
+
+
+class ChoiceError(Exception):
+    """An argument names something that does not exist or cannot work."""
+
+
+class InputError(Exception):
+    """A workload or a trace is refused."""
+
+
+class RunError(Exception):
+    """A run died, or lost count of its messages."""

@@ -1,0 +1,71 @@
+"""What a comparison leaves in its directory."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from spillq.lab import _html, _plots
+from spillq.lab._model import Results
+from spillq.lab._summary import Comparison
+
+REPORT = "report.html"
+
+
+def as_document(results: Results, comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    summary = [
+        {
+            "workload": comparison.workload.name,
+            "strategy": contender.strategy,
+            "budget": contender.budget,
+            "figures": contender.figures,
+        }
+        for comparison in comparisons
+        for contender in comparison.contenders
+    ]
+    document: dict[str, Any] = msgspec.to_builtins(results)
+    return document | {"summary": msgspec.to_builtins(summary)}
+
+
+def write(directory: Path, results: Results, comparisons: Sequence[Comparison]) -> None:
+    document = as_document(results, comparisons)
+    (directory / "results.json").write_bytes(msgspec.json.encode(document) + b"\n")
+    _write_csv(directory / "results.csv", results)
+    sections = [(each, _plots.plots_of(each, results.settings)) for each in comparisons]
+    for number, (comparison, plots) in enumerate(sections, 1):
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", comparison.workload.name)[:60].strip("-")
+        for plot in plots:
+            (directory / f"{number}-{stem}-{plot.name}.svg").write_bytes(plot.svg)
+    (directory / REPORT).write_text(_html.page(results, sections), "utf-8")
+
+
+def _write_csv(path: Path, results: Results) -> None:
+    """One row for each run, with the configuration and the machine in each."""
+    settings = results.settings
+    definitions = {each.name: msgspec.json.encode(each).decode() for each in results.workloads}
+    figures = sorted({name for run in results.runs for name in run.figures})
+    shared = {
+        "sync": settings.sync,
+        "cold": settings.cold,
+        "virtual": settings.virtual,
+        "trace": settings.trace and msgspec.json.encode(settings.trace).decode(),
+        "started": results.started,
+        "command": results.command,
+    } | {f"machine_{name}": value for name, value in results.machine.items()}
+    own = ("workload", "strategy", "budget", "repeat", "seed", "error")
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow([*own, *figures, "workload_definition", *shared])
+        for run in results.runs:
+            cells = [getattr(run, name) for name in own] + [run.figures.get(x) for x in figures]
+            rows.writerow(map(_inert, [*cells, definitions[run.workload], *shared.values()]))
+
+
+def _inert(cell: object) -> object:
+    """Keeps a spreadsheet from taking text for a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell

@@ -1,0 +1,154 @@
+"""Plans the runs of a comparison, and carries each out in processes of its own."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from random import Random
+from typing import BinaryIO, TypeVar
+
+import msgspec
+import numpy as np
+
+from spillq.lab import _journal, _latency, _text
+from spillq.lab._errors import RunError
+from spillq.lab._model import BASELINE, Figures, Job, Observed, Replay, Run, Settings
+from spillq.lab._workload import Workload
+
+T = TypeVar("T")
+
+# Below this backlog, space amplification would only measure the size of an empty store.
+MIN_BACKLOG_FOR_SPACE = _text.MIB
+MAX_ROOM = 512 * _text.MIB
+
+
+def plan(workloads: Sequence[Workload], settings: Settings) -> Iterator[tuple[Workload, Run]]:
+    """Each repeat goes through all contenders in a new order, so that drift favours none."""
+    contenders = [
+        (label, budget)
+        for label, spec in settings.strategies.items()
+        for budget in ((None,) if spec == BASELINE else settings.budgets)
+    ]
+    shuffled = Random(settings.seed).sample
+    for workload in workloads:
+        for repeat in range(settings.repeats):
+            for label, budget in shuffled(contenders, len(contenders)):
+                yield workload, Run(workload.name, label, budget, repeat, settings.seed + repeat)
+
+
+def carry_out(
+    run: Run, workload: Workload, replay: Replay | None, settings: Settings, parent: Path
+) -> None:
+    """Fills in `run`, with its figures or with its error."""
+    with tempfile.TemporaryDirectory(prefix="spillq-bench-store-", dir=parent) as directory:
+        job = Job(
+            workload=workload,
+            replay=replay,
+            strategy=settings.strategies[run.strategy],
+            budget=run.budget,
+            seed=run.seed,
+            sync=settings.sync,
+            cold=settings.cold,
+            virtual=settings.virtual,
+            directory=os.fsencode(Path(directory).absolute()),
+        )
+        try:
+            _measure(run, job)
+        except RunError as error:
+            run.error = _text.printable(str(error))
+    if not settings.virtual:
+        _settle_file_system(parent)
+
+
+def _measure(run: Run, job: Job) -> None:
+    with _memory_file() as journal:
+        _make_room(journal, job)
+        observed = _in_a_process("run", job, journal, Observed)
+        recovery: Figures = _in_a_process("recover", job, journal, Figures)
+        journal.truncate(os.lseek(journal.fileno(), 0, os.SEEK_CUR))
+        journal.seek(0)
+        rows = np.fromfile(journal, np.int64)
+    figures = observed.figures | recovery
+    _check_recovery(job.workload, figures.pop("left_at_kill") or 0, figures["recovered"] or 0)
+    timing, run.latency = _latency.analyse(rows, observed.origin, job.virtual)
+    figures |= timing
+    run.figures = figures | _ratios(figures)
+    run.samples = observed.samples
+    run.warnings = [_text.printable(warning) for warning in observed.warnings]
+
+
+def _make_room(journal: BinaryIO, job: Job) -> None:
+    """The first touch of a page is slow, above all in a virtual machine, and would show as lag."""
+    messages = len(job.replay.due) // 8 if job.replay else job.workload.messages
+    rows = 4 * messages * job.workload.copies + 6000 * job.workload.seconds
+    size = 0 if job.virtual else min(MAX_ROOM, rows * _journal.WIDTH * 8)
+    zeros = bytes(_text.MIB)
+    for _ in range(math.ceil(size / len(zeros))):
+        journal.write(zeros)
+    journal.seek(0)
+
+
+def _check_recovery(workload: Workload, left: float, recovered: float) -> None:
+    expected = left if workload.persistent else 0
+    if recovered > expected or (recovered < expected and not workload.expires):
+        raise RunError(f"After a kill, {recovered:,} messages came back instead of {expected:,}.")
+
+
+def _ratios(figures: Figures) -> Figures:
+    def ratio(above: str, below: str, at_least: float = 1e-9) -> float | None:
+        dividend, divisor = figures.get(above), figures.get(below) or 0
+        return None if dividend is None or divisor < at_least else dividend / divisor
+
+    return {
+        "published_per_second": ratio("published", "seconds"),
+        "acked_per_second": ratio("acked", "seconds"),
+        "busy_per_message": ratio("busy_seconds", "published"),
+        "stolen_share": ratio("stolen_seconds", "seconds", at_least=1),
+        "write_amplification": ratio("bytes_written", "published_bytes"),
+        "read_amplification": ratio("bytes_read", "delivered_bytes"),
+        "device_write_amplification": ratio("device_bytes_written", "published_bytes"),
+        "device_read_amplification": ratio("device_bytes_read", "delivered_bytes"),
+        "space_amplification": ratio(
+            "peak_disk_bytes", "peak_backlog_bytes", MIN_BACKLOG_FOR_SPACE
+        ),
+    }
+
+
+def _memory_file() -> BinaryIO:
+    """Writing to it adds neither to a process's resident set nor to its disk traffic."""
+    return os.fdopen(os.memfd_create("spillq-bench"), "w+b", buffering=0)
+
+
+def _in_a_process(task: str, job: Job, journal: BinaryIO, answer_type: type[T]) -> T:
+    with _memory_file() as answer, _memory_file() as output:
+        files = (answer.fileno(), journal.fileno())
+        status = subprocess.run(
+            [sys.executable, "-P", "-m", "spillq.lab._child", task, *map(str, files)],
+            input=msgspec.msgpack.encode(job),
+            stdout=output,
+            stderr=output,
+            pass_fds=files,
+            env=os.environ | {"PYTHONHASHSEED": "0"},
+            check=False,
+        ).returncode
+        answer.seek(0)
+        if encoded := answer.read():
+            return msgspec.msgpack.decode(encoded, type=answer_type)
+        if status < 0:
+            raise RunError(f"Its process died: {signal.strsignal(-status)}.")
+        output.seek(max(0, output.seek(0, os.SEEK_END) - 1000))
+        last_words = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        raise RunError(last_words or f"Its process ended with status {status}.")
+
+
+def _settle_file_system(directory: Path) -> None:
+    """Commits the deletion of a run's store, or the next run's first sync would pay for it."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

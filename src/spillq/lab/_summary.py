@@ -1,0 +1,107 @@
+"""Sums up the repeats of each contender: one strategy at one budget."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from spillq.lab import _latency, _text
+from spillq.lab._model import Figures, Results, Run
+from spillq.lab._workload import Workload
+
+# A generator that is this late, and this large a part of a percentile, spoils that percentile.
+NOTABLE_LAG = 0.001
+NOTABLE_LAG_SHARE = 0.5
+NOTABLE_STEAL = 0.02
+
+
+@dataclass(frozen=True)
+class Spread:
+    """`value` is of the pooled histograms for a latency, and otherwise the median of the runs."""
+
+    value: float
+    lowest: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class Contender:
+    strategy: str
+    budget: int | None
+    runs: list[Run]
+    figures: dict[str, Spread]
+    histograms: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workload: Workload
+    contenders: list[Contender]
+    notes: list[str]
+
+
+def title_of(strategy: str, budget: int | None) -> str:
+    return strategy if budget is None else f"{strategy} at {_text.size(budget)}"
+
+
+def compare(results: Results) -> list[Comparison]:
+    comparisons = []
+    for workload in results.workloads:
+        runs = [run for run in results.runs if run.workload == workload.name]
+        contenders = []
+        for budget in (*results.settings.budgets, None):
+            for strategy in results.settings.strategies:
+                its_runs = [
+                    r for r in runs if (r.strategy, r.budget, r.error) == (strategy, budget, None)
+                ]
+                if its_runs:
+                    contenders.append(_sum_up(its_runs))
+        comparisons.append(Comparison(workload, contenders, _notes(runs, contenders)))
+    return comparisons
+
+
+def _sum_up(runs: list[Run]) -> Contender:
+    histograms = {
+        name: _latency.pooled(run.latency[name] for run in runs if name in run.latency)
+        for name in dict.fromkeys(name for run in runs for name in run.latency)
+    }
+    pooled: Figures = {"longest_call": _worst(runs, "longest_call")}
+    for name, histogram in histograms.items():
+        pooled |= _latency.percentiles(name, histogram, _worst(runs, f"{name}_max"))
+    figures = {}
+    for name in dict.fromkeys(name for run in runs for name in run.figures):
+        values = [value for run in runs if (value := run.figures.get(name)) is not None]
+        if values:
+            value = pooled.get(name) or statistics.median(values)
+            figures[name] = Spread(value, min(values), max(values))
+    return Contender(runs[0].strategy, runs[0].budget, runs, figures, histograms)
+
+
+def _worst(runs: list[Run], name: str) -> float:
+    return max(run.figures.get(name) or 0 for run in runs)
+
+
+def _notes(runs: list[Run], contenders: list[Contender]) -> list[str]:
+    notes = []
+    for run in runs:
+        title = title_of(run.strategy, run.budget)
+        if run.error:
+            notes.append(f"{title} failed with seed {run.seed}, and is left out: {run.error}")
+        notes += [f"{title} reported: {warning}" for warning in run.warnings]
+    if late := [title_of(c.strategy, c.budget) for c in contenders if _generator_was_late(c)]:
+        notes.append(
+            f"The generator's own lag is much of the 99th percentile of {', '.join(late)}. "
+            "Use a quieter machine, or lower rates."
+        )
+    if robbed := sum((run.figures.get("stolen_share") or 0) > NOTABLE_STEAL for run in runs):
+        notes.append(
+            f"In {robbed} of {len(runs)} runs the hypervisor withheld over {NOTABLE_STEAL:.0%} of "
+            "the processors' time, which lengthens the latencies."
+        )
+    return list(dict.fromkeys(notes))
+
+
+def _generator_was_late(contender: Contender) -> bool:
+    lag, latency = contender.figures.get("enqueue_lag_p99"), contender.figures.get("enqueue_p99")
+    if lag is None or latency is None:
+        return False
+    return lag.value > max(NOTABLE_LAG, NOTABLE_LAG_SHARE * latency.value)

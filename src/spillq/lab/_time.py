@@ -1,0 +1,49 @@
+"""Real and virtual time, in nanoseconds."""
+
+import time
+from collections.abc import Callable
+
+import spillq
+from spillq.lab._text import MILLISECOND
+
+
+class RealTime:
+    clock = None
+    now = staticmethod(time.perf_counter_ns)
+
+    def wait(self, due: int, meanwhile: Callable[[int], None]) -> None:
+        """Spins for the last stretch, since a sleep overshoots by far more than a call takes."""
+        now = self.now
+        meanwhile(due)
+        while (left := due - now()) > 0:
+            if left > 2 * MILLISECOND:
+                time.sleep(0.0002)
+            meanwhile(due)
+
+    def after_fetch(self, count: int) -> int:
+        """When a consumer that never rests is next due."""
+        return self.now()
+
+
+class VirtualTime:
+    """Jumps from one event to the next. Calls take no time."""
+
+    UNRESTING_PACE = 10_000  # for each message
+
+    def __init__(self) -> None:
+        self.clock = spillq.ManualClock()
+        self._now = 0
+
+    def now(self) -> int:
+        return self._now
+
+    def wait(self, due: int, meanwhile: Callable[[int], None]) -> None:
+        if due > self._now:
+            self.clock.advance((due // 1000 - self._now // 1000) / 1e6)
+            self._now = due
+
+    def after_fetch(self, count: int) -> int:
+        return self._now + count * self.UNRESTING_PACE
+
+
+Time = RealTime | VirtualTime

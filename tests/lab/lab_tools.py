@@ -1,0 +1,54 @@
+"""Running the lab, whole or in part."""
+
+import json
+import os
+import tempfile
+from types import SimpleNamespace
+
+import numpy as np
+from click.testing import CliRunner
+
+from spillq._cli import main
+from spillq.lab import _child, _journal, _workload
+from spillq.lab._model import Job
+
+MIB = 1 << 20
+
+
+def bench(directory, *arguments):
+    words = ["bench", "--dir", directory, "--out", directory / "out", *arguments]
+    return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+
+
+def results_in(directory):
+    return json.loads((directory / "out" / "results.json").read_text("utf-8"))
+
+
+def job_for(directory, workload, strategy="v2", **options):
+    if isinstance(workload, str):
+        workload = _workload.parse(workload, "test")
+    defaults = {
+        "replay": None,
+        "budget": MIB,
+        "seed": 1,
+        "sync": "background",
+        "cold": False,
+        "virtual": True,
+    }
+    store = os.fsencode(tempfile.mkdtemp(dir=directory))
+    return Job(workload=workload, strategy=strategy, directory=store, **defaults | options)
+
+
+def run_here(directory, workload, strategy="v2", **options):
+    """One run in virtual time, in this process."""
+    with tempfile.TemporaryFile() as file:
+        job = job_for(directory, workload, strategy, **options)
+        observed, _ = _child.run(job, _journal.Journal(file))
+        file.seek(0)
+        rows = np.fromfile(file, np.int64).reshape(-1, _journal.WIDTH)
+    return SimpleNamespace(**observed.figures, samples=observed.samples, rows=rows)
+
+
+def due_times(run, kind):
+    """In milliseconds."""
+    return (run.rows[run.rows[:, 0] == kind, 1] / 1e6).tolist()

@@ -1,0 +1,235 @@
+"""`spillq bench` from end to end. Nothing here depends on how long anything takes."""
+
+import base64
+import csv
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hdrh.histogram import HdrHistogram
+from lab_tools import MIB, bench, job_for, results_in
+
+import spillq
+from spillq.lab import _child, _files, _linux, _machine, _runner, _workload
+from spillq.lab._model import Settings
+
+NAME = "=[/red]<b>$x^$ 漢\\u001b[2J"
+SHOWN_NAME = "=[/red]<b>$x^$ 漢\N{REPLACEMENT CHARACTER}[2J"
+WORKLOAD = f"""
+name = "{NAME}"
+about = "<script>alert(1)</script>"
+body = 5000
+arrivals = "even"
+[[phase]]
+name = "$\\\\bad$"
+seconds = 0.1
+publish = 5000
+[[phase]]
+seconds = 60
+consume = 5000
+"""
+
+
+@pytest.fixture
+def workload(tmp_path):
+    path = tmp_path / "w.toml"
+    path.write_text(WORKLOAD, "utf-8")
+    return path
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """They take longer than the runs."""
+    monkeypatch.setattr(_files._plots, "plots_of", lambda *_: [])
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_comparison_in_real_time_fills_every_output(tmp_path, workload):
+    result = bench(tmp_path, workload, "--budget", "1MiB", "--repeats", 1)
+    assert result.exit_code == 0, result.output
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "w.toml"]
+    assert SHOWN_NAME in result.stdout
+    assert "\x1b" not in result.output
+    assert "[4/4]" in result.stderr
+
+    results = results_in(tmp_path)
+    runs = {run["strategy"]: run for run in results["runs"]}
+    assert sorted(runs) == ["lazy", "lmdb", "v1", "v2"]
+    for run in runs.values():
+        figures = run["figures"]
+        assert figures["published"] == figures["acked"] == 500
+        assert figures["recovered"] == figures["peak_ready"] > 400
+        assert min(figures[name] for name in ("fsyncs", "recovery_seconds", "enqueue_max")) > 0
+        for name in ("enqueue", "fetch", "confirm", "end_to_end"):
+            assert HdrHistogram.decode(run["latency"][name]["histogram"]).total_count == 500
+    assert runs["v2"]["figures"]["page_ins"] == 500
+    assert 0 < runs["v1"]["figures"]["page_ins"] < 500
+
+    with (tmp_path / "out/results.csv").open(encoding="utf-8", newline="") as file:
+        rows = {row["strategy"]: row for row in csv.DictReader(file)}
+    assert rows["v2"]["workload"] == f"'{SHOWN_NAME}"
+    assert float(rows["v2"]["enqueue_p99"]) == runs["v2"]["figures"]["enqueue_p99"]
+    assert rows["v2"]["machine_kernel"] == results["machine"]["kernel"]
+    assert (rows["lmdb"]["budget"], rows["v2"]["budget"]) == ("", str(MIB))
+
+    page = Page((tmp_path / "out/report.html").read_text("utf-8"))
+    assert "<script>alert(1)</script>" in page.text
+    assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
+    images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
+    plots = [base64.b64decode(re.fullmatch(r"data:[^,]*,(.*)", x)[1]) for x in images]
+    assert sorted(plots) == sorted(path.read_bytes() for path in tmp_path.glob("out/*.svg"))
+    assert len(plots) == 4
+    assert {"q1", "delta", "$\\bad$"} <= set(map(str.strip, ElementTree.XML(plots[0]).itertext()))
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_virtual_time_repeats_exactly_and_another_seed_differs(tmp_path):
+    def runs(seed, *strategies):
+        words = [word for strategy in strategies for word in ("--strategy", strategy)]
+        options = ("--virtual", "--scale", 0.1, "--budget", "1MiB", "--json", "--seed", seed)
+        result = bench(tmp_path, "mixed-ttl", *options, *words)
+        assert json.loads(result.stdout) == results_in(tmp_path)
+        return {run["strategy"]: run for run in results_in(tmp_path)["runs"]}
+
+    first = runs(1, "v1", "v2", "lmdb")
+    assert first["v1"]["figures"]["page_outs"] > 0
+    assert first == runs(1, "v1", "v2", "lmdb")
+    assert first["v2"]["figures"] != runs(2, "v2")["v2"]["figures"]
+
+
+def test_a_trace_is_replayed_and_plotted_in_virtual_time(tmp_path):
+    trace = tmp_path / "calls.csv"
+    trace.write_text("at;bytes\n0;10\n30;20\n60;4000\n")
+    options = ("--time-column", "at", "--size-column", "bytes", "--speedup", 60)
+    result = bench(tmp_path, "--trace", trace, *options, "--virtual", "--strategy", "lmdb")
+    assert "3 rows over 60 s" in result.stdout
+    (run,) = results_in(tmp_path)["runs"]
+    assert (run["figures"]["delivered_bytes"], run["figures"]["seconds"]) == (4030, 1)
+    assert len(list(tmp_path.glob("out/1-calls-*.svg"))) == 2
+
+
+def skip_without_a_device(directory):
+    if _machine.mount_of(directory)[0] not in ("ext4", "xfs", "btrfs"):
+        pytest.skip("needs a file system that reads from a device")
+
+
+@pytest.mark.parametrize("store", ["v2", "lmdb"])
+def test_eviction_sends_reads_to_the_device(tmp_path, store):
+    skip_without_a_device(tmp_path)
+    job = job_for(tmp_path, "[[phase]]\nseconds = 1", store)
+    engine = _child._opener(job, spillq.ManualClock())()
+    for _ in range(6000):
+        engine.publish(0, memoryview(bytes(3000)), None)
+    engine.sync()
+    engine.requeue(0, engine.fetch(0, 1500))  # LMDB now has these mapped.
+    _child.chill(engine, Path(os.fsdecode(job.directory)))
+    before = _linux.device_bytes()["device_bytes_read"]
+    assert len(engine.fetch(0, 1500)) == 1500
+    assert _linux.device_bytes()["device_bytes_read"] - before > 3_000_000
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_with_sync_always_every_call_of_either_store_syncs(tmp_path, workload):
+    skip_without_a_device(tmp_path)
+    options = ("--budget", "1MiB", "--repeats", 1, "--scale", 0.1, "--sync", "always", "--cold")
+    result = bench(tmp_path, workload, "--strategy", "v2", "--strategy", "lmdb", *options)
+    assert "sync=always, cold page cache" in result.stdout
+    assert [run["figures"]["fsyncs"] >= 100 for run in results_in(tmp_path)["runs"]] == [True] * 2
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_strategy_that_kills_its_run_leaves_the_others(tmp_path, workload):
+    (tmp_path / "mine.py").write_text(
+        "import os, sys\nfrom spillq.paging import Strategy\n"
+        "class Fine(Strategy): pass\n"
+        "class Fatal(Strategy):\n"
+        "    def __init__(self):\n"
+        "        if sys.argv[1:2] == ['run']: os.kill(os.getpid(), 9)\n"
+    )
+    own = [f"{tmp_path}/mine.py:Fine", f"{tmp_path}/mine.py:Fatal", "v1:embed_below=9000", "v2"]
+    words = [word for strategy in own for word in ("--strategy", strategy)]
+    result = bench(tmp_path, workload, *words, "--virtual", "--budget", "1MiB")
+    assert result.exit_code == 6
+    assert "Fatal at 1 MiB failed with seed 1" in result.stdout
+    errors = {run["strategy"]: run["error"] for run in results_in(tmp_path)["runs"]}
+    assert errors == dict.fromkeys(["Fine", *own[2:]]) | {"Fatal": "Its process died: Killed."}
+
+
+def test_repeats_are_interleaved_and_share_their_seeds():
+    settings = Settings({"v1": "v1", "lmdb": "lmdb"}, (1, 2), 4, 7, "always", False, False, None)
+    runs = [run for _, run in _runner.plan([_workload.load("steady")], settings)]
+    assert [run.seed for run in runs] == [seed for seed in (7, 8, 9, 10) for _ in range(3)]
+    orders = {tuple((run.strategy, run.budget) for run in runs[n : n + 3]) for n in (0, 3, 6, 9)}
+    assert len(orders) > 1
+    assert all(set(order) == {("v1", 1), ("v1", 2), ("lmdb", None)} for order in orders)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        (["nope"], 2, "There is no workload 'nope'"),
+        (["--strategy", "v3"], 2, "There is no strategy 'v3'"),
+        (["--strategy", "absent.py:X"], 2, "cannot be loaded: FileNotFoundError"),
+        (["--strategy", "json:JSONDecoder"], 2, "no subclass of spillq.paging.Strategy"),
+        (["--strategy", "absent.so"], 2, "cannot be loaded"),
+        (["--strategy", "v1:size=1"], 2, "'size'"),
+        (["--budget", "64"], 2, "Give it a unit"),
+        (["--budget", "\x1b[2J"], 2, "is not a size"),
+        (["--scale", "nan"], 2, "must be a number"),
+        (["--speedup", "2"], 2, "need --trace"),
+        (["--cold", "--virtual"], 2, "--cold changes only timings"),
+        (["all", "--repeats", "1000"], 2, "more than 10,000 runs"),
+        (["--load", "100000"], 5, "the limit is 20,000,000"),
+        (["--trace", __file__], 5, "--time-column"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_is_made(tmp_path, arguments, code, cause):
+    result = bench(tmp_path, *arguments)
+    assert (result.exit_code, list(tmp_path.iterdir())) == (code, [])
+    assert cause in result.stderr
+    assert "\x1b" not in result.stderr
+
+
+def test_an_interrupt_leaves_nothing_behind(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_runner, "_in_a_process", interrupt)
+    assert (bench(tmp_path).exit_code, list(tmp_path.iterdir())) == (130, [])
+
+
+def test_a_shown_workload_is_the_built_in_one(tmp_path):
+    shown = bench(tmp_path, "--show", "fanout").stdout
+    assert _workload.parse(shown, "fanout") == _workload.load("fanout")
+
+
+def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "rich" else name)
+    result = bench(tmp_path)
+    assert result.exit_code == 2
+    assert "(missing: rich). In a clone of spillq, run: pip install '.[lab]'" in result.stderr
+
+
+def test_the_other_commands_load_nothing_of_the_lab():
+    program = "import sys, spillq._cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"spillq.lab", "numpy", "rich", "lmdb", "matplotlib"} & set(loaded)
