@@ -39,6 +39,11 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "spillq",
 }
+_DOTTED = (
+    " A dotted line is the load generator's own lag: where a solid line lies on it, the plot "
+    "shows the generator and not the store."
+)
+_COINCIDING = " Calls take no virtual time, so every contender has the same latency and backlog."
 WIDTH = 11  # inches
 MAX_NAMED_PHASES = 8
 
@@ -87,15 +92,15 @@ class _Plotter:
         yield Plot(
             "time",
             "Latency and backlog over time",
-            "The first run. Each latency is the worst among the calls that were due in a window.",
+            "The first run. Each latency is the worst among those that were due in a window."
+            + (_COINCIDING if self.virtual else ""),
             _svg(self.over_time()),
         )
         if self.latencies:
             yield Plot(
                 "percentiles",
                 "Latency by percentile",
-                "All runs pooled. A dotted line is the load generator's own lag: where a solid "
-                "line lies on it, the plot shows the generator and not the store.",
+                "All runs pooled." + (_COINCIDING if self.virtual else _DOTTED),
                 _svg(self.by_percentile()),
             )
         if self.budgets != [None]:
@@ -139,7 +144,10 @@ class _Plotter:
 
     def over_time(self) -> Figure:
         levels = [("ready", "ready messages", 1)]
-        levels += [] if self.virtual else [("rss_bytes", "RSS growth, MiB", _text.MIB)]
+        if not self.virtual:
+            levels.append(("rss_bytes", "RSS growth, MiB", _text.MIB))
+        elif self.budgets != [None]:
+            levels += [("page_outs", "page-outs so far", 1), ("page_ins", "page-ins so far", 1)]
         figure, grid = self.grid(len(self.latencies) + len(levels), 1.8, sharex=True, sharey="row")
         for column, budget in zip(grid.T, self.budgets, strict=True):
             _title_budget(column[0], budget)
@@ -149,8 +157,8 @@ class _Plotter:
                     if latency := run.latency.get(name):
                         axes.plot(latency.seconds, latency.max, linewidth=0.9, **line)
                 for axes, (field, _, unit) in zip(column[-len(levels) :], levels, strict=True):
-                    values = [getattr(sample, field) / unit for sample in run.samples]
-                    axes.plot([sample.seconds for sample in run.samples], values, **line)
+                    values = np.array([getattr(sample, field) for sample in run.samples], float)
+                    axes.plot([sample.seconds for sample in run.samples], values / unit, **line)
         for row, name in zip(grid, self.latencies, strict=False):
             self.label_latency(row[0], name)
         for row, (_, label, _) in zip(grid[-len(levels) :], levels, strict=True):
@@ -201,7 +209,7 @@ class _Plotter:
             if name.startswith(("enqueue", "fetch")):
                 _log_durations(axes)
             else:
-                axes.set_ylim(0, max(axes.get_ylim()[1], 0 if show is _text.duration else 1))
+                axes.set_ylim(0, max(1.08 * axes.get_ylim()[1], 0 if show is _text.duration else 1))
                 scale = _text.MIB if name.endswith("bytes") else 1
                 axes.yaxis.set_major_locator(_RoundIn(scale))
                 axes.yaxis.set_major_formatter(_ticks(show))
