@@ -1,6 +1,7 @@
 """`spillq bench` from end to end. Nothing here depends on how long anything takes."""
 
 import base64
+import contextlib
 import csv
 import importlib.util
 import json
@@ -18,6 +19,7 @@ from lab_tools import MIB, bench, job_for, results_in
 
 import spillq
 from spillq.lab import _child, _files, _linux, _machine, _runner, _workload
+from spillq.lab._errors import RunError
 from spillq.lab._model import Settings
 
 NAME = "=[/red]<b>$x^$ 漢\\u001b[2J"
@@ -174,6 +176,35 @@ def test_a_strategy_that_kills_its_run_leaves_the_others(tmp_path, workload):
     assert errors == dict.fromkeys(["Fine", *own[2:]]) | {"Fatal": "Its process died: Killed."}
 
 
+@pytest.mark.parametrize(
+    ("options", "accepted"),
+    [("", [5]), ("ttl = 1", [3, 4, 5]), ("persistent = false\nttl = 1", [0])],
+)
+def test_recovery_must_bring_back_all_that_cannot_have_expired(options, accepted):
+    workload = _workload.parse(f"{options}\n[[phase]]\nseconds = 1", "w")
+    for recovered in range(7):
+        refused = pytest.raises(RunError, match=f"{recovered} messages came back")
+        with contextlib.nullcontext() if recovered in accepted else refused:
+            _runner._check_recovery(workload, left=2, refilled=3, recovered=recovered)
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_narrow_terminal_gets_every_figure_on_lines_that_fit(tmp_path, workload, monkeypatch):
+    def lines(columns):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        result = bench(tmp_path, workload, "--virtual", "--strategy", "v2", "--budget", "1MiB")
+        return re.sub(r"\x1b\[[\d;]*m", "", result.stdout).splitlines()[:-1]  # but for the path
+
+    def figures(lines):
+        return [word for line in lines if line.startswith("v2") for word in line.split()[3:]]
+
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    wide, narrow = lines(200), lines(40)
+    assert max(map(len, narrow)) <= 40 < max(len(x) for x in wide if x.startswith("v2"))
+    assert figures(narrow) == figures(wide)
+
+
 def test_repeats_are_interleaved_and_share_their_seeds():
     settings = Settings({"v1": "v1", "lmdb": "lmdb"}, (1, 2), 4, 7, "always", False, False, None)
     runs = [run for _, run in _runner.plan([_workload.load("steady")], settings)]
@@ -215,6 +246,26 @@ def test_an_interrupt_leaves_nothing_behind(tmp_path, monkeypatch):
 
     monkeypatch.setattr(_runner, "_in_a_process", interrupt)
     assert (bench(tmp_path).exit_code, list(tmp_path.iterdir())) == (130, [])
+
+
+def test_an_interrupt_keeps_the_runs_that_had_ended(tmp_path, workload, monkeypatch):
+    measure, begun = _runner._measure, []
+
+    def interrupt_the_second(run, job):
+        begun.append(run.strategy)
+        if len(begun) == 2:
+            raise KeyboardInterrupt
+        measure(run, job)
+
+    monkeypatch.setattr(_runner, "_measure", interrupt_the_second)
+    options = ("--virtual", "--strategy", "v1", "--budget", "1MiB", "--budget", "2MiB")
+    result = bench(tmp_path, workload, "steady", *options)
+    assert result.exit_code == 130
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "w.toml"]
+    assert [run["figures"]["acked"] for run in results_in(tmp_path)["runs"]] == [500]
+    for text in (result.stdout, (tmp_path / "out/report.html").read_text("utf-8")):
+        assert "Interrupted after 1 of 4 runs." in text
+        assert "keeps up" not in text
 
 
 def test_a_shown_workload_is_the_built_in_one(tmp_path):

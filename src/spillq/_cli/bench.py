@@ -160,6 +160,8 @@ def _compare(request: dict[str, Any], out: Path | None, as_json: bool) -> Exit:
         terminal.show(
             f"The plots are in {out / _files.REPORT}, beside the results in JSON and CSV."
         )
+    if results.interrupted:
+        return Exit.INTERRUPTED
     return Exit.SYSTEM if any(run.error for run in results.runs) else Exit.OK
 
 

@@ -108,6 +108,7 @@ class Bench:
         return workloads
 
     def run(self, command: str) -> Results:
+        """After Ctrl-C it returns the runs that had ended, if any had: they may be hours' work."""
         planned = list(_runner.plan(self._workloads, self._settings))
         results = Results(
             format=FORMAT,
@@ -116,12 +117,18 @@ class Bench:
             machine=_machine.describe(self._directory),
             settings=self._settings,
             workloads=self._workloads,
-            runs=[run for _, run in planned],
+            planned_runs=len(planned),
+            runs=[],
         )
-        with _terminal.progress_of(len(planned)) as begin:
-            for workload, run in planned:
-                begin(run)
-                _runner.carry_out(run, workload, self._replay, self._settings, self._directory)
+        try:
+            with _terminal.progress_of(len(planned)) as begin:
+                for workload, run in planned:
+                    begin(run)
+                    _runner.carry_out(run, workload, self._replay, self._settings, self._directory)
+                    results.runs.append(run)
+        except KeyboardInterrupt:
+            if not results.runs:
+                raise
         return results
 
 

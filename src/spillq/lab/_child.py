@@ -117,8 +117,8 @@ def run(job: Job, journal: Journal) -> tuple[Observed, Engine]:
     # Recovery is measured at the run's deepest backlog, since a drained store says little.
     left = int(figures["left"] or 0)
     peak = int(sampler.peaks["ready"])
-    figures["left_at_kill"] = left + _refill(job, engine, peak - left)
-    return Observed(origin, figures, sampler.samples, warnings), engine
+    refilled = _refill(job, engine, peak - left)
+    return Observed(origin, figures, sampler.samples, warnings, refilled), engine
 
 
 def recover(job: Job) -> tuple[Figures, Engine]:

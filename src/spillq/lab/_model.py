@@ -76,6 +76,7 @@ class Observed(Struct):
     figures: Figures
     samples: list[Sample]
     warnings: list[str]
+    refilled: int  # Put on the queues after the run, with no time to live.
 
 
 class Latency(Struct):
@@ -106,4 +107,9 @@ class Results(Struct):
     machine: dict[str, str | int | float | None]
     settings: Settings
     workloads: list[Workload]
+    planned_runs: int  # More than there are, if it was interrupted.
     runs: list[Run]
+
+    @property
+    def interrupted(self) -> bool:
+        return len(self.runs) < self.planned_runs

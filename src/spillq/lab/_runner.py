@@ -73,7 +73,9 @@ def _measure(run: Run, job: Job) -> None:
         journal.seek(0)
         rows = np.fromfile(journal, np.int64)
     figures = observed.figures | recovery
-    _check_recovery(job.workload, figures.pop("left_at_kill") or 0, figures["recovered"] or 0)
+    _check_recovery(
+        job.workload, figures["left"] or 0, observed.refilled, figures["recovered"] or 0
+    )
     timing, run.latency = _latency.analyse(rows, observed.origin, job.virtual)
     figures |= timing
     run.figures = figures | _ratios(figures)
@@ -92,10 +94,12 @@ def _make_room(journal: BinaryIO, job: Job) -> None:
     journal.seek(0)
 
 
-def _check_recovery(workload: Workload, left: float, recovered: float) -> None:
-    expected = left if workload.persistent else 0
-    if recovered > expected or (recovered < expected and not workload.expires):
-        raise RunError(f"After a kill, {recovered:,} messages came back instead of {expected:,}.")
+def _check_recovery(workload: Workload, left: float, refilled: int, recovered: float) -> None:
+    """Of the messages that the run left, any may have expired before the kill."""
+    most = left + refilled if workload.persistent else 0
+    least = refilled if workload.persistent and workload.expires else most
+    if not least <= recovered <= most:
+        raise RunError(f"After a kill, {recovered:,} messages came back instead of {most:,}.")
 
 
 def _ratios(figures: Figures) -> Figures:

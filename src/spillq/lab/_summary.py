@@ -12,6 +12,8 @@ from spillq.lab._workload import Workload
 NOTABLE_LAG = 0.001
 NOTABLE_LAG_SHARE = 0.5
 NOTABLE_STEAL = 0.02
+# When the median enqueue waits this long, the load is more than the store and the generator can do.
+OVERLOADED_MEDIAN = 0.05
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ def compare(results: Results) -> list[Comparison]:
     comparisons = []
     for workload in results.workloads:
         runs = [run for run in results.runs if run.workload == workload.name]
+        if not runs:
+            continue
         contenders = []
         for budget in (*results.settings.budgets, None):
             for strategy in results.settings.strategies:
@@ -87,6 +91,12 @@ def _notes(runs: list[Run], contenders: list[Contender]) -> list[str]:
         if run.error:
             notes.append(f"{title} failed with seed {run.seed}, and is left out: {run.error}")
         notes += [f"{title} reported: {warning}" for warning in run.warnings]
+    if behind := [title_of(c.strategy, c.budget) for c in contenders if _fell_behind(c)]:
+        notes.append(
+            f"The load was too much for {', '.join(behind)}: half of the enqueues were over "
+            f"{_text.duration(OVERLOADED_MEDIAN)} late. Such latencies grow with the length of "
+            "the run, and its phases slip. Lower --load to compare them."
+        )
     if late := [title_of(c.strategy, c.budget) for c in contenders if _generator_was_late(c)]:
         notes.append(
             f"The generator's own lag is much of the 99th percentile of {', '.join(late)}. "
@@ -98,6 +108,11 @@ def _notes(runs: list[Run], contenders: list[Contender]) -> list[str]:
             "the processors' time, which lengthens the latencies."
         )
     return list(dict.fromkeys(notes))
+
+
+def _fell_behind(contender: Contender) -> bool:
+    median = contender.figures.get("enqueue_p50")
+    return median is not None and median.value > OVERLOADED_MEDIAN
 
 
 def _generator_was_late(contender: Contender) -> bool:

@@ -10,6 +10,7 @@ from spillq.lab._model import Results
 from spillq.lab._summary import Comparison, Spread
 
 ABSENT = "-"
+NAMING_COLUMNS = 2  # The strategy and the budget.
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,8 @@ def conditions(results: Results) -> list[str]:
         f"{machine['cpu']}, {machine['cores']} cores, {machine['file_system']}, "
         f"{machine['kernel']}.",
     ]
+    if results.interrupted:
+        lines.append(f"Interrupted after {len(results.runs):,} of {results.planned_runs:,} runs.")
     if machine["file_system"] in IN_MEMORY and not settings.virtual:
         lines.append("The stores were in RAM, where a sync costs nothing. Name a disk with --dir.")
     if trace := settings.trace:

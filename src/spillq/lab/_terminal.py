@@ -52,21 +52,35 @@ def show(results: Results, comparisons: Sequence[Comparison]) -> None:
         workload = comparison.workload
         console.print(Text("\n") + _text(workload.name, "bold") + _text(f"  {workload.about}"))
         for table in _tables.tables_of(comparison, results.settings.virtual):
-            # A line that the terminal wraps is better than a figure cut short.
-            Console(width=UNLIMITED_WIDTH).print(
-                Text("\n") + _text(table.title, "bold"), _grid(table)
-            )
+            console.print(Text("\n") + _text(table.title, "bold"))
+            for columns in _columns_that_fit(table, console.width if console.is_terminal else None):
+                # A line that the terminal wraps is better than a figure cut short.
+                Console(width=UNLIMITED_WIDTH).print(_grid(table, columns))
         for note in comparison.notes:
             console.print(Text("\n") + _text(note, "yellow"))
 
 
-def _grid(table: _tables.Table) -> Table:
+def _columns_that_fit(table: _tables.Table, width: int | None) -> Iterator[list[int]]:
+    """Splits a table that is too wide into several, which each begin with the rows' names."""
+    measure = Console(width=UNLIMITED_WIDTH).measure
+    names = list(range(_tables.NAMING_COLUMNS))
+    columns = names
+    for column in range(len(names), len(table.headings)):
+        if width and columns != names and measure(_grid(table, [*columns, column])).maximum > width:
+            yield columns
+            columns = names
+        columns = [*columns, column]
+    yield columns
+
+
+def _grid(table: _tables.Table, columns: list[int]) -> Table:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for number, heading in enumerate(table.headings):
-        grid.add_column(heading, justify="right" if number else "left", header_style="dim")
+    for at in columns:
+        grid.add_column(table.headings[at], justify="right" if at else "left", header_style="dim")
     for number, rows in enumerate(table.groups):
         for row in rows:
-            grid.add_row(*(_text(cell.value) for cell in row), style="cyan" if number % 2 else None)
+            cells = (_text(row[at].value) for at in columns)
+            grid.add_row(*cells, style="cyan" if number % 2 else None)
     return grid
 
 
