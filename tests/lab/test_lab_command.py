@@ -167,7 +167,7 @@ def test_a_strategy_that_kills_its_run_leaves_the_others(tmp_path, workload):
         "    def __init__(self):\n"
         "        if sys.argv[1:2] == ['run']: os.kill(os.getpid(), 9)\n"
     )
-    own = [f"{tmp_path}/mine.py:Fine", f"{tmp_path}/mine.py:Fatal", "v1:embed_below=9000", "v2"]
+    own = [f"{tmp_path}/mine.py:Fine", f"{tmp_path}/mine.py:Fatal", "v1:embed_below=9KiB", "v2"]
     words = [word for strategy in own for word in ("--strategy", strategy)]
     result = bench(tmp_path, workload, *words, "--virtual", "--budget", "1MiB")
     assert result.exit_code == 6
@@ -223,6 +223,10 @@ def test_repeats_are_interleaved_and_share_their_seeds():
         (["--strategy", "json:JSONDecoder"], 2, "no subclass of spillq.paging.Strategy"),
         (["--strategy", "absent.so"], 2, "cannot be loaded"),
         (["--strategy", "v1:size=1"], 2, "'size'"),
+        (["--strategy", "v1:embed_below=big"], 2, "'big' is not a size"),
+        (["--strategy", "v2:embed_below=1"], 2, "v2 takes no options"),
+        (["--strategy", "mine.py"], 2, "as in 'mine.py:Mine'"),
+        (["/"], 2, "There is no workload '/'"),
         (["--budget", "64"], 2, "Give it a unit"),
         (["--budget", "\x1b[2J"], 2, "is not a size"),
         (["--scale", "nan"], 2, "must be a number"),
@@ -238,6 +242,13 @@ def test_a_bad_request_is_refused_before_anything_is_made(tmp_path, arguments, c
     assert (result.exit_code, list(tmp_path.iterdir())) == (code, [])
     assert cause in result.stderr
     assert "\x1b" not in result.stderr
+
+
+def test_a_strategy_that_prints_and_exits_as_it_loads_is_refused_on_stderr(tmp_path):
+    (tmp_path / "mine.py").write_text("print('hello')\nraise SystemExit(0)\n")
+    result = bench(tmp_path, "--strategy", f"{tmp_path}/mine.py:Mine", "--json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "cannot be loaded: SystemExit" in result.stderr
 
 
 def test_an_interrupt_leaves_nothing_behind(tmp_path, monkeypatch):

@@ -121,12 +121,15 @@ def test_repeats_pool_their_percentiles_and_keep_their_worst(tmp_path):
     ("trouble", "note"),
     [
         ({"stalls": {501: 200 * MS}}, None),
-        ({"stalls": dict.fromkeys(range(1001), 2 * MS)}, "The load was too much for v2"),
+        (
+            {"stalls": dict.fromkeys(range(1001), 2 * MS)},
+            "The load was too much for v2 at 1 B (80% of",
+        ),
         ({"oversleeps": {500 * MS: 30 * MS}}, "The generator's own lag"),
     ],
 )
 def test_overload_and_lag_each_get_a_note_and_a_stall_gets_none(tmp_path, trouble, note):
     figures, latency = measure(tmp_path, **trouble)
-    runs = [Run("w", "v2", 1, 0, 0, figures=figures, latency=latency)]
+    runs = [Run("w", "v2", 1, 0, 0, figures=figures | {"seconds": 2.5}, latency=latency)]
     notes = _summary._notes(runs, [_summary._sum_up(runs)])
     assert [text.startswith(note) for text in notes] == ([True] if note else [])

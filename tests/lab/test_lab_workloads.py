@@ -68,6 +68,13 @@ def test_a_refusal_names_the_place_and_the_cause(tmp_path, text, cause):
         load(tmp_path, text)
 
 
+@pytest.mark.parametrize("key", ["publish", "consume", "straggler"])
+def test_a_rate_too_low_to_schedule_is_refused(tmp_path, key):
+    workload = load(tmp_path, f"{PHASE}[[phase]]\nseconds = 1\n{key} = 1e-320")
+    with pytest.raises(InputError, match="a rate must be 0, or at least"):
+        _workload.check_size(workload, workload.messages)
+
+
 def test_another_encoding_is_named(tmp_path):
     with pytest.raises(InputError, match="line 1 is not UTF-8"):
         load(tmp_path, PHASE, "utf-16")

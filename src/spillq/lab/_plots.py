@@ -206,7 +206,7 @@ class _Plotter:
                     self.cost_line(axes, having, name, marker)
             axes.set_xticks(budgets, map(_text.size, budgets))
             axes.xaxis.set_minor_locator(NullLocator())
-            if name.startswith(("enqueue", "fetch")):
+            if name.startswith(("enqueue", "fetch", "busy")):
                 _log_durations(axes)
             else:
                 axes.set_ylim(0, max(1.08 * axes.get_ylim()[1], 0 if show is _text.duration else 1))

@@ -1,5 +1,6 @@
 """From the text of a --strategy option to a value for `paging=`."""
 
+import contextlib
 import importlib
 import runpy
 import sys
@@ -15,6 +16,7 @@ from spillq.lab._errors import ChoiceError
 from spillq.lab._model import BASELINE
 
 BUILT_IN = ("v1", "lazy", "v2", BASELINE)
+V1_OPTIONS = ("segment_entries", "embed_below")
 
 
 def choose(asked: Sequence[str]) -> dict[str, str]:
@@ -22,8 +24,9 @@ def choose(asked: Sequence[str]) -> dict[str, str]:
     specs = list(dict.fromkeys(asked))
     if not any(spec in BUILT_IN for spec in specs):
         specs = [*BUILT_IN, *specs]
-    for spec in specs:
-        if spec != BASELINE:
+    # Whatever the user's code prints must stay out of --json.
+    with contextlib.redirect_stdout(sys.stderr):
+        for spec in specs:
             paging_for(spec)
     short = [_short_name(spec) for spec in specs]
     return {
@@ -42,6 +45,10 @@ def paging_for(spec: str) -> Any:
     if spec in BUILT_IN:
         return spec
     source, _, name = spec.rpartition(":")
+    if spec.endswith(".py"):
+        raise ChoiceError(f"Name the class too, as in {spec + ':Mine'!r}.")
+    if source in ("v2", BASELINE):
+        raise ChoiceError(f"Strategy {source} takes no options.")
     if not source and not spec.endswith(".so"):
         raise ChoiceError(
             f"There is no strategy {spec!r}. Give one of {', '.join(BUILT_IN)}, or "
@@ -49,14 +56,19 @@ def paging_for(spec: str) -> Any:
         )
     try:
         if source in ("v1", "lazy"):
-            options = (option.partition("=") for option in name.split(","))
-            numbers = {key.strip(): int(value) for key, _, value in options}
-            return spillq.V1(lazy=source == "lazy", **numbers)
+            return spillq.V1(lazy=source == "lazy", **dict(map(_option, name.split(","))))
         return _own(spec, source, name)
-    except Exception as error:  # The user's code may raise anything.
+    except (Exception, SystemExit) as error:  # The user's code may raise anything.
         raise ChoiceError(
             f"Strategy {spec!r} cannot be loaded: {type(error).__name__}: {error}"
         ) from None
+
+
+def _option(text: str) -> tuple[str, int]:
+    key, _, value = map(str.strip, text.partition("="))
+    if key not in V1_OPTIONS:
+        raise ValueError(f"there is no option {key!r}, only {' and '.join(V1_OPTIONS)}")
+    return key, _text.parse_size(value)
 
 
 def warm_up(strategy: Any) -> None:

@@ -91,11 +91,12 @@ def _notes(runs: list[Run], contenders: list[Contender]) -> list[str]:
         if run.error:
             notes.append(f"{title} failed with seed {run.seed}, and is left out: {run.error}")
         notes += [f"{title} reported: {warning}" for warning in run.warnings]
-    if behind := [title_of(c.strategy, c.budget) for c in contenders if _fell_behind(c)]:
+    if behind := [_with_busy_share(c) for c in contenders if _fell_behind(c)]:
         notes.append(
             f"The load was too much for {', '.join(behind)}: half of the enqueues were over "
-            f"{_text.duration(OVERLOADED_MEDIAN)} late. Such latencies grow with the length of "
-            "the run, and its phases slip. Lower --load to compare them."
+            f"{_text.duration(OVERLOADED_MEDIAN)} late. Such latencies grow with the length of the "
+            "run, and unless most of the time was in calls, the throughput is the generator's "
+            "limit and not the store's. Lower --load."
         )
     if late := [title_of(c.strategy, c.budget) for c in contenders if _generator_was_late(c)]:
         notes.append(
@@ -113,6 +114,11 @@ def _notes(runs: list[Run], contenders: list[Contender]) -> list[str]:
 def _fell_behind(contender: Contender) -> bool:
     median = contender.figures.get("enqueue_p50")
     return median is not None and median.value > OVERLOADED_MEDIAN
+
+
+def _with_busy_share(contender: Contender) -> str:
+    share = contender.figures["busy_seconds"].value / contender.figures["seconds"].value
+    return f"{title_of(contender.strategy, contender.budget)} ({share:.0%} of the time in calls)"
 
 
 def _generator_was_late(contender: Contender) -> bool:

@@ -16,6 +16,7 @@ from spillq.lab._errors import ChoiceError, InputError
 MAX_FILE_SIZE = _text.MIB
 MAX_SECONDS = 86_400
 MAX_MESSAGES = 20_000_000
+MIN_RATE = 1e-9  # Apart from 0. Far below it, the gap between two calls overflows.
 MAX_RATE = 10_000_000
 MIN_BODY = 8  # A body begins with the time at which it was meant to be sent.
 MAX_BODY = 64 * _text.MIB
@@ -103,7 +104,7 @@ def built_in_text(name: str) -> str:
 
 def load(name_or_path: str) -> Workload:
     path = Path(name_or_path)
-    if name_or_path in built_in_names() or not path.exists():
+    if name_or_path in built_in_names() or not path.exists() or path.is_dir():
         return parse(built_in_text(name_or_path), name_or_path)
     if path.suffix.lower() in (".csv", ".tsv"):
         raise ChoiceError(f"{name_or_path!r} looks like a trace: put --trace before it.")
@@ -199,7 +200,10 @@ def scaled(workload: Workload, *, length: float, load: float) -> Workload:
 
 
 def check_size(workload: Workload, messages: float) -> None:
-    if messages < 1:
+    rates = (rate for x in workload.phase for rate in (x.publish, x.consume, x.straggler))
+    if any(isinstance(rate, float) and 0 < rate < MIN_RATE for rate in rates):
+        cause = f"a rate must be 0, or at least {MIN_RATE}"
+    elif messages < 1:
         cause = "it publishes nothing. Give a phase a `publish` rate"
     elif messages * workload.copies > MAX_MESSAGES:
         cause = (
