@@ -129,6 +129,14 @@ def test_a_trace_is_replayed_and_plotted_in_virtual_time(tmp_path):
     assert len(list(tmp_path.glob("out/1-calls-*.svg"))) == 2
 
 
+def test_no_axis_goes_below_zero_when_there_is_never_a_backlog(tmp_path):
+    bench(tmp_path, "steady", "--scale", 0.02, "--virtual", "--strategy", "v1", "--budget", "1MiB")
+    plots = [ElementTree.parse(path).getroot() for path in tmp_path.glob("out/*.svg")]
+    labels = [text.strip() for plot in plots for text in plot.itertext()]
+    assert (len(plots), "messages" in labels) == (4, True)
+    assert [label for label in labels if re.match(r"[-\N{MINUS SIGN}]\d", label)] == []
+
+
 def skip_without_a_device(directory):
     if _machine.mount_of(directory)[0] not in ("ext4", "xfs", "btrfs"):
         pytest.skip("needs a file system that reads from a device")

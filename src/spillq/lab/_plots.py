@@ -128,9 +128,10 @@ class _Plotter:
         for c in staged:
             axes = grid[strategies.index(c.strategy)][self.budgets.index(c.budget)]
             samples = [sample for sample in c.runs[0].samples if sample.stages]
+            # From the empty store, since the first sample of many queues comes late.
             axes.stackplot(
-                [sample.seconds for sample in samples],
-                np.array([sample.stages for sample in samples]).T[::-1],
+                [0, *(sample.seconds for sample in samples)],
+                np.array([(0,) * len(STAGES), *(sample.stages for sample in samples)]).T[::-1],
                 labels=head_first,
                 colors=[_STAGE_COLOURS[stage] for stage in head_first],
                 linewidth=0,
@@ -139,6 +140,7 @@ class _Plotter:
             axes.yaxis.set_major_formatter(_ticks(_text.figure))
         for row in grid:
             row[0].set_ylabel("messages")
+            _from_zero(row[0], at_least=5)
         self.label_time(grid)
         return _with_legend(figure)
 
@@ -162,7 +164,8 @@ class _Plotter:
         for row, name in zip(grid, self.latencies, strict=False):
             self.label_latency(row[0], name)
         for row, (_, label, _) in zip(grid[-len(levels) :], levels, strict=True):
-            row[0].set(ylabel=label, ylim=(0, None))
+            row[0].set_ylabel(label)
+            _from_zero(row[0], at_least=5)
             row[0].yaxis.set_major_formatter(_ticks(_text.figure))
         self.label_time(grid)
         return _with_legend(figure)
@@ -230,6 +233,7 @@ class _Plotter:
     def label_latency(self, axes: Axes, name: str) -> None:
         axes.set_ylabel(f"{name.replace('_', ' ')} latency")
         if self.virtual:
+            _from_zero(axes)
             axes.yaxis.set_major_formatter(_ticks(_text.duration))
         else:
             _log_durations(axes)
@@ -282,6 +286,11 @@ class _RoundIn(MaxNLocator):
 
 def _ticks(show: Callable[[float], str]) -> FuncFormatter:
     return FuncFormatter(lambda value, _: show(value))
+
+
+def _from_zero(axes: Axes, at_least: float = 0) -> None:
+    """Around a line of zeros, matplotlib would show negative and fractional messages."""
+    axes.set_ylim(0, max(at_least, axes.get_ylim()[1]))
 
 
 def _log_durations(axes: Axes) -> None:
