@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "engine/budget.h"
+#include "engine/space.h"
 
 #define REPORT_EVERY (5 * SQ_SECOND)
 #define MONITOR_EVERY (2500 * SQ_MILLISECOND)
@@ -114,6 +115,20 @@ static void report_if_due(sq_store *store, sq_paged *paged, int64_t now)
         control->report_at = now + REPORT_EVERY;
 }
 
+/* Paging out would only take what space is left. */
+static bool is_disk_alarm_on(const sq_store *store)
+{
+    const sq_config *config = &store->config;
+    sq_call unheard = {0};
+    uint64_t free_bytes;
+    if (config->disk_limit > 0 &&
+        sq_disk_bytes(store) + 2 * config->segment_size > config->disk_limit)
+        return true;
+    return config->min_free_disk > 0 &&
+           sq_disk_free_space(store->disk, &free_bytes, &unheard) == SQ_OK &&
+           free_bytes < config->min_free_disk + config->segment_size;
+}
+
 static double desired_duration(const sq_store *store)
 {
     double used = (double)sq_memory_in_all(store) / (double)sq_max(store->config.memory_budget, 1);
@@ -123,7 +138,7 @@ static double desired_duration(const sq_store *store)
         sum += isinf(reported) ? 0 : reported;
         finite += !isinf(reported);
     }
-    if (used < 0.5 || finite == 0)
+    if (used < 0.5 || finite == 0 || is_disk_alarm_on(store))
         return INFINITY;
     return (used < 0.95 ? sum + 1 : sum) / finite / used;
 }

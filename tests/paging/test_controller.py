@@ -1,10 +1,13 @@
 """The RAM-duration controller, against figures worked out from its rules."""
 
+import contextlib
 import math
 
 import pytest
 from paging_tools import stages
 from store_tools import KIB, MIB, wait_until
+
+import spillq
 
 BUDGET = 16 * MIB
 
@@ -60,6 +63,32 @@ def test_there_is_no_target_below_half_of_the_budget(store, clock):
     for _ in range(10):
         after(store, clock, 2.5)
         assert queue.stats().ram_target is None
+
+
+def is_given_a_target(store, clock):
+    queue = fill(store, "q", 1000, 12 * KIB)
+    after(store, clock, 5)
+    after(store, clock, 1)
+    return queue.stats().ram_target is not None
+
+
+@pytest.mark.parametrize("short", [True, False])
+def test_there_is_no_target_below_min_free_disk(open_store, clock, short):
+    with open_store() as store:
+        store.declare_queue("q", paging="v1")
+    store = open_store(memory_budget=BUDGET, min_free_disk=2**59 if short else 1)
+    assert is_given_a_target(store, clock) != short
+
+
+@pytest.mark.parametrize("short", [True, False])
+def test_there_is_no_target_at_disk_limit(open_store, clock, short):
+    store = open_store(memory_budget=BUDGET, disk_limit=8 * MIB, segment_size=256 * KIB)
+    store.declare_queue("q", paging="v1")
+    ballast = store.declare_queue("ballast")
+    with contextlib.suppress(spillq.DiskFullError):
+        while short:
+            ballast.enqueue(bytes(20 * KIB))
+    assert is_given_a_target(store, clock) != short
 
 
 def test_the_target_is_lifted_once_memory_is_free(store, clock):
