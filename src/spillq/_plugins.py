@@ -1,12 +1,12 @@
 """Turns a Python strategy or a shared library into the core's table of hooks, through cffi."""
 
 import functools
+import hashlib
 import itertools
 import logging
 import os
 import re
 import threading
-import traceback
 import weakref
 from pathlib import Path
 from typing import Any, ClassVar
@@ -40,12 +40,23 @@ def _address(pointer: object) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
+_loaded: dict[Path, bytes] = {}  # the digest of each library's file
+
+
 class Library(Strategy):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
         try:
+            digest = hashlib.sha256(self.path.read_bytes()).digest()
+            # The loader would answer with the old code, and say nothing.
+            if _loaded.get(self.path, digest) != digest:
+                raise ValueError(
+                    f"{str(self.path)!r} has changed since this process loaded it: give the new "
+                    "build another name, or start a new process"
+                )
             # A store may call its hooks while the interpreter shuts down.
             library = ffi.dlopen(str(self.path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+            _loaded[self.path] = digest
             table = ffi.addressof(library, SYMBOL)
         except (OSError, KeyError, AttributeError) as error:
             raise ValueError(f"{str(self.path)!r} is not a paging strategy: {error}") from None
@@ -95,22 +106,31 @@ class _Adapter:
 _last_error = threading.local()  # keeps the text alive until the core has copied it
 
 
+def _is_interruption(error: BaseException) -> bool:
+    """Ctrl-C, or an exit from a signal handler, is not the strategy's fault."""
+    return (
+        isinstance(error, KeyboardInterrupt | SystemExit)
+        and threading.current_thread() is threading.main_thread()
+    )
+
+
 def _run_hook(hook: str, state: object, native: object, *arguments: object) -> object:
-    adapter = _Adapter.by_number.get(_address(state))
+    adapter = None
     try:
+        adapter = _Adapter.by_number.get(_address(state))
         if adapter is not None:
             adapter.call(hook, native, arguments)
     except BaseException as error:
-        # Ctrl-C is not the strategy's fault. `raise_later` hands it on once the call is over.
-        if (
-            not isinstance(error, Exception)
-            and threading.current_thread() is threading.main_thread()
-        ):
-            raise
-        log.exception(
-            "Queue %r goes on as v2: its strategy's %s failed.", adapter and adapter.queue, hook
-        )
-        text = f"{hook} raised {traceback.format_exception_only(error)[0].strip()}"
+        text = f"{hook} raised {type(error).__name__}"
+        # Reporting can fail too, and whatever escapes is raised in the main thread.
+        try:
+            if _is_interruption(error):
+                raise  # `raise_later` hands it on once the call is over
+            queue = adapter and adapter.queue
+            log.exception("Queue %r goes on as v2: its strategy's %s failed.", queue, hook)
+            text = f"{text}: {error}".removesuffix(": ")
+        except Exception:
+            pass
         _last_error.text = ffi.new("char[]", text.encode(errors="backslashreplace"))
         return _last_error.text
     return ffi.NULL

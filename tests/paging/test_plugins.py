@@ -1,5 +1,7 @@
 """Strategies of the user's own, good and bad."""
 
+import asyncio
+import logging
 import runpy
 import signal
 import threading
@@ -107,12 +109,21 @@ def generator(pager, activity):
     yield
 
 
+def raising(error):
+    def hook(*_):
+        raise error
+
+    return hook
+
+
 @pytest.mark.parametrize(
     ("hook", "error"),
     [
         (lambda *_: 1 / 0, "ZeroDivisionError"),
         (lambda *_: "nonsense", "must return None"),
         (generator, "not generator"),
+        (lambda *_: compile("1 +", "", "eval"), "SyntaxError: invalid syntax"),
+        (raising(asyncio.CancelledError), "CancelledError"),
         (lambda pager, _: pager.move(Stage.HELD, Stage.Q1), "no move goes from HELD to Q1"),
         (lambda pager, _: pager.move(Stage.Q1, Stage.ARRIVED), "no move goes"),
         (lambda pager, _: pager.move(Stage.Q1, 99), "99 is not a valid Stage"),
@@ -138,6 +149,12 @@ def test_a_bad_hook_is_dismissed_and_loses_nothing(open_store, caplog, hook, err
     store.declare_queue("q", paging=bad)
     assert queue.stats().paging_error is None
     assert drain(queue) == sent
+
+
+def test_a_hook_is_dismissed_even_if_that_cannot_be_logged(store, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("spillq"), "filters", [raising(OSError)])
+    queue = store.declare_queue("q", paging=strategy(raising(KeyError)))
+    assert queue.stats().paging_error == "rebalance raised KeyError"
 
 
 def test_nonsense_from_c_is_refused(store, tmp_path):
@@ -187,6 +204,14 @@ def test_what_is_not_a_strategy_is_refused_and_changes_nothing(store, tmp_path):
         with pytest.raises(error, match=text):
             store.declare_queue("q", paging=paging)
     assert not store.queues
+
+
+def test_a_rebuilt_library_is_not_taken_for_the_one_that_is_loaded(tmp_path):
+    path = library(tmp_path, "1")
+    assert spillq.paging.load(path).table == spillq.paging.load(path).table
+    path.unlink()
+    with pytest.raises(ValueError, match="has changed since this process loaded it"):
+        spillq.paging.load(library(tmp_path, "1", "int other = 1;"))
 
 
 def test_a_pager_is_dead_after_its_hook(store):
