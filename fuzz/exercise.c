@@ -107,10 +107,11 @@ static void publish(user *u, sq_queue *const *queues, size_t queue_count, size_t
 {
     sq_bytes bodies[MAX_FETCHED];
     sq_messages messages = {.bodies = bodies, .count = count, .ttl = LIFETIME, .persistent = true};
+    uint8_t verdicts[MAX_QUEUES];
     uint64_t id;
     for (size_t i = 0; i < count; i++)
         bodies[i] = (sq_bytes){"body", 4};
-    ok(u, sq_enqueue(u->store, queues, queue_count, &messages, &id, &u->call));
+    ok(u, sq_enqueue(u->store, queues, queue_count, &messages, verdicts, &id, &u->call));
 }
 
 static void use_queue(user *u, sq_queue *queue)

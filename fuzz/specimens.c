@@ -37,11 +37,12 @@ static void publish(maker *m, unsigned first_queue, size_t queues, size_t size,
                     sq_messages messages)
 {
     sq_bytes bodies[SQ_LEAF_ITEMS];
+    uint8_t verdicts[QUEUES];
     uint64_t id;
     for (size_t i = 0; i < messages.count; i++)
         bodies[i] = (sq_bytes){filler, size};
     messages.bodies = bodies;
-    MUST(sq_enqueue(m->store, m->queues + first_queue, queues, &messages, &id, &m->call));
+    MUST(sq_enqueue(m->store, m->queues + first_queue, queues, &messages, verdicts, &id, &m->call));
 }
 
 static sq_messages lasting(size_t count)

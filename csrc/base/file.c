@@ -17,6 +17,7 @@ static sq_status checked(int64_t result, const char *doing, const char *name, sq
     return result >= 0 ? SQ_OK : sq_fail_os(call, (int)-result, doing, name);
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes through it */
 static void add_to(uint64_t *counter, int64_t amount)
 {
     __atomic_fetch_add(counter, (uint64_t)amount, __ATOMIC_RELAXED);

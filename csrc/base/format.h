@@ -3,7 +3,7 @@
 #ifndef SQ_FORMAT_H
 #define SQ_FORMAT_H
 
-#include <stdint.h>
+#include "spillq.h"
 
 #define SQ_ROOT_FILE "spillq.root"
 #define SQ_NEW_ROOT_FILE "spillq.root.new"
@@ -50,14 +50,15 @@ typedef enum sq_record_type {
     SQ_RECORD_REPACK_OWNED,
     SQ_RECORD_REPACK_SHARED,
     SQ_RECORD_SPILL,
+    SQ_RECORD_DOOM,
+    SQ_RECORD_MOVE,
+    SQ_RECORD_HISTORY,
+    SQ_RECORD_DECLARE,
+    SQ_RECORD_DELAY,
+    SQ_RECORD_KEY,
 } sq_record_type;
 
-typedef enum sq_removal {
-    SQ_REMOVED_BY_ACK,
-    SQ_REMOVED_BY_REJECT,
-    SQ_REMOVED_BY_EXPIRY,
-    SQ_REMOVED_BY_CANCEL,
-} sq_removal;
+#define SQ_LAST_RECORD SQ_RECORD_KEY
 
 /* The only record of a segment's first frame. */
 typedef struct sq_segment_head {
@@ -85,7 +86,7 @@ typedef struct sq_ring_header {
 enum {
     SQ_PAGE_SIZE = 4096,
     SQ_LEAF_ITEMS = 51,
-    SQ_BRANCH_SLOTS = 85,
+    SQ_BRANCH_SLOTS = 63,
     SQ_MAX_LEVEL = 15,
     SQ_MAP_WORDS = 511,
     SQ_CHUNK_SIZE = 48,
@@ -99,12 +100,16 @@ typedef struct sq_key {
 } sq_key;
 
 typedef enum sq_kind {
-    SQ_KIND_QUEUE = 1,  /* minor: the queue's id */
-    SQ_KIND_DEFINITION, /* major: the owner's id; minor: the chunk's number */
-    SQ_KIND_SEGMENT,    /* minor: its first position */
-    SQ_KIND_DROPPED,    /* minor: a shelf whose entries await reaping */
-    SQ_KIND_SHARED,     /* minor: the payload's address */
-    SQ_KIND_ENTRY,      /* major: shelf and lane; minor: the message's id */
+    SQ_KIND_QUEUE = 1,   /* minor: the queue's id */
+    SQ_KIND_DEFINITION,  /* major: the queue's id; minor: the chunk's number */
+    SQ_KIND_SEGMENT,     /* minor: its first position */
+    SQ_KIND_DROPPED,     /* minor: a shelf whose entries await reaping */
+    SQ_KIND_LANE,        /* major: the queue's id; minor: a lane other than 0 */
+    SQ_KIND_DECLARATION, /* major: its number; minor: the chunk's number */
+    SQ_KIND_KEY,         /* minor: the slot of a coalescing key */
+    SQ_KIND_TICKET,      /* major: an epoch; minor: a number that grows within it */
+    SQ_KIND_SHARED,      /* minor: the payload's address */
+    SQ_KIND_ENTRY,       /* major: shelf and lane; minor: the message's id */
 } sq_kind;
 
 /* An item has one mark. A slot has the marks of all the items under it. */
@@ -113,29 +118,38 @@ enum {
     SQ_MARK_HELD = 2,
     SQ_MARK_DAMAGED = 4,
     SQ_MARK_GHOST = 8,    /* a transient message from before this open */
+    SQ_MARK_DYING = 0x10, /* it has left its queue, and waits to be dead-lettered */
+    SQ_MARK_DELAYED = 0x20,
     SQ_MARK_PLAIN = 0x80, /* not a message */
     SQ_MARK_ANY = 0xff,
 };
 
 enum {
-    SQ_FLAG_SHARED = 1,   /* a SQ_KIND_SHARED item counts and locates the payload */
-    SQ_FLAG_LOOSE = 0x80, /* never stored: see state/loose.h */
+    SQ_FLAG_SHARED = 1,     /* a SQ_KIND_SHARED item counts and locates the payload */
+    SQ_FLAG_WOULD_LAST = 2, /* a persistent message on a transient queue */
+    SQ_FLAG_KEYED = 4,      /* it has `key_slot` in place of `history` */
+    SQ_FLAG_LOOSE = 0x80,   /* never stored: see state/loose.h */
 };
 
-/* A shared payload that was spilled has this plus its message's id as its address. */
-#define SQ_SPILLED_ADDRESSES (UINT64_C(1) << 61)
+/* A payload that became shared after its publication, by a SPILL or a MOVE, has this plus its
+ * message's id as its address. */
+#define SQ_ADDRESSES_BY_ID (UINT64_C(1) << 61)
 
 typedef struct sq_entry_value {
     uint64_t address;
     uint32_t size, checksum; /* of the body and the envelope together */
     uint32_t body_size, deliveries;
     int64_t enqueued_at;
-    int64_t due;      /* reserved for delayed messages; 0 */
-    uint64_t history; /* reserved for a dead letter's history; 0 */
+    int64_t due; /* when a delay or a lease ends, or 0 */
+    union {
+        uint64_t history; /* the address of a dead letter's, or 0 */
+        uint64_t key_slot;
+    };
 } sq_entry_value;
 
 typedef struct sq_shared_value {
     uint64_t location, references;
+    uint32_t size, checksum;
 } sq_shared_value;
 
 typedef struct sq_segment_value {
@@ -143,8 +157,23 @@ typedef struct sq_segment_value {
 } sq_segment_value;
 
 typedef struct sq_queue_value {
-    uint64_t shelf, messages, body_bytes, next_seq;
+    uint64_t shelf, messages, body_bytes, next_seq, dying, delayed;
 } sq_queue_value;
+
+typedef struct sq_lane_value {
+    uint64_t messages, next_seq;
+} sq_lane_value;
+
+/* The latest message with a coalescing key on some queue. */
+typedef struct sq_key_value {
+    uint64_t queue, id, lane;
+    sq_digest digest;
+} sq_key_value;
+
+/* Names a run of messages that were doomed together. Some or all may be gone by now. */
+typedef struct sq_ticket_value {
+    uint64_t queue, first, count, lane;
+} sq_ticket_value;
 
 typedef struct sq_item {
     sq_key key;
@@ -152,12 +181,15 @@ typedef struct sq_item {
     uint8_t mark;          /* holds in the epoch that wrote the page */
     uint8_t reopened_mark; /* holds in any later one */
     uint8_t priority, flags;
-    uint32_t seq; /* in a definition's chunk, the size of the whole definition */
+    uint32_t seq; /* in a chunk, the size of the whole; in a dying entry, the reason */
     union {
         sq_entry_value entry;
         sq_shared_value shared;
         sq_segment_value segment;
         sq_queue_value queue;
+        sq_lane_value lane;
+        sq_key_value keyed;
+        sq_ticket_value ticket;
         uint8_t chunk[SQ_CHUNK_SIZE];
     };
 } sq_item;
@@ -171,6 +203,7 @@ typedef struct sq_slot {
     sq_key key; /* the least key that may be under it; unused in a page's first slot */
     sq_page_link link;
     int64_t deadline, reopened_deadline; /* the earliest among ready messages */
+    int64_t due, reopened_due;           /* the earliest end of a delay or a lease */
     uint8_t marks, reopened_marks;
     uint16_t count; /* of the child's own items or slots */
     uint32_t zero;
@@ -218,9 +251,9 @@ _Static_assert(sizeof(sq_frame_header) == 20, "frame header layout");
 _Static_assert(sizeof(sq_segment_head) == 32, "segment head layout");
 _Static_assert(sizeof(sq_ring_header) == 40, "ring header layout");
 _Static_assert(sizeof(sq_item) == 80, "item layout");
-_Static_assert(sizeof(sq_slot) == 48, "slot layout");
+_Static_assert(sizeof(sq_slot) == 64, "slot layout");
 _Static_assert(sizeof(sq_page) == SQ_PAGE_SIZE, "page layout");
 _Static_assert(sizeof(sq_map_page) == SQ_PAGE_SIZE, "map page layout");
-_Static_assert(sizeof(sq_root) == 136, "root layout");
+_Static_assert(sizeof(sq_root) == 152, "root layout");
 
 #endif

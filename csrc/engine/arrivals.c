@@ -12,9 +12,11 @@ enum {
     RESIDENT_COST = SQ_CHUNK_COST / SQ_CHUNK_RESIDENTS + 1,
 };
 
-static bool keeps_arrivals(const sq_queue *queue)
+static bool keeps_arrivals(const sq_offer *offer, size_t i)
 {
-    return queue->residents && queue->residents->keep_arrivals;
+    const sq_residents *residents = sq_offer_lane(offer, i)->residents;
+    return residents && residents->keep_arrivals && sq_is_accepted(offer->verdicts[i]) &&
+           offer->messages->delay == 0;
 }
 
 static bool copy_bodies(sq_arrivals *arrivals, const sq_messages *messages)
@@ -41,17 +43,18 @@ static bool copy_bodies(sq_arrivals *arrivals, const sq_messages *messages)
     return arrivals->count == messages->count;
 }
 
-void sq_arrivals_prepare(sq_store *store, sq_queue *const *queues, size_t queue_count,
-                         const sq_messages *messages, sq_arrivals *arrivals, sq_call *call)
+void sq_arrivals_prepare(sq_store *store, const sq_offer *offer, bool make_room,
+                         sq_arrivals *arrivals, sq_call *call)
 {
+    const sq_messages *messages = offer->messages;
     uint64_t keepers = 0;
-    *arrivals =
-        (sq_arrivals){queues, queue_count, .loose = true, .payloads = &arrivals->first_payload,
-                      .bodies = &arrivals->first_body};
-    for (size_t i = 0; i < queue_count; i++) {
-        keepers += keeps_arrivals(queues[i]);
-        arrivals->loose &=
-            keeps_arrivals(queues[i]) && !(messages->persistent && queues[i]->durable);
+    *arrivals = (sq_arrivals){offer, .loose = !messages->key, .payloads = &arrivals->first_payload,
+                              .bodies = &arrivals->first_body};
+    for (size_t i = 0; i < offer->queue_count; i++) {
+        keepers += keeps_arrivals(offer, i);
+        if (sq_offer_stores_on(offer, i))
+            arrivals->loose &=
+                keeps_arrivals(offer, i) && !(messages->persistent && offer->queues[i]->durable);
     }
     if (keepers == 0)
         return;
@@ -61,7 +64,9 @@ void sq_arrivals_prepare(sq_store *store, sq_queue *const *queues, size_t queue_
         cost += sq_payload_cost(messages->bodies[i].size + messages->envelope.size);
     if (cost > LONG_COPY)
         sq_blocking(call);
-    if (sq_budget_make_room(store, cost, call) && !copy_bodies(arrivals, messages))
+    bool fits = make_room ? sq_budget_make_room(store, cost, call)
+                          : sq_memory_in_stages(store) + cost <= sq_room_for_stages(store);
+    if (fits && !copy_bodies(arrivals, messages))
         sq_arrivals_free(arrivals);
 }
 
@@ -76,63 +81,73 @@ void sq_arrivals_free(sq_arrivals *arrivals)
     arrivals->payloads = &arrivals->first_payload;
 }
 
-static sq_key key_of(const sq_queue *queue, uint64_t id)
+static sq_key key_of(const sq_offer *offer, size_t i, uint64_t id)
 {
-    return sq_entry_key(queue->shelf, SQ_PLAIN_LANE, id);
+    return sq_entry_key(offer->queues[i]->shelf, sq_offer_lane(offer, i)->number, id);
 }
 
-/* So that a queue which reads the payload from the log gets this copy. */
-static void offer(sq_state *state, sq_queue *queue, uint64_t id, sq_payload *payload, sq_call *call)
+/* A queue that reads the payload from the log is to get this copy too. */
+static void keep(sq_state *state, const sq_offer *offer, size_t i, uint64_t id, sq_payload *body,
+                 sq_call *call)
 {
+    sq_lane *lane = sq_offer_lane(offer, i);
     sq_item *entry;
     sq_extent extent;
-    if (sq_tree_get(&state->tree, &queue->tail_cursor, key_of(queue, id), &entry, call) == SQ_OK &&
-        entry && sq_references_locate(state, entry, &extent, call) == SQ_OK)
-        sq_reader_offer(&state->reader, extent.position, payload);
+    if (sq_tree_get(&state->tree, &lane->tail, key_of(offer, i, id), &entry, call) != SQ_OK ||
+        !entry)
+        return;
+    sq_resident resident = sq_resident_for(entry);
+    resident.body = body;
+    sq_residents_keep(state, lane->residents, resident);
+    if (!body->listed && (offer->queue_count > 1 || body->size >= SQ_SHARE_FROM) &&
+        sq_references_locate(state, entry, &extent, call) == SQ_OK)
+        sq_reader_offer(&state->reader, extent.position, body);
 }
 
 void sq_arrivals_keep(sq_store *store, const sq_arrivals *arrivals, uint64_t first_id,
                       sq_call *call)
 {
-    for (size_t q = 0; q < arrivals->queue_count; q++) {
-        sq_queue *queue = arrivals->queues[q];
-        for (size_t i = 0; keeps_arrivals(queue) && i < arrivals->count; i++) {
-            sq_payload *body = arrivals->payloads[i];
-            uint32_t seq = (uint32_t)(queue->next_seq - arrivals->count + i);
-            sq_residents_keep(
-                &store->state, queue->residents,
-                (sq_resident){first_id + i, body, seq, body->size & INT32_MAX, false});
-            if (!body->listed && (arrivals->queue_count > 1 || body->size >= SQ_SHARE_FROM))
-                offer(&store->state, queue, first_id + i, body, call);
-        }
-    }
+    const sq_offer *offer = arrivals->offer;
+    for (size_t q = 0; q < offer->queue_count; q++)
+        for (size_t i = 0; i < arrivals->count && keeps_arrivals(offer, q); i++)
+            keep(&store->state, offer, q, first_id + i, arrivals->payloads[i], call);
 }
 
-sq_status sq_arrivals_open_loose(sq_store *store, const sq_arrivals *arrivals, uint64_t first_id,
-                                 sq_call *call)
+/* Does all that can fail. */
+static sq_status open_loose(sq_state *state, const sq_offer *offer, uint64_t first_id,
+                            sq_call *call)
 {
-    size_t count = arrivals->count, opened = 0;
+    size_t count = offer->messages->count, opened = 0;
     sq_status status = SQ_OK;
-    for (sq_item *blank; status == SQ_OK && opened < count * arrivals->queue_count; opened++)
-        status = sq_loose_open(&store->state,
-                               key_of(arrivals->queues[opened / count], first_id + opened % count),
-                               &blank, call);
-    while (status != SQ_OK && opened-- > 0) {
-        sq_queue *queue = arrivals->queues[opened / count];
-        sq_loose_remove(&store->state, queue, key_of(queue, first_id + opened % count), call);
-    }
+    for (sq_item *blank; status == SQ_OK && opened < count * offer->queue_count; opened++)
+        if (sq_is_accepted(offer->verdicts[opened / count]))
+            status = sq_loose_open(state, key_of(offer, opened / count, first_id + opened % count),
+                                   &blank, call);
+    while (status != SQ_OK && opened-- > 0)
+        sq_loose_remove(state, offer->queues[opened / count],
+                        key_of(offer, opened / count, first_id + opened % count), call);
     return status;
 }
 
-void sq_arrivals_place_loose(sq_store *store, const sq_arrivals *arrivals, sq_queue *queue,
-                             const sq_publish *publish, sq_target target, sq_call *call)
+sq_status sq_arrivals_place_loose(sq_store *store, const sq_arrivals *arrivals,
+                                  const sq_publish *publish, sq_call *call)
 {
-    for (size_t i = 0; i < arrivals->count; i++) {
-        sq_item *entry;
-        sq_status reopened =
-            sq_loose_open(&store->state, key_of(queue, publish->first_id + i), &entry, call);
-        SQ_ASSERT(reopened == SQ_OK);
-        sq_fill_loose_entry(&store->state, queue, entry, publish, target, arrivals->payloads[i]);
-        sq_residents_keep(&store->state, queue->residents, sq_resident_for(entry));
+    const sq_offer *offer = arrivals->offer;
+    sq_state *state = &store->state;
+    SQ_TRY(open_loose(state, offer, publish->first_id, call));
+    for (size_t q = 0; q < offer->queue_count; q++) {
+        sq_target target = sq_offer_target(offer, q, publish->enqueued_at);
+        sq_lane *lane = sq_offer_lane(offer, q);
+        for (size_t i = 0; i < arrivals->count && sq_is_accepted(offer->verdicts[q]); i++) {
+            sq_item *entry;
+            sq_status reopened =
+                sq_loose_open(state, key_of(offer, q, publish->first_id + i), &entry, call);
+            SQ_ASSERT(reopened == SQ_OK);
+            sq_fill_loose_entry(state, offer->queues[q], lane, entry, publish, target,
+                                arrivals->payloads[i]);
+            sq_residents_keep(state, lane->residents, sq_resident_for(entry));
+        }
     }
+    sq_skip_ids(store, publish->count);
+    return SQ_OK;
 }

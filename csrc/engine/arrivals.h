@@ -2,13 +2,11 @@
 #ifndef SQ_ARRIVALS_H
 #define SQ_ARRIVALS_H
 
-#include "engine/store.h"
-#include "state/records.h"
+#include "engine/offer.h"
 
 /* It points into itself, so it must not be copied. */
 typedef struct sq_arrivals {
-    sq_queue *const *queues;
-    size_t queue_count;
+    const sq_offer *offer;
     size_t count; /* 0 if the bodies are not to be kept */
     bool loose;   /* nothing needs them written */
     sq_payload **payloads;
@@ -17,20 +15,18 @@ typedef struct sq_arrivals {
     sq_bytes first_body;
 } sq_arrivals;
 
-/* Makes room for the bodies and copies them, if any queue keeps arrivals and the budget allows.
- * The queues must have been checked. Making room may fail the store. */
-void sq_arrivals_prepare(sq_store *store, sq_queue *const *queues, size_t queue_count,
-                         const sq_messages *messages, sq_arrivals *arrivals, sq_call *call);
+/* Copies the bodies, if any queue keeps arrivals and the budget allows. The offer must have been
+ * judged. With `make_room` other bodies may be paged out for them, which may fail the store. */
+void sq_arrivals_prepare(sq_store *store, const sq_offer *offer, bool make_room,
+                         sq_arrivals *arrivals, sq_call *call);
 void sq_arrivals_free(sq_arrivals *arrivals);
 
 /* For messages that have been logged and placed. */
 void sq_arrivals_keep(sq_store *store, const sq_arrivals *arrivals, uint64_t first_id,
                       sq_call *call);
 
-/* For loose ones: the first does all that can fail, and the second is called for each queue. */
-sq_status sq_arrivals_open_loose(sq_store *store, const sq_arrivals *arrivals, uint64_t first_id,
-                                 sq_call *call);
-void sq_arrivals_place_loose(sq_store *store, const sq_arrivals *arrivals, sq_queue *queue,
-                             const sq_publish *publish, sq_target target, sq_call *call);
+/* For loose ones: all or none. */
+sq_status sq_arrivals_place_loose(sq_store *store, const sq_arrivals *arrivals,
+                                  const sq_publish *publish, sq_call *call);
 
 #endif

@@ -38,11 +38,15 @@ void sq_budget_forget(sq_store *store, sq_paged *paged)
     paging->ring_size--;
 }
 
-bool sq_budget_is_heavy(const sq_store *store, const sq_paged *paged)
+static uint64_t mean_weight(const sq_store *store)
 {
     uint64_t held = store->state.reader.shared.pinned_bytes + store->state.roster_bytes;
-    return paged->residents.weight > 0 &&
-           paged->residents.weight >= held / sq_max(store->paging.ring_size, 1) / 2;
+    return held / sq_max(store->paging.ring_size, 1);
+}
+
+bool sq_budget_is_heavy(const sq_store *store, const sq_paged *paged)
+{
+    return paged->residents.weight > 0 && paged->residents.weight >= mean_weight(store) / 2;
 }
 
 bool sq_budget_may_load(const sq_store *store, const sq_paged *paged, uint64_t size)
@@ -112,21 +116,30 @@ static uint64_t shortfall(const sq_store *store, uint64_t bytes)
     return wanted - sq_min(wanted, sq_room_for_stages(store));
 }
 
-/* The first turn of the ring that gets nowhere spares the light queues, and the second does not. */
+/* A queue that was stripped of its share would at once read it in again, at another's cost. */
+static uint64_t spare_weight(const sq_store *store, const sq_paged *paged)
+{
+    uint64_t mean = mean_weight(store), weight = paged->residents.weight;
+    return weight - sq_min(weight, mean - mean / 8);
+}
+
+/* Until a turn of the ring gets nowhere, each queue gives only what it can spare. */
 SQ_OUTLINED static void shed_until(sq_store *store, uint64_t bytes, sq_call *call)
 {
     sq_paging *paging = &store->paging;
     uint64_t headroom = sq_min(sq_room_for_stages(store) / 64, MOST_HEADROOM);
-    for (size_t passed = 0; passed < 2 * paging->ring_size && shortfall(store, bytes) > 0;) {
+    size_t passed = 0;
+    while (paging->hand && passed < 2 * paging->ring_size && shortfall(store, bytes) > 0) {
         sq_paged *paged = paging->hand;
         paging->hand = paged->next;
         if (paged->residents.weight == 0) {
             sq_budget_forget(store, paged);
             continue;
         }
-        bool spared = passed < paging->ring_size && !sq_budget_is_heavy(store, paged);
         uint64_t wanted = shortfall(store, bytes) + headroom;
-        passed = !spared && shed(store, paged, wanted, call) ? 0 : passed + 1;
+        if (passed < paging->ring_size)
+            wanted = sq_min(wanted, spare_weight(store, paged));
+        passed = wanted > 0 && shed(store, paged, wanted, call) ? 0 : passed + 1;
     }
     sq_loose_tidy(&store->state, shortfall(store, bytes) > 0, call);
 }

@@ -1,5 +1,7 @@
 #include "engine/commit.h"
 
+#include "engine/watches.h"
+
 static sq_status lead(sq_store *store, sq_call *call)
 {
     sq_commits *commits = &store->commits;
@@ -20,6 +22,7 @@ static sq_status lead(sq_store *store, sq_call *call)
         commits->done = end;
         commits->first_id_running = 0;
         commits->count++;
+        sq_tell_watches(store, &store->watches);
     } else if (status == SQ_FAILED) {
         sq_store_fail(store, call);
     } else {
@@ -48,7 +51,7 @@ sq_status sq_store_sync(sq_store *store, sq_call *call)
     return sq_leave(store, sq_commit(store, store->commits.wanted, call), call);
 }
 
-static uint64_t confirmed_id(const sq_store *store)
+uint64_t sq_confirmed_id(const sq_store *store)
 {
     const sq_commits *commits = &store->commits;
     if (commits->first_id_running != 0)
@@ -61,7 +64,7 @@ sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call)
     if (sq_is_inherited(store))
         return sq_refuse(store, SQ_CLOSED, call);
     sq_lock(store, call);
-    *id = confirmed_id(store);
+    *id = sq_confirmed_id(store);
     sq_unlock(store);
     return SQ_OK;
 }
@@ -69,7 +72,7 @@ sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call)
 static sq_status await_confirm(sq_store *store, uint64_t id, int64_t timeout, sq_call *call)
 {
     int64_t deadline = sq_steady_time() + (int64_t)sq_min((uint64_t)timeout, SQ_MAX_TIME);
-    while (confirmed_id(store) < id) {
+    while (sq_confirmed_id(store) < id) {
         bool pending = store->commits.wanted > store->commits.done;
         /* The committer keeps the timeout exact, but cannot hand its errors on. */
         bool delegate = store->committer.started && !store->commits.last_failed &&
@@ -94,6 +97,6 @@ sq_status sq_store_wait_confirmed(sq_store *store, uint64_t id, int64_t timeout,
 {
     SQ_TRY(sq_enter(store, call));
     sq_status status = await_confirm(store, id, timeout, call);
-    *confirmed = confirmed_id(store) >= id;
+    *confirmed = sq_confirmed_id(store) >= id;
     return sq_leave(store, status, call);
 }

@@ -8,6 +8,8 @@
 /* Returns when the log is on disk up to `position`. Drops the lock meanwhile. */
 SQ_OUTLINED sq_status sq_commit(sq_store *store, uint64_t position, sq_call *call);
 
+uint64_t sq_confirmed_id(const sq_store *store);
+
 /* Asks for a commit of the log so far. */
 static inline void sq_commit_soon(sq_store *store)
 {

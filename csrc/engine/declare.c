@@ -1,6 +1,7 @@
 /* Creating, listing and deleting queues. */
-#include "engine/expiry.h"
 #include "engine/journal.h"
+#include "engine/limits.h"
+#include "engine/news.h"
 #include "state/catalog.h"
 
 typedef struct create {
@@ -68,7 +69,7 @@ static sq_status redefine_action(sq_store *store, void *arguments, sq_call *call
         return SQ_OK;
     sq_put_record(sq_journal_begin(store),
                   &(sq_record){SQ_RECORD_DEFINE, queue->id, {.definition = c->definition}});
-    SQ_TRY(sq_catalog_claim_definition(&store->state, queue->id, call));
+    SQ_TRY(sq_catalog_claim_all(&store->state, SQ_KIND_DEFINITION, queue->id, call));
     sq_change change = change_for(c->definition, true);
     return sq_journal_write(store, &change, call);
 }
@@ -87,7 +88,8 @@ sq_status sq_queue_next(sq_store *store, const sq_queue *previous, sq_queue **qu
     SQ_TRY(sq_enter(store, call));
     sq_queue *next = sq_queues_from(&store->state.queues, previous ? previous->id + 1 : 0);
     sq_status status =
-        next ? sq_catalog_definition(&store->state, next->id, definition, call) : SQ_OK;
+        next ? sq_catalog_read(&store->state, SQ_KIND_DEFINITION, next->id, definition, call)
+             : SQ_OK;
     if (next && status == SQ_OK)
         *queue = sq_queue_retain(next);
     return sq_leave(store, status, call);
@@ -96,19 +98,23 @@ sq_status sq_queue_next(sq_store *store, const sq_queue *previous, sq_queue **qu
 static sq_status set_policy(sq_store *store, sq_queue *queue, sq_policy policy, sq_call *call)
 {
     SQ_TRY(sq_check_queue(queue, call));
-    if (policy.message_ttl < 0)
-        return SQ_FAIL(call, SQ_INVALID, "message_ttl cannot be negative");
     queue->runtime.policy = policy;
     if (queue->counts.ready > 0)
         sq_sweep_by(store, queue, 0);
-    return SQ_OK;
+    if (queue->counts.delayed > 0)
+        sq_wake_by(store, queue, 0);
+    sq_tell_watches(store, &queue->runtime.watches);
+    return sq_trim(store, queue, call);
 }
 
+/* It waits for no checkpoint and no commit, so that it works on any store that opens. */
 sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call)
 {
     sq_store *store = queue->runtime.store;
+    if (policy.message_ttl < 0 || (unsigned)policy.overflow > SQ_REFUSE_AND_DEAD_LETTER)
+        return SQ_FAIL(call, SQ_INVALID, "message_ttl or overflow is out of range");
     SQ_TRY(sq_enter(store, call));
-    return sq_leave(store, set_policy(store, queue, policy, call), call);
+    return sq_leave_paged(store, set_policy(store, queue, policy, call), call);
 }
 
 typedef struct clear {
@@ -130,6 +136,7 @@ static sq_status delete_action(sq_store *store, void *arguments, sq_call *call)
         sq_schedule_set(&store->schedule, queue, SQ_NEVER);
         sq_paging_forget(store, queue);
         pthread_cond_broadcast(&queue->runtime.became_ready);
+        sq_tell_watches(store, &queue->runtime.watches);
     }
     return status;
 }

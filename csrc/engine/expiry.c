@@ -1,16 +1,16 @@
 #include "engine/expiry.h"
 
-#include "engine/journal.h"
-#include "engine/space.h"
+#include "engine/exits.h"
+#include "engine/limits.h"
 #include "engine/upkeep.h"
-#include "state/entries.h"
+#include "engine/waking.h"
 
 enum {
-    STEP = 2048,
     TIMER_QUEUES = 256, /* in one turn */
 };
 
 #define RETRY_AFTER SQ_SECOND
+#define ROUTING_TAKES (2 * SQ_MILLISECOND)
 
 typedef struct sweep {
     sq_queue *queue; /* or NULL for all */
@@ -19,32 +19,35 @@ typedef struct sweep {
     uint64_t *expired;
 } sweep;
 
-/* Removes up to `most` due messages in one frame. Sets `*more` if it stopped short of the end. */
-static sq_status expire(sq_store *store, sq_queue *queue, int64_t now, bool at_head, uint64_t most,
-                        bool *more, sq_call *call)
+static bool has_expired(const sq_exodus *exodus, const sq_item *entry)
 {
-    sq_state *state = &store->state;
-    sq_selection due = sq_select_removal(store, queue, SQ_REMOVED_BY_EXPIRY);
-    sq_query query = sq_query_ready(queue);
-    query.due = at_head ? SQ_NEVER : now;
-    for (*more = true; due.count < most && (due.count == 0 || sq_has_room_to_claim(store, call));) {
-        sq_item *entry;
-        SQ_TRY(sq_entry_next(state, queue, &queue->held_cursor, &query, &entry, call));
-        *more = entry && entry->deadline <= now;
-        if (!*more)
-            break;
-        sq_select(&due, entry);
-        SQ_TRY(sq_entry_claim_removal(state, &queue->held_cursor, entry, call));
-    }
-    SQ_TRY(sq_select_write(store, &due, call));
-    queue->runtime.expired += due.count;
-    return SQ_OK;
+    return entry->deadline <= exodus->now;
 }
 
-sq_status sq_expire_at_head(sq_store *store, sq_queue *queue, int64_t now, bool *more,
-                            sq_call *call)
+static bool is_spent(const sq_exodus *exodus, const sq_item *entry)
 {
-    return expire(store, queue, now, true, STEP, more, call);
+    return sq_is_spent(exodus->queue, entry->entry.deliveries);
+}
+
+static sq_exodus expiry_of(sq_queue *queue, int64_t now, bool at_head, uint64_t most)
+{
+    sq_exodus exodus = {queue, SQ_REMOVED_BY_EXPIRY, sq_query_ready(queue),
+                        most,  has_expired,          .now = now};
+    exodus.query.due = at_head ? SQ_NEVER : now;
+    return exodus;
+}
+
+sq_status sq_clear_head(sq_store *store, sq_queue *queue, int64_t now, bool *more, sq_call *call)
+{
+    sq_exodus exodus = expiry_of(queue, now, true, SQ_STEP);
+    SQ_TRY(sq_exodus_run(store, &exodus, call));
+    if (exodus.count == 0) {
+        exodus = (sq_exodus){queue, SQ_REMOVED_BY_DELIVERY_LIMIT, sq_query_ready(queue), SQ_STEP,
+                             .takes = is_spent};
+        SQ_TRY(sq_exodus_run(store, &exodus, call));
+    }
+    *more = exodus.more;
+    return SQ_OK;
 }
 
 static sq_status next_deadline(sq_store *store, sq_queue *queue, int64_t *deadline, sq_call *call)
@@ -52,30 +55,55 @@ static sq_status next_deadline(sq_store *store, sq_queue *queue, int64_t *deadli
     sq_query query = sq_query_ready(queue);
     sq_item *head;
     if (!queue->runtime.policy.expire_at_head_only)
-        return sq_entries_earliest(&store->state, queue, deadline, call);
-    SQ_TRY(sq_entry_find(&store->state, queue, &queue->head_cursor, &query, &head, call));
+        return sq_entries_earliest(&store->state, queue, &query, deadline, call);
+    SQ_TRY(sq_entry_find(&store->state, queue, &queue->lanes.top->head, &query, &head, call));
     *deadline = head ? head->deadline : SQ_NEVER;
     return SQ_OK;
 }
 
-/* Leaves the queue due if it has more to expire. */
+/* Sets `*next` to when the queue is next due, which is now if it has more to do. */
+static sq_status do_what_is_due(sq_store *store, sq_queue *queue, const sweep *s, int64_t *next,
+                                sq_call *call)
+{
+    uint64_t changes = store->state.changes, ready = queue->counts.ready;
+    if (queue->runtime.wake_at <= s->now)
+        SQ_TRY(sq_wake_step(store, queue, s->now, call));
+    bool woke = store->state.changes != changes || queue->counts.ready != ready;
+    SQ_TRY(sq_trim_step(store, queue, call));
+    sq_exodus due =
+        expiry_of(queue, s->now, queue->runtime.policy.expire_at_head_only, s->limit - *s->expired);
+    if (queue->counts.ready > 0)
+        SQ_TRY(sq_exodus_run(store, &due, call));
+    *s->expired += due.count;
+    *next = s->now;
+    if (due.more || sq_needs_trimming(queue) || (woke && queue->runtime.wake_at <= s->now))
+        return SQ_OK;
+    *next = SQ_NEVER;
+    if (queue->counts.ready > 0)
+        SQ_TRY(next_deadline(store, queue, next, call));
+    *next = (int64_t)sq_max(sq_min((uint64_t)*next, (uint64_t)queue->runtime.wake_at),
+                            (uint64_t)s->now + 1);
+    return SQ_OK;
+}
+
 static sq_status sweep_step(sq_store *store, sq_queue *queue, const sweep *s, sq_call *call)
 {
-    uint64_t before = queue->runtime.expired;
-    int64_t next = SQ_NEVER;
-    bool more = false;
-    sq_status status = SQ_OK;
-    if (queue->counts.ready > 0)
-        status = expire(store, queue, s->now, queue->runtime.policy.expire_at_head_only,
-                        sq_min(STEP, s->limit - *s->expired), &more, call);
-    *s->expired += queue->runtime.expired - before;
-    if (status == SQ_OK && !more && queue->counts.ready > 0)
-        status = next_deadline(store, queue, &next, call);
+    int64_t next;
+    sq_status status = do_what_is_due(store, queue, s, &next, call);
     if (status == SQ_CORRUPT) /* one damaged queue must not hold up the others */
         sq_schedule_set(&store->schedule, queue, s->now + RETRY_AFTER);
-    else if (status == SQ_OK && !more)
-        sq_schedule_set(&store->schedule, queue, next > s->now ? next : s->now + 1);
+    else if (status == SQ_OK && next > s->now)
+        sq_schedule_set(&store->schedule, queue, next);
     return status;
+}
+
+sq_status sq_sweep_once(sq_store *store, sq_queue *queue, sq_call *call)
+{
+    uint64_t expired = 0;
+    sweep s = {queue, SQ_CLOCK_UNREAD, SQ_STEP, &expired};
+    return sq_has_passed(store, queue->runtime.sweep_at, &s.now)
+               ? sweep_step(store, queue, &s, call)
+               : SQ_OK;
 }
 
 static sq_queue *due_queue(const sq_store *store, const sweep *s)
@@ -115,27 +143,36 @@ sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_
                          &(sweep){.queue = queue, .limit = limit, .expired = expired}, call);
 }
 
+/* The timer dooms messages no faster than they are routed. */
 static sq_status timer_action(sq_store *store, void *arguments, sq_call *call)
 {
     const sweep *s = arguments;
     sq_queue *queue;
     for (unsigned i = 0;
-         i < TIMER_QUEUES && *s->expired < s->limit && (queue = due_queue(store, s)); i++)
-        SQ_TRY(sweep_step(store, queue, s, call));
+         i < TIMER_QUEUES && *s->expired < s->limit && (queue = due_queue(store, s)); i++) {
+        if (queue->counts.dying >= SQ_STEP)
+            sq_schedule_set(&store->schedule, queue, s->now + ROUTING_TAKES);
+        else
+            SQ_TRY(sweep_step(store, queue, s, call));
+        if (queue->runtime.sweep_at <= s->now)
+            break;
+    }
     return SQ_OK;
 }
 
 sq_status sq_sweep_some(sq_store *store, bool *worked, sq_call *call)
 {
     uint64_t expired = 0;
-    sweep s = {.now = sq_now(store), .limit = STEP, .expired = &expired};
+    sweep s = {.now = sq_now(store), .limit = SQ_STEP, .expired = &expired};
     if (store->config.manual_clock || !due_queue(store, &s))
         return SQ_OK;
     *worked = true;
+    call->doomed = 0;
     sq_status status = timer_action(store, &s, call);
     if (status == SQ_DISK_FULL)
         status = sq_retry_with_room(store, timer_action, &s, call);
     if (status == SQ_FAILED)
         sq_store_fail(store, call);
+    sq_abandon_dead_letters(store, call);
     return status == SQ_OK ? sq_pause(store, call) : status;
 }

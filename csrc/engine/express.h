@@ -11,8 +11,9 @@
 #include "state/entries.h"
 #include "state/references.h"
 
-static inline bool sq_express_publish(sq_store *store, sq_queue *queue, const sq_publish *publish,
-                                      sq_target target, sq_bytes body, sq_bytes envelope)
+static inline bool sq_express_publish(sq_store *store, sq_queue *queue, sq_lane *lane,
+                                      const sq_publish *publish, sq_target target, sq_bytes body,
+                                      sq_bytes envelope)
 {
     sq_state *state = &store->state;
     sq_key key = sq_entry_key(queue->shelf, target.lane, publish->first_id);
@@ -20,14 +21,14 @@ static inline bool sq_express_publish(sq_store *store, sq_queue *queue, const sq
     if (sq_has_disk_limits(store) || !sq_spares_has_reserve(&state->log.spares) ||
         !sq_quick_begin(&state->log, body.size + envelope.size, &frame))
         return false;
-    sq_item *entry = sq_tree_extend(&queue->tail_cursor, key);
+    sq_item *entry = sq_tree_extend(&lane->tail, key);
     if (!entry)
         return false;
     sq_extent payload = sq_quick_payload(&frame, body, envelope);
     frame.records = sq_write_target(sq_write_publish(frame.records, publish), publish, target);
     sq_quick_end(&state->log, &frame);
 
-    sq_fill_entry(state, queue, entry, publish, target, payload, 0);
+    sq_fill_entry(state, queue, lane, entry, publish, target, payload, 0);
     sq_references_pin(&state->log.segments, sq_segments_last(&state->log.segments), payload.size);
     state->next_id++;
     sq_journal_notify(store, !target.transient);
@@ -36,7 +37,7 @@ static inline bool sq_express_publish(sq_store *store, sq_queue *queue, const sq
 
 static inline bool sq_is_express(const sq_cursor *cursor, const sq_item *entry)
 {
-    return entry->flags == 0 ? cursor->leaf->dirty : sq_is_loose(entry);
+    return sq_stands_alone(entry) ? cursor->leaf->dirty : sq_is_loose(entry);
 }
 
 /* Logs a DELIVER or REMOVE of the entry, for the caller to apply. */

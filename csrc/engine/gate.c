@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "engine/store.h"
+#include "engine/watches.h"
 
 #define GIVE_WAY_FOR 100 /* microseconds: enough for a sleeping thread to wake and get in */
 
@@ -35,9 +35,12 @@ void sq_describe_refusal(const sq_store *store, sq_call *call)
 void sq_wake_everyone(sq_store *store)
 {
     const sq_queues *queues = &store->state.queues;
-    for (size_t i = 0; i < queues->count; i++)
+    for (size_t i = 0; i < queues->count; i++) {
         if (queues->items[i]->runtime.waiters > 0)
             pthread_cond_broadcast(&queues->items[i]->runtime.became_ready);
+        sq_tell_watches(store, &queues->items[i]->runtime.watches);
+    }
+    sq_tell_watches(store, &store->watches);
     pthread_cond_broadcast(&store->changed);
     pthread_cond_signal(&store->writer.wake);
     pthread_cond_signal(&store->committer.wake);
@@ -57,4 +60,9 @@ sq_status sq_store_check(sq_store *store, sq_call *call)
 {
     SQ_TRY(sq_enter(store, call));
     return sq_leave(store, SQ_OK, call);
+}
+
+int64_t sq_store_now(const sq_store *store)
+{
+    return sq_now(store);
 }

@@ -10,6 +10,7 @@
 #include "engine/commit.h"
 #include "engine/paging.h"
 #include "state/apply.h"
+#include "state/entries.h"
 
 typedef struct sq_change {
     sq_draft draft;     /* apart from its records, which are `store->records` */
@@ -39,31 +40,57 @@ void sq_journal_notify(sq_store *store, bool lasting);
 
 /* A change made of one record and its list of runs, built from entries given in order. */
 typedef struct sq_selection {
-    sq_record_type type;
+    sq_record record;
     sq_queue *queue;
     sq_run_writer runs;
     uint64_t count;
     bool lasting;
 } sq_selection;
 
-static inline sq_selection sq_select_begin(sq_store *store, sq_queue *queue, sq_record record)
+/* Adds to a change that has begun. */
+static inline sq_selection sq_select_more(sq_store *store, sq_queue *queue, sq_record record)
 {
-    sq_selection selection = {record.type, queue, .runs.buffer = sq_journal_begin(store)};
     record.object = queue->id;
-    sq_put_record(selection.runs.buffer, &record);
-    return selection;
+    sq_put_record(&store->records, &record);
+    return (sq_selection){record, queue, .runs.buffer = &store->records};
 }
 
-static inline sq_selection sq_select_removal(sq_store *store, sq_queue *queue, sq_removal reason)
+static inline sq_selection sq_select_begin(sq_store *store, sq_queue *queue, sq_record record)
 {
-    return sq_select_begin(store, queue, (sq_record){.type = SQ_RECORD_REMOVE, .reason = reason});
+    sq_journal_begin(store);
+    return sq_select_more(store, queue, record);
+}
+
+static inline sq_record sq_removal_record(sq_removal reason)
+{
+    return (sq_record){.type = SQ_RECORD_REMOVE, .reason = reason};
 }
 
 static inline void sq_select(sq_selection *selection, const sq_item *entry)
 {
     sq_add_to_runs(&selection->runs, sq_lane_of(entry->key), entry->key.minor);
-    selection->lasting |= entry->reopened_mark == SQ_MARK_READY;
+    selection->lasting |= sq_entry_lasts(entry);
     selection->count++;
+}
+
+/* Selects the entry under the cursor, and claims the pages that removing it will change. */
+static inline sq_status sq_select_to_remove(sq_store *store, sq_selection *selection,
+                                            const sq_cursor *cursor, const sq_item *entry,
+                                            sq_call *call)
+{
+    sq_select(selection, entry);
+    return sq_entry_claim_removal(&store->state, cursor, entry, call);
+}
+
+static inline sq_status sq_select_apply(sq_store *store, const sq_selection *selection,
+                                        sq_frame *frame, sq_call *call)
+{
+    sq_record written;
+    if (selection->runs.run.count == selection->count)
+        return sq_apply_run(&store->state, &selection->record, selection->queue,
+                            selection->runs.run, call);
+    sq_get_record(frame, &written);
+    return sq_apply_runs(&store->state, &selection->record, selection->queue, frame, call);
 }
 
 static inline sq_status sq_select_write(sq_store *store, sq_selection *selection, sq_call *call)
@@ -71,13 +98,15 @@ static inline sq_status sq_select_write(sq_store *store, sq_selection *selection
     if (selection->count == 0)
         return SQ_OK;
     sq_end_runs(&selection->runs);
-    sq_change change = {.lasting = selection->lasting};
+    bool dooms = selection->record.type == SQ_RECORD_DOOM;
+    sq_change change = {.new_items = dooms ? (uint32_t)selection->count : 0,
+                        .places = dooms,
+                        .lasting = selection->lasting};
     sq_frame frame;
     SQ_TRY(sq_journal_log(store, &change, &frame, call));
-    sq_run last = selection->runs.run;
-    sq_status status = last.count == selection->count ? sq_apply_run(&store->state, selection->type,
-                                                                     selection->queue, last, call)
-                                                      : sq_state_apply(&store->state, &frame, call);
+    sq_status status = sq_select_apply(store, selection, &frame, call);
+    if (dooms)
+        call->doomed = store->state.next_ticket;
     return sq_journal_applied(store, selection->lasting, status, call);
 }
 
@@ -118,8 +147,8 @@ typedef sq_status (*sq_action)(sq_store *store, void *arguments, sq_call *call);
 SQ_RARE sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments,
                                      sq_call *call);
 
-static inline sq_status sq_run_action(sq_store *store, sq_action action, void *arguments,
-                                      sq_call *call)
+static inline sq_status sq_run_action_and_commit(sq_store *store, sq_action action, void *arguments,
+                                                 bool commit, sq_call *call)
 {
     SQ_TRY(sq_enter(store, call));
     uint64_t wanted_before = store->commits.wanted;
@@ -129,11 +158,17 @@ static inline sq_status sq_run_action(sq_store *store, sq_action action, void *a
     if (status == SQ_DISK_FULL)
         status = sq_retry_with_room(store, action, arguments, call);
     /* The change has been made, so a commit that fails in any way leaves its fate unknown. */
-    if (store->config.sync_always && status == SQ_OK && store->commits.wanted != wanted_before &&
+    if (commit && status == SQ_OK && store->commits.wanted != wanted_before &&
         sq_commit(store, store->commits.wanted, call) != SQ_OK)
         status = SQ_FAILED;
     return store->paging.count > 0 ? sq_leave_paged(store, status, call)
                                    : sq_leave(store, status, call);
+}
+
+static inline sq_status sq_run_action(sq_store *store, sq_action action, void *arguments,
+                                      sq_call *call)
+{
+    return sq_run_action_and_commit(store, action, arguments, store->config.sync_always, call);
 }
 
 #endif

@@ -1,4 +1,5 @@
-/* A queue that has a strategy other than v2, and the engine's side of the strategy's table. */
+/* A lane of a queue that has a strategy other than v2, and the engine's side of the strategy's
+ * table. */
 #ifndef SQ_PAGED_H
 #define SQ_PAGED_H
 
@@ -14,10 +15,12 @@ typedef struct sq_control_state {
 } sq_control_state;
 
 struct sq_paged {
-    sq_residents residents;      /* first, so that a queue's pointer to them leads here */
+    sq_residents residents;      /* first, so that a lane's pointer to them leads here */
     const sq_strategy *strategy; /* v2 once it has been dismissed */
+    /* Each lane of v1 has a state. A plug-in has one for the queue, which the plain lane closes. */
     void (*close)(void *state);
     void *state;
+    sq_v1_settings v1;         /* for the lanes to come */
     size_t place;              /* in `store->paging.queues` */
     sq_paged *previous, *next; /* in the ring of those that hold memory, or NULL */
     sq_control_state control;
@@ -27,12 +30,18 @@ struct sq_paged {
     uint32_t batch;
     sq_activity pending;
     sq_paged *next_due;
-    char *error; /* why it was dismissed, or NULL */
+    char *error; /* of the plain lane: why it was dismissed, or NULL */
 };
+
+/* A lane has none under v2, or if there was no memory for one. */
+static inline sq_paged *sq_paged_in(const sq_lane *lane)
+{
+    return (sq_paged *)lane->residents;
+}
 
 static inline sq_paged *sq_paged_of(const sq_queue *queue)
 {
-    return (sq_paged *)queue->residents;
+    return sq_paged_in(&queue->lanes.plain);
 }
 
 static inline uint64_t sq_page_ins(const sq_queue *queue)
@@ -53,7 +62,7 @@ typedef struct sq_visit {
 /* For a hook that runs under the lock. */
 sq_visit sq_visit_begin(sq_store *store, sq_paged *paged, sq_call *call);
 
-/* Takes what a hook returned, and dismisses the strategy if that is an error. */
+/* Takes what a hook returned, and dismisses the strategy from every lane if that is an error. */
 void sq_visit_end(sq_paged *paged, const char *error);
 
 #endif

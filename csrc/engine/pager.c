@@ -48,16 +48,14 @@ static bool step_on_disk(walk *w, sq_resident *found)
     sq_residents *residents = &w->visit->paged->residents;
     sq_queue *queue = residents->queue;
     bool from_floor = w->choice.first_id <= residents->disk_floor;
-    sq_query query = sq_query_ready(queue);
-    sq_key from = sq_entry_key(queue->shelf, SQ_PLAIN_LANE,
-                               sq_max(w->choice.first_id, residents->disk_floor));
-    query.from = sq_key_less(query.from, from) ? from : query.from;
+    sq_query query = sq_query_ready_in(queue, residents->lane);
+    query.from.minor = sq_max(query.from.minor, sq_max(w->choice.first_id, residents->disk_floor));
     while (w->left_on_disk > 0) {
         sq_item *entry;
         sq_place place;
         unsigned stage;
-        sq_status status = sq_entry_next(&w->visit->store->state, queue, &queue->held_cursor,
-                                         &query, &entry, w->visit->call);
+        sq_status status = sq_entry_next(&w->visit->store->state, queue, &queue->cursor, &query,
+                                         &entry, w->visit->call);
         if (status != SQ_OK)
             return fail(w->visit, status);
         if (!entry)
@@ -95,7 +93,7 @@ static bool step_in_roster(walk *w, sq_resident *found)
 
 static uint64_t seq_of(const sq_visit *visit, const sq_resident *resident)
 {
-    return sq_full_seq(visit->paged->residents.queue, resident->seq);
+    return sq_full_seq(visit->paged->residents.lane, resident->seq);
 }
 
 static bool step(walk *w, sq_resident *found)
@@ -185,8 +183,9 @@ SQ_OUTLINED static sq_payload *load(sq_visit *visit, uint64_t id)
     sq_payload *body = NULL;
     sq_item *entry;
     sq_extent extent;
-    sq_key key = sq_entry_key(queue->shelf, SQ_PLAIN_LANE, id);
-    if (sq_tree_get(&state->tree, &queue->head_cursor, key, &entry, visit->call) != SQ_OK || !entry)
+    sq_lane *lane = visit->paged->residents.lane;
+    sq_key key = sq_entry_key(queue->shelf, lane->number, id);
+    if (sq_tree_get(&state->tree, &lane->head, key, &entry, visit->call) != SQ_OK || !entry)
         return NULL;
     bool shared = entry->flags & SQ_FLAG_SHARED;
     if (sq_references_locate(state, entry, &extent, visit->call) != SQ_OK ||
@@ -262,9 +261,10 @@ static bool move_batch(mover *m, walk *w)
         }
     }
     sq_visit *visit = m->visit;
-    sq_queue *queue = visit->paged->residents.queue;
+    const sq_residents *residents = &visit->paged->residents;
     sq_status status = unwritten_count > 0
-                           ? sq_spill(visit->store, queue, unwritten, unwritten_count, visit->call)
+                           ? sq_spill(visit->store, residents->queue, residents->lane, unwritten,
+                                      unwritten_count, visit->call)
                            : SQ_OK;
     if (status != SQ_OK)
         return fail(visit, status);
@@ -303,10 +303,15 @@ sq_visit sq_visit_begin(sq_store *store, sq_paged *paged, sq_call *call)
 
 void sq_visit_end(sq_paged *paged, const char *error)
 {
-    if (!error || paged->strategy == &sq_strategy_v2)
+    if (!error || paged->detached || paged->strategy == &sq_strategy_v2)
         return;
-    paged->error =
+    sq_queue *queue = paged->residents.queue;
+    sq_paged_of(queue)->error =
         strndup(error[0] ? error : "no reason was given", sizeof((sq_queue_stats){0}).paging_error);
-    paged->strategy = &sq_strategy_v2;
-    paged->residents.keep_arrivals = false;
+    for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher) {
+        if (lane->residents) {
+            sq_paged_in(lane)->strategy = &sq_strategy_v2;
+            lane->residents->keep_arrivals = false;
+        }
+    }
 }

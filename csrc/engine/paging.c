@@ -7,12 +7,11 @@
 static void check_counts(const sq_paged *paged)
 {
     const sq_stage_size *stages = paged->residents.view.stages;
-    const sq_queue_counts *counts = &paged->residents.queue->counts;
     uint64_t staged = 0;
     for (unsigned stage = 0; stage < SQ_STAGES; stage++)
         staged += stages[stage].messages;
-    SQ_ASSERT(staged - stages[SQ_STAGE_HELD].messages == counts->ready);
-    SQ_ASSERT(stages[SQ_STAGE_HELD].messages <= counts->held);
+    SQ_ASSERT(staged - stages[SQ_STAGE_HELD].messages == paged->residents.lane->ready);
+    SQ_ASSERT(stages[SQ_STAGE_HELD].messages <= paged->residents.queue->counts.held);
 }
 
 void sq_tell_strategies(sq_store *store, sq_call *call)
@@ -76,24 +75,41 @@ static bool is_head_resident(const sq_residents *residents)
     return false;
 }
 
-uint64_t sq_prefetch_count(sq_store *store, sq_queue *queue, const sq_fetch_limits *limits,
-                           sq_call *call)
+static bool may_meet_disk(sq_store *store, sq_paged *paged, uint64_t count, sq_call *call)
 {
-    const sq_residents *residents = queue->residents;
+    if (paged->residents.view.stages[SQ_STAGE_DISK].messages == 0)
+        return false;
+    if (count > 1 || is_head_resident(&paged->residents))
+        return count > 1;
+    sq_message oldest;
+    sq_visit visit = sq_visit_begin(store, paged, call);
+    visit.pager.list(&visit.pager, &(sq_choice){SQ_STAGE_DISK, .most = 1},
+                     &oldest); /* raises the floor */
+    return !is_head_resident(&paged->residents);
+}
+
+sq_forecast sq_forecast_begin(sq_queue *queue, const sq_fetch_limits *limits)
+{
     const sq_queue_counts *counts = &queue->counts;
-    if (residents->view.stages[SQ_STAGE_DISK].messages == 0 || counts->ready == 0)
-        return 0;
     uint64_t count = sq_min(limits->count, counts->ready);
     if (count > 1 && limits->body_bytes < counts->ready_bytes)
         count = sq_min(count,
                        sq_max(1, limits->body_bytes / (counts->ready_bytes / counts->ready + 1)));
-    if (count != 1 || is_head_resident(residents))
-        return count > 1 ? count : 0;
-    sq_message oldest;
-    sq_visit visit = sq_visit_begin(store, sq_paged_of(queue), call);
-    visit.pager.list(&visit.pager, &(sq_choice){SQ_STAGE_DISK, .most = 1},
-                     &oldest); /* raises the floor */
-    return !is_head_resident(residents);
+    return (sq_forecast){queue, queue->lanes.top->number + 1U, count};
+}
+
+sq_paged *sq_forecast_next(sq_store *store, sq_forecast *forecast, uint64_t *count, sq_call *call)
+{
+    const sq_lane *lane;
+    while (forecast->wanted > 0 &&
+           (lane = sq_lanes_below(&forecast->queue->lanes, forecast->below))) {
+        *count = sq_min(forecast->wanted, lane->ready);
+        forecast->wanted -= *count;
+        forecast->below = lane->number;
+        if (lane->residents && may_meet_disk(store, sq_paged_in(lane), *count, call))
+            return sq_paged_in(lane);
+    }
+    return NULL;
 }
 
 sq_status sq_prefetch(sq_store *store, sq_queue *queue, const sq_fetch_limits *limits,
@@ -103,8 +119,10 @@ sq_status sq_prefetch(sq_store *store, sq_queue *queue, const sq_fetch_limits *l
     if (paged->is_plugin || !paged->strategy->prefetch)
         return SQ_OK;
     sq_tell_strategies(store, call);
-    uint64_t count = sq_prefetch_count(store, queue, limits, call);
-    if (count > 0 && paged->strategy->prefetch) {
+    sq_forecast forecast = sq_forecast_begin(queue, limits);
+    uint64_t count;
+    while ((paged = sq_forecast_next(store, &forecast, &count, call)) &&
+           paged->strategy->prefetch) {
         sq_visit visit = sq_visit_begin(store, paged, call);
         sq_visit_end(paged, paged->strategy->prefetch(paged->state, &visit.pager, count));
     }

@@ -3,7 +3,7 @@
 #ifndef SQ_PAGING_H
 #define SQ_PAGING_H
 
-#include "engine/store.h"
+#include "engine/paged.h"
 
 /* Tells the built-in strategies what has happened. No other hook of theirs may run before that:
  * the call that made the change may still be waiting for its commit. */
@@ -19,9 +19,20 @@ SQ_OUTLINED sq_status sq_leave_paged(sq_store *store, sq_status status, sq_call 
 SQ_OUTLINED sq_status sq_prefetch(sq_store *store, sq_queue *queue, const sq_fetch_limits *limits,
                                   sq_call *call);
 
-/* How many messages the fetch is likely to take, or 0 if it will find them all in RAM. */
-uint64_t sq_prefetch_count(sq_store *store, sq_queue *queue, const sq_fetch_limits *limits,
-                           sq_call *call);
+/* Walks the lanes that a fetch is likely to take from. */
+typedef struct sq_forecast {
+    sq_queue *queue;
+    unsigned below;
+    uint64_t wanted;
+} sq_forecast;
+
+sq_forecast sq_forecast_begin(sq_queue *queue, const sq_fetch_limits *limits);
+
+/* The next of them where it may meet the disk, and how many it will take there; or NULL. */
+sq_paged *sq_forecast_next(sq_store *store, sq_forecast *forecast, uint64_t *count, sq_call *call);
+
+/* Adds a lane, with the queue's strategy. */
+SQ_OUTLINED sq_status sq_open_lane(sq_store *store, sq_queue *queue, uint8_t number, sq_call *call);
 
 /* For a queue that has been deleted. */
 void sq_paging_forget(sq_store *store, sq_queue *queue);

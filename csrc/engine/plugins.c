@@ -192,10 +192,12 @@ void sq_plugin_prefetch(sq_queue *queue, const sq_fetch_limits *limits, sq_call 
         return;
     sq_paged *paged = sq_paged_of(queue);
     consultation c = {0};
-    if (paged && paged->is_plugin && paged->strategy->prefetch && !store->paging.consulting)
-        c.prefetch = sq_prefetch_count(store, queue, limits, call);
+    sq_forecast forecast = sq_forecast_begin(queue, limits);
+    bool wanted =
+        paged && paged->is_plugin && paged->strategy->prefetch && !store->paging.consulting;
+    paged = wanted ? sq_forecast_next(store, &forecast, &c.prefetch, call) : NULL;
     sq_end_call(store);
-    if (c.prefetch > 0) {
+    if (paged) {
         sq_blocking(call);
         store->paging.consulting = true;
         if (!consult(store, paged, &c, call) || !serve_all(store, call))

@@ -1,7 +1,7 @@
-/* Purging, at a cost that follows the ready messages or the unacked ones, whichever are fewer. */
+/* Purging, at a cost that follows the ready messages or the others, whichever are fewer. */
 #include "engine/journal.h"
+#include "engine/news.h"
 #include "engine/space.h"
-#include "state/entries.h"
 
 enum {
     LONG_PURGE = 8192, /* entries to visit */
@@ -15,7 +15,12 @@ typedef struct purge {
     bool more;
 } purge;
 
-/* The unacked entries move to a new shelf, and the old one is dropped with all the rest. */
+static uint64_t count_kept(const sq_queue *queue)
+{
+    return queue->counts.held + queue->counts.delayed + queue->counts.dying;
+}
+
+/* The entries that stay move to a new shelf, and the old one is dropped with all the rest. */
 static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
 {
     sq_state *state = &store->state;
@@ -23,14 +28,14 @@ static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
     uint64_t ready = queue->counts.ready;
     sq_selection held = sq_select_begin(
         store, queue, (sq_record){.type = SQ_RECORD_PURGE, .shelf = state->next_object});
-    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD);
-    while (held.count < queue->counts.held) {
+    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD | SQ_MARK_DELAYED | SQ_MARK_DYING);
+    while (held.count < count_kept(queue)) {
         sq_item *entry;
-        SQ_TRY(sq_entry_next(state, queue, &queue->held_cursor, &query, &entry, call));
+        SQ_TRY(sq_entry_next(state, queue, &queue->cursor, &query, &entry, call));
         if (!entry)
             break;
         sq_select(&held, entry);
-        sq_entry_claim(state, &queue->held_cursor, entry);
+        sq_entry_claim(state, &queue->cursor, entry);
     }
     sq_end_runs(&held.runs);
     sq_change change = {.new_items = (uint32_t)sq_min(held.count + 1, UINT32_MAX),
@@ -46,17 +51,15 @@ static sq_status remove_in_place(sq_store *store, purge *p, bool all, sq_call *c
 {
     sq_queue *queue = p->queue;
     uint64_t ready = queue->counts.ready;
-    sq_selection others = sq_select_removal(store, queue, SQ_REMOVED_BY_CANCEL);
+    sq_selection others = sq_select_begin(store, queue, sq_removal_record(SQ_REMOVED_BY_CANCEL));
     sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_READY | SQ_MARK_DAMAGED);
     SQ_TRY(sq_check_queue(queue, call));
     do {
         sq_item *entry;
-        SQ_TRY(sq_entry_next(&store->state, queue, &queue->held_cursor, &query, &entry, call));
+        SQ_TRY(sq_entry_next(&store->state, queue, &queue->cursor, &query, &entry, call));
         p->more = entry != NULL;
-        if (entry && entry->key.minor < p->end_id) {
-            sq_select(&others, entry);
-            SQ_TRY(sq_entry_claim_removal(&store->state, &queue->held_cursor, entry, call));
-        }
+        if (entry && entry->key.minor < p->end_id)
+            SQ_TRY(sq_select_to_remove(store, &others, &queue->cursor, entry, call));
     } while (p->more && (all || others.count == 0 ||
                          (others.count < FITS_IN_RESERVE && sq_has_room_to_claim(store, call))));
     SQ_TRY(sq_select_write(store, &others, call));
@@ -84,17 +87,19 @@ static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
 {
     purge *p = arguments;
     const sq_queue_counts *counts = &p->queue->counts;
-    uint64_t unwanted = counts->ready + counts->damaged, work = sq_min(unwanted, counts->held);
+    uint64_t unwanted = counts->ready + counts->damaged,
+             work = sq_min(unwanted, count_kept(p->queue));
     SQ_TRY(sq_check_queue(p->queue, call));
     if (unwanted == 0)
         return SQ_OK;
     if (work > LONG_PURGE)
         sq_blocking(call);
     p->end_id = store->state.next_id;
-    sq_status status = unwanted < counts->held ? remove_in_place(store, p, true, call)
-                                               : change_shelf(store, p, call);
+    sq_status status = unwanted < count_kept(p->queue) ? remove_in_place(store, p, true, call)
+                                                       : change_shelf(store, p, call);
     if (status == SQ_DISK_FULL && store->reclaimed && work > FITS_IN_RESERVE)
-        return remove_in_steps(store, p, call);
+        status = remove_in_steps(store, p, call);
+    sq_tell_watches(store, &p->queue->runtime.watches);
     return status;
 }
 

@@ -8,7 +8,7 @@
 enum {
     REAP_STEP = 4096,
     REAP_STEP_WHEN_FULL = 8,
-    PAGES_PER_REAPED_ENTRY = 2,
+    PAGES_PER_REAPED_ENTRY = 3,
 };
 
 uint64_t sq_disk_bytes(const sq_store *store)
@@ -65,7 +65,8 @@ static bool checkpoint_would_free_pages(const sq_store *store)
 
 sq_status sq_reap_some(sq_store *store, sq_call *call)
 {
-    /* Entries lie side by side, but each may have a shared payload on a page of its own. */
+    /* Entries lie side by side, but each may have a shared payload and a history on pages of their
+     * own. */
     const sq_pages *pages = &store->state.tree.nodes.pages;
     sq_blocking(call);
     sq_tree_forget_claims(&store->state.tree);

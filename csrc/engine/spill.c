@@ -8,6 +8,7 @@
 typedef struct spill {
     sq_state *state;
     sq_queue *queue;
+    sq_lane *lane;
     sq_call *call;
     sq_change change;
     sq_bytes bodies[SQ_SPILL_BATCH];
@@ -17,8 +18,8 @@ typedef struct spill {
 static sq_status get_loose(const spill *s, uint64_t id, sq_item *copy)
 {
     sq_item *entry;
-    sq_key key = sq_entry_key(s->queue->shelf, SQ_PLAIN_LANE, id);
-    SQ_TRY(sq_entry_get(s->state, s->queue, &s->queue->held_cursor, key, &entry, s->call));
+    sq_key key = sq_entry_key(s->queue->shelf, s->lane->number, id);
+    SQ_TRY(sq_entry_get(s->state, s->queue, &s->queue->cursor, key, &entry, s->call));
     SQ_ASSERT(entry && sq_is_loose(entry));
     *copy = *entry;
     return SQ_OK;
@@ -36,11 +37,11 @@ static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
 {
     sq_item entry, *written = NULL;
     SQ_TRY(get_loose(s, id, &entry));
-    SQ_TRY(sq_tree_seek(&s->state->tree, &s->queue->tail_cursor, entry.key, s->call));
-    claim(s, &s->queue->tail_cursor, &s->leaf);
+    SQ_TRY(sq_tree_seek(&s->state->tree, &s->lane->tail, entry.key, s->call));
+    claim(s, &s->lane->tail, &s->leaf);
     bool shared = entry.flags & SQ_FLAG_SHARED;
     if (shared) {
-        SQ_TRY(sq_references_get_shared(s->state, SQ_SPILLED_ADDRESSES + id, &written, s->call));
+        SQ_TRY(sq_references_get_shared(s->state, SQ_ADDRESSES_BY_ID + id, &written, s->call));
         claim(s, &s->state->shared_cursor, &s->shared_leaf);
     }
     if (!written) {
@@ -56,7 +57,7 @@ static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
 static sq_status refer(const spill *s, sq_item *entry, sq_frame *frame)
 {
     sq_payload *body = sq_loose_body(entry);
-    uint64_t address = entry->flags & SQ_FLAG_SHARED ? SQ_SPILLED_ADDRESSES + entry->key.minor : 0;
+    uint64_t address = entry->flags & SQ_FLAG_SHARED ? SQ_ADDRESSES_BY_ID + entry->key.minor : 0;
     sq_item *written = NULL;
     sq_extent payload;
     if (address)
@@ -64,14 +65,14 @@ static sq_status refer(const spill *s, sq_item *entry, sq_frame *frame)
     if (written) {
         sq_tree_touch(&s->state->tree, &s->state->shared_cursor);
         written->shared.references++;
-        payload = (sq_extent){.checksum = sq_crc32c(0, body->bytes, body->size)};
+        payload = (sq_extent){.checksum = written->shared.checksum};
     } else {
         payload = sq_frame_take_payload(frame);
         SQ_TRY(sq_references_add(s->state, payload, address, 1, s->call));
         if (address || payload.size >= SQ_SHARE_FROM)
             sq_reader_offer(&s->state->reader, payload.position, body);
     }
-    entry->flags = address ? SQ_FLAG_SHARED : 0;
+    entry->flags &= (uint8_t)~SQ_FLAG_LOOSE;
     entry->entry.address = address ? address : payload.position;
     entry->entry.checksum = payload.checksum;
     return SQ_OK;
@@ -84,11 +85,12 @@ static sq_status apply(const spill *s, uint64_t id, sq_frame *frame)
     unsigned stage;
     SQ_TRY(get_loose(s, id, &entry));
     SQ_TRY(refer(s, &entry, frame));
-    SQ_TRY(sq_entry_open(s->state, s->queue, entry.key, &stored, s->call));
+    SQ_TRY(sq_entry_open(s->state, s->queue, s->lane, id, &stored, s->call));
     *stored = entry;
     s->state->changes++;
     sq_loose_remove(s->state, s->queue, entry.key, s->call);
-    sq_resident *resident = sq_residents_find(s->queue->residents, id, &stage, &place);
+    sq_resident *resident =
+        s->lane->residents ? sq_residents_find(s->lane->residents, id, &stage, &place) : NULL;
     if (resident)
         resident->loose = false;
     return SQ_OK;
@@ -105,9 +107,11 @@ static void make_rising(uint64_t *ids, size_t count)
     }
 }
 
-sq_status sq_spill(sq_store *store, sq_queue *queue, uint64_t *ids, size_t count, sq_call *call)
+sq_status sq_spill(sq_store *store, sq_queue *queue, sq_lane *lane, uint64_t *ids, size_t count,
+                   sq_call *call)
 {
-    spill s = {&store->state, queue, call, .change = {.draft.bodies = s.bodies, .adds = true}};
+    spill s = {&store->state, queue, lane, call,
+               .change = {.draft.bodies = s.bodies, .adds = true}};
     sq_buffer *records = sq_journal_begin(store);
     sq_frame frame;
     make_rising(ids, count);

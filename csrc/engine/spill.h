@@ -10,7 +10,7 @@ enum {
 
 /* All or none. `ids` must be in order, rising or falling, and are left rising. A payload that
  * another queue has already spilled is not written again. */
-SQ_OUTLINED sq_status sq_spill(sq_store *store, sq_queue *queue, uint64_t *ids, size_t count,
-                               sq_call *call);
+SQ_OUTLINED sq_status sq_spill(sq_store *store, sq_queue *queue, sq_lane *lane, uint64_t *ids,
+                               size_t count, sq_call *call);
 
 #endif

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "engine/budget.h"
+#include "engine/paging.h"
 #include "engine/space.h"
 #include "state/entries.h"
 
@@ -10,6 +11,7 @@ sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *ca
     SQ_TRY(sq_enter(store, call));
     const sq_state *state = &store->state;
     const sq_nodes *nodes = &state->tree.nodes;
+    sq_rebalance(store, call); /* background work may be partway through loading pages */
     sq_payloads_trim(&store->state.reader.shared, 0, 8); /* of what deliveries have let go */
     sq_traffic traffic = sq_disk_traffic(store->disk);
     *stats = (sq_store_stats){
@@ -53,48 +55,67 @@ sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call)
     return sq_leave(store, sq_check_queue(queue, call), call);
 }
 
-static void describe_stages(const sq_paged *paged, sq_queue_stats *stats)
+/* The lanes' stages are summed, and the target is the lowest of theirs. */
+static void describe_stages(const sq_queue *queue, sq_queue_stats *stats)
 {
-    const sq_view *view = &paged->residents.view;
-    stats->resident_bytes = paged->residents.weight;
-    stats->ram_target = view->ram_target;
-    stats->staged = paged->strategy != &sq_strategy_v2;
-    for (unsigned stage = 0; stage < SQ_STAGES; stage++)
-        stats->stages[stage] = view->stages[stage].messages;
+    const sq_paged *plain = sq_paged_of(queue);
+    for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher) {
+        if (!lane->residents) {
+            stats->stages[SQ_STAGE_DISK] += lane->ready;
+            continue;
+        }
+        const sq_view *view = &lane->residents->view;
+        stats->resident_bytes += lane->residents->weight;
+        stats->ram_target = sq_min(stats->ram_target, view->ram_target);
+        for (unsigned stage = 0; stage < SQ_STAGES; stage++)
+            stats->stages[stage] += view->stages[stage].messages;
+    }
+    stats->staged = plain->strategy != &sq_strategy_v2;
     if (!stats->staged)
         (void)snprintf(stats->paging_error, sizeof stats->paging_error, "%s",
-                       paged->error ? paged->error : "out of memory");
+                       plain->error ? plain->error : "out of memory");
+}
+
+static sq_status find_oldest_age(sq_store *store, sq_queue *queue, int64_t *age, sq_call *call)
+{
+    int64_t now = sq_now(store);
+    *age = -1;
+    for (sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher) {
+        sq_query query = sq_query_ready_in(queue, lane);
+        sq_item *first = NULL;
+        if (lane->ready > 0)
+            SQ_TRY(sq_entry_find(&store->state, queue, &lane->head, &query, &first, call));
+        if (first && (*age < 0 || now - first->entry.enqueued_at > *age))
+            *age = now > first->entry.enqueued_at ? now - first->entry.enqueued_at : 0;
+    }
+    return SQ_OK;
 }
 
 static sq_status describe_queue(sq_store *store, sq_queue *queue, sq_queue_stats *stats,
                                 sq_call *call)
 {
-    sq_query query = sq_query_ready(queue);
-    sq_item *oldest = NULL;
+    const sq_queue_runtime *runtime = &queue->runtime;
     SQ_TRY(sq_check_queue(queue, call));
-    if (queue->counts.ready > 0)
-        SQ_TRY(sq_entry_find(&store->state, queue, &queue->head_cursor, &query, &oldest, call));
     *stats = (sq_queue_stats){
         .ready = queue->counts.ready,
         .ready_bytes = queue->counts.ready_bytes,
         .unacked = queue->counts.held,
+        .delayed = queue->counts.delayed,
         .damaged = queue->counts.damaged,
-        .oldest_age = -1,
-        .enqueued = queue->runtime.enqueued,
-        .delivered = queue->runtime.delivered,
-        .acked = queue->runtime.acked,
-        .expired = queue->runtime.expired,
+        .dying = queue->counts.dying,
+        .enqueued = runtime->enqueued,
+        .refused = runtime->refused,
+        .delivered = runtime->delivered,
+        .dead_lettered = runtime->dead_lettered,
+        .unroutable = runtime->unroutable,
         .page_ins = sq_page_ins(queue),
-        .page_outs = queue->runtime.bodies_released,
+        .page_outs = runtime->bodies_released,
         .ram_target = SQ_UNLIMITED,
     };
-    if (queue->residents)
-        describe_stages(sq_paged_of(queue), stats);
-    if (oldest) {
-        int64_t age = sq_now(store) - oldest->entry.enqueued_at;
-        stats->oldest_age = age > 0 ? age : 0;
-    }
-    return SQ_OK;
+    memcpy(stats->removed, runtime->removed, sizeof stats->removed);
+    if (sq_paged_of(queue))
+        describe_stages(queue, stats);
+    return find_oldest_age(store, queue, &stats->oldest_age, call);
 }
 
 sq_status sq_queue_get_stats(sq_queue *queue, sq_queue_stats *stats, sq_call *call)

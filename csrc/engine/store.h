@@ -9,9 +9,6 @@
 #include "index/root.h"
 #include "state/state.h"
 
-/* The format orders a queue's entries by lane, for priorities. This engine uses only one. */
-#define SQ_PLAIN_LANE 0
-
 typedef enum sq_phase {
     SQ_PHASE_OPEN,
     SQ_PHASE_CLOSING,
@@ -63,7 +60,7 @@ typedef struct sq_upkeep {
 typedef struct sq_paged sq_paged;
 
 typedef struct sq_paging {
-    sq_paged **queues; /* those with a strategy other than v2 */
+    sq_paged **queues; /* the lanes with a strategy other than v2 */
     size_t queue_count, capacity;
     size_t count;   /* the same, and the plug-ins that have yet to be closed */
     sq_paged *hand; /* in a ring of those that hold memory; it points at the next to shed */
@@ -95,6 +92,8 @@ struct sq_store {
     sq_upkeep upkeep;
     sq_paging paging;
     sq_worker writer, committer, janitor;
+    sq_watch *watches;  /* those that are for no queue */
+    bool has_abandoned; /* dead letters, of which no watch has been told */
     bool commit_now;
     uint64_t free_disk; /* as last measured, or 0 */
     uint64_t enqueue_calls;
@@ -110,6 +109,18 @@ static inline int64_t sq_now(const sq_store *store)
     const int64_t *manual = store->config.manual_clock;
     int64_t now = manual ? __atomic_load_n(manual, __ATOMIC_RELAXED) : sq_wall_time();
     return now < 0 ? 0 : now < SQ_MAX_TIME ? now : SQ_MAX_TIME;
+}
+
+#define SQ_CLOCK_UNREAD (-1)
+
+/* For work that seldom needs the time. */
+static inline bool sq_has_passed(const sq_store *store, int64_t instant, int64_t *now)
+{
+    if (instant == SQ_NEVER)
+        return false;
+    if (*now == SQ_CLOCK_UNREAD)
+        *now = sq_now(store);
+    return instant <= *now;
 }
 
 static inline bool sq_has_disk_limits(const sq_store *store)

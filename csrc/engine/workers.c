@@ -4,6 +4,7 @@
 
 #include "engine/commit.h"
 #include "engine/expiry.h"
+#include "engine/paging.h"
 #include "engine/upkeep.h"
 
 #define COMMIT_DELAY (5 * SQ_MILLISECOND)
@@ -117,6 +118,8 @@ static bool do_duties(sq_store *store, janitor *self, sq_call *call)
         self->upkeep_failed = true;
         note_error(store, call);
     }
+    if (worked) /* its pages may have taken memory from the stages */
+        sq_rebalance(store, call);
     self->idle &= worked;
     return swept || worked;
 }

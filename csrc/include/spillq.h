@@ -44,15 +44,19 @@ typedef enum sq_status {
     SQ_CLOSED,       /* the store is closed, or was inherited through fork */
     SQ_FAILED,       /* the store takes no more calls until it is reopened */
     SQ_NOT_FOUND,    /* the queue was deleted */
+    SQ_REFUSED,      /* a queue is full */
     SQ_STALE,        /* the delivery is already settled, or its queue is gone */
 } sq_status;
 
-/* Owned by the caller, who sets `before_blocking`. The rest is written only on error. */
+/* Owned by the caller, who sets `before_blocking` and clears `doomed`. The rest is written only on
+ * error. */
 typedef struct sq_call {
     /* Optional. Runs at most once, before the call first waits for a lock or the disk, or starts
      * long work. It must not call into the core. A binding drops its interpreter lock here. */
     void (*before_blocking)(struct sq_call *call);
     void *context;
+    /* Set, whatever the status, if the call has left dead letters for sq_dead_letter_next. */
+    uint64_t doomed;
     int os_error;        /* errno, or 0 */
     uint64_t message_id; /* the damaged message, or 0 */
     uint64_t offset;     /* where in `file` the damage is */
@@ -153,6 +157,9 @@ void sq_store_free(sq_store *store);
 /* SQ_OK if the store takes calls; otherwise the reason why not. */
 sq_status sq_store_check(sq_store *store, sq_call *call);
 
+/* By the store's clock. It needs no lock. */
+int64_t sq_store_now(const sq_store *store);
+
 /* Returns when everything done so far is on disk. */
 sq_status sq_store_sync(sq_store *store, sq_call *call);
 
@@ -164,8 +171,8 @@ sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call);
 sq_status sq_store_wait_confirmed(sq_store *store, uint64_t id, int64_t timeout, bool *confirmed,
                                   sq_call *call);
 
-/* Expires up to `limit` due messages. `*expired` counts them, even if an error follows. Where no
- * timer does, it also runs the controller of RAM targets. */
+/* Expires up to `limit` due messages. `*expired` counts them, even if an error follows. It also
+ * ends delays and leases, and where no timer does, it runs the controller of RAM targets. */
 sq_status sq_store_sweep(sq_store *store, uint64_t limit, uint64_t *expired, sq_call *call);
 
 /* Writes a checkpoint now, so that recovery has nothing to replay. */
@@ -213,17 +220,48 @@ void sq_payload_release(sq_payload *payload);
 /* A counted handle. It stays valid after the queue is deleted, until sq_queue_release. */
 typedef struct sq_queue sq_queue;
 
+/* Why a message left its queue. These numbers are stored. */
+typedef enum sq_removal {
+    SQ_REMOVED_BY_ACK,
+    SQ_REMOVED_BY_REJECT,
+    SQ_REMOVED_BY_EXPIRY,
+    SQ_REMOVED_BY_CANCEL,
+    SQ_REMOVED_BY_OVERFLOW,
+    SQ_REMOVED_BY_DELIVERY_LIMIT,
+    SQ_REMOVED_BY_COALESCING,
+    SQ_REMOVALS
+} sq_removal;
+
+/* What a queue does about a message that takes it past its limits. */
+typedef enum sq_overflow {
+    SQ_UNBOUNDED, /* it has none */
+    SQ_DROP_HEAD,
+    SQ_DROP_LOWEST,
+    SQ_REFUSE,
+    SQ_REFUSE_AND_DEAD_LETTER,
+} sq_overflow;
+
 typedef struct sq_policy {
     int64_t message_ttl; /* or SQ_NEVER */
     bool expire_at_head_only;
+    uint8_t max_priority;
+    /* A message that is rejected, expires, overflows or has had its deliveries is not removed, but
+     * becomes a dead letter. */
+    bool dead_letters;
+    sq_overflow overflow;
+    uint64_t max_length, max_bytes; /* of ready messages, and of their bodies */
+    uint32_t max_deliveries;        /* 0 for any number */
 } sq_policy;
 
 typedef struct sq_queue_stats {
-    uint64_t ready, ready_bytes, unacked, damaged;
-    int64_t oldest_age;                           /* -1 if nothing is ready */
-    uint64_t enqueued, delivered, acked, expired; /* since this open */
-    uint64_t page_ins;  /* bodies read from the log, by a strategy or a fetch */
-    uint64_t page_outs; /* bodies released while they were still needed */
+    uint64_t ready, ready_bytes, unacked, delayed, damaged, dying;
+    int64_t oldest_age; /* -1 if nothing is ready */
+    /* Since this open: */
+    uint64_t enqueued, refused, delivered;
+    uint64_t removed[SQ_REMOVALS];
+    uint64_t dead_lettered, unroutable; /* dead letters that found a queue, and that did not */
+    uint64_t page_ins;                  /* bodies read from the log, by a strategy or a fetch */
+    uint64_t page_outs;                 /* bodies released while they were still needed */
     uint64_t resident_bytes, ram_target;
     bool staged;
     uint64_t stages[SQ_STAGES];
@@ -241,8 +279,12 @@ sq_status sq_queue_redefine(sq_queue *queue, sq_bytes definition, sq_call *call)
 sq_status sq_queue_next(sq_store *store, const sq_queue *previous, sq_queue **queue,
                         sq_payload **definition, sq_call *call);
 
-/* A policy is not stored: set it after each open. No sweep visits a queue before that. */
+/* A policy is not stored: set it after each open. No sweep visits a queue before that. It trims the
+ * queue to its limits. Messages keep the deadline and the priority that they were given. */
 sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call);
+
+/* Unique among all the queues and declarations that a reopen can bring back. */
+uint64_t sq_queue_id(const sq_queue *queue);
 
 /* Both take no longer for a longer backlog, and count the ready messages that they remove. */
 sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call);
@@ -252,6 +294,17 @@ sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_
 sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call);
 sq_status sq_queue_get_stats(sq_queue *queue, sq_queue_stats *stats, sq_call *call);
 void sq_queue_release(sq_queue *queue);
+
+/* ---- Declarations: durable records of the caller's, which the core never looks inside ---- */
+
+/* `text` has from 1 to SQ_MAX_DEFINITION bytes. */
+sq_status sq_declare(sq_store *store, sq_bytes text, uint64_t *number, sq_call *call);
+
+/* Removes them all in one step. */
+sq_status sq_undeclare(sq_store *store, const uint64_t *numbers, size_t count, sq_call *call);
+
+/* Advances `*number`, from 0, to the next one. `*text` is the caller's, or NULL at the end. */
+sq_status sq_declaration_next(sq_store *store, uint64_t *number, sq_payload **text, sq_call *call);
 
 /* ---- Paging ---- */
 
@@ -275,14 +328,33 @@ sq_status sq_queue_page_out(sq_queue *queue, sq_call *call);
 
 /* ---- Messages ---- */
 
+/* Stands for a coalescing key. It must come from a strong hash. */
+typedef struct sq_digest {
+    uint8_t bytes[24];
+} sq_digest;
+
 typedef struct sq_messages {
     const sq_bytes *bodies;
     size_t count;
     sq_bytes envelope; /* opaque; stored after each body */
     int64_t ttl;       /* or SQ_NEVER */
+    int64_t delay;
+    /* Optional, and only for one message. It replaces the one with this key that still waits for
+     * its first delivery. */
+    const sq_digest *key;
     uint8_t priority;
     bool persistent;
+    bool skip_deleted; /* if not, a deleted queue makes the call SQ_NOT_FOUND */
 } sq_messages;
+
+/* What one queue made of the messages. */
+enum {
+    SQ_ACCEPTED,
+    SQ_COALESCED, /* accepted, in place of another */
+    SQ_SKIPPED,
+    SQ_TOO_MANY,       /* for `max_length` */
+    SQ_TOO_MANY_BYTES, /* for `max_bytes` */
+};
 
 /* Names one delivery of one message. */
 typedef struct sq_receipt {
@@ -294,6 +366,7 @@ typedef struct sq_receipt {
 typedef struct sq_delivery {
     sq_receipt receipt;
     sq_payload *payload; /* the body and then the envelope; the caller releases it */
+    sq_payload *history; /* of a dead letter, or NULL; likewise */
     int64_t enqueued_at, expires_at;
     uint32_t body_size;
     uint8_t priority;
@@ -311,6 +384,7 @@ typedef struct sq_fetch_limits {
     size_t count;
     uint64_t body_bytes; /* the first message is taken whatever its size */
     int64_t timeout;     /* how long to wait for the first */
+    int64_t lease;       /* after which they are requeued; 0 for none */
 } sq_fetch_limits;
 
 typedef enum sq_settlement {
@@ -319,10 +393,12 @@ typedef enum sq_settlement {
     SQ_REQUEUE,
 } sq_settlement;
 
-/* Stores each body once, and places it on every queue, all in one atomic step. The messages take
- * consecutive ids from `*first_id`. A queue may be named only once. */
+/* Stores each body once, and places it on every queue that takes them all, in one atomic step. The
+ * messages have consecutive ids from `*first_id`. A queue may be named only once, and gives one of
+ * the `verdicts`. */
 sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,
-                     const sq_messages *messages, uint64_t *first_id, sq_call *call);
+                     const sq_messages *messages, uint8_t *verdicts, uint64_t *first_id,
+                     sq_call *call);
 
 /* Takes ready messages, which become unacked, and drops the expired ones that it meets. It stops
  * before a damaged message. If that comes first, the call reports it and sets it aside until the
@@ -337,6 +413,13 @@ void sq_deliveries_free(sq_deliveries *deliveries);
 sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
                     sq_call *call);
 
+/* The same, for a requeue after which they are ready only once `delay` is over. */
+sq_status sq_requeue_later(sq_queue *queue, sq_receipt *receipts, size_t count, int64_t delay,
+                           sq_call *call);
+
+/* Has the delivery's lease end `lease` from now, or never if that is 0. */
+sq_status sq_extend_lease(sq_queue *queue, sq_receipt receipt, int64_t lease, sq_call *call);
+
 /* Where a browse has got to. Start with all zeros. */
 typedef struct sq_bookmark {
     uint64_t next_id, end_id;
@@ -347,8 +430,81 @@ typedef struct sq_bookmark {
  * after the first call are left out. The bookmark also moves past a damaged body. */
 sq_status sq_browse(sq_queue *queue, sq_bookmark *bookmark, sq_delivery *delivery, sq_call *call);
 
-/* Removes one ready or damaged message. */
+/* Removes one ready, delayed or damaged message. */
 sq_status sq_cancel(sq_queue *queue, uint64_t id, bool *removed, sq_call *call);
+
+/* ---- Transactions ---- */
+
+/* Messages on their way to some queues, as in sq_enqueue. */
+typedef struct sq_posting {
+    sq_queue *const *queues;
+    size_t queue_count;
+    sq_messages messages;
+    uint8_t *verdicts;
+    uint64_t first_id; /* set by the core */
+} sq_posting;
+
+typedef struct sq_ack {
+    sq_queue *queue;
+    sq_receipt receipt;
+} sq_ack;
+
+/* Does all of it in one atomic step, or none. If any queue refuses, that is SQ_REFUSED, and it is
+ * the first with such a verdict. Each posting is one message, without a key. Sorts `acks`. */
+sq_status sq_transact(sq_store *store, sq_posting *postings, size_t posting_count, sq_ack *acks,
+                      size_t ack_count, sq_call *call);
+
+/* ---- Dead letters ----
+ *
+ * Each waits, in order and across a crash, until the caller has routed it. Threads may race to do
+ * so: one moves it, and the others find it gone. */
+
+typedef struct sq_dead_letter {
+    uint64_t queue; /* its id, or 0 if there is no letter */
+    sq_removal reason;
+    /* The caller releases its payloads. There is no `payload` if the envelope is empty. */
+    sq_delivery message;
+    bool damaged; /* so that its envelope or its history is missing */
+    bool moved;   /* by the caller, rather than by another thread */
+} sq_dead_letter;
+
+/* The oldest of those up to the ones that `doomed`, from an sq_call, stands for. After SQ_CORRUPT
+ * from either function, the letter is passed over until the next open. */
+sq_status sq_dead_letter_next(sq_store *store, uint64_t doomed, sq_dead_letter *letter,
+                              sq_call *call);
+
+/* In one atomic step, takes the letter off its queue, and gives each of `queues` that will have it
+ * a reference to its payload, with a new id and this history. It never waits for a commit, since a
+ * crash would only leave the move to be made again. */
+sq_status sq_dead_letter_move(sq_store *store, sq_dead_letter *letter, sq_queue *const *queues,
+                              size_t queue_count, sq_bytes history, uint8_t *verdicts,
+                              sq_call *call);
+
+/* ---- Watches: waiting without a thread inside the core ---- */
+
+typedef enum sq_event {
+    SQ_HAS_READY,     /* the queue has a ready message */
+    SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all */
+    SQ_HAS_CONFIRMED, /* the store has confirmed the id `count` */
+    SQ_HAS_ABANDONED, /* there are dead letters that no running call will report in time */
+} sq_event;
+
+typedef struct sq_watch sq_watch;
+struct sq_watch {
+    /* Runs once, in any thread and under the store's lock, so it must be brief and make no call.
+     * It also runs if the queue is deleted, or the store fails or closes. */
+    void (*ring)(sq_watch *watch);
+    void *context;
+    sq_event event;
+    sq_queue *queue;
+    uint64_t count, bytes;
+    sq_watch *next, **link; /* the core's; start with NULL */
+};
+
+/* It rings at once if the event has come. Until it has rung or been stopped it must stay as it is.
+ * Stopping one that is not running does nothing. */
+sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call);
+void sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call);
 
 /* ---- Inspecting a store that is not in use ---- */
 

@@ -5,7 +5,8 @@
  * writes whatever would otherwise be lost, so no strategy can change what a queue delivers.
  *
  * A library exports one `const sq_strategy spillq_strategy`, and links against nothing. Its hooks
- * run one at a time for a store, in a thread that has just made a call, with no lock held.
+ * run one at a time for a store, in a thread that has just made a call, with no lock held. Only
+ * `open` and `close` may run beside another.
  */
 #ifndef SPILLQ_PAGING_H
 #define SPILLQ_PAGING_H
@@ -49,6 +50,7 @@ typedef struct sq_view {
     uint64_t ram_target;                /* in bodies, or SQ_UNLIMITED; a strategy may ignore it */
     uint64_t memory_used, memory_limit; /* by the stages of all queues; the limit is enforced */
     sq_rates rates;
+    uint32_t priority; /* each has its own stages, and a hook is for one of them */
 } sq_view;
 
 /* What has happened since the last `rebalance`, in messages. */
@@ -63,7 +65,7 @@ typedef struct sq_activity {
 
 typedef struct sq_message {
     uint64_t id;
-    uint64_t seq;  /* each arrival takes the queue's next */
+    uint64_t seq;  /* each arrival takes the next of its priority */
     uint32_t size; /* of its body, headers and properties */
     bool has_body;
 } sq_message;

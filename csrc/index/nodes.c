@@ -95,7 +95,7 @@ static bool matches_summary(const sq_page *page, const sq_slot *slot)
     sq_slot actual;
     sq_page_summarize(page, 0, &actual);
     return actual.marks == slot->marks && actual.deadline == slot->deadline &&
-           actual.count == slot->count;
+           actual.due == slot->due && actual.count == slot->count;
 }
 
 static sq_status read_page(sq_nodes *nodes, sq_node *node, unsigned level, sq_call *call)

@@ -32,6 +32,13 @@ static inline sq_key sq_key_after(sq_key key)
     return (sq_key){key.major + (key.minor == UINT64_MAX), key.minor + 1};
 }
 
+/* When the delay or lease of an item with this mark ends. */
+static inline int64_t sq_due_of(const sq_item *item, uint8_t mark)
+{
+    return (mark & (SQ_MARK_HELD | SQ_MARK_DELAYED)) && item->entry.due > 0 ? item->entry.due
+                                                                            : SQ_NEVER;
+}
+
 typedef struct sq_node sq_node;
 struct sq_node {
     sq_key low, high; /* keys in [low, high) belong in this leaf; zeros if that is not known */

@@ -7,14 +7,20 @@ static bool is_message(const sq_item *item)
     return item->key.major >> 56 == SQ_KIND_ENTRY;
 }
 
+static bool is_one_of(unsigned mark, unsigned marks)
+{
+    return (mark & marks) != 0 && (mark & (mark - 1)) == 0;
+}
+
 static bool item_is_valid(const sq_item *item)
 {
     if (!is_message(item))
         return item->mark == SQ_MARK_PLAIN && item->reopened_mark == SQ_MARK_PLAIN;
-    bool one_mark = item->mark <= SQ_MARK_GHOST && __builtin_popcount(item->mark) == 1;
-    return one_mark && item->flags <= SQ_FLAG_SHARED && item->key.minor < SQ_MAX_ID &&
-           item->deadline >= 0 &&
-           (item->reopened_mark == SQ_MARK_READY || item->reopened_mark == SQ_MARK_GHOST) &&
+    const unsigned reopened = SQ_MARK_READY | SQ_MARK_GHOST | SQ_MARK_DYING | SQ_MARK_DELAYED;
+    const unsigned flags = SQ_FLAG_SHARED | SQ_FLAG_WOULD_LAST | SQ_FLAG_KEYED;
+    return is_one_of(item->mark, reopened | SQ_MARK_HELD | SQ_MARK_DAMAGED) &&
+           is_one_of(item->reopened_mark, reopened) && (item->flags & ~flags) == 0 &&
+           item->key.minor < SQ_MAX_ID && item->deadline >= 0 && item->entry.due >= 0 &&
            item->entry.body_size <= item->entry.size &&
            item->entry.size <= SQ_MAX_BODY + SQ_MAX_ENVELOPE && item->entry.enqueued_at >= 0;
 }
@@ -39,6 +45,7 @@ void sq_slot_reopen(sq_slot *slot)
 {
     slot->marks = slot->reopened_marks;
     slot->deadline = slot->reopened_deadline;
+    slot->due = slot->reopened_due;
 }
 
 void sq_page_reopen(sq_page *page)
@@ -50,32 +57,43 @@ void sq_page_reopen(sq_page *page)
             sq_slot_reopen(&page->slots[i]);
 }
 
-static inline void include(uint8_t *marks, int64_t *earliest, uint8_t mark, int64_t deadline)
+typedef struct summary {
+    int64_t deadline, due;
+    uint8_t marks;
+} summary;
+
+static inline void include(summary *sum, uint8_t marks, int64_t deadline, int64_t due)
 {
-    *marks |= mark;
-    if ((mark & SQ_MARK_READY) && deadline < *earliest)
-        *earliest = deadline;
+    sum->marks |= marks;
+    sum->deadline = deadline < sum->deadline ? deadline : sum->deadline;
+    sum->due = due < sum->due ? due : sum->due;
+}
+
+static inline void include_item(summary *sum, const sq_item *item, uint8_t mark)
+{
+    include(sum, mark, mark == SQ_MARK_READY ? item->deadline : SQ_NEVER, sq_due_of(item, mark));
 }
 
 void sq_page_summarize(const sq_page *page, unsigned first, sq_slot *slot)
 {
-    uint8_t marks = 0, reopened_marks = 0;
-    int64_t deadline = SQ_NEVER, reopened_deadline = SQ_NEVER;
+    summary now = {SQ_NEVER, SQ_NEVER, 0}, reopened = now;
     for (unsigned i = 0; i < page->count; i++) {
         if (page->level == 0) {
             const sq_item *item = &page->items[first + i];
-            include(&marks, &deadline, item->mark, item->deadline);
-            include(&reopened_marks, &reopened_deadline, item->reopened_mark, item->deadline);
+            include_item(&now, item, item->mark);
+            include_item(&reopened, item, item->reopened_mark);
         } else {
             const sq_slot *child = &page->slots[i];
-            include(&marks, &deadline, child->marks, child->deadline);
-            include(&reopened_marks, &reopened_deadline, child->reopened_marks,
-                    child->reopened_deadline);
+            include(&now, child->marks, child->deadline, child->due);
+            include(&reopened, child->reopened_marks, child->reopened_deadline,
+                    child->reopened_due);
         }
     }
-    slot->marks = marks;
-    slot->reopened_marks = reopened_marks;
-    slot->deadline = deadline;
-    slot->reopened_deadline = reopened_deadline;
+    slot->marks = now.marks;
+    slot->deadline = now.deadline;
+    slot->due = now.due;
+    slot->reopened_marks = reopened.marks;
+    slot->reopened_deadline = reopened.deadline;
+    slot->reopened_due = reopened.due;
     slot->count = page->count;
 }

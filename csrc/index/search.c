@@ -112,6 +112,11 @@ static const sq_slot *fresh_slot(sq_tree *tree, sq_node *branch, unsigned index)
     return &branch->page.slots[index];
 }
 
+static int64_t earliest_under(const sq_slot *slot, const sq_query *query)
+{
+    return query->marks == SQ_MARK_READY ? slot->deadline : slot->due;
+}
+
 static bool starts_before(const sq_node *branch, unsigned index, sq_key key)
 {
     return index < branch->page.count &&
@@ -130,7 +135,7 @@ static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const s
          i++) {
         const sq_slot *slot = fresh_slot(tree, node, i);
         sq_node *child;
-        if (!(slot->marks & query->marks) || slot->deadline > query->due)
+        if (!(slot->marks & query->marks) || earliest_under(slot, query) > query->due)
             continue;
         SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
         SQ_TRY(search(tree, child, cursor, query, item, call));
@@ -151,37 +156,38 @@ sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query
     return search(tree, tree->nodes.root, cursor, query, item, call);
 }
 
-static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, sq_key from, sq_key to,
-                                   int64_t *deadline, sq_call *call)
+static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, const sq_query *query,
+                                   int64_t *alarm, sq_call *call)
 {
     if (sq_is_leaf(node)) {
         const sq_item *items = sq_items(node);
-        for (unsigned i = place_for(node, from, 0);
-             i < node->page.count && sq_key_less(items[i].key, to); i++)
-            if (items[i].mark == SQ_MARK_READY && items[i].deadline < *deadline)
-                *deadline = items[i].deadline;
+        for (unsigned i = place_for(node, query->from, 0);
+             i < node->page.count && sq_key_less(items[i].key, query->to); i++)
+            if ((items[i].mark & query->marks) && sq_alarm_of(&items[i]) < *alarm)
+                *alarm = sq_alarm_of(&items[i]);
         return SQ_OK;
     }
-    for (unsigned first = slot_for(node, from), i = first; starts_before(node, i, to); i++) {
-        const sq_slot *slot = fresh_slot(tree, node, i);
+    for (unsigned first = slot_for(node, query->from), i = first; starts_before(node, i, query->to);
+         i++) {
+        int64_t earliest = earliest_under(fresh_slot(tree, node, i), query);
         sq_node *child;
-        if (slot->deadline >= *deadline)
+        if (earliest >= *alarm)
             continue;
-        if (i > first && starts_before(node, i + 1, to)) { /* all of it is in the range */
-            *deadline = slot->deadline;
+        if (i > first && starts_before(node, i + 1, query->to)) { /* all of it is in the range */
+            *alarm = earliest;
             continue;
         }
         SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
-        SQ_TRY(lower_to_earliest(tree, child, from, to, deadline, call));
+        SQ_TRY(lower_to_earliest(tree, child, query, alarm, call));
     }
     return SQ_OK;
 }
 
-sq_status sq_tree_earliest(sq_tree *tree, sq_key from, sq_key to, int64_t *deadline, sq_call *call)
+sq_status sq_tree_earliest(sq_tree *tree, const sq_query *query, int64_t *alarm, sq_call *call)
 {
     trim(tree, call);
-    *deadline = SQ_NEVER;
-    return lower_to_earliest(tree, tree->nodes.root, from, to, deadline, call);
+    *alarm = SQ_NEVER;
+    return lower_to_earliest(tree, tree->nodes.root, query, alarm, call);
 }
 
 static bool lies_beyond(const sq_slot *slot, uint64_t bound)

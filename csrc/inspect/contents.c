@@ -61,7 +61,7 @@ static sq_status tell_queue(contents *c, sq_queue *queue)
     sq_query query = sq_query_ready(queue);
     sq_payload *definition;
     sq_item *first = NULL;
-    sq_status status = sq_tree_find(&c->state.tree, &queue->head_cursor, &query, &first, call);
+    sq_status status = sq_tree_find(&c->state.tree, &queue->cursor, &query, &first, call);
     sq_queue_facts facts = {
         .id = queue->id,
         .messages = queue->counts.ready,
@@ -69,7 +69,7 @@ static sq_status tell_queue(contents *c, sq_queue *queue)
         .oldest = status == SQ_OK && first ? first->entry.enqueued_at : -1,
     };
     SQ_TRY(report_damage(c, status, (sq_finding){.harm = SQ_HARM_STRUCTURE, .queue = queue->id}));
-    SQ_TRY(sq_catalog_definition(&c->state, queue->id, &definition, call));
+    SQ_TRY(sq_catalog_read(&c->state, SQ_KIND_DEFINITION, queue->id, &definition, call));
     facts.definition = sq_payload_bytes(definition);
     status = SQ_TELL(c->source, queue, &facts);
     sq_payload_release(definition);
@@ -128,7 +128,7 @@ static sq_status tell_messages(contents *c, sq_queue *queue)
     for (sq_query query = sq_query_ready(queue);;) {
         sq_item *found;
         sq_status status =
-            sq_next_item(&c->state.tree, &queue->head_cursor, &query, &found, c->source->call);
+            sq_next_item(&c->state.tree, &queue->cursor, &query, &found, c->source->call);
         if (status != SQ_OK || !found)
             return report_damage(c, status,
                                  (sq_finding){.harm = SQ_HARM_STRUCTURE, .queue = queue->id});

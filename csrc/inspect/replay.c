@@ -219,7 +219,7 @@ static sq_status repack_shared(replay *r, const sq_record *record)
     sq_note note;
     bool found;
     SQ_TRY(sq_note_get(r->ledger, SQ_TABLE_SHARED, record->object, &note, &found));
-    if (!found && record->object >= SQ_SPILLED_ADDRESSES)
+    if (!found && record->object >= SQ_ADDRESSES_BY_ID)
         return SQ_OK;
     if (!found && !shared_is_hidden(r, record->object) && record->object < r->survey->root.position)
         return SQ_OK;

@@ -1,9 +1,7 @@
 /* Puts messages into a store with the ids, times and delivery counts that they had elsewhere. */
 #include <inttypes.h>
 
-#include "engine/expiry.h"
-#include "engine/journal.h"
-#include "state/entries.h"
+#include "engine/offer.h"
 #include "state/residents.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
@@ -44,8 +42,8 @@ static sq_status check_message(const sq_message_facts *message, sq_call *call)
 static sq_status get_entry(sq_store *store, sq_queue *queue, uint64_t id, sq_item **entry,
                            sq_call *call)
 {
-    return sq_entry_get(&store->state, queue, &queue->tail_cursor,
-                        sq_entry_key(queue->shelf, SQ_PLAIN_LANE, id), entry, call);
+    return sq_entry_get(&store->state, queue, &queue->lanes.plain.tail,
+                        sq_entry_key(queue->shelf, 0, id), entry, call);
 }
 
 static sq_status add_target(sq_store *store, sq_queue *queue, const sq_publish *publish,
@@ -61,9 +59,9 @@ static sq_status add_target(sq_store *store, sq_queue *queue, const sq_publish *
     SQ_TRY(get_entry(store, queue, publish->first_id, &entry, call));
     if (entry)
         return SQ_FAIL(call, SQ_INVALID, "message %" PRIu64 " is there already", publish->first_id);
-    sq_tree_claim(&store->state.tree, &queue->tail_cursor);
+    sq_tree_claim(&store->state.tree, &queue->lanes.plain.tail);
     sq_put_target(&store->records, publish,
-                  (sq_target){.queue = queue->id, .deadline = deadline, .lane = SQ_PLAIN_LANE});
+                  (sq_target){.queue = queue->id, .deadline = deadline, .lane = 0});
     return SQ_OK;
 }
 
@@ -74,7 +72,7 @@ static void put_deliveries(sq_buffer *records, const sq_queue *queue, uint64_t i
         return;
     sq_put_record(records, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id});
     for (uint64_t i = 0; i < sq_min(count, LOGGED_DELIVERIES); i++)
-        sq_add_to_runs(&runs, SQ_PLAIN_LANE, id);
+        sq_add_to_runs(&runs, 0, id);
     sq_end_runs(&runs);
 }
 
@@ -87,11 +85,11 @@ static sq_status make_ready(sq_store *store, sq_queue *queue, uint64_t id,
         if (get_entry(store, queue, id, &entry, call) != SQ_OK)
             return SQ_FAILED;
         SQ_ASSERT(entry);
-        sq_entry_mark(&store->state, queue, &queue->tail_cursor, entry, SQ_MARK_READY);
+        sq_entry_mark(&store->state, queue, &queue->lanes.plain.tail, entry, SQ_MARK_READY);
         entry->entry.deliveries = placement->deliveries;
     }
-    if (queue->residents) /* its id may be older than those in the stages */
-        queue->residents->activity.evicted++;
+    if (queue->lanes.plain.residents) /* its id may be older than those in the stages */
+        queue->lanes.plain.residents->activity.evicted++;
     sq_became_ready(store, queue, placement->deadline);
     return SQ_OK;
 }

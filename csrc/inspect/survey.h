@@ -12,16 +12,6 @@
 #include "log/segments.h"
 #include "state/records.h"
 
-static inline uint64_t sq_kind_of(sq_key key)
-{
-    return key.major >> 56;
-}
-
-static inline uint64_t sq_owner_of(sq_key key)
-{
-    return key.major & ((UINT64_C(1) << 56) - 1);
-}
-
 typedef struct sq_hole {
     sq_key low, high;
     uint32_t page;   /* SQ_NO_PAGE if the hole is the whole index */

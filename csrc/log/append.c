@@ -63,9 +63,10 @@ static inline sq_status put_payloads(sq_log *log, const sq_draft *draft, sink in
                                      sq_call *call)
 {
     for (size_t i = 0; i < draft->body_count; i++) {
-        sq_payload_row row = {.size = (uint32_t)(draft->bodies[i].size + draft->suffix.size)};
+        sq_bytes suffix = draft->suffixes ? draft->suffixes[i] : draft->suffix;
+        sq_payload_row row = {.size = (uint32_t)(draft->bodies[i].size + suffix.size)};
         SQ_TRY(into(log, draft->bodies[i], &row.checksum, call));
-        SQ_TRY(into(log, draft->suffix, &row.checksum, call));
+        SQ_TRY(into(log, suffix, &row.checksum, call));
         if (draft->checksums)
             row.checksum = draft->checksums[i];
         memcpy(rows + i * sizeof row, &row, sizeof row);

@@ -58,6 +58,7 @@ typedef struct sq_draft {
     const sq_bytes *bodies;
     size_t body_count;
     sq_bytes suffix;
+    const sq_bytes *suffixes;  /* if set, one for each body, and `suffix` is empty */
     const uint32_t *checksums; /* if set, recorded in place of those of the payloads' bytes */
     bool may_take_reserve;
 } sq_draft;
@@ -66,7 +67,7 @@ static inline uint64_t sq_draft_payloads_size(const sq_draft *draft)
 {
     uint64_t size = draft->suffix.size * draft->body_count;
     for (size_t i = 0; i < draft->body_count; i++)
-        size += draft->bodies[i].size;
+        size += draft->bodies[i].size + (draft->suffixes ? draft->suffixes[i].size : 0);
     return size;
 }
 

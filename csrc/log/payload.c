@@ -181,7 +181,7 @@ void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience)
 {
     while (table->oldest && table->bytes + extra > table->budget && patience > 0) {
         sq_payload *payload = table->oldest;
-        SQ_ASSERT(!payload->older);
+        SQ_ASSERT(!payload->older && payload->pins == 0);
         take_out(table, payload);
         if (has_one_holder(payload)) {
             free(payload);

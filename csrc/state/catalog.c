@@ -10,13 +10,34 @@ static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
     sq_queue *queue;
     uint64_t most_entries = sq_pages_total(&state->tree.nodes.pages) * SQ_LEAF_ITEMS;
     if (item->key.minor >= state->next_object || item->queue.shelf >= state->next_object ||
-        item->queue.messages > most_entries)
+        (item->queue.messages | item->queue.dying | item->queue.delayed) > 2 * most_entries)
         return nonsense("a queue", call);
     SQ_TRY(sq_queues_add(&state->queues, item->key.minor, true, &queue, call));
     sq_queue_move_to(queue, item->queue.shelf);
     queue->counts.ready = queue->counts.lasting = item->queue.messages;
     queue->counts.ready_bytes = queue->counts.lasting_bytes = item->queue.body_bytes;
-    queue->next_seq = item->queue.next_seq;
+    queue->counts.dying = queue->counts.lasting_dying = item->queue.dying;
+    queue->counts.delayed = queue->counts.lasting_delayed = item->queue.delayed;
+    queue->lanes.plain.ready = queue->lanes.plain.lasting = item->queue.messages;
+    queue->lanes.plain.next_seq = item->queue.next_seq;
+    return SQ_OK;
+}
+
+/* The plain lane has whatever the others have not. */
+static sq_status load_lane(sq_state *state, const sq_item *item, sq_call *call)
+{
+    sq_queue *queue = sq_queues_find(&state->queues, sq_owner_of(item->key));
+    sq_lane *lane;
+    if (!queue || item->key.minor - 1 >= UINT8_MAX ||
+        item->lane.messages > queue->lanes.plain.ready)
+        return nonsense("a priority", call);
+    SQ_TRY(sq_queue_open_lane(&state->queues, queue, (uint8_t)item->key.minor, &lane, call));
+    sq_lane *plain = &queue->lanes.plain;
+    lane->next_seq = item->lane.next_seq;
+    lane->ready = lane->lasting = item->lane.messages;
+    plain->ready = plain->lasting = plain->lasting - lane->lasting;
+    sq_lanes_rank(&queue->lanes, plain);
+    sq_lanes_rank(&queue->lanes, lane);
     return SQ_OK;
 }
 
@@ -51,12 +72,19 @@ static sq_status load_segment(sq_state *state, const sq_item *item, uint64_t pos
 sq_status sq_catalog_load(sq_state *state, uint64_t position, sq_call *call)
 {
     sq_query queues = sq_query_owner(SQ_KIND_QUEUE, 0);
+    sq_query lanes = sq_query_kind(SQ_KIND_LANE);
     sq_query segments = sq_query_owner(SQ_KIND_SEGMENT, 0);
     for (sq_item *item;;) {
         SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &queues, &item, call));
         if (!item)
             break;
         SQ_TRY(load_queue(state, item, call));
+    }
+    for (sq_item *item;;) {
+        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &lanes, &item, call));
+        if (!item)
+            break;
+        SQ_TRY(load_lane(state, item, call));
     }
     for (sq_item *item;;) {
         SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &segments, &item, call));
@@ -79,8 +107,14 @@ static sq_status save_queue(sq_state *state, const sq_queue *queue, sq_call *cal
         .shelf = queue->shelf,
         .messages = queue->counts.lasting,
         .body_bytes = queue->counts.lasting_bytes,
-        .next_seq = queue->next_seq,
+        .next_seq = queue->lanes.plain.next_seq,
+        .dying = queue->counts.lasting_dying,
+        .delayed = queue->counts.lasting_delayed,
     };
+    for (const sq_lane *lane = queue->lanes.plain.higher; lane; lane = lane->higher) {
+        SQ_TRY(put(state, sq_key_of(SQ_KIND_LANE, queue->id, lane->number), &item, call));
+        item->lane = (sq_lane_value){lane->lasting, lane->next_seq};
+    }
     return SQ_OK;
 }
 
@@ -118,65 +152,67 @@ sq_status sq_catalog_remove(sq_state *state, sq_key key, sq_call *call)
     return SQ_OK;
 }
 
-static sq_key chunk_key(uint64_t owner, size_t offset)
+sq_status sq_catalog_remove_all(sq_state *state, sq_kind kind, uint64_t owner, sq_call *call)
 {
-    return sq_key_of(SQ_KIND_DEFINITION, owner, offset / SQ_CHUNK_SIZE);
+    sq_query query = sq_query_owner(kind, owner);
+    for (sq_item *item;;) {
+        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &query, &item, call));
+        if (!item)
+            return SQ_OK;
+        sq_tree_remove(&state->tree, &state->catalog_cursor, call);
+    }
 }
 
-sq_status sq_catalog_claim_definition(sq_state *state, uint64_t owner, sq_call *call)
+sq_status sq_catalog_claim_all(sq_state *state, sq_kind kind, uint64_t owner, sq_call *call)
 {
-    sq_query old = sq_query_owner(SQ_KIND_DEFINITION, owner);
+    sq_query query = sq_query_owner(kind, owner);
     for (sq_item *item;;) {
-        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &old, &item, call));
+        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &query, &item, call));
         if (!item)
             return SQ_OK;
         sq_tree_claim(&state->tree, &state->catalog_cursor);
     }
 }
 
-sq_status sq_catalog_define(sq_state *state, uint64_t owner, sq_bytes definition, sq_call *call)
+sq_status sq_catalog_write(sq_state *state, sq_kind kind, uint64_t owner, sq_bytes text,
+                           sq_call *call)
 {
-    sq_query old = sq_query_owner(SQ_KIND_DEFINITION, owner);
-    sq_item *item;
-    do {
-        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &old, &item, call));
-        if (item)
-            sq_tree_remove(&state->tree, &state->catalog_cursor, call);
-    } while (item);
-    for (size_t offset = 0; offset < definition.size; offset += SQ_CHUNK_SIZE) {
-        SQ_TRY(put(state, chunk_key(owner, offset), &item, call));
-        item->seq = (uint32_t)definition.size;
-        memcpy(item->chunk, (const uint8_t *)definition.data + offset,
-               sq_min(SQ_CHUNK_SIZE, definition.size - offset));
+    SQ_TRY(sq_catalog_remove_all(state, kind, owner, call));
+    for (size_t offset = 0; offset < text.size; offset += SQ_CHUNK_SIZE) {
+        sq_item *item;
+        SQ_TRY(put(state, sq_key_of(kind, owner, offset / SQ_CHUNK_SIZE), &item, call));
+        item->seq = (uint32_t)text.size;
+        memcpy(item->chunk, (const uint8_t *)text.data + offset,
+               sq_min(SQ_CHUNK_SIZE, text.size - offset));
     }
+    state->changes++;
     return SQ_OK;
 }
 
-static sq_status read_chunks(sq_state *state, uint64_t owner, sq_payload *definition, sq_call *call)
+static sq_status read_chunks(sq_state *state, sq_key key, sq_payload *text, sq_call *call)
 {
-    for (size_t offset = 0; offset < definition->size; offset += SQ_CHUNK_SIZE) {
+    for (size_t offset = 0; offset < text->size; offset += SQ_CHUNK_SIZE, key.minor++) {
         sq_item *item;
-        SQ_TRY(sq_tree_get(&state->tree, &state->catalog_cursor, chunk_key(owner, offset), &item,
-                           call));
+        SQ_TRY(sq_tree_get(&state->tree, &state->catalog_cursor, key, &item, call));
         if (!item)
             return nonsense("a definition", call);
-        memcpy(definition->bytes + offset, item->chunk,
-               sq_min(SQ_CHUNK_SIZE, definition->size - offset));
+        memcpy(text->bytes + offset, item->chunk, sq_min(SQ_CHUNK_SIZE, text->size - offset));
     }
     return SQ_OK;
 }
 
-sq_status sq_catalog_definition(sq_state *state, uint64_t owner, sq_payload **definition,
-                                sq_call *call)
+sq_status sq_catalog_read(sq_state *state, sq_kind kind, uint64_t owner, sq_payload **text,
+                          sq_call *call)
 {
+    sq_key key = sq_key_of(kind, owner, 0);
     sq_item *first;
-    SQ_TRY(sq_tree_get(&state->tree, &state->catalog_cursor, chunk_key(owner, 0), &first, call));
+    SQ_TRY(sq_tree_get(&state->tree, &state->catalog_cursor, key, &first, call));
     if (first && first->seq > SQ_MAX_DEFINITION)
         return nonsense("a definition", call);
     sq_payload *made = sq_payload_new(first ? first->seq : 0);
-    sq_status status = made ? read_chunks(state, owner, made, call) : SQ_FAIL_MEMORY(call);
+    sq_status status = made ? read_chunks(state, key, made, call) : SQ_FAIL_MEMORY(call);
     if (status == SQ_OK)
-        *definition = made;
+        *text = made;
     else
         sq_payload_release(made);
     return status;

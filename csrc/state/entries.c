@@ -1,95 +1,137 @@
 #include "state/entries.h"
 
 #include "state/catalog.h"
+#include "state/coalescing.h"
 #include "state/references.h"
 #include "state/residents.h"
 
 #define MINUS_ONE UINT64_MAX
 
 /* `step` is 1 or MINUS_ONE. */
-static inline void count_mark(sq_queue *queue, const sq_item *entry, uint64_t step)
+static inline void count_mark(sq_queue *queue, sq_lane *lane, const sq_item *entry, uint64_t step)
 {
     sq_queue_counts *counts = &queue->counts;
     if (entry->mark == SQ_MARK_READY) {
         counts->ready += step;
         counts->ready_bytes += step * entry->entry.body_size;
-        if (step == 1 && sq_key_less(entry->key, queue->head))
-            queue->head = entry->key;
+        if (step == 1)
+            sq_lane_gains(&queue->lanes, lane, entry->key.minor);
+        else
+            sq_lane_loses(&queue->lanes, lane, entry->key.minor);
     } else if (entry->mark == SQ_MARK_HELD) {
         counts->held += step;
-    } else if (entry->mark == SQ_MARK_DAMAGED) {
-        counts->damaged += step;
+    } else {
+        counts->damaged += step * (entry->mark == SQ_MARK_DAMAGED);
+        counts->dying += step * (entry->mark == SQ_MARK_DYING);
+        counts->delayed += step * (entry->mark == SQ_MARK_DELAYED);
     }
 }
 
-static inline void count_entry(sq_state *state, sq_queue *queue, const sq_item *entry,
-                               uint64_t step)
+static inline void count_reopened_mark(sq_state *state, sq_queue *queue, sq_lane *lane,
+                                       const sq_item *entry, uint64_t step)
 {
-    count_mark(queue, entry, step);
-    if (sq_entry_lasts(entry)) {
-        queue->counts.lasting += step;
-        queue->counts.lasting_bytes += step * entry->entry.body_size;
-        sq_queues_changed(&state->queues, queue);
+    sq_queue_counts *counts = &queue->counts;
+    if (entry->reopened_mark == SQ_MARK_READY) {
+        counts->lasting += step;
+        counts->lasting_bytes += step * entry->entry.body_size;
+        lane->lasting += step;
+    } else if (entry->reopened_mark == SQ_MARK_DYING) {
+        counts->lasting_dying += step;
+    } else if (entry->reopened_mark == SQ_MARK_DELAYED) {
+        counts->lasting_delayed += step;
+    } else {
+        return;
     }
+    sq_queues_changed(&state->queues, queue);
 }
 
-sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, int64_t *deadline,
-                              sq_call *call)
+sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_query *query,
+                              int64_t *alarm, sq_call *call)
 {
-    sq_query ready = sq_query_ready(queue);
     int64_t loose = SQ_NEVER;
     if (queue->loose > 0)
-        SQ_TRY(sq_tree_earliest(&state->loose.tree, ready.from, ready.to, &loose, call));
-    SQ_TRY(sq_tree_earliest(&state->tree, ready.from, ready.to, deadline, call));
-    *deadline = loose < *deadline ? loose : *deadline;
+        SQ_TRY(sq_tree_earliest(&state->loose.tree, query, &loose, call));
+    SQ_TRY(sq_tree_earliest(&state->tree, query, alarm, call));
+    *alarm = loose < *alarm ? loose : *alarm;
     return SQ_OK;
 }
 
-sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **entry,
-                        sq_call *call)
+sq_status sq_entry_open(sq_state *state, const sq_queue *queue, sq_lane *lane, uint64_t id,
+                        sq_item **entry, sq_call *call)
 {
-    SQ_TRY(sq_tree_put(&state->tree, &queue->tail_cursor, key, entry, call));
+    SQ_TRY(sq_tree_put(&state->tree, &lane->tail, sq_entry_key(queue->shelf, lane->number, id),
+                       entry, call));
     if ((*entry)->mark != SQ_MARK_PLAIN)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "two messages have one id");
     return SQ_OK;
 }
 
-void sq_entry_count_in(sq_state *state, sq_queue *queue, const sq_item *entry)
+void sq_entry_count_in(sq_state *state, sq_queue *queue, sq_lane *lane, const sq_item *entry)
 {
-    count_entry(state, queue, entry, 1);
+    count_mark(queue, lane, entry, 1);
+    count_reopened_mark(state, queue, lane, entry, 1);
     state->changes += !sq_is_loose(entry);
 }
 
-void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
-                   uint8_t mark)
+void sq_entry_touch(sq_state *state, const sq_cursor *cursor, const sq_item *entry)
 {
-    if (queue->residents)
-        sq_residents_marking(state, queue->residents, entry, mark);
     if (sq_is_loose(entry)) {
         sq_tree_touch(&state->loose.tree, &state->loose.cursor);
     } else {
         sq_tree_touch(&state->tree, cursor);
         state->changes++;
     }
-    count_mark(queue, entry, MINUS_ONE);
+}
+
+void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
+                   uint8_t mark)
+{
+    sq_lane *lane = sq_lane_of_entry(queue, entry);
+    if (lane->residents)
+        sq_residents_marking(state, lane->residents, entry, mark);
+    sq_entry_touch(state, cursor, entry);
+    count_mark(queue, lane, entry, MINUS_ONE);
     entry->mark = mark;
-    count_mark(queue, entry, 1);
+    count_mark(queue, lane, entry, 1);
+}
+
+void sq_entry_mark_for_good(sq_state *state, sq_queue *queue, const sq_cursor *cursor,
+                            sq_item *entry, uint8_t mark)
+{
+    sq_lane *lane = sq_lane_of_entry(queue, entry);
+    count_reopened_mark(state, queue, lane, entry, MINUS_ONE);
+    if (sq_entry_lasts(entry))
+        entry->reopened_mark = mark;
+    count_reopened_mark(state, queue, lane, entry, 1);
+    sq_entry_mark(state, queue, cursor, entry, mark);
+}
+
+SQ_OUTLINED static sq_status drop_attachment(sq_state *state, const sq_item *entry, sq_call *call)
+{
+    return entry->flags & SQ_FLAG_KEYED
+               ? sq_key_forget(state, entry, call)
+               : sq_references_drop_history(state, entry->entry.history, call);
 }
 
 sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
                           sq_call *call)
 {
     sq_item removed = *entry;
-    if (queue && queue->residents)
-        sq_residents_marking(state, queue->residents, entry, 0);
-    if (queue)
-        count_entry(state, queue, &removed, MINUS_ONE);
+    if (queue) {
+        sq_lane *lane = sq_lane_of_entry(queue, entry);
+        if (lane->residents)
+            sq_residents_marking(state, lane->residents, entry, 0);
+        count_mark(queue, lane, &removed, MINUS_ONE);
+        count_reopened_mark(state, queue, lane, &removed, MINUS_ONE);
+    }
     if (queue && sq_is_loose(&removed)) {
         sq_loose_remove(state, queue, removed.key, call);
         return SQ_OK;
     }
     sq_tree_remove(&state->tree, cursor, call);
     state->changes++;
+    if (sq_has_attachment(&removed))
+        SQ_TRY(drop_attachment(state, &removed, call));
     return sq_references_drop(state, &removed, call);
 }
 
@@ -97,29 +139,41 @@ sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
                             const sq_item *entry, sq_call *call)
 {
     sq_item copy = *entry, *moved;
-    copy.key = sq_entry_key(queue->shelf, sq_lane_of(copy.key), copy.key.minor);
+    sq_lane *lane = sq_lane_of_entry(queue, entry);
+    copy.key = sq_entry_key(queue->shelf, lane->number, copy.key.minor);
     if (sq_is_loose(&copy)) { /* the original goes with its shelf */
         SQ_TRY(sq_loose_open(state, copy.key, &moved, call));
         sq_loose_set_body(queue, &copy, sq_loose_body(&copy));
     } else {
         sq_tree_remove(&state->tree, cursor, call);
-        SQ_TRY(sq_entry_open(state, queue, copy.key, &moved, call));
+        SQ_TRY(sq_entry_open(state, queue, lane, copy.key.minor, &moved, call));
     }
     *moved = copy;
-    sq_entry_count_in(state, queue, moved);
+    sq_entry_count_in(state, queue, lane, moved);
     return SQ_OK;
+}
+
+/* `entry` is a copy, since each search may evict its page. */
+SQ_OUTLINED static sq_status claim_references(sq_state *state, sq_item entry, sq_call *call)
+{
+    sq_extent payload;
+    if (entry.flags & SQ_FLAG_SHARED) {
+        SQ_TRY(sq_references_locate(state, &entry, &payload, call));
+        sq_tree_claim(&state->tree, &state->shared_cursor);
+    }
+    if (sq_history_of(&entry)) {
+        SQ_TRY(sq_references_locate_history(state, entry.entry.history, &payload, call));
+        sq_tree_claim(&state->tree, &state->history_cursor);
+    }
+    return entry.flags & SQ_FLAG_KEYED ? sq_key_claim(state, &entry, call) : SQ_OK;
 }
 
 sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, const sq_item *entry,
                                  sq_call *call)
 {
-    sq_extent payload;
     sq_entry_claim(state, cursor, entry);
-    if (entry->flags == SQ_FLAG_SHARED) {
-        SQ_TRY(sq_references_locate(state, entry, &payload, call));
-        sq_tree_claim(&state->tree, &state->shared_cursor);
-    }
-    return SQ_OK;
+    return sq_is_loose(entry) || sq_stands_alone(entry) ? SQ_OK
+                                                        : claim_references(state, *entry, call);
 }
 
 sq_status sq_drop_shelf(sq_state *state, uint64_t shelf, sq_call *call)

@@ -30,17 +30,40 @@ static inline sq_status sq_entry_next(sq_state *state, const sq_queue *queue, sq
     return SQ_OK;
 }
 
-/* The earliest deadline among the queue's ready messages. */
-sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, int64_t *deadline,
-                              sq_call *call);
+static inline sq_status sq_miscounted_queue(sq_call *call)
+{
+    return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "a queue has fewer entries than it counts");
+}
+
+/* As sq_tree_earliest. */
+sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_query *query,
+                              int64_t *alarm, sq_call *call);
+
+/* A history or a coalescing key. */
+static inline bool sq_has_attachment(const sq_item *entry)
+{
+    return entry->entry.history != 0 || (entry->flags & SQ_FLAG_KEYED);
+}
+
+/* Whether it is in the index, and no other item there has to go when it does. */
+static inline bool sq_stands_alone(const sq_item *entry)
+{
+    return ((entry->flags & ~(unsigned)SQ_FLAG_WOULD_LAST) | entry->entry.history) == 0;
+}
 
 /* Makes a blank entry, which the caller fills in and then counts. */
-sq_status sq_entry_open(sq_state *state, sq_queue *queue, sq_key key, sq_item **entry,
-                        sq_call *call);
-void sq_entry_count_in(sq_state *state, sq_queue *queue, const sq_item *entry);
+sq_status sq_entry_open(sq_state *state, const sq_queue *queue, sq_lane *lane, uint64_t id,
+                        sq_item **entry, sq_call *call);
+void sq_entry_count_in(sq_state *state, sq_queue *queue, sq_lane *lane, const sq_item *entry);
 
+/* Call on changing it. */
+void sq_entry_touch(sq_state *state, const sq_cursor *cursor, const sq_item *entry);
+
+/* A reopen forgets the first, and keeps the second. */
 void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
                    uint8_t mark);
+SQ_OUTLINED void sq_entry_mark_for_good(sq_state *state, sq_queue *queue, const sq_cursor *cursor,
+                                        sq_item *entry, uint8_t mark);
 
 /* `queue` is NULL for garbage, which no queue counts. */
 sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
@@ -63,7 +86,7 @@ sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, const
 
 static inline bool sq_entry_lasts(const sq_item *entry)
 {
-    return entry->reopened_mark == SQ_MARK_READY;
+    return entry->reopened_mark != SQ_MARK_GHOST;
 }
 
 /* Hands a shelf to the reaper. */

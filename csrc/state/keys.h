@@ -12,6 +12,16 @@ static inline sq_key sq_key_of(sq_kind kind, uint64_t owner, uint64_t minor)
     return (sq_key){(uint64_t)kind << 56 | owner, minor};
 }
 
+static inline uint64_t sq_kind_of(sq_key key)
+{
+    return key.major >> 56;
+}
+
+static inline uint64_t sq_owner_of(sq_key key)
+{
+    return key.major & ((UINT64_C(1) << 56) - 1);
+}
+
 static inline sq_key sq_entry_key(uint64_t shelf, uint8_t lane, uint64_t id)
 {
     return sq_key_of(SQ_KIND_ENTRY, shelf << 8 | (uint8_t)~lane, id);
@@ -36,6 +46,11 @@ static inline sq_query sq_query_shelf(uint64_t shelf, uint8_t marks)
 {
     return sq_query_between(sq_entry_key(shelf, UINT8_MAX, 0),
                             sq_entry_key(shelf + 1, UINT8_MAX, 0), marks);
+}
+
+static inline sq_query sq_query_kind(sq_kind kind)
+{
+    return sq_query_between(sq_key_of(kind, 0, 0), sq_key_of(kind + 1, 0, 0), SQ_MARK_ANY);
 }
 
 static inline sq_query sq_query_owner(sq_kind kind, uint64_t owner)

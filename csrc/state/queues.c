@@ -26,8 +26,19 @@ sq_queue *sq_queues_from(const sq_queues *queues, uint64_t id)
 void sq_queue_move_to(sq_queue *queue, uint64_t shelf)
 {
     queue->shelf = shelf;
-    queue->head = sq_query_shelf(shelf, SQ_MARK_ANY).from;
     queue->counts = (sq_queue_counts){0};
+    sq_lanes_clear(&queue->lanes);
+}
+
+sq_status sq_queue_open_lane(sq_queues *queues, sq_queue *queue, uint8_t number, sq_lane **lane,
+                             sq_call *call)
+{
+    *lane = sq_lane_find(&queue->lanes, number);
+    if (*lane)
+        return SQ_OK;
+    SQ_TRY(sq_lanes_add(&queue->lanes, number, lane, call));
+    queues->lane_count++;
+    return SQ_OK;
 }
 
 sq_status sq_queues_add(sq_queues *queues, uint64_t id, bool durable, sq_queue **queue,
@@ -42,7 +53,7 @@ sq_status sq_queues_add(sq_queues *queues, uint64_t id, bool durable, sq_queue *
     made->id = id;
     made->durable = durable;
     made->runtime.policy.message_ttl = SQ_NEVER;
-    made->runtime.sweep_at = SQ_NEVER;
+    made->runtime.sweep_at = made->runtime.wake_at = SQ_NEVER;
     atomic_init(&made->references, 1);
     sq_condition_init(&made->runtime.became_ready);
     sq_queue_move_to(made, id);
@@ -50,10 +61,16 @@ sq_status sq_queues_add(sq_queues *queues, uint64_t id, bool durable, sq_queue *
     return SQ_OK;
 }
 
+uint64_t sq_queue_id(const sq_queue *queue)
+{
+    return queue->id;
+}
+
 void sq_queue_release(sq_queue *queue)
 {
     if (queue && atomic_fetch_sub(&queue->references, 1) == 1) {
         pthread_cond_destroy(&queue->runtime.became_ready);
+        sq_lanes_free(&queue->lanes);
         free(queue);
     }
 }
@@ -66,6 +83,8 @@ void sq_queues_remove(sq_queues *queues, sq_queue *queue)
             (queues->count - place) * sizeof(sq_queue *));
     queues->recent = NULL;
     queue->deleted = true;
+    for (const sq_lane *lane = queue->lanes.plain.higher; lane; lane = lane->higher)
+        queues->lane_count--;
     sq_queue_release(queue);
 }
 

@@ -4,18 +4,18 @@
 
 #include "log/reader.h"
 #include "state/keys.h"
+#include "state/lanes.h"
 
 typedef struct sq_queue_counts {
-    uint64_t ready, ready_bytes, held, damaged;
-    uint64_t lasting, lasting_bytes; /* what will be ready after a reopen */
+    uint64_t ready, ready_bytes, held, damaged, dying, delayed;
+    /* What will be ready, dying and delayed after a reopen. */
+    uint64_t lasting, lasting_bytes, lasting_dying, lasting_delayed;
 } sq_queue_counts;
 
 static inline uint64_t sq_count_entries(const sq_queue_counts *counts)
 {
-    return counts->ready + counts->held + counts->damaged;
+    return counts->ready + counts->held + counts->damaged + counts->dying + counts->delayed;
 }
-
-typedef struct sq_residents sq_residents;
 
 /* What the engine keeps for a queue. None of it is stored. */
 typedef struct sq_queue_runtime {
@@ -25,9 +25,13 @@ typedef struct sq_queue_runtime {
     pthread_cond_t became_ready;
     unsigned waiters;
     size_t schedule_place; /* counted from 1; 0 if it is not scheduled */
-    int64_t sweep_at;      /* nothing expires earlier */
-    uint64_t last_enqueue; /* which call last named it */
-    uint64_t enqueued, delivered, acked, expired;
+    int64_t sweep_at;      /* nothing expires or falls due earlier */
+    int64_t wake_at;       /* no delay or lease ends earlier */
+    sq_watch *watches;
+    uint64_t last_enqueue;           /* which call last named it */
+    uint64_t offered, offered_bytes; /* by the transaction that is being judged */
+    uint64_t enqueued, delivered, refused, dead_lettered, unroutable;
+    uint64_t removed[SQ_REMOVALS];
     atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
     uint64_t ram_hits, bodies_loaded, bodies_released;
 } sq_queue_runtime;
@@ -35,11 +39,9 @@ typedef struct sq_queue_runtime {
 struct sq_queue {
     uint64_t id, shelf;
     sq_queue_counts counts;
-    uint64_t next_seq;
-    uint64_t loose;          /* how many of its entries are */
-    sq_residents *residents; /* NULL if all are on disk, as under v2 */
-    sq_key head;             /* no ready entry lies before this */
-    sq_cursor tail_cursor, head_cursor, held_cursor;
+    uint64_t loose; /* how many of its entries are */
+    sq_lanes lanes;
+    sq_cursor cursor; /* for searches across lanes */
     bool durable, deleted;
     bool unsaved; /* the index has older figures */
     sq_queue *next_unsaved;
@@ -54,6 +56,7 @@ typedef struct sq_queues {
     sq_queue *recent;
     sq_queue *unsaved;
     size_t unsaved_count;
+    size_t lane_count; /* of all queues, apart from their plain ones */
 } sq_queues;
 
 /* `id` must be above all others. */
@@ -97,8 +100,23 @@ void sq_queue_move_to(sq_queue *queue, uint64_t shelf);
 static inline sq_query sq_query_ready(const sq_queue *queue)
 {
     sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_READY);
-    query.from = queue->head;
+    query.from = sq_entry_key(queue->shelf, queue->lanes.top->number, queue->lanes.top->floor);
     return query;
 }
+
+static inline sq_query sq_query_ready_in(const sq_queue *queue, const sq_lane *lane)
+{
+    return sq_query_between(sq_entry_key(queue->shelf, lane->number, lane->floor),
+                            sq_entry_key(queue->shelf, lane->number, SQ_MAX_ID), SQ_MARK_READY);
+}
+
+static inline sq_lane *sq_lane_of_entry(sq_queue *queue, const sq_item *entry)
+{
+    return sq_lane_at(&queue->lanes, sq_lane_of(entry->key));
+}
+
+/* Finds the lane, or else adds it. */
+sq_status sq_queue_open_lane(sq_queues *queues, sq_queue *queue, uint8_t number, sq_lane **lane,
+                             sq_call *call);
 
 #endif

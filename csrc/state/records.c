@@ -1,27 +1,61 @@
 #include "state/records.h"
 
 enum {
-    MAX_WRITTEN = 8 * SQ_MAX_VARINT /* by any one of the sq_write functions */
+    MAX_WRITTEN = 16 * SQ_MAX_VARINT, /* by any one of the sq_write functions */
+    TARGET_TRANSIENT = 1,
+    TARGET_WOULD_LAST = 2,
+    TARGET_DOOMED = 4,
+    TARGET_LANE_SHIFT = 3,
 };
+
+static uint8_t *write_details(uint8_t *at, const sq_publish *publish)
+{
+    return SQ_WRITE_VARINTS(at, publish->first_id, publish->count, (uint64_t)publish->enqueued_at,
+                            (uint64_t)publish->delay, publish->priority, publish->envelope_size,
+                            publish->target_count);
+}
 
 uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish)
 {
-    const uint64_t delay = 0; /* reserved */
-    return SQ_WRITE_VARINTS(at, SQ_RECORD_PUBLISH, publish->first_id, publish->count,
-                            (uint64_t)publish->enqueued_at, delay, publish->priority,
-                            publish->envelope_size, publish->target_count);
+    return write_details(sq_write_varint(at, SQ_RECORD_PUBLISH), publish);
 }
 
-static void get_publish(sq_parser *parser, sq_publish *publish)
+static void get_details(sq_parser *parser, sq_publish *publish, uint64_t most)
 {
     publish->first_id = sq_get_varint(parser, SQ_MAX_ID - SQ_MAX_BATCH);
-    publish->count = sq_get_varint(parser, SQ_MAX_BATCH);
+    publish->count = sq_get_varint(parser, most);
     publish->enqueued_at = (int64_t)sq_get_varint(parser, SQ_MAX_TIME);
-    (void)sq_get_varint(parser, 0);
+    publish->delay = (int64_t)sq_get_varint(parser, SQ_MAX_TIME);
     publish->priority = (uint8_t)sq_get_varint(parser, UINT8_MAX);
     publish->envelope_size = (uint32_t)sq_get_varint(parser, SQ_MAX_ENVELOPE);
     publish->target_count = sq_get_varint(parser, SQ_MAX_BATCH);
     if (publish->count * publish->target_count - 1 >= SQ_MAX_BATCH)
+        sq_parser_fail(parser);
+}
+
+static sq_run get_message(sq_parser *parser)
+{
+    uint8_t lane = (uint8_t)sq_get_varint(parser, UINT8_MAX);
+    return (sq_run){sq_get_varint(parser, SQ_MAX_ID), 1, lane};
+}
+
+static uint8_t *write_transfer(uint8_t *at, const sq_transfer *transfer)
+{
+    return SQ_WRITE_VARINTS(at, transfer->source.lane, transfer->source.first, transfer->address,
+                            transfer->payload.position, transfer->payload.size,
+                            transfer->payload.checksum);
+}
+
+static void get_move(sq_parser *parser, sq_record *record)
+{
+    sq_transfer *transfer = &record->transfer;
+    transfer->source = get_message(parser);
+    transfer->address = sq_get_varint(parser, SQ_ADDRESSES_BY_ID + SQ_MAX_ID);
+    transfer->payload.position = sq_get_varint(parser, SQ_MAX_POSITION);
+    transfer->payload.size = (uint32_t)sq_get_varint(parser, SQ_MAX_BODY + SQ_MAX_ENVELOPE);
+    transfer->payload.checksum = (uint32_t)sq_get_varint(parser, UINT32_MAX);
+    get_details(parser, &record->publish, 1);
+    if (record->publish.envelope_size > transfer->payload.size)
         sq_parser_fail(parser);
 }
 
@@ -32,17 +66,31 @@ uint8_t *sq_write_record(uint8_t *at, const sq_record *record)
     case SQ_RECORD_CREATE_QUEUE:
         return SQ_WRITE_VARINTS(at, type, record->object, record->durable);
     case SQ_RECORD_DEFINE:
+    case SQ_RECORD_DECLARE:
         return SQ_WRITE_VARINTS(at, type, record->object, record->definition.size);
     case SQ_RECORD_PUBLISH:
         return sq_write_publish(at, &record->publish);
     case SQ_RECORD_REMOVE:
+    case SQ_RECORD_DOOM:
         return SQ_WRITE_VARINTS(at, type, record->object, record->reason);
     case SQ_RECORD_PURGE:
         return SQ_WRITE_VARINTS(at, type, record->object, record->shelf);
+    case SQ_RECORD_DELAY:
+        return SQ_WRITE_VARINTS(at, type, record->object, (uint64_t)record->due);
     case SQ_RECORD_REPACK_OWNED:
     case SQ_RECORD_SPILL:
-        return SQ_WRITE_VARINTS(at, type, record->object, record->message.lane,
-                                record->message.first);
+    case SQ_RECORD_KEY:
+        at =
+            SQ_WRITE_VARINTS(at, type, record->object, record->message.lane, record->message.first);
+        if (record->type != SQ_RECORD_KEY)
+            return at;
+        memcpy(at, &record->digest, sizeof record->digest);
+        return at + sizeof record->digest;
+    case SQ_RECORD_MOVE:
+        at = write_transfer(SQ_WRITE_VARINTS(at, type, record->object), &record->transfer);
+        return write_details(at, &record->publish);
+    case SQ_RECORD_HISTORY:
+        return SQ_WRITE_VARINTS(at, type, record->publish.first_id, record->publish.target_count);
     default:
         return SQ_WRITE_VARINTS(at, type, record->object);
     }
@@ -52,42 +100,71 @@ void sq_put_record(sq_buffer *buffer, const sq_record *record)
 {
     if (sq_buffer_reserve(buffer, MAX_WRITTEN))
         sq_buffer_extend_to(buffer, sq_write_record(sq_buffer_end(buffer), record));
-    if (record->type == SQ_RECORD_DEFINE)
+    if (record->type == SQ_RECORD_DEFINE || record->type == SQ_RECORD_DECLARE)
         sq_put_bytes(buffer, record->definition.data, record->definition.size);
+}
+
+static uint64_t get_object(sq_parser *parser, sq_record_type type)
+{
+    if (type == SQ_RECORD_PUBLISH || type == SQ_RECORD_HISTORY)
+        return 0;
+    return sq_get_varint(parser, type == SQ_RECORD_REPACK_SHARED ? SQ_ADDRESSES_BY_ID + SQ_MAX_ID
+                                                                 : SQ_MAX_OBJECT - 2);
+}
+
+static void get_key(sq_parser *parser, sq_record *record)
+{
+    record->message = get_message(parser);
+    const uint8_t *digest = sq_get_bytes(parser, sizeof record->digest);
+    if (!parser->failed)
+        memcpy(&record->digest, digest, sizeof record->digest);
 }
 
 void sq_get_record(sq_frame *frame, sq_record *record)
 {
     sq_parser *parser = &frame->records;
-    record->type = (sq_record_type)sq_get_varint(parser, SQ_RECORD_SPILL);
-    if (record->type == SQ_RECORD_REPACK_SHARED)
-        record->object = sq_get_varint(parser, SQ_MAX_POSITION);
-    else if (record->type != SQ_RECORD_PUBLISH)
-        record->object = sq_get_varint(parser, SQ_MAX_OBJECT - 2);
+    record->type = (sq_record_type)sq_get_varint(parser, SQ_LAST_RECORD);
+    record->object = get_object(parser, record->type);
     switch (record->type) {
     case SQ_RECORD_CREATE_QUEUE:
         record->durable = sq_get_varint(parser, 1);
         break;
     case SQ_RECORD_DEFINE:
+    case SQ_RECORD_DECLARE:
         record->definition.size = sq_get_varint(parser, SQ_MAX_DEFINITION);
         record->definition.data = sq_get_bytes(parser, record->definition.size);
         break;
     case SQ_RECORD_PUBLISH:
-        get_publish(parser, &record->publish);
+        get_details(parser, &record->publish, SQ_MAX_BATCH);
         break;
     case SQ_RECORD_REMOVE:
-        record->reason = (sq_removal)sq_get_varint(parser, SQ_REMOVED_BY_CANCEL);
+    case SQ_RECORD_DOOM:
+        record->reason = (sq_removal)sq_get_varint(parser, SQ_REMOVALS - 1);
         break;
     case SQ_RECORD_PURGE:
         record->shelf = sq_get_varint(parser, SQ_MAX_OBJECT - 2);
         break;
+    case SQ_RECORD_DELAY:
+        record->due = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
+        break;
+    case SQ_RECORD_DELIVER:
+        record->due = 0;
+        break;
     case SQ_RECORD_REPACK_OWNED:
     case SQ_RECORD_SPILL:
-        record->message.lane = (uint8_t)sq_get_varint(parser, UINT8_MAX);
-        record->message.first = sq_get_varint(parser, SQ_MAX_ID);
+        record->message = get_message(parser);
+        break;
+    case SQ_RECORD_KEY:
+        get_key(parser, record);
+        break;
+    case SQ_RECORD_MOVE:
+        get_move(parser, record);
+        break;
+    case SQ_RECORD_HISTORY:
+        record->publish = (sq_publish){.first_id = sq_get_varint(parser, SQ_MAX_ID), .count = 1};
+        record->publish.target_count = sq_get_varint(parser, SQ_MAX_BATCH);
         break;
     case SQ_RECORD_DELETE_QUEUE:
-    case SQ_RECORD_DELIVER:
     case SQ_RECORD_REPACK_SHARED:
         break;
     default:
@@ -100,7 +177,10 @@ void sq_get_record(sq_frame *frame, sq_record *record)
 uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target target)
 {
     bool expires = target.deadline != SQ_NEVER;
-    return SQ_WRITE_VARINTS(at, target.queue, (uint64_t)target.lane << 1 | target.transient,
+    uint64_t placing =
+        (uint64_t)target.lane << TARGET_LANE_SHIFT | (target.transient ? TARGET_TRANSIENT : 0) |
+        (target.would_last ? TARGET_WOULD_LAST : 0) | (target.doomed ? TARGET_DOOMED : 0);
+    return SQ_WRITE_VARINTS(at, target.queue, placing,
                             expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
 }
 
@@ -113,12 +193,14 @@ void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target targe
 sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
 {
     uint64_t queue = sq_get_varint(parser, SQ_MAX_OBJECT);
-    uint64_t placing = sq_get_varint(parser, 2 * UINT8_MAX + 1);
+    uint64_t placing = sq_get_varint(parser, ((UINT8_MAX + 1) << TARGET_LANE_SHIFT) - 1);
     int64_t life = (int64_t)sq_get_varint(parser, SQ_MAX_TIME + 1);
     return (sq_target){
         .queue = queue,
-        .lane = (uint8_t)(placing >> 1),
-        .transient = placing & 1,
+        .lane = (uint8_t)(placing >> TARGET_LANE_SHIFT),
+        .transient = placing & TARGET_TRANSIENT,
+        .would_last = placing & TARGET_WOULD_LAST,
+        .doomed = placing & TARGET_DOOMED,
         .deadline = life > 0 ? publish->enqueued_at + life - 1 : SQ_NEVER,
     };
 }
@@ -160,7 +242,7 @@ bool sq_get_run(sq_parser *parser, sq_run *run)
 void sq_skip_record_list(sq_parser *parser, const sq_record *record)
 {
     sq_run run;
-    if (record->type == SQ_RECORD_PUBLISH)
+    if (sq_record_has_targets(record))
         for (uint64_t i = 0; i < record->publish.target_count && !parser->failed; i++)
             (void)sq_get_target(parser, &record->publish);
     while (sq_record_has_runs(record) && sq_get_run(parser, &run))

@@ -10,7 +10,7 @@
 /* Followed by `target_count` targets. Takes `count` of the frame's payloads. */
 typedef struct sq_publish {
     uint64_t first_id, count, target_count;
-    int64_t enqueued_at;
+    int64_t enqueued_at, delay;
     uint32_t envelope_size;
     uint8_t priority;
 } sq_publish;
@@ -20,6 +20,8 @@ typedef struct sq_target {
     int64_t deadline;
     uint8_t lane;
     bool transient;
+    bool would_last; /* it is transient only because its queue is */
+    bool doomed;     /* the queue has refused it, so it is dying from the start */
 } sq_target;
 
 /* Messages with consecutive ids in one lane. A list of runs ends with a count of 0. */
@@ -28,24 +30,45 @@ typedef struct sq_run {
     uint8_t lane;
 } sq_run;
 
+/* A dead letter's new places. The payload is described only for the sake of salvage. */
+typedef struct sq_transfer {
+    sq_run source;
+    uint64_t address;
+    sq_extent payload;
+} sq_transfer;
+
 typedef struct sq_record {
     sq_record_type type;
-    uint64_t object; /* the queue, the owner of a definition, or a shared payload's address */
+    uint64_t object; /* the queue, a declaration's number, or a shared payload's address */
     union {
         bool durable;        /* CREATE_QUEUE */
-        sq_bytes definition; /* DEFINE */
-        sq_publish publish;  /* PUBLISH */
-        sq_removal reason;   /* REMOVE */
+        sq_bytes definition; /* DEFINE, DECLARE */
+        sq_removal reason;   /* REMOVE, DOOM */
         uint64_t shelf;      /* PURGE */
-        sq_run message;      /* REPACK_OWNED, SPILL */
+        int64_t due;         /* DELAY. In a DELIVER, the end of the lease, which is not logged. */
+        struct {
+            sq_publish publish;   /* PUBLISH, MOVE; of a HISTORY, the id and the count of targets */
+            sq_transfer transfer; /* MOVE */
+        };
+        struct {
+            sq_run message;   /* REPACK_OWNED, SPILL, KEY */
+            sq_digest digest; /* KEY */
+        };
     };
 } sq_record;
 
-/* DELIVER, REMOVE and PURGE are followed by a list of runs; for PURGE, those that stay. */
+/* The runs of a PURGE are the messages that stay. */
 static inline bool sq_record_has_runs(const sq_record *record)
 {
     return record->type == SQ_RECORD_DELIVER || record->type == SQ_RECORD_REMOVE ||
-           record->type == SQ_RECORD_PURGE;
+           record->type == SQ_RECORD_PURGE || record->type == SQ_RECORD_DOOM ||
+           record->type == SQ_RECORD_DELAY;
+}
+
+static inline bool sq_record_has_targets(const sq_record *record)
+{
+    return record->type == SQ_RECORD_PUBLISH || record->type == SQ_RECORD_MOVE ||
+           record->type == SQ_RECORD_HISTORY;
 }
 
 static inline uint64_t sq_record_payloads(const sq_record *record)
@@ -53,10 +76,11 @@ static inline uint64_t sq_record_payloads(const sq_record *record)
     if (record->type == SQ_RECORD_PUBLISH)
         return record->publish.count;
     return record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_REPACK_SHARED ||
-           record->type == SQ_RECORD_SPILL;
+           record->type == SQ_RECORD_SPILL || record->type == SQ_RECORD_HISTORY;
 }
 
-/* Each returns the end of what it wrote, which is at most 80 bytes, and no definition's bytes. */
+/* Each returns the end of what it wrote, which is at most 80 bytes; for a MOVE, 160. A
+ * definition's bytes are left out. */
 uint8_t *sq_write_record(uint8_t *at, const sq_record *record);
 uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish);
 uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target target);

@@ -44,9 +44,30 @@ sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address
     if (address != 0) {
         sq_item *item;
         SQ_TRY(sq_tree_put(&state->tree, &state->shared_cursor, shared_key(address), &item, call));
-        item->shared = (sq_shared_value){.location = payload.position, .references = references};
+        item->shared =
+            (sq_shared_value){payload.position, references, payload.size, payload.checksum};
     }
     pin(&state->log.segments, payload);
+    return SQ_OK;
+}
+
+sq_status sq_references_share(sq_state *state, sq_item *entry, uint64_t more, sq_call *call)
+{
+    sq_item *item;
+    if (entry->flags & SQ_FLAG_SHARED) {
+        SQ_TRY(sq_references_get_shared(state, entry->entry.address, &item, call));
+        if (!item)
+            return miscounted(call);
+        sq_tree_touch(&state->tree, &state->shared_cursor);
+    } else {
+        uint64_t address = sq_lasting_address(entry);
+        SQ_TRY(sq_tree_put(&state->tree, &state->shared_cursor, shared_key(address), &item, call));
+        item->shared =
+            (sq_shared_value){entry->entry.address, 1, entry->entry.size, entry->entry.checksum};
+        entry->flags |= SQ_FLAG_SHARED;
+        entry->entry.address = address;
+    }
+    item->shared.references += more;
     return SQ_OK;
 }
 
@@ -66,19 +87,44 @@ sq_status sq_references_locate_shared(sq_state *state, sq_extent *payload, sq_ca
     return SQ_OK;
 }
 
+sq_status sq_references_locate_history(sq_state *state, uint64_t address, sq_extent *history,
+                                       sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(sq_tree_get(&state->tree, &state->history_cursor, shared_key(address), &item, call));
+    if (!item || item->shared.size > SQ_MAX_ENVELOPE)
+        return miscounted(call);
+    *history = (sq_extent){item->shared.location, item->shared.size, item->shared.checksum};
+    return SQ_OK;
+}
+
+/* The cursor is on the payload's item. */
+static sq_status drop_shared(sq_state *state, sq_cursor *cursor, sq_extent payload, sq_call *call)
+{
+    sq_tree_touch(&state->tree, cursor);
+    if (--sq_cursor_item(cursor)->shared.references > 0)
+        return SQ_OK;
+    sq_tree_remove(&state->tree, cursor, call);
+    sq_payloads_forget(&state->reader.shared, payload.position);
+    return unpin(&state->log.segments, payload.position, payload.size, call);
+}
+
 sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call)
 {
     sq_extent payload;
     SQ_TRY(sq_references_locate(state, entry, &payload, call));
-    if (entry->flags & SQ_FLAG_SHARED) {
-        sq_tree_touch(&state->tree, &state->shared_cursor);
-        if (--sq_cursor_item(&state->shared_cursor)->shared.references > 0)
-            return SQ_OK;
-        sq_tree_remove(&state->tree, &state->shared_cursor, call);
-    }
-    if (payload.size >= SQ_SHARE_FROM || (entry->flags & SQ_FLAG_SHARED))
+    if (entry->flags & SQ_FLAG_SHARED)
+        return drop_shared(state, &state->shared_cursor, payload, call);
+    if (payload.size >= SQ_SHARE_FROM)
         sq_payloads_forget(&state->reader.shared, payload.position);
     return unpin(&state->log.segments, payload.position, payload.size, call);
+}
+
+sq_status sq_references_drop_history(sq_state *state, uint64_t address, sq_call *call)
+{
+    sq_extent history;
+    SQ_TRY(sq_references_locate_history(state, address, &history, call));
+    return drop_shared(state, &state->history_cursor, history, call);
 }
 
 sq_status sq_references_move(sq_state *state, uint64_t *position, sq_extent copy, sq_call *call)

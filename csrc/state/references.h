@@ -2,7 +2,8 @@
  *
  * Most payloads have one owner, whose entry says where they are, and they cost nothing more. One
  * placed on several queues has an item of its own that counts the entries and locates it. Its
- * entries know it by a lasting address, so repacking it changes only that item. */
+ * entries know it by a lasting address, so repacking it changes only that item. A dead letter's
+ * payload and its history are both shared in that way. */
 #ifndef SQ_REFERENCES_H
 #define SQ_REFERENCES_H
 
@@ -16,8 +17,29 @@ sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address
 /* The same for a payload with one owner, in a segment that the caller has at hand. */
 void sq_references_pin(sq_segments *segments, sq_segment *segment, uint32_t size);
 
+/* The address that the entry's payload has, or will have once it is shared. */
+static inline uint64_t sq_lasting_address(const sq_item *entry)
+{
+    return entry->flags & SQ_FLAG_SHARED ? entry->entry.address
+                                         : SQ_ADDRESSES_BY_ID + entry->key.minor;
+}
+
+static inline uint64_t sq_history_of(const sq_item *entry)
+{
+    return entry->flags & SQ_FLAG_KEYED ? 0 : entry->entry.history;
+}
+
+/* Counts `more` entries that are about to name this one's payload. `entry` is a copy, which is
+ * changed to name the payload as they will. */
+sq_status sq_references_share(sq_state *state, sq_item *entry, uint64_t more, sq_call *call);
+
 /* For an entry that has been removed. */
 sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call);
+sq_status sq_references_drop_history(sq_state *state, uint64_t address, sq_call *call);
+
+/* Leaves `state->history_cursor` on its item. */
+SQ_OUTLINED sq_status sq_references_locate_history(sq_state *state, uint64_t address,
+                                                   sq_extent *history, sq_call *call);
 
 /* Leaves `state->shared_cursor` on the item of a shared payload, if there is one. */
 sq_status sq_references_get_shared(sq_state *state, uint64_t address, sq_item **shared,

@@ -17,14 +17,14 @@ sq_resident *sq_residents_find(const sq_residents *residents, uint64_t id, unsig
     return NULL;
 }
 
-sq_payload *sq_body_in_ram(const sq_queue *queue, const sq_item *entry)
+sq_payload *sq_body_in_ram(const sq_residents *residents, const sq_item *entry)
 {
     unsigned stage;
     sq_place place;
     if (sq_is_loose(entry))
         return sq_payload_retain(sq_loose_body(entry));
     const sq_resident *found =
-        sq_residents_find(queue->residents, entry->key.minor, &stage, &place);
+        residents ? sq_residents_find(residents, entry->key.minor, &stage, &place) : NULL;
     return found && found->body ? sq_payload_retain(found->body) : NULL;
 }
 
@@ -94,7 +94,7 @@ void sq_residents_placed(sq_state *state, sq_residents *residents, const sq_item
 {
     sq_activity *activity = &residents->activity;
     if (activity->arrived++ == 0)
-        activity->first_seq = sq_full_seq(residents->queue, entry->seq);
+        activity->first_seq = sq_full_seq(residents->lane, entry->seq);
     activity->evicted += residents->keep_arrivals;
     sq_residents_to_disk(residents, entry->key.minor);
     sq_residents_stir(state, residents);

@@ -1,4 +1,4 @@
-/* Which of a queue's messages are in RAM, by stage, and what has happened to them lately.
+/* Which of a lane's messages are in RAM, by stage, and what has happened to them lately.
  *
  * This is only ever a cache of the entries. Every change to an entry is reported here, so that the
  * stages other than HELD always add up to the ready messages. Where memory runs out, a message is
@@ -15,6 +15,7 @@ enum {
 
 struct sq_residents {
     sq_queue *queue;
+    sq_lane *lane;
     sq_roster rosters[SQ_STAGES]; /* the disk's stays empty */
     sq_view view;
     sq_activity activity;
@@ -38,10 +39,10 @@ static inline void sq_residents_stir(sq_state *state, sq_residents *residents)
 }
 
 /* An entry keeps only the low half of its seq. */
-static inline uint64_t sq_full_seq(const sq_queue *queue, uint32_t seq)
+static inline uint64_t sq_full_seq(const sq_lane *lane, uint32_t seq)
 {
-    uint32_t behind = (uint32_t)queue->next_seq - seq;
-    return behind <= queue->next_seq ? queue->next_seq - behind : seq;
+    uint32_t behind = (uint32_t)lane->next_seq - seq;
+    return behind <= lane->next_seq ? lane->next_seq - behind : seq;
 }
 
 /* With its body only if it is loose. */
@@ -56,8 +57,9 @@ static inline sq_resident sq_resident_for(const sq_item *entry)
 sq_resident *sq_residents_find(const sq_residents *residents, uint64_t id, unsigned *stage,
                                sq_place *place);
 
-/* A new reference to the message's body if that is in RAM, or else NULL. */
-SQ_OUTLINED sq_payload *sq_body_in_ram(const sq_queue *queue, const sq_item *entry);
+/* A new reference to the message's body if that is in RAM, or else NULL. So may
+ * `residents` be. */
+SQ_OUTLINED sq_payload *sq_body_in_ram(const sq_residents *residents, const sq_item *entry);
 
 /* Adding pins the body, and removing unpins it. Adding is false if memory runs out. */
 bool sq_residents_add(sq_state *state, sq_residents *residents, unsigned stage,

@@ -19,6 +19,8 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
     *state = (sq_state){
         .next_id = root->next_id,
         .next_object = root->next_object,
+        .next_ticket = 1,
+        .first_ticket = sq_key_of(SQ_KIND_TICKET, 0, 0),
         .has_garbage = true,
     };
     sq_log_init(&state->log, disk, root->store_id, config->segment_size);

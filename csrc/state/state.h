@@ -24,10 +24,13 @@ typedef struct sq_state {
     sq_reader reader;
     sq_tree tree;
     sq_queues queues;
-    sq_cursor shared_cursor, catalog_cursor;
+    sq_cursor shared_cursor, history_cursor, catalog_cursor, key_cursor, ticket_cursor;
+    sq_stream history_stream;
     uint64_t next_id;     /* for a message */
-    uint64_t next_object; /* for a queue or a shelf */
-    uint64_t changes;     /* to entries; a measure of how long a replay would take */
+    uint64_t next_object; /* for a queue, a shelf or a declaration */
+    uint64_t next_ticket;
+    sq_key first_ticket; /* those before it have been dealt with */
+    uint64_t changes;    /* to entries; a measure of how long a replay would take */
     uint64_t replayed_frames;
     bool replaying;
     bool has_garbage;

@@ -37,11 +37,11 @@ static sq_status next_record(sq_survivors *walk, sq_call *call)
                                   {.message = {record.publish.first_id, 1, target.lane}}};
     } else if (record.type == SQ_RECORD_SPILL && record.object == 0) {
         walk->owner = (sq_record){.type = SQ_RECORD_REPACK_SHARED,
-                                  .object = SQ_SPILLED_ADDRESSES + record.message.first};
+                                  .object = SQ_ADDRESSES_BY_ID + record.message.first};
     } else if (record.type == SQ_RECORD_SPILL) {
         walk->owner.type = SQ_RECORD_REPACK_OWNED;
     } else {
-        walk->addressed_in_place = record.type == SQ_RECORD_PUBLISH;
+        walk->addressed_in_place = sq_record_has_targets(&record);
         sq_skip_record_list(parser, &record);
     }
     if (parser->failed)
@@ -52,27 +52,38 @@ static sq_status next_record(sq_survivors *walk, sq_call *call)
     return SQ_OK;
 }
 
-static sq_status is_live(sq_survivors *walk, sq_state *state, const sq_record *record,
-                         uint64_t position, bool *live, sq_call *call)
+static sq_status is_live_and_shared(sq_state *state, uint64_t address, uint64_t position,
+                                    bool *live, sq_call *call)
 {
-    sq_cursor *cursor = &walk->cursor;
-    sq_item *item = NULL;
-    if (record->type == SQ_RECORD_REPACK_SHARED) {
-        cursor = &state->shared_cursor;
-        SQ_TRY(sq_references_get_shared(state, record->object, &item, call));
-        *live = item && item->shared.location == position;
-    } else {
-        const sq_queue *queue = sq_queues_find(&state->queues, record->object);
-        if (queue)
-            SQ_TRY(
-                sq_tree_get(&state->tree, cursor,
-                            sq_entry_key(queue->shelf, record->message.lane, record->message.first),
-                            &item, call));
-        *live = item && item->entry.address == position && !(item->flags & SQ_FLAG_SHARED);
-    }
+    sq_item *item;
+    SQ_TRY(sq_references_get_shared(state, address, &item, call));
+    *live = item && item->shared.location == position;
     if (*live)
-        sq_tree_claim(&state->tree, cursor);
+        sq_tree_claim(&state->tree, &state->shared_cursor);
     return SQ_OK;
+}
+
+/* A payload whose one owner is gone may have been dead-lettered, and then `record` is changed. */
+static sq_status is_live(sq_survivors *walk, sq_state *state, sq_record *record, uint64_t position,
+                         bool *live, sq_call *call)
+{
+    if (record->type == SQ_RECORD_REPACK_OWNED) {
+        const sq_queue *queue = sq_queues_find(&state->queues, record->object);
+        sq_run message = record->message;
+        sq_item *item = NULL;
+        if (queue)
+            SQ_TRY(sq_tree_get(&state->tree, &walk->cursor,
+                               sq_entry_key(queue->shelf, message.lane, message.first), &item,
+                               call));
+        *live = item && item->entry.address == position && !(item->flags & SQ_FLAG_SHARED);
+        if (*live) {
+            sq_tree_claim(&state->tree, &walk->cursor);
+            return SQ_OK;
+        }
+        record->type = SQ_RECORD_REPACK_SHARED;
+        record->object = SQ_ADDRESSES_BY_ID + message.first;
+    }
+    return is_live_and_shared(state, record->object, position, live, call);
 }
 
 sq_status sq_survivors_step(sq_survivors *walk, sq_state *state, bool *found, sq_extent *payload,

@@ -1,7 +1,7 @@
 """A message-queue storage engine: one checksummed log, shared payloads and flat memory."""
 
 from spillq import paging
-from spillq._core import Delivery, ManualClock, Queue
+from spillq._core import Delivery, ManualClock, Outcome, Queue
 from spillq._errors import (
     ConflictError,
     CorruptionError,
@@ -17,7 +17,6 @@ from spillq._errors import (
 )
 from spillq._include import get_include
 from spillq._open import open
-from spillq._reports import Outcome
 from spillq._store import Store
 from spillq._v1 import V1
 

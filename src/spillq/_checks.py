@@ -1,7 +1,10 @@
 """Checks of arguments, with errors that name them."""
 
 import os
-from typing import TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
 
 from spillq import _core
 
@@ -48,15 +51,29 @@ def count(value: object, name: str, least: int, most: int) -> int:
     return number
 
 
-def queue_name(value: object) -> str:
+def text(value: object, name: str, least: int = 0) -> str:
+    """A name or a routing key, as a plain str."""
     if not isinstance(value, str):
-        raise TypeError(f"a queue's name must be a str, not {type(value).__name__}")
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
     try:
-        encoded = value.encode()
+        encoded = str.encode(value)
     except UnicodeEncodeError as error:
-        raise ValueError(f"a queue's name cannot be encoded as UTF-8: {error.reason}") from None
-    if not 1 <= len(encoded) <= MAX_NAME_BYTES:
+        raise ValueError(f"{name} cannot be encoded as UTF-8: {error.reason}") from None
+    if not least <= len(encoded) <= MAX_NAME_BYTES:
         raise ValueError(
-            f"a queue's name must be from 1 to {MAX_NAME_BYTES} bytes of UTF-8, not {len(encoded)}"
+            f"{name} must be from {least} to {MAX_NAME_BYTES} bytes of UTF-8, not {len(encoded)}"
         )
     return encoded.decode()
+
+
+def queue_name(value: object) -> str:
+    return text(value, "a queue's name", least=1)
+
+
+def exchange_name(value: object) -> str:
+    return text(value, "an exchange's name")
+
+
+def canonical(table: Mapping[str, Any] | None) -> bytes:
+    """For comparing. Unlike `==`, it tells 1 from True and 1.0, and takes NaN for itself."""
+    return msgspec.msgpack.encode(dict(table or {}), order="sorted")

@@ -6,12 +6,16 @@
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo, PyBuffer_IsContiguous
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from libc.math cimport isnan, llround
 from libc.stdint cimport SIZE_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+from posix.unistd cimport write
 
 from spillq._native cimport *
 
@@ -21,22 +25,29 @@ import operator
 import os
 import threading
 from collections.abc import Mapping
+from hashlib import blake2b
 from itertools import islice
 from time import monotonic
 
 import msgspec
 
-from spillq import _errors, _facts
-from spillq._reports import Outcome, QueueStats, Stages, StoreStats
+from spillq import _errors, _facts, _history
+from spillq._reports import QueueStats, Stages, StoreStats
 
 include "_core_parts/calls.pxi"
 include "_core_parts/arguments.pxi"
 include "_core_parts/clock.pxi"
 include "_core_parts/envelope.pxi"
 include "_core_parts/outgoing.pxi"
+include "_core_parts/origin.pxi"
 include "_core_parts/delivery.pxi"
 include "_core_parts/engine.pxi"
 include "_core_parts/queue.pxi"
+include "_core_parts/declaring.pxi"
+include "_core_parts/publishing.pxi"
+include "_core_parts/transaction.pxi"
+include "_core_parts/dead_letters.pxi"
+include "_core_parts/watches.pxi"
 include "_core_parts/paging.pxi"
 include "_core_parts/inspect_native.pxi"
 include "_core_parts/inspect.pxi"

@@ -42,7 +42,7 @@ class UnroutableError(SpillqError):
 
 
 class NotFoundError(SpillqError):
-    """The queue has been deleted."""
+    """There is no such queue or exchange, or it has been deleted."""
 
 
 class ConflictError(SpillqError):
@@ -50,4 +50,4 @@ class ConflictError(SpillqError):
 
 
 class StaleDeliveryError(SpillqError):
-    """The delivery is already settled, or its queue is gone."""
+    """The delivery is already settled, or its lease or its queue is gone."""

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "spillq.h":
     const int64_t SQ_NEVER, SQ_MAX_TIME
-    const size_t SQ_MAX_BATCH, SQ_SHARE_FROM
+    const size_t SQ_MAX_BATCH, SQ_MAX_BATCH_BYTES, SQ_MAX_BODY, SQ_SHARE_FROM
 
     ctypedef enum sq_status:
         SQ_OK
@@ -20,11 +20,13 @@ cdef extern from "spillq.h":
         SQ_CLOSED
         SQ_FAILED
         SQ_NOT_FOUND
+        SQ_REFUSED
         SQ_STALE
 
     ctypedef struct sq_call:
         void (*before_blocking)(sq_call *) noexcept
         void *context
+        uint64_t doomed
         int os_error
         uint64_t message_id
         uint64_t offset
@@ -57,14 +59,35 @@ cdef extern from "spillq.h":
     ctypedef struct sq_compaction:
         uint64_t next_id, position
 
+    ctypedef enum sq_removal:
+        SQ_REMOVED_BY_ACK
+        SQ_REMOVED_BY_REJECT
+        SQ_REMOVED_BY_EXPIRY
+        SQ_REMOVED_BY_CANCEL
+        SQ_REMOVED_BY_OVERFLOW
+        SQ_REMOVED_BY_DELIVERY_LIMIT
+        SQ_REMOVED_BY_COALESCING
+
+    ctypedef enum sq_overflow:
+        SQ_UNBOUNDED
+        SQ_DROP_HEAD
+        SQ_DROP_LOWEST
+        SQ_REFUSE
+        SQ_REFUSE_AND_DEAD_LETTER
+
     ctypedef struct sq_policy:
         int64_t message_ttl
-        bint expire_at_head_only
+        bint expire_at_head_only, dead_letters
+        uint8_t max_priority
+        sq_overflow overflow
+        uint64_t max_length, max_bytes
+        uint32_t max_deliveries
 
     ctypedef struct sq_queue_stats:
-        uint64_t ready, ready_bytes, unacked, damaged
+        uint64_t ready, ready_bytes, unacked, delayed, damaged, dying
         int64_t oldest_age
-        uint64_t enqueued, delivered, acked, expired
+        uint64_t enqueued, refused, delivered, dead_lettered, unroutable
+        uint64_t removed[7]
         uint64_t page_ins, page_outs, resident_bytes, ram_target
         bint staged
         uint64_t stages[8]
@@ -88,13 +111,23 @@ cdef extern from "spillq.h":
 
     const sq_strategy sq_strategy_v1, sq_strategy_v2
 
+    ctypedef struct sq_digest
+
     ctypedef struct sq_messages:
         const sq_bytes *bodies
         size_t count
         sq_bytes envelope
-        int64_t ttl
+        int64_t ttl, delay
+        const sq_digest *key
         uint8_t priority
-        bint persistent
+        bint persistent, skip_deleted
+
+    enum:
+        SQ_ACCEPTED
+        SQ_COALESCED
+        SQ_SKIPPED
+        SQ_TOO_MANY
+        SQ_TOO_MANY_BYTES
 
     ctypedef struct sq_receipt:
         uint64_t id
@@ -104,6 +137,7 @@ cdef extern from "spillq.h":
     ctypedef struct sq_delivery:
         sq_receipt receipt
         sq_payload *payload
+        sq_payload *history
         int64_t enqueued_at, expires_at
         uint32_t body_size
         uint8_t priority
@@ -115,7 +149,7 @@ cdef extern from "spillq.h":
     ctypedef struct sq_fetch_limits:
         size_t count
         uint64_t body_bytes
-        int64_t timeout
+        int64_t timeout, lease
 
     ctypedef enum sq_settlement:
         SQ_ACK
@@ -126,6 +160,36 @@ cdef extern from "spillq.h":
         uint64_t next_id, end_id
         uint8_t lane
 
+    ctypedef struct sq_posting:
+        sq_queue **queues
+        size_t queue_count
+        sq_messages messages
+        uint8_t *verdicts
+        uint64_t first_id
+
+    ctypedef struct sq_ack:
+        sq_queue *queue
+        sq_receipt receipt
+
+    ctypedef struct sq_dead_letter:
+        uint64_t queue
+        sq_removal reason
+        sq_delivery message
+        bint damaged, moved
+
+    ctypedef enum sq_event:
+        SQ_HAS_READY
+        SQ_HAS_ROOM
+        SQ_HAS_CONFIRMED
+        SQ_HAS_ABANDONED
+
+    ctypedef struct sq_watch:
+        void (*ring)(sq_watch *) noexcept nogil
+        void *context
+        sq_event event
+        sq_queue *queue
+        uint64_t count, bytes
+
     ctypedef bint sq_bool "bool"
 
     sq_status sq_posix_disk_open(const char *, sq_disk **, sq_call *)
@@ -135,6 +199,7 @@ cdef extern from "spillq.h":
     sq_status sq_store_close(sq_store *, sq_call *)
     void sq_store_free(sq_store *)
     sq_status sq_store_check(sq_store *, sq_call *)
+    int64_t sq_store_now(const sq_store *)
     sq_status sq_store_sync(sq_store *, sq_call *)
     sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
     sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)
@@ -159,16 +224,32 @@ cdef extern from "spillq.h":
     sq_status sq_queue_sweep(sq_queue *, uint64_t, uint64_t *, sq_call *)
     sq_status sq_queue_length(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)
+    uint64_t sq_queue_id(const sq_queue *)
     void sq_queue_release(sq_queue *)
+
+    sq_status sq_declare(sq_store *, sq_bytes, uint64_t *, sq_call *)
+    sq_status sq_undeclare(sq_store *, const uint64_t *, size_t, sq_call *)
+    sq_status sq_declaration_next(sq_store *, uint64_t *, sq_payload **, sq_call *)
 
     sq_status sq_queue_page_by(sq_queue *, const sq_strategy *, const void *, sq_call *)
     sq_status sq_queue_pin_ram_target(sq_queue *, uint64_t, sq_call *)
     sq_status sq_queue_page_out(sq_queue *, sq_call *)
 
-    sq_status sq_enqueue(sq_store *, sq_queue **, size_t, const sq_messages *, uint64_t *,
-                         sq_call *)
+    sq_status sq_enqueue(sq_store *, sq_queue **, size_t, const sq_messages *, uint8_t *,
+                         uint64_t *, sq_call *)
     sq_status sq_fetch(sq_queue *, const sq_fetch_limits *, sq_deliveries *, sq_call *)
     void sq_deliveries_free(sq_deliveries *)
     sq_status sq_settle(sq_queue *, sq_settlement, sq_receipt *, size_t, sq_call *)
+    sq_status sq_requeue_later(sq_queue *, sq_receipt *, size_t, int64_t, sq_call *)
+    sq_status sq_extend_lease(sq_queue *, sq_receipt, int64_t, sq_call *)
     sq_status sq_browse(sq_queue *, sq_bookmark *, sq_delivery *, sq_call *)
     sq_status sq_cancel(sq_queue *, uint64_t, sq_bool *, sq_call *)
+
+    sq_status sq_transact(sq_store *, sq_posting *, size_t, sq_ack *, size_t, sq_call *)
+
+    sq_status sq_dead_letter_next(sq_store *, uint64_t, sq_dead_letter *, sq_call *)
+    sq_status sq_dead_letter_move(sq_store *, sq_dead_letter *, sq_queue **, size_t, sq_bytes,
+                                  uint8_t *, sq_call *)
+
+    sq_status sq_watch_start(sq_store *, sq_watch *, sq_call *)
+    void sq_watch_stop(sq_store *, sq_watch *, sq_call *)

@@ -4,15 +4,6 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    """What became of a message that was offered to several queues."""
-
-    id: int
-    accepted: int
-    rejected: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
 class Stages:
     """How many ready messages each stage has. From head to tail they are q4, q3, delta, q2, q1."""
 
@@ -28,12 +19,22 @@ class QueueStats:
     ready: int
     ready_bytes: int
     unacked: int
+    delayed: int
+    dying: int
     damaged: int
     oldest_age: float | None
     enqueued: int
+    rejected: int
     delivered: int
     acked: int
+    nacked: int
     expired: int
+    dropped: int
+    exhausted: int
+    cancelled: int
+    coalesced: int
+    dead_lettered: int
+    dead_letters_lost: int
     page_ins: int
     page_outs: int
     resident_bytes: int
@@ -47,6 +48,7 @@ class StoreStats:
     queues: int
     ready: int
     unacked: int
+    returned: int
     segments: int
     live_bytes: int
     log_bytes: int

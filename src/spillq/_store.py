@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import threading
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from types import MappingProxyType
+from typing import Any, Self
 
 from spillq import _checks, _options
-from spillq._core import Engine, Queue
-from spillq._errors import ConflictError
-from spillq._reports import Outcome, StoreStats
+from spillq._core import Engine, Publisher, Queue
+from spillq._declaring import Shared
+from spillq._reports import StoreStats
+from spillq._routing import Binding, Exchange, Topology
+from spillq._routing.listing import ExchangeType
+from spillq._transaction import Transaction
 from spillq.paging import Strategy
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
+Table = Mapping[str, Any]
 
 
 class _QueuesView(Mapping[str, Queue]):
@@ -44,23 +47,18 @@ class _QueuesView(Mapping[str, Queue]):
         return repr(self._queues.copy())
 
 
-def _plug_in(strategy: Strategy, queue: str) -> _options.Plugin:
-    from spillq import _plugins  # cffi takes a while to load, and few programs need it
-
-    return _plugins.plug_in(strategy, queue)
-
-
-class Store:
+class Store(Publisher):
     """An open store, from `spillq.open`. It may be used from any thread."""
 
     def __init__(self, engine: Engine) -> None:
         if not isinstance(engine, Engine):
             raise TypeError("a Store comes from spillq.open()")
-        self._engine = engine
-        self._declaring = threading.RLock()
+        self._shared = Shared()
+        self._attach(engine, self._shared.router.cache)
+        self._topology = Topology(engine, self._shared.router)
         self._backing_up = threading.RLock()
         self._queues: dict[str, Queue] = {}
-        engine.load_queues(self._queues, _options.decode)
+        self._shared.load(engine, self._queues)
 
     def __enter__(self) -> Self:
         self._engine.check()
@@ -85,92 +83,99 @@ class Store:
         durable: bool = True,
         message_ttl: float | timedelta | None = None,
         expiry: _options.Expiry = "anywhere",
-        metadata: Mapping[str, Any] | None = None,
+        max_length: int | None = None,
+        max_bytes: int | None = None,
+        overflow: _options.Overflow = "drop-head",
+        max_priority: int = 0,
+        dead_letter_exchange: str | None = None,
+        dead_letter_routing_key: str | None = None,
+        delivery_limit: int | None = None,
+        metadata: Table | None = None,
+        arguments: Table | None = None,
     ) -> Queue:
         """Creates the queue, or returns it if it exists with the same effective options.
 
         Naming a `paging` switches the queue to it. A new queue that names none has `"v2"`.
+        `arguments` takes the options by RabbitMQ's names.
         """
-        definition = _options.define(
-            name,
-            paging=paging,
-            durable=durable,
-            message_ttl=message_ttl,
-            expiry=expiry,
-            metadata=metadata,
-        )
-        name, options = definition.name, definition.options()
-        plugin = _plug_in(paging, name) if isinstance(paging, Strategy) else None
-        with self._lock_for_declaring():
-            queue = self._queues.get(name)
-            is_new = queue is None
-            if queue is None:
-                queue = self._engine.create_queue(
-                    self._queues, name, options, definition.policy(), durable, definition.encode()
-                )
-            elif differences := _options.differences(queue.options, options):
-                raise ConflictError(
-                    f"Queue {name!r} exists with {'; '.join(differences)}. Declare it with the "
-                    "same options, take it from store.queues, or delete it first."
-                )
-            try:
-                if paging is not _options.UNNAMED:
-                    self._switch_paging(
-                        queue, paging if plugin else definition.paging, plugin, definition
-                    )
-            except ValueError:  # a library has refused to open
-                if is_new:
-                    self._engine.delete_queue(self._queues, queue)
-                raise
-        return queue
-
-    def _switch_paging(
-        self,
-        queue: Queue,
-        wanted: _options.Paging | Strategy,
-        plugin: _options.Plugin | None,
-        definition: _options.Definition,
-    ) -> None:
-        current = queue.options.paging
-        if isinstance(wanted, Strategy):
-            running = current is wanted and queue.stats().paging_error is None
-        else:
-            running = not isinstance(current, Strategy) and _options.settings_of(
-                current
-            ) == _options.settings_of(wanted)
-        stored = "v2" if isinstance(current, Strategy) else current
-        self._engine.switch_paging(
-            queue,
-            False if running else plugin or definition.policy().paging,
-            dataclasses.replace(queue.options, paging=wanted),
-            None if stored == definition.paging else definition.encode(),
-        )
+        given = locals()
+        defaults = Store.declare_queue.__kwdefaults__ or {}
+        named = {
+            option: given[option]
+            for option in _options.CHECKS
+            if given[option] is not defaults[option]
+        }
+        return self._shared.declare(self._engine, self._queues, name, named, arguments)
 
     def delete_queue(self, name: str) -> int:
-        """Deletes the queue and its messages. Returns how many were ready; 0 if there is none."""
-        name = _checks.queue_name(name)
-        with self._lock_for_declaring():
-            queue = self._queues.get(name)
-            return 0 if queue is None else self._engine.delete_queue(self._queues, queue)
+        """Deletes the queue with its messages and bindings. Returns how many were ready."""
+        return self._shared.delete(self._engine, self._queues, name)
 
-    def _lock_for_declaring(self) -> threading.RLock:
-        # First, since in a forked child the lock may be held by a thread that is not there.
-        self._engine.check()
-        return self._declaring
+    # ---- Routing ----
 
-    def fanout(
+    def _declaring(self) -> contextlib.AbstractContextManager[None]:
+        return self._shared.declaring(self._engine)
+
+    @property
+    def exchanges(self) -> Mapping[str, Exchange]:
+        """The exchanges by name, as they are now. The default one is not listed."""
+        return MappingProxyType(self._topology.exchanges())
+
+    def bindings(self, exchange: str | None = None) -> list[Binding]:
+        """The bindings from this exchange, or from all."""
+        return list(self._topology.bindings(exchange))
+
+    def declare_exchange(
         self,
-        queues: Iterable[Queue],
-        body: Buffer,
+        name: str,
+        type: ExchangeType,
         *,
-        headers: Mapping[str, Any] | None = None,
-        properties: Buffer | None = None,
-        priority: int = 0,
-        ttl: float | timedelta | None = None,
-        persistent: bool = True,
-    ) -> Outcome:
-        """Stores the body once, and places it on each of the queues in one atomic step."""
-        return self._engine.fanout(queues, body, headers, properties, priority, ttl, persistent)
+        durable: bool = True,
+        alternate: str | None = None,
+        arguments: Table | None = None,
+    ) -> None:
+        """Creates the exchange, unless it exists with the same options."""
+        with self._declaring():
+            self._topology.declare_exchange(name, type, durable, alternate, arguments)
+
+    def delete_exchange(self, name: str) -> None:
+        """Deletes the exchange, if there is one, with the bindings from it and to it."""
+        with self._declaring():
+            self._topology.delete_exchange(name)
+
+    def bind(
+        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        """Adds the binding, unless there is one with the same key and arguments."""
+        with self._declaring():
+            self._topology.bind(exchange, queue, False, key, arguments)
+
+    def unbind(
+        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        """Removes the binding, if there is one."""
+        with self._declaring():
+            self._topology.unbind(exchange, queue, False, key, arguments)
+
+    def bind_exchange(
+        self, source: str, destination: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        """Has `destination` route the messages of `source` that match."""
+        with self._declaring():
+            self._topology.bind(source, destination, True, key, arguments)
+
+    def unbind_exchange(
+        self, source: str, destination: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        with self._declaring():
+            self._topology.unbind(source, destination, True, key, arguments)
+
+    def transaction(self) -> Transaction:
+        """Starts gathering enqueues, publishes and acks, to be committed as one."""
+        self._engine.check()
+        return Transaction(self._engine)
+
+    # ---- Durability and upkeep ----
 
     @property
     def confirmed(self) -> int:
@@ -186,7 +191,10 @@ class Store:
         self._engine.sync()
 
     def sweep(self, limit: int | None = None) -> int:
-        """Expires up to `limit` due messages in all queues, and returns how many."""
+        """Expires up to `limit` due messages in all queues, and returns how many.
+
+        It also ends the delays and leases that are over.
+        """
         return self._engine.sweep(limit)
 
     def compact(self) -> None:

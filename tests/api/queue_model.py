@@ -12,6 +12,7 @@ class Message:
     persistent: bool
     enqueued_at: int
     deadline: float
+    ttl: int | None
     deliveries: int = 0
     held: bool = False
 
@@ -35,7 +36,7 @@ class QueueModel:
 
     def add(self, id, body, now, headers, ttl, persistent):
         lifetime = min(math.inf if limit is None else limit for limit in (ttl, self.message_ttl))
-        self.messages[id] = Message(id, body, headers, persistent, now, now + lifetime)
+        self.messages[id] = Message(id, body, headers, persistent, now, now + lifetime, ttl)
 
     def remove(self, messages):
         for message in messages:

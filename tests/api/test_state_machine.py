@@ -226,7 +226,9 @@ class StoreMachine(RuleBasedStateMachine):
             self.switch(name, paging)
         body_bytes = sum(len(message.body) for message in live.values())
         with_headers = sum(message.headers is not None for message in live.values())
-        assert body_bytes <= self.store.stats().live_bytes <= body_bytes + 16 * with_headers
+        with_ttl = sum(message.ttl is not None for message in live.values())
+        stored = self.store.stats().live_bytes - 13 * with_ttl
+        assert body_bytes <= stored <= body_bytes + 16 * with_headers
 
     @rule(layout=LAYOUTS, from_backup=st.sampled_from([False, False, True]))
     def reopen(self, layout, from_backup=False):

@@ -109,7 +109,8 @@ class Tree:
             yield pair(self.found[0].key), entry_of(self.found[0])
 
     def earliest(self, start, end):
-        return result("int64_t", core.sq_tree_earliest, self.tree, start, end)
+        query = ffi.new("sq_query *", {"from": start, "to": end, "marks": core.SQ_MARK_READY})
+        return result("int64_t", core.sq_tree_earliest, self.tree, query)
 
     def tidy(self):
         core.sq_tree_tidy(self.tree, shared_call)

@@ -34,7 +34,15 @@ class Store:
         array = ffi.new("sq_bytes[]", [[ffi.from_buffer(body), len(body)] for body in bodies])
         fields = {"bodies": array, "count": len(bodies), "ttl": NEVER, "persistent": True}
         messages = ffi.new("sq_messages *", fields)
-        result("uint64_t", core.sq_enqueue, self.handle, self.queues, len(self.queues), messages)
+        result(
+            "uint64_t",
+            core.sq_enqueue,
+            self.handle,
+            self.queues,
+            len(self.queues),
+            messages,
+            ffi.new("uint8_t[]", len(self.queues)),
+        )
 
     def drain(self, queue):
         bodies, taken = [], ffi.new("sq_deliveries *")

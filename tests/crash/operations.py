@@ -52,7 +52,14 @@ class Driver(Machine):
         messages, first = ffi.new("sq_messages *", fields), ffi.new("uint64_t *")
         handles = [self.handles[queue] for queue in queues]
         status = self.attempt(
-            "enqueue", lib.sq_enqueue, self.store, handles, len(handles), messages, first
+            "enqueue",
+            lib.sq_enqueue,
+            self.store,
+            handles,
+            len(handles),
+            messages,
+            ffi.new("uint8_t[]", len(handles)),
+            first,
         )
         if status in MAY_HAVE_HAPPENED and first[0]:
             history, now = self.history, self.clock[0]

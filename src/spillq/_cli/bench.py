@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from spillq._cli import terminal
-from spillq._cli.exits import CommandError, Exit, _fail, explain
+from spillq._cli.exits import CommandError, Exit, explain, fail
 
 _LAB_MODULES = ("hdrh", "lmdb", "matplotlib", "numpy", "rich")
 
@@ -112,11 +112,11 @@ def bench(out: Path | None, show: str | None, as_json: bool, **request: Any) -> 
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = Exit.BROKEN_PIPE
     except ChoiceError as error:
-        _fail(Exit.USAGE, str(error), as_json)
+        fail(Exit.USAGE, str(error), as_json)
     except InputError as error:
-        _fail(Exit.BAD_INPUT, str(error), as_json)
+        fail(Exit.BAD_INPUT, str(error), as_json)
     except (CommandError, OSError, MemoryError, KeyboardInterrupt) as error:
-        _fail(*explain(error, request["directory"]), as_json)
+        fail(*explain(error, request["directory"]), as_json)
     finally:
         signal.signal(signal.SIGTERM, handler)
     sys.exit(code)

@@ -69,7 +69,7 @@ class _Messages(_Dump):
 
     def in_words(self, message: _facts.Message) -> str:
         (placement,) = message.placements
-        headers, properties = _core.unpack_envelope(message.envelope)
+        headers, properties, *_ = _core.unpack_envelope(message.envelope)
         deadline = values.seconds(placement.deadline)
         fields = {
             "expires": deadline is not None and terminal.instant(deadline),

@@ -43,7 +43,7 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except click.UsageError as error:
             if as_json:
-                _fail(Exit.USAGE, error.format_message(), as_json)
+                fail(Exit.USAGE, error.format_message(), as_json)
             raise click.UsageError(terminal.escape(error.format_message()), error.ctx) from None
 
 
@@ -69,7 +69,7 @@ def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = Exit.BROKEN_PIPE
         except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
-            _fail(*explain(error, store), as_json)
+            fail(*explain(error, store), as_json)
         sys.exit(code)
 
     return command
@@ -106,7 +106,7 @@ def explain(error: BaseException, store: Path) -> tuple[Exit, str]:
     return Exit.SYSTEM, str(error)
 
 
-def _fail(code: Exit, message: str, as_json: bool) -> NoReturn:
+def fail(code: Exit, message: str, as_json: bool) -> NoReturn:
     if as_json:
         terminal.show_json({"error": message, "exit_code": code}, err=True)
     else:

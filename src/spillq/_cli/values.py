@@ -82,7 +82,7 @@ def body_field(body: bytes) -> dict[str, str]:
 
 def envelope_fields(envelope: bytes) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    headers, properties = _core.unpack_envelope(envelope)
+    headers, properties, *_ = _core.unpack_envelope(envelope)
     if headers is not None:
         fields["headers"] = encode(headers)
     if properties is not None:

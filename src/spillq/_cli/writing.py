@@ -24,10 +24,7 @@ def declare(store: spillq.Store, definition: Definition) -> spillq.Queue:
     """Stores the definition as it is, where `declare_queue` would round a long TTL."""
     if definition.name in store.queues:
         return store.queues[definition.name]
-    options, policy = definition.options(), definition.policy()
-    return store._engine.create_queue(
-        store._queues, definition.name, options, policy, True, definition.encode()
-    )
+    return _core.create_queue(store._engine, store._queues, definition, definition.encode())
 
 
 def set_ids_aside(store: spillq.Store, next_id: int) -> None:

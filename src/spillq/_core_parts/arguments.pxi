@@ -24,11 +24,36 @@ cdef inline int64_t to_limit_micros(object value, str name) except -1:
     return SQ_NEVER if value is None else to_micros(value, name)
 
 
+cdef int64_t to_finite_micros(object value, str name) except -1:
+    cdef int64_t micros = to_micros(value, name)
+    if micros == SQ_NEVER:
+        raise ValueError(f"{name} must be a finite number of seconds")
+    return micros
+
+
+cdef inline int64_t to_delay(object value) except -1:
+    return 0 if value is None else to_finite_micros(value, "delay")
+
+
+cdef inline int64_t to_lease(object value) except -1:
+    """0 for none."""
+    cdef int64_t micros = to_limit_micros(value, "lease")
+    if micros == 0:
+        raise ValueError("lease must be more than zero seconds, or None")
+    return 0 if micros == SQ_NEVER else micros
+
+
 cdef object ZERO = 0
 
 
 cdef inline Wait to_wait(object timeout) except *:
     return Wait(0 if timeout is ZERO else to_limit_micros(timeout, "timeout"), WAIT_SLICE, 0)
+
+
+cdef inline bint to_flag(object value, str name) except -1:
+    if value is not True and value is not False:
+        raise TypeError(f"{name} must be True or False, not {type_of(value)}")
+    return value is True
 
 
 cdef object to_int(object value, str name):
@@ -85,6 +110,19 @@ cdef tuple to_batch(object values, str name):
     if <size_t>len(batch) > SQ_MAX_BATCH:
         raise ValueError(f"{name} can hold at most {SQ_MAX_BATCH} items: split the batch")
     return batch
+
+
+cdef inline sq_bytes span_of(bytes data) noexcept:
+    return sq_bytes(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+cdef bytes take_bytes(sq_payload *payload):
+    """A copy of the payload, which is released."""
+    cdef sq_bytes span = sq_payload_bytes(payload)
+    try:
+        return (<const char *>span.data)[:span.size]
+    finally:
+        sq_payload_release(payload)
 
 
 cdef void *allocate(size_t count, size_t size) except NULL:

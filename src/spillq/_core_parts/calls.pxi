@@ -19,6 +19,7 @@ cdef void drop_gil(sq_call *call) noexcept:
 cdef inline sq_call *begin(sq_call *call) noexcept:
     call.before_blocking = drop_gil
     call.context = NULL
+    call.doomed = 0
     return call
 
 
@@ -60,7 +61,7 @@ cdef dict ERRORS = {
     SQ_CLOSED: (_errors.StoreClosedError, "Open it again to use it."),
     SQ_FAILED: (_errors.StoreFailedError, "Close the store and reopen it."),
     SQ_NOT_FOUND: (_errors.NotFoundError, "Declare it again."),
-    SQ_STALE: (_errors.StaleDeliveryError, "Settle each delivery once."),
+    SQ_STALE: (_errors.StaleDeliveryError, "Settle each delivery once, within any lease."),
 }
 
 

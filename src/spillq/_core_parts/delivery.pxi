@@ -20,15 +20,6 @@ cdef class SharedBody:
 
 @cython.final
 @cython.no_gc
-@cython.internal
-cdef class Origin:
-    """Stands for one queue in one open of a store, without keeping that store open."""
-
-    cdef str name
-
-
-@cython.final
-@cython.no_gc
 @cython.freelist(64)
 cdef class Delivery:
     """A message that has been fetched, or looked at."""
@@ -39,7 +30,7 @@ cdef class Delivery:
     cdef bint taken
     cdef bytes copied_body
     cdef SharedBody shared_body
-    cdef bytes envelope
+    cdef bytes envelope, history
     cdef Origin origin
 
     def __init__(self):
@@ -93,43 +84,71 @@ cdef class Delivery:
         """Whether it had been fetched before."""
         return self.receipt.deliveries > <uint32_t>self.taken
 
-    @property
-    def exchange(self):
-        return ""
+    cdef tuple route(self):
+        if self.history is not None:
+            history = _history.decode(self.history)
+            return history.exchange, history.routing_key
+        return find_route(self.envelope) or ("", self.queue_name())
 
-    @property
-    def routing_key(self):
+    cdef str queue_name(self):
         return "" if self.origin is None else self.origin.name
 
     @property
+    def exchange(self):
+        """Where it was last published or dead-lettered to; "" for a direct enqueue."""
+        return self.route()[0]
+
+    @property
+    def routing_key(self):
+        return self.route()[1]
+
+    @property
     def deaths(self):
-        return ()
+        """Where and why it has been dead-lettered, newest first."""
+        return () if self.history is None else _history.decode(self.history).deaths
 
     def __repr__(self):
         return (
-            f"<spillq.Delivery id={self.id} queue={self.routing_key!r} "
+            f"<spillq.Delivery id={self.id} queue={self.queue_name()!r} "
             f"delivery_count={self.delivery_count}>"
         )
 
 
-cdef Delivery wrap_delivery(sq_delivery *source, Origin origin, bint taken):
-    """Takes the payload of a large message, and copies a small one so that it pins nothing."""
-    cdef sq_bytes stored = sq_payload_bytes(source.payload)
-    cdef const char *data = <const char *>stored.data
+cdef inline Delivery wrap_details(sq_delivery *source, Origin origin):
+    """All but the body. The payload may be NULL."""
+    cdef sq_bytes stored
     cdef Delivery delivery = Delivery.__new__(Delivery)
     delivery.receipt = source.receipt
     delivery.enqueued = source.enqueued_at
     delivery.expires = source.expires_at
     delivery.published_priority = source.priority
-    delivery.taken = taken
     delivery.origin = origin
-    if stored.size > source.body_size:
-        delivery.envelope = data[source.body_size:stored.size]
+    if source.payload != NULL:
+        stored = sq_payload_bytes(source.payload)
+        if stored.size > source.body_size:
+            delivery.envelope = (<const char *>stored.data)[source.body_size:stored.size]
+    if source.history != NULL:
+        stored = sq_payload_bytes(source.history)
+        delivery.history = (<const char *>stored.data)[:stored.size]
+    return delivery
+
+
+cdef Delivery wrap_delivery(sq_delivery *source, Origin origin, bint taken):
+    """Takes the payload of a large message, and copies a small one so that it pins nothing."""
+    cdef Delivery delivery = wrap_details(source, origin)
+    delivery.taken = taken
     if source.body_size < SQ_SHARE_FROM:
-        delivery.copied_body = PyBytes_FromStringAndSize(data, source.body_size)
+        delivery.copied_body = PyBytes_FromStringAndSize(
+            <const char *>sq_payload_bytes(source.payload).data, source.body_size
+        )
     else:
         delivery.shared_body = SharedBody.__new__(SharedBody)
         delivery.shared_body.size = source.body_size
         delivery.shared_body.payload = source.payload
         source.payload = NULL
     return delivery
+
+
+cdef void release_payloads(sq_delivery *delivery) noexcept:
+    sq_payload_release(delivery.payload)
+    sq_payload_release(delivery.history)

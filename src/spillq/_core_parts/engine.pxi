@@ -10,6 +10,12 @@ cdef class Engine:
     cdef ManualClock clock
     cdef readonly str path
     cdef bint background
+    cdef readonly bint has_timer
+    cdef uint64_t returned  # messages that were published to no queue
+    cdef dict origins  # by number
+    cdef set watches  # that the core may be pointing at
+    # The Python layer's share of the store. Nothing in it may lead back here, or to a Queue.
+    cdef public object shared
     cdef dict strategy_tables  # which must outlive the store
     cdef object __weakref__
 
@@ -26,6 +32,9 @@ cdef class Engine:
         self.path = path
         self.clock = clock
         self.strategy_tables = {}
+        self.origins = {}
+        self.watches = set()
+        self.has_timer = background and clock is None
         config.threads = self.background = background
         config.sync_always = sync_always
         config.map_ring = map_ring
@@ -47,8 +56,20 @@ cdef class Engine:
             sq_store_free(self.store)
 
     cdef inline int finish(self, sq_status status, sq_call *call) except -1:
-        if end(status, call) != SQ_OK:
-            raise error_from(status, call, self.path, None)
+        if end(status, call) != SQ_OK or call.doomed:
+            return self.follow_up(status, call, None)
+        return 0
+
+    cdef int follow_up(self, sq_status status, sq_call *call, str queue) except -1:
+        if call.doomed:
+            self.route_dead_letters(call.doomed)
+        if status != SQ_OK:
+            raise error_from(status, call, self.path, queue)
+        return 0
+
+    cdef int route_dead_letters(self, uint64_t doomed) except -1:
+        if self.shared is not None:  # or else the store is being opened, and will see to them
+            self.shared.dead_letters.route(self, doomed)
         return 0
 
     cdef int shut(self) except -1:
@@ -62,6 +83,9 @@ cdef class Engine:
         """Raises if the store takes no calls."""
         cdef sq_call call
         self.finish(sq_store_check(self.store, begin(&call)), &call)
+
+    def now(self):
+        return sq_store_now(self.store) / 1e6
 
     def sync(self):
         cdef sq_call call
@@ -91,7 +115,9 @@ cdef class Engine:
     def sweep(self, limit):
         cdef sq_call call
         cdef sq_bool worked = not self.background
-        expired = sweep_in_slices(self, None, to_limit(limit, "limit"))
+        cdef uint64_t most = to_limit(limit, "limit")
+        self.route_dead_letters(UINT64_MAX)
+        expired = sweep_in_slices(self, None, most)
         while worked:
             self.finish(sq_store_step(self.store, False, &worked, begin(&call)), &call)
             PyErr_CheckSignals()
@@ -133,95 +159,7 @@ cdef class Engine:
         self.finish(sq_store_get_stats(self.store, &stats, begin(&call)), &call)
         cdef dict figures = stats
         figures["background_error"] = stats.background_error.decode("utf-8", "replace") or None
-        return StoreStats(**figures)
-
-    def fanout(self, queues, body, headers, properties, priority, ttl, persistent):
-        cdef sq_call call
-        cdef sq_messages messages
-        cdef sq_bytes span
-        cdef uint64_t first = 0
-        cdef list targets = self.distinct_queues(queues)
-        cdef size_t count = len(targets), i
-        _body = hold_buffer(body, &span, "body")
-        _envelope = describe_messages(&messages, headers, properties, priority, ttl, persistent)
-        messages.bodies = &span
-        messages.count = 1
-        cdef sq_queue **handles = <sq_queue **>allocate(count, sizeof(sq_queue *))
-        try:
-            for i in range(count):
-                handles[i] = (<Queue>targets[i]).handle
-            self.finish(
-                sq_enqueue(self.store, handles, count, &messages, &first, begin(&call)), &call
-            )
-        finally:
-            PyMem_Free(handles)
-        return Outcome(first, count)
-
-    cdef list distinct_queues(self, object queues):
-        cdef tuple batch = to_batch(queues, "queues")
-        for queue in batch:
-            if not isinstance(queue, Queue):
-                raise TypeError(f"queues must hold Queue objects, not {type_of(queue)}")
-            if (<Queue>queue).engine is not self:
-                raise ValueError(f"queue {queue.name!r} belongs to another store")
-        return list(dict.fromkeys(batch))
-
-    # These change `registry` themselves, so that Ctrl-C cannot come between it and the store.
-
-    def load_queues(self, dict registry not None, decode):
-        """`decode` turns a stored definition into the name, options and policy of its queue."""
-        cdef sq_call call
-        cdef sq_payload *definition = NULL
-        cdef sq_queue *previous = NULL
-        cdef sq_bytes span
-        cdef Queue queue
-        while True:
-            queue = Queue(MADE_BY_SPILLQ, self)
-            self.finish(
-                sq_queue_next(self.store, previous, &queue.handle, &definition, begin(&call)),
-                &call,
-            )
-            if queue.handle == NULL:
-                return
-            span = sq_payload_bytes(definition)
-            try:
-                stored = (<const char *>span.data)[:span.size]
-            finally:
-                sq_payload_release(definition)
-            name, options, policy = decode(stored)
-            if name in registry:
-                raise _errors.CorruptionError(f"Store {self.path!r} has two queues {name!r}.")
-            queue.register(registry, name, options, policy)
-            previous = queue.handle
-
-    def create_queue(
-        self, dict registry not None, str name not None, options, policy, bint durable,
-        bytes definition not None,
-    ):
-        cdef sq_call call
-        cdef sq_bytes span = sq_bytes(PyBytes_AS_STRING(definition), len(definition))
-        cdef Queue queue = Queue(MADE_BY_SPILLQ, self)
-        self.finish(sq_queue_create(self.store, durable, span, &queue.handle, begin(&call)), &call)
-        queue.register(registry, name, options, policy)
-        return queue
-
-    def switch_paging(self, Queue queue not None, paging, options, bytes definition):
-        """`paging` is as in a policy, or False to leave it. `definition` may be None likewise."""
-        cdef sq_call call
-        cdef sq_bytes span
-        if paging is not False:
-            page_by(queue, paging)
-        queue.options = options
-        if definition is not None:
-            span = sq_bytes(PyBytes_AS_STRING(definition), len(definition))
-            queue.finish(sq_queue_redefine(queue.handle, span, begin(&call)), &call)
-
-    def delete_queue(self, dict registry not None, Queue queue not None):
-        cdef sq_call call
-        cdef uint64_t removed = 0
-        queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
-        del registry[queue.origin.name]
-        return removed
+        return StoreStats(returned=self.returned, **figures)
 
 
 cdef object sweep_in_slices(Engine engine, Queue queue, uint64_t limit):
@@ -234,6 +172,7 @@ cdef object sweep_in_slices(Engine engine, Queue queue, uint64_t limit):
         else:
             queue.finish(sq_queue_sweep(queue.handle, asked, &expired, begin(&call)), &call)
         total += expired
-        if expired < asked or total == limit:
+        # A dead letter may be due at once where it has gone.
+        if (expired < asked and not call.doomed) or total == limit:
             return total
         PyErr_CheckSignals()

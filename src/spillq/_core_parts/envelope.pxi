@@ -4,6 +4,8 @@
 cdef enum:
     HEADERS_TAG = 1
     PROPERTIES_TAG = 2
+    ROUTE_TAG = 3
+    TTL_TAG = 4
     FIELD_PREFIX = 5
     MAX_HEADERS_SIZE = 128 * 1024
     MAX_HEADERS_DEPTH = 32
@@ -70,12 +72,42 @@ cpdef dict unpack_table(bytes packed):
 
 
 cdef bytes envelope_field(uint8_t tag, sq_bytes span):
-    cdef uint8_t prefix[FIELD_PREFIX]
-    cdef int i
-    prefix[0] = tag
-    for i in range(4):
-        prefix[1 + i] = (span.size >> (8 * i)) & 0xFF
-    return prefix[:FIELD_PREFIX] + (<const char *>span.data)[:span.size]
+    cdef bytes field = PyBytes_FromStringAndSize(NULL, FIELD_PREFIX + span.size)
+    cdef char *at = PyBytes_AS_STRING(field)
+    cdef uint32_t size = span.size
+    at[0] = tag
+    memcpy(at + 1, &size, sizeof(size))
+    if size > 0:
+        memcpy(at + FIELD_PREFIX, span.data, size)
+    return field
+
+
+cdef bytes route_field(str exchange, str routing_key):
+    """Empty for the default exchange, whose routing key is the name of the queue."""
+    if not exchange:
+        return b""
+    cdef bytes name = exchange.encode()
+    cdef bytes route = bytes([len(name)]) + name + routing_key.encode()
+    return envelope_field(ROUTE_TAG, span_of(route))
+
+
+cdef tuple find_route(bytes envelope):
+    """The exchange and the routing key, or None."""
+    cdef bytes route = find_field(envelope, ROUTE_TAG)
+    if not route:
+        return None
+    cdef Py_ssize_t end = 1 + route[0]
+    return route[1:end].decode("utf-8", "replace"), route[end:].decode("utf-8", "replace")
+
+
+cdef inline bytes ttl_field(int64_t micros):
+    return envelope_field(TTL_TAG, sq_bytes(&micros, sizeof(micros)))
+
+
+cdef object find_ttl(bytes envelope):
+    """In microseconds, or None."""
+    cdef bytes ttl = find_field(envelope, TTL_TAG)
+    return None if ttl is None else int.from_bytes(ttl, "little")
 
 
 cdef bytes make_envelope(object headers, object properties):
@@ -93,10 +125,12 @@ cdef bytes make_envelope(object headers, object properties):
 
 
 cdef bytes find_field(bytes envelope, uint8_t tag):
-    cdef Py_ssize_t at = 0, size
-    while envelope is not None and at < len(envelope):
-        size = int.from_bytes(envelope[at + 1:at + FIELD_PREFIX], "little")
-        if at + FIELD_PREFIX + size > len(envelope):
+    cdef Py_ssize_t at = 0, end = 0 if envelope is None else len(envelope)
+    cdef uint32_t size = 0
+    while at < end:
+        if at + FIELD_PREFIX <= end:
+            memcpy(&size, PyBytes_AS_STRING(envelope) + at + 1, sizeof(size))
+        if at + FIELD_PREFIX + size > end:
             raise _errors.CorruptionError("A stored envelope is cut short.")
         if envelope[at] == tag:
             return envelope[at + FIELD_PREFIX:at + FIELD_PREFIX + size]

@@ -1,12 +1,16 @@
 # Putting messages back as they were.
 
-def pack_envelope(headers, properties):
-    return make_envelope(headers, properties)
+def pack_envelope(headers, properties, str exchange="", str routing_key="", ttl_micros=None):
+    ttl = b"" if ttl_micros is None else ttl_field(ttl_micros)
+    return make_envelope(headers, properties) + ttl + route_field(exchange, routing_key)
 
 
 def unpack_envelope(bytes envelope not None):
+    """The arguments of pack_envelope."""
     packed = find_field(envelope, HEADERS_TAG)
-    return None if packed is None else unpack_table(packed), find_field(envelope, PROPERTIES_TAG)
+    headers = None if packed is None else unpack_table(packed)
+    exchange, routing_key = find_route(envelope) or ("", "")
+    return headers, find_field(envelope, PROPERTIES_TAG), exchange, routing_key, find_ttl(envelope)
 
 
 def restore_ids(Engine engine not None, uint64_t next_id):

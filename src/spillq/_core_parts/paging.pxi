@@ -4,7 +4,7 @@ cdef extern from "Python.h":
     int Py_AddPendingCall(int (*)(void *) except -1, void *)
 
 
-cdef int page_by(Queue queue, object paging) except -1:
+def page_by(Queue queue not None, paging):
     """`paging` is None for v2, a V1, or a Plugin."""
     cdef sq_call call
     cdef sq_v1_settings v1
@@ -21,7 +21,6 @@ cdef int page_by(Queue queue, object paging) except -1:
         strategy, settings = &sq_strategy_v1, &v1
     queue.finish(sq_queue_page_by(queue.handle, strategy, settings, begin(&call)), &call)
     queue.strategy_owner = owner
-    return 0
 
 
 cdef object describe_paging(sq_queue_stats *stats, dict figures):

@@ -1,9 +1,15 @@
+# In the order of sq_removal.
+cdef tuple REMOVAL_COUNTS = (
+    "acked", "nacked", "expired", "cancelled", "dropped", "exhausted", "coalesced"
+)
+
+
 @cython.final
 @cython.no_gc
 cdef class Queue:
     """A queue in a store. It keeps the store open, and may be used from any thread."""
 
-    cdef sq_queue *handle
+    cdef sq_queue *handle  # the origin's
     cdef Engine engine
     cdef Origin origin
     cdef readonly object options
@@ -13,27 +19,10 @@ cdef class Queue:
     def __cinit__(self, token=None, engine=None):
         refuse_outsiders(token, "a Queue comes from Store.declare_queue()")
         self.engine = engine
-        self.origin = Origin()
-
-    def __dealloc__(self):
-        sq_queue_release(self.handle)
 
     cdef inline int finish(self, sq_status status, sq_call *call) except -1:
-        if end(status, call) != SQ_OK:
-            raise error_from(status, call, self.engine.path, self.origin.name)
-        return 0
-
-    cdef int register(self, dict registry, str name, object options, object policy) except -1:
-        cdef sq_call call
-        cdef sq_policy rules
-        message_ttl, rules.expire_at_head_only, paging = policy
-        rules.message_ttl = SQ_NEVER if message_ttl is None else message_ttl
-        self.origin.name = name
-        self.options = options
-        self.finish(sq_queue_set_policy(self.handle, rules, begin(&call)), &call)
-        registry[name] = self
-        if paging is not None:
-            page_by(self, paging)
+        if end(status, call) != SQ_OK or call.doomed:
+            return self.engine.follow_up(status, call, self.origin.name)
         return 0
 
     @property
@@ -49,30 +38,45 @@ cdef class Queue:
         self.finish(sq_queue_length(self.handle, &ready, begin(&call)), &call)
         return ready
 
+    def configure(self, **options):
+        """Changes the options that are named, and keeps the rest."""
+        self.engine.shared.configure(self.engine, self, options)
+
     # ---- Producing ----
 
     cdef inline uint64_t put(self, sq_messages *messages) except 0:
         cdef sq_call call
         cdef uint64_t first = 0
+        cdef uint8_t verdict = SQ_ACCEPTED
         self.finish(
-            sq_enqueue(self.engine.store, &self.handle, 1, messages, &first, begin(&call)), &call
+            sq_enqueue(
+                self.engine.store, &self.handle, 1, messages, &verdict, &first, begin(&call)
+            ),
+            &call,
         )
+        if verdict > SQ_COALESCED:
+            raise self.origin.refusal(verdict)
         return first
 
     def enqueue(
-        self, body, *, headers=None, properties=None, priority=0, ttl=None, persistent=True
+        self, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
+        persistent=True, coalesce_key=None,
     ):
         """Adds a message, and returns its id."""
         cdef sq_messages messages
         cdef sq_bytes span
         _body = hold_buffer(body, &span, "body")
-        _envelope = describe_messages(&messages, headers, properties, priority, ttl, persistent)
+        _envelope = describe_messages(
+            &messages, headers, properties, priority, ttl, delay, persistent
+        )
+        _digest = None if coalesce_key is None else describe_key(&messages, coalesce_key)
         messages.bodies = &span
         messages.count = 1
         return self.put(&messages)
 
     def enqueue_many(
-        self, bodies, *, headers=None, properties=None, priority=0, ttl=None, persistent=True
+        self, bodies, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
+        persistent=True,
     ):
         """Adds all of the messages or none, and returns the range of their ids."""
         cdef sq_messages messages
@@ -80,7 +84,9 @@ cdef class Queue:
         cdef size_t count = len(batch), i
         cdef list views = []
         cdef uint64_t first
-        _envelope = describe_messages(&messages, headers, properties, priority, ttl, persistent)
+        _envelope = describe_messages(
+            &messages, headers, properties, priority, ttl, delay, persistent
+        )
         cdef sq_bytes *spans = <sq_bytes *>allocate(count, sizeof(sq_bytes))
         try:
             for i in range(count):
@@ -98,30 +104,45 @@ cdef class Queue:
     # ---- Consuming ----
 
     cdef inline int take(
-        self, sq_deliveries *taken, size_t count, uint64_t body_bytes, object timeout
+        self, sq_deliveries *taken, size_t count, uint64_t body_bytes, object timeout, object lease
     ) except -1:
         cdef sq_call call
         cdef Wait wait = to_wait(timeout)
-        cdef sq_fetch_limits limits = sq_fetch_limits(count, body_bytes, 0)
+        cdef sq_fetch_limits limits = sq_fetch_limits(count, body_bytes, 0, to_lease(lease))
+        cdef sq_status status
         while True:
             limits.timeout = next_slice(&wait)
-            self.finish(sq_fetch(self.handle, &limits, taken, begin(&call)), &call)
+            status = sq_fetch(self.handle, &limits, taken, begin(&call))
+            if end(status, &call) != SQ_OK or call.doomed:
+                self.follow_up_fetch(status, &call, taken)
             if taken.count > 0 or count == 0:
                 return 0
             sq_deliveries_free(taken)
             if not keep_waiting(&wait):
                 return 0
 
-    def fetch(self, timeout=0):
+    cdef int follow_up_fetch(self, sq_status status, sq_call *call, sq_deliveries *taken) except -1:
+        """If Ctrl-C comes while its dead letters are routed, what it took is ready again."""
+        cdef size_t i
+        try:
+            return self.engine.follow_up(status, call, self.origin.name)
+        except BaseException:
+            for i in range(taken.count):
+                status = sq_settle(self.handle, SQ_REQUEUE, &taken.items[i].receipt, 1, begin(call))
+                end(status, call)
+            sq_deliveries_free(taken)
+            raise
+
+    def fetch(self, timeout=0, *, lease=None):
         """Takes the next ready message, which becomes unacked; None if there is none in time."""
         cdef sq_deliveries taken
-        self.take(&taken, 1, UINT64_MAX, timeout)
+        self.take(&taken, 1, UINT64_MAX, timeout, lease)
         try:
             return wrap_delivery(taken.items, self.origin, True) if taken.count > 0 else None
         finally:
             sq_deliveries_free(&taken)
 
-    def fetch_many(self, count, timeout=0, max_bytes=None):
+    def fetch_many(self, count, timeout=0, max_bytes=None, *, lease=None):
         """Takes up to `count` messages, waiting only for the first.
 
         `max_bytes` bounds the total of their bodies, but the first is taken whatever its size.
@@ -130,7 +151,7 @@ cdef class Queue:
         cdef size_t i
         self.take(
             &taken, min(to_count(count, "count"), SIZE_MAX), to_limit(max_bytes, "max_bytes"),
-            timeout,
+            timeout, lease,
         )
         try:
             return [wrap_delivery(&taken.items[i], self.origin, True) for i in range(taken.count)]
@@ -149,9 +170,9 @@ cdef class Queue:
 
     cdef int refuse(self, Delivery delivery) except -1:
         self.engine.check()
-        if delivery.routing_key != self.name:
+        if delivery.queue_name() != self.name:
             raise ValueError(
-                f"message {delivery.id} came from queue {delivery.routing_key!r}, "
+                f"message {delivery.id} came from queue {delivery.queue_name()!r}, "
                 f"not {self.name!r}: settle it there"
             )
         cause = (
@@ -169,7 +190,7 @@ cdef class Queue:
         self.read_receipt(delivery, &receipt)
         return self.finish(sq_settle(self.handle, how, &receipt, 1, begin(&call)), &call)
 
-    cdef int settle_many(self, sq_settlement how, object deliveries) except -1:
+    cdef int settle_many(self, sq_settlement how, object deliveries, int64_t delay) except -1:
         cdef sq_call call
         cdef tuple batch = to_batch(deliveries, "deliveries")
         cdef size_t count = len(batch), i
@@ -177,6 +198,10 @@ cdef class Queue:
         try:
             for i in range(count):
                 self.read_receipt(batch[i], &receipts[i])
+            if delay > 0:
+                return self.finish(
+                    sq_requeue_later(self.handle, receipts, count, delay, begin(&call)), &call
+                )
             return self.finish(sq_settle(self.handle, how, receipts, count, begin(&call)), &call)
         finally:
             PyMem_Free(receipts)
@@ -187,19 +212,30 @@ cdef class Queue:
 
     def ack_many(self, deliveries):
         """Removes all of the messages, or none if any delivery is stale."""
-        self.settle_many(SQ_ACK, deliveries)
+        self.settle_many(SQ_ACK, deliveries, 0)
 
-    def requeue(self, delivery):
+    def requeue(self, delivery, *, delay=None):
         """Makes the message ready again, in its original position and with its deadline."""
-        self.settle(SQ_REQUEUE, delivery)
+        if delay is None:
+            self.settle(SQ_REQUEUE, delivery)
+        else:
+            self.settle_many(SQ_REQUEUE, (delivery,), to_delay(delay))
 
-    def requeue_many(self, deliveries):
+    def requeue_many(self, deliveries, *, delay=None):
         """Requeues all of the messages, or none if any delivery is stale."""
-        self.settle_many(SQ_REQUEUE, deliveries)
+        self.settle_many(SQ_REQUEUE, deliveries, to_delay(delay))
 
     def reject(self, delivery):
-        """Drops the message."""
+        """Dead-letters the message, or drops it if the queue has no dead-letter exchange."""
         self.settle(SQ_REJECT, delivery)
+
+    def extend_lease(self, delivery, lease):
+        """Has the delivery's lease end so long from now, or never if `lease` is None."""
+        cdef sq_call call
+        cdef sq_receipt receipt
+        cdef int64_t micros = to_lease(lease)
+        self.read_receipt(delivery, &receipt)
+        self.finish(sq_extend_lease(self.handle, receipt, micros, begin(&call)), &call)
 
     # ---- Looking and clearing ----
 
@@ -210,7 +246,7 @@ cdef class Queue:
         try:
             return None if found.payload == NULL else wrap_delivery(&found, self.origin, False)
         finally:
-            sq_payload_release(found.payload)
+            release_payloads(&found)
 
     def peek(self):
         """The message that a fetch would take, or None. It stays ready."""
@@ -223,7 +259,7 @@ cdef class Queue:
         return Browser(self)
 
     def cancel(self, id):
-        """Removes one ready message, and says whether it was there."""
+        """Removes one ready or delayed message, and says whether it was there."""
         cdef sq_call call
         cdef sq_bool removed = False
         cdef uint64_t wanted = to_count(id, "id")
@@ -231,7 +267,7 @@ cdef class Queue:
         return removed
 
     def purge(self):
-        """Removes the ready messages, and returns how many. Unacked ones stay."""
+        """Removes the ready messages, and returns how many. Unacked and delayed ones stay."""
         cdef sq_call call
         cdef uint64_t removed = 0
         self.finish(sq_queue_purge(self.handle, &removed, begin(&call)), &call)
@@ -247,6 +283,9 @@ cdef class Queue:
         self.finish(sq_queue_get_stats(self.handle, &stats, begin(&call)), &call)
         cdef dict figures = stats
         figures["oldest_age"] = None if stats.oldest_age < 0 else stats.oldest_age / 1e6
+        figures["rejected"] = figures.pop("refused")
+        figures["dead_letters_lost"] = figures.pop("unroutable")
+        figures.update(zip(REMOVAL_COUNTS, figures.pop("removed")))
         describe_paging(&stats, figures)
         return QueueStats(**figures)
 

@@ -85,7 +85,7 @@ static sq_status read_store(sq_store *store, sim_readout *out)
     /* An enqueue to no queue stores nothing, and shows the next id. */
     sq_messages none = {.ttl = SQ_NEVER};
     out->stage = "read";
-    SQ_TRY(sq_enqueue(store, NULL, 0, &none, &out->next_id, &out->call));
+    SQ_TRY(sq_enqueue(store, NULL, 0, &none, NULL, &out->next_id, &out->call));
     return each_queue(store, read_queue, out);
 }
 

@@ -1,0 +1,62 @@
+/* Turning an entry into a delivery. The entry may point into a page. */
+#ifndef SQ_READING_H
+#define SQ_READING_H
+
+#include "state/entries.h"
+#include "state/references.h"
+#include "state/residents.h"
+
+/* All but its payloads. */
+static inline sq_delivery sq_delivery_of(const sq_item *entry)
+{
+    return (sq_delivery){
+        .receipt = {entry->key.minor, entry->entry.deliveries, sq_lane_of(entry->key)},
+        .enqueued_at = entry->entry.enqueued_at,
+        .expires_at = entry->deadline,
+        .body_size = entry->entry.body_size,
+        .priority = entry->priority,
+        .persistent = sq_entry_lasts(entry) || (entry->flags & SQ_FLAG_WOULD_LAST),
+    };
+}
+
+static inline sq_status sq_read_payload(sq_state *state, sq_queue *queue, const sq_item *entry,
+                                        sq_payload **payload, sq_call *call)
+{
+    const sq_residents *residents = sq_lane_of_entry(queue, entry)->residents;
+    sq_extent extent;
+    *payload = residents || sq_is_loose(entry) ? sq_body_in_ram(residents, entry) : NULL;
+    if (*payload)
+        return SQ_OK;
+    SQ_TRY(sq_references_locate(state, entry, &extent, call));
+    return sq_reader_load(&state->reader, &queue->runtime.stream, extent, payload, call);
+}
+
+SQ_OUTLINED sq_status sq_read_history(sq_state *state, uint64_t address, sq_payload **history,
+                                      sq_call *call);
+
+static inline void sq_delivery_release(const sq_delivery *delivery)
+{
+    sq_payload_release(delivery->payload);
+    if (delivery->history)
+        sq_payload_release(delivery->history);
+}
+
+/* If its body or its history is damaged, the error carries its id. */
+static inline sq_status sq_read_message(sq_state *state, sq_queue *queue, const sq_item *entry,
+                                        sq_delivery *delivery, sq_call *call)
+{
+    uint64_t history = sq_history_of(entry);
+    *delivery = sq_delivery_of(entry);
+    sq_status status = sq_read_payload(state, queue, entry, &delivery->payload, call);
+    if (status == SQ_OK && history)
+        status = sq_read_history(state, history, &delivery->history, call);
+    if (status == SQ_OK)
+        return SQ_OK;
+    sq_payload_release(delivery->payload);
+    delivery->payload = NULL;
+    if (status == SQ_CORRUPT)
+        call->message_id = delivery->receipt.id;
+    return status;
+}
+
+#endif

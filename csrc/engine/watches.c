@@ -1,0 +1,84 @@
+#include "engine/watches.h"
+
+#include "engine/commit.h"
+#include "engine/limits.h"
+
+static bool has_come(const sq_store *store, const sq_watch *watch)
+{
+    if (store->failed || store->phase != SQ_PHASE_OPEN || (watch->queue && watch->queue->deleted))
+        return true;
+    switch (watch->event) {
+    case SQ_HAS_READY:
+        return watch->queue->counts.ready > 0;
+    case SQ_HAS_ROOM:
+        return !sq_refuses_overflow(watch->queue) ||
+               sq_limits_verdict(watch->queue, watch->count, watch->bytes) == SQ_ACCEPTED;
+    case SQ_HAS_CONFIRMED:
+        return sq_confirmed_id(store) >= watch->count;
+    default:
+        return store->has_abandoned;
+    }
+}
+
+static void unlink_watch(sq_watch *watch)
+{
+    *watch->link = watch->next;
+    if (watch->next)
+        watch->next->link = watch->link;
+    watch->next = NULL;
+    watch->link = NULL;
+}
+
+static void ring(sq_store *store, sq_watch *watch)
+{
+    store->has_abandoned &= watch->event != SQ_HAS_ABANDONED;
+    watch->ring(watch);
+}
+
+void sq_watches_check(sq_store *store, sq_watch **list)
+{
+    for (sq_watch *watch = *list, *next; watch; watch = next) {
+        next = watch->next;
+        if (has_come(store, watch)) {
+            unlink_watch(watch);
+            ring(store, watch);
+        }
+    }
+}
+
+static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
+{
+    bool for_queue = watch->event == SQ_HAS_READY || watch->event == SQ_HAS_ROOM;
+    if (for_queue ? !watch->queue || watch->queue->runtime.store != store : watch->queue != NULL)
+        return SQ_FAIL(call, SQ_INVALID, "the watch does not name the right queue");
+    if (watch->link)
+        unlink_watch(watch);
+    if (has_come(store, watch)) {
+        ring(store, watch);
+        return SQ_OK;
+    }
+    watch->link = for_queue ? &watch->queue->runtime.watches : &store->watches;
+    watch->next = *watch->link;
+    if (watch->next)
+        watch->next->link = &watch->next;
+    *watch->link = watch;
+    if (watch->event == SQ_HAS_CONFIRMED && store->commits.wanted > store->commits.done)
+        sq_commit_at_once(store);
+    return SQ_OK;
+}
+
+sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call)
+{
+    SQ_TRY(sq_enter(store, call));
+    return sq_leave(store, start(store, watch, call), call);
+}
+
+void sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call)
+{
+    if (sq_is_inherited(store))
+        return;
+    sq_lock(store, call);
+    if (watch->link)
+        unlink_watch(watch);
+    sq_unlock(store);
+}

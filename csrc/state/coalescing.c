@@ -1,0 +1,77 @@
+#include "state/coalescing.h"
+
+static uint64_t slot_for(const sq_queue *queue, const sq_digest *digest)
+{
+    uint64_t start;
+    memcpy(&start, digest->bytes, sizeof start);
+    return start + queue->id;
+}
+
+static sq_key key_at(uint64_t slot)
+{
+    return sq_key_of(SQ_KIND_KEY, 0, slot);
+}
+
+static sq_status get_slot(sq_state *state, uint64_t slot, sq_item **item, sq_call *call)
+{
+    return sq_tree_get(&state->tree, &state->key_cursor, key_at(slot), item, call);
+}
+
+/* A keyed message is never loose when it arrives. */
+static sq_status get_waiting(sq_state *state, sq_queue *queue, sq_run message, sq_item **entry,
+                             sq_call *call)
+{
+    SQ_TRY(sq_tree_get(&state->tree, &queue->cursor,
+                       sq_entry_key(queue->shelf, message.lane, message.first), entry, call));
+    if (*entry &&
+        (!((*entry)->mark & (SQ_MARK_READY | SQ_MARK_DELAYED)) || (*entry)->entry.deliveries > 0))
+        *entry = NULL;
+    return SQ_OK;
+}
+
+sq_status sq_keyed_entry(sq_state *state, sq_queue *queue, const sq_digest *digest, sq_item **entry,
+                         sq_call *call)
+{
+    sq_item *item;
+    *entry = NULL;
+    SQ_TRY(get_slot(state, slot_for(queue, digest), &item, call));
+    sq_tree_claim(&state->tree, &state->key_cursor);
+    if (!item || item->keyed.queue != queue->id ||
+        memcmp(&item->keyed.digest, digest, sizeof *digest) != 0)
+        return SQ_OK;
+    return get_waiting(state, queue, (sq_run){item->keyed.id, 1, (uint8_t)item->keyed.lane}, entry,
+                       call);
+}
+
+sq_status sq_key_give(sq_state *state, sq_queue *queue, sq_run message, const sq_digest *digest,
+                      sq_call *call)
+{
+    uint64_t slot = slot_for(queue, digest);
+    sq_item *entry, *item;
+    SQ_TRY(get_waiting(state, queue, message, &entry, call));
+    if (!entry || entry->entry.history != 0)
+        return SQ_OK;
+    sq_tree_touch(&state->tree, &queue->cursor);
+    entry->flags |= SQ_FLAG_KEYED;
+    entry->entry.key_slot = slot;
+    SQ_TRY(sq_tree_put(&state->tree, &state->key_cursor, key_at(slot), &item, call));
+    item->keyed = (sq_key_value){queue->id, message.first, message.lane, *digest};
+    return SQ_OK;
+}
+
+sq_status sq_key_claim(sq_state *state, const sq_item *entry, sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(get_slot(state, entry->entry.key_slot, &item, call));
+    sq_tree_claim(&state->tree, &state->key_cursor);
+    return SQ_OK;
+}
+
+sq_status sq_key_forget(sq_state *state, const sq_item *entry, sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(get_slot(state, entry->entry.key_slot, &item, call));
+    if (item && item->keyed.id == entry->key.minor)
+        sq_tree_remove(&state->tree, &state->key_cursor, call);
+    return SQ_OK;
+}

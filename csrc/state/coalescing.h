@@ -1,0 +1,24 @@
+/* Finds the waiting message that has a coalescing key, through an item in the index.
+ *
+ * The item lies at a slot that is made from the key's digest and the queue, and goes with its
+ * message. If two keys ever shared a slot, the earlier message would merely not be replaced. */
+#ifndef SQ_COALESCING_H
+#define SQ_COALESCING_H
+
+#include "state/records.h"
+#include "state/state.h"
+
+/* The entry with that key if it has never been delivered, or NULL. It claims the key's page, and
+ * leaves the queue's cursor on the entry. */
+sq_status sq_keyed_entry(sq_state *state, sq_queue *queue, const sq_digest *digest, sq_item **entry,
+                         sq_call *call);
+
+/* A KEY record. */
+sq_status sq_key_give(sq_state *state, sq_queue *queue, sq_run message, const sq_digest *digest,
+                      sq_call *call);
+
+/* For a copy of a keyed entry that is about to be removed, and one that has been. */
+SQ_OUTLINED sq_status sq_key_claim(sq_state *state, const sq_item *entry, sq_call *call);
+SQ_OUTLINED sq_status sq_key_forget(sq_state *state, const sq_item *entry, sq_call *call);
+
+#endif

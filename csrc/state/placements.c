@@ -1,0 +1,194 @@
+/* The records that make entries: PUBLISH, MOVE and HISTORY. */
+#include "state/applier.h"
+#include "state/entries.h"
+#include "state/references.h"
+#include "state/residents.h"
+#include "state/tickets.h"
+
+static inline void fill_details(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
+                                const sq_publish *publish, sq_target target, uint32_t size)
+{
+    uint8_t mark = target.doomed ? SQ_MARK_DYING : publish->delay ? SQ_MARK_DELAYED : SQ_MARK_READY;
+    entry->deadline = target.deadline;
+    entry->mark = mark;
+    entry->reopened_mark = target.transient ? SQ_MARK_GHOST : mark;
+    entry->priority = publish->priority;
+    entry->flags |= target.would_last ? SQ_FLAG_WOULD_LAST : 0;
+    entry->seq = target.doomed ? SQ_REMOVED_BY_OVERFLOW : (uint32_t)lane->next_seq++;
+    entry->entry.size = size;
+    entry->entry.body_size = size - publish->envelope_size;
+    entry->entry.enqueued_at = publish->enqueued_at;
+    if (mark == SQ_MARK_DELAYED)
+        entry->entry.due = publish->enqueued_at + publish->delay;
+    sq_entry_count_in(state, queue, lane, entry);
+    if (lane->residents && mark == SQ_MARK_READY)
+        sq_residents_placed(state, lane->residents, entry);
+}
+
+void sq_fill_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
+                   const sq_publish *publish, sq_target target, sq_extent payload,
+                   uint64_t shared_address)
+{
+    entry->flags = shared_address ? SQ_FLAG_SHARED : 0;
+    entry->entry.address = shared_address ? shared_address : payload.position;
+    entry->entry.checksum = payload.checksum;
+    fill_details(state, queue, lane, entry, publish, target, payload.size);
+}
+
+void sq_fill_loose_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
+                         const sq_publish *publish, sq_target target, sq_payload *body)
+{
+    entry->flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0;
+    sq_loose_set_body(queue, entry, body);
+    fill_details(state, queue, lane, entry, publish, target, (uint32_t)body->size);
+}
+
+static sq_status ticket_if_doomed(sq_state *state, const sq_queue *queue, const sq_publish *publish,
+                                  sq_target target, sq_call *call)
+{
+    sq_run run = {publish->first_id, publish->count, target.lane};
+    return target.doomed ? sq_tickets_add(state, queue, run, call) : SQ_OK;
+}
+
+/* Leaves `*queue` NULL for a target that a replay leaves out. */
+static sq_status next_target(const sq_applier *a, const sq_publish *publish, sq_target *target,
+                             sq_queue **queue)
+{
+    *target = sq_get_target(&a->frame->records, publish);
+    *queue = NULL;
+    if (target->transient && a->state->replaying)
+        return SQ_OK;
+    *queue = sq_queues_find(&a->state->queues, target->queue);
+    return *queue && !a->frame->records.failed ? SQ_OK : sq_nonsense(a);
+}
+
+/* ---- PUBLISH ---- */
+
+static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *frame)
+{
+    return publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
+}
+
+sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish *publish,
+                             sq_target target, sq_frame *frame, sq_call *call)
+{
+    sq_frame payloads = *frame; /* a copy, since every target takes the same ones */
+    sq_lane *lane;
+    SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &lane, call));
+    for (uint64_t id = publish->first_id; id < publish->first_id + publish->count; id++) {
+        uint64_t address = next_shared_address(publish, &payloads);
+        sq_extent payload = sq_frame_take_payload(&payloads);
+        sq_item *entry;
+        if (payload.size < publish->envelope_size)
+            return sq_nonsense(&(sq_applier){state, frame, call});
+        SQ_TRY(sq_entry_open(state, queue, lane, id, &entry, call));
+        sq_fill_entry(state, queue, lane, entry, publish, target, payload, address);
+    }
+    return ticket_if_doomed(state, queue, publish, target, call);
+}
+
+sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
+                               sq_frame *frame, sq_call *call)
+{
+    for (uint64_t i = 0; i < publish->count; i++) {
+        uint64_t address = next_shared_address(publish, frame);
+        SQ_TRY(sq_references_add(state, sq_frame_take_payload(frame), address, placements, call));
+    }
+    state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
+    return SQ_OK;
+}
+
+sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
+{
+    uint64_t placements = 0;
+    for (uint64_t i = 0; i < publish->target_count; i++) {
+        sq_target target;
+        sq_queue *queue;
+        SQ_TRY(next_target(a, publish, &target, &queue));
+        if (queue)
+            SQ_TRY(sq_apply_placement(a->state, queue, publish, target, a->frame, a->call));
+        placements += queue != NULL;
+    }
+    return sq_apply_publication(a->state, publish, placements, a->frame, a->call);
+}
+
+/* ---- MOVE ---- */
+
+/* Only a replay lacks the source, which was transient then, and so are all of the targets. */
+static sq_status get_source(const sq_applier *a, const sq_record *record, sq_queue **queue,
+                            sq_item **entry)
+{
+    sq_run source = record->transfer.source;
+    *queue = sq_queues_find(&a->state->queues, record->object);
+    *entry = NULL;
+    if (*queue)
+        SQ_TRY(sq_tree_get(&a->state->tree, &(*queue)->cursor,
+                           sq_entry_key((*queue)->shelf, source.lane, source.first), entry,
+                           a->call));
+    if (*entry && (*entry)->mark != SQ_MARK_DYING)
+        *entry = NULL;
+    return SQ_OK;
+}
+
+static sq_status place_letter(const sq_applier *a, sq_queue *queue, const sq_publish *publish,
+                              sq_target target, sq_item *source)
+{
+    sq_extent payload = {0, source->entry.size, source->entry.checksum};
+    sq_lane *lane;
+    sq_item *entry;
+    if (payload.size < publish->envelope_size)
+        return sq_nonsense(a);
+    SQ_TRY(sq_queue_open_lane(&a->state->queues, queue, target.lane, &lane, a->call));
+    SQ_TRY(sq_references_share(a->state, source, 1, a->call));
+    SQ_TRY(sq_entry_open(a->state, queue, lane, publish->first_id, &entry, a->call));
+    sq_fill_entry(a->state, queue, lane, entry, publish, target, payload, source->entry.address);
+    return ticket_if_doomed(a->state, queue, publish, target, a->call);
+}
+
+sq_status sq_apply_move(const sq_applier *a, const sq_record *record)
+{
+    const sq_publish *publish = &record->publish;
+    sq_queue *home, *queue;
+    sq_item *entry, source = {0};
+    SQ_TRY(get_source(a, record, &home, &entry));
+    if (entry)
+        source = *entry;
+    for (uint64_t i = 0; i < publish->target_count; i++) {
+        sq_target target;
+        SQ_TRY(next_target(a, publish, &target, &queue));
+        if (queue)
+            SQ_TRY(entry ? place_letter(a, queue, publish, target, &source) : sq_nonsense(a));
+    }
+    a->state->next_id = sq_max(a->state->next_id, publish->first_id + 1);
+    SQ_TRY(get_source(a, record, &home, &entry));
+    if (!entry)
+        return SQ_OK;
+    *entry = source; /* its payload may be shared now */
+    return sq_entry_remove(a->state, home, &home->cursor, entry, a->call);
+}
+
+/* ---- HISTORY ---- */
+
+sq_status sq_apply_history(const sq_applier *a, const sq_publish *publish)
+{
+    uint64_t address = sq_frame_next_address(a->frame), references = 0;
+    sq_extent history = sq_frame_take_payload(a->frame);
+    for (uint64_t i = 0; i < publish->target_count; i++) {
+        sq_target target;
+        sq_queue *queue;
+        sq_item *entry;
+        SQ_TRY(next_target(a, publish, &target, &queue));
+        if (!queue)
+            continue;
+        sq_cursor *cursor = &sq_lane_at(&queue->lanes, target.lane)->tail;
+        SQ_TRY(sq_tree_get(&a->state->tree, cursor,
+                           sq_entry_key(queue->shelf, target.lane, publish->first_id), &entry,
+                           a->call));
+        if (!entry || sq_has_attachment(entry))
+            return sq_nonsense(a);
+        sq_tree_touch(&a->state->tree, cursor);
+        entry->entry.history = address;
+        references++;
+    }
+    return sq_references_add(a->state, history, address, references, a->call);
+}

@@ -1,0 +1,26 @@
+/* The order in which messages were doomed, so that they are dead-lettered in it after a crash too.
+ *
+ * A ticket is only a pointer. Nothing removes it along with its messages: whoever reads the line
+ * discards those that lead nowhere. */
+#ifndef SQ_TICKETS_H
+#define SQ_TICKETS_H
+
+#include "state/records.h"
+#include "state/state.h"
+
+SQ_OUTLINED sq_status sq_tickets_add(sq_state *state, const sq_queue *queue, sq_run run,
+                                     sq_call *call);
+
+/* The first of those from an earlier open, or with a number below `until`; or NULL. It leaves
+ * `first_ticket` and `ticket_cursor` on it. */
+sq_status sq_tickets_first(sq_state *state, uint64_t until, sq_item **ticket, sq_call *call);
+
+/* Passes over the first, which then waits for the next open. */
+static inline void sq_tickets_skip(sq_state *state)
+{
+    state->first_ticket = sq_key_after(state->first_ticket);
+}
+
+sq_status sq_tickets_discard(sq_state *state, sq_call *call);
+
+#endif

@@ -1,0 +1,123 @@
+# Queues and declarations: making, changing and removing them.
+#
+# Each records its own result, so that Ctrl-C cannot come between that and the store.
+
+cdef Queue new_queue(Engine engine):
+    cdef Queue queue = Queue(MADE_BY_SPILLQ, engine)
+    queue.origin = Origin(MADE_BY_SPILLQ)
+    return queue
+
+
+cdef int register(Queue queue, dict registry, object definition) except -1:
+    cdef Origin origin = queue.origin
+    queue.handle = origin.handle
+    origin.name = definition.name
+    origin.number = sq_queue_id(origin.handle)
+    queue.engine.origins[origin.number] = origin
+    adopt_definition(queue, definition, definition.options())
+    registry[origin.name] = queue
+    return 0
+
+
+cdef int adopt_definition(Queue queue, object definition, object options) except -1:
+    cdef sq_call call
+    cdef sq_policy policy = policy_of(definition)
+    queue.origin.definition = definition
+    queue.options = options
+    return queue.finish(sq_queue_set_policy(queue.handle, policy, begin(&call)), &call)
+
+
+def load_queues(Engine engine not None, dict registry not None, decode):
+    """`decode` turns stored bytes into a Definition."""
+    cdef sq_call call
+    cdef sq_payload *stored = NULL
+    cdef sq_queue *previous = NULL
+    cdef Queue queue
+    while True:
+        queue = new_queue(engine)
+        engine.finish(
+            sq_queue_next(engine.store, previous, &queue.origin.handle, &stored, begin(&call)),
+            &call,
+        )
+        previous = queue.origin.handle
+        if previous == NULL:
+            return
+        definition = decode(take_bytes(stored))
+        if definition.name in registry:
+            raise _errors.CorruptionError(
+                f"Store {engine.path!r} has two queues {definition.name!r}."
+            )
+        register(queue, registry, definition)
+
+
+def create_queue(Engine engine not None, dict registry not None, definition, bytes stored not None):
+    """It starts under v2, whatever the definition says."""
+    cdef sq_call call
+    cdef bint durable = definition.durable
+    cdef sq_bytes span = span_of(stored)
+    cdef Queue queue = new_queue(engine)
+    engine.finish(
+        sq_queue_create(engine.store, durable, span, &queue.origin.handle, begin(&call)), &call
+    )
+    register(queue, registry, definition)
+    return queue
+
+
+def redefine_queue(Queue queue not None, definition, options):
+    cdef sq_call call
+    cdef bytes stored = definition.encode()
+    cdef sq_bytes span = span_of(stored)
+    if stored != queue.origin.definition.encode():
+        queue.finish(sq_queue_redefine(queue.handle, span, begin(&call)), &call)
+    adopt_definition(queue, definition, options)
+
+
+def delete_queue(dict registry not None, Queue queue not None):
+    cdef sq_call call
+    cdef uint64_t removed = 0
+    queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
+    del registry[queue.origin.name]
+    del queue.engine.origins[queue.origin.number]
+    return removed
+
+
+def origin_of(Queue queue not None):
+    return queue.origin
+
+
+def declare(Engine engine not None, record, bytes text not None):
+    """Stores the text, and sets `record.number`."""
+    cdef sq_call call
+    cdef uint64_t number = 0
+    cdef sq_bytes span = span_of(text)
+    engine.finish(sq_declare(engine.store, span, &number, begin(&call)), &call)
+    record.number = number
+
+
+def undeclare(Engine engine not None, records):
+    """Removes what was stored for each record, and sets its `number` to 0."""
+    cdef sq_call call
+    cdef tuple batch = tuple(records)
+    cdef size_t count = len(batch), i
+    cdef uint64_t *numbers = <uint64_t *>allocate(count, sizeof(uint64_t))
+    try:
+        for i in range(count):
+            numbers[i] = batch[i].number
+        engine.finish(sq_undeclare(engine.store, numbers, count, begin(&call)), &call)
+    finally:
+        PyMem_Free(numbers)
+    for record in batch:
+        record.number = 0
+
+
+def declarations(Engine engine not None):
+    """The text of each by its number, oldest first."""
+    cdef sq_call call
+    cdef uint64_t number = 0
+    cdef sq_payload *text = NULL
+    cdef dict found = {}
+    while True:
+        engine.finish(sq_declaration_next(engine.store, &number, &text, begin(&call)), &call)
+        if text == NULL:
+            return found
+        found[number] = take_bytes(text)

@@ -1,0 +1,53 @@
+cdef dict OVERFLOWS = {
+    "drop-head": SQ_DROP_HEAD,
+    "drop-lowest": SQ_DROP_LOWEST,
+    "reject-publish": SQ_REFUSE,
+    "reject-publish-dlx": SQ_REFUSE_AND_DEAD_LETTER,
+    "block": SQ_REFUSE,
+}
+
+
+@cython.final
+@cython.no_gc
+cdef class Origin:
+    """One queue in one open of a store. Unlike a Queue it does not keep that store open, so
+    deliveries and routing tables hold this."""
+
+    cdef sq_queue *handle
+    cdef readonly str name
+    cdef readonly uint64_t number
+    cdef readonly object definition
+
+    def __cinit__(self, token=None):
+        refuse_outsiders(token, "an Origin comes with its Queue")
+
+    def __dealloc__(self):
+        sq_queue_release(self.handle)
+
+    @property
+    def durable(self):
+        return self.definition.durable
+
+    cdef object refusal(self, uint8_t verdict):
+        limit = "max_length" if verdict == SQ_TOO_MANY else "max_bytes"
+        return _errors.QueueFullError(
+            f"Queue {self.name!r} has no room within {limit}={getattr(self.definition, limit)}. "
+            "Try again when some of its messages have been fetched."
+        )
+
+
+cdef sq_policy policy_of(object definition) except *:
+    cdef sq_policy policy
+    ttl, length, size = definition.message_ttl_micros, definition.max_length, definition.max_bytes
+    policy.message_ttl = SQ_NEVER if ttl is None else ttl
+    policy.expire_at_head_only = definition.expiry == "head"
+    policy.max_priority = definition.max_priority
+    policy.dead_letters = definition.dead_letter_exchange is not None
+    policy.overflow = (
+        SQ_UNBOUNDED if length is None and size is None else OVERFLOWS[definition.overflow]
+    )
+    policy.max_length = UINT64_MAX if length is None else length
+    policy.max_bytes = UINT64_MAX if size is None else size
+    limit = definition.delivery_limit
+    policy.max_deliveries = 0 if limit is None else limit + 1
+    return policy

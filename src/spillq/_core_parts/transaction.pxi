@@ -1,0 +1,119 @@
+# What a transaction has gathered, and its commit.
+
+@cython.final
+@cython.no_gc
+cdef class Posting:
+    """One message. It has its own copy of any body that could change."""
+
+    cdef sq_messages messages
+    cdef bytes body, envelope
+    cdef sq_bytes span
+    cdef Route route  # or None, until the commit routes it by the next three
+    cdef object exchange, routing_key
+    cdef bint mandatory
+    cdef readonly size_t size
+
+    def __cinit__(
+        self, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
+        persistent=True,
+    ):
+        self.envelope = describe_messages(
+            &self.messages, headers, properties, priority, ttl, delay, persistent
+        )
+        _held = hold_buffer(body, &self.span, "body")
+        if self.span.size > SQ_MAX_BODY:
+            raise ValueError(f"a body is at most 512 MiB, and this one has {self.span.size} bytes")
+        self.body = body if type(body) is bytes else (<const char *>self.span.data)[:self.span.size]
+        self.span = span_of(self.body)
+        self.messages.bodies = &self.span
+        self.messages.count = 1
+        self.size = self.span.size + self.messages.envelope.size
+
+    def send_to(self, Engine engine not None, queues):
+        self.route = route_to(engine, queues)
+
+    def send_through(self, exchange, routing_key, mandatory):
+        self.mandatory = to_flag(mandatory, "mandatory")
+        self.exchange, self.routing_key = exchange, routing_key
+
+    cdef Route address(self, Engine engine, sq_posting *posting, list envelopes):
+        cdef Route route = self.route
+        posting.messages = self.messages
+        if route is None:
+            route = find_route_for(engine, self.exchange, self.routing_key, self.envelope)
+            posting.messages.skip_deleted = True
+            if route.count == 0 and self.mandatory:
+                engine.returned += 1
+                raise unroutable(self.exchange, self.routing_key)
+        if route.field is not None:
+            envelopes.append(extend_envelope(&posting.messages, self.envelope, route.field))
+        posting.queues = route.handles
+        posting.queue_count = route.count
+        return route
+
+
+def check_ackable(Engine engine not None, delivery):
+    if type(delivery) is not Delivery:
+        raise TypeError(f"expected a Delivery, not {type_of(delivery)}")
+    cdef Origin origin = (<Delivery>delivery).origin
+    if not (<Delivery>delivery).taken:
+        cause = "was only looked at"
+    elif engine.origins.get(origin.number) is not origin:
+        cause = "came from a queue that has been deleted, or from another open of a store"
+    else:
+        return
+    raise _errors.StaleDeliveryError(f"Message {delivery.id} {cause}. Fetch it to settle it.")
+
+
+cdef object first_refusal(list routes, const uint8_t *verdicts):
+    for route in routes:
+        for origin in (<Route>route).origins:
+            if verdicts[0] > SQ_SKIPPED:
+                return (<Origin>origin).refusal(verdicts[0])
+            verdicts += 1
+
+
+cdef tuple transact(
+    Engine engine, sq_posting *postings, list routes, sq_ack *acks, size_t ack_count
+):
+    cdef sq_call call
+    cdef size_t count = len(routes), places = 0, i
+    cdef bytearray verdicts = bytearray(sum([len(route.origins) for route in routes]))
+    cdef uint8_t *first = <uint8_t *><char *>verdicts
+    for i in range(count):
+        postings[i].verdicts = first + places
+        places += postings[i].queue_count
+    cdef sq_status status = sq_transact(
+        engine.store, postings, count, acks, ack_count, begin(&call)
+    )
+    engine.finish(SQ_OK if status == SQ_REFUSED else status, &call)
+    if status == SQ_REFUSED:
+        raise first_refusal(routes, first)
+    return tuple([
+        (<Route>routes[i]).outcome(postings[i].first_id, postings[i].verdicts) for i in range(count)
+    ])
+
+
+def commit(Engine engine not None, tuple staged not None, tuple deliveries not None):
+    """Returns an Outcome for each of the postings."""
+    cdef size_t count = len(staged), ack_count = len(deliveries), i
+    cdef list routes = [], envelopes = []
+    cdef sq_ack *acks = NULL
+    cdef sq_posting *postings = <sq_posting *>allocate(count, sizeof(sq_posting))
+    try:
+        acks = <sq_ack *>allocate(ack_count, sizeof(sq_ack))
+        for i in range(ack_count):
+            check_ackable(engine, deliveries[i])
+            acks[i].queue = (<Delivery>deliveries[i]).origin.handle
+            acks[i].receipt = (<Delivery>deliveries[i]).receipt
+        for i in range(count):
+            if type(staged[i]) is not Posting:
+                raise TypeError("expected a Posting")
+            routes.append((<Posting>staged[i]).address(engine, &postings[i], envelopes))
+        outcomes = transact(engine, postings, routes, acks, ack_count)
+    finally:
+        PyMem_Free(postings)
+        PyMem_Free(acks)
+    for i in range(count):
+        engine.returned += (<Posting>staged[i]).route is None and outcomes[i].accepted == 0
+    return outcomes

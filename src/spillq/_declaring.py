@@ -1,0 +1,164 @@
+"""Declaring, configuring and deleting queues."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator, Mapping
+
+from spillq import _arguments, _checks, _core, _options
+from spillq._core import Engine, Queue
+from spillq._dead_letters import ALL, DeadLetters
+from spillq._errors import ConflictError, SpillqError
+from spillq._routing import Router, Topology
+from spillq.paging import Strategy
+
+Registry = dict[str, Queue]
+
+
+class Shared:
+    """What a Store has in common with its queues, which may outlive it.
+
+    The engine holds this. So that the engine closes as soon as they are all gone, nothing here may
+    hold the engine or a Queue.
+    """
+
+    def __init__(self) -> None:
+        self.router = Router()
+        self.dead_letters = DeadLetters(self.router)
+        self._declaring = threading.RLock()
+        self._switching: set[str] = set()
+
+    @contextlib.contextmanager
+    def declaring(self, engine: Engine) -> Iterator[None]:
+        engine.check()  # first, since in a forked child the lock may be held for good
+        with self._declaring:
+            yield
+
+    def load(self, engine: Engine, registry: Registry) -> None:
+        _core.load_queues(engine, registry, _options.decode)
+        for queue in registry.values():
+            self._begin(engine, queue)
+            if settings := _options.settings_of(_core.origin_of(queue).definition.paging):
+                _core.page_by(queue, settings)
+        Topology(engine, self.router).load()
+        engine.shared = self
+        self.dead_letters.route(engine, ALL)
+
+    def _begin(self, engine: Engine, queue: Queue) -> None:
+        self.router.add_queue(_core.origin_of(queue))
+        if queue.options.dead_letter_exchange is not None:
+            self.dead_letters.expect(engine)
+
+    def declare(
+        self,
+        engine: Engine,
+        registry: Registry,
+        name: object,
+        named: Mapping[str, object],
+        arguments: object,
+    ) -> Queue:
+        name = _checks.queue_name(name)
+        named = _arguments.merge(name, named, arguments)
+        wanted = _options.revise(_options.Definition(name), named)
+        with self.declaring(engine):
+            if (queue := registry.get(name)) is None:
+                return self._create(engine, registry, wanted, named.get("paging"))
+            if differences := _options.differences(queue.options, wanted.options()):
+                raise ConflictError(
+                    f"Queue {name!r} exists with {'; '.join(differences)}. Declare it with the "
+                    "same options, take it from store.queues, or change it with configure()."
+                )
+            if "paging" in named:
+                self._change(queue, {"paging": named["paging"]})
+            return queue
+
+    def _create(
+        self, engine: Engine, registry: Registry, definition: _options.Definition, paging: object
+    ) -> Queue:
+        try:
+            queue = _core.create_queue(engine, registry, definition, definition.encode())
+        finally:
+            if definition.name in registry:
+                self._begin(engine, registry[definition.name])
+        try:
+            if isinstance(paging, Strategy):
+                self._change(queue, {"paging": paging})
+            elif settings := _options.settings_of(definition.paging):
+                _core.page_by(queue, settings)
+        except (ValueError, TypeError):  # the strategy has been refused
+            self.delete(engine, registry, definition.name)
+            raise
+        return queue
+
+    def configure(self, engine: Engine, queue: Queue, options: dict[str, object]) -> None:
+        arguments = options.pop("arguments", None)
+        named = _arguments.merge(queue.name, options, arguments)
+        if (
+            _checks.flag(named.get("durable", queue.options.durable), "durable")
+            != queue.options.durable
+        ):
+            raise ValueError("durable cannot be changed: delete the queue and declare it again")
+        with self.declaring(engine):
+            len(queue)  # which raises if it has been deleted
+            self.dead_letters.route(engine, ALL)  # by the options that they died under
+            if named.get("dead_letter_exchange") is not None:
+                self.dead_letters.expect(engine)
+            self._change(queue, named)
+
+    def _change(self, queue: Queue, named: Mapping[str, object]) -> None:
+        definition = _options.revise(_core.origin_of(queue).definition, named)
+        current, strategy = queue.options.paging, named.get("paging")
+        wanted = (
+            current
+            if "paging" not in named
+            else strategy
+            if isinstance(strategy, Strategy)
+            else definition.paging
+        )
+        switches = "paging" in named and not _is_running(queue, wanted)
+        if switches:
+            self._page_by(queue, wanted)
+        try:
+            _core.redefine_queue(
+                queue, definition, dataclasses.replace(definition.options(), paging=wanted)
+            )
+        except SpillqError:
+            if switches:
+                with contextlib.suppress(SpillqError, ValueError):
+                    self._page_by(queue, current)
+            raise
+
+    def _page_by(self, queue: Queue, paging: _options.Paging | Strategy) -> None:
+        if queue.name in self._switching:
+            raise RuntimeError("a hook cannot switch its queue while the queue is being declared")
+        self._switching.add(queue.name)
+        try:
+            if isinstance(paging, Strategy):
+                from spillq import _plugins  # cffi takes a while to load, and few programs need it
+
+                _core.page_by(queue, _plugins.plug_in(paging, queue.name))
+            else:
+                _core.page_by(queue, _options.settings_of(paging))
+        finally:
+            self._switching.discard(queue.name)
+
+    def delete(self, engine: Engine, registry: Registry, name: object) -> int:
+        name = _checks.queue_name(name)
+        with self.declaring(engine):
+            if (queue := registry.get(name)) is None:
+                return 0
+            if queue.options.dead_letter_exchange is not None:
+                self.dead_letters.route(engine, ALL)
+            try:
+                return _core.delete_queue(registry, queue)
+            finally:
+                if name not in registry:
+                    self.dead_letters.forget(_core.origin_of(queue))
+                    Topology(engine, self.router).forget_queue(_core.origin_of(queue))
+
+
+def _is_running(queue: Queue, wanted: _options.Paging | Strategy) -> bool:
+    current = queue.options.paging
+    if isinstance(wanted, Strategy) or isinstance(current, Strategy):
+        return current is wanted and queue.stats().paging_error is None
+    return _options.settings_of(current) == _options.settings_of(wanted)

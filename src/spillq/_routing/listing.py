@@ -1,0 +1,25 @@
+"""The read-only objects in which a store lists its exchanges and bindings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+ExchangeType = Literal["direct", "fanout", "topic", "headers"]
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    name: str
+    type: ExchangeType
+    durable: bool
+    alternate: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    source: str
+    destination: str
+    destination_type: Literal["queue", "exchange"]
+    key: str
+    arguments: Mapping[str, Any]
+    durable: bool

@@ -1,0 +1,40 @@
+"""What is stored for an exchange or a binding. Defaults are left out, so fields can be added."""
+
+import msgspec
+
+from spillq._errors import CorruptionError
+from spillq._routing.listing import ExchangeType
+
+
+class _Record(
+    msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="is"
+):
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+
+class ExchangeRecord(_Record, frozen=True, tag="exchange"):
+    name: str
+    type: ExchangeType
+    alternate: str | None = None
+
+
+class BindingRecord(_Record, frozen=True, tag="binding"):
+    """It names its ends by number. So deleting either ends the binding in that same step, and a
+    later queue or exchange of the same name does not inherit it."""
+
+    source: int
+    destination: int
+    key: str = ""
+    arguments: bytes | None = None
+
+
+_decode = msgspec.msgpack.Decoder(ExchangeRecord | BindingRecord).decode
+
+
+def decode(stored: bytes) -> ExchangeRecord | BindingRecord:
+    try:
+        record: ExchangeRecord | BindingRecord = _decode(stored)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise CorruptionError(f"A stored exchange or binding cannot be decoded: {error}") from None
+    return record

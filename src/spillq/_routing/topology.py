@@ -1,0 +1,208 @@
+"""Declaring and removing exchanges and bindings: first in the log, and then in the tables.
+
+The caller lets one thread in at a time. The tables follow the log in a `finally`, since Ctrl-C is
+likeliest to be seen just as a write returns.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from spillq import _checks, _core
+from spillq._errors import ConflictError, DiskFullError, NotFoundError
+from spillq._routing import matchers, records
+from spillq._routing.listing import Binding, Exchange
+from spillq._routing.router import Destination, Link, Node, Router
+
+REMOVALS_TO_A_FRAME = 1024
+
+log = logging.getLogger("spillq")
+
+
+@dataclass(slots=True)
+class _Orphan:
+    number: int
+
+
+def _table(arguments: object) -> dict[str, Any]:
+    """A checked copy, in plain types."""
+    return {} if arguments is None else _core.unpack_table(_core.pack_table(arguments, "arguments"))
+
+
+def _own_name(name: object, action: str) -> str:
+    if checked := _checks.exchange_name(name):
+        return checked
+    raise ValueError(f"the default exchange '' cannot be {action}: name another exchange")
+
+
+def _alternate(name: str, alternate: object, arguments: object) -> str | None:
+    named = None if alternate is None else _checks.text(alternate, "alternate")
+    for argument, value in _table(arguments).items():
+        if argument != "alternate-exchange":
+            log.warning("Exchange %r: the argument %r is ignored.", name, argument)
+        elif named in (None, value):
+            named = _checks.text(value, argument)
+        else:
+            raise ValueError(f"alternate={named!r} contradicts the argument {argument}")
+    return named
+
+
+class Topology:
+    def __init__(self, engine: _core.Engine, router: Router) -> None:
+        self._engine, self._router = engine, router
+
+    def load(self) -> None:
+        """The queues must be in the tables. A record is always later than those that it names."""
+        router = self._router
+        ends: dict[int, Destination] = {origin.number: origin for origin in router.queues.values()}
+        orphans = []
+        for number, stored in _core.declarations(self._engine).items():
+            record = records.decode(stored)
+            if isinstance(record, records.ExchangeRecord):
+                ends[number] = node = Node(
+                    Exchange(record.name, record.type, True, record.alternate), number
+                )
+                router.add_exchange(node)
+            elif isinstance(source := ends.get(record.source), Node) and record.destination in ends:
+                arguments = _core.unpack_table(record.arguments) if record.arguments else {}
+                router.add_link(
+                    Link(source, ends[record.destination], record.key, arguments, number)
+                )
+            else:
+                orphans.append(_Orphan(number))
+        self._discard(orphans)
+
+    def _discard(self, orphans: Sequence[Link | _Orphan]) -> None:
+        """Their records mean nothing now, so on a full disk they can wait for the next open."""
+        stored = [orphan for orphan in orphans if orphan.number]
+        with contextlib.suppress(DiskFullError):
+            for start in range(0, len(stored), REMOVALS_TO_A_FRAME):
+                _core.undeclare(self._engine, stored[start : start + REMOVALS_TO_A_FRAME])
+
+    def forget_queue(self, origin: _core.Origin) -> None:
+        self._discard(self._router.remove_queue(origin))
+
+    # ---- Exchanges ----
+
+    def declare_exchange(
+        self, name: object, type: object, durable: object, alternate: object, arguments: object
+    ) -> None:
+        name = _own_name(name, "declared")
+        wanted = Exchange(
+            name,
+            _checks.choice(type, "type", tuple(matchers.MATCHERS)),
+            _checks.flag(durable, "durable"),
+            _alternate(name, alternate, arguments),
+        )
+        if existing := self._router.exchanges.get(name):
+            _check_same(existing.declared, wanted)
+            return
+        node = Node(wanted)
+        record = records.ExchangeRecord(name, wanted.type, wanted.alternate)
+        try:
+            if node.durable:
+                _core.declare(self._engine, node, record.encode())
+        finally:
+            if node.number or not node.durable:
+                self._router.add_exchange(node)
+
+    def delete_exchange(self, name: object) -> None:
+        if (node := self._router.exchanges.get(_own_name(name, "deleted"))) is None:
+            return
+        try:
+            if node.number:
+                _core.undeclare(self._engine, [node])
+        finally:
+            links = [] if node.number else self._router.remove_exchange(node)
+        self._discard(links)
+
+    # ---- Bindings ----
+
+    def _link(
+        self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
+    ) -> Link:
+        exchanges = self._router.exchanges
+        source = _own_name(source, "bound")
+        name = _own_name(destination, "bound") if to_exchange else _checks.queue_name(destination)
+        key, table = _checks.text(key, "a binding's key"), _table(arguments)
+        if source not in exchanges:
+            raise NotFoundError(f"There is no exchange {source!r}. Declare it first.")
+        if (end := exchanges.get(name) if to_exchange else self._router.queues.get(name)) is None:
+            kind = "exchange" if to_exchange else "queue"
+            raise NotFoundError(f"There is no {kind} {name!r}. Declare it first.")
+        return Link(exchanges[source], end, key, table)
+
+    def bind(
+        self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
+    ) -> None:
+        link = self._link(source, destination, to_exchange, key, arguments)
+        if link.source.declared.type == "headers":
+            matchers.match_mode(link.arguments)
+        if link.identity in link.source.links:
+            return
+        durable = link.source.durable and link.destination.durable
+        try:
+            if durable:
+                _core.declare(self._engine, link, _record_of(link).encode())
+        finally:
+            if link.number or not durable:
+                self._router.add_link(link)
+
+    def unbind(
+        self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
+    ) -> None:
+        try:
+            wanted = self._link(source, destination, to_exchange, key, arguments)
+        except NotFoundError:
+            return
+        if (link := wanted.source.links.get(wanted.identity)) is None:
+            return
+        try:
+            if link.number:
+                _core.undeclare(self._engine, [link])
+        finally:
+            if not link.number:
+                self._router.remove_link(link)
+
+    # ---- Listing ----
+
+    def exchanges(self) -> dict[str, Exchange]:
+        return {name: node.declared for name, node in self._router.exchanges.copy().items()}
+
+    def bindings(self, exchange: object) -> Iterator[Binding]:
+        nodes = self._router.exchanges.copy()
+        if exchange is not None:
+            if (name := _own_name(exchange, "listed")) not in nodes:
+                raise NotFoundError(f"There is no exchange {name!r}. Declare it first.")
+            nodes = {name: nodes[name]}
+        for node in nodes.values():
+            for link in list(node.links.values()):
+                yield Binding(
+                    node.name,
+                    link.destination.name,
+                    "exchange" if isinstance(link.destination, Node) else "queue",
+                    link.key,
+                    MappingProxyType(_table(link.arguments)),
+                    link.number != 0,
+                )
+
+
+def _record_of(link: Link) -> records.BindingRecord:
+    packed = _core.pack_table(link.arguments, "arguments") if link.arguments else None
+    return records.BindingRecord(link.source.number, link.destination.number, link.key, packed)
+
+
+def _check_same(declared: Exchange, wanted: Exchange) -> None:
+    differences = [
+        f"{option}={getattr(declared, option)!r}, not {getattr(wanted, option)!r}"
+        for option in ("type", "durable", "alternate")
+        if getattr(declared, option) != getattr(wanted, option)
+    ]
+    if differences:
+        raise ConflictError(
+            f"Exchange {declared.name!r} exists with {'; '.join(differences)}. Declare it with the "
+            "same options, or delete it first."
+        )

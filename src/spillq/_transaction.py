@@ -1,0 +1,117 @@
+"""Enqueues, publishes and acks that take effect all together or not at all."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+from spillq import _checks, _core
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+MAX_STEPS = 1 << 24
+MAX_BYTES = 1 << 31
+
+
+class Message(TypedDict, total=False):
+    headers: Mapping[str, Any] | None
+    properties: Buffer | None
+    priority: int
+    ttl: float | timedelta | None
+    delay: float | timedelta | None
+    persistent: bool
+
+
+class Transaction:
+    """From `Store.transaction`. It only gathers its steps: nothing is seen or locked before the
+    commit, which a `with` block makes at its end unless it has raised."""
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self._engine = engine
+        self._postings: list[_core.Posting] = []
+        self._acks: list[_core.Delivery] = []
+        self._bytes = 0
+        self._ended = False
+        self._outcomes: tuple[_core.Outcome, ...] = ()
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        self._check_running()
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is None and not self._ended:
+            self.commit()
+        self.abort()
+
+    @property
+    def outcomes(self) -> tuple[_core.Outcome, ...]:
+        """Once it has committed, one for each message, in order."""
+        return self._outcomes
+
+    def enqueue(self, queue: _core.Queue, body: Buffer, **message: Unpack[Message]) -> None:
+        if not isinstance(queue, _core.Queue):
+            raise TypeError(f"queue must be a Queue, not {type(queue).__name__}")
+        self.fanout((queue,), body, **message)
+
+    def fanout(
+        self, queues: Iterable[_core.Queue], body: Buffer, **message: Unpack[Message]
+    ) -> None:
+        posting = _core.Posting(body, **message)
+        posting.send_to(self._engine, queues)
+        self._add(posting)
+
+    def publish(
+        self,
+        exchange: str,
+        routing_key: str,
+        body: Buffer,
+        *,
+        mandatory: bool = False,
+        **message: Unpack[Message],
+    ) -> None:
+        """It is routed at the commit."""
+        posting = _core.Posting(body, **message)
+        posting.send_through(
+            _checks.exchange_name(exchange), _checks.text(routing_key, "a routing key"), mandatory
+        )
+        self._add(posting)
+
+    def ack(self, delivery: _core.Delivery) -> None:
+        _core.check_ackable(self._engine, delivery)
+        with self._lock:
+            self._check_room(0)
+            self._acks.append(delivery)
+
+    def commit(self) -> tuple[_core.Outcome, ...]:
+        """If this raises, nothing has been done, and the deliveries are as they were."""
+        with self._lock:
+            self._check_running()
+            postings, acks = tuple(self._postings), tuple(self._acks)
+            self.abort()
+        self._outcomes = _core.commit(self._engine, postings, acks)
+        return self._outcomes
+
+    def abort(self) -> None:
+        """Forgets the steps. The deliveries stay unacked."""
+        with self._lock:
+            self._ended = True
+            self._postings, self._acks = [], []
+
+    def _add(self, posting: _core.Posting) -> None:
+        with self._lock:
+            self._check_room(posting.size)
+            self._postings.append(posting)
+            self._bytes += posting.size
+
+    def _check_running(self) -> None:
+        if self._ended:
+            raise ValueError("the transaction has ended: start another with store.transaction()")
+
+    def _check_room(self, size: int) -> None:
+        self._check_running()
+        if len(self._postings) + len(self._acks) == MAX_STEPS or self._bytes + size > MAX_BYTES:
+            raise ValueError(f"a transaction can hold at most {MAX_STEPS:,} steps and 2 GiB")
