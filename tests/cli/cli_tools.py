@@ -91,7 +91,7 @@ def damage_body(path, body):
 class Index:
     """The pages that the root reaches, read as the format's page describes them."""
 
-    ROOT_SLOT, MAP_LINK, TREE_LEVEL = 64, 112, 128
+    ROOT_SLOT, MAP_LINK, TREE_LEVEL = 64, 128, 144
 
     def __init__(self, path):
         self.path = path
@@ -111,7 +111,7 @@ class Index:
 
     def _children(self, page):
         count, level = struct.unpack_from("<HB", self.data, page * PAGE + 4)
-        links = (page * PAGE + 16 + 48 * i + 16 for i in range(count if level else 0))
+        links = (page * PAGE + 16 + 64 * i + 16 for i in range(count if level else 0))
         return [(at, struct.unpack_from("<I", self.data, at)[0]) for at in links]
 
     def items(self, kind):

@@ -192,6 +192,7 @@ def test_dump_lists_messages_in_order(store):
         "expires_at": 1060.0,
         "priority": 7,
         "delivery_count": 3,
+        "ttl_us": 60_000_000,
         "body": "retried",
     }
     assert [m["id"] for m in listed(store, "--queue", "mail \u2709", "--limit", 2)] == [4, 5]
@@ -228,7 +229,7 @@ def test_dump_lists_frames_and_their_records(tmp_path):
         {"type": "create_queue", "queue": 2, "durable": True},
         {"type": "define", "queue": 2, "name": "b"},
         {"type": "publish", "first_id": 1, "count": 1, "enqueued_at": 1000.0, "priority": 2}
-        | {"envelope_size": 0, "targets": [{"queue": 1} | target, {"queue": 2} | target]},
+        | {"envelope_size": 13, "targets": [{"queue": 1} | target, {"queue": 2} | target]},
         {"type": "deliver", "queue": 1, "runs": run_of_one},
         {"type": "remove", "queue": 1, "reason": "reject", "runs": run_of_one},
     ]

@@ -21,7 +21,7 @@ from cli_tools import (
 
 import spillq
 
-QUEUE, SEGMENT, SHARED, ENTRY = 1, 3, 5, 6
+QUEUE, SEGMENT, SHARED, ENTRY = 1, 3, 9, 10
 
 
 @pytest.fixture

@@ -84,9 +84,9 @@ class PlainReader:
         root = max(copies, key=lambda copy: struct.unpack_from("<Q", copy, 16))
         self.salt = crc(0, root[32:40])
         (position,) = struct.unpack_from("<Q", root, 40)
-        words, self.epoch, level, closed = struct.unpack_from("<IIBB", root, 120)
-        self.walk(root[64:112], level)
-        assert self.pages == self.read_map(root[112:120], words)
+        words, self.epoch, level, closed = struct.unpack_from("<IIBB", root, 136)
+        self.walk(root[64:128], level)
+        assert self.pages == self.read_map(root[128:136], words)
         if not closed:
             self.replay(position)
 
@@ -112,10 +112,10 @@ class PlainReader:
         data = self.page(slot[16:24])
         self.pages.add(number)
         count, stated_level = struct.unpack_from("<HB", data, 4)
-        assert (count, stated_level) == (struct.unpack_from("<H", slot, 42)[0], level)
+        assert (count, stated_level) == (struct.unpack_from("<H", slot, 58)[0], level)
         for i in range(count):
             if level:
-                self.walk(data[16 + 48 * i :][:48], level - 1)
+                self.walk(data[16 + 64 * i :][:64], level - 1)
             else:
                 self.load_item(data[16 + 80 * i :][:80])
 
@@ -129,9 +129,9 @@ class PlainReader:
             self.definitions[rest] = (self.definitions.get(rest, b"") + item[32:])[:seq]
         elif kind == 3:
             self.segments.append(minor)
-        elif kind == 5:
+        elif kind == 9:
             self.locations[minor] = first
-        elif kind == 6 and mark == 1:
+        elif kind == 10 and mark == 1:
             entry = Entry(
                 first, flags == 1, *struct.unpack_from("<4Iq", item, 40), deadline, priority
             )
@@ -244,7 +244,7 @@ class PlainReader:
             for queue, placing, life in targets:
                 if not placing & 1:
                     placed = replace(entry, deadline=at + life - 1 if life else NEVER)
-                    self.entries(queue)[255 - placing // 2, message] = placed
+                    self.entries(queue)[255 - placing // 8, message] = placed
 
     # ---- What it adds up to ----
 

@@ -95,7 +95,7 @@ def test_a_killed_store(tmp_path, ring):
 
 def mark_as_still_open(path):
     root = bytearray((path / "spillq.root").read_bytes()[:4096])
-    root[129], root[12:16] = 0, bytes(4)
+    root[145], root[12:16] = 0, bytes(4)
     root[12:16] = struct.pack("<I", crc(0, root))
     (path / "spillq.root").write_bytes(root * 2)
 

@@ -56,6 +56,9 @@ class _Message(_Line, tag="message"):
     priority: Annotated[int, Meta(ge=0, le=255)] = 0
     headers: dict[str, Any] | None = None
     properties_base64: str | None = None
+    exchange: str = ""
+    routing_key: str = ""
+    ttl_us: Micros | None = None
     body: str | None = None
     body_base64: str | None = None
 
@@ -243,4 +246,12 @@ def _body_of(message: _Message) -> bytes:
 def _envelope_of(message: _Message) -> bytes:
     text = message.properties_base64
     properties = None if text is None else values.from_base64(text, "properties_base64")
-    return _core.pack_envelope(values.decode(message.headers), properties)
+    if message.routing_key and not message.exchange:
+        raise ValueError("a message with a routing_key needs an exchange")
+    return _core.pack_envelope(
+        values.decode(message.headers),
+        properties,
+        _checks.exchange_name(message.exchange),
+        _checks.text(message.routing_key, "routing_key"),
+        message.ttl_us,
+    )

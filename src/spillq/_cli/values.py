@@ -82,11 +82,15 @@ def body_field(body: bytes) -> dict[str, str]:
 
 def envelope_fields(envelope: bytes) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    headers, properties, *_ = _core.unpack_envelope(envelope)
+    headers, properties, exchange, routing_key, ttl = _core.unpack_envelope(envelope)
     if headers is not None:
         fields["headers"] = encode(headers)
     if properties is not None:
         fields["properties_base64"] = to_base64(properties)
+    if exchange:
+        fields.update(exchange=exchange, routing_key=routing_key)
+    if ttl is not None:
+        fields["ttl_us"] = ttl
     return fields
 
 
