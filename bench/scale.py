@@ -21,6 +21,7 @@ class Scale:
     sweep_backlog: int
     pinning_batches: int
     settle_seconds: float
+    bindings: int
 
 
 FULL = Scale(
@@ -34,6 +35,7 @@ FULL = Scale(
     sweep_backlog=3_000_000,
     pinning_batches=250,
     settle_seconds=2,
+    bindings=100_000,
 )
 
 QUICK = Scale(
@@ -47,6 +49,7 @@ QUICK = Scale(
     sweep_backlog=100_000,
     pinning_batches=5,
     settle_seconds=0.1,
+    bindings=1_000,
 )
 
 

@@ -125,6 +125,11 @@ class Pager:
         return self._native
 
     @property
+    def priority(self) -> int:
+        """Each has its own stages, and a hook is for one of them."""
+        return int(self._live.view.priority)
+
+    @property
     def ram_target(self) -> int | None:
         """In bodies, from the controller or `set_ram_target`. A strategy may ignore it."""
         target: int = self._live.view.ram_target

@@ -1,0 +1,122 @@
+"""What priorities and routing cost, each beside a plain case in the same round."""
+
+import itertools
+import random
+from contextlib import closing
+from statistics import median
+
+import spillq
+from bench.bench_cycles import time_steps
+from bench.report import Line, select, with_spread
+from bench.scale import BATCH, make_bodies
+
+LEVELS = 256
+
+
+def cycle(store, scale, max_priority, backlog):
+    """The plain queue is sent the same priorities, so that both make the same calls."""
+    queue, messages = store.declare_queue("q", max_priority=max_priority), prioritised()
+    for body, priority in messages * backlog:
+        queue.enqueue(body, priority=priority)
+    enqueue, fetch, ack = queue.enqueue, queue.fetch, queue.ack
+
+    def step():
+        for body, priority in messages:
+            enqueue(body, priority=priority)
+            ack(fetch())
+
+    return step, len(messages)
+
+
+def fill_and_drain(store, scale, max_priority, batches):
+    queue, messages = store.declare_queue("q", max_priority=max_priority), prioritised() * batches
+    enqueue, fetch, ack = queue.enqueue, queue.fetch, queue.ack
+
+    def step():
+        for body, priority in messages:
+            enqueue(body, priority=priority)
+        for _ in messages:
+            ack(fetch())
+
+    return step, len(messages)
+
+
+def prioritised():
+    chance = random.Random(0)
+    return [(body, chance.randrange(LEVELS)) for body in make_bodies()]
+
+
+def produce(store, scale, through_exchange):
+    queue, bodies = store.declare_queue("q"), make_bodies()
+    store.declare_exchange("x", "direct")
+    store.bind("x", "q", "key")
+    enqueue, publish = queue.enqueue, store.publish
+
+    def by_enqueue():
+        for body in bodies:
+            enqueue(body)
+        assert queue.purge() == len(bodies)
+
+    def by_publish():
+        for body in bodies:
+            publish("x", "key", body)
+        assert queue.purge() == len(bodies)
+
+    return by_publish if through_exchange else by_enqueue, len(bodies)
+
+
+def topics(store, scale, many):
+    """No key comes twice, so that each is matched rather than found in the cache."""
+    queues = [store.declare_queue(f"q{number}") for number in range(3)]
+    store.declare_exchange("x", "topic")
+    for queue, pattern in zip(queues, ("eu.orders.*", "eu.#", "*.orders.#"), strict=True):
+        store.bind("x", queue.name, pattern)
+    shapes = itertools.cycle(("eu.w{}.*", "*.w{}.#", "w{}.#", "#.w{}", "eu.orders.w{}"))
+    for number in range((scale.bindings if many else 100) - len(queues)):
+        store.bind("x", "q0", next(shapes).format(number))
+    serial, body = itertools.count(), make_bodies(1)[0]
+
+    def step():
+        for number in itertools.islice(serial, BATCH):
+            store.publish("x", f"eu.orders.{number}", body)
+        assert [queue.purge() for queue in queues] == [BATCH] * len(queues)
+
+    return step, BATCH
+
+
+def by_level(work, depth):
+    return lambda store, scale, other: work(store, scale, (LEVELS - 1) * other, depth(scale))
+
+
+# A title, the work, and the least share of the plain one's rate.
+WORKS = {
+    "levels_empty": ("256 levels, a call per step", by_level(cycle, lambda _: 0), 0.7),
+    "levels_backlog": ("256 levels, backlog", by_level(cycle, lambda scale: scale.standing_backlog // BATCH), 0.7),
+    "levels_shallow": ("256 levels, fill and drain 10,000", by_level(fill_and_drain, lambda _: 10), 0.7),
+    "levels_deep": ("256 levels, fill and drain 100,000", by_level(fill_and_drain, lambda scale: scale.standing_backlog // BATCH), 0.7),
+    "publish": ("publish against enqueue", produce, 0.5),
+    "topics": ("100,000 topic bindings against 100", topics, 0.5),
+}
+
+
+def plan(scale):
+    for work, turn in itertools.product(WORKS, range(scale.rounds)):
+        for other in (turn % 2 == 1, turn % 2 == 0):
+            yield {"work": work, "turn": turn, "other": other}
+
+
+def bench_rate(benchmark, record, directory, scale, work, turn, other):
+    benchmark.group = work
+    with closing(spillq.open(directory)) as store:
+        step, messages = WORKS[work][1](store, scale, other)
+        time_steps(benchmark, step, scale.round_seconds / 2)
+    record(rate=messages / benchmark.stats["mean"])
+
+
+def summarise(rounds):
+    for work, (title, _, target) in WORKS.items():
+        plain, other = (select(rounds, "rate", work=work, other=each) for each in (False, True))
+        if plain and len(plain) == len(other):
+            shares = [ours / theirs for ours, theirs in zip(other, plain, strict=True)]
+            figures = " against ".join(with_spread([rate / 1000 for rate in rates], ",.0f") for rates in (other, plain))
+            yield Line(title, figures, with_spread(shares, ".2f", "x"), f"≥ {target}x", median(shares) >= target)

@@ -1,0 +1,235 @@
+import itertools
+import pickle
+import threading
+
+import pytest
+from child_process import run_until_killed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from store_tools import KIB, body_for, copies_in_log, die, drain
+
+import spillq
+from spillq._routing import router
+from spillq._routing.topics import Trie
+
+
+def matches(pattern, words):
+    if not pattern:
+        return not words
+    if pattern[0] == "#":
+        return any(matches(pattern[1:], words[skip:]) for skip in range(len(words) + 1))
+    return bool(words) and pattern[0] in ("*", words[0]) and matches(pattern[1:], words[1:])
+
+
+DOTTED = st.lists(st.sampled_from(["a", "b", "", "*", "#"]), max_size=5).map(".".join)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.sets(DOTTED, max_size=8), st.sets(DOTTED, max_size=4), DOTTED)
+def test_the_trie_agrees_with_the_plain_rule(patterns, removed, key):
+    trie = Trie()
+    for pattern in patterns | removed:
+        trie.add(pattern, pattern)
+    for pattern in removed:
+        trie.remove(pattern, pattern)
+    words = key.split(".") if key else []
+    expected = [p for p in patterns - removed if matches(p.split(".") if p else [], words)]
+    assert sorted(trie.match(key)) == sorted(expected)
+
+
+def test_a_pattern_that_would_take_backtracking_for_ever_is_answered(store, queue):
+    store.declare_exchange("x", "topic")
+    store.bind("x", "q", "#.a." * 63 + "b")
+    assert store.publish("x", "a." * 127 + "a", b"").accepted == 0
+    assert store.publish("x", "a." * 127 + "b", b"").accepted == 1
+
+
+def test_one_publish_stores_one_payload(store, path):
+    store.declare_exchange("x", "topic")
+    store.declare_exchange("y", "fanout")
+    store.bind_exchange("x", "y", "#")
+    store.bind_exchange("y", "x")
+    for number in range(100):
+        store.declare_queue(f"q{number}")
+        store.bind("x", f"q{number}", "*.é")
+        store.bind("y", f"q{number}")
+    body = body_for(1, 50 * KIB)
+    outcome = store.publish("x", "a.é", body)
+    assert outcome == pickle.loads(pickle.dumps(outcome)) == spillq.Outcome(outcome.id, 100)
+    delivery = store.queues["q7"].fetch()
+    assert (delivery.id, delivery.exchange, delivery.routing_key) == (outcome.id, "x", "a.é")
+    store.close()
+    assert copies_in_log(path, body) == 1
+
+
+@pytest.mark.parametrize("type", ["direct", "fanout", "topic", "headers"])
+def test_a_route_follows_every_change_along_its_way(store, type):
+    def reached():
+        store.publish("in", "q", b"")
+        return {name for name, queue in store.queues.items() if drain(queue)}
+
+    store.declare_exchange("in", "direct", alternate="mid")
+    store.declare_queue("a")
+    assert reached() == set()
+    store.declare_exchange("mid", type, alternate="")
+    assert reached() == set()
+    store.declare_queue("q")
+    assert reached() == {"q"}
+    store.bind("mid", "a", "q")
+    assert reached() == {"a"}
+    store.delete_queue("a")
+    assert reached() == {"q"}
+    store.declare_queue("a")
+    store.declare_exchange("last", "fanout")
+    store.bind("last", "a")
+    store.bind_exchange("mid", "last", "q")
+    assert reached() == {"a"}
+    store.delete_exchange("last")
+    assert reached() == {"q"}
+    store.delete_exchange("mid")
+    assert reached() == set()
+
+
+def test_the_cache_of_routes_is_bounded(store, queue, monkeypatch):
+    monkeypatch.setattr(router, "CACHE_WEIGHT", 50)
+    store.declare_exchange("x", "fanout")
+    store.bind("x", "q")
+    for key in range(500):
+        store.publish("x", str(key), b"")
+    assert len(queue) == 500
+    assert len(store._shared.router.cache["x"]) <= 50
+
+
+def test_no_route_is_an_error_only_if_mandatory(store):
+    assert store.publish("", "nobody", b"").accepted == 0
+    with pytest.raises(spillq.UnroutableError, match="'nobody'"):
+        store.publish("", "nobody", b"", mandatory=True)
+    with pytest.raises(spillq.NotFoundError, match="'missing'"):
+        store.publish("missing", "", b"")
+    assert (store.stats().returned, store.stats().appended_bytes) == (2, 0)
+
+
+def test_header_values_match_only_their_own_type(store, queue):
+    store.declare_exchange("x", "headers")
+    values = [1, 1.0, True, "1", b"1", [1], {"a": 1, "b": 2}]
+    for wanted, sent in itertools.product(values, repeat=2):
+        store.bind("x", "q", arguments={"h": wanted})
+        assert store.publish("x", "", b"", headers={"h": sent}).accepted == (wanted is sent)
+        store.unbind("x", "q", arguments={"h": wanted})
+
+
+def declare_and_die(path):
+    store = spillq.open(path)
+    store.declare_queue("q")
+    store.declare_queue("gone")
+    store.declare_queue("brief", durable=False)
+    store.declare_exchange("x", "headers", alternate="y")
+    store.declare_exchange("y", "topic")
+    store.declare_exchange("z", "direct", durable=False)
+    store.bind("x", "q", "k", {"x-match": "any", "a": [1]})
+    store.bind_exchange("y", "x", "a.#")
+    for exchange, queue in (("y", "gone"), ("y", "brief"), ("z", "q"), ("y", "q")):
+        store.bind(exchange, queue, "#")
+    store.unbind("y", "q", "#")
+    store.delete_queue("gone")
+    store.declare_queue("gone")
+    die()
+
+
+def test_durable_exchanges_and_bindings_survive_a_kill_and_a_backup(path, open_store, tmp_path):
+    run_until_killed(declare_and_die, path)
+    open_store().backup(tmp_path / "copy")
+    store = open_store(tmp_path / "copy")
+    assert [(x.name, x.type, x.durable, x.alternate) for x in store.exchanges.values()] == [
+        ("x", "headers", True, "y"), ("y", "topic", True, None),
+    ]
+    assert [(b.source, b.destination, b.destination_type, b.key, b.arguments) for b in store.bindings()] == [
+        ("x", "q", "queue", "k", {"x-match": "any", "a": [1]}), ("y", "x", "exchange", "a.#", {}),
+    ]
+    assert store.bindings("y") == store.bindings()[1:]
+    assert store.publish("y", "a", b"", headers={"a": [1]}).accepted == 1
+
+
+def test_a_binding_that_outlived_its_queue_on_disk_is_cleared_at_the_next_open(store, queue, reopen, monkeypatch):
+    store.declare_exchange("x", "fanout")
+    store.bind("x", "q")
+    with monkeypatch.context() as patch:  # as if it had crashed there
+        patch.setattr(spillq._routing.Topology, "_discard", lambda *_: None)
+        store.delete_queue("q")
+    store.declare_queue("q")
+    assert len(spillq._core.declarations(store._engine)) == 2
+    store = reopen(store)
+    assert (store.bindings(), len(spillq._core.declarations(store._engine))) == ([], 1)
+
+
+def test_bindings_of_a_transient_queue_never_touch_the_disk(store):
+    store.declare_exchange("x", "topic")
+    written = store.stats().appended_bytes
+    store.declare_queue("q", durable=False)
+    store.bind("x", "q", "a")
+    store.bind("x", "q", "b")
+    assert [binding.durable for binding in store.bindings()] == [False, False]
+    store.unbind("x", "q", "a")
+    store.delete_queue("q")
+    assert (store.stats().appended_bytes, store.bindings()) == (written, [])
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "error", "named"),
+    [
+        ("declare_exchange", ("", "direct"), ValueError, "default exchange"),
+        ("declare_exchange", ("y", "Topic"), ValueError, "type"),
+        ("declare_exchange", ("y" * 256, "topic"), ValueError, "name"),
+        ("declare_exchange", ("x", "topic"), spillq.ConflictError, "type='headers'"),
+        ("delete_exchange", ("",), ValueError, "default exchange"),
+        ("bind", ("", "q"), ValueError, "default exchange"),
+        ("bind", ("y", "q"), spillq.NotFoundError, "exchange 'y'"),
+        ("bind", ("x", "r"), spillq.NotFoundError, "queue 'r'"),
+        ("bind", ("x", "q", b"k"), TypeError, "key"),
+        ("bind", ("x", "q", "", {"x-match": "most"}), ValueError, "x-match"),
+        ("bind", ("x", "q", "", {"a": {1}}), TypeError, "arguments"),
+        ("bind_exchange", ("x", "q"), spillq.NotFoundError, "exchange 'q'"),
+        ("publish", ("x", "k" * 256, b""), ValueError, "routing key"),
+        ("publish", (None, "k", b""), TypeError, "exchange"),
+        ("publish", ("x", "k", "text"), TypeError, "encode"),
+    ],
+)
+def test_a_mistake_is_refused_by_name_and_changes_nothing(store, queue, method, arguments, error, named):
+    store.declare_exchange("x", "headers")
+    written = store.stats().appended_bytes
+    with pytest.raises(error, match=named):
+        getattr(store, method)(*arguments)
+    assert (list(store.exchanges), store.bindings(), store.stats().appended_bytes) == (["x"], [], written)
+
+
+def test_publishers_do_not_wait_for_a_binding_that_is_being_written(store, queue, monkeypatch):
+    store.declare_exchange("x", "topic")
+    store.bind("x", "q", "#")
+    declare, accepted = spillq._core.declare, []
+
+    def declare_beside_a_publisher(*arguments):
+        publisher = threading.Thread(target=lambda: accepted.append(store.publish("x", "new", b"").accepted))
+        publisher.start()
+        publisher.join()
+        declare(*arguments)
+
+    monkeypatch.setattr(spillq._core, "declare", declare_beside_a_publisher)
+    store.bind("x", "q", "other")
+    assert accepted == [1]
+
+
+def test_churn_costs_a_steady_binding_no_message(store, queue):
+    store.declare_exchange("x", "topic")
+    store.bind("x", "q", "#")
+
+    def churn():
+        for _ in range(500):
+            store.declare_queue("reply", durable=False)
+            store.bind("x", "reply", "*")
+            store.delete_queue("reply")
+
+    thread, sent = threading.Thread(target=churn), 0
+    thread.start()
+    while thread.is_alive() or not sent:
+        sent += store.publish("x", "k", b"", mandatory=True).accepted > 0
+    assert len(queue) == sent
