@@ -91,9 +91,21 @@ def by_level(work, depth):
 # A title, the work, and the least share of the plain one's rate.
 WORKS = {
     "levels_empty": ("256 levels, a call per step", by_level(cycle, lambda _: 0), 0.7),
-    "levels_backlog": ("256 levels, backlog", by_level(cycle, lambda scale: scale.standing_backlog // BATCH), 0.7),
-    "levels_shallow": ("256 levels, fill and drain 10,000", by_level(fill_and_drain, lambda _: 10), 0.7),
-    "levels_deep": ("256 levels, fill and drain 100,000", by_level(fill_and_drain, lambda scale: scale.standing_backlog // BATCH), 0.7),
+    "levels_backlog": (
+        "256 levels, backlog",
+        by_level(cycle, lambda scale: scale.standing_backlog // BATCH),
+        0.7,
+    ),
+    "levels_shallow": (
+        "256 levels, fill and drain 10,000",
+        by_level(fill_and_drain, lambda _: 10),
+        0.7,
+    ),
+    "levels_deep": (
+        "256 levels, fill and drain 100,000",
+        by_level(fill_and_drain, lambda scale: scale.standing_backlog // BATCH),
+        0.7,
+    ),
     "publish": ("publish against enqueue", produce, 0.5),
     "topics": ("100,000 topic bindings against 100", topics, 0.5),
 }
@@ -118,5 +130,13 @@ def summarise(rounds):
         plain, other = (select(rounds, "rate", work=work, other=each) for each in (False, True))
         if plain and len(plain) == len(other):
             shares = [ours / theirs for ours, theirs in zip(other, plain, strict=True)]
-            figures = " against ".join(with_spread([rate / 1000 for rate in rates], ",.0f") for rates in (other, plain))
-            yield Line(title, figures, with_spread(shares, ".2f", "x"), f"≥ {target}x", median(shares) >= target)
+            figures = " against ".join(
+                with_spread([rate / 1000 for rate in rates], ",.0f") for rates in (other, plain)
+            )
+            yield Line(
+                title,
+                figures,
+                with_spread(shares, ".2f", "x"),
+                f"≥ {target}x",
+                median(shares) >= target,
+            )

@@ -17,7 +17,9 @@ def test_the_example_prints_the_body_that_it_stored(page, tmp_path):
     assert printed == "b'resize 17.png'\n"
 
 
-@pytest.mark.parametrize("page", ["docs/paging.md", "docs/strategies.md"])
+@pytest.mark.parametrize(
+    "page", [f"docs/{name}.md" for name in ("paging", "queues", "routing", "strategies")]
+)
 def test_the_example_prints_what_its_comment_says(page, tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)

@@ -2,14 +2,27 @@ import gc
 import threading
 
 import pytest
-from store_tools import KIB, MIB, START, body_for, copies_in_log, drain, flip_bit, locate, numbered, wait_until
+from store_tools import (
+    KIB,
+    MIB,
+    START,
+    body_for,
+    copies_in_log,
+    drain,
+    flip_bit,
+    locate,
+    numbered,
+    wait_until,
+)
 
 import spillq
 
 
 def test_a_death_records_where_why_and_when(store, dead, clock):
     store.declare_exchange("in", "direct")
-    queue = store.declare_queue("q", dead_letter_exchange="dlx", dead_letter_routing_key="late", message_ttl=5)
+    queue = store.declare_queue(
+        "q", dead_letter_exchange="dlx", dead_letter_routing_key="late", message_ttl=5
+    )
     store.bind("in", "q", "key")
     sent = store.publish("in", "key", b"x", ttl=9, priority=7, headers={"a": 1}, properties=b"p")
     queue.requeue(queue.fetch())
@@ -18,7 +31,12 @@ def test_a_death_records_where_why_and_when(store, dead, clock):
     letter = dead.fetch()
     [death] = letter.deaths
     assert (death.queue, death.reason, death.count) == ("q", "expired", 1)
-    assert (death.exchange, death.routing_key, death.time, death.original_ttl) == ("in", "key", START + 6, 9)
+    assert (death.exchange, death.routing_key, death.time, death.original_ttl) == (
+        "in",
+        "key",
+        START + 6,
+        9,
+    )
     assert (letter.exchange, letter.routing_key, letter.expires_at) == ("dlx", "late", None)
     assert (letter.priority, letter.headers, letter.properties) == (7, {"a": 1}, b"p")
     assert (letter.delivery_count, letter.enqueued_at) == (1, START + 6)
@@ -70,7 +88,9 @@ def test_the_body_is_moved_by_reference_and_stays_shared(open_store, path, pagin
 
 @pytest.mark.parametrize("durable", [True, False])
 @pytest.mark.parametrize("persistent", [True, False])
-def test_a_letter_lasts_if_it_was_published_persistent(store, dead, reopen, paging, durable, persistent):
+def test_a_letter_lasts_if_it_was_published_persistent(
+    store, dead, reopen, paging, durable, persistent
+):
     queue = store.declare_queue("q", dead_letter_exchange="dlx", durable=durable, paging=paging)
     queue.enqueue(b"x", persistent=persistent, headers={"a": 1})
     queue.reject(queue.fetch())
@@ -89,7 +109,11 @@ def test_a_letter_with_nowhere_to_go_is_counted_and_logged(store, caplog):
     store.declare_queue("full", max_length=0, overflow="reject-publish")
     store.bind("dlx", "full", "q")
     queue.enqueue(b"")
-    for cause, message in zip(("no exchange 'dlx'", "no route for 'q'", "cycle", "'full' is full"), caplog.messages, strict=True):
+    for cause, message in zip(
+        ("no exchange 'dlx'", "no route for 'q'", "cycle", "'full' is full"),
+        caplog.messages,
+        strict=True,
+    ):
         assert cause in message
     queue.enqueue_many([b""] * 500)
     assert (queue.stats().dead_letters_lost, len(caplog.messages)) == (504, 10)
@@ -106,14 +130,18 @@ def test_a_fetch_routes_the_expired_messages_that_it_meets(store, dead, clock):
 
 def test_one_sweep_follows_a_chain_of_expiries(store, dead):
     store.declare_queue("b", message_ttl=0, dead_letter_exchange="dlx")
-    store.declare_queue("a", message_ttl=0, dead_letter_exchange="", dead_letter_routing_key="b").enqueue(b"x")
+    store.declare_queue(
+        "a", message_ttl=0, dead_letter_exchange="", dead_letter_routing_key="b"
+    ).enqueue(b"x")
     assert (store.sweep(), len(dead)) == (2, 1)
 
 
 def test_a_damaged_letter_goes_on_and_is_reported(open_store, path, clock, caplog):
     store, body = open_store(), body_for(7)
     store.declare_queue("dead")
-    store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead").enqueue(body, ttl=1)
+    store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead").enqueue(
+        body, ttl=1
+    )
     store.close()
     flip_bit(*locate(path, body))
     clock.advance(2)
@@ -127,7 +155,9 @@ def test_a_damaged_letter_goes_on_and_is_reported(open_store, path, clock, caplo
 def test_a_full_disk_keeps_letters_until_they_can_be_moved(open_store, caplog):
     store, sent = open_store(), numbered(200)
     store.declare_queue("dead")
-    store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead").enqueue_many(sent)
+    store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead").enqueue_many(
+        sent
+    )
     store.close()
     store = open_store(min_free_disk=2**59)
     queue, dead = store.queues["q"], store.queues["dead"]
@@ -147,7 +177,9 @@ def test_a_full_disk_keeps_letters_until_they_can_be_moved(open_store, caplog):
 def test_the_timer_routes_unasked_and_in_order(open_store):
     store, sent = open_store(clock=None, segment_size=MIB), numbered(6000, 8)
     dead = store.declare_queue("dead")
-    store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead").enqueue_many(sent, ttl=0.01)
+    store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead").enqueue_many(
+        sent, ttl=0.01
+    )
     wait_until(lambda: len(dead) == len(sent))
     assert drain(dead) == sent
 

@@ -8,9 +8,22 @@ import spillq
 
 def test_drop_lowest_sheds_the_oldest_of_the_lowest_priority(store, dead, paging):
     queue = store.declare_queue(
-        "q", max_length=3, max_priority=9, overflow="drop-lowest", dead_letter_exchange="dlx", paging=paging
+        "q",
+        max_length=3,
+        max_priority=9,
+        overflow="drop-lowest",
+        dead_letter_exchange="dlx",
+        paging=paging,
     )
-    for body, priority in [(b"a", 5), (b"b", 1), (b"c", 1), (b"d", 9), (b"e", 0), (b"f", 5), (b"g", 5)]:
+    for body, priority in [
+        (b"a", 5),
+        (b"b", 1),
+        (b"c", 1),
+        (b"d", 9),
+        (b"e", 0),
+        (b"f", 5),
+        (b"g", 5),
+    ]:
         queue.enqueue(body, priority=priority)
     assert drain(dead) == [b"b", b"e", b"c", b"a"]
     assert drain(queue) == [b"d", b"f", b"g"]
@@ -38,7 +51,9 @@ def test_a_refusal_names_the_limit_and_stores_nothing(store, limit, value):
 
 
 def test_a_refused_batch_is_dead_lettered_whole(store, dead):
-    queue = store.declare_queue("q", max_length=1, overflow="reject-publish-dlx", dead_letter_exchange="dlx")
+    queue = store.declare_queue(
+        "q", max_length=1, overflow="reject-publish-dlx", dead_letter_exchange="dlx"
+    )
     with pytest.raises(spillq.QueueFullError):
         queue.enqueue_many([b"a", b"b"])
     assert (drain(queue), drain(dead)) == ([], [b"a", b"b"])
@@ -48,7 +63,11 @@ def test_a_refused_batch_is_dead_lettered_whole(store, dead):
 def test_the_other_queues_of_a_fanout_keep_what_one_refuses(store, dead, paging, persistent):
     full = store.declare_queue("full", max_length=0, overflow="block", paging=paging)
     passing = store.declare_queue(
-        "passing", max_length=0, overflow="reject-publish-dlx", dead_letter_exchange="dlx", paging=paging
+        "passing",
+        max_length=0,
+        overflow="reject-publish-dlx",
+        dead_letter_exchange="dlx",
+        paging=paging,
     )
     roomy = store.declare_queue("roomy", paging=paging)
     outcome = store.fanout([full, roomy, passing], bytes(5000), persistent=persistent)

@@ -27,7 +27,11 @@ OPTIONS = {
 
 def test_arguments_and_options_are_two_spellings_that_survive_a_reopen(store, reopen):
     queue = store.declare_queue("q", arguments=ARGUMENTS)
-    assert store.declare_queue("q", **OPTIONS) is store.declare_queue("q", arguments=ARGUMENTS, **OPTIONS) is queue
+    assert (
+        store.declare_queue("q", **OPTIONS)
+        is store.declare_queue("q", arguments=ARGUMENTS, **OPTIONS)
+        is queue
+    )
     options = reopen(store).queues["q"].options
     assert {name: getattr(options, name) for name in OPTIONS} == OPTIONS
 
@@ -85,7 +89,9 @@ def test_an_invalid_option_is_refused_by_name_and_changes_nothing(store, queue, 
 def test_configure_changes_what_is_named_for_good(store, dead, reopen):
     queue, sent = store.declare_queue("q", metadata={"a": 1}, max_bytes=10**6), numbered(10)
     queue.enqueue_many(sent)
-    queue.configure(max_length=3, arguments={"x-dead-letter-exchange": "dlx"}, max_bytes=None, paging="v1")
+    queue.configure(
+        max_length=3, arguments={"x-dead-letter-exchange": "dlx"}, max_bytes=None, paging="v1"
+    )
     assert (drain(dead), queue.stats().stages.q4 + queue.stats().stages.q3) == (sent[:7], 3)
     with pytest.raises(spillq.ConflictError, match="max_length=3"):
         store.declare_queue("q", metadata={"a": 1})
@@ -117,7 +123,11 @@ def test_a_change_that_cannot_be_stored_is_not_made(store, queue, reopen):
     for _ in range(2):
         with pytest.raises(spillq.DiskFullError):
             queue.configure(paging="v1", max_length=0)
-    assert (queue.options.paging, queue.options.max_length, queue.stats().stages) == ("v2", None, None)
+    assert (queue.options.paging, queue.options.max_length, queue.stats().stages) == (
+        "v2",
+        None,
+        None,
+    )
 
 
 def test_a_hook_cannot_switch_its_queue_while_that_is_being_declared(store):

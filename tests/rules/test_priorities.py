@@ -10,7 +10,10 @@ from spillq.paging import Stage, Strategy
 def fill(queue, count, **message):
     """Returns the ids in the order of delivery."""
     chance = random.Random(1)
-    sent = [(-(p := chance.randrange(256)), queue.enqueue(b"x" * 50, priority=p, **message)) for _ in range(count)]
+    sent = [
+        (-(p := chance.randrange(256)), queue.enqueue(b"x" * 50, priority=p, **message))
+        for _ in range(count)
+    ]
     return [id for _, id in sorted(sent)]
 
 

@@ -141,16 +141,22 @@ def test_durable_exchanges_and_bindings_survive_a_kill_and_a_backup(path, open_s
     open_store().backup(tmp_path / "copy")
     store = open_store(tmp_path / "copy")
     assert [(x.name, x.type, x.durable, x.alternate) for x in store.exchanges.values()] == [
-        ("x", "headers", True, "y"), ("y", "topic", True, None),
+        ("x", "headers", True, "y"),
+        ("y", "topic", True, None),
     ]
-    assert [(b.source, b.destination, b.destination_type, b.key, b.arguments) for b in store.bindings()] == [
-        ("x", "q", "queue", "k", {"x-match": "any", "a": [1]}), ("y", "x", "exchange", "a.#", {}),
+    assert [
+        (b.source, b.destination, b.destination_type, b.key, b.arguments) for b in store.bindings()
+    ] == [
+        ("x", "q", "queue", "k", {"x-match": "any", "a": [1]}),
+        ("y", "x", "exchange", "a.#", {}),
     ]
     assert store.bindings("y") == store.bindings()[1:]
     assert store.publish("y", "a", b"", headers={"a": [1]}).accepted == 1
 
 
-def test_a_binding_that_outlived_its_queue_on_disk_is_cleared_at_the_next_open(store, queue, reopen, monkeypatch):
+def test_a_binding_that_outlived_its_queue_on_disk_is_cleared_at_the_next_open(
+    store, queue, reopen, monkeypatch
+):
     store.declare_exchange("x", "fanout")
     store.bind("x", "q")
     with monkeypatch.context() as patch:  # as if it had crashed there
@@ -194,12 +200,18 @@ def test_bindings_of_a_transient_queue_never_touch_the_disk(store):
         ("publish", ("x", "k", "text"), TypeError, "encode"),
     ],
 )
-def test_a_mistake_is_refused_by_name_and_changes_nothing(store, queue, method, arguments, error, named):
+def test_a_mistake_is_refused_by_name_and_changes_nothing(
+    store, queue, method, arguments, error, named
+):
     store.declare_exchange("x", "headers")
     written = store.stats().appended_bytes
     with pytest.raises(error, match=named):
         getattr(store, method)(*arguments)
-    assert (list(store.exchanges), store.bindings(), store.stats().appended_bytes) == (["x"], [], written)
+    assert (list(store.exchanges), store.bindings(), store.stats().appended_bytes) == (
+        ["x"],
+        [],
+        written,
+    )
 
 
 def test_publishers_do_not_wait_for_a_binding_that_is_being_written(store, queue, monkeypatch):
@@ -208,7 +220,9 @@ def test_publishers_do_not_wait_for_a_binding_that_is_being_written(store, queue
     declare, accepted = spillq._core.declare, []
 
     def declare_beside_a_publisher(*arguments):
-        publisher = threading.Thread(target=lambda: accepted.append(store.publish("x", "new", b"").accepted))
+        publisher = threading.Thread(
+            target=lambda: accepted.append(store.publish("x", "new", b"").accepted)
+        )
         publisher.start()
         publisher.join()
         declare(*arguments)

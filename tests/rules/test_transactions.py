@@ -22,12 +22,23 @@ def test_the_steps_take_effect_together_at_the_end(store, queue, held, dead, pag
         changing[:] = b"later"
         assert (len(out), len(dead), queue.stats().unacked) == (0, 0, 1)
     first = transaction.outcomes[0].id
-    assert [(o.id - first, o.accepted) for o in transaction.outcomes] == [(0, 1), (1, 1), (2, 0), (3, 2)]
+    assert [(o.id - first, o.accepted) for o in transaction.outcomes] == [
+        (0, 1),
+        (1, 1),
+        (2, 0),
+        (3, 2),
+    ]
     assert store.wait_confirmed(first + 3)
     assert (queue.stats().acked, out.stats().enqueued) == (1, 2)
     queues = reopen(store).queues
-    assert [(d.body, d.headers) for d in queues["out"].browse()] == [(b"both", None), (b"first", {"a": 1})]
-    assert [(d.routing_key, d.properties) for d in queues["dead"].browse()] == [("key", b"p"), ("dead", None)]
+    assert [(d.body, d.headers) for d in queues["out"].browse()] == [
+        (b"both", None),
+        (b"first", {"a": 1}),
+    ]
+    assert [(d.routing_key, d.properties) for d in queues["dead"].browse()] == [
+        ("key", b"p"),
+        ("dead", None),
+    ]
     assert len(queues["q"]) == 0
 
 
@@ -80,7 +91,9 @@ def ack_twice(transaction, store):
     ],
 )
 def test_if_one_step_fails_none_is_taken(store, queue, held, dead, spoil, error):
-    out = store.declare_queue("out", max_length=1, overflow="reject-publish-dlx", dead_letter_exchange="dlx")
+    out = store.declare_queue(
+        "out", max_length=1, overflow="reject-publish-dlx", dead_letter_exchange="dlx"
+    )
 
     def attempt():
         with store.transaction() as transaction:
