@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from internals import NEVER, NO_PAGE, core, ffi, must, result, shared_call
 
-READY, HELD, DAMAGED, GHOST = 1, 2, 4, 8
+READY, HELD, DAMAGED, GHOST, DYING, DELAYED = 1, 2, 4, 8, 0x10, 0x20
 ANY_MARK = 0xFF
 FIRST_KEY, END_KEY = (0, 0), (2**64 - 1, 2**64 - 1)
 EMPTY_ROOT = {"tree": {"link": {"page": NO_PAGE}}, "map": {"page": NO_PAGE}}
@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     mark: int = READY
     reopened_mark: int = READY
     deadline: int = NEVER
+    due: int = 0
 
 
 def key_of(shelf, id):
@@ -27,7 +28,7 @@ def pair(key):
 
 
 def entry_of(item):
-    return Entry(item.entry.address, item.mark, item.reopened_mark, item.deadline)
+    return Entry(item.entry.address, item.mark, item.reopened_mark, item.deadline, item.entry.due)
 
 
 def pages_in(bitmap, words):
@@ -83,7 +84,7 @@ class Tree:
         else:
             must(core.sq_tree_put, self.tree, self.cursors[cursor], key, self.found)
             item = self.found[0]
-        item.entry.address, item.mark, item.reopened_mark, item.deadline = entry
+        item.entry.address, item.mark, item.reopened_mark, item.deadline, item.entry.due = entry
 
     def get(self, key, cursor=0):
         must(core.sq_tree_get, self.tree, self.cursors[cursor], key, self.found)
@@ -108,8 +109,8 @@ class Tree:
                 return
             yield pair(self.found[0].key), entry_of(self.found[0])
 
-    def earliest(self, start, end):
-        query = ffi.new("sq_query *", {"from": start, "to": end, "marks": core.SQ_MARK_READY})
+    def earliest(self, start, end, marks=READY):
+        query = ffi.new("sq_query *", {"from": start, "to": end, "marks": marks})
         return result("int64_t", core.sq_tree_earliest, self.tree, query)
 
     def tidy(self):

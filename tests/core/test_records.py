@@ -8,6 +8,8 @@ from internals import MAX_TIME, NEVER, core, ffi
 from seeded import seeded
 
 CREATE, DELETE, DEFINE, PUBLISH, DELIVER, REMOVE, PURGE, OWNED, SHARED = range(2, 11)
+SPILL, DOOM, MOVE, HISTORY, DECLARE, DELAY, KEY = range(11, 18)
+PAYLOAD, ADDRESS = 2**29 + 2**21, 2**61 + 2**62
 OBJECT, ID, BATCH = 2**47 - 2, 2**62, 2**24
 
 # A record's fields at their largest, and the numbers that encode it.
@@ -15,13 +17,50 @@ LARGEST = {
     "create": ({"type": CREATE, "object": OBJECT, "durable": True}, [CREATE, OBJECT, 1]),
     "delete": ({"type": DELETE, "object": OBJECT}, [DELETE, OBJECT]),
     "deliver": ({"type": DELIVER, "object": OBJECT}, [DELIVER, OBJECT]),
-    "remove": ({"type": REMOVE, "object": OBJECT, "reason": 3}, [REMOVE, OBJECT, 3]),
+    "remove": ({"type": REMOVE, "object": OBJECT, "reason": 6}, [REMOVE, OBJECT, 6]),
+    "doom": ({"type": DOOM, "object": OBJECT, "reason": 6}, [DOOM, OBJECT, 6]),
+    "delay": (
+        {"type": DELAY, "object": OBJECT, "due": 2 * MAX_TIME},
+        [DELAY, OBJECT, 2 * MAX_TIME],
+    ),
     "purge": ({"type": PURGE, "object": OBJECT, "shelf": OBJECT}, [PURGE, OBJECT, OBJECT]),
     "owned": (
         {"type": OWNED, "object": OBJECT, "message": {"lane": 255, "first": ID}},
         [OWNED, OBJECT, 255, ID],
     ),
-    "shared": ({"type": SHARED, "object": 2**62}, [SHARED, 2**62]),
+    "spill": (
+        {"type": SPILL, "object": OBJECT, "message": {"lane": 255, "first": ID}},
+        [SPILL, OBJECT, 255, ID],
+    ),
+    "shared": ({"type": SHARED, "object": ADDRESS}, [SHARED, ADDRESS]),
+    "history": (
+        {"type": HISTORY, "publish": {"first_id": ID, "target_count": BATCH}},
+        [HISTORY, ID, BATCH],
+    ),
+    "move": (
+        {
+            "type": MOVE,
+            "object": OBJECT,
+            "transfer": {
+                "source": {"lane": 255, "first": ID},
+                "address": ADDRESS,
+                "payload": {"position": 2**62, "size": PAYLOAD, "checksum": 2**32 - 1},
+            },
+            "publish": {
+                "first_id": ID - BATCH,
+                "count": 1,
+                "enqueued_at": MAX_TIME,
+                "delay": MAX_TIME,
+                "priority": 255,
+                "envelope_size": 2**21,
+                "target_count": BATCH,
+            },
+        },
+        [
+            *(MOVE, OBJECT, 255, ID, ADDRESS, 2**62, PAYLOAD, 2**32 - 1),
+            *(ID - BATCH, 1, MAX_TIME, MAX_TIME, 255, 2**21, BATCH),
+        ],
+    ),
     "publish": (
         {
             "type": PUBLISH,
@@ -29,12 +68,13 @@ LARGEST = {
                 "first_id": ID - BATCH,
                 "count": 2,
                 "enqueued_at": MAX_TIME,
+                "delay": MAX_TIME,
                 "priority": 255,
                 "envelope_size": 2**21,
                 "target_count": BATCH // 2,
             },
         },
-        [PUBLISH, ID - BATCH, 2, MAX_TIME, 0, 255, 2**21, BATCH // 2],
+        [PUBLISH, ID - BATCH, 2, MAX_TIME, MAX_TIME, 255, 2**21, BATCH // 2],
     ),
 }
 each_record = pytest.mark.parametrize(("fields", "numbers"), LARGEST.values(), ids=LARGEST)
@@ -82,14 +122,14 @@ def test_each_field_is_refused_past_its_bound(fields, numbers):
         assert Parsed(varints(*numbers[:i], numbers[i] + 1, *numbers[i + 1 :]), 3).failed, i
 
 
-@pytest.mark.parametrize(
-    "kind", [0, core.SQ_RECORD_SEGMENT, core.SQ_RECORD_SPILL + 1, 2**32 + CREATE]
-)
+@pytest.mark.parametrize("kind", [0, core.SQ_RECORD_SEGMENT, KEY + 1, 2**32 + CREATE])
 def test_an_unknown_type_is_refused(kind):
     assert Parsed(varints(kind, 1, 1, 1)).failed
 
 
-@pytest.mark.parametrize(("name", "needs"), [("publish", 2), ("owned", 1), ("shared", 1)])
+@pytest.mark.parametrize(
+    ("name", "needs"), [("publish", 2), ("owned", 1), ("shared", 1), ("spill", 1), ("history", 1)]
+)
 def test_a_record_is_refused_without_its_payloads(name, needs):
     data = varints(*LARGEST[name][1])
     assert not Parsed(data, needs).failed
@@ -101,10 +141,31 @@ def test_a_publish_of_nothing_is_refused(count, targets):
     assert Parsed(varints(PUBLISH, 1, count, 0, 0, 0, 0, targets)).failed
 
 
+def test_a_move_is_refused_if_its_envelope_is_larger_than_its_payload():
+    def move(envelope):
+        return Parsed(varints(MOVE, 1, 0, 1, 9, 9, 5, 0, 2, 1, 0, 0, 0, envelope, 1))
+
+    assert not move(5).failed
+    assert move(6).failed
+
+
+def test_a_key_makes_the_round_trip():
+    digest = bytes(range(24))
+    fields = {"type": KEY, "object": OBJECT, "message": {"lane": 255, "first": ID}}
+    data = encode(fields | {"digest": [list(digest)]})
+    parsed = Parsed(data + b"next")
+    assert data == varints(KEY, OBJECT, 255, ID) + digest
+    assert fields_of(parsed.record, fields) == fields
+    assert bytes(parsed.record.digest.bytes) == digest
+    assert remaining(parsed.parser) == b"next"
+    assert all(Parsed(data[:size]).failed for size in range(len(data)))
+
+
+@pytest.mark.parametrize("kind", [DEFINE, DECLARE])
 @pytest.mark.parametrize("size", [0, 1, 300])
-def test_a_definition_makes_the_round_trip(size):
+def test_a_definition_makes_the_round_trip(kind, size):
     text = b"d" * size
-    data = encode({"type": DEFINE, "object": 5, "definition": [ffi.from_buffer(text), size]})
+    data = encode({"type": kind, "object": 5, "definition": [ffi.from_buffer(text), size]})
     parsed = Parsed(data)
     assert ffi.buffer(parsed.record.definition.data, parsed.record.definition.size) == text
     assert (parsed.failed, remaining(parsed.parser)) == (False, b"")
@@ -117,12 +178,14 @@ def test_a_definition_makes_the_round_trip(size):
     life=st.none() | st.sampled_from([0, MAX_TIME]) | st.integers(0, MAX_TIME),
     queue=st.integers(0, OBJECT),
     lane=st.integers(0, 255),
-    transient=st.booleans(),
+    flags=st.fixed_dictionaries(
+        dict.fromkeys(["transient", "would_last", "doomed"], st.booleans())
+    ),
 )
-def test_a_target_makes_the_round_trip(now, life, queue, lane, transient):
+def test_a_target_makes_the_round_trip(now, life, queue, lane, flags):
     publish = ffi.new("sq_publish *", {"enqueued_at": now})
     deadline = NEVER if life is None else now + life
-    target = {"queue": queue, "deadline": deadline, "lane": lane, "transient": transient}
+    target = {"queue": queue, "deadline": deadline, "lane": lane} | flags
     source = Input(written(lambda buffer: core.sq_put_target(buffer, publish, target)))
     assert fields_of(core.sq_get_target(source.parser, publish), target) == target
     assert (source.parser.failed, remaining(source.parser)) == (False, b"")
@@ -151,7 +214,14 @@ def test_runs_name_exactly_their_messages_and_are_as_long_as_can_be(messages):
 
 @pytest.mark.parametrize(
     "numbers",
-    [[DELIVER, 1, 5, 0, 9, 1, 0, 20, 0], [PUBLISH, 1, 1, 0, 0, 0, 0, 2, 1, 0, 0, 2, 0, 9]],
+    [
+        [DELIVER, 1, 5, 0, 9, 1, 0, 20, 0],
+        [DOOM, 1, 1, 5, 3, 9, 0],
+        [DELAY, 1, 70, 5, 3, 9, 0],
+        [PUBLISH, 1, 1, 0, 0, 0, 0, 2, 1, 0, 0, 2, 0, 9],
+        [HISTORY, 7, 2, 1, 0, 0, 2, 0, 9],
+        [MOVE, 1, 0, 1, 9, 9, 5, 0, 2, 1, 0, 0, 0, 0, 1, 2, 0, 9],
+    ],
 )
 def test_skipping_a_list_stops_at_the_next_record_or_fails(numbers):
     whole, cut = Parsed(varints(*numbers) + b"next"), Parsed(varints(*numbers[:-1]))

@@ -5,8 +5,8 @@ import random
 
 import pytest
 from folder_disk import flip, overwrite
-from index_tree import END_KEY, FIRST_KEY, GHOST, HELD, READY, Entry, Tree, key_of
-from internals import CoreError, core, must
+from index_tree import DELAYED, END_KEY, FIRST_KEY, GHOST, HELD, READY, Entry, Tree, key_of
+from internals import NEVER, CoreError, core, must
 
 LEAF, PAGE = core.SQ_LEAF_ITEMS, core.SQ_PAGE_SIZE
 MANY = 200 * LEAF
@@ -29,7 +29,7 @@ def values(tree, **query):
 
 def test_one_queue_leaves_full_pages_behind_it(tree):
     fill(tree, range(MANY))
-    assert tree.audit() == {0: MANY // LEAF, 1: 3, 2: 1}
+    assert tree.audit() == {0: MANY // LEAF, 1: 4, 2: 1}
 
 
 def test_queues_that_grow_side_by_side_leave_nearly_full_pages(tree):
@@ -90,6 +90,24 @@ def test_marks_survive_eviction_but_not_a_reopen(tree):
     tree.reopen()
     assert (values(tree, marks=HELD), tree.earliest(FIRST_KEY, END_KEY)) == ([], 7)
     assert values(tree, marks=GHOST) == [5000]
+
+
+def test_the_end_of_a_delay_survives_a_reopen_but_that_of_a_lease_does_not(tree):
+    def soonest():
+        return tree.earliest(FIRST_KEY, END_KEY, HELD | DELAYED)
+
+    fill(tree, range(MANY))
+    tree.put(key_of(1, 10), Entry(10, HELD, READY, deadline=1, due=4))
+    tree.put(key_of(1, 20), Entry(20, HELD, READY))
+    tree.put(key_of(1, 7000), Entry(7000, DELAYED, DELAYED, deadline=2, due=9))
+    tree.checkpoint()
+    assert (soonest(), tree.earliest(FIRST_KEY, END_KEY)) == (4, NEVER)
+    assert values(tree, marks=HELD | DELAYED, due=8) == [10]
+    tree.reopen()
+    assert values(tree, marks=HELD | DELAYED, due=8) == []
+    assert values(tree, marks=HELD | DELAYED, due=9) == [7000]
+    assert tree.pages.reads == 1 + 3  # the map, and a page on each level
+    assert (soonest(), tree.earliest(FIRST_KEY, END_KEY)) == (9, 1)
 
 
 def test_a_checkpoint_takes_several_batches_when_it_must(disk):

@@ -8,11 +8,12 @@ from folder_disk import FolderDisk
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
-from index_tree import DAMAGED, GHOST, HELD, READY, Entry, Tree, key_of
+from index_tree import DAMAGED, DELAYED, GHOST, HELD, READY, Entry, Tree, key_of
 from internals import NEVER
 from seeded import seeded
 
 IDS = 6000
+TIMED = HELD | DELAYED
 
 keys = st.builds(key_of, st.integers(1, 3), st.integers(0, IDS))
 spans = st.tuples(keys, keys).map(sorted)
@@ -24,7 +25,9 @@ seeds = st.integers(0, 1000)
 
 def random_entry(rng):
     deadline = rng.randrange(10_000) if rng.random() < 0.1 else NEVER
-    return Entry(rng.getrandbits(64), READY, GHOST if rng.random() < 0.02 else READY, deadline)
+    due = rng.randrange(1, 10_000) if rng.random() < 0.05 else 0
+    mark = DELAYED if due and rng.random() < 0.5 else READY
+    return Entry(rng.getrandbits(64), mark, GHOST if rng.random() < 0.02 else mark, deadline, due)
 
 
 class TreeMachine(RuleBasedStateMachine):
@@ -100,6 +103,15 @@ class TreeMachine(RuleBasedStateMachine):
         assert self.tree.earliest(*span) == min(deadlines, default=NEVER)
         expected = [(key, entry) for key, entry in ready if entry.deadline <= due]
         assert list(self.tree.find(*span, READY, due, cursor)) == expected
+
+    @rule(span=spans, due=st.integers(0, 10_000), cursor=cursors)
+    def find_by_end_of_delay_or_lease(self, span, due, cursor):
+        entries = ((key, self.model[key]) for key in self.within(span))
+        timed = [(key, entry) for key, entry in entries if entry.mark & TIMED and entry.due]
+        ends = [entry.due for _, entry in timed]
+        assert self.tree.earliest(*span, TIMED) == min(ends, default=NEVER)
+        expected = [(key, entry) for key, entry in timed if entry.due <= due]
+        assert list(self.tree.find(*span, TIMED, due, cursor)) == expected
 
     @rule(earlier_written=st.booleans())
     def stage(self, earlier_written):

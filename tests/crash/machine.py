@@ -172,7 +172,8 @@ class Machine:
             for queue in model.decode(state):
                 self.attempt("list", lib.sq_queue_next, self.store, handle[0], handle, definition)
                 lib.sq_payload_release(definition[0])
-                self.attempt("policy", lib.sq_queue_set_policy, handle[0], [model.NEVER, False])
+                policy = ffi.new("sq_policy *", [model.NEVER])
+                self.attempt("policy", lib.sq_queue_set_policy, handle[0], policy[0])
                 self.handles[queue] = handle[0]
                 self.attempt("page_by", lib.sq_queue_page_by, handle[0], *self.choose_strategy())
         self.clock[0] = now

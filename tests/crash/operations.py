@@ -48,7 +48,7 @@ class Driver(Machine):
         *buffers, suffix = (ffi.from_buffer(data) for data in (*bodies, envelope))
         array = ffi.new("sq_bytes[]", [as_bytes(buffer) for buffer in buffers])
         lifetime = model.NEVER if ttl is None else ttl
-        fields = [array, len(bodies), as_bytes(suffix), lifetime, priority, persistent]
+        fields = [array, len(bodies), as_bytes(suffix), lifetime, 0, ffi.NULL, priority, persistent]
         messages, first = ffi.new("sq_messages *", fields), ffi.new("uint64_t *")
         handles = [self.handles[queue] for queue in queues]
         status = self.attempt(
