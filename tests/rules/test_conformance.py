@@ -2,7 +2,9 @@
 
 import functools
 
+import broker
 import pytest
+from inventing import invent
 from scenarios import SCENARIOS, Replay, recorded
 
 QUIRKS = {name for name in SCENARIOS if name.startswith("artefact_")} | {
@@ -13,9 +15,9 @@ QUIRKS = {name for name in SCENARIOS if name.startswith("artefact_")} | {
 
 @pytest.fixture
 def replay(open_store, clock):
-    def replay(name, **queue_options):
+    def replay(scenario, **queue_options):
         quick = functools.partial(open_store, segment_size=16384, background=False)
-        return Replay(quick, clock, **queue_options).run(SCENARIOS[name])
+        return Replay(quick, clock, **queue_options).run(scenario)
 
     return replay
 
@@ -29,7 +31,19 @@ def runs():
 @pytest.mark.parametrize("paging", ["v2", "v1", "lazy"])
 @pytest.mark.parametrize(("name", "expiry"), list(runs()))
 def test_scenario_gives_the_recorded_answers(replay, name, expiry, paging):
-    assert replay(name, expiry=expiry, paging=paging) == recorded(SCENARIOS[name])
+    assert replay(SCENARIOS[name], expiry=expiry, paging=paging) == recorded(SCENARIOS[name])
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name.startswith("random_")])
+def test_the_model_of_the_broker_gives_the_recorded_answers(name):
+    assert broker.answers(SCENARIOS[name]) == recorded(SCENARIOS[name])
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_an_invented_scenario_gets_the_answers_of_the_model(replay, seed):
+    scenario = next(filter(None, map(invent, range(seed, 10_000, 150))))
+    paging = ["v2", "v1", "lazy"][seed % 3]
+    assert replay(scenario, expiry="head", paging=paging) == recorded(scenario)
 
 
 def differences(name, answers):
@@ -88,4 +102,4 @@ OWN_ANSWERS = {
 @pytest.mark.parametrize("paging", ["v2", "v1", "lazy"])
 @pytest.mark.parametrize("name", sorted(QUIRKS))
 def test_quirk_gets_the_answer_of_spillq(replay, name, paging):
-    assert differences(name, replay(name, paging=paging)) == OWN_ANSWERS[name]
+    assert differences(name, replay(SCENARIOS[name], paging=paging)) == OWN_ANSWERS[name]
