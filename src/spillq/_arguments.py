@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from datetime import timedelta
+from typing import cast
 
 from spillq import _checks, _core, _options
 
@@ -30,6 +31,15 @@ def _paging(arguments: Mapping[str, object]) -> str:
     if _checks.count(arguments.get("x-queue-version", implied), "x-queue-version", 1, 2) == 2:
         return "v2"
     return "lazy" if mode == "lazy" else "v1"
+
+
+def _agrees(paging: object, name: str, arguments: Mapping[str, object]) -> bool:
+    """The version and the mode each say only half of what `paging` does."""
+    stored = _options.CHECKS["paging"](paging, "paging")
+    settings = _options.settings_of(cast(_options.Paging, stored))
+    if name == "x-queue-version":
+        return (settings is None) == (_paging(arguments) == "v2")
+    return bool(settings and settings.lazy) == (_paging(arguments) == "lazy")
 
 
 def _translate(name: str, arguments: Mapping[str, object]) -> tuple[str, object] | None:
@@ -64,7 +74,11 @@ def merge(queue: str, options: Mapping[str, object], arguments: object) -> dict[
             log.warning("Queue %r: the argument %r is ignored.", queue, name[:255])
             continue
         option, value = translated
-        check = _options.CHECKS[option]
-        if check(merged.setdefault(option, value), option) != check(value, option):
+        named, check = merged.setdefault(option, value), _options.CHECKS[option]
+        if not (
+            _agrees(named, name, arguments)
+            if option == "paging"
+            else check(named, option) == check(value, option)
+        ):
             raise ValueError(f"the option {option} contradicts the argument {name}")
     return merged

@@ -136,3 +136,26 @@ def test_a_hook_cannot_switch_its_queue_while_that_is_being_declared(store):
             store.declare_queue("q", paging="v1")
 
     assert "cannot switch" in store.declare_queue("q", paging=Fickle()).stats().paging_error
+
+
+@pytest.mark.parametrize(
+    ("paging", "arguments", "agreed"),
+    [
+        ("lazy", {"x-queue-version": 1}, True),
+        ("v1", {"x-queue-mode": "default"}, True),
+        ("v2", {"x-queue-version": 2, "x-queue-mode": "lazy"}, True),
+        (spillq.V1(lazy=True, segment_entries=64), {"x-queue-mode": "lazy"}, True),
+        ("lazy", {"x-queue-version": 1, "x-queue-mode": "default"}, False),
+        ("v1", {"x-queue-mode": "lazy"}, False),
+        ("v1", {"x-queue-version": 2}, False),
+        ("v2", {"x-queue-version": 1}, False),
+        ("v2", {"x-queue-mode": "lazy"}, False),
+    ],
+)
+def test_paging_may_say_more_than_the_arguments_but_not_otherwise(store, paging, arguments, agreed):
+    if agreed:
+        assert store.declare_queue("q", paging=paging, arguments=arguments).options.paging == paging
+    else:
+        with pytest.raises(ValueError, match="paging contradicts the argument x-queue-"):
+            store.declare_queue("q", paging=paging, arguments=arguments)
+        assert not store.queues
