@@ -91,7 +91,7 @@ def test_a_route_follows_every_change_along_its_way(store, type):
 
 
 def test_the_cache_of_routes_is_bounded(store, queue, monkeypatch):
-    monkeypatch.setattr(router, "CACHE_WEIGHT", 50)
+    monkeypatch.setattr(router, "SPARE_ROUTES", 48)
     store.declare_exchange("x", "fanout")
     store.bind("x", "q")
     for key in range(500):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from spillq._routing.router import Link
 
 Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 Headers = Mapping[str, Any]
 Condition = tuple[str, bytes | None]  # a header's name, and its value if that matters
 
@@ -23,15 +23,18 @@ MATCH_MODES = ("all", "any", "all-with-x", "any-with-x")
 
 
 class Matcher(Protocol):
+    """Adding or removing a second time finishes a first that was cut short, and does no more."""
+
     def add(self, link: Link) -> None: ...
     def remove(self, link: Link) -> None: ...
-    def match(self, key: str, headers: Headers) -> Iterable[Link]: ...
+    def match(self, key: str, headers: Headers) -> list[Link]: ...
 
 
-def discard(index: dict[Key, dict[Link, None]], key: Key, link: Link) -> None:
-    del index[key][link]
-    if not index[key]:
-        del index[key]
+def discard(index: dict[Key, dict[Link, Value]], key: Key, link: Link) -> None:
+    if (links := index.get(key)) is not None:
+        links.pop(link, None)
+        if not links:
+            del index[key]
 
 
 class _Fanout:
@@ -42,10 +45,10 @@ class _Fanout:
         self._links[link] = None
 
     def remove(self, link: Link) -> None:
-        del self._links[link]
+        self._links.pop(link, None)
 
-    def match(self, key: str, headers: Headers) -> Iterable[Link]:
-        return self._links
+    def match(self, key: str, headers: Headers) -> list[Link]:
+        return list(self._links)
 
 
 class _Direct:
@@ -58,8 +61,8 @@ class _Direct:
     def remove(self, link: Link) -> None:
         discard(self._by_key, link.key, link)
 
-    def match(self, key: str, headers: Headers) -> Iterable[Link]:
-        return self._by_key.get(key, ())
+    def match(self, key: str, headers: Headers) -> list[Link]:
+        return list(self._by_key.get(key, ()))
 
 
 class _Topic:
@@ -72,7 +75,7 @@ class _Topic:
     def remove(self, link: Link) -> None:
         self._trie.remove(link.key, link)
 
-    def match(self, key: str, headers: Headers) -> Iterable[Link]:
+    def match(self, key: str, headers: Headers) -> list[Link]:
         return self._trie.match(key)
 
 
@@ -95,34 +98,39 @@ def _conditions(arguments: Headers) -> list[Condition]:
 
 
 class _Headers:
-    """Each header counts towards the bindings that ask for it, so the others cost nothing."""
+    """A binding is filed under each condition of an `any`, and under the rarest of an `all`. So a
+    header that many bindings share does not make a message look at each of them."""
 
     def __init__(self) -> None:
-        self._by_condition: dict[Condition, dict[Link, None]] = {}
-        self._needed: dict[Link, int] = {}
-        self._unconditional: dict[Link, None] = {}
+        # With each binding are the conditions that must be met as well.
+        self._filed: dict[Condition | None, dict[Link, tuple[Condition, ...]]] = {}
 
     def add(self, link: Link) -> None:
-        conditions = _conditions(link.arguments)
-        self._needed[link] = len(conditions) if match_mode(link.arguments).startswith("all") else 1
-        if self._needed[link] == 0:
-            self._unconditional[link] = None
-        for condition in conditions:
-            self._by_condition.setdefault(condition, {})[link] = None
+        arguments = link.table()
+        conditions = _conditions(arguments)
+        if match_mode(arguments).startswith("any"):
+            for condition in conditions:
+                self._filed.setdefault(condition, {})[link] = ()
+        else:
+            rarest = min(conditions, key=lambda each: len(self._filed.get(each, ())), default=None)
+            rest = tuple(condition for condition in conditions if condition != rarest)
+            self._filed.setdefault(rarest, {})[link] = rest
 
     def remove(self, link: Link) -> None:
-        del self._needed[link]
-        self._unconditional.pop(link, None)
-        for condition in _conditions(link.arguments):
-            discard(self._by_condition, condition, link)
+        for condition in (None, *_conditions(link.table())):
+            discard(self._filed, condition, link)
 
-    def match(self, key: str, headers: Headers) -> Iterable[Link]:
-        met: collections.Counter[Link] = collections.Counter()
+    def match(self, key: str, headers: Headers) -> list[Link]:
+        met: dict[Condition | None, None] = {None: None}
         for name, value in headers.items():
-            for condition in ((name, None), (name, _value_of(value))):
-                if links := self._by_condition.get(condition):
-                    met.update(links.keys())
-        return [*self._unconditional, *(link for link in met if met[link] >= self._needed[link])]
+            met[name, None] = met[name, _value_of(value)] = None
+        return [
+            link
+            for condition in met
+            if (links := self._filed.get(condition))
+            for link, rest in links.copy().items()
+            if all(map(met.__contains__, rest))
+        ]
 
 
 MATCHERS: dict[ExchangeType, type[Matcher]] = {

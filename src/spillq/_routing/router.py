@@ -10,21 +10,21 @@ from spillq._errors import NotFoundError
 from spillq._routing import matchers
 from spillq._routing.listing import Exchange
 
-# The cache is emptied once it has taken this many routes and places in them.
-CACHE_WEIGHT = 1 << 17
+# The cache is emptied once it has taken this many routes, and one more for each queue and binding.
+SPARE_ROUTES = 1 << 14
+PLACES_TO_A_ROUTE = 16  # so many queues in a route weigh as much as another route
 
 
 class Node:
     """An exchange in the tables."""
 
-    __slots__ = ("declared", "links", "matcher", "number", "readers")
+    __slots__ = ("declared", "links", "matcher", "number")
 
     def __init__(self, declared: Exchange, number: int = 0) -> None:
         self.declared = declared
         self.number = number  # of its stored record, or 0
         self.matcher = matchers.MATCHERS[declared.type]()
         self.links: dict[tuple[Destination, str, bytes], Link] = {}  # by identity
-        self.readers: set[str] = set()  # the exchanges whose cached routes passed through it
 
     @property
     def name(self) -> str:
@@ -52,51 +52,58 @@ class Link:
         number: int = 0,
     ) -> None:
         self.source, self.destination, self.key = source, destination, key
-        self.arguments = arguments
-        self.identity = (destination, key, _checks.canonical(arguments))
+        self.arguments = _checks.canonical(arguments) if arguments else b""
+        self.identity = (destination, key, self.arguments)
         self.number = number
+
+    def table(self) -> dict[str, Any]:
+        return _core.unpack_table(self.arguments) if self.arguments else {}
 
 
 class Router:
-    """Its lock is held only for one lookup or one change in memory, never while the disk works."""
+    """Its lock is held only for one lookup or one change in memory, never while the disk works.
+
+    A change that Ctrl-C has cut short is finished by making it again.
+    """
 
     def __init__(self) -> None:
         self.cache: dict[str, dict[str, _core.Route]] = {}
         self.exchanges: dict[str, Node] = {}
         self.queues: dict[str, _core.Origin] = {}
         self._inbound: dict[Destination, dict[Link, None]] = {}
-        self._default_readers: set[str] = set()
-        self._weight = 0
+        # By an exchange's name, declared or not: those whose cached routes passed through it.
+        self._readers: dict[str, set[str]] = {}
+        self._weight = self._link_count = self._changes = 0
         self._lock = threading.RLock()
 
     def route(self, exchange: object, key: object, packed_headers: bytes | None) -> _core.Route:
         name, key = _checks.exchange_name(exchange), _checks.text(key, "a routing key")
         with self._lock:
-            if name in self.cache and (cached := self.cache[name].get(key)):
+            if cached := self.cache.get(name, {}).get(key):
                 return cached
             if name and name not in self.exchanges:
                 raise NotFoundError(f"There is no exchange {name!r}. Declare it first.")
-            origins, by_headers = self._walk(name, key, packed_headers)
+            changes = self._changes
+            origins, passed, by_headers = self._walk(name, key, packed_headers)
             route = _core.Route(origins, name, key)
             if not by_headers:
-                self._remember(name, key, route)
+                self._remember(name, key, route, passed)
+                if changes != self._changes:  # by a finalizer or a signal handler in this thread
+                    self._forget_all()
             return route
 
     def _walk(
         self, start: str, key: str, packed_headers: bytes | None
-    ) -> tuple[dict[_core.Origin, None], bool]:
-        """Also says whether the answer depends on the headers."""
+    ) -> tuple[dict[_core.Origin, None], list[str], bool]:
+        """The queues, the exchanges on the way, and whether the answer depends on the headers."""
         origins: dict[_core.Origin, None] = {}
         headers: dict[str, Any] | None = None
         names, seen = [start], {start}
         for name in names:
-            if not name:
-                self._default_readers.add(start)
-                if key in self.queues:
-                    origins[self.queues[key]] = None
+            if not name and (origin := self.queues.get(key)):
+                origins[origin] = None
             if (node := self.exchanges.get(name)) is None:
                 continue
-            node.readers.add(start)
             if node.declared.type == "headers" and headers is None:
                 headers = _core.unpack_table(packed_headers) if packed_headers else {}
             links = node.matcher.match(key, headers or {})
@@ -106,77 +113,82 @@ class Router:
                     onward.append(link.destination.name)
                 else:
                     origins[link.destination] = None
-            names += [name for name in dict.fromkeys(onward) if name not in seen]
-            seen.update(onward)
-        return origins, headers is not None
+            if onward:
+                names += [name for name in dict.fromkeys(onward) if name not in seen]
+                seen.update(onward)
+        return origins, names, headers is not None
 
     # ---- The cache ----
 
-    def _remember(self, exchange: str, key: str, route: _core.Route) -> None:
-        weight = 1 + len(route.origins) // 16
-        if self._weight + weight > CACHE_WEIGHT:
+    def _remember(self, exchange: str, key: str, route: _core.Route, passed: list[str]) -> None:
+        weight = len(passed) + len(route.origins) // PLACES_TO_A_ROUTE
+        if self._weight + weight > SPARE_ROUTES + len(self.queues) + self._link_count:
             self._forget_all()
         self._weight += weight
+        for name in passed:
+            self._readers.setdefault(name, set()).add(exchange)
         self.cache.setdefault(exchange, {})[key] = route
 
     def _forget_all(self) -> None:
         self.cache.clear()
+        self._readers.clear()
         self._weight = 0
 
-    def _forget(self, readers: set[str], key: str | None) -> None:
-        """The routes from these exchanges with this key, or with any."""
-        for name in readers:
+    def _forget(self, through: str, key: str | None = None) -> None:
+        """The routes through this exchange with this key, or with any."""
+        self._changes += 1
+        for name in list(self._readers.get(through, ())):
             if key is None:
                 self.cache.pop(name, None)
-            elif name in self.cache:
-                self.cache[name].pop(key, None)
+            else:
+                self.cache.get(name, {}).pop(key, None)
         if key is None:
-            readers.clear()
+            self._readers.pop(through, None)
 
     def _forget_through(self, link: Link) -> None:
-        source = link.source
-        self._forget(source.readers, link.key if source.declared.type == "direct" else None)
+        source = link.source.declared
+        self._forget(source.name, link.key if source.type == "direct" else None)
 
     # ---- Changes ----
 
     def add_queue(self, origin: _core.Origin) -> None:
         with self._lock:
-            self._forget(self._default_readers, origin.name)
             self.queues[origin.name] = origin
+            self._forget("", origin.name)
 
     def remove_queue(self, origin: _core.Origin) -> list[Link]:
         """Returns the bindings that went with it."""
         with self._lock:
-            self._forget(self._default_readers, origin.name)
             self.queues.pop(origin.name, None)
+            self._forget("", origin.name)
         return self._remove_links(list(self._inbound.get(origin, ())))
 
     def add_exchange(self, node: Node) -> None:
         with self._lock:
-            self._forget_all()  # it may be an alternate that was missing
             self.exchanges[node.name] = node
+            self._forget(node.name)
 
     def remove_exchange(self, node: Node) -> list[Link]:
         """Returns the bindings that went with it, from it and to it."""
         inbound = self._remove_links(list(self._inbound.get(node, ())))
         with self._lock:
-            self._forget(node.readers, None)
-            self._default_readers.discard(node.name)
-            del self.exchanges[node.name]
+            self.exchanges.pop(node.name, None)
+            self._forget(node.name)
         return inbound + self._remove_links(list(node.links.values()))
 
     def add_link(self, link: Link) -> None:
         with self._lock:
-            self._forget_through(link)
-            link.source.matcher.add(link)
+            self._link_count += link.identity not in link.source.links
             link.source.links[link.identity] = link
             self._inbound.setdefault(link.destination, {})[link] = None
+            link.source.matcher.add(link)
+            self._forget_through(link)
 
     def remove_link(self, link: Link) -> None:
         with self._lock:
-            self._forget_through(link)
             link.source.matcher.remove(link)
-            del link.source.links[link.identity]
+            self._forget_through(link)
+            self._link_count -= link.source.links.pop(link.identity, None) is not None
             matchers.discard(self._inbound, link.destination, link)
 
     def _remove_links(self, links: list[Link]) -> list[Link]:

@@ -4,7 +4,6 @@ A key is matched by keeping the set of nodes that its words so far can reach. So
 its words times the nodes, however many `#` there are, and patterns that part from it cost nothing.
 """
 
-from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -45,13 +44,16 @@ class Trie(Generic[Value]):
     def remove(self, pattern: str, value: Value) -> None:
         words, path = _words(pattern), [self._root]
         for word in words:
-            path.append(path[-1].children[word])
-        del path[-1].values[value]
-        while words and not (path[-1].values or path[-1].children):
+            if (child := path[-1].children.get(word)) is None:
+                break
+            path.append(child)
+        else:
+            path[-1].values.pop(value, None)
+        while len(path) > 1 and not (path[-1].values or path[-1].children):
             path.pop()
-            del path[-1].children[words.pop()]
+            del path[-1].children[words[len(path) - 1]]
 
-    def match(self, key: str) -> Iterable[Value]:
+    def match(self, key: str) -> list[Value]:
         reached: dict[_Node[Value], None] = {}
         _reach(reached, self._root)
         for word in _words(key):
@@ -61,4 +63,7 @@ class Trie(Generic[Value]):
                     _reach(reached, node)
                 _reach(reached, node.children.get(word))
                 _reach(reached, node.children.get("*"))
-        return [value for node in reached for value in node.values]
+        values: list[Value] = []
+        for node in reached:
+            values += node.values
+        return values

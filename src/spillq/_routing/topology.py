@@ -1,23 +1,23 @@
 """Declaring and removing exchanges and bindings: first in the log, and then in the tables.
 
-The caller lets one thread in at a time. The tables follow the log in a `finally`, since Ctrl-C is
-likeliest to be seen just as a write returns.
+The caller lets one thread in at a time. Wherever Ctrl-C comes, the tables end up as the log is.
 """
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from spillq import _checks, _core
 from spillq._errors import ConflictError, DiskFullError, NotFoundError
 from spillq._routing import matchers, records
-from spillq._routing.listing import Binding, Exchange
+from spillq._routing.listing import Binding, Exchange, Table
 from spillq._routing.router import Destination, Link, Node, Router
 
 REMOVALS_TO_A_FRAME = 1024
+
+Part = TypeVar("Part", Node, Link)
 
 log = logging.getLogger("spillq")
 
@@ -85,6 +85,28 @@ class Topology:
     def forget_queue(self, origin: _core.Origin) -> None:
         self._discard(self._router.remove_queue(origin))
 
+    def _add(self, part: Part, record: bytes | None, add: Callable[[Part], None]) -> None:
+        try:
+            if record:
+                _core.declare(self._engine, part, record)
+            add(part)
+        except BaseException:
+            if part.number or not record:
+                add(part)
+            raise
+
+    def _remove(self, part: Part, remove: Callable[[Part], list[Link] | None]) -> None:
+        try:
+            if part.number:
+                _core.undeclare(self._engine, [part])
+            orphans = remove(part)
+        except BaseException:
+            if not part.number:
+                remove(part)
+            raise
+        if orphans:
+            self._discard(orphans)
+
     # ---- Exchanges ----
 
     def declare_exchange(
@@ -100,24 +122,14 @@ class Topology:
         if existing := self._router.exchanges.get(name):
             _check_same(existing.declared, wanted)
             return
-        node = Node(wanted)
         record = records.ExchangeRecord(name, wanted.type, wanted.alternate)
-        try:
-            if node.durable:
-                _core.declare(self._engine, node, record.encode())
-        finally:
-            if node.number or not node.durable:
-                self._router.add_exchange(node)
+        self._add(
+            Node(wanted), record.encode() if wanted.durable else None, self._router.add_exchange
+        )
 
     def delete_exchange(self, name: object) -> None:
-        if (node := self._router.exchanges.get(_own_name(name, "deleted"))) is None:
-            return
-        try:
-            if node.number:
-                _core.undeclare(self._engine, [node])
-        finally:
-            links = [] if node.number else self._router.remove_exchange(node)
-        self._discard(links)
+        if node := self._router.exchanges.get(_own_name(name, "deleted")):
+            self._remove(node, self._router.remove_exchange)
 
     # ---- Bindings ----
 
@@ -140,16 +152,11 @@ class Topology:
     ) -> None:
         link = self._link(source, destination, to_exchange, key, arguments)
         if link.source.declared.type == "headers":
-            matchers.match_mode(link.arguments)
+            matchers.match_mode(link.table())
         if link.identity in link.source.links:
             return
         durable = link.source.durable and link.destination.durable
-        try:
-            if durable:
-                _core.declare(self._engine, link, _record_of(link).encode())
-        finally:
-            if link.number or not durable:
-                self._router.add_link(link)
+        self._add(link, _record_of(link) if durable else None, self._router.add_link)
 
     def unbind(
         self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
@@ -158,14 +165,8 @@ class Topology:
             wanted = self._link(source, destination, to_exchange, key, arguments)
         except NotFoundError:
             return
-        if (link := wanted.source.links.get(wanted.identity)) is None:
-            return
-        try:
-            if link.number:
-                _core.undeclare(self._engine, [link])
-        finally:
-            if not link.number:
-                self._router.remove_link(link)
+        if link := wanted.source.links.get(wanted.identity):
+            self._remove(link, self._router.remove_link)
 
     # ---- Listing ----
 
@@ -185,14 +186,15 @@ class Topology:
                     link.destination.name,
                     "exchange" if isinstance(link.destination, Node) else "queue",
                     link.key,
-                    MappingProxyType(_table(link.arguments)),
+                    Table(link.arguments),
                     link.number != 0,
                 )
 
 
-def _record_of(link: Link) -> records.BindingRecord:
-    packed = _core.pack_table(link.arguments, "arguments") if link.arguments else None
-    return records.BindingRecord(link.source.number, link.destination.number, link.key, packed)
+def _record_of(link: Link) -> bytes:
+    return records.BindingRecord(
+        link.source.number, link.destination.number, link.key, link.arguments or None
+    ).encode()
 
 
 def _check_same(declared: Exchange, wanted: Exchange) -> None:
