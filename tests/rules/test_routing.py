@@ -3,6 +3,7 @@ import pickle
 import threading
 
 import pytest
+from broker import fits_topic, words_of
 from child_process import run_until_killed
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,15 +12,6 @@ from store_tools import KIB, body_for, copies_in_log, die, drain
 import spillq
 from spillq._routing import router
 from spillq._routing.topics import Trie
-
-
-def matches(pattern, words):
-    if not pattern:
-        return not words
-    if pattern[0] == "#":
-        return any(matches(pattern[1:], words[skip:]) for skip in range(len(words) + 1))
-    return bool(words) and pattern[0] in ("*", words[0]) and matches(pattern[1:], words[1:])
-
 
 DOTTED = st.lists(st.sampled_from(["a", "b", "", "*", "#"]), max_size=5).map(".".join)
 
@@ -32,8 +24,7 @@ def test_the_trie_agrees_with_the_plain_rule(patterns, removed, key):
         trie.add(pattern, pattern)
     for pattern in removed:
         trie.remove(pattern, pattern)
-    words = key.split(".") if key else []
-    expected = [p for p in patterns - removed if matches(p.split(".") if p else [], words)]
+    expected = [p for p in patterns - removed if fits_topic(words_of(p), words_of(key))]
     assert sorted(trie.match(key)) == sorted(expected)
 
 
