@@ -5,25 +5,12 @@
 #include "state/tickets.h"
 
 enum {
-    /* On a full disk a move may use the reserve while its queues have fewer ready messages than
-     * this. Otherwise a store that held only dying messages could never be drained. */
-    FEW_READY = 64
+    /* A move may pass `disk_limit` while its queues hold fewer messages than this. Otherwise a
+     * store that held only dying messages could never be drained. */
+    FEW_MESSAGES = 64
 };
 
 /* ---- The next letter ---- */
-
-static sq_status follow(sq_store *store, sq_ticket_value ticket, sq_queue **queue, sq_item **entry,
-                        sq_call *call)
-{
-    *queue = sq_queues_find(&store->state.queues, ticket.queue);
-    *entry = NULL;
-    if (!*queue || (*queue)->counts.dying == 0)
-        return SQ_OK;
-    sq_key first = sq_entry_key((*queue)->shelf, (uint8_t)ticket.lane, ticket.first);
-    sq_query run =
-        sq_query_between(first, (sq_key){first.major, first.minor + ticket.count}, SQ_MARK_DYING);
-    return sq_entry_find(&store->state, *queue, &(*queue)->cursor, &run, entry, call);
-}
 
 /* Damage does not stop it: the letter goes on, for the fetch that meets it to report. */
 static sq_status read_letter(sq_state *state, sq_queue *queue, sq_item entry,
@@ -67,7 +54,7 @@ static sq_status find_letter(sq_store *store, uint64_t doomed, sq_dead_letter *l
         SQ_TRY(sq_tickets_first(&store->state, doomed, &ticket, call));
         if (!ticket)
             return SQ_OK;
-        sq_status status = follow(store, ticket->ticket, &queue, &entry, call);
+        sq_status status = sq_ticket_follow(&store->state, ticket->ticket, &queue, &entry, call);
         if (status == SQ_CORRUPT)
             sq_tickets_skip(&store->state);
         SQ_TRY(status);
@@ -147,11 +134,11 @@ static void put_history(sq_store *store, const sq_offer *offer, const sq_publish
     }
 }
 
-static bool may_take_reserve(const sq_store *store, const sq_offer *offer)
+static bool may_pass_limits(const sq_store *store, const sq_offer *offer)
 {
-    bool few = store->reclaimed;
+    bool few = store->reclaimed && sq_has_disk_limits(store);
     for (size_t i = 0; few && i < offer->queue_count; i++)
-        few = offer->queues[i]->counts.ready < FEW_READY;
+        few = offer->queues[i]->counts.ready + offer->queues[i]->counts.held < FEW_MESSAGES;
     return few;
 }
 
@@ -164,7 +151,7 @@ static sq_status write_move(sq_store *store, move *m, const sq_publish *publish,
         .new_items = 2,
         .places = 2,
         .lasting = sq_entry_lasts(&m->source),
-        .adds = m->copy || !may_take_reserve(store, &m->offer),
+        .adds = !may_pass_limits(store, &m->offer),
     };
     sq_journal_begin(store);
     SQ_TRY(claim_source(store, m, call));
@@ -210,8 +197,21 @@ static sq_status place(sq_store *store, move *m, sq_call *call)
     m->letter->moved = true;
     m->home->runtime.dead_lettered += publish.target_count > 0;
     m->home->runtime.unroutable += publish.target_count == 0;
+    if (m->home->runtime.awaits_routing && m->home->counts.dying == 0)
+        sq_sweep_by(store, m->home, 0);
     sq_offer_placed(store, &m->offer, &publish, call);
     return sq_offer_trim(store, &m->offer, call);
+}
+
+/* Another thread may have passed over it already, and then the first ticket is not its own. */
+static void pass_over(sq_state *state, const sq_dead_letter *letter, sq_call *call)
+{
+    sq_call aside = sq_aside(call);
+    sq_item *first;
+    if (sq_tickets_first(state, UINT64_MAX, &first, &aside) == SQ_OK && first &&
+        first->ticket.queue == letter->queue &&
+        letter->message.receipt.id - first->ticket.first < first->ticket.count)
+        sq_tickets_skip(state);
 }
 
 static sq_status move_action(sq_store *store, void *arguments, sq_call *call)
@@ -231,7 +231,7 @@ static sq_status move_action(sq_store *store, void *arguments, sq_call *call)
     sq_payload_release(m->copy);
     m->copy = NULL;
     if (status == SQ_CORRUPT)
-        sq_tickets_skip(&store->state);
+        pass_over(&store->state, m->letter, call);
     return status;
 }
 

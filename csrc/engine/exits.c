@@ -2,14 +2,39 @@
 
 #include "engine/news.h"
 #include "engine/space.h"
+#include "state/tickets.h"
 
 enum {
-    TICKETS_TO_A_PAGE = 16
+    TICKETS_TO_A_PAGE = 16,
+    /* The reserve lends room for so many that wait, and for a step of so many more. The rest of it
+     * is for moving and draining them. */
+    FEW_TICKETS = 128,
 };
 
-bool sq_step_has_room(sq_store *store, uint64_t taken, sq_call *call)
+bool sq_routing_is_behind(const sq_store *store)
 {
-    uint64_t pages = sq_pages_needed(store) + SQ_MAX_LEVEL + taken / TICKETS_TO_A_PAGE;
+    return sq_tickets_waiting(&store->state) >= FEW_TICKETS;
+}
+
+static uint64_t pages_for_tickets(const sq_store *store, uint64_t count, bool may_borrow)
+{
+    return count / TICKETS_TO_A_PAGE + (may_borrow ? 0 : sq_pages_in_reserve(store));
+}
+
+sq_status sq_make_room_for_tickets(sq_store *store, uint64_t count, sq_call *call)
+{
+    if (!sq_routing_is_behind(store))
+        return SQ_OK;
+    return sq_ensure_pages(store, sq_pages_needed(store) + pages_for_tickets(store, count, false),
+                           call);
+}
+
+bool sq_step_has_room(sq_store *store, const sq_selection *step, uint64_t taken, sq_call *call)
+{
+    uint64_t pages = sq_pages_needed(store) + SQ_MAX_LEVEL;
+    if (step->record.type == SQ_RECORD_DOOM)
+        pages += pages_for_tickets(store, step->count,
+                                   step->count < FEW_TICKETS && !sq_routing_is_behind(store));
     return taken == 0 || (taken < SQ_STEP && sq_ensure_pages(store, pages, call) == SQ_OK);
 }
 
@@ -18,7 +43,7 @@ sq_status sq_exodus_run(sq_store *store, sq_exodus *exodus, sq_call *call)
     sq_queue *queue = exodus->queue;
     sq_selection leaving = sq_select_exit(store, queue, exodus->reason);
     exodus->more = true;
-    while (exodus->count < exodus->most && sq_step_has_room(store, exodus->count, call)) {
+    while (exodus->count < exodus->most && sq_step_has_room(store, &leaving, exodus->count, call)) {
         sq_item *entry;
         SQ_TRY(sq_entry_next(&store->state, queue, &queue->cursor, &exodus->query, &entry, call));
         exodus->more = entry && exodus->takes(exodus, entry);

@@ -16,16 +16,24 @@ static inline sq_selection sq_select_exit(sq_store *store, sq_queue *queue, sq_r
     return sq_select_begin(store, queue, record);
 }
 
+SQ_OUTLINED sq_status sq_make_room_for_tickets(sq_store *store, uint64_t count, sq_call *call);
+
 /* Writes the selection, and counts it under its reason. */
 static inline sq_status sq_write_exit(sq_store *store, sq_selection *selection, sq_call *call)
 {
+    if (selection->record.type == SQ_RECORD_DOOM && selection->count > 0)
+        SQ_TRY(sq_make_room_for_tickets(store, selection->count, call));
     SQ_TRY(sq_select_write(store, selection, call));
     selection->queue->runtime.removed[selection->record.reason] += selection->count;
     return SQ_OK;
 }
 
-/* Whether a step may take one more. On a full disk this cuts it down to what fits. */
-bool sq_step_has_room(sq_store *store, uint64_t taken, sq_call *call);
+/* Whether so many dead letters wait that a full disk has room for no more. */
+bool sq_routing_is_behind(const sq_store *store);
+
+/* Whether a step that has taken so many may take one more. On a full disk this cuts it down to what
+ * fits. */
+bool sq_step_has_room(sq_store *store, const sq_selection *step, uint64_t taken, sq_call *call);
 
 /* Whether it has had all the deliveries that its queue allows. */
 static inline bool sq_is_spent(const sq_queue *queue, uint32_t deliveries)

@@ -65,10 +65,10 @@ static sq_status next_deadline(sq_store *store, sq_queue *queue, int64_t *deadli
 static sq_status do_what_is_due(sq_store *store, sq_queue *queue, const sweep *s, int64_t *next,
                                 sq_call *call)
 {
-    uint64_t changes = store->state.changes, ready = queue->counts.ready;
+    uint64_t sleepers = queue->counts.held + queue->counts.delayed;
     if (queue->runtime.wake_at <= s->now)
         SQ_TRY(sq_wake_step(store, queue, s->now, call));
-    bool woke = store->state.changes != changes || queue->counts.ready != ready;
+    bool woke = queue->counts.held + queue->counts.delayed < sleepers;
     SQ_TRY(sq_trim_step(store, queue, call));
     sq_exodus due =
         expiry_of(queue, s->now, queue->runtime.policy.expire_at_head_only, s->limit - *s->expired);
@@ -90,11 +90,14 @@ static sq_status sweep_step(sq_store *store, sq_queue *queue, const sweep *s, sq
 {
     int64_t next;
     sq_status status = do_what_is_due(store, queue, s, &next, call);
-    if (status == SQ_CORRUPT) /* one damaged queue must not hold up the others */
+    queue->runtime.awaits_routing = status == SQ_DISK_FULL && store->reclaimed &&
+                                    queue->runtime.policy.dead_letters &&
+                                    sq_routing_is_behind(store);
+    if (status == SQ_CORRUPT || queue->runtime.awaits_routing) /* it must not hold up the others */
         sq_schedule_set(&store->schedule, queue, s->now + RETRY_AFTER);
     else if (status == SQ_OK && next > s->now)
         sq_schedule_set(&store->schedule, queue, next);
-    return status;
+    return queue->runtime.awaits_routing ? SQ_OK : status;
 }
 
 sq_status sq_sweep_once(sq_store *store, sq_queue *queue, sq_call *call)

@@ -31,7 +31,7 @@ static sq_status end_leases(const waking *w)
     sq_selection spent = sq_select_exit(store, queue, SQ_REMOVED_BY_DELIVERY_LIMIT);
     sq_query query = query_due(w, SQ_MARK_HELD);
     SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), w->call));
-    for (uint64_t ended = 0; sq_step_has_room(store, ended, w->call); ended++) {
+    for (uint64_t ended = 0; sq_step_has_room(store, &spent, ended, w->call); ended++) {
         sq_item *entry;
         SQ_TRY(next_due(w, &query, &entry));
         if (!entry)
@@ -52,7 +52,7 @@ static sq_status end_delays(const waking *w)
     sq_selection due = sq_select_begin(store, w->queue, (sq_record){.type = SQ_RECORD_DELAY});
     sq_query query = query_due(w, SQ_MARK_DELAYED);
     int64_t deadline = SQ_NEVER;
-    while (sq_step_has_room(store, due.count, w->call)) {
+    while (sq_step_has_room(store, &due, due.count, w->call)) {
         sq_item *entry;
         SQ_TRY(next_due(w, &query, &entry));
         if (!entry)
@@ -72,6 +72,8 @@ sq_status sq_wake_step(sq_store *store, sq_queue *queue, int64_t now, sq_call *c
     const waking w = {store, queue, now, call};
     sq_query sleepers = sq_query_shelf(queue->shelf, SQ_MARK_HELD | SQ_MARK_DELAYED);
     int64_t next = SQ_NEVER;
+    sq_tell_strategies(store, call); /* of arrivals, which may be older than those that wake */
+    SQ_TRY(sq_check_healthy(store, call));
     if (queue->counts.held > 0)
         SQ_TRY(end_leases(&w));
     if (queue->counts.delayed > 0)

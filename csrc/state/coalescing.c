@@ -21,10 +21,10 @@ static sq_status get_slot(sq_state *state, uint64_t slot, sq_item **item, sq_cal
 static sq_status get_waiting(sq_state *state, sq_queue *queue, sq_run message, sq_item **entry,
                              sq_call *call)
 {
+    const uint8_t waiting = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DAMAGED;
     SQ_TRY(sq_tree_get(&state->tree, &queue->cursor,
                        sq_entry_key(queue->shelf, message.lane, message.first), entry, call));
-    if (*entry &&
-        (!((*entry)->mark & (SQ_MARK_READY | SQ_MARK_DELAYED)) || (*entry)->entry.deliveries > 0))
+    if (*entry && (!((*entry)->mark & waiting) || (*entry)->entry.deliveries > 0))
         *entry = NULL;
     return SQ_OK;
 }

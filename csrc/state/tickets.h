@@ -15,6 +15,13 @@ SQ_OUTLINED sq_status sq_tickets_add(sq_state *state, const sq_queue *queue, sq_
  * `first_ticket` and `ticket_cursor` on it. */
 sq_status sq_tickets_first(sq_state *state, uint64_t until, sq_item **ticket, sq_call *call);
 
+/* The first of its messages that is still dying, under the queue's cursor; or NULL. */
+sq_status sq_ticket_follow(sq_state *state, sq_ticket_value ticket, sq_queue **queue,
+                           sq_item **entry, sq_call *call);
+
+/* How many of this open's have yet to be dealt with. */
+uint64_t sq_tickets_waiting(const sq_state *state);
+
 /* Passes over the first, which then waits for the next open. */
 static inline void sq_tickets_skip(sq_state *state)
 {

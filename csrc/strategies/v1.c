@@ -73,8 +73,30 @@ static void requeue_to_q3(sq_v1 *v1)
         requeue_before(v1, SQ_Q3, oldest.id, v1->start);
 }
 
+static void requeue_amid(sq_v1 *v1, unsigned stage)
+{
+    sq_message oldest;
+    if (sq_v1_oldest(v1, stage, &oldest))
+        sq_v1_move(
+            v1, (sq_move){.from = {SQ_STAGE_REQUEUED, .most = SQ_UNLIMITED, .first_id = oldest.id},
+                          .to = stage});
+}
+
+/* Only a message that was delayed can be newer than some in q1 or q2. Where the budget keeps its
+ * body on disk, the older ones have to leave q1. */
+static void requeue_to_tail(sq_v1 *v1)
+{
+    sq_message left_out;
+    requeue_amid(v1, SQ_Q1);
+    if (sq_v1_size(v1, SQ_Q1) > 0 && sq_v1_newest(v1, SQ_STAGE_REQUEUED, &left_out))
+        sq_v1_move(v1, (sq_move){.from = {SQ_Q1, .most = SQ_UNLIMITED, .end_id = left_out.id},
+                                 .to = sq_v1_size(v1, SQ_DELTA) == 0 ? SQ_Q3 : SQ_Q2});
+    requeue_amid(v1, SQ_Q2);
+}
+
 static void requeue(sq_v1 *v1)
 {
+    requeue_to_tail(v1);
     if (!v1->settings.lazy)
         requeue_to_q4(v1);
     requeue_to_q3(v1);

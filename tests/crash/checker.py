@@ -11,6 +11,7 @@ MOST_REMAINS = {
     "messages": 0,
     "message_bytes": 0,
     "live_bytes": 0,
+    "items": 0,
     "segments": 1,
     "files": 5,  # the root, the index, the ring, a spare and that segment
     "index_pages": 1,
@@ -94,9 +95,9 @@ class Checker:
         if readout.status == lib.SQ_OK and not readout.met_damage:
             self.judge(history, lost_cache=True)
             return False
-        require(text(readout.call.file), "a report of damage names no file")
         found, allowed = self.rows(), history.allowed(lost_cache=True)
         whole = readout.status == lib.SQ_OK
+        require(whole or text(readout.call.file), "a report of damage names no file")
         if not any(model.agrees_despite_damage(found, state, whole=whole) for state in allowed):
             raise ViolationError(self._mismatch(found, allowed))
         return True

@@ -32,7 +32,8 @@ class Machine:
         self.disk = lib.sim_disk_new(self.random.getrandbits(64))
         self.disk.plan = plan or {}
         self.store = None
-        self.handles = {}  # for each queue of the model, in order
+        self.model = model.Store()
+        self.handles = {}  # for each queue of the model
         self.history = model.History({0: b""})
         self.successor = None
         self.troubled = False  # an I/O call failed during the latest call
@@ -51,32 +52,37 @@ class Machine:
 
     # Calls
 
-    def attempt(self, doing, function, *arguments, tolerate=()):
-        """Returns the call's status, which must be SQ_OK unless the disk gave it cause."""
+    def attempt(self, doing, function, *arguments, tolerate=(), answers=()):
+        """Returns the call's status, which must be SQ_OK or one of `answers` unless the disk gave
+        it cause."""
         before = self.disk.failures
+        lib.sim_traced.store, lib.sim_traced.count = self.store or ffi.NULL, 0
+        self.call.message = b""
         lib.sim_starve(self.disk)
         status = function(*arguments, self.call)
         lib.sim_starve(ffi.NULL)
+        lib.sim_traced.store = ffi.NULL
         self.doing = doing
         self.troubled = self.disk.failures > before
         excused = self.troubled and (status in ERRORS_OF_A_FAILED_CALL or status in tolerate)
+        excused |= status in answers
         excused |= status == lib.SQ_DISK_FULL and bool(self.config.disk_limit)
         if status != lib.SQ_OK and not excused:
             raise ViolationError(f"{doing} failed with {describe(status, self.call)}")
-        self.tally["failed calls"] += status != lib.SQ_OK
+        self.tally["failed calls"] += status not in (lib.SQ_OK, *answers)
         return status
 
     def record(self):
-        self.history.record(model.encode(self.handles))
+        self.history.record(self.model.encode())
 
-    def conclude(self, status, confirms=None):
+    def conclude(self, status, confirms=None, commits=True):
         """Ends a call whose effects have been recorded. Returns whether it succeeded."""
         history = self.history
         lib.sim_crash_amid_stores(self.disk)
         self.check_images()
         if status != lib.SQ_FAILED:
             changed, history.returned = history.latest > history.returned, history.latest
-            if status == lib.SQ_OK and changed and self.config.sync_always:
+            if status == lib.SQ_OK and changed and commits and self.config.sync_always:
                 confirms = history.latest
         if status == lib.SQ_OK and confirms is not None:
             history.confirm(confirms)
@@ -169,20 +175,20 @@ class Machine:
             state = self.checker.judge(self.history, lost_cache=False)
             self.history = model.History({0: state}, highest_id=self.history.highest_id)
             handle, definition = ffi.new("sq_queue **"), ffi.new("sq_payload **")
-            for queue in model.decode(state):
+            self.model = model.decode(state)
+            for queue in self.model.queues:
                 self.attempt("list", lib.sq_queue_next, self.store, handle[0], handle, definition)
                 lib.sq_payload_release(definition[0])
-                policy = ffi.new("sq_policy *", [model.NEVER])
-                self.attempt("policy", lib.sq_queue_set_policy, handle[0], policy[0])
                 self.handles[queue] = handle[0]
-                self.attempt("page_by", lib.sq_queue_page_by, handle[0], *self.choose_strategy())
+                self.take_up(queue)
+            self.history.returned = self.history.latest
         self.clock[0] = now
+        lib.sim_crash_point(self.disk, b"the end of the open, at call")
         self.pages_read_at_open = self.stats().pages_read
         self.tally["opens"] += 1
 
-    def choose_strategy(self):
-        """For each queue at an open, as the arguments of sq_queue_page_by."""
-        return ffi.addressof(lib, "sq_strategy_v2"), ffi.NULL
+    def take_up(self, queue):
+        """Does for a queue what a program does after each open."""
 
     def close(self):
         self._count_work()
@@ -224,4 +230,4 @@ class Machine:
         for handle in self.handles.values():
             lib.sq_queue_release(handle)
         lib.sq_store_free(self.store)
-        self.store, self.handles = None, {}
+        self.store, self.model, self.handles = None, model.Store(), {}

@@ -1,38 +1,22 @@
 """Each operation, done to both the store and the model."""
 
-from itertools import groupby, islice
-
 from crash import model
 from crash.checker import ViolationError, require
-from crash.machine import Machine
+from crash.producer import Producer
+from crash.referee import MAY_HAVE_HAPPENED, as_bytes, as_message
 from crash.simulator import describe, ffi, lib
 
-MAY_HAVE_HAPPENED = (lib.SQ_OK, lib.SQ_FAILED)
 
-
-def as_bytes(buffer):
-    return {"data": buffer, "size": len(buffer)}
-
-
-def as_message(delivery):
-    payload = lib.sq_payload_bytes(delivery.payload)
-    return model.Message(
-        delivery.priority,
-        delivery.receipt.deliveries,
-        delivery.receipt.id,
-        delivery.enqueued_at,
-        delivery.expires_at,
-        delivery.body_size,
-        ffi.buffer(payload.data, payload.size)[:],
-    )
-
-
-class Driver(Machine):
+class Driver(Producer):
     """A crash that the run carries on from replaces every queue, so look them up afresh."""
+
+    had_backlog = False
 
     @property
     def queues(self):
-        return list(self.handles)
+        return list(self.model.queues)
+
+    # Declaring
 
     def create(self, definition=b"", durable=True):
         made, data = ffi.new("sq_queue **"), ffi.from_buffer(definition)
@@ -40,120 +24,135 @@ class Driver(Machine):
             "create", lib.sq_queue_create, self.store, durable, as_bytes(data), made
         )
         if status in MAY_HAVE_HAPPENED:
-            self.handles[model.Queue(definition, durable)] = made[0]
+            self.model.queues.append(model.Queue(definition, durable))
+            self.handles[self.model.queues[-1]] = made[0]
             self.record()
         return self.conclude(status)
 
-    def enqueue(self, queues, bodies, *, envelope=b"", ttl=None, priority=0, persistent=True):
-        *buffers, suffix = (ffi.from_buffer(data) for data in (*bodies, envelope))
-        array = ffi.new("sq_bytes[]", [as_bytes(buffer) for buffer in buffers])
-        lifetime = model.NEVER if ttl is None else ttl
-        fields = [array, len(bodies), as_bytes(suffix), lifetime, 0, ffi.NULL, priority, persistent]
-        messages, first = ffi.new("sq_messages *", fields), ffi.new("uint64_t *")
-        handles = [self.handles[queue] for queue in queues]
-        status = self.attempt(
-            "enqueue",
-            lib.sq_enqueue,
-            self.store,
-            handles,
-            len(handles),
-            messages,
-            ffi.new("uint8_t[]", len(handles)),
-            first,
-        )
-        if status in MAY_HAVE_HAPPENED and first[0]:
-            history, now = self.history, self.clock[0]
-            require(first[0] > history.highest_id, f"id {first[0]} was given out twice")
-            expires_at = model.NEVER if ttl is None else now + ttl
-            for id_, body in enumerate(bodies, first[0]):
-                fields = priority, 0, id_, now, expires_at, len(body), body + envelope
-                for queue in queues:
-                    queue.add(model.Message(*fields), persistent)
+    def choose_policy(self):
+        return model.Policy()
+
+    def choose_strategy(self):
+        """As the arguments of sq_queue_page_by."""
+        return ffi.addressof(lib, "sq_strategy_v2"), ffi.NULL
+
+    def take_up(self, queue):
+        self.had_backlog = False
+        self._set_policy(queue, self.choose_policy())
+        self.attempt("page_by", lib.sq_queue_page_by, self.handles[queue], *self.choose_strategy())
+
+    def configure(self, queue, policy):
+        return self.conclude_on([queue], self._set_policy(queue, policy), commits=False)
+
+    def _set_policy(self, queue, policy):
+        given = ffi.new("sq_policy *", policy._asdict())
+        status = self.attempt("policy", lib.sq_queue_set_policy, self.handles[queue], given[0])
+        queue.policy = policy
+        self.follow()
+        self.require_trimmed([queue])
+        return status
+
+    def declare(self, text):
+        data, number = ffi.from_buffer(text), ffi.new("uint64_t *")
+        status = self.attempt("declare", lib.sq_declare, self.store, as_bytes(data), number)
+        if status in MAY_HAVE_HAPPENED and number[0]:
+            require(number[0] not in self.model.declarations, "two declarations have one number")
+            self.model.declarations[number[0]] = text
             self.record()
-            if status == lib.SQ_OK:
-                history.highest_id = first[0] + len(bodies) - 1
-                if history.latest > history.returned:
-                    history.unconfirmed_ids += ((history.highest_id, history.latest),)
+        return self.conclude(status)
+
+    def undeclare(self, numbers):
+        status = self._drain("undeclare", lib.sq_undeclare, self.store, numbers, len(numbers))
+        if status in MAY_HAVE_HAPPENED:
+            for number in numbers:
+                del self.model.declarations[number]
+            self.record()
         return self.conclude(status)
 
     # Taking
 
-    def fetch(self, queue, count):
+    def fetch(self, queue, count, lease=0):
         """Returns the messages that were delivered."""
-        limits = ffi.new("sq_fetch_limits *", [count, 2**63, 0])
+        limits = ffi.new("sq_fetch_limits *", [count, 2**63, 0, lease])
         deliveries = ffi.new("sq_deliveries *")
-        handle, ready = self.handles[queue], queue.ready_count()
-        self.call.message = b""
-        status = self._drain("fetch", lib.sq_fetch, handle, limits, deliveries)
+        status = self._drain("fetch", lib.sq_fetch, self.handles[queue], limits, deliveries)
         got = [as_message(deliveries.items[i]) for i in range(deliveries.count)]
         lib.sq_deliveries_free(deliveries)
-        met = list(self._met_by_fetch(queue, count))
-        # As on a full disk, a batch ends where its next frame finds no room under the limit.
-        troubled = self.troubled or bool(got and b"disk_limit" in ffi.string(self.call.message))
-        if troubled and lib.sq_store_check(self.store, ffi.new("sq_call *")) == lib.SQ_OK:
-            set_aside = self._note_set_aside(queue) if status == lib.SQ_CORRUPT else 0
-            met = met[: ready - set_aside - self._length(queue)]
-        expected = self._take(queue, met, singly=troubled)
+        expected = self.follow(lease=lease)
+        may_be_express = count == 1 and not expected and (got or status == lib.SQ_FAILED)
+        if may_be_express and queue.ready() and self.is_fit(queue, queue.ready()[0]):
+            expected = self.deliver(queue, [queue.ready()[0].id], lease)
+            self.record()
         if status != lib.SQ_FAILED:
             require(
-                got == expected, f"fetched {[m[:3] for m in got]} for {[m[:3] for m in expected]}"
+                got == expected, f"fetched {[m[:4] for m in got]} for {[m[:4] for m in expected]}"
             )
-        self._conclude_on(queue, status)
+        if self.went_smoothly():
+            require(len(got) == count or not queue.ready(), "a fetch left messages behind")
+            require(got or not self.overdue_sleepers(queue), "a fetch woke nothing")
+        self.conclude_on([queue], status)
         return got
 
-    def _met_by_fetch(self, queue, count):
-        for message in queue.ready():
-            if count == 0:
-                return
-            count -= message.expires_at > self.clock[0]
-            yield message
-
-    def _note_set_aside(self, queue):
-        """A body that the disk fails to read counts as damaged until the next open."""
-        id_, stats = self.call.message_id, ffi.new("sq_queue_stats *")
-        with self.undisturbed():
-            lib.sq_queue_get_stats(self.handles[queue], stats, self.call)
-        if stats.damaged == len(queue.damaged):
-            return 0
-        queue.damaged.add(id_)
-        return 1
-
-    def _take(self, queue, messages, singly):
-        """Each run of deliveries or of expiries is atomic. Trouble can cut a run anywhere."""
-        delivered = []
-        for expired, run in groupby(messages, lambda message: message.expires_at <= self.clock[0]):
-            for message in run:
-                if expired:
-                    queue.remove([message.id])
-                    self.tally["expired"] += 1
-                else:
-                    delivered.append(queue.deliver(message))
-                if singly:
-                    self.record()
-            self.record()
-        return delivered
-
     def sweep(self, queue, limit):
-        expired = ffi.new("uint64_t *")
+        expired, before = ffi.new("uint64_t *"), self.tally["expired"]
         status = self._drain("sweep", lib.sq_queue_sweep, self.handles[queue], limit, expired)
-        due = (message for message in queue.ready() if message.expires_at <= self.clock[0])
-        due = list(islice(due, limit))
+        self.follow()
+        count = self.tally["expired"] - before
         if status == lib.SQ_OK:
-            require(expired[0] == len(due), f"swept {expired[0]} of {len(due)}")
-        self._take(queue, due if status == lib.SQ_FAILED else due[: expired[0]], self.troubled)
-        return self._conclude_on(queue, status)
+            require(expired[0] == count <= limit, f"a sweep of {count} counted {expired[0]}")
+        if status == lib.SQ_OK and count < limit and not self._routing_is_stuck():
+            watched = queue.ready()[: 1 if queue.policy.expire_at_head_only else None]
+            late = [message.id for message in watched if self.has_expired(message)]
+            require(not late + self.overdue_sleepers(queue), "a sweep left something due")
+            self.require_trimmed([queue])
+        return self.conclude_on([queue], status)
+
+    # Settling
+
+    def settle(self, queue, ids, how=lib.SQ_ACK, delay=0):
+        receipts = ffi.new("sq_receipt[]", [self.receipt(queue, id_) for id_ in ids])
+        handle, stale = self.handles[queue], any(self.is_stale(queue, id_) for id_ in ids)
+        call = (lib.sq_settle, handle, how, receipts, len(ids))
+        if delay:
+            call = (lib.sq_requeue_later, handle, receipts, len(ids), delay)
+        # A delay has a body written if it is only in RAM, for which there may be no room.
+        lasting = queue.durable and queue.transient.isdisjoint(ids)
+        attempt = self.attempt if delay and not lasting else self._drain
+        status = attempt("settle", *call, answers=[lib.SQ_STALE] * stale)
+        require(not stale or status != lib.SQ_OK, "a lease that is over was honoured")
+        if status in MAY_HAVE_HAPPENED and not stale:
+            self._note_settled(queue, ids, how, delay)
+        self.follow(requeued=ids if how == lib.SQ_REQUEUE else ())
+        if how == lib.SQ_REQUEUE and ids and status == lib.SQ_OK and self.went_smoothly():
+            back = [queue.messages[id_] for id_ in ids if id_ in queue.messages]
+            require(not any(map(queue.is_spent, back)), "a message is past its delivery limit")
+            self.require_trimmed([queue])
+        return self.conclude_on([queue], status)
+
+    def _note_settled(self, queue, ids, how, delay):
+        if how == lib.SQ_REQUEUE:
+            for id_ in ids:
+                queue.give_back(id_, self.clock[0] + delay if delay else 0)
+        elif how == lib.SQ_REJECT:
+            rejected = model.in_order([queue.messages[id_] for id_ in ids])
+            self.send_off(queue, rejected, lib.SQ_REMOVED_BY_REJECT)
+        else:
+            queue.remove(ids)
+        self.record()
+
+    def extend_lease(self, queue, id_, lease):
+        receipt, stale = (
+            ffi.new("sq_receipt *", self.receipt(queue, id_)),
+            self.is_stale(queue, id_),
+        )
+        call = lib.sq_extend_lease, self.handles[queue], receipt[0], lease
+        status = self._drain("extend", *call, answers=[lib.SQ_STALE] * stale)
+        if status == lib.SQ_OK:
+            require(not stale, "a lease that is over was extended")
+            queue.held[id_] = self.lease_end(lease)
+        return self.conclude_on([queue], status)
 
     # Removing
-
-    def settle(self, queue, ids, how=lib.SQ_ACK):
-        receipts = ffi.new("sq_receipt[]", [[id_, queue.messages[id_].deliveries] for id_ in ids])
-        status = self._drain("settle", lib.sq_settle, self.handles[queue], how, receipts, len(ids))
-        if status in MAY_HAVE_HAPPENED and how == lib.SQ_REQUEUE:
-            queue.held.difference_update(ids)
-        elif status in MAY_HAVE_HAPPENED:
-            queue.remove(ids)
-            self.record()
-        return self._conclude_on(queue, status)
 
     def cancel(self, queue, id_):
         removed = ffi.new("bool *")
@@ -163,60 +162,52 @@ class Driver(Machine):
         if status in MAY_HAVE_HAPPENED and id_ not in queue.held:
             queue.remove([id_])
             self.record()
-        return self._conclude_on(queue, status)
+        return self.conclude_on([queue], status)
 
     def purge(self, queue):
         status = self._clear("purge", lib.sq_queue_purge, queue)
         if status in MAY_HAVE_HAPPENED:
-            queue.remove(queue.messages.keys() - queue.held)
+            queue.remove([*queue.damaged, *(message.id for message in queue.ready())])
             self.record()
-        return self._conclude_on(queue, status)
+        return self.conclude_on([queue], status)
 
     def delete(self, queue):
         status = self._clear("delete", lib.sq_queue_delete, queue)
         if status in MAY_HAVE_HAPPENED:
             lib.sq_queue_release(self.handles.pop(queue))
+            self.model.queues.remove(queue)
+            self.model.letters = [one for one in self.model.letters if one.queue is not queue]
             self.record()
         return self.conclude(status)
 
     def _clear(self, doing, function, queue):
         status = self._drain(doing, function, self.handles[queue], self.number)
         if status == lib.SQ_OK:
-            require(self.number[0] == queue.ready_count(), f"{doing} counted {self.number[0]}")
+            require(self.number[0] == len(queue.ready()), f"{doing} counted {self.number[0]}")
         return status
 
-    def _drain(self, doing, function, *arguments):
+    def _drain(self, doing, function, *arguments, answers=()):
         """Makes one of the calls that a full disk must not stop."""
         plan = self.disk.plan
         tolerate = [lib.SQ_CORRUPT] if doing == "fetch" and plan.failure_odds else []
-        status = self.attempt(doing, function, *arguments, tolerate=tolerate)
+        status = self.attempt(doing, function, *arguments, tolerate=tolerate, answers=answers)
         unreliable = plan.failure_odds or plan.sync_failure_odds or plan.memory_failure_odds
-        if status != lib.SQ_OK and not (unreliable or plan.fill_at):
+        excused = unreliable or plan.fill_at or (doing != "sweep" and self._routing_is_stuck())
+        if status not in (lib.SQ_OK, *answers) and not excused:
             raise ViolationError(f"on a full disk {doing} gave {describe(status, self.call)}")
         return status
 
-    def _length(self, queue):
-        status = lib.sq_queue_length(self.handles[queue], self.number, ffi.new("sq_call *"))
-        return self.number[0] if status == lib.SQ_OK else None
-
-    def _check_strategy(self, queue):
-        stats = ffi.new("sq_queue_stats *")
-        with self.undisturbed():
-            lib.sq_queue_get_stats(self.handles[queue], stats, ffi.new("sq_call *"))
-        require(not ffi.string(stats.paging_error), ffi.string(stats.paging_error).decode())
-
-    def _conclude_on(self, queue, status):
-        self._check_strategy(queue)
-        length = self._length(queue)
-        require(length in (None, queue.ready_count()), f"{self.doing} left {length} ready")
-        return self.conclude(status)
+    def _routing_is_stuck(self):
+        """Whether the disk may have no room for another dead letter. Until the next open, a sweep
+        that met that may have been put off."""
+        self.had_backlog |= bool(self.disk.plan.capacity) and lib.sim_routing_is_behind(self.store)
+        return self.had_backlog
 
     # Paging, none of which may change a queue
 
     def page(self, queue, function, *arguments):
-        return self._conclude_on(
-            queue, self.attempt("paging", function, self.handles[queue], *arguments)
-        )
+        status = self.attempt("paging", function, self.handles[queue], *arguments)
+        return self.conclude_on([queue], status)
 
     # Background work
 

@@ -5,11 +5,13 @@ from pathlib import Path
 from core import native
 
 SOURCES = Path(__file__).parent / "sim"
+HEADERS = ("disk", "readout", "erratic", "trace", "workers")
+WRAPPED = ("malloc", "calloc", "realloc", "sq_journal_log", "sq_entry_mark")
 
 ffi, lib = native.load(
     sorted(SOURCES.glob("*.c")),
-    headers=[SOURCES / name for name in ("disk.h", "readout.h", "erratic.h", "workers.h")],
-    link_flags=["-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc"],
+    headers=[SOURCES / f"{name}.h" for name in HEADERS],
+    link_flags=[f"-Wl,--wrap={name}" for name in WRAPPED],
 )
 
 

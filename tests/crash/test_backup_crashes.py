@@ -2,7 +2,6 @@
 
 import pytest
 
-from crash import model
 from crash.simulator import ffi, lib
 from crash.workload import Workload
 
@@ -38,14 +37,14 @@ def test_a_backup_that_is_cut_short_never_passes_for_a_whole_one(seed):
     with Workload(seed, UNTROUBLED) as source:
         source.open()
         keep_busy(source, 150)
-        expected = model.encode(source.queues)
+        expected = source.model.encode()
         table = ffi.addressof(target.table)
         source.attempt("backup", lib.sq_backup_begin, source.store, table, backup)
         while not done[0]:
             keep_busy(source, 15)
             source.attempt("backup", lib.sq_backup_step, backup[0], done)
         lib.sq_backup_end(backup[0], source.call)
-        assert model.encode(source.queues) != expected
+        assert source.model.encode() != expected
 
         images = iter(lambda: lib.sim_next_image(target), ffi.NULL)
         outcomes = {opened_from(image, source) for image in images}

@@ -17,7 +17,8 @@ from crash.workload import run_seed
 
 SEEDS = range(30)
 CALLS = "open close create enqueue fetch settle sweep cancel purge delete sync checkpoint repack"
-CALLS += " paging"
+CALLS += " paging policy declare undeclare transact move"
+RULES = ["dropped", "refused", "coalesced", "woken", "leases ended", "spent", "letters moved"]
 
 
 def test_thousands_of_crashes_lose_nothing():
@@ -28,6 +29,9 @@ def test_thousands_of_crashes_lose_nothing():
         assert tally[kind] >= 200, kind
     for event in ("damage reported", "failed calls", "carried on", "interleaved", "expired"):
         assert tally[event] >= 20, event
+    assert [event for event in RULES if tally[event] < 20] == []
+    assert tally["transient letters moved"] >= 5
+    assert tally["transactions refused"] >= 5
     assert tally["pages evicted and read back"] >= 20
     assert tally["bodies paged out"] >= 200
     assert [call for call in CALLS.split() if not tally[f"during {call}"]] == []

@@ -3,8 +3,10 @@
 import random
 from dataclasses import dataclass
 
+from crash import model
 from crash.checker import ViolationError
 from crash.operations import Driver
+from crash.producer import Posting
 from crash.simulator import ffi, lib
 
 NOISE = random.Random(0).randbytes(1 << 16)
@@ -91,6 +93,7 @@ class Workload(Driver):
         self.idle_share = choices.choice([0.1, 0.7])  # only a busy store keeps spare segments
         self.paged = choices.random() < 0.75
         self.transient_share = choices.choice([0.15, 0.15, 0.6]) if self.paged else 0.15
+        self.ruled = choices.random() < 0.75  # it has more than plain queues and messages
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
@@ -140,6 +143,12 @@ class Workload(Driver):
                 self.purge: 1.5 if crowded else 0.5,
                 self.delete: 0.5,
                 self.create_any: 1.5 if len(queues) < 6 else 0,
+                self.transact_any: 8 * self.ruled,
+                self.route_some: 25 * bool(self.model.letters),
+                self.configure_any: 2 * self.ruled,
+                self.declare_any: 2 * self.ruled,
+                self.extend_any: 2 * self.ruled,
+                self.pass_time: 4 * self.ruled,
             }
         )
         return action(self.random.choice(queues))
@@ -147,9 +156,37 @@ class Workload(Driver):
     def create_any(self, _=None):
         size = self.random.choice([0, 10, 10, 100, 700])
         known = self.queues
-        self.create(self.data(size), durable=self.random.random() < 0.85)
-        if self.queues[:-1] == known and self.queues and self.paged:
-            self.page(self.queues[-1], lib.sq_queue_page_by, *self.choose_strategy())
+        self.create(self.data(size), durable=self.random.random() < 0.8)
+        made = self.queues[-1] if self.queues and self.queues[:-1] == known else None
+        if made in self.handles and self.paged:
+            self.page(made, lib.sq_queue_page_by, *self.choose_strategy())
+        if made in self.handles:
+            self.configure_any(made)
+
+    def choose_policy(self):
+        pick, backlog = self.random.choice, self.shape.backlog
+        if not self.ruled:
+            return model.Policy()
+        return model.Policy(
+            message_ttl=pick([model.NEVER] * 5 + [20]),
+            expire_at_head_only=pick([False, False, True]),
+            max_priority=pick([0, 2, 255]),
+            dead_letters=pick([False, True, True]),
+            overflow=pick([model.UNBOUNDED, *range(5)]),
+            max_length=pick([pick([0, 1, 3]), backlog // 5, backlog // 2, model.NEVER]),
+            max_bytes=pick([3000, model.NEVER, model.NEVER]),
+            max_deliveries=pick([0, 0, 1, 2]),
+        )
+
+    def configure_any(self, queue):
+        self.configure(queue, self.choose_policy())
+
+    def declare_any(self, _):
+        numbers = list(self.model.declarations)
+        if len(numbers) > self.random.randrange(4):
+            self.undeclare(self.random.sample(numbers, self.random.randint(1, len(numbers))))
+        else:
+            self.declare(self.data(self.random.choice([1, 48, 49, 700])))
 
     def choose_strategy(self):
         pick = self.random.choice
@@ -176,25 +213,56 @@ class Workload(Driver):
         most = self.pick({1: 5, 60: 40, 400: 40, 2000: 12, beyond_ring_and_segment * 3 // 2: 4})
         return self.data(self.random.randrange(most))
 
-    def enqueue_any(self, queue):
+    def span(self, odds):
+        """A delay or a lease, or else 0."""
+        return self.random.randrange(1, 20) if self.ruled and self.random.random() < odds else 0
+
+    def posting(self, queue, most=1):
         chance, queues = self.random.random, self.queues
         targets = [queue]
         if chance() < 0.35:
             targets = self.random.sample(queues, self.random.randint(2, len(queues)))
-        ttl = self.random.randrange(1, 30) if chance() < 0.15 else None
-        most = self.shape.batch if ttl is None else SHORT.batch
-        count = self.random.randint(2, most) if chance() < (0.8 if self.shape.bulky else 0.3) else 1
-        self.enqueue(
+        ttl = self.random.randrange(30) if chance() < 0.15 else model.NEVER
+        most = most if ttl == model.NEVER else min(most, SHORT.batch)
+        batched = most > 1 and chance() < (0.8 if self.shape.bulky else 0.3)
+        return Posting(
             targets,
-            [self.body(count > 1) for _ in range(count)],
+            [self.body(batched) for _ in range(self.random.randint(2, most) if batched else 1)],
             envelope=self.data(self.random.choice([0, 0, 9])),
             ttl=ttl,
-            priority=self.random.choice([0, 0, 7]),
+            delay=self.span(0.15),
+            priority=self.random.choice([0, 0, 1, 7, self.random.randrange(256)]),
             persistent=chance() >= self.transient_share,
         )
 
+    def enqueue_any(self, queue):
+        posting = self.posting(queue, self.shape.batch)
+        if self.ruled and len(posting.bodies) == 1 and self.random.random() < 0.3:
+            posting = posting._replace(key=self.random.randint(1, 3))
+        self.post(posting)
+
+    def transact_any(self, _):
+        pick, queues = self.random.choice, self.queues
+        postings = [self.posting(pick(queues)) for _ in range(pick([0, 1, 2, 4]))]
+        held = [(queue, id_) for queue in queues for id_ in queue.held if id_ % 7]
+        self.transact(postings, self.random.sample(held, min(len(held), pick([0, 1, 5]))))
+
+    def route_some(self, _):
+        for _ in range(self.random.choice([1, 2, 6])):
+            count = min(len(self.queues), self.random.choice([0, 1, 1, 1, 2, 3]))
+            history = self.data(self.random.choice([0, 30, 30, 600]))
+            if not self.move_letter(self.random.sample(self.queues, count), history):
+                break
+
     def fetch_any(self, queue):
-        self.fetch(queue, self.random.choice([1, 3, self.shape.batch]))
+        self.fetch(queue, self.random.choice([1, 3, self.shape.batch]), self.span(0.3))
+
+    def extend_any(self, queue):
+        if queue.held:
+            self.extend_lease(queue, self.random.choice(list(queue.held)), self.span(0.8))
+
+    def pass_time(self, _):
+        self.clock[0] += self.random.randrange(8)
 
     def settle_any(self, _):
         """Some messages stay unacked for long, and pin segments until a repack moves them."""
@@ -205,8 +273,8 @@ class Workload(Driver):
             patient = self.random.random() < (0.99 if self.shape.pinned else 0.9)
             ids = [id_ for id_ in sorted(queue.held) if id_ % 7 or not patient]
             ids = [id_ for id_ in ids if self.random.random() < share]
-            how = self.pick({lib.SQ_ACK: 8, lib.SQ_REJECT: 1, lib.SQ_REQUEUE: 1})
-            self.settle(queue, ids, how)
+            how = self.pick({lib.SQ_ACK: 8, lib.SQ_REJECT: 2, lib.SQ_REQUEUE: 3})
+            self.settle(queue, ids, how, self.span(0.4) if how == lib.SQ_REQUEUE else 0)
 
     def consume(self, queue):
         taken = self.fetch(queue, 2 * self.shape.batch)
@@ -287,9 +355,9 @@ class Workload(Driver):
             self.nested, self.call = False, outer_call
             lib.sim_starve(disk)
 
-    def conclude(self, status, confirms=None):
+    def conclude(self, status, confirms=None, commits=True):
         if not self.nested:
             self.disk.before_call = ffi.NULL
             if self.nested_error:
                 raise self.nested_error
-        return super().conclude(status, confirms)
+        return super().conclude(status, confirms, commits)

@@ -14,7 +14,7 @@ static const char *rebalance(void *state, sq_pager *pager, const sq_activity *ac
     (void)state;
     for (unsigned stage = 0; stage < SQ_STAGES; stage++) {
         bits = (bits + pager->view->stages[stage].bytes + 1) * UINT64_C(0x9e3779b97f4a7c15);
-        sq_move move = {.from = {stage, (bits >> 63) != 0, 1 + (bits >> 58 & 31)},
+        sq_move move = {.from = {stage, (bits >> 63) != 0, .most = 1 + (bits >> 58 & 31)},
                         .to = bits >> 57 & 1 ? SQ_STAGE_DISK : bits >> 54 & 7,
                         .bodies = bits >> 52 & 3};
         pager->move(pager, &move);

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "engine/reading.h"
 #include "engine/store.h"
 #include "heap.h"
+#include "state/coalescing.h"
 
 enum {
     MOST_STEPS = 100000,
@@ -31,52 +33,157 @@ static sq_status each_queue(sq_store *store, queue_visitor visit, sim_readout *o
 
 /* ---- Reading ---- */
 
+static void put_bytes(sim_readout *out, sq_bytes bytes)
+{
+    out->rows = sim_reserve(out->rows, &out->capacity, out->size + bytes.size + 1, 1);
+    if (bytes.size > 0)
+        memcpy(out->rows + out->size, bytes.data, bytes.size);
+    out->size += bytes.size;
+}
+
 static void put_row(sim_readout *out, sim_row row, sq_bytes bytes)
 {
     row.size = (uint32_t)bytes.size;
-    out->rows = sim_reserve(out->rows, &out->capacity, out->size + sizeof row + bytes.size, 1);
-    memcpy(out->rows + out->size, &row, sizeof row);
-    if (bytes.size > 0)
-        memcpy(out->rows + out->size + sizeof row, bytes.data, bytes.size);
-    out->size += sizeof row + bytes.size;
+    put_bytes(out, (sq_bytes){&row, sizeof row});
+    put_bytes(out, bytes);
 }
 
-static void put_message(sim_readout *out, const sq_delivery *delivery)
+static void put_message(sim_readout *out, sim_row row, const sq_delivery *delivery)
 {
-    sim_row row = {
-        .kind = SIM_ROW_MESSAGE,
-        .priority = delivery->priority,
-        .deliveries = delivery->receipt.deliveries,
-        .id = delivery->receipt.id,
-        .enqueued_at = delivery->enqueued_at,
-        .expires_at = delivery->expires_at,
-        .body_size = delivery->body_size,
-    };
+    sq_bytes history = delivery->history ? sq_payload_bytes(delivery->history) : (sq_bytes){0};
+    row.priority = delivery->priority;
+    row.lane = delivery->receipt.lane;
+    row.deliveries = delivery->receipt.deliveries;
+    row.id = delivery->receipt.id;
+    row.enqueued_at = delivery->enqueued_at;
+    row.expires_at = delivery->expires_at;
+    row.body_size = delivery->body_size;
+    row.history_size = (uint32_t)history.size;
     put_row(out, row, sq_payload_bytes(delivery->payload));
-    sq_payload_release(delivery->payload);
+    put_bytes(out, history);
+    sq_delivery_release(delivery);
+}
+
+/* What no public call shows is read from the index. */
+static sq_status next_entry(sq_queue *queue, sq_query *query, sq_item *copy, sq_call *call)
+{
+    sq_item *entry;
+    SQ_TRY(sq_entry_next(&queue->runtime.store->state, queue, &queue->cursor, query, &entry, call));
+    *copy = entry ? *entry : (sq_item){0};
+    return SQ_OK;
+}
+
+/* Leaves `*key` at 0 unless an enqueue with the entry's key would replace it. */
+static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, sq_call *call)
+{
+    sq_state *state = &queue->runtime.store->state;
+    sq_item *item = NULL;
+    if (entry->flags & SQ_FLAG_KEYED)
+        SQ_TRY(sq_tree_get(&state->tree, &state->key_cursor,
+                           sq_key_of(SQ_KIND_KEY, 0, entry->entry.key_slot), &item, call));
+    if (!item)
+        return SQ_OK;
+    sq_digest digest = item->keyed.digest;
+    SQ_TRY(sq_keyed_entry(state, queue, &digest, &item, call));
+    *key = item && sq_key_equal(item->key, entry->key) ? digest.bytes[0] : 0;
+    return SQ_OK;
+}
+
+static sq_status put_damage(sim_readout *out, sim_row_kind kind)
+{
+    if (!out->call.file[0])
+        return SQ_CORRUPT; /* for the checker to object to */
+    out->met_damage = true;
+    put_row(out, (sim_row){kind, .id = out->call.message_id}, (sq_bytes){0});
+    return SQ_OK;
+}
+
+/* The ready ones come from a browse. */
+static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
+{
+    sq_query query = sq_query_shelf(queue->shelf, mark);
+    sq_bookmark bookmark = {0};
+    for (;;) {
+        sim_row row = {.kind = SIM_ROW_MESSAGE};
+        sq_delivery delivery = {0};
+        sq_item entry;
+        sq_status status = SQ_OK;
+        out->call.message_id = 0;
+        SQ_TRY(next_entry(queue, &query, &entry, &out->call));
+        SQ_TRY(read_key(queue, &entry, &row.tag, &out->call));
+        if (mark == SQ_MARK_READY) {
+            status = sq_browse(queue, &bookmark, &delivery, &out->call);
+        } else if (entry.mark) {
+            row.due = entry.entry.due;
+            status =
+                sq_read_message(&queue->runtime.store->state, queue, &entry, &delivery, &out->call);
+        }
+        if (status == SQ_OK && delivery.payload) {
+            put_message(out, row, &delivery);
+            continue;
+        }
+        if (status != SQ_CORRUPT || out->call.message_id == 0)
+            return status;
+        SQ_TRY(put_damage(out, SIM_ROW_DAMAGED_BODY));
+    }
 }
 
 static sq_status read_queue(sq_queue *queue, sq_bytes definition, sim_readout *out)
 {
-    sq_bookmark bookmark = {0};
-    uint64_t length;
-    SQ_TRY(sq_queue_length(queue, &length, &out->call));
-    put_row(out, (sim_row){.kind = SIM_ROW_QUEUE, .id = length}, definition);
+    sim_row row = {SIM_ROW_QUEUE, .due = (int64_t)queue->counts.delayed,
+                   .tag = (uint32_t)queue->counts.dying};
+    SQ_TRY(sq_queue_length(queue, &row.id, &out->call));
+    put_row(out, row, definition);
+    sq_status status = read_messages(queue, SQ_MARK_READY, out);
+    if (status == SQ_OK)
+        status = read_messages(queue, SQ_MARK_DELAYED, out);
+    return status == SQ_CORRUPT ? put_damage(out, SIM_ROW_DAMAGED_REST) : status;
+}
+
+static sq_status read_ticket(sq_state *state, sq_ticket_value ticket, sim_readout *out)
+{
+    sq_queue *queue = sq_queues_find(&state->queues, ticket.queue);
+    sim_row row = {.kind = SIM_ROW_LETTER};
+    if (!queue)
+        return SQ_OK;
+    while (state->queues.items[row.due] != queue)
+        row.due++;
+    sq_key first = sq_entry_key(queue->shelf, (uint8_t)ticket.lane, ticket.first);
+    sq_query run =
+        sq_query_between(first, (sq_key){first.major, first.minor + ticket.count}, SQ_MARK_DYING);
     for (;;) {
         sq_delivery delivery;
-        sq_status status = sq_browse(queue, &bookmark, &delivery, &out->call);
-        if (status == SQ_OK && delivery.payload) {
-            put_message(out, &delivery);
-            continue;
-        }
-        if (status != SQ_CORRUPT)
-            return status;
-        uint64_t id = out->call.message_id;
-        out->met_damage = true;
-        put_row(out, (sim_row){.kind = id ? SIM_ROW_DAMAGED_BODY : SIM_ROW_DAMAGED_REST, .id = id},
-                (sq_bytes){0});
-        if (id == 0)
+        sq_item entry;
+        SQ_TRY(next_entry(queue, &run, &entry, &out->call));
+        if (!entry.mark)
             return SQ_OK;
+        SQ_TRY(sq_read_message(state, queue, &entry, &delivery, &out->call));
+        row.tag = entry.seq;
+        put_message(out, row, &delivery);
+    }
+}
+
+static sq_status read_letters(sq_state *state, sim_readout *out)
+{
+    sq_query tickets = sq_query_kind(SQ_KIND_TICKET);
+    sq_cursor cursor = {0};
+    for (sq_item *item;;) {
+        SQ_TRY(sq_next_item(&state->tree, &cursor, &tickets, &item, &out->call));
+        if (!item)
+            return SQ_OK;
+        SQ_TRY(read_ticket(state, item->ticket, out));
+    }
+}
+
+static sq_status read_declarations(sq_store *store, sim_readout *out)
+{
+    for (sim_row row = {.kind = SIM_ROW_DECLARATION};;) {
+        sq_payload *text;
+        SQ_TRY(sq_declaration_next(store, &row.id, &text, &out->call));
+        if (!text)
+            return SQ_OK;
+        put_row(out, row, sq_payload_bytes(text));
+        sq_payload_release(text);
     }
 }
 
@@ -86,7 +193,9 @@ static sq_status read_store(sq_store *store, sim_readout *out)
     sq_messages none = {.ttl = SQ_NEVER};
     out->stage = "read";
     SQ_TRY(sq_enqueue(store, NULL, 0, &none, NULL, &out->next_id, &out->call));
-    return each_queue(store, read_queue, out);
+    SQ_TRY(read_declarations(store, out));
+    SQ_TRY(each_queue(store, read_queue, out));
+    return read_letters(&store->state, out);
 }
 
 static void reset(sim_readout *out)
@@ -141,18 +250,66 @@ static sq_status drain_queue(sq_queue *queue, sq_bytes definition, sim_readout *
 {
     sq_queue_stats stats;
     (void)definition;
+    SQ_TRY(sq_queue_set_policy(queue, (sq_policy){.message_ttl = SQ_NEVER}, &out->call));
+    SQ_TRY(sq_queue_sweep(queue, UINT64_MAX, &(uint64_t){0}, &out->call));
     for (size_t count = 1; count > 0;)
         SQ_TRY(take_and_ack(queue, &count, &out->call));
     SQ_TRY(sq_queue_get_stats(queue, &stats, &out->call));
-    out->remains.messages += stats.ready + stats.unacked + stats.damaged;
+    out->remains.messages +=
+        stats.ready + stats.unacked + stats.damaged + stats.delayed + stats.dying;
     out->remains.message_bytes += stats.ready_bytes;
     return sq_queue_delete(queue, &(uint64_t){0}, &out->call);
+}
+
+/* Each goes back to its own queue, or nowhere if there is no room for that. */
+static sq_status move_letters(sq_store *store, sq_call *call)
+{
+    for (;;) {
+        sq_dead_letter letter;
+        uint8_t verdict;
+        SQ_TRY(sq_dead_letter_next(store, UINT64_MAX, &letter, call));
+        sq_queue *home = sq_queues_find(&store->state.queues, letter.queue);
+        if (!home)
+            return SQ_OK;
+        sq_delivery_release(&letter.message);
+        sq_bytes history = {"history", 7};
+        sq_status status = sq_dead_letter_move(store, &letter, &home, 1, history, &verdict, call);
+        if (status == SQ_DISK_FULL)
+            status = sq_dead_letter_move(store, &letter, NULL, 0, history, NULL, call);
+        SQ_TRY(status);
+    }
+}
+
+static sq_status undeclare_all(sq_store *store, sq_call *call)
+{
+    for (uint64_t number = 0;;) {
+        sq_payload *text;
+        SQ_TRY(sq_declaration_next(store, &number, &text, call));
+        if (!text)
+            return SQ_OK;
+        sq_payload_release(text);
+        SQ_TRY(sq_undeclare(store, &number, 1, call));
+    }
+}
+
+static sq_status count_items(sq_tree *tree, sim_readout *out)
+{
+    sq_query all = sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_ANY);
+    sq_cursor cursor = {0};
+    for (sq_item *item;;) {
+        SQ_TRY(sq_next_item(tree, &cursor, &all, &item, &out->call));
+        if (!item)
+            return SQ_OK;
+        out->remains.items += sq_kind_of(item->key) != SQ_KIND_SEGMENT;
+    }
 }
 
 static sq_status drain_store(sq_store *store, const sim_disk *disk, sim_readout *out)
 {
     sq_store_stats stats;
     out->stage = "drain";
+    SQ_TRY(move_letters(store, &out->call));
+    SQ_TRY(undeclare_all(store, &out->call));
     SQ_TRY(each_queue(store, drain_queue, out));
     SQ_TRY(compact(store, out));
     SQ_TRY(sq_store_checkpoint(store, &out->call));
@@ -162,7 +319,7 @@ static sq_status drain_store(sq_store *store, const sim_disk *disk, sim_readout 
     out->remains.files = sim_disk_files(disk);
     out->remains.index_pages = store->state.tree.nodes.pages.live_count;
     out->remains.index_bytes = stats.index_bytes;
-    return SQ_OK;
+    return count_items(&store->state.tree, out);
 }
 
 /* ---- Recovering ---- */
@@ -170,11 +327,11 @@ static sq_status drain_store(sq_store *store, const sim_disk *disk, sim_readout 
 void sim_recover(sim_disk *image, const sq_config *config, bool compact_first, bool drain,
                  sim_readout *readout)
 {
-    static const int64_t dawn = 0;
+    int64_t clock = 0;
     sq_config timeless = *config;
     sq_store *store;
     sq_call closing = {0};
-    timeless.manual_clock = &dawn;
+    timeless.manual_clock = &clock;
     reset(readout);
     readout->stage = "open";
     readout->status = sq_store_open(&image->table, &timeless, &store, &readout->call);
@@ -184,6 +341,7 @@ void sim_recover(sim_disk *image, const sq_config *config, bool compact_first, b
     sq_status status = compact_first ? compact(store, readout) : SQ_OK;
     if (status == SQ_OK)
         status = read_store(store, readout);
+    clock = SQ_MAX_TIME; /* which ends every delay */
     if (status == SQ_OK && drain)
         status = drain_store(store, image, readout);
     readout->status = status;

@@ -4,26 +4,31 @@
 
 #include "disk.h"
 
+/* First come the declarations, then each queue with its messages, and last the dead letters. */
 typedef enum sim_row_kind {
-    SIM_ROW_QUEUE,        /* `id` is its length, and the bytes are its definition */
-    SIM_ROW_MESSAGE,      /* the bytes are the body and the envelope */
+    SIM_ROW_QUEUE,        /* `id` counts the ready, `due` the delayed and `tag` the dying */
+    SIM_ROW_MESSAGE,      /* the ready, and then the delayed; `tag` is its key's first byte */
     SIM_ROW_DAMAGED_BODY, /* only `id` is set */
     SIM_ROW_DAMAGED_REST, /* of the queue */
+    SIM_ROW_LETTER,       /* `due` is its queue's place among them, and `tag` the reason */
+    SIM_ROW_DECLARATION,  /* `id` is its number */
 } sim_row_kind;
 
-/* `size` bytes follow each row. */
+/* A payload or a text follows each row, and then a history. */
 typedef struct sim_row {
-    uint16_t kind, priority;
+    uint16_t kind;
+    uint8_t priority, lane;
     uint32_t deliveries;
     uint64_t id;
-    int64_t enqueued_at, expires_at;
-    uint32_t body_size, size;
+    int64_t enqueued_at, expires_at, due;
+    uint32_t body_size, tag, size, history_size;
 } sim_row;
 
 /* What a store holds once it has been drained and compacted. */
 typedef struct sim_remains {
     uint64_t messages, message_bytes, live_bytes;
     uint64_t segments, files, index_pages, index_bytes;
+    uint64_t items; /* in the index, apart from those of segments */
 } sim_remains;
 
 /* Start with all zeros. One can be used again and again. */
