@@ -1,9 +1,8 @@
 #include "inspect/contents.h"
 
+#include "engine/reading.h"
 #include "index/root.h"
 #include "state/catalog.h"
-#include "state/entries.h"
-#include "state/references.h"
 
 #define MEMORY_BUDGET (UINT64_C(16) << 20)
 
@@ -55,25 +54,56 @@ static sq_status report_damage(contents *c, sq_status status, sq_finding finding
     return status == SQ_CORRUPT ? sq_report_call(c->source, finding) : status;
 }
 
+static sq_status find_oldest(contents *c, sq_queue *queue, int64_t *oldest)
+{
+    for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher) {
+        sq_query query = sq_query_ready_in(queue, lane);
+        sq_item *first;
+        SQ_TRY(sq_tree_find(&c->state.tree, &queue->cursor, &query, &first, c->source->call));
+        if (first && (*oldest < 0 || first->entry.enqueued_at < *oldest))
+            *oldest = first->entry.enqueued_at;
+    }
+    return SQ_OK;
+}
+
 static sq_status tell_queue(contents *c, sq_queue *queue)
 {
     sq_call *call = c->source->call;
-    sq_query query = sq_query_ready(queue);
     sq_payload *definition;
-    sq_item *first = NULL;
-    sq_status status = sq_tree_find(&c->state.tree, &queue->cursor, &query, &first, call);
     sq_queue_facts facts = {
         .id = queue->id,
         .messages = queue->counts.ready,
         .body_bytes = queue->counts.ready_bytes,
-        .oldest = status == SQ_OK && first ? first->entry.enqueued_at : -1,
+        .delayed = queue->counts.delayed,
+        .dying = queue->counts.dying,
+        .oldest = -1,
     };
+    sq_status status = find_oldest(c, queue, &facts.oldest);
     SQ_TRY(report_damage(c, status, (sq_finding){.harm = SQ_HARM_STRUCTURE, .queue = queue->id}));
     SQ_TRY(sq_catalog_read(&c->state, SQ_KIND_DEFINITION, queue->id, &definition, call));
     facts.definition = sq_payload_bytes(definition);
     status = SQ_TELL(c->source, queue, &facts);
     sq_payload_release(definition);
     return status;
+}
+
+static sq_status tell_declarations(contents *c)
+{
+    sq_call *call = c->source->call;
+    for (sq_query query = sq_query_kind(SQ_KIND_DECLARATION);;) {
+        sq_item *chunk;
+        sq_payload *text;
+        SQ_TRY(sq_tree_find(&c->state.tree, &c->state.catalog_cursor, &query, &chunk, call));
+        if (!chunk)
+            return SQ_OK;
+        sq_declaration_facts facts = {.number = sq_owner_of(chunk->key)};
+        query.from = (sq_key){chunk->key.major + 1, 0};
+        SQ_TRY(sq_catalog_read(&c->state, SQ_KIND_DECLARATION, facts.number, &text, call));
+        facts.text = sq_payload_bytes(text);
+        sq_status status = SQ_TELL(c->source, declaration, &facts);
+        sq_payload_release(text);
+        SQ_TRY(status);
+    }
 }
 
 static sq_status tell_segment(contents *c, const sq_segment *segment)
@@ -92,25 +122,25 @@ static sq_status tell_segment(contents *c, const sq_segment *segment)
 static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry)
 {
     uint64_t id = entry->key.minor;
-    sq_extent extent;
-    sq_payload *payload = NULL;
-    sq_status status = sq_references_locate(&c->state, entry, &extent, c->source->call);
-    if (status == SQ_OK)
-        status = sq_reader_load(&c->state.reader, &queue->runtime.stream, extent, &payload,
-                                c->source->call);
+    sq_delivery read;
+    sq_status status = sq_read_message(&c->state, queue, entry, &read, c->source->call);
     if (status != SQ_OK)
         return report_damage(c, status,
                              (sq_finding){.harm = SQ_HARM_MESSAGES,
-                                          .size = extent.size,
+                                          .size = sq_history_of(entry) ? 0 : entry->entry.size,
                                           .queue = queue->id,
                                           .count = 1,
                                           .first_id = id,
                                           .last_id = id});
-    sq_placement placement = {
-        .queue = queue->id, .deadline = entry->deadline, .deliveries = entry->entry.deliveries};
+    sq_placement placement = {.queue = queue->id,
+                              .deadline = entry->deadline,
+                              .deliveries = entry->entry.deliveries,
+                              .lane = sq_lane_of(entry->key)};
+    sq_set_standing(&placement, entry->mark, entry->seq, entry->entry.due);
     sq_message_facts facts = {
         .id = id,
-        .payload = sq_payload_bytes(payload),
+        .payload = sq_payload_bytes(read.payload),
+        .history = read.history ? sq_payload_bytes(read.history) : (sq_bytes){0},
         .body_size = entry->entry.body_size,
         .priority = entry->priority,
         .enqueued_at = entry->entry.enqueued_at,
@@ -118,14 +148,15 @@ static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry
         .placement_count = 1,
     };
     status = SQ_TELL(c->source, message, &facts);
-    sq_payload_release(payload);
+    sq_delivery_release(&read);
     return status;
 }
 
 /* A damaged page ends this queue, but not the others. */
 static sq_status tell_messages(contents *c, sq_queue *queue)
 {
-    for (sq_query query = sq_query_ready(queue);;) {
+    const uint8_t marks = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DYING;
+    for (sq_query query = sq_query_shelf(queue->shelf, marks);;) {
         sq_item *found;
         sq_status status =
             sq_next_item(&c->state.tree, &queue->cursor, &query, &found, c->source->call);
@@ -157,8 +188,9 @@ static sq_status tell_contents(contents *c, uint64_t only)
     for (size_t i = 0; i < queues->count; i++) {
         SQ_TRY(tell_queue(c, queues->items[i]));
         if (only == 0 || queues->items[i]->id == only)
-            c->total += queues->items[i]->counts.ready;
+            c->total += sq_count_entries(&queues->items[i]->counts);
     }
+    SQ_TRY(tell_declarations(c));
     if (c->source->inspector->segment) {
         SQ_TRY(reap(c));
         for (size_t i = 0; i < segments->count; i++)

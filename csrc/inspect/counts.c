@@ -3,9 +3,9 @@
 
 #include "inspect/survey.h"
 
-static sq_finding miscount(uint64_t queue)
+sq_status sq_report_nonsense(sq_survey *survey, const char *what)
 {
-    return (sq_finding){.harm = SQ_HARM_STRUCTURE, .file = SQ_INDEX_FILE, .queue = queue};
+    return sq_report(&survey->source, sq_miscount(0), "the record of %s makes no sense", what);
 }
 
 static bool shelf_has_holes(const sq_survey *survey, const sq_known_queue *queue)
@@ -14,18 +14,28 @@ static bool shelf_has_holes(const sq_survey *survey, const sq_known_queue *queue
     return sq_holes_touch(survey, shelf.from, shelf.to);
 }
 
+bool sq_is_countable(const sq_survey *survey, const sq_known_queue *queue)
+{
+    return !queue->gone && !shelf_has_holes(survey, queue) &&
+           !sq_in_hole(survey, sq_key_of(SQ_KIND_QUEUE, 0, queue->id));
+}
+
 static sq_status check_queue(sq_survey *survey, const sq_known_queue *queue)
 {
-    bool knowable = !queue->gone && !shelf_has_holes(survey, queue) &&
-                    !sq_in_hole(survey, sq_key_of(SQ_KIND_QUEUE, 0, queue->id));
-    if (!knowable || (queue->messages == queue->stated.messages &&
-                      queue->body_bytes == queue->stated.body_bytes))
+    const sq_queue_value *stated = &queue->stated, *found = &queue->found;
+    if (!sq_is_countable(survey, queue))
         return SQ_OK;
-    return sq_report(&survey->source, miscount(queue->id),
-                     "a queue counts %" PRIu64 " messages of %" PRIu64
-                     " bytes, but has entries for %" PRIu64 " of %" PRIu64 " bytes",
-                     queue->stated.messages, queue->stated.body_bytes, queue->messages,
-                     queue->body_bytes);
+    if (found->messages != stated->messages || found->body_bytes != stated->body_bytes)
+        SQ_TRY(sq_report(&survey->source, sq_miscount(queue->id),
+                         "a queue counts %" PRIu64 " messages of %" PRIu64
+                         " bytes, but has entries for %" PRIu64 " of %" PRIu64 " bytes",
+                         stated->messages, stated->body_bytes, found->messages, found->body_bytes));
+    if (found->dying == stated->dying && found->delayed == stated->delayed)
+        return SQ_OK;
+    return sq_report(&survey->source, sq_miscount(queue->id),
+                     "a queue counts %" PRIu64 " dying and %" PRIu64
+                     " delayed messages, but has entries for %" PRIu64 " and %" PRIu64,
+                     stated->dying, stated->delayed, found->dying, found->delayed);
 }
 
 static sq_status check_shared(sq_survey *survey)
@@ -37,7 +47,7 @@ static sq_status check_shared(sq_survey *survey)
         if (!found)
             return SQ_OK;
         if (note.shared.stated != note.shared.counted)
-            SQ_TRY(sq_report(&survey->source, miscount(0),
+            SQ_TRY(sq_report(&survey->source, sq_miscount(0),
                              "the shared body at address %" PRIu64 " counts %" PRIu64
                              " references, but has %" PRIu64,
                              address, note.shared.stated, note.shared.counted));
@@ -48,7 +58,7 @@ static sq_status check_segment(sq_survey *survey, const sq_segment *segment)
 {
     if (segment->live_payloads == 0 && segment->live_bytes == 0)
         return SQ_OK;
-    return sq_report(&survey->source, miscount(0),
+    return sq_report(&survey->source, sq_miscount(0),
                      "the live figures of %s are off by %" PRId64 " bodies and %" PRId64 " bytes",
                      sq_segment_name(segment->start).text, (int64_t)segment->live_payloads,
                      (int64_t)segment->live_bytes);
@@ -58,6 +68,7 @@ sq_status sq_check_counts(sq_survey *survey)
 {
     for (size_t i = 0; i < survey->ledger.queue_count; i++)
         SQ_TRY(check_queue(survey, &survey->ledger.queues[i]));
+    SQ_TRY(sq_check_lanes(survey));
     if (sq_holes_touch(survey, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY))
         return SQ_OK;
     SQ_TRY(check_shared(survey));
@@ -73,25 +84,59 @@ static bool is_unproven(const sq_survey *survey, sq_item *message)
            ((message->flags & SQ_NOTE_BARE) || *sq_placed_at(message) < survey->missing_until);
 }
 
-sq_status sq_count_messages(sq_survey *survey)
+/* The entry that a rebuilt message stands for held references too. */
+static sq_status count_references(sq_survey *survey, sq_item *message)
+{
+    sq_shared_note shared;
+    sq_note history;
+    bool found = false;
+    if (!(message->flags & SQ_NOTE_REBUILT))
+        return SQ_OK;
+    if (message->flags & SQ_FLAG_SHARED)
+        SQ_TRY(sq_count_reference(survey, message->entry.address, false, &shared));
+    if (message->flags & SQ_NOTE_LETTER)
+        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_HISTORIES, sq_message_id(message->key),
+                           &history, &found));
+    return found ? sq_count_reference(survey, history.address, true, &shared) : SQ_OK;
+}
+
+/* Only a dead letter can have the payload of a message with a lower id. */
+static sq_status note_twin(sq_survey *survey, sq_item *message)
+{
+    if (!(message->flags & SQ_FLAG_SHARED) || !(message->flags & SQ_NOTE_LETTER))
+        return SQ_OK;
+    survey->has_twins = true;
+    return sq_note_put(&survey->ledger, SQ_TABLE_TWINS, message->entry.address,
+                       &(sq_note){.twins.last = sq_message_id(message->key)});
+}
+
+static sq_status count_and_visit(sq_survey *survey, sq_status (*visit)(sq_survey *, sq_item *))
 {
     sq_ledger *ledger = &survey->ledger;
     sq_query query = sq_query_messages();
-    for (size_t i = 0; i < ledger->queue_count; i++)
-        ledger->queues[i].messages = ledger->queues[i].body_bytes = ledger->queues[i].unproven = 0;
-    for (uint64_t done = 0;; done++) {
-        sq_item *message;
-        SQ_TRY(sq_source_progress(&survey->source, "counting", done, ledger->message_count));
-        SQ_TRY(sq_ledger_next(ledger, &query, &message));
-        if (!message)
-            return SQ_OK;
-        sq_known_queue *queue = sq_ledger_home(ledger, message);
-        if (queue) {
-            queue->messages++;
-            queue->unproven += is_unproven(survey, message);
-            queue->body_bytes += message->entry.body_size;
-        }
+    for (size_t i = 0; i < ledger->queue_count; i++) {
+        ledger->queues[i].found = (sq_queue_value){0};
+        ledger->queues[i].unproven = 0;
     }
+    for (uint64_t done = 0;; done++) {
+        sq_item *found;
+        SQ_TRY(sq_source_progress(&survey->source, "counting", done, ledger->message_count));
+        SQ_TRY(sq_ledger_next(ledger, &query, &found));
+        if (!found)
+            return SQ_OK;
+        sq_item message = *found;
+        sq_known_queue *queue = sq_ledger_home(ledger, &message);
+        if (!queue)
+            continue;
+        sq_count_in(&queue->found, sq_standing_of(&message)->mark, message.entry.body_size);
+        queue->unproven += is_unproven(survey, &message);
+        SQ_TRY(visit(survey, &message));
+    }
+}
+
+sq_status sq_count_messages(sq_survey *survey)
+{
+    return count_and_visit(survey, note_twin);
 }
 
 /* `most` is 0 if nothing bounds it. */
@@ -117,12 +162,12 @@ static sq_status report_lost_copies(sq_survey *survey, uint64_t queue, uint64_t 
 /* Each removed message that has come back hides the loss of another from the count. */
 static sq_status check_rebuilt_queue(sq_survey *survey, sq_known_queue *queue)
 {
-    uint64_t stated = queue->stated.messages, found = queue->messages;
+    uint64_t stated = sq_total_of(&queue->stated), found = sq_total_of(&queue->found);
     uint64_t surplus = found - sq_min(found, stated);
     if (found >= stated) {
         queue->revived = (int64_t)surplus;
     } else {
-        sq_finding finding = miscount(queue->id);
+        sq_finding finding = sq_miscount(queue->id);
         finding.harm = SQ_HARM_MESSAGES;
         finding.count = stated - found;
         SQ_TRY(sq_report(&survey->source, finding,
@@ -135,7 +180,7 @@ static sq_status check_rebuilt_queue(sq_survey *survey, sq_known_queue *queue)
 
 sq_status sq_check_rebuilt(sq_survey *survey)
 {
-    SQ_TRY(sq_count_messages(survey));
+    SQ_TRY(count_and_visit(survey, count_references));
     for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         sq_known_queue *queue = &survey->ledger.queues[i];
         if (queue->indexed && shelf_has_holes(survey, queue))
@@ -143,5 +188,12 @@ sq_status sq_check_rebuilt(sq_survey *survey)
     }
     bool uncounted =
         sq_kind_has_holes(survey, SQ_KIND_QUEUE) && sq_kind_has_holes(survey, SQ_KIND_ENTRY);
-    return uncounted && survey->lost_copies.to > 0 ? report_lost_copies(survey, 0, 0) : SQ_OK;
+    if (uncounted && survey->lost_copies.to > 0)
+        return report_lost_copies(survey, 0, 0);
+    if (!uncounted || !survey->met_reclaimed || !sq_kind_has_holes(survey, SQ_KIND_SHARED))
+        return SQ_OK;
+    /* The record of a move does not hold the body, so it may be reclaimed while that stays. */
+    return sq_report(&survey->source, (sq_finding){.harm = SQ_HARM_MESSAGES, .file = SQ_INDEX_FILE},
+                     "dead letters may have been moved in a part of the log that has been "
+                     "reclaimed, and the index has lost count of them");
 }

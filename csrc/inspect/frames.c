@@ -15,6 +15,8 @@ static void list_targets(sq_buffer *list, sq_parser *parser, const sq_publish *p
         put_number(list, (int64_t)target.queue);
         put_number(list, target.lane);
         put_number(list, target.transient);
+        put_number(list, target.would_last);
+        put_number(list, target.doomed);
         put_number(list, target.deadline);
     }
 }
@@ -28,28 +30,69 @@ static void list_runs(sq_buffer *list, sq_parser *parser)
     }
 }
 
+static int64_t *list_message(int64_t *field, sq_run message)
+{
+    *field++ = message.lane;
+    *field++ = (int64_t)message.first;
+    return field;
+}
+
+static int64_t *list_transfer(int64_t *field, const sq_transfer *transfer)
+{
+    field = list_message(field, transfer->source);
+    *field++ = (int64_t)transfer->address;
+    *field++ = (int64_t)transfer->payload.position;
+    *field++ = transfer->payload.size;
+    *field++ = transfer->payload.checksum;
+    return field;
+}
+
+static void list_details(int64_t *field, const sq_publish *publish)
+{
+    const int64_t details[] = {(int64_t)publish->first_id, (int64_t)publish->count,
+                               publish->enqueued_at,       publish->delay,
+                               publish->priority,          publish->envelope_size};
+    memcpy(field, details, sizeof details);
+}
+
 static sq_record_facts describe(const sq_record *record)
 {
-    const sq_publish *publish = &record->publish;
-    sq_record_facts facts = {.type = record->type};
-    if (record->type == SQ_RECORD_PUBLISH)
-        return (sq_record_facts){
-            .type = record->type,
-            .fields = {(int64_t)publish->first_id, (int64_t)publish->count, publish->enqueued_at,
-                       publish->priority, publish->envelope_size},
-        };
-    facts.object = record->object;
-    if (record->type == SQ_RECORD_CREATE_QUEUE) {
+    sq_record_facts facts = {.type = record->type, .object = record->object};
+    switch (record->type) {
+    case SQ_RECORD_CREATE_QUEUE:
         facts.fields[0] = record->durable;
-    } else if (record->type == SQ_RECORD_DEFINE) {
-        facts.definition = record->definition;
-    } else if (record->type == SQ_RECORD_REMOVE) {
+        break;
+    case SQ_RECORD_DEFINE:
+    case SQ_RECORD_DECLARE:
+        facts.text = record->definition;
+        break;
+    case SQ_RECORD_PUBLISH:
+    case SQ_RECORD_HISTORY:
+        list_details(facts.fields, &record->publish);
+        break;
+    case SQ_RECORD_MOVE:
+        list_details(list_transfer(facts.fields, &record->transfer), &record->publish);
+        break;
+    case SQ_RECORD_REMOVE:
+    case SQ_RECORD_DOOM:
         facts.fields[0] = record->reason;
-    } else if (record->type == SQ_RECORD_PURGE) {
+        break;
+    case SQ_RECORD_PURGE:
         facts.fields[0] = (int64_t)record->shelf;
-    } else if (record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_SPILL) {
-        facts.fields[0] = record->message.lane;
-        facts.fields[1] = (int64_t)record->message.first;
+        break;
+    case SQ_RECORD_DELAY:
+        facts.fields[0] = record->due;
+        break;
+    case SQ_RECORD_KEY:
+        facts.text = (sq_bytes){&record->digest, sizeof record->digest};
+        list_message(facts.fields, record->message);
+        break;
+    case SQ_RECORD_REPACK_OWNED:
+    case SQ_RECORD_SPILL:
+        list_message(facts.fields, record->message);
+        break;
+    default:
+        break;
     }
     return facts;
 }
@@ -61,7 +104,7 @@ static sq_status tell_record(sq_walk *walk, sq_frame *frame)
     sq_record record;
     sq_buffer_reset(list);
     sq_get_record(frame, &record);
-    if (!frame->records.failed && record.type == SQ_RECORD_PUBLISH)
+    if (!frame->records.failed && sq_record_has_targets(&record))
         list_targets(list, &frame->records, &record.publish);
     else if (!frame->records.failed && sq_record_has_runs(&record))
         list_runs(list, &frame->records);

@@ -28,9 +28,13 @@ static sq_status report_entries(sq_survey *survey, const sq_hole *hole, const sq
                                 sq_finding finding)
 {
     uint64_t plain_lane = sq_entry_key(queue->shelf, 0, 0).major;
+    bool only_plain = !queue->has_lanes && !sq_kind_has_holes(survey, SQ_KIND_LANE);
+    bool in_one_lane = hole->low.major == hole->high.major;
     finding.queue = queue->id;
-    finding.first_id = hole->low.major == plain_lane ? sq_max(hole->low.minor, 1) : 1;
-    finding.last_id = hole->high.major == plain_lane ? hole->high.minor - 1 : 0;
+    finding.first_id =
+        in_one_lane || hole->low.major == plain_lane ? sq_max(hole->low.minor, 1) : 1;
+    finding.last_id =
+        in_one_lane || (only_plain && hole->high.major == plain_lane) ? hole->high.minor - 1 : 0;
     return sq_report(&survey->source, finding, "%s", hole->why);
 }
 
@@ -44,7 +48,8 @@ static sq_status report_hole(sq_survey *survey, const sq_hole *hole)
     bool reported = sq_key_less(hole->low, sq_key_of(SQ_KIND_ENTRY, 0, 0));
     if (reported)
         SQ_TRY(sq_report(&survey->source, finding,
-                         "%s; it held records of queues, segments or shared bodies", hole->why));
+                         "%s; it held records of queues, routing, segments or shared bodies",
+                         hole->why));
     for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         const sq_known_queue *queue = &survey->ledger.queues[i];
         sq_query shelf = sq_query_shelf(queue->shelf, SQ_MARK_ANY);

@@ -1,5 +1,6 @@
 /* Takes the items of the index into the ledger. Their order puts the catalog before the entries. */
 #include "inspect/survey.h"
+#include "state/references.h"
 
 sq_status sq_survey_queue(sq_survey *survey, uint64_t id, sq_known_queue **queue)
 {
@@ -12,19 +13,12 @@ sq_status sq_survey_queue(sq_survey *survey, uint64_t id, sq_known_queue **queue
     return SQ_OK;
 }
 
-static sq_status nonsense(sq_survey *survey, const char *what)
-{
-    return sq_report(&survey->source,
-                     (sq_finding){.harm = SQ_HARM_STRUCTURE, .file = SQ_INDEX_FILE},
-                     "the record of %s makes no sense", what);
-}
-
 static sq_status take_queue(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
     if (item->key.minor >= survey->root.next_object ||
         item->queue.shelf >= survey->root.next_object)
-        return nonsense(survey, "a queue");
+        return sq_report_nonsense(survey, "a queue");
     SQ_TRY(sq_survey_queue(survey, item->key.minor, &queue));
     queue->stated = item->queue;
     queue->shelf = item->queue.shelf;
@@ -37,7 +31,7 @@ static sq_status take_chunk(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
     if (item->seq > SQ_MAX_DEFINITION)
-        return nonsense(survey, "a definition");
+        return sq_report_nonsense(survey, "a definition");
     SQ_TRY(sq_survey_queue(survey, sq_owner_of(item->key), &queue));
     sq_buffer *bytes = &queue->definition;
     queue->definition_size = item->seq;
@@ -52,7 +46,7 @@ static sq_status take_segment(sq_survey *survey, const sq_item *item)
     uint64_t start = item->key.minor, size = item->segment.size, end = survey->root.position;
     if (size == 0 || start > end || size > end - start ||
         (last && start < last->start + last->size))
-        return nonsense(survey, "a segment");
+        return sq_report_nonsense(survey, "a segment");
     SQ_TRY(sq_segments_reserve(&survey->segments, survey->call));
     sq_segments_add(&survey->segments, (sq_segment){
                                            .start = start,
@@ -66,9 +60,13 @@ static sq_status take_segment(sq_survey *survey, const sq_item *item)
 
 static sq_status take_shared(sq_survey *survey, const sq_item *item)
 {
-    sq_note note = {.shared = {.payload.position = item->shared.location,
-                               .stated = item->shared.references,
-                               .indexed = true}};
+    const sq_shared_value *shared = &item->shared;
+    if (shared->size > SQ_MAX_BODY + SQ_MAX_ENVELOPE)
+        return sq_report_nonsense(survey, "a shared body");
+    sq_note note = {.shared = {.payload = {shared->location, shared->size, shared->checksum},
+                               .stated = shared->references,
+                               .indexed = true,
+                               .located = true}};
     return sq_note_put(&survey->ledger, SQ_TABLE_SHARED, item->key.minor, &note);
 }
 
@@ -82,49 +80,81 @@ static sq_status settle_catalog(sq_survey *survey)
     return lacking && survey->purpose != SQ_FOR_FRAMES ? sq_rebuild_queues(survey) : SQ_OK;
 }
 
-/* Takes the payload off the live figures of its segment, which should end at zero. */
-static sq_status count_payload(sq_survey *survey, const sq_item *entry)
+sq_status sq_count_reference(sq_survey *survey, uint64_t address, bool is_history,
+                             sq_shared_note *note)
 {
-    uint64_t position = entry->entry.address;
-    if (entry->flags & SQ_FLAG_SHARED) {
-        sq_note note;
-        bool found;
-        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHARED, position, &note, &found));
-        if (!found)
-            note.shared.payload.position = position;
-        note.shared.counted++;
-        SQ_TRY(sq_note_put(&survey->ledger, SQ_TABLE_SHARED, position, &note));
-        if (note.shared.counted > 1)
-            return SQ_OK;
-        position = note.shared.payload.position;
-    }
+    sq_note stored;
+    bool found;
+    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHARED, address, &stored, &found));
+    stored.shared.counted++;
+    stored.shared.is_history |= is_history;
+    *note = stored.shared;
+    return sq_note_put(&survey->ledger, SQ_TABLE_SHARED, address, &stored);
+}
+
+/* Takes a payload off the live figures of its segment, which should end at zero. */
+static void count_off(sq_survey *survey, uint64_t position, uint32_t size)
+{
     sq_segment *segment = sq_segments_find(&survey->segments, position);
     if (segment) {
         segment->live_payloads--;
-        segment->live_bytes -= entry->entry.size;
+        segment->live_bytes -= size;
     }
+}
+
+static sq_status count_shared(sq_survey *survey, uint64_t address, bool is_history)
+{
+    sq_shared_note note;
+    SQ_TRY(sq_count_reference(survey, address, is_history, &note));
+    if (note.indexed && note.counted == 1)
+        count_off(survey, note.payload.position, note.payload.size);
     return SQ_OK;
+}
+
+static sq_status count_payloads(sq_survey *survey, const sq_item *entry)
+{
+    if (entry->flags & SQ_FLAG_SHARED)
+        SQ_TRY(count_shared(survey, entry->entry.address, false));
+    else
+        count_off(survey, entry->entry.address, entry->entry.size);
+    return sq_history_of(entry) ? count_shared(survey, entry->entry.history, true) : SQ_OK;
+}
+
+static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, const sq_item *entry)
+{
+    sq_ledger *ledger = &survey->ledger;
+    sq_item message = *entry;
+    sq_key key = sq_message_key(entry->key.minor, queue->id);
+    uint8_t mark = entry->reopened_mark;
+    message.flags =
+        (uint8_t)((entry->flags & SQ_FLAG_SHARED) | (sq_history_of(entry) ? SQ_NOTE_LETTER : 0) |
+                  (mark == SQ_MARK_GHOST ? SQ_NOTE_TRANSIENT : 0) |
+                  (queue->indexed ? 0 : SQ_NOTE_ADRIFT));
+    *sq_standing_of(&message) =
+        (sq_standing){sq_lane_of(entry->key), mark, .reason = (uint8_t)entry->seq};
+    *sq_placed_at(&message) = survey->root.position;
+    *sq_counted_from(&message) = (int64_t)survey->root.position;
+    if (mark == SQ_MARK_DELAYED)
+        SQ_TRY(sq_put_due(ledger, key, entry->entry.due));
+    if (sq_history_of(entry))
+        SQ_TRY(sq_note_put(ledger, SQ_TABLE_HISTORIES, entry->key.minor,
+                           &(sq_note){.address = entry->entry.history}));
+    return sq_ledger_put(ledger, key, &message);
 }
 
 static sq_status take_entry(sq_survey *survey, const sq_item *item)
 {
-    sq_item message = *item;
     sq_known_queue *queue;
-    bool lasts = item->reopened_mark == SQ_MARK_READY;
     SQ_TRY(settle_catalog(survey));
-    SQ_TRY(count_payload(survey, item));
+    SQ_TRY(count_payloads(survey, item));
     survey->highest_id = sq_max(survey->highest_id, item->key.minor);
     SQ_TRY(sq_queue_of_entry(survey, item, &queue));
     if (!queue)
         return SQ_OK;
     queue->has_entries = true;
-    queue->messages += lasts;
-    queue->body_bytes += lasts ? item->entry.body_size : 0;
-    message.flags = (uint8_t)((item->flags & SQ_FLAG_SHARED) | (lasts ? 0 : SQ_NOTE_TRANSIENT) |
-                              (queue->indexed ? 0 : SQ_NOTE_ADRIFT));
-    *sq_placed_at(&message) = survey->root.position;
-    *sq_counted_from(&message) = (int64_t)survey->root.position;
-    return sq_ledger_put(&survey->ledger, sq_message_key(item->key.minor, queue->id), &message);
+    sq_count_in(&queue->found, item->reopened_mark, item->entry.body_size);
+    SQ_TRY(sq_count_in_lane(survey, queue, item));
+    return put_message(survey, queue, item);
 }
 
 static sq_status take_item(sq_survey *survey, const sq_item *item)
@@ -138,12 +168,20 @@ static sq_status take_item(sq_survey *survey, const sq_item *item)
         return take_segment(survey, item);
     case SQ_KIND_DROPPED:
         return sq_note_shelf(survey, item->key.minor, 0);
+    case SQ_KIND_LANE:
+        return sq_take_lane(survey, item);
+    case SQ_KIND_DECLARATION:
+        return sq_take_declared(survey, item);
+    case SQ_KIND_KEY: /* only a pointer, which may lead nowhere */
+        return SQ_OK;
+    case SQ_KIND_TICKET:
+        return sq_take_ticket(survey, item);
     case SQ_KIND_SHARED:
         return take_shared(survey, item);
     case SQ_KIND_ENTRY:
         return take_entry(survey, item);
     default:
-        return nonsense(survey, "an unknown kind of item");
+        return sq_report_nonsense(survey, "an unknown kind of item");
     }
 }
 

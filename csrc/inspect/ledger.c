@@ -7,6 +7,7 @@
 #define CACHE_SIZE (UINT64_C(8) << 20)
 
 _Static_assert(sizeof(sq_note) <= SQ_CHUNK_SIZE, "a note fits in an item");
+_Static_assert(sizeof(sq_standing) == sizeof(uint32_t), "a standing fits in `seq`");
 
 sq_status sq_ledger_open(sq_ledger *ledger, const char *scratch, sq_call *call)
 {
@@ -103,6 +104,7 @@ sq_status sq_ledger_put(sq_ledger *ledger, sq_key key, const sq_item *message)
     item->deadline = message->deadline;
     item->priority = message->priority;
     item->flags = message->flags;
+    item->seq = message->seq;
     item->entry = message->entry;
     ledger->message_count++;
     return SQ_OK;
@@ -119,7 +121,7 @@ static void read_note(const sq_item *item, sq_note *note, bool *found)
         memset(note, 0, sizeof *note);
 }
 
-sq_status sq_note_get(sq_ledger *ledger, sq_table table, uint64_t number, sq_note *note,
+sq_status sq_note_get(sq_ledger *ledger, uint64_t table, uint64_t number, sq_note *note,
                       bool *found)
 {
     sq_item *item;
@@ -129,7 +131,7 @@ sq_status sq_note_get(sq_ledger *ledger, sq_table table, uint64_t number, sq_not
     return SQ_OK;
 }
 
-sq_status sq_note_next(sq_ledger *ledger, sq_table table, uint64_t *number, sq_note *note,
+sq_status sq_note_next(sq_ledger *ledger, uint64_t table, uint64_t *number, sq_note *note,
                        bool *found)
 {
     sq_item *item;
@@ -142,7 +144,7 @@ sq_status sq_note_next(sq_ledger *ledger, sq_table table, uint64_t *number, sq_n
     return SQ_OK;
 }
 
-sq_status sq_note_put(sq_ledger *ledger, sq_table table, uint64_t number, const sq_note *note)
+sq_status sq_note_put(sq_ledger *ledger, uint64_t table, uint64_t number, const sq_note *note)
 {
     sq_item *item;
     SQ_TRY(put(ledger, &ledger->other_cursor, (sq_key){table, number}, &item));

@@ -19,16 +19,32 @@ typedef struct sq_known_queue {
     uint64_t id, shelf;
     uint64_t purged_at;    /* messages placed before this log position are gone */
     sq_queue_value stated; /* by the index */
-    uint64_t messages, body_bytes;
-    uint64_t unproven; /* those of `messages` that were rebuilt, and may not belong there */
+    sq_queue_value found;  /* among the entries */
+    uint64_t unproven;     /* those that were rebuilt, and may not belong there */
+    uint64_t unticketed;   /* dying entries that nothing will come for */
+    uint64_t defined_at;   /* the log position of the definition, or 0 if the index has it */
     int64_t revived;
     sq_buffer definition;
     size_t definition_size; /* it is whole if it has this many bytes */
     sq_loss loss;
     bool indexed;     /* `stated` is known, and `shelf` is certain */
     bool has_entries; /* in the index */
+    bool has_lanes;   /* the index names some other than 0 */
     bool gone, unchecked;
 } sq_known_queue;
+
+static inline uint64_t sq_total_of(const sq_queue_value *counts)
+{
+    return counts->messages + counts->dying + counts->delayed;
+}
+
+static inline void sq_count_in(sq_queue_value *counts, uint8_t mark, uint32_t body_size)
+{
+    counts->messages += mark == SQ_MARK_READY;
+    counts->body_bytes += mark == SQ_MARK_READY ? body_size : 0;
+    counts->dying += mark == SQ_MARK_DYING;
+    counts->delayed += mark == SQ_MARK_DELAYED;
+}
 
 static inline bool sq_is_defined(const sq_known_queue *queue)
 {
@@ -47,6 +63,7 @@ typedef struct sq_ledger {
 
 /* A message's item is its entry, with these among its flags. */
 enum {
+    SQ_NOTE_LETTER = 0x02,    /* it has a history, in SQ_TABLE_HISTORIES */
     SQ_NOTE_ADRIFT = 0x08,    /* its queue's record is lost, so its shelf may have been dropped */
     SQ_NOTE_UNCHECKED = 0x10, /* see sq_details */
     SQ_NOTE_BARE = 0x20,      /* only its payload is known */
@@ -83,23 +100,63 @@ static inline int64_t *sq_counted_from(sq_item *message)
     return &message->entry.due;
 }
 
+/* What the key and the mark of its entry would say. It takes the place of `seq`. */
+typedef struct sq_standing {
+    uint8_t lane, mark, reason, zero;
+} sq_standing;
+
+static inline sq_standing *sq_standing_of(sq_item *message)
+{
+    return (sq_standing *)(void *)&message->seq;
+}
+
 /* The tables of notes. Each is keyed by a number. */
 typedef enum sq_table {
     SQ_TABLE_SHELVES = 1, /* the id of the queue on it, or 0 if it was dropped */
     SQ_TABLE_SHARED,      /* by address */
-    SQ_TABLE_OWNERS, /* the one queue of a message, by its id, if that queue's record is lost */
-    SQ_TABLE_LIVE,   /* damaged payloads that a message names, by position */
+    SQ_TABLE_OWNERS,    /* the one queue of a message, by its id, if that queue's record is lost */
+    SQ_TABLE_LIVE,      /* damaged payloads that a message names, by position */
+    SQ_TABLE_HISTORIES, /* the address of a dead letter's, by its id */
+    SQ_TABLE_TWINS,     /* payloads that a dead letter names, by address */
+    SQ_TABLE_LANES,     /* by sq_lane_number */
+    SQ_TABLE_DECLARATIONS, /* by number */
 } sq_table;
 
+/* Families of tables. An owner is added to each. */
+#define SQ_TABLES_TICKETS (UINT64_C(1) << 60) /* of an sq_lane_number: first ids, by last id */
+#define SQ_TABLES_CHUNKS (UINT64_C(1) << 61)  /* of a declaration, by their number */
+#define SQ_TABLES_DUES (UINT64_C(1) << 62)    /* of a delayed message's id, by queue */
+
+static inline uint64_t sq_lane_number(uint64_t queue, uint8_t lane)
+{
+    return queue % SQ_MAX_OBJECT << 8 | lane;
+}
+
 typedef struct sq_shared_note {
-    sq_extent payload;        /* its size and checksum are known if it was repacked */
-    uint64_t stated, counted; /* references: by its item, and among the index's entries */
-    bool indexed, published, repacked;
+    sq_extent payload;
+    uint64_t stated, counted; /* references: by its item, and among the entries */
+    bool indexed, located;    /* without the latter, `payload` is not known */
+    bool published;           /* the log still has the record that made it shared */
+    bool repacked, is_history;
 } sq_shared_note;
 
+typedef struct sq_declaration_note {
+    uint64_t size, declared_at; /* the latter is a log position */
+    bool indexed, gone, unchecked;
+} sq_declaration_note;
+
 typedef union sq_note {
-    uint64_t queue;
+    uint8_t chunk[SQ_CHUNK_SIZE];
+    uint64_t queue, address, first_id;
+    int64_t due;
     sq_shared_note shared;
+    sq_declaration_note declaration;
+    struct {
+        uint64_t stated, counted; /* ready messages */
+    } lane;
+    struct {
+        uint64_t last, previous; /* ids: of all that name it, and of those read so far */
+    } twins;
 } sq_note;
 
 /* Close it even after an error. */
@@ -122,10 +179,26 @@ sq_status sq_ledger_put(sq_ledger *ledger, sq_key key, const sq_item *message);
 sq_known_queue *sq_ledger_home(const sq_ledger *ledger, sq_item *message);
 
 /* A note that is not found reads as zeros. `next` finds the first from `*number` on. */
-sq_status sq_note_get(sq_ledger *ledger, sq_table table, uint64_t number, sq_note *note,
+sq_status sq_note_get(sq_ledger *ledger, uint64_t table, uint64_t number, sq_note *note,
                       bool *found);
-sq_status sq_note_next(sq_ledger *ledger, sq_table table, uint64_t *number, sq_note *note,
+sq_status sq_note_next(sq_ledger *ledger, uint64_t table, uint64_t *number, sq_note *note,
                        bool *found);
-sq_status sq_note_put(sq_ledger *ledger, sq_table table, uint64_t number, const sq_note *note);
+sq_status sq_note_put(sq_ledger *ledger, uint64_t table, uint64_t number, const sq_note *note);
+
+/* For the message with this key, while its mark is SQ_MARK_DELAYED. */
+static inline sq_status sq_put_due(sq_ledger *ledger, sq_key key, int64_t due)
+{
+    return sq_note_put(ledger, SQ_TABLES_DUES + sq_message_id(key), key.minor,
+                       &(sq_note){.due = due});
+}
+
+static inline sq_status sq_get_due(sq_ledger *ledger, sq_key key, int64_t *due)
+{
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_get(ledger, SQ_TABLES_DUES + sq_message_id(key), key.minor, &note, &found));
+    *due = note.due;
+    return SQ_OK;
+}
 
 #endif

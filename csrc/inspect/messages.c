@@ -4,20 +4,27 @@
 #include "base/crc32c.h"
 #include "inspect/survey.h"
 
-typedef struct reading {
+/* Histories have one of their own, since a dead letter's lies far from its body. */
+typedef struct reader {
     sq_survey *survey;
     sq_scanner segment;
     sq_buffer bytes;
+} reader;
+
+typedef struct reading {
+    sq_survey *survey;
+    reader bodies, histories;
     sq_item first; /* of the items with the id at hand */
     sq_placement *placements;
     size_t count, capacity;
 } reading;
 
 static const char MISSING[] = "the file is missing", CUT[] = "the file is cut short",
-                  MISMATCH[] = "the body fails its checksum";
+                  MISMATCH[] = "the body fails its checksum",
+                  UNLOCATED[] = "neither the index nor the log says where the body is";
 
 /* Sets `*flaw` to what is wrong with it, or NULL. */
-static sq_status read_from(reading *r, sq_scanner *scanner, sq_extent payload, const char **flaw)
+static sq_status read_from(reader *r, sq_scanner *scanner, sq_extent payload, const char **flaw)
 {
     uint64_t offset = payload.position - scanner->start;
     *flaw = sq_file_is_open(&scanner->file) ? CUT : MISSING;
@@ -33,7 +40,7 @@ static sq_status read_from(reading *r, sq_scanner *scanner, sq_extent payload, c
     return SQ_OK;
 }
 
-static sq_status read_payload(reading *r, sq_extent payload, sq_message_facts *facts,
+static sq_status read_payload(reader *r, sq_extent payload, sq_bytes *bytes, bool *from_ring,
                               const char **flaw)
 {
     sq_survey *survey = r->survey;
@@ -47,12 +54,18 @@ static sq_status read_payload(reading *r, sq_extent payload, sq_message_facts *f
     SQ_TRY(read_from(r, &r->segment, payload, flaw));
     if (*flaw) {
         SQ_TRY(read_from(r, &survey->ring_copy, payload, &ring_flaw));
-        facts->from_ring = !ring_flaw;
+        *from_ring |= !ring_flaw;
         *flaw = ring_flaw ? *flaw : NULL;
     }
-    facts->payload = (sq_bytes){r->bytes.data, payload.size};
+    *bytes = (sq_bytes){r->bytes.data, payload.size};
     return *flaw ? sq_note_put(&survey->ledger, SQ_TABLE_LIVE, payload.position, &(sq_note){0})
                  : SQ_OK;
+}
+
+static void close_reader(reader *r)
+{
+    sq_scanner_close(&r->segment);
+    sq_buffer_free(&r->bytes);
 }
 
 /* ---- Losses ---- */
@@ -72,6 +85,10 @@ static sq_status report_loss(sq_survey *survey, uint64_t queue, sq_loss *loss)
         .first_id = loss->first_id,
         .last_id = loss->last_id,
     };
+    if (loss->why == UNLOCATED) {
+        finding.file = SQ_INDEX_FILE;
+        finding.offset = finding.size = 0;
+    }
     loss->count = 0;
     return sq_report(&survey->source, finding, "%s", loss->why);
 }
@@ -80,14 +97,13 @@ static sq_status report_loss(sq_survey *survey, uint64_t queue, sq_loss *loss)
 static sq_status account(reading *r, sq_known_queue *queue, sq_extent payload, const char *why)
 {
     sq_loss *loss = &queue->loss;
-    uint64_t id = sq_message_id(r->first.key);
-    if (loss->why != why || loss->segment != r->segment.start)
+    uint64_t id = sq_message_id(r->first.key), segment = r->bodies.segment.start;
+    if (loss->why != why || loss->segment != segment)
         SQ_TRY(report_loss(r->survey, queue->id, loss));
     if (!why)
         return SQ_OK;
     if (loss->count == 0)
-        *loss = (sq_loss){
-            .first_id = id, .segment = r->segment.start, .from = payload.position, .why = why};
+        *loss = (sq_loss){.first_id = id, .segment = segment, .from = payload.position, .why = why};
     loss->count++;
     loss->last_id = id;
     loss->from = sq_min(loss->from, payload.position);
@@ -97,17 +113,64 @@ static sq_status account(reading *r, sq_known_queue *queue, sq_extent payload, c
 
 /* ---- Messages ---- */
 
-static sq_status locate(reading *r, sq_extent *payload)
+static sq_status read_body(reading *r, sq_extent *payload, sq_message_facts *facts,
+                           const char **flaw)
 {
     const sq_entry_value *entry = &r->first.entry;
-    sq_note note;
-    bool found = false;
     *payload = (sq_extent){entry->address, entry->size, entry->checksum};
-    if (r->first.flags & SQ_FLAG_SHARED)
+    if (r->first.flags & SQ_FLAG_SHARED) {
+        sq_note note;
+        bool found;
         SQ_TRY(sq_note_get(&r->survey->ledger, SQ_TABLE_SHARED, entry->address, &note, &found));
-    if (found)
+        *flaw = UNLOCATED;
+        if (!note.shared.located)
+            return SQ_OK;
         payload->position = note.shared.payload.position;
+    }
+    return read_payload(&r->bodies, *payload, &facts->payload, &facts->from_ring, flaw);
+}
+
+/* A fetch would refuse the letter without it, but salvage saves the rest. */
+static sq_status read_history(reading *r, sq_message_facts *facts)
+{
+    sq_survey *survey = r->survey;
+    sq_finding finding = {SQ_HARM_STRUCTURE, SQ_INDEX_FILE, .first_id = facts->id,
+                          .last_id = facts->id};
+    const char *flaw = UNLOCATED;
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_HISTORIES, facts->id, &note, &found));
+    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHARED, note.address, &note, &found));
+    sq_extent history = note.shared.payload;
+    if (note.shared.located && history.size <= SQ_MAX_ENVELOPE) {
+        SQ_TRY(read_payload(&r->histories, history, &facts->history, &facts->from_ring, &flaw));
+        finding.file = r->histories.segment.file.name.text;
+        finding.offset = history.position - r->histories.segment.start;
+        finding.size = history.size;
+    }
+    if (!flaw)
+        return SQ_OK;
+    facts->history = (sq_bytes){0};
+    facts->history_lost = true;
+    for (size_t i = 0; i < r->count; i++) {
+        finding.queue = r->placements[i].queue;
+        SQ_TRY(sq_report(&survey->source, finding, "a dead letter's history %s",
+                         flaw == MISMATCH ? "fails its checksum" : "is missing"));
+    }
     return SQ_OK;
+}
+
+static sq_status find_twins(reading *r, sq_message_facts *facts)
+{
+    sq_ledger *ledger = &r->survey->ledger;
+    uint64_t address = r->first.entry.address;
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_get(ledger, SQ_TABLE_TWINS, address, &note, &found));
+    facts->twin = note.twins.previous;
+    facts->has_later_twin = note.twins.last > facts->id;
+    note.twins.previous = facts->id;
+    return facts->has_later_twin ? sq_note_put(ledger, SQ_TABLE_TWINS, address, &note) : SQ_OK;
 }
 
 static sq_status finish_message(reading *r)
@@ -128,8 +191,11 @@ static sq_status finish_message(reading *r)
                    : first->flags & SQ_NOTE_UNCHECKED ? SQ_DETAILS_UNCHECKED
                                                       : SQ_DETAILS_EXACT,
     };
-    SQ_TRY(locate(r, &payload));
-    SQ_TRY(read_payload(r, payload, &facts, &flaw));
+    SQ_TRY(read_body(r, &payload, &facts, &flaw));
+    if (first->flags & SQ_NOTE_LETTER)
+        SQ_TRY(read_history(r, &facts));
+    if (!flaw && (first->flags & SQ_FLAG_SHARED) && r->survey->has_twins)
+        SQ_TRY(find_twins(r, &facts));
     for (size_t i = 0; i < r->count; i++)
         SQ_TRY(
             account(r, sq_ledger_queue(&r->survey->ledger, r->placements[i].queue), payload, flaw));
@@ -155,14 +221,21 @@ static sq_status add_placement(reading *r, sq_item *message)
         return SQ_FAIL_MEMORY(r->survey->call);
     uint64_t missing_until = r->survey->missing_until;
     bool adrift = (message->flags & SQ_NOTE_ADRIFT) && missing_until > 0;
-    r->placements[r->count++] = (sq_placement){
+    const sq_standing *standing = sq_standing_of(message);
+    int64_t due = 0;
+    if (standing->mark == SQ_MARK_DELAYED)
+        SQ_TRY(sq_get_due(&r->survey->ledger, message->key, &due));
+    sq_placement *placement = &r->placements[r->count++];
+    *placement = (sq_placement){
         .queue = message->key.minor,
         .deadline = message->deadline,
         .deliveries = message->entry.deliveries,
+        .lane = standing->lane,
         .rebuilt = message->flags & SQ_NOTE_REBUILT,
         .doubtful = adrift || *sq_placed_at(message) < missing_until,
         .undercounted = adrift || (uint64_t)*sq_counted_from(message) < missing_until,
     };
+    sq_set_standing(placement, standing->mark, standing->reason, due);
     return SQ_OK;
 }
 
@@ -186,16 +259,17 @@ static sq_status read_messages(reading *r)
     return SQ_OK;
 }
 
-/* ---- Shared payloads that have outlived both their publish record and some of their entries ----
- */
+/* ---- Shared payloads with entries that neither the index nor the log names ---- */
 
 static bool is_orphan(const sq_survey *survey, uint64_t address, const sq_shared_note *note)
 {
-    if (!note->repacked || note->published)
+    bool entries_lost = survey->lacks_early_log && sq_kind_has_holes(survey, SQ_KIND_ENTRY);
+    if (note->is_history)
         return false;
     if (note->indexed)
-        return note->counted < note->stated;
-    return address >= survey->root.position || sq_kind_has_holes(survey, SQ_KIND_ENTRY);
+        return entries_lost && note->counted < note->stated;
+    return note->repacked && !note->published &&
+           (entries_lost || (address >= survey->root.position && address < SQ_ADDRESSES_BY_ID));
 }
 
 static sq_status read_orphans(reading *r)
@@ -213,9 +287,9 @@ static sq_status read_orphans(reading *r)
             continue;
         sq_extent payload = note.shared.payload;
         facts.body_size = payload.size;
-        SQ_TRY(read_payload(r, payload, &facts, &flaw));
+        SQ_TRY(read_payload(&r->bodies, payload, &facts.payload, &facts.from_ring, &flaw));
         sq_loss loss = {.count = 1,
-                        .segment = r->segment.start,
+                        .segment = r->bodies.segment.start,
                         .from = payload.position,
                         .to = payload.position + payload.size,
                         .why = flaw};
@@ -225,12 +299,12 @@ static sq_status read_orphans(reading *r)
 
 sq_status sq_survey_messages(sq_survey *survey)
 {
-    reading r = {.survey = survey};
+    reading r = {survey, .bodies.survey = survey, .histories.survey = survey};
     sq_status status = read_messages(&r);
     if (status == SQ_OK)
         status = read_orphans(&r);
-    sq_scanner_close(&r.segment);
-    sq_buffer_free(&r.bytes);
+    close_reader(&r.bodies);
+    close_reader(&r.histories);
     free(r.placements);
     return status;
 }

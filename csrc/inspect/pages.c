@@ -43,7 +43,8 @@ static sq_status check_summary(page_walk *w, const sq_page *page, const sq_slot 
     sq_slot actual;
     sq_page_summarize(page, 0, &actual);
     if (actual.count == slot->count && actual.reopened_marks == slot->reopened_marks &&
-        actual.reopened_deadline == slot->reopened_deadline)
+        actual.reopened_deadline == slot->reopened_deadline &&
+        actual.reopened_due == slot->reopened_due)
         return SQ_OK;
     return sq_report(&w->survey->source, page_finding(SQ_HARM_STRUCTURE, slot->link.page),
                      "a page does not match its parent's summary of it");

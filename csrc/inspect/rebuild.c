@@ -1,8 +1,13 @@
 /* Follows the lives of queues through the log. */
 #include "inspect/survey.h"
 
-static sq_status define(sq_survey *survey, sq_known_queue *queue, sq_bytes definition)
+static sq_status define(sq_survey *survey, sq_known_queue *queue, sq_bytes definition,
+                        uint64_t position)
 {
+    /* The index has the latest before the checkpoint, whose own record may have been reclaimed. */
+    if (position < survey->root.position && sq_is_defined(queue) && queue->defined_at == 0)
+        return SQ_OK;
+    queue->defined_at = position;
     sq_buffer_reset(&queue->definition);
     sq_put_bytes(&queue->definition, definition.data, definition.size);
     queue->definition_size = definition.size;
@@ -18,7 +23,7 @@ static sq_status purge(sq_survey *survey, sq_known_queue *queue, uint64_t shelf)
     return sq_note_shelf(survey, shelf, queue->gone ? 0 : queue->id);
 }
 
-sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record)
+sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record, uint64_t position)
 {
     sq_known_queue *queue;
     switch (record->type) {
@@ -28,7 +33,7 @@ sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record)
         return SQ_OK;
     case SQ_RECORD_DEFINE:
         SQ_TRY(sq_survey_queue(survey, record->object, &queue));
-        return queue->gone ? SQ_OK : define(survey, queue, record->definition);
+        return queue->gone ? SQ_OK : define(survey, queue, record->definition, position);
     case SQ_RECORD_PURGE:
         SQ_TRY(sq_survey_queue(survey, record->object, &queue));
         return purge(survey, queue, record->shelf);
@@ -58,7 +63,7 @@ static sq_status note_owners(sq_survey *survey, const sq_record *record, sq_pars
     const sq_publish *publish = &record->publish;
     if (record->type == SQ_RECORD_REPACK_OWNED)
         return note_owner(survey, record->object, record->message.first, 1);
-    if (record->type != SQ_RECORD_PUBLISH || publish->target_count != 1)
+    if (!sq_record_has_targets(record) || publish->target_count != 1)
         return SQ_OK;
     sq_target target = sq_get_target(&list, publish);
     if (list.failed || target.transient)
@@ -73,7 +78,7 @@ static sq_status visit_frame(sq_walk *walk, sq_frame *frame)
         sq_get_record(frame, &record);
         if (frame->records.failed)
             break;
-        SQ_TRY(sq_apply_to_queue(walk->survey, &record));
+        SQ_TRY(sq_apply_to_queue(walk->survey, &record, frame->position));
         SQ_TRY(note_owners(walk->survey, &record, frame->records));
         sq_skip_record_list(&frame->records, &record);
     }

@@ -2,10 +2,12 @@
  *
  * The index file keeps older copies of its pages, and those under a damaged page are mostly whole.
  * Their checksums were in their parents, so nothing vouches for them: they cannot show that a queue
- * or a message exists, and only fill in for one that does. What they give is marked as unchecked.
+ * or a message exists, and only fill in for one that does. A declaration is taken all the same,
+ * since no other item would show it. What they give is marked as unchecked.
  */
 #include "index/page.h"
 #include "inspect/survey.h"
+#include "state/references.h"
 
 typedef struct scavenge {
     sq_survey *survey;
@@ -27,6 +29,22 @@ static sq_status take_chunk(scavenge *s, const sq_item *item)
     queue->unchecked = s->gained = true;
     sq_put_bytes(bytes, item->chunk, sq_min(SQ_CHUNK_SIZE, item->seq - bytes->size));
     return bytes->failed ? SQ_FAIL_MEMORY(s->survey->call) : SQ_OK;
+}
+
+/* The page may be older than what the log has shown, so it can only take a message off its queue.
+ */
+static sq_status take_standing(sq_ledger *ledger, sq_item *message, const sq_item *item)
+{
+    sq_standing *standing = sq_standing_of(message);
+    uint8_t mark = item->reopened_mark;
+    if (mark == SQ_MARK_DYING) {
+        standing->mark = mark;
+        standing->reason = (uint8_t)item->seq;
+    }
+    if (mark != SQ_MARK_DELAYED || standing->mark != SQ_MARK_READY)
+        return SQ_OK;
+    standing->mark = mark;
+    return sq_put_due(ledger, message->key, item->entry.due);
 }
 
 /* A message without details was never shared, so its id and checksum identify its entry. */
@@ -51,7 +69,13 @@ static sq_status take_details(scavenge *s, const sq_item *item)
     message->entry.body_size = item->entry.body_size;
     message->entry.enqueued_at = item->entry.enqueued_at;
     message->entry.deliveries = (uint32_t)sq_max(message->entry.deliveries, item->entry.deliveries);
-    return SQ_OK;
+    message->flags |= sq_history_of(item) ? SQ_NOTE_LETTER : 0;
+    SQ_TRY(take_standing(ledger, message, item));
+    if (!sq_history_of(item))
+        return SQ_OK;
+    sq_shared_note history;
+    SQ_TRY(sq_count_reference(s->survey, item->entry.history, true, &history));
+    return sq_note_put(ledger, SQ_TABLE_HISTORIES, id, &(sq_note){.address = item->entry.history});
 }
 
 static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
@@ -65,6 +89,8 @@ static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
         uint64_t kind = sq_kind_of(page.items[i].key);
         if (kind == SQ_KIND_DEFINITION)
             SQ_TRY(take_chunk(s, &page.items[i]));
+        else if (kind == SQ_KIND_DECLARATION)
+            SQ_TRY(sq_scavenge_declared(s->survey, &page.items[i]));
         else if (kind == SQ_KIND_ENTRY && for_details)
             SQ_TRY(take_details(s, &page.items[i]));
     }
@@ -87,8 +113,16 @@ static bool lacks_definitions(const sq_ledger *ledger)
     return false;
 }
 
+static sq_status search_damaged(scavenge *s)
+{
+    for (size_t i = 0; !s->gained && i < s->survey->hole_count; i++)
+        if (s->survey->holes[i].page < s->pages)
+            SQ_TRY(search_page(s, s->survey->holes[i].page, false));
+    return SQ_OK;
+}
+
 /* Chunks are taken in order, so a definition over several pages may need several passes. A page
- * known to be damaged is tried last, and only for definitions, whose form can be checked. */
+ * known to be damaged is tried last, and only for texts, whose form can be checked. */
 static sq_status search_file(scavenge *s)
 {
     const sq_survey *survey = s->survey;
@@ -100,12 +134,11 @@ static sq_status search_file(scavenge *s)
         for (uint64_t page = 0; page < s->pages; page++)
             if (!is_damaged(survey, page))
                 SQ_TRY(search_page(s, page, first));
-        for (size_t i = 0; !s->gained && i < survey->hole_count; i++)
-            if (survey->holes[i].page < s->pages)
-                SQ_TRY(search_page(s, survey->holes[i].page, false));
+        SQ_TRY(search_damaged(s));
         first = false;
     } while (s->gained && lacks_definitions(&survey->ledger));
-    return SQ_OK;
+    s->gained = false;
+    return search_damaged(s);
 }
 
 sq_status sq_scavenge(sq_survey *survey)

@@ -10,6 +10,17 @@ sq_status sq_note_shelf(sq_survey *survey, uint64_t shelf, uint64_t queue)
     return sq_note_put(&survey->ledger, SQ_TABLE_SHELVES, shelf, &(sq_note){.queue = queue});
 }
 
+static sq_status put_moved(sq_ledger *ledger, sq_item *message, uint64_t to)
+{
+    sq_key key = {message->key.major, to};
+    if (sq_standing_of(message)->mark == SQ_MARK_DELAYED) {
+        int64_t due;
+        SQ_TRY(sq_get_due(ledger, message->key, &due));
+        SQ_TRY(sq_put_due(ledger, key, due));
+    }
+    return sq_ledger_put(ledger, key, message);
+}
+
 /* Gives one queue's messages below `end_id` to another, or drops them if `to` is 0. */
 static sq_status move_messages(sq_ledger *ledger, uint64_t from, uint64_t to, uint64_t end_id)
 {
@@ -25,7 +36,7 @@ static sq_status move_messages(sq_ledger *ledger, uint64_t from, uint64_t to, ui
         sq_item message = *found;
         sq_ledger_remove(ledger);
         if (to != 0)
-            SQ_TRY(sq_ledger_put(ledger, (sq_key){message.key.major, to}, &message));
+            SQ_TRY(put_moved(ledger, &message, to));
     }
 }
 
@@ -68,12 +79,12 @@ static sq_status add_stand_in(sq_survey *survey, uint64_t shelf, sq_known_queue 
 
 sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_queue **queue)
 {
-    uint64_t shelf = sq_owner_of(entry->key) >> 8;
+    uint64_t shelf = sq_shelf_of(entry->key);
     sq_note note;
     bool found;
     SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHELVES, shelf, &note, &found));
     *queue = note.queue ? sq_ledger_queue(&survey->ledger, note.queue) : NULL;
-    if (!found && entry->reopened_mark == SQ_MARK_READY)
+    if (!found && entry->reopened_mark != SQ_MARK_GHOST)
         SQ_TRY(add_stand_in(survey, shelf, queue));
     bool in_doubt = *queue && !(*queue)->indexed && (*queue)->id == shelf;
     return in_doubt ? look_for_owner(survey, entry->key.minor, queue) : SQ_OK;

@@ -34,6 +34,17 @@ static inline sq_status sq_source_progress(sq_source *source, const char *stage,
     return source->steps++ % 64 == 0 ? SQ_TELL(source, progress, stage, done, total) : SQ_OK;
 }
 
+/* From an entry's mark and what goes with it. Values out of range become the nearest in meaning. */
+static inline void sq_set_standing(sq_placement *placement, uint8_t mark, uint32_t reason,
+                                   int64_t due)
+{
+    if (mark == SQ_MARK_DELAYED)
+        placement->due = due < 1 ? 1 : due < 2 * SQ_MAX_TIME ? due : 2 * SQ_MAX_TIME;
+    if (mark == SQ_MARK_DYING)
+        placement->reason =
+            reason - 1 < SQ_REMOVALS - 1 ? (sq_removal)reason : SQ_REMOVED_BY_REJECT;
+}
+
 /* Fills in `finding.what`, and reports it. */
 sq_status sq_report(sq_source *source, sq_finding finding, const char *format, ...) SQ_PRINTF(3);
 

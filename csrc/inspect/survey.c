@@ -50,11 +50,14 @@ static sq_status tell_store_and_queues(sq_survey *survey)
             .id = queue->id,
             .definition = {queue->definition.data,
                            sq_is_defined(queue) ? queue->definition.size : 0},
-            .messages = queue->messages,
-            .body_bytes = queue->body_bytes,
+            .messages = queue->found.messages,
+            .body_bytes = queue->found.body_bytes,
+            .delayed = queue->found.delayed,
+            .dying = queue->found.dying,
             .oldest = -1,
             .revived = queue->revived,
             .unchecked = queue->unchecked,
+            .outdated = queue->defined_at > 0 && queue->defined_at < survey->missing_until,
         };
         if (!queue->gone)
             SQ_TRY(SQ_TELL(source, queue, &facts));
@@ -69,14 +72,17 @@ sq_status sq_survey_take_stock(sq_survey *survey)
     if (survey->hole_count > 0) {
         SQ_TRY(sq_survey_replay(survey, 0, survey->root.position));
         survey->walked_early_log = true;
+        survey->lacks_early_log = survey->missing_until > 0;
         SQ_TRY(sq_report_holes(survey));
         SQ_TRY(sq_check_rebuilt(survey));
     }
     SQ_TRY(sq_survey_replay(survey, survey->root.position, survey->end));
+    survey->lacks_early_log |= !survey->has_root && survey->missing_until > 0;
     if (survey->hole_count > 0)
         SQ_TRY(sq_scavenge(survey));
     SQ_TRY(sq_count_messages(survey));
-    return tell_store_and_queues(survey);
+    SQ_TRY(tell_store_and_queues(survey));
+    return sq_tell_declared(survey);
 }
 
 static sq_status salvage(sq_survey *survey)

@@ -69,13 +69,15 @@ typedef struct sq_survey {
      * publish records were reclaimed before it. Its `to` is 0 if there is none. */
     sq_gap lost_copies;
     bool met_reclaimed, walked_early_log;
+    bool lacks_early_log; /* there are holes, and the log that would fill them has gaps */
+    bool has_twins;       /* SQ_TABLE_TWINS is not empty */
 } sq_survey;
 
 /* Runs `finish` on a survey that has found the root and opened its ledger. */
 sq_status sq_survey_run(const sq_inspector *inspector, sq_purpose purpose,
                         sq_status (*finish)(sq_survey *survey), sq_call *call);
 
-/* Fills the ledger, and reports the store and its queues. */
+/* Fills the ledger, and reports the store, its queues and its declarations. */
 sq_status sq_survey_take_stock(sq_survey *survey);
 
 /* ---- roots.c ---- */
@@ -113,6 +115,28 @@ sq_status sq_survey_index(sq_survey *survey);
 /* Finds the queue, or else adds it: as gone, if the index shows that it cannot exist. */
 sq_status sq_survey_queue(sq_survey *survey, uint64_t id, sq_known_queue **queue);
 
+/* Counts one more entry that names the shared payload or history, and gives its note. */
+sq_status sq_count_reference(sq_survey *survey, uint64_t address, bool is_history,
+                             sq_shared_note *note);
+
+/* ---- declared.c ---- */
+
+sq_status sq_take_declared(sq_survey *survey, const sq_item *chunk);
+sq_status sq_scavenge_declared(sq_survey *survey, const sq_item *chunk);
+sq_status sq_replay_declared(sq_survey *survey, const sq_record *record, uint64_t position);
+
+/* Reports each declaration, and what is or may be lost. */
+sq_status sq_tell_declared(sq_survey *survey);
+
+/* ---- lanes.c ---- */
+
+sq_status sq_take_lane(sq_survey *survey, const sq_item *item);
+sq_status sq_take_ticket(sq_survey *survey, const sq_item *item);
+
+/* Counts the entry in its lane, and looks for its ticket if it is dying. */
+sq_status sq_count_in_lane(sq_survey *survey, sq_known_queue *queue, const sq_item *entry);
+sq_status sq_check_lanes(sq_survey *survey);
+
 /* ---- shelves.c ---- */
 
 /* A `queue` of 0 means that the shelf was dropped. */
@@ -123,10 +147,20 @@ sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_qu
 
 /* ---- counts.c ---- */
 
+sq_status sq_report_nonsense(sq_survey *survey, const char *what);
+
+/* Whether the index could have shown all of the queue: its record, and each of its entries. */
+bool sq_is_countable(const sq_survey *survey, const sq_known_queue *queue);
+
+static inline sq_finding sq_miscount(uint64_t queue)
+{
+    return (sq_finding){.harm = SQ_HARM_STRUCTURE, .file = SQ_INDEX_FILE, .queue = queue};
+}
+
 /* Compares what the index states with what its entries add up to. */
 sq_status sq_check_counts(sq_survey *survey);
 
-/* Sets each queue's `messages` and `body_bytes` from the ledger. */
+/* Sets what each queue has `found` from the ledger, and notes which messages have twins. */
 sq_status sq_count_messages(sq_survey *survey);
 
 /* Compares the queues at the checkpoint, once holes are filled, with what the index states. */
@@ -158,20 +192,20 @@ struct sq_walk {
 sq_status sq_walk_log(sq_walk *walk, uint64_t from, uint64_t to);
 sq_status sq_report_gap(sq_survey *survey, const sq_gap *gap, sq_harm harm);
 
-/* ---- replay.c and rebuild.c ---- */
+/* ---- replay.c, placing.c and rebuild.c ---- */
 
 /* Learns from the log before the checkpoint what holes hide of the queues. */
 sq_status sq_rebuild_queues(sq_survey *survey);
 
 /* Applies a record that creates, defines, purges or deletes a queue. It ignores any other. */
-sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record);
+sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record, uint64_t position);
 
 /* Before the checkpoint, this changes only what holes hide. */
 sq_status sq_survey_replay(sq_survey *survey, uint64_t from, uint64_t to);
 
 /* ---- scavenge.c ---- */
 
-/* Searches every page of the index file for the definitions and details that are still lacking. */
+/* Searches every page of the index file for the texts and details that are still lacking. */
 sq_status sq_scavenge(sq_survey *survey);
 
 /* ---- messages.c ---- */

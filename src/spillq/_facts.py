@@ -18,8 +18,18 @@ class Queue(Struct, frozen=True):
     definition: bytes
     messages: int
     body_bytes: int
+    delayed: int
+    dying: int
     oldest: int | None
     revived: int | None
+    unchecked: bool
+    outdated: bool
+
+
+class Declaration(Struct, frozen=True):
+    number: int
+    text: bytes
+    doubtful: bool
     unchecked: bool
 
 
@@ -45,14 +55,27 @@ class Record(Struct, frozen=True):
     type: int
     object: int
     fields: list[int]
-    definition: bytes
+    text: bytes
     rows: list[int]
+
+
+class Removal(IntEnum):
+    ACK = 0
+    REJECT = 1
+    EXPIRY = 2
+    CANCEL = 3
+    OVERFLOW = 4
+    DELIVERY_LIMIT = 5
+    COALESCING = 6
 
 
 class Placement(Struct, frozen=True):
     queue: int
     deadline: int | None = None
     deliveries: int = 0
+    lane: int = 0
+    due: int | None = None
+    dying: Removal | None = None
     rebuilt: bool = False
     doubtful: bool = False
     undercounted: bool = False
@@ -71,8 +94,12 @@ class Message(Struct, frozen=True):
     priority: int
     enqueued_at: int
     placements: list[Placement]
+    history: bytes = b""
+    twin: int = 0
+    has_later_twin: bool = False
     details: Details = Details.EXACT
     from_ring: bool = False
+    history_lost: bool = False
 
     @property
     def body(self) -> bytes:
@@ -88,15 +115,16 @@ class Harm(IntEnum):
     STRUCTURE = 1
     MESSAGES = 2
     HISTORY = 3
+    DECLARATIONS = 4
 
 
 class Finding(Struct, frozen=True):
     harm: Harm
     file: str
     what: str
-    offset: int
-    size: int
-    queue: int
-    count: int
-    first_id: int
-    last_id: int
+    offset: int = 0
+    size: int = 0
+    queue: int = 0
+    count: int = 0
+    first_id: int = 0
+    last_id: int = 0

@@ -3,6 +3,7 @@
 import stat
 
 import pytest
+from ruled_stores import life_of, ruled
 from store_tools import drain, flip_bit, locate, numbered
 
 import spillq
@@ -73,3 +74,16 @@ def test_damage_is_still_damage_in_the_copy(store, queue, path, open_store, targ
     with pytest.raises(spillq.CorruptionError):
         copied.fetch()
     assert drain(copied) == [sound]
+
+
+def test_a_backup_has_routing_rules_dead_letters_and_delays(open_store, path, target):
+    store = open_store(clock=spillq.ManualClock(1000))
+    ruled(store)
+    store.backup(target)
+    store.close()
+    life = life_of(target, ids=False)  # the copy gives later ones to the letters that it moves
+    assert life == life_of(path, ids=False)
+    assert (len(life["exchanges"]), len(life["bindings"])) == (3, 5)
+    opened, *_, later = (queues for moment, queues in life.items() if not isinstance(moment, str))
+    assert [len(letter["deaths"]) for letter in opened["dead"]] == [1, 1, 1, 2, 1]
+    assert len(later["work"]) == len(opened["work"]) + 2

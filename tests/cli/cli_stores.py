@@ -4,8 +4,10 @@ import os
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 from cli_tools import open_small
+from ruled_stores import churn, ruled, stop_routing
 
 import spillq
 
@@ -73,6 +75,27 @@ def three_phases(path, ring):
     return store
 
 
+def ruled_store(path, ring):
+    """None of its log is reclaimed."""
+    store = open_small(path, ring=ring, segment_size=1 << 16)
+    ruled(store)
+    return store
+
+
+def ruled_phases(path, ring):
+    """As `three_phases`, with rules and routing."""
+    with open_small(path, ring=ring) as store:
+        churn(store, 1, 700)
+        store.compact()
+    with open_small(path, ring=ring) as store:
+        churn(store, 2, 120)
+    store = open_small(path, ring=ring)
+    churn(store, 3, 60)
+    stop_routing(store)
+    churn(store, 4, 30)
+    return store
+
+
 def numbered(path, ring):
     store = open_small(path, ring=ring)
     queue = store.declare_queue("q")
@@ -96,7 +119,9 @@ def unsynced(path, ring):
 
 def build_and_kill(recipe, path, *, ring=False):
     command = [sys.executable, __file__, recipe.__name__, str(path), str(int(ring))]
-    subprocess.run(command, check=True, timeout=60)
+    tests = str(Path(__file__).parent.parent)
+    paths = os.pathsep.join(filter(None, [tests, os.environ.get("PYTHONPATH")]))
+    subprocess.run(command, check=True, timeout=60, env=os.environ | {"PYTHONPATH": paths})
     return path
 
 

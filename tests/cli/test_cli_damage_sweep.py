@@ -8,23 +8,44 @@ import re
 import shutil
 
 import pytest
-from cli_stores import build_and_kill, three_phases
-from cli_tools import PAGE, Index, contents, fingerprint, listed, run
+from cli_stores import build_and_kill, ruled_phases, three_phases
+from cli_tools import PAGE, Index, contents, fingerprint, listed, report, run
 
 ROUNDS = int(os.environ.get("SPILLQ_DAMAGE_ROUNDS", "6"))
-GUESSED = ("priority", "enqueued_at", "expires_at")
+UNDERCOUNTED = ("delivery_count", "due_at", "dying")
+GUESSED = ("priority", "enqueued_at", "expires_at", "history", "due_at", "dying")
 
 
-@pytest.fixture(scope="module", params=["closed", "killed", "killed with a ring"])
+def as_dumped(path):
+    """Like `contents`, but with delayed and dying messages, which an open hides or moves."""
+    found = {queue["name"]: (queue["options"], []) for queue in report("info", path)["queues"]}
+    for message in sorted(listed(path), key=lambda message: message["id"]):
+        body = message.pop("body", None) or message.pop("body_base64")
+        found[message.pop("queue")][1].append((message["id"], message | {"body": body}))
+    return found
+
+
+def routing_of(path):
+    found = report("info", path)
+    return {json.dumps(each) for each in found["exchanges"] + found["bindings"]}
+
+
+@pytest.fixture(
+    scope="module",
+    params=["closed", "killed", "killed with a ring", "ruled, closed", "ruled, killed"],
+)
 def original(request, tmp_path_factory):
     base = tmp_path_factory.mktemp("original")
     path = base / "store"
-    if request.param == "closed":
-        three_phases(path, False).close()
+    recipe, look = (
+        (ruled_phases, as_dumped) if "ruled" in request.param else (three_phases, contents)
+    )
+    if "closed" in request.param:
+        recipe(path, False).close()
     else:
-        build_and_kill(three_phases, path, ring="ring" in request.param)
+        build_and_kill(recipe, path, ring="ring" in request.param)
     shutil.copytree(path, base / "copy")
-    return path, contents(base / "copy"), used_bytes(path)
+    return path, look, look(base / "copy"), used_bytes(path)
 
 
 def used_bytes(path):
@@ -88,11 +109,13 @@ def check_unnamed_losses_are_counted(lost, names, findings):
 def check_saved(expected, actual, account, id):
     excused = set()
     if spans_id(account.get("undercounted"), id):
-        excused.add("delivery_count")
+        excused.update(UNDERCOUNTED)
     if spans_id(account.get("guessed"), id):
         excused.update(GUESSED)
-    for fact in expected.keys() - excused:
-        assert actual[fact] == expected[fact], (account["name"], id, fact)
+    if spans_id(account.get("history_lost"), id):
+        excused.add("history")
+    for fact in (expected.keys() | actual.keys()) - excused:
+        assert actual.get(fact) == expected.get(fact), (account["name"], id, fact)
 
 
 def check_accounts(before, after, report):
@@ -126,6 +149,14 @@ def check_accounts(before, after, report):
             assert any(spans_id(warning, id) for warning in warnings), (name, id)
 
 
+def check_routing(before, after, report):
+    kinds = {finding["kind"] for finding in report["findings"]}
+    renamed = any(queue["name_lost"] or queue["name_unchecked"] for queue in report["queues"])
+    unsure = {json.dumps(e.get("exchange") or e["binding"]) for e in report["unsure_routing"]}
+    assert before <= after or kinds & {"declarations", "history"} or renamed
+    assert after <= before | unsure or renamed
+
+
 def check_named_losses_are_real(after, report):
     for finding in report["findings"]:
         if finding["kind"] == "messages" and finding["first_id"]:
@@ -134,7 +165,8 @@ def check_named_losses_are_real(after, report):
 
 @pytest.mark.parametrize("kinds", ["root", "index", "segment", "index segment", "root segment"])
 def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
-    path, before, spans = original
+    path, look, before, spans = original
+    routing = routing_of(path)
     for seed in range(ROUNDS):
         print(f"seed {seed}")
         rng, broken, new = random.Random(f"{kinds}{seed}"), tmp_path / "broken", tmp_path / "new"
@@ -150,21 +182,23 @@ def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
         assert fingerprint(broken) == unchanged
         assert run("verify", new).exit_code == 0
 
-        report, after = json.loads(result.stdout), contents(new)
+        report, after = json.loads(result.stdout), look(new)
         assert result.exit_code == (0 if report["complete"] else 1)
         check_accounts(before, after, report)
         check_named_losses_are_real(after, report)
+        check_routing(routing, routing_of(new), report)
         if report["complete"]:
+            assert routing_of(new) == routing
             assert after == before
         if verdict.exit_code == 3:
             assert report["complete"]
-            assert contents(broken) == before
+            assert look(broken) == before
         shutil.rmtree(broken)
         shutil.rmtree(new)
 
 
 def test_damage_to_the_ring_or_a_spare_loses_nothing_confirmed(original, tmp_path):
-    path, before, _ = original
+    path, look, before, _ = original
     files = [path / "spillq.ring", *path.glob("spillq.spare.*")]
     spans = [(file.name, 0, end) for file in files for end in (40, file.stat().st_size)]
     for seed in range(ROUNDS):
@@ -172,4 +206,4 @@ def test_damage_to_the_ring_or_a_spare_loses_nothing_confirmed(original, tmp_pat
         damage(random.Random(seed), broken, spans)
         findings = json.loads(run("repair", broken, new, "--json").stdout)["findings"]
         assert {finding["file"] for finding in findings} <= {"spillq.ring"}
-        assert contents(new) == before
+        assert look(new) == before

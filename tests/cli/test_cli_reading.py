@@ -192,7 +192,7 @@ def test_dump_lists_messages_in_order(store):
         "expires_at": 1060.0,
         "priority": 7,
         "delivery_count": 3,
-        "ttl_us": 60_000_000,
+        "ttl": 60.0,
         "body": "retried",
     }
     assert [m["id"] for m in listed(store, "--queue", "mail \u2709", "--limit", 2)] == [4, 5]
@@ -219,7 +219,7 @@ def test_dump_lists_frames_and_their_records(tmp_path):
     frames = listed("store", "--frames")
     assert [f["offset"] + f["size"] for f in frames[:-1]] == [f["offset"] for f in frames[1:]]
     target, run_of_one = (
-        {"lane": 0, "transient": False, "expires_at": 1005.0},
+        {"lane": 0, "transient": False, "would_last": False, "doomed": False, "expires_at": 1005.0},
         [{"first_id": 1, "count": 1, "lane": 0}],
     )
     assert [record for frame in frames for record in frame["records"]] == [
@@ -229,7 +229,8 @@ def test_dump_lists_frames_and_their_records(tmp_path):
         {"type": "create_queue", "queue": 2, "durable": True},
         {"type": "define", "queue": 2, "name": "b"},
         {"type": "publish", "first_id": 1, "count": 1, "enqueued_at": 1000.0, "priority": 2}
-        | {"envelope_size": 13, "targets": [{"queue": 1} | target, {"queue": 2} | target]},
+        | {"delay": 0.0, "envelope_size": 13}
+        | {"targets": [{"queue": 1} | target, {"queue": 2} | target]},
         {"type": "deliver", "queue": 1, "runs": run_of_one},
         {"type": "remove", "queue": 1, "reason": "reject", "runs": run_of_one},
     ]

@@ -1,7 +1,6 @@
 """export and import."""
 
 import codecs
-import functools
 import json
 import signal
 import time
@@ -15,6 +14,9 @@ import spillq
 HEADER = {"type": "spillq-export", "version": 1}
 QUEUE = {"type": "queue", "name": "q"}
 MESSAGE = {"type": "message", "id": 1, "queues": [{"name": "q"}], "body": "one"}
+EXCHANGE = {"type": "exchange", "name": "x", "exchange_type": "headers"}
+BINDING = {"type": "binding", "source": "x", "destination": "q"}
+DEATH = {"queue": "q", "reason": "expired", "count": 1, "exchange": "", "routing_key": "q"}
 END = {"type": "end", "queues": 1, "messages": 1}
 
 
@@ -24,6 +26,11 @@ def text_of(*lines):
 
 def with_message(**fields):
     return text_of(HEADER, QUEUE, MESSAGE | fields, END)
+
+
+def with_death(**fields):
+    death = DEATH | {"time": 1.5, "original_ttl": None} | fields
+    return with_message(history={"exchange": "", "routing_key": "q", "deaths": [death]})
 
 
 def nested(depth):
@@ -45,7 +52,14 @@ def test_everything_survives_a_round_trip(store, new, tmp_path):
     file = tmp_path / "export.jsonl"
     assert report("export", store, file)["saved_messages"] == 8
     assert file.stat().st_mode & 0o077 == 0
-    assert report("import", new, file, "--create") == {"queues": 3, "messages": 8, "kept_ids": True}
+    assert report("import", new, file, "--create") == {
+        "queues": 3,
+        "exchanges": 0,
+        "bindings": 0,
+        "messages": 8,
+        "kept_ids": True,
+        "over_limit": {},
+    }
     assert report("info", new)["live_bytes"] == report("info", store)["live_bytes"]
     assert run("verify", new).exit_code == 0
     assert contents(new) == contents(store)
@@ -108,6 +122,29 @@ def test_a_truncated_export_is_noticed_wherever_it_ends(new):
         (text_of(HEADER, MESSAGE), 2, "declares 'q'"),
         (text_of(HEADER, QUEUE, MESSAGE, MESSAGE), 4, "must grow"),
         (text_of(HEADER, QUEUE, END), 3, "counts 1 queues and 1 messages"),
+        (text_of(HEADER, QUEUE | {"max_priority": 256}), 2, "max_priority: "),
+        (text_of(HEADER, QUEUE | {"durable": False}), 2, "unknown field `durable`"),
+        (text_of(HEADER, QUEUE | {"dead_letter_routing_key": "k"}), 2, "needs a dead_letter_ex"),
+        (text_of(HEADER, QUEUE | {"dead_letter_exchange": "x" * 256}), 2, "255 bytes"),
+        (text_of(HEADER, EXCHANGE | {"name": ""}), 2, "exchange's name"),
+        (text_of(HEADER, EXCHANGE | {"exchange_type": "ring"}), 2, "exchange_type"),
+        (
+            text_of(HEADER, EXCHANGE | {"name": "there"}),
+            2,
+            "has exchange 'there' with type='topic'",
+        ),
+        (text_of(HEADER, EXCHANGE, EXCHANGE), 3, "twice"),
+        (text_of(HEADER, QUEUE, BINDING), 3, '"exchange" line declares'),
+        (text_of(HEADER, EXCHANGE, BINDING), 3, '"queue" line declares'),
+        (text_of(HEADER, QUEUE, EXCHANGE, BINDING | {"arguments": {"x-match": 1}}), 4, "x-match"),
+        (text_of(HEADER, QUEUE, EXCHANGE, MESSAGE, END), 5, "counts 0 exchanges"),
+        (with_message(routing_key="k"), 3, "needs an exchange"),
+        (with_message(same_body_as=1), 3, "earlier message"),
+        (with_message(queues=[{"name": "q", "dying": "acked"}]), 3, "dying"),
+        (with_message(queues=[{"name": "q", "dying": "maxlen", "due_at_us": 1}]), 3, "cannot have"),
+        (with_death(time="noon"), 3, "`time`"),
+        (with_death(count=0), 3, "count is out of range"),
+        (with_death(why="?"), 3, "no others"),
         (with_message(prority=1), 3, "unknown field `prority`"),
         (with_message(priority=256), 3, "priority"),
         (with_message(queues=[]), 3, "queues"),
@@ -128,6 +165,7 @@ def test_a_truncated_export_is_noticed_wherever_it_ends(new):
 def test_bad_input_is_named_and_changes_nothing(text, line, cause, tmp_path):
     with open_small(tmp_path / "store") as store:
         store.declare_queue("q")
+        store.declare_exchange("there", "topic")
     before = fingerprint(tmp_path / "store")
     result = run("import", tmp_path / "store", "-", input=text)
     assert result.exit_code == 5
@@ -195,9 +233,12 @@ def test_an_import_that_was_started_with_ctrl_c_ignored_goes_on(store, new, monk
 
 
 def test_an_import_that_fills_the_disk_can_be_finished(tmp_path, new, monkeypatch):
+    def with_little_room(path, engine=spillq._core.Engine, **options):
+        return engine(path, **options | {"disk_limit": 2 << 20})
+
     def stop(exported):
         with monkeypatch.context() as patch:
-            patch.setattr(spillq, "open", functools.partial(spillq.open, disk_limit=2 << 20))
+            patch.setattr(spillq._core, "Engine", with_little_room)
             result = run("import", new, "-", input=exported)
         assert "Make more room" in result.stderr
         return result

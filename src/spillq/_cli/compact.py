@@ -1,23 +1,24 @@
 """`spillq compact`."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
 
 import click
 
-import spillq
+from spillq import _core
 from spillq._cli import terminal
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.inspection import catalog_of
 from spillq._cli.paths import bytes_in
-from spillq._cli.writing import open_store
+from spillq._cli.writing import open_engine
 
 POLL = 0.1  # seconds
 
 
-def _compact_and_close(store: spillq.Store) -> None:
+def _compact_and_close(store: _core.Engine) -> None:
     """Closing the store is also what stops the work after Ctrl-C."""
-    with ThreadPoolExecutor(1) as pool, store, terminal.Progress() as progress:
+    with ThreadPoolExecutor(1) as pool, closing(store), terminal.Progress() as progress:
         start = store.stats()
         work = pool.submit(store.compact)
         while wait([work], POLL).not_done:
@@ -33,7 +34,7 @@ def compact(store: Path, as_json: bool) -> Exit:
     """Give back the disk space of removed messages."""
     layout = catalog_of(store).store
     before = bytes_in(store)
-    _compact_and_close(open_store(store, layout))
+    _compact_and_close(open_engine(store, layout))
     after = bytes_in(store)
     if as_json:
         terminal.show_json({"disk_bytes_before": before, "disk_bytes_after": after})

@@ -56,6 +56,12 @@ class _Messages(_Dump):
 
     def describe(self, message: _facts.Message) -> dict[str, Any]:
         (placement,) = message.placements
+        envelope = values.envelope_fields(message.envelope)
+        others = {
+            "due_at": values.seconds(placement.due),
+            "dying": placement.dying and values.reason_of(placement.dying),
+            "ttl": values.seconds(envelope.pop("ttl_us", None)),
+        }
         return {
             "queue": self.name_of(placement.queue),
             "id": message.id,
@@ -63,18 +69,28 @@ class _Messages(_Dump):
             "expires_at": values.seconds(placement.deadline),
             "priority": message.priority,
             "delivery_count": placement.deliveries,
-            **values.envelope_fields(message.envelope),
+            **{name: value for name, value in others.items() if value is not None},
+            **envelope,
+            **values.history_field(message.history),
             **values.body_field(message.body),
         }
 
     def in_words(self, message: _facts.Message) -> str:
         (placement,) = message.placements
-        headers, properties, *_ = _core.unpack_envelope(message.envelope)
+        headers, properties, exchange, routing_key, _ = _core.unpack_envelope(message.envelope)
+        if history := values.history_of(message.history):
+            exchange, routing_key = history.exchange, history.routing_key
+        deaths = history and ",".join(f"{d.queue!r}:{d.reason}:{d.count}" for d in history.deaths)
         deadline = values.seconds(placement.deadline)
         fields = {
             "expires": deadline is not None and terminal.instant(deadline),
+            "due": placement.due and terminal.instant(placement.due / 1e6),
+            "dying": placement.dying and values.reason_of(placement.dying),
             "priority": message.priority,
             "deliveries": placement.deliveries,
+            "exchange": exchange and repr(exchange),
+            "routing_key": routing_key and repr(routing_key),
+            "deaths": deaths and self.shorten(deaths),
             "headers": headers is not None and self.shorten(repr(headers)),
             "properties": properties is not None and self.shorten(properties),
             "body": self.shorten(message.body),

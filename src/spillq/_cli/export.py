@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TextIO
 
 import click
-import msgspec
 
 from spillq import _facts
-from spillq._cli import lines, paths, terminal, values
+from spillq._cli import lines, paths, routing, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
 from spillq._options import Definition
+from spillq._routing.records import ExchangeRecord
 
 
 class _Export(Salvage):
@@ -34,37 +34,58 @@ class _Export(Salvage):
         )
 
     def add_queue(self, queue: int, definition: Definition) -> None:
+        options = {
+            lines.name_of_option(name): value
+            for name, value, is_default in values.options_of(definition)
+            if not is_default
+        }
+        self._write("queue", name=definition.name, **options)
+
+    def add_exchange(self, exchange: ExchangeRecord) -> None:
         self._write(
-            "queue",
-            name=definition.name,
-            paging=msgspec.to_builtins(definition.paging),
-            message_ttl_us=definition.message_ttl_micros,
-            expiry=definition.expiry,
-            metadata=values.metadata_of(definition),
+            "exchange",
+            name=exchange.name,
+            exchange_type=exchange.type,
+            alternate=exchange.alternate,
         )
 
+    def add_binding(self, binding: routing.Binding) -> None:
+        self._write("binding", **routing.describe_binding(binding))
+
+    def _place(self, placement: _facts.Placement, priority: int) -> dict[str, object]:
+        definition = self.definitions[placement.queue]
+        place: dict[str, object] = {
+            "name": definition.name,
+            "expires_at_us": placement.deadline,
+            "delivery_count": placement.deliveries,
+        }
+        if placement.lane != min(priority, definition.max_priority):
+            place["level"] = placement.lane
+        if placement.due:
+            place["due_at_us"] = placement.due
+        if placement.dying:
+            place["dying"] = values.reason_of(placement.dying)
+        return place
+
     def add_message(self, message: _facts.Message) -> None:
-        places = [
-            {
-                "name": self.definitions[placement.queue].name,
-                "expires_at_us": placement.deadline,
-                "delivery_count": placement.deliveries,
-            }
-            for placement in message.placements
-        ]
+        twins = {"same_body_as": message.twin, "body_recurs": message.has_later_twin}
         self._write(
             "message",
             id=message.id,
-            queues=places,
+            queues=[self._place(placement, message.priority) for placement in message.placements],
             enqueued_at_us=message.enqueued_at,
             priority=message.priority,
             **values.envelope_fields(message.envelope),
+            **values.history_field(message.history),
+            **{name: value for name, value in twins.items() if value},
             **values.body_field(message.body),
         )
 
     def end(self) -> None:
         self.start_output()
-        self._write("end", queues=len(self.definitions), messages=self.messages)
+        self._write(
+            "end", queues=len(self.definitions), **self.routing.counts(), messages=self.messages
+        )
         self._output.flush()
 
 
@@ -73,7 +94,7 @@ class _Export(Salvage):
 @click.argument("file", type=click.Path(readable=False, allow_dash=True))
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def export(store: Path, as_json: bool, file: str, force: bool) -> Exit:
-    """Write the queues and their messages to FILE as JSON Lines.
+    """Write the queues, exchanges, bindings and messages to FILE as JSON Lines.
 
     With - for FILE they go to stdout, and the report goes to stderr.
     """

@@ -10,6 +10,7 @@ import msgspec
 
 from spillq._cli import terminal
 from spillq._cli.exits import Exit
+from spillq._cli.routing import Routing
 from spillq._facts import Finding, Harm
 
 NameOf = Callable[[int], str | None]
@@ -19,6 +20,7 @@ KINDS = {
     Harm.STRUCTURE: "structure",
     Harm.MESSAGES: "messages",
     Harm.HISTORY: "history",
+    Harm.DECLARATIONS: "declarations",
 }
 
 
@@ -38,7 +40,9 @@ def as_json(finding: Finding, name_of: NameOf) -> dict[str, Any]:
 
 
 def in_words(finding: Finding, name_of: NameOf) -> str:
-    place = f"{finding.file}, offset {finding.offset}"
+    place = finding.file
+    if finding.harm != Harm.DECLARATIONS:
+        place += f", offset {finding.offset}"
     if finding.size:
         place += f", {terminal.counted(finding.size, 'byte')}"
     return f"{place}: {finding.what}. {_effect(finding, name_of(finding.queue))}".rstrip()
@@ -64,7 +68,9 @@ def _effect(finding: Finding, name: str | None) -> str:
         case Harm.HISTORY if ids:
             return f"Any messages enqueued there are lost: {ids}."
         case Harm.HISTORY:
-            return "Any acks or changes to queues there are lost."
+            return "Any acks, or changes to queues or routing, there are lost."
+        case Harm.DECLARATIONS:
+            return "Have the program declare what it needs again."
     if finding.queue == 0:
         return ""
     return f"Affects {queue}, {ids}." if ids else f"Affects {queue}."
@@ -92,6 +98,11 @@ class Findings:
         self.counts[finding.harm] += 1
         self.lost_messages += finding.count
         self._file.write(msgspec.json.encode(finding) + b"\n")
+
+    def add_those_of(self, routing: Routing) -> None:
+        unsure = self.counts[Harm.DECLARATIONS] or self.counts[Harm.HISTORY] or routing.undecodable
+        for finding in routing.findings(ends_may_be_lost=bool(unsure)):
+            self.add(finding)
 
     def exit_code(self) -> Exit:
         return exit_code(self.counts)

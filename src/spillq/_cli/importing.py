@@ -6,20 +6,22 @@ import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 import click
 import msgspec
 
-from spillq import Queue, SpillqError, Store, _core, _facts, _options
-from spillq._cli import paths, terminal, writing
+from spillq import Queue, SpillqError, _facts, _options
+from spillq._cli import paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
-from spillq._cli.inspection import Inspection, catalog_of
-from spillq._cli.lines import MAX_TIME, Reader
+from spillq._cli.inspection import Inspection, catalog_of, excess_over
+from spillq._cli.lines import MAX_TIME, Item, Reader
 from spillq._options import Definition
+from spillq._routing.records import ExchangeRecord
 
 
 @dataclass
@@ -31,8 +33,10 @@ class _Import:
     pause_ttl: bool
     skip: int
     stored: int = 0
+    over_limit: dict[str, str] = field(default_factory=dict)
+    """The queues that the next open will trim, each with its limit."""
 
-    def read(self, reader: Reader, stage: str) -> Generator[Definition | _facts.Message]:
+    def read(self, reader: Reader, stage: str) -> Generator[Item]:
         size = self.stream.seek(0, 2)
         self.stream.seek(0)
         with terminal.Progress() as progress:
@@ -42,9 +46,17 @@ class _Import:
 
     def check(self) -> Reader:
         reader = Reader(self.stream, self.name, self.skip)
+        ready: Counter[int] = Counter()
+        ready_bytes: Counter[int] = Counter()
         for item in self.read(reader, "checking"):
-            if isinstance(item, Definition) and (found := self.conflicts(item)):
-                raise reader.refusal(f"the store has queue {item.name!r} with {'; '.join(found)}")
+            if isinstance(item, _facts.Message):
+                for queue in (p.queue for p in item.placements if not (p.due or p.dying)):
+                    ready[queue] += 1
+                    ready_bytes[queue] += item.body_size
+            elif conflict := self.conflict(item):
+                raise reader.refusal(f"the store has {conflict}")
+        for queue, count in ready.items():
+            self.check_limits(reader.definitions[queue], count, ready_bytes[queue])
         if self.pause_ttl and reader.header.exported_at_us is None:
             raise reader.refusal("--pause-ttl needs exported_at_us in the first line")
         if self.skip > reader.messages:
@@ -52,38 +64,68 @@ class _Import:
             raise CommandError(Exit.USAGE, f"--skip is {self.skip}, but {self.name} has {lines}.")
         return reader
 
-    def conflicts(self, wanted: Definition) -> list[str]:
-        if self.catalog is None or wanted.name not in self.catalog.ids:
-            return []
-        declared = self.catalog.definitions[self.catalog.ids[wanted.name]]
-        return _options.differences(declared.options(), wanted.options())
+    def conflict(self, wanted: Item) -> str | None:
+        if (catalog := self.catalog) is None:
+            return None
+        if isinstance(wanted, Definition) and wanted.name in catalog.ids:
+            declared = catalog.definitions[catalog.ids[wanted.name]]
+            if found := _options.differences(declared.options(), wanted.options()):
+                return f"queue {wanted.name!r} with {'; '.join(found)}"
+        if isinstance(wanted, ExchangeRecord):
+            other = catalog.routing.exchanges.get(wanted.name, wanted)
+            if other != wanted:
+                settings = f"type={other.type!r}, alternate={other.alternate!r}"
+                return f"exchange {other.name!r} with {settings}"
+        return None
 
-    def write(self, store: Store, checked: Reader, stop_if_asked: Callable[[], None]) -> bool:
+    def check_limits(self, definition: Definition, count: int, size: int) -> None:
+        """An export may be over a limit by itself, since its unacked messages count as ready."""
+        name, catalog = definition.name, self.catalog
+        there = catalog.queues[catalog.ids[name]] if catalog and name in catalog.ids else None
+        had, had_bytes = (there.messages, there.body_bytes) if there else (0, 0)
+        if (limit := excess_over(definition, count + had, size + had_bytes)) is None:
+            return
+        if had and not self.skip:
+            raise CommandError(
+                Exit.BAD_INPUT,
+                f"Queue {name!r} has {terminal.counted(had, 'message')}. With {count:,} more it "
+                f"would be over {limit}, and drop the excess. Nothing was imported.",
+            )
+        self.over_limit[name] = limit
+
+    def write(
+        self, store: writing.Writer, checked: Reader, stop_if_asked: Callable[[], None]
+    ) -> bool:
         """Returns whether the messages kept their ids."""
-        keeps_ids = checked.placements == 0 or checked.first_id > store.confirmed
+        keeps_ids = checked.placements == 0 or checked.first_id > store.last_id
         if keeps_ids:
-            writing.set_ids_aside(store, max(checked.header.next_id, checked.last_id + 1))
+            store.set_ids_aside(max(checked.header.next_id, checked.last_id + 1))
         exported_at = checked.header.exported_at_us or 0
         pause = max(0, time.time_ns() // 1000 - exported_at) if self.pause_ttl else 0
         queues: list[Queue] = []
+        twins: dict[int, int] = {}  # the new ids of those that a later line is to share with
         items = self.read(Reader(self.stream, self.name, self.skip), "importing")
         with contextlib.closing(items):  # erases the bar before an error is printed
             for item in items:
                 stop_if_asked()
                 if isinstance(item, Definition):
-                    queues.append(writing.declare(store, item))
-                    continue
-                targets = [queues[placement.queue] for placement in item.placements]
-                _core.restore_message(targets, _later(item, pause), item.id if keeps_ids else 0)
-                self.stored += 1
+                    queues.append(store.add_queue(item))
+                elif isinstance(item, ExchangeRecord):
+                    store.add_exchange(item)
+                elif isinstance(item, routing.Binding):
+                    store.add_binding(item)
+                else:
+                    targets = [queues[placement.queue] for placement in item.placements]
+                    _add_message(store, targets, _later(item, pause), None if keeps_ids else twins)
+                    self.stored += 1
         return keeps_ids
 
     def into_new(self, path: Path, checked: Reader) -> bool:
-        with paths.new_directory(path) as partial, writing.open_store(partial, None) as store:
+        with paths.new_directory(path) as partial, writing.Writer(partial, None, None) as store:
             return self.write(store, checked, lambda: None)
 
     def into_existing(self, path: Path, layout: _facts.Store, checked: Reader) -> bool:
-        store = writing.open_store(path, layout)
+        store = writing.Writer(path, layout, self.catalog)
         with _stops_deferred() as stop_if_asked, store:
             try:
                 return self.write(store, checked, stop_if_asked)
@@ -114,6 +156,23 @@ def _stops_deferred() -> Iterator[Callable[[], None]]:
                 previous = signal.signal(number, lambda number, _: received.append(number))
                 stack.callback(signal.signal, number, previous)
         yield stop_if_asked
+
+
+def _add_message(
+    store: writing.Writer,
+    queues: list[Queue],
+    message: _facts.Message,
+    twins: dict[int, int] | None,
+) -> None:
+    """With `twins` it takes a new id."""
+    if twins is None:
+        store.add_message(queues, message, message.id)
+        return
+    id = store.add_message(
+        queues, msgspec.structs.replace(message, twin=twins.pop(message.twin, 0)), 0
+    )
+    if message.has_later_twin:
+        twins[message.id] = id
 
 
 def _later(message: _facts.Message, pause: int) -> _facts.Message:
@@ -163,7 +222,7 @@ def _existing(store: Path) -> Inspection:
 def import_(
     store: Path, as_json: bool, file: str, create: bool, pause_ttl: bool, skip: int
 ) -> Exit:
-    """Add the queues and messages of an export to a store.
+    """Add the queues, exchanges, bindings and messages of an export to a store.
 
     FILE, or stdin for -, is checked in full before anything is changed. It is UTF-8, with at most
     768 MiB in a line, 512 MiB in a body, 1 MiB of properties, 128 KiB of headers 32 levels deep,
@@ -180,11 +239,17 @@ def import_(
         else:
             kept_ids = work.into_existing(store, catalog.store, checked)
     queues, messages = len(checked.definitions), checked.placements
+    counts = {"exchanges": len(checked.exchanges), "bindings": checked.bindings}
     if as_json:
-        terminal.show_json({"queues": queues, "messages": messages, "kept_ids": kept_ids})
-    else:
-        terminal.show(
-            f"Imported {terminal.counted(messages, 'message')} in "
-            f"{terminal.counted(queues, 'queue')}{'' if kept_ids else ', with new ids'}."
+        terminal.show_json(
+            {"queues": queues, **counts, "messages": messages, "kept_ids": kept_ids}
+            | {"over_limit": work.over_limit}
         )
+        return Exit.OK
+    for name, limit in work.over_limit.items():
+        terminal.show(f"Queue {name!r} is over {limit}, so the next open will drop the excess.")
+    terminal.show(
+        f"Imported {terminal.counted(messages, 'message')} in {terminal.counted(queues, 'queue')}"
+        f"{routing.counts_in_words(**counts)}{'' if kept_ids else ', with new ids'}."
+    )
     return Exit.OK

@@ -1,18 +1,32 @@
 """`spillq info`."""
 
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from spillq import _facts
-from spillq._cli import terminal, values
+from spillq._cli import routing, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import Inspection
 from spillq._cli.paths import bytes_in
+from spillq._options import Definition
+
+
+def _options_of(definition: Definition) -> dict[str, object]:
+    """By the names that `declare_queue` has for them, and so with durations in seconds."""
+    return {
+        name.removesuffix("_micros"): (
+            values.seconds(getattr(definition, name)) if name.endswith("_micros") else value
+        )
+        for name, value, _ in values.options_of(definition)
+    }
+
+
+DEFAULTS = _options_of(Definition(""))
 
 
 class _Summary(Inspection):
@@ -42,13 +56,10 @@ class _Summary(Inspection):
             "id": queue.id,
             "messages": queue.messages,
             "body_bytes": queue.body_bytes,
+            "delayed": queue.delayed,
+            "dying": queue.dying,
             "oldest_age": None if oldest is None else max(0.0, time.time() - oldest),
-            "options": {
-                "paging": msgspec.to_builtins(definition.paging),
-                "message_ttl": values.seconds(definition.message_ttl_micros),
-                "expiry": definition.expiry,
-                "metadata": values.metadata_of(definition),
-            },
+            "options": _options_of(definition),
         }
 
     def report(self, path: Path) -> dict[str, Any]:
@@ -56,29 +67,51 @@ class _Summary(Inspection):
             "path": str(path),
             "format_version": self.store.version,
             "closed_cleanly": self.store.closed,
-            "messages": sum(queue.messages for queue in self.queues.values()),
+            **{
+                count: sum(getattr(queue, count) for queue in self.queues.values())
+                for count in ("messages", "delayed", "dying")
+            },
             "live_bytes": sum(segment["live_bytes"] for segment in self.segments),
             "dead_bytes": sum(segment["dead_bytes"] for segment in self.segments),
             "disk_bytes": bytes_in(path),
             "queues": [self.describe_queue(queue) for queue in self.queues.values()],
+            "exchanges": [*map(routing.describe_exchange, self.routing.exchanges.values())],
+            "bindings": [*map(routing.describe_binding, self.routing.bindings.values())],
             "segments": self.segments,
         }
 
 
-def _queue_row(queue: dict[str, Any]) -> list[str]:
-    age, defaults = queue["oldest_age"], (None, "v2", "anywhere")
-    options = (
-        f"{option}={terminal.shortened(terminal.to_json(value), 60)}"
-        for option, value in queue["options"].items()
-        if value not in defaults
+def _settings(settings: dict[str, Any], defaults: dict[str, Any]) -> str:
+    return " ".join(
+        f"{name}={terminal.shortened(terminal.to_json(value), 60)}"
+        for name, value in settings.items()
+        if name in defaults and value != defaults[name]
     )
+
+
+def _queue_row(queue: dict[str, Any], counts: list[str]) -> list[str]:
+    age = queue["oldest_age"]
     return [
         queue["name"],
-        f"{queue['messages']:,}",
+        *(f"{queue[count]:,}" for count in counts),
         terminal.size(queue["body_bytes"]),
         "-" if age is None else terminal.duration(age),
-        " ".join(options),
+        _settings(queue["options"], DEFAULTS),
     ]
+
+
+def _show_routing(report: dict[str, Any]) -> None:
+    bindings = defaultdict(list)
+    for binding in report["bindings"]:
+        bindings[binding["source"]].append(binding)
+    for exchange in report["exchanges"]:
+        alternate = _settings(exchange, {"alternate": None})
+        terminal.show(f"Exchange {exchange['name']!r}: {exchange['type']} {alternate}".rstrip())
+        for binding in bindings[exchange["name"]]:
+            terminal.show(
+                f"  to {binding['destination_type']} {binding['destination']!r} "
+                f"{_settings(binding, {'key': '', 'arguments': {}})}".rstrip()
+            )
 
 
 def _segment_row(segment: dict[str, Any]) -> list[str]:
@@ -89,16 +122,22 @@ def _segment_row(segment: dict[str, Any]) -> list[str]:
 def _show(report: dict[str, Any]) -> None:
     state = "closed cleanly" if report["closed_cleanly"] else "not closed; shown as recovered"
     terminal.show(f"Store {report['path']!r}: format {report['format_version']}, {state}")
+    waiting = [count for count in ("delayed", "dying") if report[count]]
+    others = "".join(f" and {report[count]:,} {count}" for count in waiting)
     terminal.show(
-        f"{terminal.counted(report['messages'], 'message')} in "
+        f"{terminal.counted(report['messages'], 'message')}{others} in "
         f"{terminal.counted(len(report['queues']), 'queue')}; "
         f"{terminal.size(report['live_bytes'])} live and {terminal.size(report['dead_bytes'])} "
         f"dead in the log; {terminal.size(report['disk_bytes'])} on disk"
     )
     if report["queues"]:
         terminal.show()
-        heading = ["QUEUE", "MESSAGES", "BODIES", "OLDEST", "OPTIONS"]
-        terminal.show_table([heading, *map(_queue_row, report["queues"])])
+        counts = ["messages", *waiting]
+        heading = ["QUEUE", *map(str.upper, counts), "BODIES", "OLDEST", "OPTIONS"]
+        terminal.show_table([heading, *(_queue_row(queue, counts) for queue in report["queues"])])
+    if report["exchanges"]:
+        terminal.show()
+        _show_routing(report)
     if report["segments"]:
         terminal.show()
         heading = ["SEGMENT", "BODIES", "LIVE", "DEAD", "UNUSED", ""]
@@ -108,10 +147,11 @@ def _show(report: dict[str, Any]) -> None:
 @click.command()
 @store_command
 def info(store: Path, as_json: bool) -> Exit:
-    """Show the queues, and live and dead bytes by segment."""
+    """Show the queues, exchanges and bindings, and live and dead bytes by segment."""
     with Findings() as findings:
         summary = _Summary(findings)
         summary.run("contents", store)
+        findings.add_those_of(summary.routing)
         if as_json:
             findings.show_json(summary.report(store), summary.name_of)
         else:

@@ -1,13 +1,15 @@
 """Reading a store without changing it."""
 
+import functools
 import tempfile
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from spillq import CorruptionError, _checks, _core, _facts
+from spillq import CorruptionError, _checks, _core, _facts, _options
 from spillq._cli.exits import CommandError, Exit
+from spillq._cli.routing import Routing
 from spillq._cli.terminal import Progress
 from spillq._options import Definition
 
@@ -16,18 +18,34 @@ LOST_AND_FOUND = "lost+found"
 Task = Literal["contents", "frames", "verify", "salvage"]
 
 
+def check_definition(definition: Definition) -> None:
+    """For what its types leave open, such as the length of a name."""
+    _checks.queue_name(definition.name)
+    options = definition.options()
+    plain = (option for option in _options.CHECKS if option not in _options.DURATIONS)
+    _options.revise(definition, {option: getattr(options, option) for option in plain})
+
+
+def excess_over(definition: Definition, messages: int, body_bytes: int) -> str | None:
+    """The limit for which an open would drop some of these ready messages."""
+    if definition.overflow in ("drop-head", "drop-lowest"):
+        for limit, found in (("max_length", messages), ("max_bytes", body_bytes)):
+            if (most := getattr(definition, limit)) is not None and found > most:
+                return f"{limit}={most}"
+    return None
+
+
 def decode_definition(stored: bytes) -> Definition | None:
     try:
         definition = msgspec.msgpack.decode(stored, type=Definition)
-        _checks.queue_name(definition.name)
-        definition.options()
-    except (msgspec.DecodeError, ValueError, CorruptionError):
+        check_definition(definition)
+    except (msgspec.DecodeError, TypeError, ValueError, CorruptionError):
         return None
     return definition if definition.durable else None
 
 
 class Inspection:
-    """Collects the store's facts, queues and findings. Subclasses take in the rest."""
+    """Collects the store's facts, queues and routing. Subclasses take in the rest."""
 
     store: _facts.Store
 
@@ -38,6 +56,13 @@ class Inspection:
         self.renamed: set[int] = set()
         """The queues whose name was lost, or belongs to a newer queue."""
         self.ids: dict[str, int] = {}
+        self._declarations: list[_facts.Declaration] = []
+
+    @functools.cached_property
+    def routing(self) -> Routing:
+        """Ask only once the declarations have come."""
+        names = {queue: definition.name for queue, definition in self.definitions.items()}
+        return Routing(self._declarations, names)
 
     def run(self, task: Task, path: Path, only: int = 0) -> None:
         try:
@@ -64,6 +89,9 @@ class Inspection:
         self.queues[queue.id] = queue
         self.definitions[queue.id] = definition
         self.ids[definition.name] = queue.id
+
+    def on_declaration(self, declaration: _facts.Declaration) -> None:
+        self._declarations.append(declaration)
 
     def on_finding(self, finding: _facts.Finding) -> None:
         """Damage to one queue's entries does not concern a caller that wants only the catalog."""

@@ -9,20 +9,26 @@ from typing import IO, Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from spillq import _checks, _core, _facts
-from spillq._cli import terminal, values
+from spillq import _checks, _core, _facts, _history
+from spillq._cli import routing, terminal, values
 from spillq._cli.exits import CommandError, Exit
-from spillq._options import Definition, Expiry, Paging
+from spillq._cli.inspection import check_definition
+from spillq._options import Definition
+from spillq._routing.listing import ExchangeType
+from spillq._routing.records import ExchangeRecord
 
 VERSION = 1
 MAX_BODY = 512 << 20
 MAX_LINE = 768 << 20
 MAX_TIME = 2**61 - 1
 BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")
+CORRECT_IT = "if lines were added or removed on purpose, correct it"
 OTHER_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 Micros = Annotated[int, Meta(ge=0, le=MAX_TIME)]
 Id = Annotated[int, Meta(ge=1, le=2**60)]
+Priority = Annotated[int, Meta(ge=0, le=255)]
+Item = Definition | ExchangeRecord | routing.Binding | _facts.Message
 
 
 class _Line(Struct, tag_field="type", forbid_unknown_fields=True):
@@ -35,30 +41,61 @@ class Header(_Line, tag="spillq-export"):
     next_id: Id = 1
 
 
-class _Queue(_Line, tag="queue"):
+def name_of_option(field: str) -> str:
+    return re.sub("_micros$", "_us", field)
+
+
+# It has the options of a Definition, which checks their values once they are decoded.
+_Queue: Any = msgspec.defstruct(
+    "_Queue",
+    [("name", str), *((name_of_option(f.name), Any, msgspec.UNSET) for f in values.OPTIONS)],
+    bases=(_Line,),
+    tag="queue",
+)
+
+
+class _Exchange(_Line, tag="exchange"):
     name: str
-    paging: Paging = "v2"
-    message_ttl_us: Micros | None = None
-    expiry: Expiry = "anywhere"
-    metadata: dict[str, Any] | None = None
+    exchange_type: ExchangeType
+    alternate: str | None = None
+
+
+class _Binding(_Line, tag="binding"):
+    source: str
+    destination: str
+    destination_type: routing.DestinationType = "queue"
+    key: str = ""
+    arguments: dict[str, Any] | None = None
+
+
+class _History(Struct, forbid_unknown_fields=True):
+    exchange: str
+    routing_key: str
+    deaths: Annotated[list[dict[str, Any]], Meta(max_length=_history.MAX_DEATHS)]
 
 
 class _Place(Struct, forbid_unknown_fields=True):
     name: str
     expires_at_us: Annotated[int, Meta(ge=0, le=2 * MAX_TIME)] | None = None
     delivery_count: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    level: Priority | None = None
+    due_at_us: Annotated[int, Meta(ge=1, le=2 * MAX_TIME)] | None = None
+    dying: _history.Reason | None = None
 
 
 class _Message(_Line, tag="message"):
     id: Id
     queues: Annotated[list[_Place], Meta(min_length=1)]
     enqueued_at_us: Micros | None = None
-    priority: Annotated[int, Meta(ge=0, le=255)] = 0
+    priority: Priority = 0
     headers: dict[str, Any] | None = None
     properties_base64: str | None = None
     exchange: str = ""
     routing_key: str = ""
     ttl_us: Micros | None = None
+    history: _History | None = None
+    same_body_as: Id | None = None
+    body_recurs: bool = False
     body: str | None = None
     body_base64: str | None = None
 
@@ -66,6 +103,8 @@ class _Message(_Line, tag="message"):
 class _End(_Line, tag="end"):
     queues: int
     messages: int
+    exchanges: int = 0
+    bindings: int = 0
 
 
 class _AnyHeader(Struct):
@@ -75,11 +114,11 @@ class _AnyHeader(Struct):
     version: object = None
 
 
-_DECODER = msgspec.json.Decoder(Header | _Queue | _Message | _End)
+_DECODER = msgspec.json.Decoder(Header | _Queue | _Exchange | _Binding | _Message | _End)
 
 
 class Reader:
-    """Gives each queue and message. A placement's `queue` is its place in `definitions`."""
+    """Gives what each line holds. A placement's `queue` is its place in `definitions`."""
 
     header: Header
 
@@ -91,10 +130,12 @@ class Reader:
         self._places: dict[str, int] = {}
         self._begun = self._ended = False
         self.definitions: list[Definition] = []
+        self.exchanges: dict[str, ExchangeRecord] = {}
+        self.bindings = 0
         self.line_number = self.bytes_read = 0
         self.messages = self.placements = self.first_id = self.last_id = 0
 
-    def __iter__(self) -> Iterator[Definition | _facts.Message]:
+    def __iter__(self) -> Iterator[Item]:
         while line := self._stream.readline(MAX_LINE + 1):
             self.line_number += 1
             self.bytes_read += len(line)
@@ -119,7 +160,7 @@ class Reader:
         cause = terminal.shortened(cause, 300)
         return CommandError(Exit.BAD_INPUT, f"{place}: {cause}. Nothing was imported.")
 
-    def _read(self, line: bytes) -> Definition | _facts.Message | None:
+    def _read(self, line: bytes) -> Item | None:
         if len(line) > MAX_LINE:
             raise ValueError("a line can take at most 768 MiB")
         if self.line_number == 1 and line.startswith(OTHER_BOMS):
@@ -135,7 +176,11 @@ class Reader:
             case Header() as header if not self._begun:
                 self.header, self._begun = header, True
             case _Queue() as queue:
-                return self._read_queue(queue)
+                return self._read_queue(msgspec.structs.asdict(queue))
+            case _Exchange() as exchange:
+                return self._read_exchange(exchange)
+            case _Binding() as binding:
+                return self._read_binding(binding)
             case _Message() as message:
                 return self._read_message(message)
             case _End() as end:
@@ -144,31 +189,55 @@ class Reader:
                 raise ValueError("a second export starts here, before the first has ended")
         return None
 
-    def _read_queue(self, queue: _Queue) -> Definition:
-        if queue.name in self._places:
-            raise ValueError(f"queue {queue.name!r} is declared twice")
-        metadata = values.decode(queue.metadata)
-        definition = Definition(
-            name=_checks.queue_name(queue.name),
-            paging=queue.paging,
-            message_ttl_micros=queue.message_ttl_us,
-            expiry=queue.expiry,
-            metadata=None if metadata is None else _core.pack_table(metadata, "metadata"),
-        )
-        self._places[queue.name] = len(self.definitions)
+    def _read_queue(self, given: dict[str, Any]) -> Definition:
+        name = given["name"]
+        if name in self._places:
+            raise ValueError(f"queue {name!r} is declared twice")
+        options = {
+            field.name: _option_from(value, field)
+            for field in values.OPTIONS
+            if (value := given[name_of_option(field.name)]) is not msgspec.UNSET
+        }
+        definition = Definition(name, **options)
+        check_definition(definition)
+        self._places[name] = len(self.definitions)
         self.definitions.append(definition)
         return definition
+
+    def _read_exchange(self, line: _Exchange) -> ExchangeRecord:
+        if line.name in self.exchanges:
+            raise ValueError(f"exchange {line.name!r} is declared twice")
+        exchange = ExchangeRecord(line.name, line.exchange_type, line.alternate)
+        routing.check_exchange(exchange)
+        self.exchanges[line.name] = exchange
+        return exchange
+
+    def _read_binding(self, line: _Binding) -> routing.Binding:
+        for kind, name in (("exchange", line.source), (line.destination_type, line.destination)):
+            if name not in (self._places if kind == "queue" else self.exchanges):
+                raise ValueError(f'no earlier "{kind}" line declares {name!r}')
+        table = values.decode(line.arguments)
+        arguments = _core.pack_table(table, "arguments") if line.arguments else None
+        binding = routing.Binding(
+            line.source, line.destination, line.destination_type, line.key, arguments
+        )
+        routing.check_binding(binding, self.exchanges[line.source])
+        self.bindings += 1
+        return binding
 
     def _read_message(self, message: _Message) -> _facts.Message | None:
         if message.id <= self.last_id:
             raise ValueError(f"ids must grow, but {message.id} follows {self.last_id}")
         if len({place.name for place in message.queues}) < len(message.queues):
             raise ValueError("the message names a queue twice")
+        if (message.same_body_as or 0) >= message.id:
+            raise ValueError("same_body_as must be the id of an earlier message")
         stated = message.enqueued_at_us
         enqueued_at = time.time_ns() // 1000 if stated is None else stated
-        placements = [self._read_place(place, enqueued_at, stated) for place in message.queues]
+        placements = [self._read_place(place, message, enqueued_at) for place in message.queues]
         body = _body_of(message)
         payload = body + _envelope_of(message)
+        history = b"" if message.history is None else _history_of(message.history)
         self.last_id = message.id
         self.messages += 1
         if self.messages <= self._skip:
@@ -176,25 +245,48 @@ class Reader:
         self.first_id = self.first_id or message.id
         self.placements += len(placements)
         return _facts.Message(
-            message.id, payload, len(body), message.priority, enqueued_at, placements
+            message.id,
+            payload,
+            len(body),
+            message.priority,
+            enqueued_at,
+            placements,
+            history,
+            message.same_body_as or 0,
+            message.body_recurs,
         )
 
-    def _read_place(self, place: _Place, enqueued_at: int, stated: int | None) -> _facts.Placement:
+    def _read_place(self, place: _Place, message: _Message, enqueued_at: int) -> _facts.Placement:
         deadline = place.expires_at_us
         if place.name not in self._places:
             raise ValueError(f'no earlier "queue" line declares {place.name!r}')
-        if deadline is not None and stated is None:
+        if deadline is not None and message.enqueued_at_us is None:
             raise ValueError("a message with expires_at_us needs enqueued_at_us")
         if deadline is not None and not 0 <= deadline - enqueued_at <= MAX_TIME:
             raise ValueError("expires_at_us is before enqueued_at_us, or too long after it")
-        return _facts.Placement(self._places[place.name], deadline, place.delivery_count)
+        if place.dying and place.due_at_us:
+            raise ValueError("a message that is dying cannot have due_at_us")
+        queue = self._places[place.name]
+        usual_level = min(message.priority, self.definitions[queue].max_priority)
+        return _facts.Placement(
+            queue,
+            deadline,
+            place.delivery_count,
+            usual_level if place.level is None else place.level,
+            place.due_at_us,
+            None if place.dying is None else values.REMOVALS[place.dying],
+        )
 
     def _read_end(self, end: _End) -> None:
         if (end.queues, end.messages) != (len(self.definitions), self.messages):
             raise ValueError(
                 f'the "end" line counts {end.queues} queues and {end.messages} messages, but the '
-                f"file has {len(self.definitions)} and {self.messages}: if lines were added or "
-                "removed on purpose, correct it"
+                f"file has {len(self.definitions)} and {self.messages}: {CORRECT_IT}"
+            )
+        if (end.exchanges, end.bindings) != (len(self.exchanges), self.bindings):
+            raise ValueError(
+                f'the "end" line counts {end.exchanges} exchanges and {end.bindings} bindings, but '
+                f"the file has {len(self.exchanges)} and {self.bindings}: {CORRECT_IT}"
             )
         self._ended = True
 
@@ -230,6 +322,16 @@ def _check_version(line: bytes) -> None:
         )
 
 
+def _option_from(value: object, field: msgspec.structs.FieldInfo) -> Any:
+    name, value = name_of_option(field.name), values.decode(value)
+    if field.type == bytes | None and value is not None:
+        return _core.pack_table(value, name)
+    try:
+        return msgspec.convert(value, field.type)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
 def _body_of(message: _Message) -> bytes:
     match message.body, message.body_base64:
         case str(text), None:
@@ -241,6 +343,27 @@ def _body_of(message: _Message) -> bytes:
     if len(body) > MAX_BODY:
         raise ValueError("a body can take at most 512 MiB")
     return body
+
+
+def _history_of(history: _History) -> bytes:
+    names = _history.Death.__struct_fields__
+    deaths = []
+    for fields in history.deaths:
+        if fields.keys() != set(names):
+            raise ValueError(f"a death has these fields and no others: {', '.join(names)}")
+        try:
+            death = msgspec.convert([fields[name] for name in names], _history.Death)
+        except msgspec.ValidationError as error:
+            cause = re.sub(r"`\$\[(\d)\]`$", lambda at: f"`{names[int(at[1])]}`", str(error))
+            raise ValueError(f"in a death: {cause}") from None
+        if not 1 <= death.count < 2**63:
+            raise ValueError("a death's count is out of range")
+        for name in ("queue", "exchange", "routing_key"):
+            _checks.text(getattr(death, name), f"a death's {name}")
+        deaths.append(death)
+    exchange = _checks.exchange_name(history.exchange)
+    routing_key = _checks.text(history.routing_key, "routing_key")
+    return _history.encode(_history.History(exchange, routing_key, tuple(deaths)))
 
 
 def _envelope_of(message: _Message) -> bytes:

@@ -1,47 +1,65 @@
 """Names for the numbers in the log's records."""
 
+from collections.abc import Callable
 from typing import Any
 
-from spillq._cli import terminal, values
+from spillq._cli import routing, terminal, values
 from spillq._cli.inspection import decode_definition
-from spillq._facts import Record
+from spillq._facts import Record, Removal
+from spillq._routing.records import BindingRecord, ExchangeRecord
 
 NEVER = 2**63 - 1
-REASONS = ("ack", "reject", "expiry", "cancel")
+DETAILS = ("first_id", "count", "enqueued_at", "delay", "priority", "envelope_size")
+TRANSFER = ("lane", "id", "address", "position", "size", "checksum")
+FLAGS = ("transient", "would_last", "doomed")
 
-# By type: its name, what its object is, and its fields.
-LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...]]] = {
-    1: ("segment", None, ("version", "capacity")),
-    2: ("create_queue", "queue", ("durable",)),
-    3: ("delete_queue", "queue", ()),
-    4: ("define", "queue", ()),
-    5: ("publish", None, ("first_id", "count", "enqueued_at", "priority", "envelope_size")),
-    6: ("deliver", "queue", ()),
-    7: ("remove", "queue", ("reason",)),
-    8: ("purge", "queue", ("shelf",)),
-    9: ("repack_owned", "queue", ("lane", "id")),
-    10: ("repack_shared", "address", ()),
-    11: ("spill", "queue", ("lane", "id")),
+# By type: its name, what its object is, its fields, and what it lists.
+LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...], str | None]] = {
+    1: ("segment", None, ("version", "capacity"), None),
+    2: ("create_queue", "queue", ("durable",), None),
+    3: ("delete_queue", "queue", (), None),
+    4: ("define", "queue", (), None),
+    5: ("publish", None, DETAILS, "targets"),
+    6: ("deliver", "queue", (), "runs"),
+    7: ("remove", "queue", ("reason",), "runs"),
+    8: ("purge", "queue", ("shelf",), "runs"),
+    9: ("repack_owned", "queue", ("lane", "id"), None),
+    10: ("repack_shared", "address", (), None),
+    11: ("spill", "queue", ("lane", "id"), None),
+    12: ("doom", "queue", ("reason",), "runs"),
+    13: ("move", "queue", TRANSFER + DETAILS, "targets"),
+    14: ("history", None, ("id",), "targets"),
+    15: ("declare", "number", (), None),
+    16: ("delay", "queue", ("due",), "runs"),
+    17: ("key", "queue", ("lane", "id"), None),
+}
+
+MEANINGS: dict[str, Callable[[int], object]] = {
+    "durable": bool,
+    "enqueued_at": values.seconds,
+    "delay": values.seconds,
+    "due": lambda micros: values.seconds(micros or None),
+    "reason": lambda number: Removal(number).name.lower(),
 }
 
 
 def describe(record: Record) -> dict[str, Any]:
-    name, subject, fields = LAYOUTS[record.type]
+    name, subject, fields, listed = LAYOUTS[record.type]
     found: dict[str, Any] = {"type": name}
     if subject is not None:
         found[subject] = record.object
-    found.update(zip(fields, record.fields, strict=False))
-    if name == "create_queue":
-        found["durable"] = bool(found["durable"])
-    elif name == "define":
-        definition = decode_definition(record.definition)
+    for field, number in zip(fields, record.fields, strict=False):
+        found[field] = MEANINGS.get(field, int)(number)
+    if name == "define":
+        definition = decode_definition(record.text)
         found["name"] = definition and definition.name
-    elif name == "publish":
-        found["enqueued_at"] = values.seconds(found["enqueued_at"])
-        found["targets"] = [_target(*row) for row in _rows(record, 4)]
-    elif name == "remove":
-        found["reason"] = REASONS[found["reason"]]
-    if name in ("deliver", "remove", "purge"):
+    elif name == "declare":
+        found.update(_declared(record.text))
+    elif name == "key":
+        found["digest"] = record.text.hex()
+    if listed == "targets":
+        found["targets"] = [_target(*row) for row in _rows(record, 6)]
+    elif listed == "runs":
         found["runs"] = [
             {"first_id": first, "count": count, "lane": lane}
             for count, lane, first in _rows(record, 3)
@@ -49,13 +67,27 @@ def describe(record: Record) -> dict[str, Any]:
     return found
 
 
+def _declared(text: bytes) -> dict[str, object]:
+    match routing.decode(text):
+        case ExchangeRecord() as exchange:
+            return {"exchange": routing.describe_exchange(exchange)}
+        case BindingRecord(source, destination, key):
+            return {"binding": {"source": source, "destination": destination, "key": key}}
+    return {"removed": not text}
+
+
 def _rows(record: Record, width: int) -> list[list[int]]:
     return [record.rows[at : at + width] for at in range(0, len(record.rows), width)]
 
 
-def _target(queue: int, lane: int, transient: int, deadline: int) -> dict[str, Any]:
-    expires_at = None if deadline == NEVER else values.seconds(deadline)
-    return {"queue": queue, "lane": lane, "transient": bool(transient), "expires_at": expires_at}
+def _target(queue: int, lane: int, *rest: int) -> dict[str, Any]:
+    *flags, deadline = rest
+    return {
+        "queue": queue,
+        "lane": lane,
+        **dict(zip(FLAGS, map(bool, flags), strict=True)),
+        "expires_at": None if deadline == NEVER else values.seconds(deadline),
+    }
 
 
 def in_words(described: dict[str, Any]) -> str:
@@ -78,4 +110,5 @@ def _run_in_words(run: dict[str, int]) -> str:
 
 
 def _target_in_words(target: dict[str, Any]) -> str:
-    return f"{target['queue']}{'(transient)' * target['transient']}"
+    flags = (f"({flag})" for flag in ("transient", "doomed") if target[flag])
+    return f"{target['queue']}{''.join(flags)}"

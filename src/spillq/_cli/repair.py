@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
-from spillq import Queue, _core, _facts
-from spillq._cli import paths, terminal, writing
+from spillq import Queue, _facts
+from spillq._cli import paths, routing, terminal, writing
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
 from spillq._options import Definition
+from spillq._routing.records import ExchangeRecord
 
 
 class _Repair(Salvage):
@@ -22,15 +23,21 @@ class _Repair(Salvage):
 
     def begin(self) -> None:
         directory = self._stack.enter_context(paths.new_directory(self._destination))
-        self._new = self._stack.enter_context(writing.open_store(directory, self.store))
-        writing.set_ids_aside(self._new, self.store.next_id)
+        self._new = self._stack.enter_context(writing.Writer(directory, self.store, None))
+        self._new.set_ids_aside(self.store.next_id)
 
     def add_queue(self, queue: int, definition: Definition) -> None:
-        self._targets[queue] = writing.declare(self._new, definition)
+        self._targets[queue] = self._new.add_queue(definition)
+
+    def add_exchange(self, exchange: ExchangeRecord) -> None:
+        self._new.add_exchange(exchange)
+
+    def add_binding(self, binding: routing.Binding) -> None:
+        self._new.add_binding(binding)
 
     def add_message(self, message: _facts.Message) -> None:
         queues = [self._targets[placement.queue] for placement in message.placements]
-        _core.restore_message(queues, message, message.id if message.id < self.store.next_id else 0)
+        self._new.add_message(queues, message, message.id if message.id < self.store.next_id else 0)
 
 
 @click.command()

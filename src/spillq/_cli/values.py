@@ -6,16 +6,26 @@ that would otherwise be taken for one of these.
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spillq import _core
+import msgspec
+
+from spillq import CorruptionError, _core, _history
+from spillq._facts import Removal
 from spillq._options import Definition
 
 MAX_EXACT_INT = 2**53  # most readers of JSON round any beyond this
 MAX_TEXT_BODY = 1 << 20
 FLOATS = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 TAGS = ("$bytes", "$float", "$int", "$dict")
+OPTIONS = [f for f in msgspec.structs.fields(Definition) if f.name not in ("name", "durable")]
+REMOVALS: dict[_history.Reason, Removal] = {
+    "rejected": Removal.REJECT,
+    "expired": Removal.EXPIRY,
+    "maxlen": Removal.OVERFLOW,
+    "delivery_limit": Removal.DELIVERY_LIMIT,
+}
 PLAIN_WHITESPACE = str.maketrans("\t\r\n", "   ")
 
 
@@ -94,8 +104,35 @@ def envelope_fields(envelope: bytes) -> dict[str, Any]:
     return fields
 
 
-def metadata_of(definition: Definition) -> object:
-    return None if definition.metadata is None else encode(_core.unpack_table(definition.metadata))
+def history_of(stored: bytes) -> _history.History | None:
+    try:
+        history = _history.decode(stored)
+    except CorruptionError:
+        return None
+    times = (time for death in history.deaths for time in (death.time, death.original_ttl or 0))
+    return history if all(map(math.isfinite, times)) else None
+
+
+def history_field(stored: bytes) -> dict[str, Any]:
+    if (history := history_of(stored)) is None:
+        return {}
+    deaths = [msgspec.structs.asdict(death) for death in history.deaths]
+    return {"history": msgspec.structs.asdict(history) | {"deaths": deaths}}
+
+
+def options_of(definition: Definition) -> Iterator[tuple[str, object, bool]]:
+    """Each stored option by its field's name, and whether it has its default."""
+    for field in OPTIONS:
+        value = getattr(definition, field.name)
+        if isinstance(value, bytes):
+            yield field.name, encode(_core.unpack_table(value)), False
+        else:
+            yield field.name, encode(msgspec.to_builtins(value)), value == field.default
+
+
+def reason_of(dying: Removal) -> _history.Reason:
+    """As its death will say."""
+    return next((reason for reason, removal in REMOVALS.items() if removal == dying), "rejected")
 
 
 def seconds(micros: int | None) -> float | None:

@@ -9,6 +9,7 @@ from spillq._cli import terminal
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import Inspection
+from spillq._facts import Harm
 
 VERDICTS = {
     Exit.OK: "No damage.",
@@ -25,6 +26,13 @@ class _Verification(Inspection):
     def on_finding(self, finding: _facts.Finding) -> None:
         self.findings.add(finding)
 
+    def on_queue(self, queue: _facts.Queue) -> None:
+        super().on_queue(queue)
+        explained = self.findings.counts[Harm.STRUCTURE] or self.findings.counts[Harm.HISTORY]
+        if queue.id in self.renamed and not explained:
+            what = "a queue's definition cannot be decoded, or repeats a name"
+            self.findings.add(_facts.Finding(Harm.STRUCTURE, "spillq.index", what, queue=queue.id))
+
 
 @click.command()
 @store_command
@@ -33,13 +41,17 @@ def verify(store: Path, as_json: bool) -> Exit:
     with Findings() as findings:
         check = _Verification(findings)
         check.run("verify", store)
+        findings.add_those_of(check.routing)
         code = findings.exit_code()
-        messages = sum(queue.messages for queue in check.queues.values())
+        messages = sum(
+            queue.messages + queue.delayed + queue.dying for queue in check.queues.values()
+        )
         if as_json:
             report = {
                 "ok": code == Exit.OK,
                 "live_damage": code == Exit.DAMAGED,
                 "queues": len(check.queues),
+                **check.routing.counts(),
                 "messages": messages,
                 "lost_messages": findings.lost_messages,
             }
@@ -48,6 +60,7 @@ def verify(store: Path, as_json: bool) -> Exit:
             findings.show(check.name_of)
             terminal.show(
                 f"Checked {terminal.counted(messages, 'message')} in "
-                f"{terminal.counted(len(check.queues), 'queue')}. {VERDICTS[code]}"
+                f"{terminal.counted(len(check.queues), 'queue')}{check.routing.in_words()}. "
+                f"{VERDICTS[code]}"
             )
         return code

@@ -1,31 +1,131 @@
-"""Opening a store to change it."""
+"""Opening a store to change it, and doing nothing there that was not asked for."""
 
+import contextlib
+import secrets
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-import spillq
-from spillq import _core, _facts
+import msgspec
+
+from spillq import ManualClock, Queue, SpillqError, _core, _facts, _open, _options
+from spillq._cli.inspection import Inspection
+from spillq._cli.routing import Binding, Routing
 from spillq._options import Definition
+from spillq._routing.records import BindingRecord, ExchangeRecord
 
 MEMORY_BUDGET = 16 << 20
+LENDER = "spillq.restoring"
 
 
-def open_store(path: Path, like: _facts.Store | None) -> spillq.Store:
-    """Keeps the layout that its owner chose. The clock stands still, so that nothing expires."""
-    return spillq.open(
-        path,
-        clock=spillq.ManualClock(),
+def open_engine(path: Path, like: _facts.Store | None) -> _core.Engine:
+    """Keeps the layout that its owner chose.
+
+    A `Store` would trim queues and move dead letters as it opened. Here no queue is given its
+    rules, nothing routes, and the clock stands still.
+    """
+    segment = (like and like.segment_size) or _open.DEFAULT_SEGMENT_SIZE
+    ring = max(_open.MIN_RING_SIZE, 1 << (segment.bit_length() - 1))
+    return _core.Engine(
+        str(path),
+        sync_always=False,
+        map_ring=like is None or like.has_ring,
         memory_budget=MEMORY_BUDGET,
-        segment_size=(like and like.segment_size) or None,
-        ring=like is None or like.has_ring,
+        segment_size=segment,
+        ring_size=min(_open.MAX_RING_SIZE, ring),
+        disk_limit=0,
+        min_free_disk=0,
+        clock=ManualClock(),
+        background=True,
     )
 
 
-def declare(store: spillq.Store, definition: Definition) -> spillq.Queue:
-    """Stores the definition as it is, where `declare_queue` would round a long TTL."""
-    if definition.name in store.queues:
-        return store.queues[definition.name]
-    return _core.create_queue(store._engine, store._queues, definition, definition.encode())
+@dataclass
+class _Stored:
+    number: int = 0
 
 
-def set_ids_aside(store: spillq.Store, next_id: int) -> None:
-    _core.restore_ids(store._engine, next_id)
+class Writer:
+    """Puts queues, exchanges, bindings and messages into a store, which it closes at the end."""
+
+    def __init__(self, path: Path, like: _facts.Store | None, catalog: Inspection | None) -> None:
+        """`catalog` is of the store, unless that is new."""
+        routing = Routing() if catalog is None else catalog.routing
+        self._exchanges = dict(routing.numbers)
+        self._bindings = set(routing.bindings)
+        self._queues: dict[str, Queue] = {}
+        self._lender: Queue | None = None
+        self._engine = open_engine(path, like)
+
+    def __enter__(self) -> Self:
+        try:
+            _core.load_queues(self._engine, self._queues, _without_rules)
+        except BaseException:
+            with contextlib.suppress(SpillqError):
+                self._engine.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self._lender is not None:
+                _core.delete_queue({LENDER: self._lender}, self._lender)
+        finally:
+            self._engine.close()
+
+    @property
+    def last_id(self) -> int:
+        return self._engine.confirmed()
+
+    def set_ids_aside(self, next_id: int) -> None:
+        _core.restore_ids(self._engine, next_id)
+
+    def add_queue(self, definition: Definition) -> Queue:
+        """Stores the definition as it is, where `declare_queue` would round a long TTL."""
+        if definition.name not in self._queues:
+            stored = definition.encode()
+            _core.create_queue(self._engine, self._queues, _without_rules(stored), stored)
+        return self._queues[definition.name]
+
+    def add_exchange(self, exchange: ExchangeRecord) -> None:
+        if exchange.name not in self._exchanges:
+            self._exchanges[exchange.name] = self._declare(exchange)
+
+    def add_binding(self, binding: Binding) -> None:
+        if binding.identity in self._bindings:
+            return
+        end = (
+            self._exchanges[binding.destination]
+            if binding.destination_type == "exchange"
+            else _core.origin_of(self._queues[binding.destination]).number
+        )
+        source = self._exchanges[binding.source]
+        self._declare(BindingRecord(source, end, binding.key, binding.arguments))
+        self._bindings.add(binding.identity)
+
+    def _declare(self, record: ExchangeRecord | BindingRecord) -> int:
+        stored = _Stored()
+        _core.declare(self._engine, stored, record.encode())
+        return stored.number
+
+    def add_message(self, queues: list[Queue], message: _facts.Message, id: int) -> int:
+        """Puts placement i on `queues[i]`. An id of 0 takes the next. Returns the id.
+
+        Only a dying message can hand its payload on. So one that has a later twin is also left
+        dying on a queue of the writer's own, until that twin takes the payload from there.
+        """
+        if message.has_later_twin:
+            spare = _facts.Placement(0, dying=_facts.Removal.REJECT)
+            message = msgspec.structs.replace(message, placements=[*message.placements, spare])
+            queues = [*queues, self._open_lender()]
+        return _core.restore_message(queues, message, id, self._lender)
+
+    def _open_lender(self) -> Queue:
+        if self._lender is None:
+            stored = Definition(f"{LENDER}.{secrets.token_hex(8)}").encode()
+            self._lender = _core.create_queue(self._engine, {}, Definition(LENDER), stored)
+        return self._lender
+
+
+def _without_rules(stored: bytes) -> Definition:
+    return Definition(_options.decode(stored).name)

@@ -1,6 +1,7 @@
 # Inspecting a store that is not in use. The GIL is kept throughout, for the callbacks.
 
 cdef tuple DETAILS = tuple(_facts.Details), HARMS = tuple(_facts.Harm)
+cdef tuple REMOVALS = tuple(_facts.Removal)
 
 
 cdef bytes copy_span(sq_bytes span):
@@ -33,9 +34,16 @@ cdef sq_bool tell_store(void *visitor, const sq_store_facts *f) except False:
 cdef sq_bool tell_queue(void *visitor, const sq_queue_facts *f) except False:
     (<object>visitor).on_queue(
         _facts.Queue(
-            f.id, copy_span(f.definition), f.messages, f.body_bytes, unless_negative(f.oldest),
-            unless_negative(f.revived), f.unchecked,
+            f.id, copy_span(f.definition), f.messages, f.body_bytes, f.delayed, f.dying,
+            unless_negative(f.oldest), unless_negative(f.revived), f.unchecked, f.outdated,
         )
+    )
+    return True
+
+
+cdef sq_bool tell_declaration(void *visitor, const sq_declaration_facts *f) except False:
+    (<object>visitor).on_declaration(
+        _facts.Declaration(f.number, copy_span(f.text), f.doubtful, f.unchecked)
     )
     return True
 
@@ -56,17 +64,21 @@ cdef sq_bool tell_frame(void *visitor, const sq_frame_facts *f) except False:
 
 cdef sq_bool tell_record(void *visitor, const sq_record_facts *f) except False:
     cdef size_t i
-    fields = [f.fields[i] for i in range(5)]
+    fields = [f.fields[i] for i in range(SQ_RECORD_FIELDS)]
     rows = [f.list[i] for i in range(f.list_size)]
     (<object>visitor).on_record(
-        _facts.Record(f.type, f.object, fields, copy_span(f.definition), rows)
+        _facts.Record(f.type, f.object, fields, copy_span(f.text), rows)
     )
     return True
 
 
 cdef object wrap_placement(const sq_placement *p):
     deadline = None if p.deadline == SQ_NEVER else p.deadline
-    return _facts.Placement(p.queue, deadline, p.deliveries, p.rebuilt, p.doubtful, p.undercounted)
+    dying = None if p.reason == SQ_REMOVED_BY_ACK else REMOVALS[<int>p.reason]
+    return _facts.Placement(
+        p.queue, deadline, p.deliveries, p.lane, p.due or None, dying, p.rebuilt, p.doubtful,
+        p.undercounted,
+    )
 
 
 cdef sq_bool tell_message(void *visitor, const sq_message_facts *f) except False:
@@ -75,7 +87,8 @@ cdef sq_bool tell_message(void *visitor, const sq_message_facts *f) except False
     (<object>visitor).on_message(
         _facts.Message(
             f.id, copy_span(f.payload), f.body_size, f.priority, f.enqueued_at, placements,
-            DETAILS[<int>f.details], f.from_ring,
+            copy_span(f.history), f.twin, f.has_later_twin, DETAILS[<int>f.details], f.from_ring,
+            f.history_lost,
         )
     )
     return True
@@ -97,6 +110,7 @@ cdef sq_inspector inspector_for(object visitor) except *:
     inspector.progress = tell_progress
     inspector.store = tell_store
     inspector.queue = tell_queue
+    inspector.declaration = tell_declaration
     inspector.finding = tell_finding
     inspector.frame = tell_frame
     inspector.record = tell_record

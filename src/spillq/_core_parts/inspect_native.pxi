@@ -6,10 +6,15 @@ cdef extern from "spillq.h":
         bint closed, has_ring
 
     ctypedef struct sq_queue_facts:
-        uint64_t id, messages, body_bytes
+        uint64_t id, messages, body_bytes, delayed, dying
         sq_bytes definition
         int64_t oldest, revived
-        bint unchecked
+        bint unchecked, outdated
+
+    ctypedef struct sq_declaration_facts:
+        uint64_t number
+        sq_bytes text
+        bint doubtful, unchecked
 
     ctypedef struct sq_segment_facts:
         const char *file
@@ -20,30 +25,35 @@ cdef extern from "spillq.h":
         uint64_t offset, position, size, synced, payloads
         uint32_t epoch
 
+    enum:
+        SQ_RECORD_FIELDS
+
     ctypedef struct sq_record_facts:
         unsigned type
         uint64_t object
-        int64_t fields[5]
-        sq_bytes definition
+        int64_t fields[SQ_RECORD_FIELDS]
+        sq_bytes text
         const int64_t *list
         size_t list_size
 
     ctypedef struct sq_placement:
         uint64_t queue
-        int64_t deadline
+        int64_t deadline, due
         uint32_t deliveries
+        sq_removal reason
+        uint8_t lane
         bint rebuilt, doubtful, undercounted
 
     ctypedef struct sq_message_facts:
-        uint64_t id
-        sq_bytes payload
+        uint64_t id, twin
+        sq_bytes payload, history
         uint32_t body_size
         uint8_t priority
         int64_t enqueued_at
         const sq_placement *placements
         size_t placement_count
         int details
-        bint from_ring
+        bint has_later_twin, from_ring, history_lost
 
     ctypedef struct sq_finding:
         int harm
@@ -58,6 +68,7 @@ cdef extern from "spillq.h":
         sq_bool (*progress)(void *, const char *, uint64_t, uint64_t) except False
         sq_bool (*store)(void *, const sq_store_facts *) except False
         sq_bool (*queue)(void *, const sq_queue_facts *) except False
+        sq_bool (*declaration)(void *, const sq_declaration_facts *) except False
         sq_bool (*segment)(void *, const sq_segment_facts *) except False
         sq_bool (*frame)(void *, const sq_frame_facts *) except False
         sq_bool (*record)(void *, const sq_record_facts *) except False
@@ -71,5 +82,5 @@ cdef extern from "spillq.h":
     sq_status sq_inspect_salvage(const sq_inspector *, sq_call *) except? SQ_CLOSED
 
     sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)
-    sq_status sq_restore_message(sq_store *, sq_queue **, const sq_message_facts *, uint64_t *,
-                                 sq_call *)
+    sq_status sq_restore_message(sq_store *, sq_queue **, sq_queue *, const sq_message_facts *,
+                                 uint64_t *, sq_call *)

@@ -18,13 +18,14 @@ def restore_ids(Engine engine not None, uint64_t next_id):
     engine.finish(sq_restore_ids(engine.store, next_id, begin(&call)), &call)
 
 
-def restore_message(list queues not None, message, uint64_t id):
+def restore_message(list queues not None, message, uint64_t id, Queue lender):
     """Puts placement i on `queues[i]`. An id of 0 takes the next. Returns the id."""
     cdef sq_call call
     cdef sq_message_facts facts
     cdef size_t count = len(queues), i
     cdef Engine engine = (<Queue?>queues[0]).engine
     cdef sq_queue **handles = NULL
+    cdef sq_queue *lending = NULL if lender is None else lender.handle
     cdef sq_placement *placements = <sq_placement *>allocate(count, sizeof(sq_placement))
     try:
         handles = <sq_queue **>allocate(count, sizeof(sq_queue *))
@@ -33,14 +34,21 @@ def restore_message(list queues not None, message, uint64_t id):
             handles[i] = (<Queue?>queues[i]).handle
             placements[i].deadline = SQ_NEVER if placement.deadline is None else placement.deadline
             placements[i].deliveries = placement.deliveries
+            placements[i].lane = placement.lane
+            placements[i].due = placement.due or 0
+            placements[i].reason = <sq_removal><int>(placement.dying or 0)
         _payload = hold_buffer(message.payload, &facts.payload, "payload")
+        _letter = hold_buffer(message.history, &facts.history, "history")
         facts.id = id
+        facts.twin = message.twin
         facts.body_size = message.body_size
         facts.priority = message.priority
         facts.enqueued_at = message.enqueued_at
         facts.placements = placements
         facts.placement_count = count
-        engine.finish(sq_restore_message(engine.store, handles, &facts, &id, begin(&call)), &call)
+        engine.finish(
+            sq_restore_message(engine.store, handles, lending, &facts, &id, begin(&call)), &call
+        )
     finally:
         PyMem_Free(placements)
         PyMem_Free(handles)
