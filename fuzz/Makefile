@@ -7,7 +7,8 @@ FLAGS := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -Icsrc -Icsrc
 # The simulated disk stands in front of the allocator, and stands in for the tools' directory.
 WRAPS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=sq_overlay_open
 
-SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c tests/crash/sim/*.c))
+DISK := $(filter-out %/trace.c,$(wildcard tests/crash/sim/*.c))
+SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c) $(DISK))
 TARGETS := $(patsubst fuzz/targets/%.c,$(OUT)/%-fuzzer,$(wildcard fuzz/targets/*.c))
 
 all: $(TARGETS)

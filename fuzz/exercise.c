@@ -6,6 +6,7 @@ enum {
     MAX_BROWSED = 40,
     MAX_FETCHED = 60,
     MAX_STEPS = 5000, /* far more than any store on this disk has work for */
+    MAX_LETTERS = 1 << 18,
 };
 
 enum {
@@ -54,9 +55,66 @@ static void read_to_end(const sq_payload *payload, size_t at_least)
     touch_last_byte(bytes.data, bytes.size);
 }
 
+static void release_delivery(const sq_delivery *delivery)
+{
+    if (delivery->history)
+        read_to_end(delivery->history, 0);
+    sq_payload_release(delivery->history);
+    sq_payload_release(delivery->payload);
+}
+
+/* The first queue never refuses, and the second has limits. */
+static sq_policy policy_for(const user *u, size_t queue)
+{
+    return (sq_policy){
+        .message_ttl = SQ_NEVER,
+        .expire_at_head_only = u->habits & HABIT_EXPIRE_AT_HEAD,
+        .max_priority = queue == 0 ? 2 : 0,
+        .dead_letters = queue == 0,
+        .overflow = queue != 1                 ? SQ_UNBOUNDED
+                    : u->habits & HABIT_DELETE ? SQ_DROP_LOWEST
+                                               : SQ_DROP_HEAD,
+        .max_length = u->habits & HABIT_LATE ? 8 : UINT64_MAX,
+        .max_bytes = UINT64_MAX,
+        .max_deliveries = queue == 0 ? 2 : 0,
+    };
+}
+
+static void list_declarations(user *u)
+{
+    uint64_t number = 0, before = 0;
+    sq_payload *text;
+    while (ok(u, sq_declaration_next(u->store, &number, &text, &u->call)) && text) {
+        SQ_ASSERT(number > before);
+        before = number;
+        read_to_end(text, 0);
+        sq_payload_release(text);
+    }
+    if (ok(u, sq_declare(u->store, (sq_bytes){"text", 4}, &number, &u->call)))
+        ok(u, sq_undeclare(u->store, (uint64_t[]){number, sq_min(before, number)}, 2, &u->call));
+}
+
+/* They go to the queues that have no dead letters of their own. */
+static void move_letters(user *u)
+{
+    size_t first = u->queue_count > 0;
+    unsigned failures_before = u->failures;
+    for (unsigned moves = 0; u->failures < failures_before + 3; moves++) {
+        uint8_t verdicts[MAX_QUEUES];
+        sq_dead_letter letter;
+        SQ_ASSERT(moves < MAX_LETTERS);
+        if (!ok(u, sq_dead_letter_next(u->store, UINT64_MAX, &letter, &u->call)))
+            continue;
+        if (letter.queue == 0)
+            return;
+        ok(u, sq_dead_letter_move(u->store, &letter, u->queues + first, u->queue_count - first,
+                                  (sq_bytes){"history", 7}, verdicts, &u->call));
+        release_delivery(&letter.message);
+    }
+}
+
 static void list_queues(user *u)
 {
-    sq_policy policy = {SQ_NEVER, u->habits & HABIT_EXPIRE_AT_HEAD};
     sq_payload *definition;
     sq_queue *queue = NULL;
     for (u->queue_count = 0; u->queue_count < MAX_QUEUES; u->queues[u->queue_count++] = queue) {
@@ -64,7 +122,7 @@ static void list_queues(user *u)
             return;
         read_to_end(definition, 0);
         sq_payload_release(definition);
-        ok(u, sq_queue_set_policy(queue, policy, &u->call));
+        ok(u, sq_queue_set_policy(queue, policy_for(u, u->queue_count), &u->call));
     }
 }
 
@@ -81,7 +139,7 @@ static uint64_t browse(user *u, sq_queue *queue)
             break;
         last = seen.receipt.id;
         read_to_end(seen.payload, seen.body_size);
-        sq_payload_release(seen.payload);
+        release_delivery(&seen);
     }
     return last;
 }
@@ -91,7 +149,8 @@ static void consume(user *u, sq_queue *queue, size_t count, sq_settlement how)
 {
     sq_receipt receipts[MAX_FETCHED];
     sq_deliveries list;
-    if (!ok(u, sq_fetch(queue, &(sq_fetch_limits){count, UINT64_MAX, 0}, &list, &u->call)))
+    if (!ok(u,
+            sq_fetch(queue, &(sq_fetch_limits){count, .body_bytes = UINT64_MAX}, &list, &u->call)))
         return;
     SQ_ASSERT(list.count <= count);
     for (size_t i = 0; i < list.count; i++) {
@@ -114,6 +173,31 @@ static void publish(user *u, sq_queue *const *queues, size_t queue_count, size_t
     ok(u, sq_enqueue(u->store, queues, queue_count, &messages, verdicts, &id, &u->call));
 }
 
+/* One delivery is put off, one acked in a transaction, and one left until its lease ends. */
+static void use_rules(user *u, sq_queue *queue)
+{
+    sq_bytes body = {"body", 4};
+    uint8_t verdict;
+    sq_posting posting = {
+        &queue, 1, {&body, 1, .ttl = SQ_NEVER, .priority = 1, .persistent = true}, &verdict, 0};
+    sq_messages keyed = posting.messages;
+    sq_deliveries list;
+    uint64_t id;
+    keyed.key = &(sq_digest){{7}};
+    keyed.delay = u->habits & HABIT_LATE ? 0 : LIFETIME;
+    ok(u, sq_enqueue(u->store, &queue, 1, &keyed, &verdict, &id, &u->call));
+    if (!ok(u, sq_fetch(queue, &(sq_fetch_limits){3, UINT64_MAX, 0, LIFETIME}, &list, &u->call)))
+        return;
+    if (list.count > 0)
+        ok(u, sq_requeue_later(queue, &list.items[0].receipt, 1, LIFETIME, &u->call));
+    if (list.count > 1)
+        ok(u, sq_transact(u->store, &posting, 1, &(sq_ack){queue, list.items[1].receipt}, 1,
+                          &u->call));
+    if (list.count > 2)
+        ok(u, sq_extend_lease(queue, list.items[2].receipt, LIFETIME / 2, &u->call));
+    sq_deliveries_free(&list);
+}
+
 static void use_queue(user *u, sq_queue *queue)
 {
     sq_queue_stats stats;
@@ -125,6 +209,8 @@ static void use_queue(user *u, sq_queue *queue)
     ok(u, sq_cancel(queue, browse(u, queue), &removed, &u->call));
     consume(u, queue, 3, SQ_REQUEUE);
     consume(u, queue, 4, SQ_REJECT);
+    move_letters(u);
+    use_rules(u, queue);
     consume(u, queue, 1, SQ_ACK);
     publish(u, &queue, 1, 1);
     publish(u, &queue, 1, queue == u->queues[0] ? MAX_FETCHED : 1);
@@ -156,6 +242,7 @@ static void use_everything(user *u)
     publish(u, u->queues, u->queue_count, 1);
     u->clock += LIFETIME;
     ok(u, sq_store_sweep(u->store, UINT64_MAX, &count, &u->call));
+    move_letters(u);
     for (size_t i = 0; i < u->queue_count; i++)
         ok(u, (u->habits & HABIT_DELETE ? sq_queue_delete : sq_queue_purge)(u->queues[i], &count,
                                                                             &u->call));
@@ -175,6 +262,7 @@ static bool with_store(user *u, sim_disk *disk, void (*use)(user *))
     if (!ok(u, sq_store_open(&disk->table, &config, &u->store, &u->call)))
         return false;
     list_queues(u);
+    list_declarations(u);
     use(u);
     ok(u, sq_store_close(u->store, &u->call));
     for (size_t i = 0; i < u->queue_count; i++)

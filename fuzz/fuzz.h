@@ -50,6 +50,9 @@ void disk_cut(sim_disk *disk, const char *name, uint64_t size);
 sq_config small_config(const int64_t *clock, bool map_ring);
 void specimen_make(specimen *made, unsigned number);
 
+/* Asserts that there is each type of record for a replay to meet, and each kind of item. */
+void specimens_check(const specimen *all);
+
 typedef void (*frame_visitor)(void *context, const char *file, uint64_t offset,
                               const sq_frame_header *header, const uint8_t *frame);
 

@@ -62,6 +62,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         for (unsigned i = 0; folder && i < SEEDS_PER_SPECIMEN; i++)
             write_seed(folder, number, habits[i]);
     }
+    specimens_check(specimens);
     return 0;
 }
 

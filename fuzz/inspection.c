@@ -8,6 +8,7 @@ enum {
 
 static sim_disk *inspected, *copies[4];
 static size_t copy_count;
+static bool is_sound;
 
 /* The linker sends sq_overlay_open here, so that the tools read a copy of the simulated disk. */
 sq_status __wrap_sq_overlay_open(const char *path, const char *scratch, sq_disk **disk,
@@ -38,6 +39,11 @@ static bool on_queue(void *reports, const sq_queue_facts *facts)
     return note(reports, facts->definition.data, facts->definition.size);
 }
 
+static bool on_declaration(void *reports, const sq_declaration_facts *facts)
+{
+    return note(reports, facts->text.data, facts->text.size);
+}
+
 static bool on_segment(void *reports, const sq_segment_facts *facts)
 {
     return note(reports, facts->file, strlen(facts->file));
@@ -46,18 +52,27 @@ static bool on_segment(void *reports, const sq_segment_facts *facts)
 static bool on_record(void *reports, const sq_record_facts *facts)
 {
     touch_last_byte(facts->list, facts->list_size * sizeof *facts->list);
-    return note(reports, facts->definition.data, facts->definition.size);
+    return note(reports, facts->text.data, facts->text.size);
 }
 
 static bool on_message(void *reports, const sq_message_facts *facts)
 {
     SQ_ASSERT(facts->body_size <= facts->payload.size);
-    touch_last_byte(facts->placements, facts->placement_count * sizeof *facts->placements);
+    SQ_ASSERT(facts->twin == 0 || facts->twin < facts->id);
+    for (size_t i = 0; i < facts->placement_count; i++) {
+        const sq_placement *placement = &facts->placements[i];
+        SQ_ASSERT((unsigned)placement->reason < SQ_REMOVALS);
+        SQ_ASSERT(placement->due >= 0 && placement->due <= 2 * SQ_MAX_TIME);
+    }
+    touch_last_byte(facts->history.data, facts->history.size);
     return note(reports, facts->payload.data, facts->payload.size);
 }
 
 static bool on_finding(void *reports, const sq_finding *finding)
 {
+    /* The target for records leaves a sound store without its ring. */
+    if (is_sound && strcmp(finding->file, SQ_RING_FILE) != 0)
+        sq_assertion_failed(finding->what, __FILE__, __LINE__);
     return note(reports, finding->what, strlen(finding->what));
 }
 
@@ -77,12 +92,14 @@ void inspect(sim_disk *disk, bool sound)
         .context = &reports,
         .progress = on_progress,
         .queue = on_queue,
+        .declaration = on_declaration,
         .segment = on_segment,
         .record = on_record,
         .message = on_message,
         .finding = on_finding,
     };
     inspected = disk;
+    is_sound = sound;
     for (size_t i = 0; i < sizeof tools / sizeof *tools; i++) {
         sq_call call = {0};
         check_status(tools[i](&inspector, &call), &call, sound);

@@ -1,6 +1,7 @@
 /* The stores that the fuzzers start from. Between them they hold each kind of record and item. */
 #include "engine/store.h"
 #include "fuzz.h"
+#include "state/records.h"
 
 enum {
     QUEUES = 4,
@@ -54,7 +55,8 @@ static sq_messages lasting(size_t count)
 static void consume(maker *m, unsigned queue, size_t count, size_t spacing)
 {
     sq_deliveries list;
-    MUST(sq_fetch(m->queues[queue], &(sq_fetch_limits){count, UINT64_MAX, 0}, &list, &m->call));
+    MUST(sq_fetch(m->queues[queue], &(sq_fetch_limits){count, .body_bytes = UINT64_MAX}, &list,
+                  &m->call));
     for (size_t i = 0; i < list.count; i++)
         if (i % spacing != 0)
             MUST(sq_settle(m->queues[queue], SQ_ACK, &list.items[i].receipt, 1, &m->call));
@@ -90,6 +92,110 @@ static void use_every_feature(maker *m)
     declare(m, 3, true);
 }
 
+/* ---- Rules ---- */
+
+static sq_receipt take(maker *m, unsigned queue)
+{
+    sq_deliveries list;
+    MUST(sq_fetch(m->queues[queue], &(sq_fetch_limits){.count = 1}, &list, &m->call));
+    SQ_ASSERT(list.count == 1);
+    sq_receipt receipt = list.items[0].receipt;
+    sq_deliveries_free(&list);
+    return receipt;
+}
+
+static sq_messages urgent(uint8_t priority)
+{
+    sq_messages messages = lasting(1);
+    messages.priority = priority;
+    return messages;
+}
+
+static void reject_one(maker *m, unsigned queue)
+{
+    sq_receipt receipt = take(m, queue);
+    MUST(sq_settle(m->queues[queue], SQ_REJECT, &receipt, 1, &m->call));
+}
+
+/* Sends every letter that waits to so many queues, from the second on. */
+static void move_letters(maker *m, size_t queues)
+{
+    for (sq_dead_letter letter;;) {
+        uint8_t verdicts[QUEUES];
+        MUST(sq_dead_letter_next(m->store, UINT64_MAX, &letter, &m->call));
+        if (letter.queue == 0)
+            return;
+        MUST(sq_dead_letter_move(m->store, &letter, m->queues + 1, queues, (sq_bytes){filler, 11},
+                                 verdicts, &m->call));
+        sq_payload_release(letter.message.payload);
+        sq_payload_release(letter.message.history);
+    }
+}
+
+static void declare_and_undeclare(maker *m)
+{
+    uint64_t number;
+    MUST(sq_declare(m->store, (sq_bytes){filler, SQ_CHUNK_SIZE + 1}, &number, &m->call));
+    MUST(sq_declare(m->store, (sq_bytes){filler, 1}, &number, &m->call));
+    MUST(sq_undeclare(m->store, &number, 1, &m->call));
+}
+
+static void transact(maker *m, sq_receipt acked)
+{
+    uint8_t verdicts[2][2];
+    sq_posting postings[] = {{m->queues, 2, lasting(1), verdicts[0], 0},
+                             {m->queues + 1, 1, lasting(1), verdicts[1], 0}};
+    postings[0].messages.bodies = postings[1].messages.bodies = &(sq_bytes){filler, 6};
+    MUST(sq_transact(m->store, postings, 2, &(sq_ack){m->queues[0], acked}, 1, &m->call));
+}
+
+static void delay_and_coalesce(maker *m)
+{
+    sq_messages delayed = urgent(1), keyed = urgent(1);
+    delayed.delay = LIFETIME;
+    keyed.key = &(sq_digest){{7}};
+    publish(m, 0, 1, 4, delayed);
+    publish(m, 0, 1, 4, keyed);
+    publish(m, 0, 1, 5, keyed);
+    publish(m, 0, 1, 3, urgent(9));
+    sq_receipt receipt = take(m, 0);
+    MUST(sq_requeue_later(m->queues[0], &receipt, 1, LIFETIME / 2, &m->call));
+}
+
+/* It leaves two messages dying: one rejected, and one refused. */
+static void use_every_rule(maker *m)
+{
+    sq_policy policy = {SQ_NEVER, .max_priority = 2, .dead_letters = true};
+    MUST(sq_queue_set_policy(m->queues[0], policy, &m->call));
+    declare_and_undeclare(m);
+    delay_and_coalesce(m);
+    publish(m, 0, 1, 7, urgent(2));
+    reject_one(m, 0);
+    move_letters(m, 1);
+    publish(m, 0, 2, 7, urgent(2));
+    reject_one(m, 0);
+    move_letters(m, 2);
+    publish(m, 0, 1, 2, urgent(2));
+    transact(m, take(m, 0));
+    publish(m, 0, 1, 2, urgent(2));
+    reject_one(m, 0);
+    policy.overflow = SQ_REFUSE_AND_DEAD_LETTER;
+    MUST(sq_queue_set_policy(m->queues[0], policy, &m->call));
+    publish(m, 0, 1, 2, urgent(1));
+    MUST(sq_queue_set_policy(m->queues[0], (sq_policy){.message_ttl = SQ_NEVER}, &m->call));
+}
+
+/* Its body is first written when the queue is paged out. */
+static void spill(maker *m)
+{
+    const sq_v1_settings settings = {.segment_entries = 4};
+    MUST(sq_queue_page_by(m->queues[1], &sq_strategy_v1, &settings, &m->call));
+    publish(m, 1, 1, 5, (sq_messages){.count = 1, .ttl = SQ_NEVER});
+    MUST(sq_queue_page_by(m->queues[1], &sq_strategy_v2, NULL, &m->call));
+}
+
+/* ---- The specimens ---- */
+
 /* Stops before the checkpoint that would follow, so that a replay meets the copies. */
 static void repack(maker *m)
 {
@@ -110,11 +216,14 @@ static void fill(maker *m, unsigned number)
         for (unsigned round = 0; round < ROUNDS_PER_LEVEL; round++)
             publish(m, 1, 1, 0, lasting(SQ_LEAF_ITEMS));
     use_every_feature(m);
+    use_every_rule(m);
     leave_sparse_segments(m);
     MUST(sq_store_checkpoint(m->store, &m->call));
     if (number == 3)
         repack(m);
     use_every_feature(m);
+    use_every_rule(m);
+    spill(m);
     MUST(sq_store_sync(m->store, &m->call));
     publish(m, 0, 1, 2, lasting(2));
     consume(m, 1, 2, 2);
@@ -126,6 +235,7 @@ void specimen_make(specimen *made, unsigned number)
     const int64_t clock = START_TIME;
     bool killed = number == 2 || number == 3;
     sq_config config = small_config(&clock, number != 3);
+    config.memory_budget *= 64; /* or else no stage would have room for a body */
     sim_disk *disk = disk_new();
     maker m = {0};
     MUST(sq_store_open(&disk->table, &config, &m.store, &m.call));
@@ -169,4 +279,43 @@ void specimen_visit_frames(const specimen *source, uint64_t from, frame_visitor 
                 visit(context, file->name.text, at, &header, file->bytes.data + at);
         }
     }
+}
+
+/* ---- That they leave nothing out ---- */
+
+static void note_records(void *types, const char *file, uint64_t offset,
+                         const sq_frame_header *header, const uint8_t *bytes)
+{
+    sq_frame frame;
+    (void)file;
+    if (offset == 0)
+        return;
+    SQ_ASSERT(sq_frame_parse(&frame, 0, header, bytes + sizeof *header + header->payloads_size));
+    for (sq_record record; !sq_parser_done(&frame.records);) {
+        sq_get_record(&frame, &record);
+        sq_skip_record_list(&frame.records, &record);
+        *(uint32_t *)types |= 1U << record.type;
+    }
+}
+
+static uint32_t kinds_under(const specimen *source, const sq_slot *slot)
+{
+    const uint8_t *pages = specimen_file(source, SQ_INDEX_FILE)->data;
+    const sq_page *page = (const void *)(pages + (size_t)slot->link.page * SQ_PAGE_SIZE);
+    uint32_t kinds = 0;
+    for (unsigned i = 0; i < page->count; i++)
+        kinds |= page->level > 0 ? kinds_under(source, &page->slots[i])
+                                 : 1U << sq_kind_of(page->items[i].key);
+    return kinds;
+}
+
+void specimens_check(const specimen *all)
+{
+    uint32_t types = 1U << SQ_RECORD_SEGMENT, kinds = 0;
+    for (const specimen *source = all; source < all + SPECIMENS; source++) {
+        specimen_visit_frames(source, source->root.position, note_records, &types);
+        kinds |= kinds_under(source, &source->root.tree);
+    }
+    SQ_ASSERT(types == (2U << SQ_LAST_RECORD) - 2);
+    SQ_ASSERT(kinds == (2U << SQ_KIND_ENTRY) - 2);
 }

@@ -70,9 +70,12 @@ static void drop_later_log(splice *s)
     uint64_t start, position = s->source->root.position;
     for (size_t i = 0; i < s->source->file_count; i++) {
         const char *name = s->source->files[i].name.text;
-        if (sq_segment_parse_name(name, &start) &&
-            start + s->source->files[i].bytes.size > position)
-            disk_cut(s->disk, name, position - sq_min(start, position));
+        if (!sq_segment_parse_name(name, &start))
+            continue;
+        if (start >= position)
+            SQ_ASSERT(s->disk->table.unlink(&s->disk->table, name) == 0);
+        else if (start + s->source->files[i].bytes.size > position)
+            disk_cut(s->disk, name, position - start);
     }
     disk_cut(s->disk, SQ_RING_FILE, 0);
     for (uint64_t copy = 0; copy < 2; copy++)

@@ -1,6 +1,9 @@
 """Reads a store by docs/format.md alone, which keeps that page complete and true."""
 
+import functools
+import operator
 import struct
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +12,8 @@ import msgspec
 NEVER = 2**63 - 1
 NO_PAGE = 2**32 - 1
 PAGE = 4096
+READY, GHOST, DYING, DELAYED = 1, 8, 16, 32
+BY_ID = 2**61
 
 
 def crc_of_byte(state):
@@ -38,6 +43,10 @@ class Entry:
     enqueued_at: int
     deadline: int
     priority: int
+    mark: int = READY
+    reason: int = 0
+    due: int = 0
+    history: int = 0
 
 
 class Contents:
@@ -60,8 +69,26 @@ class Contents:
 
     def runs(self):
         while count := self.varint():
-            lane, first = self.varints(2)
-            yield from ((255 - lane, first + i) for i in range(count))
+            yield count, *self.varints(2)
+
+    def messages(self):
+        return [key for run in self.runs() for key in keys_of(*run)]
+
+    def targets(self, count):
+        """The queue, lane, flags and life of each that a replay has."""
+        found = [self.varints(3) for _ in range(count)]
+        return [
+            (queue, *divmod(placing, 8), life) for queue, placing, life in found if not placing & 1
+        ]
+
+
+def keys_of(count, lane, first):
+    """They sort in the order of delivery."""
+    return [(255 - lane, first + i) for i in range(count)]
+
+
+def slot_of(queue, digest):
+    return (int.from_bytes(digest[:8], "little") + queue) % 2**64
 
 
 class PlainReader:
@@ -69,7 +96,9 @@ class PlainReader:
         self.path = Path(path)
         self.index = (self.path / "spillq.index").read_bytes()
         self.files = {int(file.stem, 16): file.read_bytes() for file in self.path.glob("*.seg")}
-        self.shelf_of, self.definitions, self.shelves, self.locations = {}, {}, {}, {}
+        self.shelf_of, self.definitions, self.shelves, self.shared = {}, {}, {}, {}
+        self.declarations, self.keyed, self.tickets = {}, {}, []
+        self.stated, self.counted, self.kinds = Counter(), Counter(), set()
         self.segments, self.pages, self.replayed = [], set(), set()
         self.read_root()
 
@@ -87,6 +116,7 @@ class PlainReader:
         words, self.epoch, level, closed = struct.unpack_from("<IIBB", root, 136)
         self.walk(root[64:128], level)
         assert self.pages == self.read_map(root[128:136], words)
+        self.check_counts()
         if not closed:
             self.replay(position)
 
@@ -108,34 +138,70 @@ class PlainReader:
     def walk(self, slot, level):
         (number,) = struct.unpack_from("<I", slot, 16)
         if number == NO_PAGE:
-            return
+            return None
         data = self.page(slot[16:24])
         self.pages.add(number)
         count, stated_level = struct.unpack_from("<HB", data, 4)
         assert (count, stated_level) == (struct.unpack_from("<H", slot, 58)[0], level)
-        for i in range(count):
-            if level:
-                self.walk(data[16 + 64 * i :][:64], level - 1)
-            else:
-                self.load_item(data[16 + 80 * i :][:80])
+        if level:
+            sums = [self.walk(data[16 + 64 * i :][:64], level - 1) for i in range(count)]
+        else:
+            sums = [self.load_item(data[16 + 80 * i :][:80]) for i in range(count)]
+        deadlines, dues, marks = zip((NEVER, NEVER, 0), *sums, strict=True)
+        summary = min(deadlines), min(dues), functools.reduce(operator.or_, marks)
+        assert summary == struct.unpack_from("<q8xqxB", slot, 32)
+        return summary
 
     def load_item(self, item):
-        major, minor, deadline, _, mark, priority, flags, seq = struct.unpack_from("<QQq4BI", item)
+        """Returns what it adds to its slot's summary."""
+        major, minor, deadline, _, mark, _, _, seq = struct.unpack_from("<QQq4BI", item)
         kind, rest = divmod(major, 2**56)
-        (first,) = struct.unpack_from("<Q", item, 32)
+        value = struct.unpack_from("<6Q", item, 32)
+        self.kinds.add(kind)
         if kind == 1:
-            self.shelf_of[minor] = first
-        elif kind == 2:
-            self.definitions[rest] = (self.definitions.get(rest, b"") + item[32:])[:seq]
+            self.shelf_of[minor], ready, size, _, dying, delayed = value
+            counts = {READY: ready, "bytes": size, DYING: dying, DELAYED: delayed}
+            self.stated.update({(value[0], what): count for what, count in counts.items()})
+        elif kind in (2, 6):
+            texts = self.definitions if kind == 2 else self.declarations
+            texts[rest] = (texts.get(rest, b"") + item[32:])[:seq]
         elif kind == 3:
             self.segments.append(minor)
+        elif kind == 4:
+            assert minor not in self.shelf_of.values()
+        elif kind == 5:
+            self.stated[self.shelf_of[rest], f"lane {minor}"] = value[0]
+        elif kind == 7:
+            assert minor == slot_of(value[0], item[56:])
+            self.keyed[minor] = value[0], (255 - value[2], value[1]), item[56:]
+        elif kind == 8:
+            queue, first, count, lane = value[:4]
+            self.tickets.append((queue, count, lane, first))
         elif kind == 9:
-            self.locations[minor] = first
-        elif kind == 10 and mark == 1:
-            entry = Entry(
-                first, flags == 1, *struct.unpack_from("<4Iq", item, 40), deadline, priority
-            )
-            self.shelves.setdefault(rest // 256, {})[rest % 256, minor] = entry
+            self.shared[minor] = (value[0], *struct.unpack_from("<II", item, 48))
+            self.stated["references", minor] = value[1]
+        else:
+            assert kind == 10
+            self.load_entry(*divmod(rest, 256), minor, item)
+        return deadline if mark == READY else NEVER, value[4] if mark == DELAYED else NEVER, mark
+
+    def load_entry(self, shelf, order, message, item):
+        deadline, _, mark, priority, flags, seq = struct.unpack_from("<q4BI", item, 16)
+        where, *facts, due, last = struct.unpack_from("<Q4IqqQ", item, 32)
+        history = 0 if flags & 4 else last
+        entry = Entry(where, bool(flags & 1), *facts, deadline, priority, mark, seq, due, history)
+        named = [history, where if entry.shared else 0]
+        self.counted.update(("references", address) for address in named if address)
+        if mark == GHOST or shelf not in self.shelf_of.values():
+            return
+        self.shelves.setdefault(shelf, {})[order, message] = entry
+        self.counted[shelf, mark] += 1
+        if mark == READY:
+            self.counted[shelf, "bytes"] += entry.body_size
+            self.counted[shelf, f"lane {255 - order}"] += order < 255
+
+    def check_counts(self):
+        assert +self.stated == +self.counted
 
     # ---- The log ----
 
@@ -197,67 +263,143 @@ class PlainReader:
             assert contents.take(31)[7:15] == b"spillq\0\n"
         elif kind == 5:
             self.publish(contents, payloads)
+        elif kind == 10:
+            self.shared[contents.varint()] = self.take_shared(payloads)[1]
+        elif kind == 14:
+            self.give_history(contents, payloads)
+        elif kind == 15:
+            number = contents.varint()
+            self.declarations[number] = contents.take(contents.varint())
+        elif kind in (9, 11, 13, 17):
+            queue, lane, message = contents.varints(3)
+            self.apply_to_message(queue, (255 - lane, message), kind, contents, payloads)
         else:
-            self.apply_to(contents.varint(), kind, contents, payloads)
+            self.apply_to_queue(contents.varint(), kind, contents)
 
-    def apply_to(self, owner, kind, contents, payloads):
-        entries = self.entries(owner)
+    def apply_to_queue(self, queue, kind, contents):
+        entries = self.entries(queue)
         if kind == 2:
             assert contents.varint() == 1
-            self.shelf_of[owner] = owner
+            self.shelf_of[queue] = queue
         elif kind == 3:
-            del self.shelf_of[owner]
+            del self.shelf_of[queue]
         elif kind == 4:
-            self.definitions[owner] = contents.take(contents.varint())
+            self.definitions[queue] = contents.take(contents.varint())
         elif kind == 6:
-            for key in set(contents.runs()) & entries.keys():
+            for key in entries.keys() & contents.messages():
                 entries[key].deliveries += 1
         elif kind == 7:
-            assert contents.varint() <= 3
-            for key in contents.runs():
+            assert contents.varint() <= 6
+            for key in contents.messages():
                 entries.pop(key, None)
         elif kind == 8:
-            self.shelf_of[owner] = contents.varint()
-            self.entries(owner).update({k: entries[k] for k in contents.runs() if k in entries})
-        elif kind == 11:
-            contents.varints(2)
-            next(payloads)
-        elif kind == 9:
-            lane, message = contents.varints(2)
-            position = next(payloads)[0]
-            if entry := entries.get((255 - lane, message)):
-                entry.where = position
+            self.shelf_of[queue] = contents.varint()
+            self.entries(queue).update(
+                {k: entries[k] for k in entries.keys() & contents.messages()}
+            )
+        elif kind == 12:
+            reason = contents.varint()
+            for run in contents.runs():
+                self.tickets.append((queue, *run))
+                for key in entries.keys() & keys_of(*run):
+                    entries[key].mark, entries[key].reason = DYING, reason
         else:
-            assert kind == 10
-            self.locations[owner] = next(payloads)[0]
+            assert kind == 16
+            due = contents.varint()
+            for key in entries.keys() & contents.messages():
+                entries[key].mark, entries[key].due = DELAYED if due else READY, due
+
+    def apply_to_message(self, queue, key, kind, contents, payloads):
+        entry = self.entries(queue).get(key)
+        if kind == 9:
+            position = next(payloads)[0]
+            if entry:
+                entry.where = position
+        elif kind == 11:
+            next(payloads)
+        elif kind == 13:
+            address, *payload = contents.varints(4)
+            if entry:
+                assert address == (entry.where if entry.shared else BY_ID + key[1])
+                assert (entry.mark, payload) == (DYING, list(self.locate(entry)))
+                self.shared[address] = tuple(payload)
+                del self.entries(queue)[key]
+            self.place(contents, lambda _: (address, True, *payload[1:]))
+        else:
+            digest = contents.take(24)
+            if entry:
+                self.keyed[slot_of(queue, digest)] = queue, key, digest
+
+    def take_shared(self, payloads):
+        position, address, size, checksum = next(payloads)
+        return address, (position, size, checksum)
 
     def publish(self, contents, payloads):
+        def next_payload(target_count):
+            address, payload = self.take_shared(payloads)
+            if target_count == 1:
+                return payload[0], False, *payload[1:]
+            self.shared[address] = payload
+            return address, True, *payload[1:]
+
+        self.place(contents, next_payload)
+
+    def place(self, contents, next_payload):
         first, count, at, delay, priority, envelope, target_count = contents.varints(7)
-        targets = [contents.varints(3) for _ in range(target_count)]
-        assert delay == 0
+        targets = contents.targets(target_count)
+        self.tickets += [(queue, count, lane, first) for queue, lane, f, _ in targets if f & 4]
         for message in range(first, first + count):
-            position, address, size, checksum = next(payloads)
-            shared = target_count > 1
-            self.locations[address] = position
-            where = address if shared else position
+            where, shared, size, checksum = next_payload(target_count)
             entry = Entry(where, shared, size, checksum, size - envelope, 0, at, NEVER, priority)
-            for queue, placing, life in targets:
-                if not placing & 1:
-                    placed = replace(entry, deadline=at + life - 1 if life else NEVER)
-                    self.entries(queue)[255 - placing // 8, message] = placed
+            for queue, lane, flags, life in targets:
+                self.entries(queue)[255 - lane, message] = replace(
+                    entry,
+                    deadline=at + life - 1 if life else NEVER,
+                    mark=DYING if flags & 4 else DELAYED if delay else READY,
+                    reason=4,
+                    due=at + delay,
+                )
+
+    def give_history(self, contents, payloads):
+        message, target_count = contents.varints(2)
+        address, history = self.take_shared(payloads)
+        self.shared[address] = history
+        for queue, lane, _, _ in contents.targets(target_count):
+            self.entries(queue)[255 - lane, message].history = address
 
     # ---- What it adds up to ----
 
-    def message(self, message, entry):
-        position = self.locations[entry.where] if entry.shared else entry.where
-        payload = self.read(max(s for s in self.segments if s <= position), position, entry.size)
-        assert crc(0, payload) == entry.checksum
+    def locate(self, entry):
+        return (
+            self.shared[entry.where] if entry.shared else (entry.where, entry.size, entry.checksum)
+        )
+
+    def payload(self, position, size, checksum):
+        payload = self.read(max(s for s in self.segments if s <= position), position, size)
+        assert crc(0, payload) == checksum
+        return payload
+
+    def name(self, queue):
+        return self.definition(queue)["name"]
+
+    def definition(self, queue):
+        return msgspec.msgpack.decode(self.definitions[queue])
+
+    def message(self, queue, key):
+        entry = self.entries(queue)[key]
+        payload = self.payload(*self.locate(entry))
         envelope, fields = Contents(payload[entry.body_size :]), {}
         while envelope.at < len(envelope.data):
             tag, size = struct.unpack("<BI", envelope.take(5))
             fields[tag] = envelope.take(size)
+        exchange, routing_key, deaths = "", self.name(queue), []
+        if entry.history:
+            history = self.payload(*self.shared[entry.history])
+            exchange, routing_key, deaths = msgspec.msgpack.decode(history)
+        elif route := fields.get(3):
+            exchange, routing_key = route[1 : 1 + route[0]].decode(), route[1 + route[0] :].decode()
         return {
-            "id": message,
+            "id": key[1],
             "body": payload[: entry.body_size],
             "headers": msgspec.msgpack.decode(fields[1]) if 1 in fields else None,
             "properties": fields.get(2),
@@ -265,12 +407,54 @@ class PlainReader:
             "enqueued_at": entry.enqueued_at / 1e6,
             "expires_at": None if entry.deadline == NEVER else entry.deadline / 1e6,
             "delivery_count": entry.deliveries,
+            "exchange": exchange,
+            "routing_key": routing_key,
+            "deaths": deaths,
+            "ttl": struct.unpack("<q", fields[4])[0] / 1e6 if 4 in fields else None,
         }
 
-    def queues(self):
+    def queues(self, now=0):
+        """The messages that are ready, or will be at that time."""
         return {
-            msgspec.msgpack.decode(self.definitions[queue])["name"]: [
-                self.message(key[1], entry) for key, entry in sorted(self.entries(queue).items())
+            self.name(queue): [
+                self.message(queue, key)
+                for key, entry in sorted(self.entries(queue).items())
+                if entry.mark == READY or (entry.mark == DELAYED and entry.due <= now * 1e6)
             ]
             for queue in self.shelf_of
         }
+
+    def dying(self):
+        """The queue, reason and message of each, in the order of their deaths."""
+        return [
+            (self.name(queue), entry.reason, self.message(queue, key))
+            for queue, *run in self.tickets
+            for key in keys_of(*run)
+            if (entry := self.entries(queue).get(key)) and entry.mark == DYING
+        ]
+
+    def keys(self):
+        """The id of the message with each key, by its queue and digest."""
+        return {
+            (self.name(queue), digest): key[1]
+            for queue, key, digest in self.keyed.values()
+            if key in self.entries(queue)
+        }
+
+    def routing(self):
+        texts = self.declarations.items()
+        declared = {number: msgspec.msgpack.decode(text) for number, text in texts if text}
+        exchanges = {number: d for number, d in declared.items() if d["is"] == "exchange"}
+        ends = {queue: (self.name(queue), "queue") for queue in self.shelf_of}
+        ends |= {number: (d["name"], "exchange") for number, d in exchanges.items()}
+        bindings = [
+            (
+                ends[d["source"]][0],
+                *ends[d["destination"]],
+                d.get("key", ""),
+                msgspec.msgpack.decode(d["arguments"]) if "arguments" in d else {},
+            )
+            for d in declared.values()
+            if d["is"] == "binding" and {d["source"], d["destination"]} <= ends.keys()
+        ]
+        return [(d["name"], d["type"], d.get("alternate")) for d in exchanges.values()], bindings

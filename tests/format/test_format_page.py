@@ -1,26 +1,37 @@
 """A reader written from the format page sees what the engine sees."""
 
+import hashlib
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import struct
+from pathlib import Path
 
+import msgspec
 import pytest
 from format.plain_reader import PlainReader, crc
+from ruled_stores import churn, ruled
 
 import spillq
+from spillq._options import Definition
 
 FIELDS = (
     *("id", "body", "headers", "properties", "priority"),
-    *("enqueued_at", "expires_at", "delivery_count"),
+    *("enqueued_at", "expires_at", "delivery_count", "exchange", "routing_key"),
 )
 REPACKS = {9, 10}
+ROOT = Path(__file__).parent.parent.parent
+PAGE = (ROOT / "docs/format.md").read_text("utf-8")
+HEADER = (ROOT / "csrc/base/format.h").read_text("utf-8")
+RECORDS = re.findall(r"^    SQ_RECORD_(\w+)", HEADER, re.MULTILINE)
+KINDS = re.findall(r"^    SQ_KIND_(\w+)", HEADER, re.MULTILINE)
 
 
-def open_store(path, ring=True):
-    return spillq.open(path, segment_size=32768, clock=spillq.ManualClock(1000), ring=ring)
+def open_store(path, ring=True, now=1000):
+    return spillq.open(path, segment_size=32768, clock=spillq.ManualClock(now), ring=ring)
 
 
 def use_everything(store, seed):
@@ -54,6 +65,7 @@ def fill_slow_and_fast(store):
 def work_and_die(path, ring):
     store = open_store(path, ring)
     use_everything(store, seed=2)
+    churn(store, seed=2, rounds=150)
     staged = store.declare_queue("staged", paging="v1")
     staged.enqueue(b"paged out, and still transient", persistent=False)
     staged.enqueue(b"lasts")
@@ -61,21 +73,43 @@ def work_and_die(path, ring):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def describe(found):
+    deaths = [list(msgspec.structs.astuple(death)) for death in found.deaths]
+    return {field: getattr(found, field) for field in FIELDS} | {"deaths": deaths}
+
+
 def as_the_engine_sees_it(path):
     with open_store(path) as store:
-        return {
-            name: [{field: getattr(found, field) for field in FIELDS} for found in queue.browse()]
-            for name, queue in store.queues.items()
-        }
+        return {name: [*map(describe, queue.browse())] for name, queue in store.queues.items()}
+
+
+def without_ttls(queues):
+    """A delivery does not show its own."""
+    return {
+        name: [{field: value for field, value in found.items() if field != "ttl"} for found in all]
+        for name, all in queues.items()
+    }
+
+
+def test_the_page_names_each_record_kind_of_item_and_option():
+    assert re.findall(r"^\| (\d+) \| ([A-Z_]+) \|", PAGE, re.MULTILINE) == [
+        (str(number), name) for number, name in enumerate(RECORDS, 1)
+    ]
+    assert len(re.findall(r"^\| \d+ [a-z]", PAGE, re.MULTILINE)) == len(KINDS)
+    definitions = PAGE.partition("### Definitions")[2].partition("###")[0]
+    assert set(Definition.__struct_fields__) - set(re.findall(r"`(\w+)`", definitions)) == {
+        "durable"
+    }
 
 
 def test_a_closed_store_that_has_been_repacked(tmp_path):
     with open_store(tmp_path) as store:
         use_everything(store, seed=1)
+        churn(store, seed=1, rounds=300)
         fill_slow_and_fast(store).purge()
         store.compact()
         assert store.stats().repacked_bytes > 0
-    found = PlainReader(tmp_path).queues()
+    found = without_ttls(PlainReader(tmp_path).queues())
     assert len(found["slow"]) == 20
     assert found == as_the_engine_sees_it(tmp_path)
 
@@ -84,16 +118,20 @@ def test_a_closed_store_that_has_been_repacked(tmp_path):
 def test_a_killed_store(tmp_path, ring):
     with open_store(tmp_path) as store:
         use_everything(store, seed=1)
+        churn(store, seed=1, rounds=150)
     child = multiprocessing.get_context("spawn").Process(target=work_and_die, args=(tmp_path, ring))
     child.start()
     child.join()
     assert child.exitcode == -signal.SIGKILL
     reader = PlainReader(tmp_path)
-    assert reader.replayed == set(range(1, 12)) - REPACKS
-    assert reader.queues() == as_the_engine_sees_it(tmp_path)
+    assert reader.replayed == set(range(1, len(RECORDS) + 1)) - REPACKS
+    assert without_ttls(reader.queues()) == as_the_engine_sees_it(tmp_path)
 
 
-def mark_as_still_open(path):
+def replay_over(path, live):
+    """Puts an old checkpoint beside the frames that were written after it."""
+    for file in [*live.glob("*.seg"), live / "spillq.ring"]:
+        shutil.copy(file, path)
     root = bytearray((path / "spillq.root").read_bytes()[:4096])
     root[145], root[12:16] = 0, bytes(4)
     root[12:16] = struct.pack("<I", crc(0, root))
@@ -101,16 +139,53 @@ def mark_as_still_open(path):
 
 
 def test_repacks_that_no_checkpoint_covers(tmp_path):
-    """Puts the checkpoint from before a compaction beside the frames that it wrote."""
     live, old = tmp_path / "live", tmp_path / "old"
     with open_store(live) as store:
         fast = fill_slow_and_fast(store)
         store.backup(old)
         fast.purge()
         store.compact()
-    for file in [*live.glob("*.seg"), live / "spillq.ring"]:
-        shutil.copy(file, old)
-    mark_as_still_open(old)
+    replay_over(old, live)
     reader = PlainReader(old)
     assert reader.replayed >= REPACKS
-    assert reader.queues() == as_the_engine_sees_it(old) == as_the_engine_sees_it(live)
+    assert (
+        without_ttls(reader.queues()) == as_the_engine_sees_it(old) == as_the_engine_sees_it(live)
+    )
+
+
+@pytest.mark.parametrize("source", ["index", "log"])
+def test_rules_and_routing(tmp_path, source):
+    live, early, late = (tmp_path / name for name in ("live", "early", "late"))
+    clock = spillq.ManualClock(1000)
+    with spillq.open(live, segment_size=65536, clock=clock, background=False) as store:
+        store.declare_queue("first").enqueue(b"so that there is a segment")
+        store.backup(early)
+        ruled(store)
+        store.queues["first"].enqueue(b"with its own ttl", ttl=77.5)
+        store.declare_queue("purged").enqueue_many([b""] * 10)
+        store.queues["purged"].purge()
+        store.backup(late)
+    replay_over(early, live)
+    path = early if source == "log" else late
+    reader = PlainReader(path)
+    dying, key = reader.dying(), hashlib.blake2b(b"k", digest_size=24).digest()
+    assert reader.queues()["first"][-1]["ttl"] == 77.5
+    assert reader.keys() == {("audit", key): reader.queues()["audit"][1]["id"]}
+    assert [(queue, reason) for queue, reason, _ in dying] == [("work", 1), ("full", 4)]
+    assert source == "log" or reader.kinds >= set(range(1, len(KINDS) + 1))
+
+    for now in (1050, 1050.5, 1069, 1070):
+        with open_store(shutil.copytree(path, tmp_path / str(now)), now=now) as store:
+            store.sweep()
+            seen = {name: [*map(describe, queue.browse())] for name, queue in store.queues.items()}
+            exchanges = [(e.name, e.type, e.alternate) for e in store.exchanges.values()]
+            bindings = [
+                (b.source, b.destination, b.destination_type, b.key, dict(b.arguments))
+                for b in store.bindings()
+            ]
+        moved = [found["body"] for found in seen["dead"] if found["enqueued_at"] == now]
+        assert moved == [message["body"] for _, _, message in dying]
+        seen["dead"] = [found for found in seen["dead"] if found["enqueued_at"] < now]
+        assert without_ttls(reader.queues(now)) == seen
+    assert reader.routing()[0] == exchanges
+    assert sorted(reader.routing()[1]) == sorted(bindings)

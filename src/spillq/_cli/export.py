@@ -9,7 +9,7 @@ from typing import TextIO
 import click
 
 from spillq import _facts
-from spillq._cli import lines, paths, routing, terminal, values
+from spillq._cli import paths, routing, schema, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
@@ -28,14 +28,14 @@ class _Export(Salvage):
     def begin(self) -> None:
         self._write(
             "spillq-export",
-            version=lines.VERSION,
+            version=schema.VERSION,
             exported_at_us=time.time_ns() // 1000,
             next_id=self.store.next_id,
         )
 
     def add_queue(self, queue: int, definition: Definition) -> None:
         options = {
-            lines.name_of_option(name): value
+            schema.name_of_option(name): value
             for name, value, is_default in values.options_of(definition)
             if not is_default
         }

@@ -19,7 +19,8 @@ from spillq import Queue, SpillqError, _facts, _options
 from spillq._cli import paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of, excess_over
-from spillq._cli.lines import MAX_TIME, Item, Reader
+from spillq._cli.lines import Item, Reader
+from spillq._cli.schema import MAX_TIME
 from spillq._options import Definition
 from spillq._routing.records import ExchangeRecord
 

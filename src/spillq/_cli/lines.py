@@ -4,107 +4,24 @@ import codecs
 import re
 import time
 from collections.abc import Iterator
-from typing import IO, Annotated, Any
+from typing import IO, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from spillq import _checks, _core, _facts, _history
-from spillq._cli import routing, terminal, values
+from spillq import _core, _facts
+from spillq._cli import routing, schema, terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import check_definition
 from spillq._options import Definition
-from spillq._routing.listing import ExchangeType
 from spillq._routing.records import ExchangeRecord
 
-VERSION = 1
-MAX_BODY = 512 << 20
 MAX_LINE = 768 << 20
-MAX_TIME = 2**61 - 1
 BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")
 CORRECT_IT = "if lines were added or removed on purpose, correct it"
 OTHER_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
-Micros = Annotated[int, Meta(ge=0, le=MAX_TIME)]
-Id = Annotated[int, Meta(ge=1, le=2**60)]
-Priority = Annotated[int, Meta(ge=0, le=255)]
 Item = Definition | ExchangeRecord | routing.Binding | _facts.Message
-
-
-class _Line(Struct, tag_field="type", forbid_unknown_fields=True):
-    pass
-
-
-class Header(_Line, tag="spillq-export"):
-    version: int
-    exported_at_us: Micros | None = None
-    next_id: Id = 1
-
-
-def name_of_option(field: str) -> str:
-    return re.sub("_micros$", "_us", field)
-
-
-# It has the options of a Definition, which checks their values once they are decoded.
-_Queue: Any = msgspec.defstruct(
-    "_Queue",
-    [("name", str), *((name_of_option(f.name), Any, msgspec.UNSET) for f in values.OPTIONS)],
-    bases=(_Line,),
-    tag="queue",
-)
-
-
-class _Exchange(_Line, tag="exchange"):
-    name: str
-    exchange_type: ExchangeType
-    alternate: str | None = None
-
-
-class _Binding(_Line, tag="binding"):
-    source: str
-    destination: str
-    destination_type: routing.DestinationType = "queue"
-    key: str = ""
-    arguments: dict[str, Any] | None = None
-
-
-class _History(Struct, forbid_unknown_fields=True):
-    exchange: str
-    routing_key: str
-    deaths: Annotated[list[dict[str, Any]], Meta(max_length=_history.MAX_DEATHS)]
-
-
-class _Place(Struct, forbid_unknown_fields=True):
-    name: str
-    expires_at_us: Annotated[int, Meta(ge=0, le=2 * MAX_TIME)] | None = None
-    delivery_count: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    level: Priority | None = None
-    due_at_us: Annotated[int, Meta(ge=1, le=2 * MAX_TIME)] | None = None
-    dying: _history.Reason | None = None
-
-
-class _Message(_Line, tag="message"):
-    id: Id
-    queues: Annotated[list[_Place], Meta(min_length=1)]
-    enqueued_at_us: Micros | None = None
-    priority: Priority = 0
-    headers: dict[str, Any] | None = None
-    properties_base64: str | None = None
-    exchange: str = ""
-    routing_key: str = ""
-    ttl_us: Micros | None = None
-    history: _History | None = None
-    same_body_as: Id | None = None
-    body_recurs: bool = False
-    body: str | None = None
-    body_base64: str | None = None
-
-
-class _End(_Line, tag="end"):
-    queues: int
-    messages: int
-    exchanges: int = 0
-    bindings: int = 0
 
 
 class _AnyHeader(Struct):
@@ -114,13 +31,15 @@ class _AnyHeader(Struct):
     version: object = None
 
 
-_DECODER = msgspec.json.Decoder(Header | _Queue | _Exchange | _Binding | _Message | _End)
+_DECODER = msgspec.json.Decoder(
+    schema.Header | schema.Queue | schema.Exchange | schema.Binding | schema.Message | schema.End
+)
 
 
 class Reader:
     """Gives what each line holds. A placement's `queue` is its place in `definitions`."""
 
-    header: Header
+    header: schema.Header
 
     def __init__(self, stream: IO[bytes], name: str, skip: int) -> None:
         """The first `skip` messages are checked, and count only in `messages` and `last_id`."""
@@ -173,17 +92,17 @@ class Reader:
         if not self._begun:
             _check_version(line)
         match _decode(line):
-            case Header() as header if not self._begun:
+            case schema.Header() as header if not self._begun:
                 self.header, self._begun = header, True
-            case _Queue() as queue:
+            case schema.Queue() as queue:
                 return self._read_queue(msgspec.structs.asdict(queue))
-            case _Exchange() as exchange:
+            case schema.Exchange() as exchange:
                 return self._read_exchange(exchange)
-            case _Binding() as binding:
+            case schema.Binding() as binding:
                 return self._read_binding(binding)
-            case _Message() as message:
+            case schema.Message() as message:
                 return self._read_message(message)
-            case _End() as end:
+            case schema.End() as end:
                 self._read_end(end)
             case _:
                 raise ValueError("a second export starts here, before the first has ended")
@@ -194,9 +113,9 @@ class Reader:
         if name in self._places:
             raise ValueError(f"queue {name!r} is declared twice")
         options = {
-            field.name: _option_from(value, field)
+            field.name: schema.option_from(value, field)
             for field in values.OPTIONS
-            if (value := given[name_of_option(field.name)]) is not msgspec.UNSET
+            if (value := given[schema.name_of_option(field.name)]) is not msgspec.UNSET
         }
         definition = Definition(name, **options)
         check_definition(definition)
@@ -204,7 +123,7 @@ class Reader:
         self.definitions.append(definition)
         return definition
 
-    def _read_exchange(self, line: _Exchange) -> ExchangeRecord:
+    def _read_exchange(self, line: schema.Exchange) -> ExchangeRecord:
         if line.name in self.exchanges:
             raise ValueError(f"exchange {line.name!r} is declared twice")
         exchange = ExchangeRecord(line.name, line.exchange_type, line.alternate)
@@ -212,7 +131,7 @@ class Reader:
         self.exchanges[line.name] = exchange
         return exchange
 
-    def _read_binding(self, line: _Binding) -> routing.Binding:
+    def _read_binding(self, line: schema.Binding) -> routing.Binding:
         for kind, name in (("exchange", line.source), (line.destination_type, line.destination)):
             if name not in (self._places if kind == "queue" else self.exchanges):
                 raise ValueError(f'no earlier "{kind}" line declares {name!r}')
@@ -225,7 +144,7 @@ class Reader:
         self.bindings += 1
         return binding
 
-    def _read_message(self, message: _Message) -> _facts.Message | None:
+    def _read_message(self, message: schema.Message) -> _facts.Message | None:
         if message.id <= self.last_id:
             raise ValueError(f"ids must grow, but {message.id} follows {self.last_id}")
         if len({place.name for place in message.queues}) < len(message.queues):
@@ -235,9 +154,9 @@ class Reader:
         stated = message.enqueued_at_us
         enqueued_at = time.time_ns() // 1000 if stated is None else stated
         placements = [self._read_place(place, message, enqueued_at) for place in message.queues]
-        body = _body_of(message)
-        payload = body + _envelope_of(message)
-        history = b"" if message.history is None else _history_of(message.history)
+        body = schema.body_of(message)
+        payload = body + schema.envelope_of(message)
+        history = b"" if message.history is None else schema.history_of(message.history)
         self.last_id = message.id
         self.messages += 1
         if self.messages <= self._skip:
@@ -256,13 +175,15 @@ class Reader:
             message.body_recurs,
         )
 
-    def _read_place(self, place: _Place, message: _Message, enqueued_at: int) -> _facts.Placement:
+    def _read_place(
+        self, place: schema.Place, message: schema.Message, enqueued_at: int
+    ) -> _facts.Placement:
         deadline = place.expires_at_us
         if place.name not in self._places:
             raise ValueError(f'no earlier "queue" line declares {place.name!r}')
         if deadline is not None and message.enqueued_at_us is None:
             raise ValueError("a message with expires_at_us needs enqueued_at_us")
-        if deadline is not None and not 0 <= deadline - enqueued_at <= MAX_TIME:
+        if deadline is not None and not 0 <= deadline - enqueued_at <= schema.MAX_TIME:
             raise ValueError("expires_at_us is before enqueued_at_us, or too long after it")
         if place.dying and place.due_at_us:
             raise ValueError("a message that is dying cannot have due_at_us")
@@ -277,7 +198,7 @@ class Reader:
             None if place.dying is None else values.REMOVALS[place.dying],
         )
 
-    def _read_end(self, end: _End) -> None:
+    def _read_end(self, end: schema.End) -> None:
         if (end.queues, end.messages) != (len(self.definitions), self.messages):
             raise ValueError(
                 f'the "end" line counts {end.queues} queues and {end.messages} messages, but the '
@@ -311,70 +232,13 @@ def _check_version(line: bytes) -> None:
         if b"}\r{" in line:
             raise ValueError("lines must end in LF or CRLF, not in CR alone") from None
         header = _AnyHeader()
-    if header.type != Header.__struct_config__.tag:
+    if header.type != schema.Header.__struct_config__.tag:
         raise ValueError(
             "this is not an export, which has one JSON object on each line and starts with "
             '{"type":"spillq-export","version":1}'
         )
-    if header.version != VERSION:
+    if header.version != schema.VERSION:
         raise ValueError(
-            f"the export has version {header.version!r}, and this spillq reads version {VERSION}"
+            f"the export has version {header.version!r}, "
+            f"and this spillq reads version {schema.VERSION}"
         )
-
-
-def _option_from(value: object, field: msgspec.structs.FieldInfo) -> Any:
-    name, value = name_of_option(field.name), values.decode(value)
-    if field.type == bytes | None and value is not None:
-        return _core.pack_table(value, name)
-    try:
-        return msgspec.convert(value, field.type)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-def _body_of(message: _Message) -> bytes:
-    match message.body, message.body_base64:
-        case str(text), None:
-            body = text.encode()
-        case None, str(text):
-            body = values.from_base64(text, "body_base64")
-        case _:
-            raise ValueError("a message needs either body or body_base64")
-    if len(body) > MAX_BODY:
-        raise ValueError("a body can take at most 512 MiB")
-    return body
-
-
-def _history_of(history: _History) -> bytes:
-    names = _history.Death.__struct_fields__
-    deaths = []
-    for fields in history.deaths:
-        if fields.keys() != set(names):
-            raise ValueError(f"a death has these fields and no others: {', '.join(names)}")
-        try:
-            death = msgspec.convert([fields[name] for name in names], _history.Death)
-        except msgspec.ValidationError as error:
-            cause = re.sub(r"`\$\[(\d)\]`$", lambda at: f"`{names[int(at[1])]}`", str(error))
-            raise ValueError(f"in a death: {cause}") from None
-        if not 1 <= death.count < 2**63:
-            raise ValueError("a death's count is out of range")
-        for name in ("queue", "exchange", "routing_key"):
-            _checks.text(getattr(death, name), f"a death's {name}")
-        deaths.append(death)
-    exchange = _checks.exchange_name(history.exchange)
-    routing_key = _checks.text(history.routing_key, "routing_key")
-    return _history.encode(_history.History(exchange, routing_key, tuple(deaths)))
-
-
-def _envelope_of(message: _Message) -> bytes:
-    text = message.properties_base64
-    properties = None if text is None else values.from_base64(text, "properties_base64")
-    if message.routing_key and not message.exchange:
-        raise ValueError("a message with a routing_key needs an exchange")
-    return _core.pack_envelope(
-        values.decode(message.headers),
-        properties,
-        _checks.exchange_name(message.exchange),
-        _checks.text(message.routing_key, "routing_key"),
-        message.ttl_us,
-    )

@@ -15,7 +15,7 @@ from spillq._cli import routing, terminal, values
 from spillq._cli.exits import Exit
 from spillq._cli.findings import Findings, id_range
 from spillq._cli.inspection import LOST_AND_FOUND, Inspection, excess_over
-from spillq._cli.lines import MAX_BODY
+from spillq._cli.schema import MAX_BODY
 from spillq._facts import Details, Harm
 from spillq._options import Definition
 from spillq._routing.records import ExchangeRecord
