@@ -1,4 +1,5 @@
 /* Handing dying messages to the caller in order, and moving each to where the caller routes it. */
+#include "engine/expiry.h"
 #include "engine/offer.h"
 #include "engine/reading.h"
 #include "engine/space.h"
@@ -52,8 +53,10 @@ static sq_status find_letter(sq_store *store, uint64_t doomed, sq_dead_letter *l
         sq_item *ticket, *entry;
         sq_queue *queue;
         SQ_TRY(sq_tickets_first(&store->state, doomed, &ticket, call));
-        if (!ticket)
+        if (!ticket) {
+            sq_resume_sweeps(store);
             return SQ_OK;
+        }
         sq_status status = sq_ticket_follow(&store->state, ticket->ticket, &queue, &entry, call);
         if (status == SQ_CORRUPT)
             sq_tickets_skip(&store->state);
@@ -197,8 +200,6 @@ static sq_status place(sq_store *store, move *m, sq_call *call)
     m->letter->moved = true;
     m->home->runtime.dead_lettered += publish.target_count > 0;
     m->home->runtime.unroutable += publish.target_count == 0;
-    if (m->home->runtime.awaits_routing && m->home->counts.dying == 0)
-        sq_sweep_by(store, m->home, 0);
     sq_offer_placed(store, &m->offer, &publish, call);
     return sq_offer_trim(store, &m->offer, call);
 }

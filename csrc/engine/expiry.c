@@ -4,13 +4,13 @@
 #include "engine/limits.h"
 #include "engine/upkeep.h"
 #include "engine/waking.h"
+#include "state/tickets.h"
 
 enum {
     TIMER_QUEUES = 256, /* in one turn */
 };
 
 #define RETRY_AFTER SQ_SECOND
-#define ROUTING_TAKES (2 * SQ_MILLISECOND)
 
 typedef struct sweep {
     sq_queue *queue; /* or NULL for all */
@@ -50,6 +50,36 @@ sq_status sq_clear_head(sq_store *store, sq_queue *queue, int64_t now, bool *mor
     return SQ_OK;
 }
 
+/* A reopen or a new policy can leave ready messages past their delivery limit. Those that have been
+ * delivered come first in each lane, unless a delay has put another ahead; a fetch finds the rest.
+ */
+static sq_status remove_spent(sq_store *store, sq_queue *queue, sq_call *call)
+{
+    sq_selection spent = sq_select_exit(store, queue, SQ_REMOVED_BY_DELIVERY_LIMIT);
+    sq_query query = sq_query_ready(queue);
+    bool more = true;
+    sq_blocking(call);
+    while (more && sq_step_has_room(store, &spent, spent.count, call)) {
+        sq_item *entry;
+        SQ_TRY(sq_entry_next(&store->state, queue, &queue->cursor, &query, &entry, call));
+        more = entry != NULL;
+        if (more && entry->entry.deliveries == 0)
+            query.from = (sq_key){entry->key.major + 1, 0};
+        else if (more && sq_is_spent(queue, entry->entry.deliveries))
+            SQ_TRY(sq_select_to_remove(store, &spent, &queue->cursor, entry, call));
+    }
+    SQ_TRY(sq_write_exit(store, &spent, call));
+    sq_ready_left(store, queue);
+    if (!more)
+        queue->runtime.limit_swept = queue->runtime.policy.max_deliveries;
+    return SQ_OK;
+}
+
+static bool may_hold_spent(const sq_queue *queue)
+{
+    return queue->runtime.limit_swept != queue->runtime.policy.max_deliveries;
+}
+
 static sq_status next_deadline(sq_store *store, sq_queue *queue, int64_t *deadline, sq_call *call)
 {
     sq_query query = sq_query_ready(queue);
@@ -69,6 +99,8 @@ static sq_status do_what_is_due(sq_store *store, sq_queue *queue, const sweep *s
     if (queue->runtime.wake_at <= s->now)
         SQ_TRY(sq_wake_step(store, queue, s->now, call));
     bool woke = queue->counts.held + queue->counts.delayed < sleepers;
+    if (may_hold_spent(queue))
+        SQ_TRY(remove_spent(store, queue, call));
     SQ_TRY(sq_trim_step(store, queue, call));
     sq_exodus due =
         expiry_of(queue, s->now, queue->runtime.policy.expire_at_head_only, s->limit - *s->expired);
@@ -76,7 +108,8 @@ static sq_status do_what_is_due(sq_store *store, sq_queue *queue, const sweep *s
         SQ_TRY(sq_exodus_run(store, &due, call));
     *s->expired += due.count;
     *next = s->now;
-    if (due.more || sq_needs_trimming(queue) || (woke && queue->runtime.wake_at <= s->now))
+    if (due.more || may_hold_spent(queue) || sq_needs_trimming(queue) ||
+        (woke && queue->runtime.wake_at <= s->now))
         return SQ_OK;
     *next = SQ_NEVER;
     if (queue->counts.ready > 0)
@@ -86,18 +119,42 @@ static sq_status do_what_is_due(sq_store *store, sq_queue *queue, const sweep *s
     return SQ_OK;
 }
 
+static void put_off(sq_store *store, sq_queue *queue, int64_t now)
+{
+    queue->runtime.awaits_routing = store->state.sweeps_put_off = true;
+    sq_schedule_set(&store->schedule, queue, now + RETRY_AFTER);
+}
+
+void sq_resume_sweeps(sq_store *store)
+{
+    sq_state *state = &store->state;
+    if (sq_tickets_waiting(state) > 0)
+        return;
+    for (size_t i = 0; state->sweeps_put_off && i < state->queues.count; i++) {
+        sq_queue *queue = state->queues.items[i];
+        if (queue->runtime.awaits_routing)
+            sq_sweep_by(store, queue, 0);
+        queue->runtime.awaits_routing = false;
+    }
+    state->sweeps_put_off = false;
+    state->ticketed = 0;
+}
+
+/* A queue that is damaged, or has no room for more dead letters, must not hold up the others. */
 static sq_status sweep_step(sq_store *store, sq_queue *queue, const sweep *s, sq_call *call)
 {
     int64_t next;
     sq_status status = do_what_is_due(store, queue, s, &next, call);
-    queue->runtime.awaits_routing = status == SQ_DISK_FULL && store->reclaimed &&
-                                    queue->runtime.policy.dead_letters &&
-                                    sq_routing_is_behind(store);
-    if (status == SQ_CORRUPT || queue->runtime.awaits_routing) /* it must not hold up the others */
+    if (status == SQ_DISK_FULL && store->reclaimed && queue->runtime.policy.dead_letters &&
+        sq_routing_is_behind(store)) {
+        put_off(store, queue, s->now);
+        return SQ_OK;
+    }
+    if (status == SQ_CORRUPT)
         sq_schedule_set(&store->schedule, queue, s->now + RETRY_AFTER);
     else if (status == SQ_OK && next > s->now)
         sq_schedule_set(&store->schedule, queue, next);
-    return queue->runtime.awaits_routing ? SQ_OK : status;
+    return status;
 }
 
 sq_status sq_sweep_once(sq_store *store, sq_queue *queue, sq_call *call)
@@ -153,8 +210,8 @@ static sq_status timer_action(sq_store *store, void *arguments, sq_call *call)
     sq_queue *queue;
     for (unsigned i = 0;
          i < TIMER_QUEUES && *s->expired < s->limit && (queue = due_queue(store, s)); i++) {
-        if (queue->counts.dying >= SQ_STEP)
-            sq_schedule_set(&store->schedule, queue, s->now + ROUTING_TAKES);
+        if (queue->runtime.policy.dead_letters && store->state.ticketed >= SQ_STEP)
+            put_off(store, queue, s->now);
         else
             SQ_TRY(sweep_step(store, queue, s, call));
         if (queue->runtime.sweep_at <= s->now)

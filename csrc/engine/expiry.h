@@ -13,6 +13,9 @@ SQ_OUTLINED sq_status sq_clear_head(sq_store *store, sq_queue *queue, int64_t no
 /* One bounded step of a sweep of this queue, if it is due for one. It keeps the lock. */
 SQ_OUTLINED sq_status sq_sweep_once(sq_store *store, sq_queue *queue, sq_call *call);
 
+/* Sweeps are put off while too many dead letters wait. Call when there may be none left. */
+void sq_resume_sweeps(sq_store *store);
+
 /* The timer's turn: a bounded sweep of the queues that are due. It may drop the lock. */
 sq_status sq_sweep_some(sq_store *store, bool *worked, sq_call *call);
 

@@ -27,7 +27,8 @@ typedef struct sq_queue_runtime {
     size_t schedule_place; /* counted from 1; 0 if it is not scheduled */
     int64_t sweep_at;      /* nothing expires or falls due earlier */
     int64_t wake_at;       /* no delay or lease ends earlier */
-    bool awaits_routing;   /* its sweep is put off until its dead letters have moved */
+    uint32_t limit_swept;  /* the `max_deliveries` that its ready messages have been held to */
+    bool awaits_routing;   /* its sweep is put off until the dead letters have moved */
     sq_watch *watches;
     uint64_t last_enqueue;           /* which call last named it */
     uint64_t offered, offered_bytes; /* by the transaction that is being judged */

@@ -29,6 +29,8 @@ typedef struct sq_state {
     uint64_t next_id;     /* for a message */
     uint64_t next_object; /* for a queue, a shelf or a declaration */
     uint64_t next_ticket;
+    uint64_t ticketed;   /* about how many messages this open's waiting tickets name */
+    bool sweeps_put_off; /* some queue's, until no ticket waits */
     sq_key first_ticket; /* those before it have been dealt with */
     uint64_t changes;    /* to entries; a measure of how long a replay would take */
     uint64_t replayed_frames;

@@ -42,6 +42,7 @@ sq_status sq_tickets_add(sq_state *state, const sq_queue *queue, sq_run run, sq_
                        &item, call));
     item->ticket = (sq_ticket_value){queue->id, run.first, run.count, run.lane};
     state->next_ticket++;
+    state->ticketed += run.count;
     return SQ_OK;
 }
 
@@ -61,8 +62,10 @@ sq_status sq_tickets_discard(sq_state *state, sq_call *call)
 {
     sq_item *item;
     SQ_TRY(sq_tree_get(&state->tree, &state->ticket_cursor, state->first_ticket, &item, call));
-    if (item)
+    if (item) {
+        state->ticketed -= sq_min(state->ticketed, item->ticket.count);
         sq_tree_remove(&state->tree, &state->ticket_cursor, call);
+    }
     state->changes++;
     sq_tickets_skip(state);
     return SQ_OK;
