@@ -9,24 +9,32 @@ LIMIT = MEMORY_BUDGET + 24 * MIB
 TOLERANCE = 4 * MIB
 
 
+OTHERS = {
+    "v1": ("v1", {}),
+    "v1, transient": ("v1", {"persistent": False}),
+    "lazy": ("lazy", {}),
+    "delayed": ("v2", {"delay": 60}),
+}
+
+
 def plan(scale):
     for backlog in scale.backlogs:
-        yield {"backlog": backlog, "paging": "v2", "persistent": True}
-    for paging, persistent in (("v1", True), ("v1", False), ("lazy", True)):
-        yield {"backlog": scale.backlogs[-1], "paging": paging, "persistent": persistent}
+        yield {"backlog": backlog, "kind": "v2"}
+    for kind in OTHERS:
+        yield {"backlog": scale.backlogs[-1], "kind": kind}
 
 
-def bench_memory(benchmark, record, directory, backlog, paging, persistent):
-    arguments = (fill_and_drain, directory, backlog, MEMORY_BUDGET, paging, persistent)
+def bench_memory(benchmark, record, directory, backlog, kind):
+    arguments = (fill_and_drain, directory, backlog, MEMORY_BUDGET, *OTHERS.get(kind, ("v2", {})))
     record(growth=benchmark.pedantic(in_fresh_process, arguments))
 
 
 def summarise(rounds):
-    yield from summarise_v2([each for each in rounds if each["paging"] == "v2"])
+    yield from summarise_v2([each for each in rounds if each["kind"] == "v2"])
     for each in rounds:
-        if each["paging"] != "v2":
+        if each["kind"] != "v2":
             yield Line(
-                f"RSS growth, {each['paging']}{'' if each['persistent'] else ', transient'}",
+                f"RSS growth, {each['kind']}",
                 f"at {each['backlog']:,}",
                 f"{each['growth'] / MIB:.1f} MiB",
                 f"≤ {LIMIT // MIB} MiB",

@@ -3,11 +3,10 @@
 import itertools
 import random
 from contextlib import closing
-from statistics import median
 
 import spillq
 from bench.bench_cycles import time_steps
-from bench.report import Line, select, with_spread
+from bench.report import compare, select
 from bench.scale import BATCH, make_bodies
 
 LEVELS = 256
@@ -128,15 +127,4 @@ def bench_rate(benchmark, record, directory, scale, work, turn, other):
 def summarise(rounds):
     for work, (title, _, target) in WORKS.items():
         plain, other = (select(rounds, "rate", work=work, other=each) for each in (False, True))
-        if plain and len(plain) == len(other):
-            shares = [ours / theirs for ours, theirs in zip(other, plain, strict=True)]
-            figures = " against ".join(
-                with_spread([rate / 1000 for rate in rates], ",.0f") for rates in (other, plain)
-            )
-            yield Line(
-                title,
-                figures,
-                with_spread(shares, ".2f", "x"),
-                f"≥ {target}x",
-                median(shares) >= target,
-            )
+        yield from compare(title, other, plain, target)

@@ -37,14 +37,18 @@ def drain(queue, bodies):
     return count
 
 
-def fill_and_drain(directory, backlog, memory_budget, paging, persistent):
-    bodies = make_bodies()
+def fill_and_drain(directory, backlog, memory_budget, paging, message):
+    bodies, clock = make_bodies(), spillq.ManualClock() if "delay" in message else None
     growth = watch_memory()
-    with spillq.open(directory, memory_budget=memory_budget) as store:
+    with spillq.open(directory, memory_budget=memory_budget, clock=clock) as store:
         queue = store.declare_queue("backlog", paging=paging)
         queue.set_ram_target(None)  # so that only the budget binds it
         for _ in range(backlog // BATCH):
-            queue.enqueue_many(bodies, persistent=persistent)
+            queue.enqueue_many(bodies, **message)
+        if clock:
+            assert queue.stats().delayed == backlog
+            clock.advance(message["delay"])
+            store.sweep()
         assert len(queue) == backlog
         assert drain(queue, bodies) == backlog
     return growth()

@@ -43,6 +43,19 @@ def with_spread(values: Sequence[float], style: str, unit: str = "") -> str:
     return f"{text} ±{(max(values) - min(values)) / 2 / middle:.0%}"
 
 
+def compare(
+    title: str, rates: Sequence[float], plain: Sequence[float], target: float
+) -> Iterator[Line]:
+    """spillq against itself, round by round."""
+    if rates and len(rates) == len(plain):
+        shares = [ours / theirs for ours, theirs in zip(rates, plain, strict=True)]
+        figures = [with_spread([rate / 1000 for rate in each], ",.0f") for each in (rates, plain)]
+        result = with_spread(shares, ".2f", "x")
+        yield Line(
+            title, " against ".join(figures), result, f"≥ {target}x", median(shares) >= target
+        )
+
+
 def side_by_side(cells: Sequence[str]) -> str:
     return "".join(cell.ljust(CELL_WIDTH) for cell in cells)
 

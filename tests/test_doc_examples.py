@@ -18,9 +18,17 @@ def test_the_example_prints_the_body_that_it_stored(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [f"docs/{name}.md" for name in ("paging", "queues", "routing", "strategies")]
+    "page", [f"docs/{name}.md" for name in ("asyncio", "paging", "queues", "routing", "strategies")]
 )
 def test_the_example_prints_what_its_comment_says(page, tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
-    assert printed.strip() == example.rpartition("# ")[2].strip()
+    assert printed.strip() == example.rpartition("# ")[2].splitlines()[0]
+
+
+def test_the_worker_pool_finishes_every_job_or_gives_it_up():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/worker_pool.py"], text=True)
+    assert printed.splitlines()[:2] == [
+        "495 done in 560 deliveries.",
+        "Given up on: 100 200 300 400 500",
+    ]

@@ -36,6 +36,7 @@ sq_status sq_file_open(sq_file *file, sq_disk *disk, const char *name, sq_if_mis
 {
     int handle;
     *file = (sq_file){0};
+    SQ_TRY(sq_may_wait(call));
     (void)snprintf(file->name.text, sizeof file->name.text, "%s", name);
     UNINTERRUPTED(handle, call, disk->open(disk, name, if_missing == SQ_CREATE));
     if (handle == -ENOENT && if_missing == SQ_SKIP)
@@ -55,8 +56,22 @@ void sq_file_close(sq_file *file)
     file->disk = NULL;
 }
 
+static sq_status read_cached(const sq_file *file, void *data, size_t size, uint64_t offset,
+                             sq_call *call)
+{
+    sq_disk *disk = file->disk;
+    sq_blocking(call);
+    if (!disk->read_cached ||
+        disk->read_cached(disk, file->handle, data, size, offset) != (int64_t)size)
+        return SQ_WOULD_BLOCK;
+    add_to(&disk->traffic.bytes_read, (int64_t)size);
+    return SQ_OK;
+}
+
 sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t offset, sq_call *call)
 {
+    if (sq_is_impatient(call))
+        return read_cached(file, data, size, offset, call);
     for (uint8_t *at = data; size > 0;) {
         int64_t done;
         UNINTERRUPTED(done, call, file->disk->read(file->disk, file->handle, at, size, offset));
@@ -76,6 +91,7 @@ sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t of
 sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint64_t offset,
                         sq_call *call)
 {
+    SQ_TRY(sq_may_wait(call));
     for (const uint8_t *at = data; size > 0;) {
         int64_t done;
         UNINTERRUPTED(done, call, file->disk->write(file->disk, file->handle, at, size, offset));
@@ -99,6 +115,7 @@ sq_status sq_file_size(const sq_file *file, uint64_t *size, sq_call *call)
 sq_status sq_file_allocate(const sq_file *file, uint64_t size, sq_call *call)
 {
     int result;
+    SQ_TRY(sq_may_wait(call));
     UNINTERRUPTED(result, call, file->disk->allocate(file->disk, file->handle, size));
     return checked(result, "allocate", file->name.text, call);
 }

@@ -140,7 +140,7 @@ typedef struct sq_entry_value {
     uint32_t size, checksum; /* of the body and the envelope together */
     uint32_t body_size, deliveries;
     int64_t enqueued_at;
-    int64_t due; /* when a delay or a lease ends, or 0 */
+    int64_t due; /* when its latest delay or lease ends or ended, or 0 */
     union {
         uint64_t history; /* the address of a dead letter's, or 0 */
         uint64_t key_slot;

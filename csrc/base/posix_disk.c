@@ -1,5 +1,6 @@
 /* The real disk. Names are relative to a directory descriptor, so chdir cannot disturb a store. */
 #define _DARWIN_C_SOURCE
+#define _GNU_SOURCE /* for preadv2 */
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/call.h"
@@ -52,6 +54,14 @@ static int64_t posix_read(sq_disk *disk, int file, void *data, size_t size, uint
     (void)disk;
     return or_errno(pread(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
 }
+
+#ifdef RWF_NOWAIT
+static int64_t posix_read_cached(sq_disk *disk, int file, void *data, size_t size, uint64_t offset)
+{
+    (void)disk;
+    return or_errno(preadv2(file, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT));
+}
+#endif
 
 static int64_t posix_write(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset)
 {
@@ -179,6 +189,9 @@ static const sq_disk POSIX_TABLE = {
     .open = posix_open,
     .close = posix_close_file,
     .read = posix_read,
+#ifdef RWF_NOWAIT
+    .read_cached = posix_read_cached,
+#endif
     .write = posix_write,
     .size = posix_size,
     .allocate = posix_allocate,

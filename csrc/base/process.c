@@ -42,6 +42,15 @@ int64_t sq_wall_time(void)
     return read_clock(CLOCK_REALTIME);
 }
 
+int64_t sq_rough_time(void)
+{
+#ifdef CLOCK_REALTIME_COARSE
+    return read_clock(CLOCK_REALTIME_COARSE);
+#else
+    return sq_wall_time();
+#endif
+}
+
 int64_t sq_steady_time(void)
 {
     return read_clock(WAIT_CLOCK);

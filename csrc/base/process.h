@@ -12,6 +12,9 @@
 int64_t sq_wall_time(void);
 int64_t sq_steady_time(void);
 
+/* The wall time as of the kernel's last tick, a few milliseconds ago, which is cheaper to read. */
+int64_t sq_rough_time(void);
+
 void sq_condition_init(pthread_cond_t *condition);
 
 /* `deadline` is in steady time. Like any such wait, it may also end early. */

@@ -11,6 +11,8 @@ static sq_status lead(sq_store *store, sq_call *call)
     if (commits->first_id_running == 0) /* or else the last commit failed, and left it */
         commits->first_id_running = commits->first_id_waiting;
     commits->first_id_waiting = 0;
+    commits->messages_running += commits->messages_waiting;
+    commits->messages_waiting = 0;
 
     sq_unlock(store);
     sq_status status = sq_log_sync(&store->state.log, end, call);
@@ -20,7 +22,7 @@ static sq_status lead(sq_store *store, sq_call *call)
     commits->last_failed = status != SQ_OK;
     if (status == SQ_OK) {
         commits->done = end;
-        commits->first_id_running = 0;
+        commits->first_id_running = commits->messages_running = 0;
         commits->count++;
         sq_tell_watches(store, &store->watches);
     } else if (status == SQ_FAILED) {
@@ -63,7 +65,7 @@ sq_status sq_store_confirmed(sq_store *store, uint64_t *id, sq_call *call)
 {
     if (sq_is_inherited(store))
         return sq_refuse(store, SQ_CLOSED, call);
-    sq_lock(store, call);
+    SQ_TRY(sq_lock_to_start(store, call));
     *id = sq_confirmed_id(store);
     sq_unlock(store);
     return SQ_OK;

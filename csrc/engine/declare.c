@@ -2,6 +2,7 @@
 #include "engine/journal.h"
 #include "engine/limits.h"
 #include "engine/news.h"
+#include "engine/pace.h"
 #include "state/catalog.h"
 
 typedef struct create {
@@ -99,6 +100,7 @@ static sq_status set_policy(sq_store *store, sq_queue *queue, sq_policy policy, 
 {
     SQ_TRY(sq_check_queue(queue, call));
     queue->runtime.policy = policy;
+    sq_pace_sample(queue, sq_now(store));
     if (queue->counts.ready > 0)
         sq_sweep_by(store, queue, 0);
     if (queue->counts.delayed > 0)
@@ -111,8 +113,9 @@ static sq_status set_policy(sq_store *store, sq_queue *queue, sq_policy policy, 
 sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call)
 {
     sq_store *store = queue->runtime.store;
-    if (policy.message_ttl < 0 || (unsigned)policy.overflow > SQ_REFUSE_AND_DEAD_LETTER)
-        return SQ_FAIL(call, SQ_INVALID, "message_ttl or overflow is out of range");
+    if (policy.message_ttl < 0 || policy.max_wait < 0 ||
+        (unsigned)policy.overflow > SQ_REFUSE_AND_DEAD_LETTER)
+        return SQ_FAIL(call, SQ_INVALID, "message_ttl, max_wait or overflow is out of range");
     SQ_TRY(sq_enter(store, call));
     return sq_leave_paged(store, set_policy(store, queue, policy, call), call);
 }

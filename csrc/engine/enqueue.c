@@ -151,7 +151,7 @@ static inline bool enqueue_plainly(sq_store *store, const enqueue *e)
         return false;
     sq_queue *queue = e->offer.queues[0];
     const sq_messages *messages = e->offer.messages;
-    if (queue->runtime.store != store || queue->deleted ||
+    if (queue->runtime.store != store || queue->deleted || queue->runtime.policy.max_wait > 0 ||
         (queue->runtime.policy.overflow != SQ_UNBOUNDED &&
          sq_limits_verdict(queue, 1, messages->bodies[0].size) != SQ_ACCEPTED))
         return false;

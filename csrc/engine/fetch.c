@@ -5,6 +5,7 @@
 #include "engine/expiry.h"
 #include "engine/express.h"
 #include "engine/limits.h"
+#include "engine/pace.h"
 #include "engine/plugins.h"
 #include "engine/reading.h"
 #include "engine/space.h"
@@ -22,6 +23,14 @@ typedef struct fetch {
     int64_t now; /* read only when it matters */
     bool met_unfit;
 } fetch;
+
+/* What the next frame of a batch takes. */
+typedef struct haul {
+    sq_selection taken;
+    sq_key last;
+    int64_t at; /* roughly */
+    sq_waits waits;
+} haul;
 
 /* ---- The list of deliveries ---- */
 
@@ -66,8 +75,9 @@ static bool fits(sq_store *store, const fetch *f, const sq_item *entry, sq_call 
 }
 
 /* Reads messages until one is unfit, unreadable or past the limits. Changes nothing. */
-static sq_status gather(sq_store *store, fetch *f, sq_selection *taken, sq_key *last, sq_call *call)
+static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
 {
+    sq_selection *taken = &h->taken;
     sq_queue *queue = f->queue;
     sq_deliveries *list = f->deliveries;
     sq_cursor *cursor = &queue->lanes.top->head;
@@ -96,7 +106,9 @@ static sq_status gather(sq_store *store, fetch *f, sq_selection *taken, sq_key *
         list->count++;
         f->body_bytes += entry.entry.body_size;
         sq_select(taken, &entry);
-        *last = entry.key;
+        h->last = entry.key;
+        if (entry.entry.deliveries == 0)
+            sq_count_wait(&h->waits, sq_waited(&entry, h->at));
     }
     return SQ_OK;
 }
@@ -149,6 +161,10 @@ static bool take_express(sq_store *store, fetch *f, sq_call *call)
         sq_payload_release(delivery->payload);
         return false;
     }
+    int64_t at = sq_roughly_now(store);
+    sq_pace_keep_up(queue, at);
+    if (entry->entry.deliveries == 0)
+        sq_count_wait(&queue->runtime.waits, sq_waited(entry, at));
     sq_apply_delivery(&store->state, queue, cursor, entry, lease_end(store, f));
     delivery->receipt.deliveries = entry->entry.deliveries;
     f->deliveries->count = 1;
@@ -156,25 +172,34 @@ static bool take_express(sq_store *store, fetch *f, sq_call *call)
     return true;
 }
 
+static void note_haul(sq_store *store, sq_queue *queue, const haul *h)
+{
+    sq_waits *waits = &queue->runtime.waits;
+    for (unsigned bucket = 0; bucket <= SQ_WAIT_BOUNDS; bucket++)
+        waits->counts[bucket] += h->waits.counts[bucket];
+    waits->seconds += h->waits.seconds;
+    sq_pace_keep_up(queue, h->at);
+    note_taken(store, queue, h->last, h->taken.count, h->taken.record.due);
+}
+
 static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
 {
     sq_queue *queue = f->queue;
     size_t before = f->deliveries->count;
-    sq_key last = {0};
-    sq_selection taken = sq_select_begin(
-        store, queue, (sq_record){.type = SQ_RECORD_DELIVER, .due = lease_end(store, f)});
+    sq_record deliver = {.type = SQ_RECORD_DELIVER, .due = lease_end(store, f)};
+    haul h = {sq_select_begin(store, queue, deliver), .at = sq_roughly_now(store)};
     f->met_unfit = false;
-    sq_status status = gather(store, f, &taken, &last, call);
+    sq_status status = gather(store, f, &h, call);
     if (status == SQ_CORRUPT && f->deliveries->count == 0 && call->message_id != 0)
         return set_aside(store, queue, call);
-    if (taken.count == 0)
+    if (h.taken.count == 0)
         return status;
-    status = sq_select_write(store, &taken, call); /* any other error will be met again */
+    status = sq_select_write(store, &h.taken, call); /* any other error will be met again */
     if (status != SQ_OK) {
         cut_to(f->deliveries, before);
         return status;
     }
-    note_taken(store, queue, last, taken.count, taken.record.due);
+    note_haul(store, queue, &h);
     return SQ_OK;
 }
 
@@ -214,8 +239,9 @@ SQ_OUTLINED static sq_status wake_what_is_due(sq_store *store, sq_queue *queue, 
     int64_t now = sq_now(store);
     if (queue->deleted || queue->runtime.wake_at > now)
         return SQ_OK;
-    if (sq_wake_step(store, queue, now, call) == SQ_FAILED)
-        return SQ_FAILED;
+    sq_status status = sq_wake_step(store, queue, now, call);
+    if (status == SQ_FAILED || status == SQ_WOULD_BLOCK)
+        return status;
     SQ_TRY(sq_check_healthy(store, call));
     return sq_trim(store, queue, call);
 }

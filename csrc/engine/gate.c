@@ -1,8 +1,10 @@
+#include <sched.h>
 #include <stdio.h>
 
 #include "engine/watches.h"
 
 #define GIVE_WAY_FOR 100 /* microseconds: enough for a sleeping thread to wake and get in */
+#define PATIENCE 200     /* microseconds: about what it costs to hand a call to a thread */
 
 void sq_wait_for_lock(sq_store *store, sq_call *call)
 {
@@ -10,6 +12,24 @@ void sq_wait_for_lock(sq_store *store, sq_call *call)
     atomic_fetch_add(&store->contenders, 1);
     pthread_mutex_lock(&store->lock);
     atomic_fetch_sub(&store->contenders, 1);
+}
+
+sq_status sq_contend(sq_store *store, sq_call *call)
+{
+    if (!call->impatient) {
+        sq_wait_for_lock(store, call);
+        return SQ_OK;
+    }
+    int64_t until = sq_steady_time() + PATIENCE;
+    bool locked = false;
+    sq_blocking(call);
+    atomic_fetch_add(&store->contenders, 1);
+    while (!locked && sq_steady_time() < until) {
+        sched_yield();
+        locked = pthread_mutex_trylock(&store->lock) == 0;
+    }
+    atomic_fetch_sub(&store->contenders, 1);
+    return locked ? SQ_OK : SQ_WOULD_BLOCK;
 }
 
 void sq_give_way(sq_store *store, sq_call *call)
@@ -65,4 +85,9 @@ sq_status sq_store_check(sq_store *store, sq_call *call)
 int64_t sq_store_now(const sq_store *store)
 {
     return sq_now(store);
+}
+
+bool sq_store_is_inherited(const sq_store *store)
+{
+    return sq_is_inherited(store);
 }

@@ -50,6 +50,7 @@ typedef struct sq_held {
     sq_queue *queue;
     const sq_receipt *receipts;
     size_t count;
+    bool unseen; /* so a requeue takes the delivery back */
 } sq_held;
 
 static inline sq_status sq_get_held_at(sq_store *store, const sq_held *held, size_t i,

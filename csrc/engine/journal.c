@@ -16,8 +16,10 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
                      sq_min(change->places, nodes->pages.live_count + nodes->dirty);
     if (change->adds) {
         pages += sq_pages_in_reserve(store);
-        if (!sq_spares_has_reserve(&state->log.spares))
+        if (!sq_spares_has_reserve(&state->log.spares)) {
+            SQ_TRY(sq_may_wait(call));
             SQ_TRY(sq_spares_make_reserve(&state->log.spares, call));
+        }
     }
     if (sq_has_disk_limits(store))
         SQ_TRY(
@@ -35,9 +37,14 @@ sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq
     if (change->new_items > LONG_APPLY)
         sq_blocking(call);
     SQ_TRY(secure_space(store, change, logged, call));
+    if (logged && call->impatient &&
+        !sq_log_has_room_at_hand(&store->state.log, sq_draft_size(&change->draft)))
+        return SQ_WOULD_BLOCK;
     if (logged)
-        return sq_log_append(&store->state.log, &change->draft, frame, call);
-    *frame = (sq_frame){.records = sq_parse(store->records.data, store->records.size)};
+        SQ_TRY(sq_log_append(&store->state.log, &change->draft, frame, call));
+    else
+        *frame = (sq_frame){.records = sq_parse(store->records.data, store->records.size)};
+    call->insists = true;
     return SQ_OK;
 }
 
@@ -52,6 +59,7 @@ void sq_journal_notify(sq_store *store, bool lasting)
 
 sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call)
 {
+    call->insists = false;
     sq_journal_notify(store, lasting);
     if (store->state.has_garbage || sq_checkpoint_is_due(store, 1))
         sq_wake(&store->janitor);
@@ -71,6 +79,7 @@ sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
 
 sq_status sq_catch_up(sq_store *store, sq_call *call)
 {
+    SQ_TRY(sq_may_wait(call));
     sq_blocking(call);
     while (sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE)) {
         if (store->checkpoints.running)
@@ -94,6 +103,7 @@ static sq_status retry(sq_store *store, sq_action action, void *arguments, sq_ca
 /* Free pages are given up last: a large ack needs them, and the disk may not give them back. */
 sq_status sq_retry_with_room(sq_store *store, sq_action action, void *arguments, sq_call *call)
 {
+    SQ_TRY(sq_may_wait(call));
     for (bool stuck = false;;) {
         SQ_TRY(stuck ? sq_make_room(store, call) : sq_free_dead_space(store, call));
         uint64_t changes = store->state.changes;

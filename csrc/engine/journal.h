@@ -134,6 +134,7 @@ static inline sq_status sq_admit(sq_store *store, sq_call *call)
 /* Between the changes of a long call. */
 static inline sq_status sq_pause(sq_store *store, sq_call *call)
 {
+    SQ_TRY(sq_may_wait(call));
     sq_rebalance(store, call);
     sq_give_way(store, call);
     SQ_TRY(sq_check_healthy(store, call));
@@ -168,7 +169,8 @@ static inline sq_status sq_run_action_and_commit(sq_store *store, sq_action acti
 static inline sq_status sq_run_action(sq_store *store, sq_action action, void *arguments,
                                       sq_call *call)
 {
-    return sq_run_action_and_commit(store, action, arguments, store->config.sync_always, call);
+    return sq_run_action_and_commit(store, action, arguments,
+                                    store->config.sync_always && !call->impatient, call);
 }
 
 #endif

@@ -46,6 +46,7 @@ sq_status sq_trim_fully(sq_store *store, sq_queue *queue, sq_call *call)
     sq_status status = trim_in_steps(store, queue, call);
     if (status == SQ_OK || status == SQ_FAILED)
         return status;
+    call->unfinished |= status == SQ_WOULD_BLOCK;
     if (!queue->deleted)
         sq_sweep_by(store, queue, 0);
     return sq_check_healthy(store, call);

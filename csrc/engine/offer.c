@@ -1,7 +1,6 @@
 #include "engine/offer.h"
 
-#include "engine/expiry.h"
-#include "state/coalescing.h"
+#include "engine/admission.h"
 
 sq_status sq_offer_check(const sq_offer *offer, sq_call *call)
 {
@@ -22,39 +21,6 @@ sq_status sq_offer_check(const sq_offer *offer, sq_call *call)
                            "a body is at most 512 MiB, and this one has %zu bytes",
                            messages->bodies[i].size);
     return SQ_OK;
-}
-
-static sq_status judge_as_it_is(sq_store *store, sq_queue *queue, const sq_messages *messages,
-                                uint64_t bytes, uint8_t *verdict, sq_call *call)
-{
-    uint64_t count = messages->count + queue->runtime.offered;
-    sq_item *replaced = NULL;
-    bytes += queue->runtime.offered_bytes;
-    if (messages->key)
-        SQ_TRY(sq_keyed_entry(&store->state, queue, messages->key, &replaced, call));
-    if (replaced && replaced->mark == SQ_MARK_READY) {
-        count--;
-        bytes -= replaced->entry.body_size;
-    }
-    bool bounded = queue->runtime.policy.overflow != SQ_UNBOUNDED && messages->count > 0;
-    *verdict = bounded ? sq_limits_verdict(queue, count, bytes) : SQ_ACCEPTED;
-    if (*verdict == SQ_ACCEPTED || !sq_refuses_overflow(queue))
-        *verdict = replaced ? SQ_COALESCED : SQ_ACCEPTED;
-    return SQ_OK;
-}
-
-/* A message that has expired must not cost a live one its place. */
-SQ_OUTLINED static sq_status judge(sq_store *store, sq_queue *queue, const sq_messages *messages,
-                                   uint8_t *verdict, sq_call *call)
-{
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < messages->count; i++)
-        bytes += messages->bodies[i].size;
-    if (queue->runtime.policy.overflow != SQ_UNBOUNDED &&
-        sq_limits_verdict(queue, messages->count + queue->runtime.offered,
-                          bytes + queue->runtime.offered_bytes) != SQ_ACCEPTED)
-        SQ_TRY(sq_sweep_once(store, queue, call));
-    return judge_as_it_is(store, queue, messages, bytes, verdict, call);
 }
 
 static sq_status check_target(sq_store *store, sq_queue *queue, sq_call *call)
@@ -81,8 +47,9 @@ sq_status sq_offer_judge(sq_store *store, const sq_offer *offer, sq_call *call)
         SQ_TRY(sq_check_queue(queue, call));
         if (!sq_lane_find(&queue->lanes, lane))
             SQ_TRY(sq_open_lane(store, queue, lane, call));
-        if (queue->runtime.policy.overflow != SQ_UNBOUNDED || messages->key)
-            SQ_TRY(judge(store, queue, messages, &offer->verdicts[i], call));
+        if (queue->runtime.policy.overflow != SQ_UNBOUNDED || queue->runtime.policy.max_wait > 0 ||
+            messages->key)
+            SQ_TRY(sq_judge(store, queue, messages, &offer->verdicts[i], call));
     }
     return SQ_OK;
 }
@@ -122,7 +89,7 @@ void sq_offer_placed(sq_store *store, const sq_offer *offer, const sq_publish *p
         }
         if (sq_is_accepted(verdict))
             sq_note_placed(store, queue, publish, target);
-        else if (verdict != SQ_SKIPPED)
+        else if (verdict != SQ_SKIPPED && !(offer->messages->will_retry && sq_lacks_room(verdict)))
             queue->runtime.refused += publish->count;
         if (!sq_offer_stores_on(offer, i))
             continue;

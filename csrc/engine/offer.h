@@ -7,6 +7,7 @@
 #include "engine/journal.h"
 #include "engine/limits.h"
 #include "engine/news.h"
+#include "engine/pace.h"
 
 typedef struct sq_offer {
     sq_queue *const *queues;
@@ -20,12 +21,17 @@ static inline bool sq_is_accepted(uint8_t verdict)
     return verdict <= SQ_COALESCED;
 }
 
+static inline bool sq_lacks_room(uint8_t verdict)
+{
+    return verdict == SQ_TOO_MANY || verdict == SQ_TOO_MANY_BYTES;
+}
+
 /* A refused message is stored too, if it is to be dead-lettered. */
 static inline bool sq_offer_stores_on(const sq_offer *offer, size_t i)
 {
     const sq_policy *policy = &offer->queues[i]->runtime.policy;
     return sq_is_accepted(offer->verdicts[i]) ||
-           (offer->verdicts[i] != SQ_SKIPPED && policy->overflow == SQ_REFUSE_AND_DEAD_LETTER &&
+           (sq_lacks_room(offer->verdicts[i]) && policy->overflow == SQ_REFUSE_AND_DEAD_LETTER &&
             policy->dead_letters);
 }
 
@@ -87,6 +93,7 @@ sq_status sq_offer_put_targets(sq_store *store, const sq_offer *offer, const sq_
 static inline void sq_note_placed(sq_store *store, sq_queue *queue, const sq_publish *publish,
                                   sq_target target)
 {
+    sq_pace_keep_up(queue, publish->enqueued_at);
     queue->runtime.enqueued += publish->count;
     if (publish->delay > 0)
         sq_wake_by(store, queue, publish->enqueued_at + publish->delay);
@@ -96,8 +103,13 @@ static inline void sq_note_placed(sq_store *store, sq_queue *queue, const sq_pub
 
 static inline void sq_note_unconfirmed(sq_store *store, const sq_publish *publish, sq_target target)
 {
-    if (!target.transient && store->commits.first_id_waiting == 0)
-        store->commits.first_id_waiting = publish->first_id;
+    sq_commits *commits = &store->commits;
+    if (target.transient || publish->first_id < commits->counted_before)
+        return;
+    if (commits->first_id_waiting == 0)
+        commits->first_id_waiting = publish->first_id;
+    commits->messages_waiting += publish->count;
+    commits->counted_before = publish->first_id + publish->count;
 }
 
 /* Call once the change has been applied, or if nothing was to be stored. */

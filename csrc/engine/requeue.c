@@ -18,6 +18,7 @@ static sq_status make_ready(sq_store *store, const sq_held *held, sq_call *call)
         sq_entry_claim(&store->state, sq_held_cursor(queue, &held->receipts[i]), entry);
     }
     SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), call));
+    call->insists = true;
     for (size_t i = 0; i < held->count; i++) {
         const sq_receipt *receipt = &held->receipts[i];
         if (sq_get_entry_of(store, queue, receipt, &entry, call) != SQ_OK)
@@ -25,7 +26,10 @@ static sq_status make_ready(sq_store *store, const sq_held *held, sq_call *call)
         SQ_ASSERT(entry);
         deadline = entry->deadline < deadline ? entry->deadline : deadline;
         sq_entry_mark(&store->state, queue, sq_held_cursor(queue, receipt), entry, SQ_MARK_READY);
+        entry->entry.deliveries -= held->unseen;
+        entry->entry.due = 0;
     }
+    call->insists = false;
     sq_became_ready(store, queue, deadline);
     return SQ_OK;
 }
@@ -88,7 +92,7 @@ sq_status sq_requeue_held(sq_store *store, const sq_held *held, int64_t delay, s
     SQ_TRY(delay > 0 ? make_delayed(store, held, sq_now(store) + delay, call)
                      : make_ready(store, held, call));
     /* If this fails, the fetch that meets them removes them. */
-    if (held->queue->runtime.policy.max_deliveries > 0 &&
+    if (held->queue->runtime.policy.max_deliveries > 0 && !held->unseen &&
         remove_spent(store, held, call) == SQ_FAILED)
         return SQ_FAILED;
     SQ_TRY(sq_check_healthy(store, call));
@@ -122,5 +126,5 @@ sq_status sq_extend_lease(sq_queue *queue, sq_receipt receipt, int64_t lease, sq
     if ((uint64_t)lease > SQ_MAX_TIME)
         return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
     return sq_run_action(queue->runtime.store, extend_action,
-                         &(extension){{queue, &receipt, 1}, lease}, call);
+                         &(extension){{queue, &receipt, .count = 1}, lease}, call);
 }

@@ -4,6 +4,7 @@
 #include "engine/exits.h"
 #include "engine/express.h"
 #include "engine/held.h"
+#include "engine/pace.h"
 
 enum {
     LONG_SETTLE = 8192, /* messages */
@@ -64,13 +65,20 @@ static sq_status acknowledge(sq_store *store, const sq_held *held, sq_call *call
     return status == SQ_OK ? SQ_OK : sq_journal_applied(store, false, status, call);
 }
 
+static sq_status complete(sq_store *store, const settle *s, sq_call *call)
+{
+    SQ_TRY(s->how == SQ_ACK ? acknowledge(store, &s->held, call)
+                            : remove_by_journal(store, &s->held, SQ_REMOVED_BY_REJECT, call));
+    sq_pace_completed(store, s->held.queue);
+    return SQ_OK;
+}
+
 SQ_HOT static sq_status settle_action(sq_store *store, void *arguments, sq_call *call)
 {
     settle *s = arguments;
-    sq_status status = s->how == SQ_ACK ? acknowledge(store, &s->held, call)
-                       : s->how == SQ_REQUEUE
-                           ? sq_requeue_held(store, &s->held, s->delay, call)
-                           : remove_by_journal(store, &s->held, SQ_REMOVED_BY_REJECT, call);
+    sq_status status = s->how == SQ_ACK || s->how == SQ_REJECT
+                           ? complete(store, s, call)
+                           : sq_requeue_held(store, &s->held, s->delay, call);
     s->too_large = status == SQ_DISK_FULL &&
                    (s->held.count > SMALL_BATCH || store->state.tree.claimed > SMALL_BATCH_PAGES);
     return status;
@@ -106,7 +114,7 @@ static inline sq_status settle_all(sq_queue *queue, sq_settlement how, sq_receip
     if (count > LONG_SETTLE)
         sq_blocking(call);
     put_in_order(receipts, count);
-    settle all = {{queue, receipts, count}, how, .delay = delay};
+    settle all = {{queue, receipts, count, how == SQ_TAKE_BACK}, how, .delay = delay};
     sq_status status = sq_run_action(queue->runtime.store, settle_action, &all, call);
     if (status == SQ_DISK_FULL && all.too_large && count > 1)
         return settle_in_parts(&all, call);

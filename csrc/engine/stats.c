@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "engine/budget.h"
+#include "engine/pace.h"
 #include "engine/paging.h"
 #include "engine/space.h"
 #include "state/entries.h"
@@ -16,6 +17,7 @@ sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *ca
     sq_traffic traffic = sq_disk_traffic(store->disk);
     *stats = (sq_store_stats){
         .queues = state->queues.count,
+        .unconfirmed = store->commits.messages_running + store->commits.messages_waiting,
         .segments = state->log.segments.count,
         .live_bytes = state->log.segments.live_bytes,
         .log_bytes = state->log.segments.file_bytes,
@@ -85,8 +87,8 @@ static sq_status find_oldest_age(sq_store *store, sq_queue *queue, int64_t *age,
         sq_item *first = NULL;
         if (lane->ready > 0)
             SQ_TRY(sq_entry_find(&store->state, queue, &lane->head, &query, &first, call));
-        if (first && (*age < 0 || now - first->entry.enqueued_at > *age))
-            *age = now > first->entry.enqueued_at ? now - first->entry.enqueued_at : 0;
+        if (first && sq_waited(first, now) > *age)
+            *age = sq_waited(first, now);
     }
     return SQ_OK;
 }
@@ -96,7 +98,11 @@ static sq_status describe_queue(sq_store *store, sq_queue *queue, sq_queue_stats
 {
     const sq_queue_runtime *runtime = &queue->runtime;
     SQ_TRY(sq_check_queue(queue, call));
+    sq_pace_sample(queue, sq_now(store));
     *stats = (sq_queue_stats){
+        .enqueue_rate = sq_per_second(runtime->pace.arrivals, runtime->pace.seconds),
+        .completion_rate = sq_per_second(runtime->pace.completions, runtime->pace.seconds),
+        .waits = runtime->waits,
         .ready = queue->counts.ready,
         .ready_bytes = queue->counts.ready_bytes,
         .unacked = queue->counts.held,

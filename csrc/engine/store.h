@@ -19,7 +19,9 @@ typedef struct sq_commits {
     uint64_t wanted, done; /* log positions */
     /* The first persistent id in the running commit, and the first after it; or 0. */
     uint64_t first_id_running, first_id_waiting;
-    int64_t waiting_since; /* steady time; 0 if nothing waits */
+    uint64_t messages_running, messages_waiting; /* persistent ones, likewise */
+    uint64_t counted_before;                     /* an id */
+    int64_t waiting_since;                       /* steady time; 0 if nothing waits */
     uint64_t count;
     bool running, last_failed;
 } sq_commits;
@@ -111,6 +113,12 @@ static inline int64_t sq_now(const sq_store *store)
     return now < 0 ? 0 : now < SQ_MAX_TIME ? now : SQ_MAX_TIME;
 }
 
+/* For statistics. */
+static inline int64_t sq_roughly_now(const sq_store *store)
+{
+    return store->config.manual_clock ? sq_now(store) : sq_rough_time();
+}
+
 #define SQ_CLOCK_UNREAD (-1)
 
 /* For work that seldom needs the time. */
@@ -144,6 +152,14 @@ static inline void sq_lock(sq_store *store, sq_call *call)
 {
     if (pthread_mutex_trylock(&store->lock) != 0)
         sq_wait_for_lock(store, call);
+}
+
+SQ_RARE sq_status sq_contend(sq_store *store, sq_call *call);
+
+/* For the start of a call, which may be impatient. */
+static inline sq_status sq_lock_to_start(sq_store *store, sq_call *call)
+{
+    return pthread_mutex_trylock(&store->lock) == 0 ? SQ_OK : sq_contend(store, call);
 }
 
 static inline void sq_unlock(sq_store *store)
@@ -213,7 +229,7 @@ static inline sq_status sq_enter(sq_store *store, sq_call *call)
 {
     if (sq_is_inherited(store))
         return sq_refuse(store, SQ_CLOSED, call);
-    sq_lock(store, call);
+    SQ_TRY(sq_lock_to_start(store, call));
     sq_status status = sq_check_open(store, call);
     if (status == SQ_OK)
         store->calls++;

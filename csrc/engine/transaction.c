@@ -134,8 +134,10 @@ static sq_status transact_action(sq_store *store, void *arguments, sq_call *call
     SQ_TRY(sq_check_healthy(store, call));
     t->now = sq_now(store);
     SQ_TRY(write_frame(store, t, call));
-    for (size_t i = 0; i < t->ack_count; i++)
+    for (size_t i = 0; i < t->ack_count; i++) {
         t->acks[i].queue->runtime.removed[SQ_REMOVED_BY_ACK]++;
+        sq_pace_completed(store, t->acks[i].queue);
+    }
     for (size_t i = 0; i < t->posting_count; i++)
         note_posted(store, t, &t->postings[i], call);
     for (size_t i = 0; i < t->posting_count; i++) {

@@ -15,6 +15,8 @@ static bool has_come(const sq_store *store, const sq_watch *watch)
                sq_limits_verdict(watch->queue, watch->count, watch->bytes) == SQ_ACCEPTED;
     case SQ_HAS_CONFIRMED:
         return sq_confirmed_id(store) >= watch->count;
+    case SQ_HAS_SYNCED:
+        return store->commits.done >= watch->count;
     default:
         return store->has_abandoned;
     }
@@ -53,6 +55,8 @@ static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
         return SQ_FAIL(call, SQ_INVALID, "the watch does not name the right queue");
     if (watch->link)
         unlink_watch(watch);
+    if (watch->event == SQ_HAS_SYNCED)
+        watch->count = store->commits.wanted;
     if (has_come(store, watch)) {
         ring(store, watch);
         return SQ_OK;
@@ -62,7 +66,8 @@ static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
     if (watch->next)
         watch->next->link = &watch->next;
     *watch->link = watch;
-    if (watch->event == SQ_HAS_CONFIRMED && store->commits.wanted > store->commits.done)
+    if (!for_queue && watch->event != SQ_HAS_ABANDONED &&
+        store->commits.wanted > store->commits.done)
         sq_commit_at_once(store);
     return SQ_OK;
 }
@@ -73,12 +78,13 @@ sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call)
     return sq_leave(store, start(store, watch, call), call);
 }
 
-void sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call)
+sq_status sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call)
 {
     if (sq_is_inherited(store))
-        return;
-    sq_lock(store, call);
+        return SQ_OK;
+    SQ_TRY(sq_lock_to_start(store, call));
     if (watch->link)
         unlink_watch(watch);
     sq_unlock(store);
+    return SQ_OK;
 }

@@ -44,19 +44,27 @@ typedef enum sq_status {
     SQ_CLOSED,       /* the store is closed, or was inherited through fork */
     SQ_FAILED,       /* the store takes no more calls until it is reopened */
     SQ_NOT_FOUND,    /* the queue was deleted */
+    SQ_WOULD_BLOCK,  /* an impatient call would have had to wait; it has no message */
     SQ_REFUSED,      /* a queue is full */
     SQ_STALE,        /* the delivery is already settled, or its queue is gone */
 } sq_status;
 
-/* Owned by the caller, who sets `before_blocking` and clears `doomed`. The rest is written only on
- * error. */
+/* Owned by the caller, who sets the fields up to `insists`. The rest is written only on error. */
 typedef struct sq_call {
     /* Optional. Runs at most once, before the call first waits for a lock or the disk, or starts
      * long work. It must not call into the core. A binding drops its interpreter lock here. */
     void (*before_blocking)(struct sq_call *call);
     void *context;
-    /* Set, whatever the status, if the call has left dead letters for sq_dead_letter_next. */
+    /* Start with 0. Set, whatever the status, if the call has left letters for sq_dead_letter_next.
+     */
     uint64_t doomed;
+    /* For an event loop: rather than wait for the disk, or long for the lock, the call is
+     * SQ_WOULD_BLOCK. It never waits for a commit either. Only the calls on messages, transactions,
+     * dead letters and watches, sq_queue_length and sq_store_confirmed may be impatient. */
+    bool impatient;
+    bool unfinished;     /* start with false; set if an impatient call has left a trim to a sweep */
+    bool insists;        /* start with false; the core's, while a change cannot be given up */
+    double retry_after;  /* in seconds; written when a queue refuses a message */
     int os_error;        /* errno, or 0 */
     uint64_t message_id; /* the damaged message, or 0 */
     uint64_t offset;     /* where in `file` the damage is */
@@ -84,6 +92,8 @@ struct sq_disk {
     void (*close)(sq_disk *disk, int file);
     /* Both may transfer less than asked. `read` returns 0 at the end of the file. */
     int64_t (*read)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
+    /* Optional. As `read`, but it fails with any errno, or returns 0, rather than wait. */
+    int64_t (*read_cached)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
     int64_t (*write)(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset);
     int64_t (*size)(sq_disk *disk, int file);
     /* Grows the file to at least `size`, and reserves disk space for all of that. */
@@ -128,6 +138,7 @@ typedef struct sq_config {
 
 typedef struct sq_store_stats {
     uint64_t queues, ready, unacked;
+    uint64_t unconfirmed; /* persistent messages */
     uint64_t segments;
     uint64_t live_bytes;  /* payloads that some queue still names, each counted once */
     uint64_t log_bytes;   /* segment files */
@@ -157,7 +168,9 @@ void sq_store_free(sq_store *store);
 /* SQ_OK if the store takes calls; otherwise the reason why not. */
 sq_status sq_store_check(sq_store *store, sq_call *call);
 
-/* By the store's clock. It needs no lock. */
+/* Neither needs the lock. The first is true in a forked child, and the second reads the store's
+ * clock. */
+bool sq_store_is_inherited(const sq_store *store);
 int64_t sq_store_now(const sq_store *store);
 
 /* Returns when everything done so far is on disk. */
@@ -251,13 +264,29 @@ typedef struct sq_policy {
     sq_overflow overflow;
     uint64_t max_length, max_bytes; /* of ready messages, and of their bodies */
     uint32_t max_deliveries;        /* 0 for any number */
+    int64_t max_wait; /* refuse a message that is expected to wait longer; 0 for no limit */
 } sq_policy;
+
+enum {
+    SQ_WAIT_BOUNDS = 12
+};
+
+extern const int64_t sq_wait_bounds[SQ_WAIT_BOUNDS];
+
+/* How long messages were ready before their first delivery. */
+typedef struct sq_waits {
+    uint64_t
+        counts[SQ_WAIT_BOUNDS + 1]; /* up to each bound from the one before, and past the last */
+    double seconds;
+} sq_waits;
 
 typedef struct sq_queue_stats {
     uint64_t ready, ready_bytes, unacked, delayed, damaged, dying;
-    int64_t oldest_age; /* -1 if nothing is ready */
+    int64_t oldest_age;                   /* -1 if nothing is ready */
+    double enqueue_rate, completion_rate; /* a second, with a half-life of 5 seconds */
     /* Since this open: */
     uint64_t enqueued, refused, delivered;
+    sq_waits waits;
     uint64_t removed[SQ_REMOVALS];
     uint64_t dead_lettered, unroutable; /* dead letters that found a queue, and that did not */
     uint64_t page_ins;                  /* bodies read from the log, by a strategy or a fetch */
@@ -345,6 +374,7 @@ typedef struct sq_messages {
     uint8_t priority;
     bool persistent;
     bool skip_deleted; /* if not, a deleted queue makes the call SQ_NOT_FOUND */
+    bool will_retry;   /* so a lack of room is not counted as a refusal */
 } sq_messages;
 
 /* What one queue made of the messages. */
@@ -354,6 +384,7 @@ enum {
     SQ_SKIPPED,
     SQ_TOO_MANY,       /* for `max_length` */
     SQ_TOO_MANY_BYTES, /* for `max_bytes` */
+    SQ_TOO_SLOW,       /* for `max_wait` */
 };
 
 /* Names one delivery of one message. */
@@ -391,6 +422,7 @@ typedef enum sq_settlement {
     SQ_ACK,
     SQ_REJECT,
     SQ_REQUEUE,
+    SQ_TAKE_BACK, /* requeue a delivery that nobody has seen, and do not count it */
 } sq_settlement;
 
 /* Stores each body once, and places it on every queue that takes them all, in one atomic step. The
@@ -486,6 +518,7 @@ typedef enum sq_event {
     SQ_HAS_READY,     /* the queue has a ready message */
     SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all */
     SQ_HAS_CONFIRMED, /* the store has confirmed the id `count` */
+    SQ_HAS_SYNCED,    /* all that was done before the watch started is on disk */
     SQ_HAS_ABANDONED, /* there are dead letters that no running call will report in time */
 } sq_event;
 
@@ -504,7 +537,7 @@ struct sq_watch {
 /* It rings at once if the event has come. Until it has rung or been stopped it must stay as it is.
  * Stopping one that is not running does nothing. */
 sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call);
-void sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call);
+sq_status sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call);
 
 /* ---- Inspecting a store that is not in use ---- */
 

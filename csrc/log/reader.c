@@ -113,12 +113,15 @@ SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
     if (streaming && part.size <= WINDOW_SIZE / 4 &&
         !covers(&reader->windows[stream->window], part.position, part.size))
         fill_window(reader, stream, segment, part.position, limit, call);
-    stream->last_end = part.position + part.size;
     const sq_window *window = &reader->windows[stream->window];
-    if (!covers(window, part.position, part.size))
-        return read_segment(reader, segment, part.position, data, part.size, call);
-    memcpy(data, window->data + (part.position - window->start), part.size);
-    return SQ_OK;
+    sq_status status = SQ_OK;
+    if (covers(window, part.position, part.size))
+        memcpy(data, window->data + (part.position - window->start), part.size);
+    else
+        status = read_segment(reader, segment, part.position, data, part.size, call);
+    if (status != SQ_WOULD_BLOCK) /* or else it will be asked for again */
+        stream->last_end = part.position + part.size;
+    return status;
 }
 
 static sq_status read_checked(sq_reader *reader, sq_stream *stream, const sq_segment *segment,

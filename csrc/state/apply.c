@@ -98,7 +98,8 @@ static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
     case SQ_RECORD_DELAY:
         sq_entry_mark_for_good(state, queue, cursor, entry,
                                record->due > 0 ? SQ_MARK_DELAYED : SQ_MARK_READY);
-        entry->entry.due = record->due;
+        if (record->due > 0) /* or else it goes on to say since when the message is ready */
+            entry->entry.due = record->due;
         return SQ_OK;
     default:
         return sq_entry_reshelve(state, queue, cursor, entry, call);

@@ -17,6 +17,15 @@ static inline uint64_t sq_count_entries(const sq_queue_counts *counts)
     return counts->ready + counts->held + counts->damaged + counts->dying + counts->delayed;
 }
 
+/* See engine/pace.h. Each sum decays. */
+typedef struct sq_pace {
+    bool started;
+    int64_t sampled_at, busy_since;
+    uint64_t enqueued, completed; /* the queue's counts at that sample */
+    double arrivals, completions, seconds;
+    double served, serving, idle; /* the last two are seconds */
+} sq_pace;
+
 /* What the engine keeps for a queue. None of it is stored. */
 typedef struct sq_queue_runtime {
     sq_store *store;
@@ -34,6 +43,8 @@ typedef struct sq_queue_runtime {
     uint64_t offered, offered_bytes; /* by the transaction that is being judged */
     uint64_t enqueued, delivered, refused, dead_lettered, unroutable;
     uint64_t removed[SQ_REMOVALS];
+    sq_pace pace;
+    sq_waits waits;
     atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
     uint64_t ram_hits, bodies_loaded, bodies_released;
 } sq_queue_runtime;

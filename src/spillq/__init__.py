@@ -1,6 +1,9 @@
 """A message-queue storage engine: one checksummed log, shared payloads and flat memory."""
 
 from spillq import paging
+from spillq._alarms import Alarm
+from spillq._backoff import Backoff
+from spillq._consumer import Consumer
 from spillq._core import Delivery, ManualClock, Outcome, Queue
 from spillq._errors import (
     ConflictError,
@@ -17,18 +20,24 @@ from spillq._errors import (
 )
 from spillq._include import get_include
 from spillq._open import open
+from spillq._producer import Producer
 from spillq._store import Store
+from spillq._transaction import Transaction
 from spillq._v1 import V1
 
 __all__ = [
     "V1",
+    "Alarm",
+    "Backoff",
     "ConflictError",
+    "Consumer",
     "CorruptionError",
     "Delivery",
     "DiskFullError",
     "ManualClock",
     "NotFoundError",
     "Outcome",
+    "Producer",
     "Queue",
     "QueueFullError",
     "SpillqError",
@@ -37,6 +46,7 @@ __all__ = [
     "StoreClosedError",
     "StoreFailedError",
     "StoreLockedError",
+    "Transaction",
     "UnroutableError",
     "get_include",
     "open",

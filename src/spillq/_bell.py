@@ -6,6 +6,8 @@ import os
 import select
 import weakref
 
+from spillq._core import Ringable
+
 LONGEST_POLL = 86_400.0
 
 
@@ -14,7 +16,7 @@ def _close(*descriptors: int) -> None:
         os.close(descriptor)
 
 
-class Bell:
+class Bell(Ringable):
     def __init__(self) -> None:
         self.read_end, self.write_end = os.pipe()
         # Not at exit, when the core's threads may still ring it.

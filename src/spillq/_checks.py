@@ -1,8 +1,9 @@
 """Checks of arguments, with errors that name them."""
 
+import numbers
 import os
 from collections.abc import Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import msgspec
 
@@ -49,6 +50,21 @@ def count(value: object, name: str, least: int, most: int) -> int:
     if not least <= number <= most:
         raise ValueError(f"{name} must be from {least:,} to {most:,}")
     return number
+
+
+def period(value: object, name: str) -> int | None:
+    """A duration that cannot be zero, in microseconds; or None for no limit."""
+    if (micros := _core.duration(value, name)) == 0:
+        raise ValueError(f"{name} must be more than zero seconds, or None")
+    return micros
+
+
+def number(value: object, name: str, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not least <= cast(float, value) <= most:
+        raise ValueError(f"{name} must be from {least:g} to {most:g}")
+    return float(value)
 
 
 def text(value: object, name: str, least: int = 0) -> str:

@@ -12,7 +12,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
-from libc.math cimport isnan, llround
+from libc.math cimport INFINITY, isnan, llround
 from libc.stdint cimport SIZE_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.unistd cimport write
@@ -25,6 +25,7 @@ import operator
 import os
 import threading
 from collections.abc import Mapping
+from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from time import monotonic
@@ -32,9 +33,10 @@ from time import monotonic
 import msgspec
 
 from spillq import _errors, _facts, _history
-from spillq._reports import QueueStats, Stages, StoreStats
+from spillq._reports import QueueStats, Stages, StoreStats, Waits
 
 include "_core_parts/calls.pxi"
+include "_core_parts/hurry.pxi"
 include "_core_parts/arguments.pxi"
 include "_core_parts/clock.pxi"
 include "_core_parts/envelope.pxi"
@@ -48,6 +50,8 @@ include "_core_parts/publishing.pxi"
 include "_core_parts/transaction.pxi"
 include "_core_parts/dead_letters.pxi"
 include "_core_parts/watches.pxi"
+include "_core_parts/awaitables.pxi"
+include "_core_parts/stats.pxi"
 include "_core_parts/paging.pxi"
 include "_core_parts/inspect_native.pxi"
 include "_core_parts/inspect.pxi"

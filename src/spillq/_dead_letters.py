@@ -12,7 +12,13 @@ import weakref
 
 from spillq import _core, _history
 from spillq._bell import Bell
-from spillq._errors import NotFoundError, SpillqError, StoreClosedError, StoreFailedError
+from spillq._errors import (
+    NotFoundError,
+    SpillqError,
+    StoreClosedError,
+    StoreFailedError,
+    WouldBlockError,
+)
 from spillq._routing import Router
 
 ALL = 2**64 - 1
@@ -32,14 +38,17 @@ class DeadLetters:
         self._stuck = False
         self._losses: collections.Counter[int] = collections.Counter()
 
-    def route(self, engine: _core.Engine, doomed: int) -> None:
+    def route(self, engine: _core.Engine, doomed: int, hurry: _core.Hurry | None = None) -> None:
         """The call that doomed them has had its effect, so no error here is its caller's."""
         try:
-            while letter := _core.next_letter(engine, doomed):
+            while letter := _core.next_letter(engine, doomed, hurry):
                 self._move(engine, letter)
                 doomed = max(doomed, letter.doomed)
         except (StoreClosedError, StoreFailedError):
             pass
+        except WouldBlockError:
+            assert hurry
+            hurry.owes, hurry.doomed = True, max(hurry.doomed, doomed)
         except SpillqError as error:
             if not self._stuck:
                 log.warning("Dead letters are kept until they can be moved: %s", str(error))

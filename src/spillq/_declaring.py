@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 
 from spillq import _arguments, _checks, _core, _options
+from spillq._blocking import enqueue_in_turn
 from spillq._core import Engine, Queue
 from spillq._dead_letters import ALL, DeadLetters
 from spillq._errors import ConflictError, SpillqError
@@ -22,6 +23,8 @@ class Shared:
     hold the engine or a Queue.
     """
 
+    enqueue_in_turn = staticmethod(enqueue_in_turn)
+
     def __init__(self) -> None:
         self.router = Router()
         self.dead_letters = DeadLetters(self.router)
@@ -30,18 +33,21 @@ class Shared:
 
     @contextlib.contextmanager
     def declaring(self, engine: Engine) -> Iterator[None]:
-        engine.check()  # first, since in a forked child the lock may be held for good
+        engine.check()
         with self._declaring:
             yield
 
     def load(self, engine: Engine, registry: Registry) -> None:
         _core.load_queues(engine, registry, _options.decode)
         for queue in registry.values():
-            self._begin(engine, queue)
+            self.router.add_queue(_core.origin_of(queue))
             if settings := _options.settings_of(_core.origin_of(queue).definition.paging):
                 _core.page_by(queue, settings)
         Topology(engine, self.router).load()
         engine.shared = self
+        # Only now, since a letter that found no route would be dropped.
+        if any(queue.options.dead_letter_exchange is not None for queue in registry.values()):
+            self.dead_letters.expect(engine)
         self.dead_letters.route(engine, ALL)
 
     def _begin(self, engine: Engine, queue: Queue) -> None:
@@ -63,7 +69,8 @@ class Shared:
         with self.declaring(engine):
             if (queue := registry.get(name)) is None:
                 return self._create(engine, registry, wanted, named.get("paging"))
-            if differences := _options.differences(queue.options, wanted.options()):
+            declared = _core.origin_of(queue).definition.options()  # which no caller has changed
+            if differences := _options.differences(declared, wanted.options()):
                 raise ConflictError(
                     f"Queue {name!r} exists with {'; '.join(differences)}. Declare it with the "
                     "same options, take it from store.queues, or change it with configure()."
@@ -77,9 +84,11 @@ class Shared:
     ) -> Queue:
         try:
             queue = _core.create_queue(engine, registry, definition, definition.encode())
-        finally:
+            self._begin(engine, queue)
+        except BaseException:  # Ctrl-C may have come at any point
             if definition.name in registry:
                 self._begin(engine, registry[definition.name])
+            raise
         try:
             if isinstance(paging, Strategy):
                 self._change(queue, {"paging": paging})
@@ -150,11 +159,17 @@ class Shared:
             if queue.options.dead_letter_exchange is not None:
                 self.dead_letters.route(engine, ALL)
             try:
-                return _core.delete_queue(registry, queue)
-            finally:
+                removed = _core.delete_queue(registry, queue)
+                self._forget(engine, queue)
+            except BaseException:  # Ctrl-C may have come at any point
                 if name not in registry:
-                    self.dead_letters.forget(_core.origin_of(queue))
-                    Topology(engine, self.router).forget_queue(_core.origin_of(queue))
+                    self._forget(engine, queue)
+                raise
+            return removed
+
+    def _forget(self, engine: Engine, queue: Queue) -> None:
+        self.dead_letters.forget(_core.origin_of(queue))
+        Topology(engine, self.router).forget_queue(_core.origin_of(queue))
 
 
 def _is_running(queue: Queue, wanted: _options.Paging | Strategy) -> bool:

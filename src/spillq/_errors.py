@@ -34,7 +34,16 @@ class DiskFullError(SpillqError):
 
 
 class QueueFullError(SpillqError):
-    """The queue refused the message."""
+    """A queue refused the message, or a producer gave up waiting."""
+
+    retry_after: float = 1.0
+    """An estimate of how many seconds it will be until the same call succeeds."""
+
+
+def refusal(cause: str, retry_after: float) -> QueueFullError:
+    error = QueueFullError(f"{cause}. Try again in about {retry_after:.3g} s.")
+    error.retry_after = retry_after
+    return error
 
 
 class UnroutableError(SpillqError):
@@ -51,3 +60,11 @@ class ConflictError(SpillqError):
 
 class StaleDeliveryError(SpillqError):
     """The delivery is already settled, or its lease or its queue is gone."""
+
+
+class WouldBlockError(Exception):
+    """Within spillq.aio: the call has done nothing, and has to be made in a thread."""
+
+
+class NoRoomError(Exception):
+    """Within spillq.aio: the enqueue has to wait. It carries the attempt, a count and a size."""

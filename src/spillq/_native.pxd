@@ -20,6 +20,7 @@ cdef extern from "spillq.h":
         SQ_CLOSED
         SQ_FAILED
         SQ_NOT_FOUND
+        SQ_WOULD_BLOCK
         SQ_REFUSED
         SQ_STALE
 
@@ -27,6 +28,8 @@ cdef extern from "spillq.h":
         void (*before_blocking)(sq_call *) noexcept
         void *context
         uint64_t doomed
+        bint impatient, unfinished, insists
+        double retry_after
         int os_error
         uint64_t message_id
         uint64_t offset
@@ -49,7 +52,7 @@ cdef extern from "spillq.h":
         bint sync_always, map_ring, threads
 
     ctypedef struct sq_store_stats:
-        uint64_t queues, ready, unacked, segments
+        uint64_t queues, ready, unacked, unconfirmed, segments
         uint64_t live_bytes, log_bytes, index_bytes, disk_bytes, cache_bytes
         uint64_t commits, checkpoints, replayed_frames
         uint64_t appended_bytes, repacked_bytes, pages_read, pages_written
@@ -82,12 +85,21 @@ cdef extern from "spillq.h":
         sq_overflow overflow
         uint64_t max_length, max_bytes
         uint32_t max_deliveries
+        int64_t max_wait
+
+    const int64_t sq_wait_bounds[12]
+
+    ctypedef struct sq_waits:
+        uint64_t counts[13]
+        double seconds
 
     ctypedef struct sq_queue_stats:
         uint64_t ready, ready_bytes, unacked, delayed, damaged, dying
         int64_t oldest_age
         uint64_t enqueued, refused, delivered, dead_lettered, unroutable
         uint64_t removed[7]
+        double enqueue_rate, completion_rate
+        sq_waits waits
         uint64_t page_ins, page_outs, resident_bytes, ram_target
         bint staged
         uint64_t stages[8]
@@ -120,7 +132,7 @@ cdef extern from "spillq.h":
         int64_t ttl, delay
         const sq_digest *key
         uint8_t priority
-        bint persistent, skip_deleted
+        bint persistent, skip_deleted, will_retry
 
     enum:
         SQ_ACCEPTED
@@ -128,6 +140,7 @@ cdef extern from "spillq.h":
         SQ_SKIPPED
         SQ_TOO_MANY
         SQ_TOO_MANY_BYTES
+        SQ_TOO_SLOW
 
     ctypedef struct sq_receipt:
         uint64_t id
@@ -155,6 +168,7 @@ cdef extern from "spillq.h":
         SQ_ACK
         SQ_REJECT
         SQ_REQUEUE
+        SQ_TAKE_BACK
 
     ctypedef struct sq_bookmark:
         uint64_t next_id, end_id
@@ -181,6 +195,7 @@ cdef extern from "spillq.h":
         SQ_HAS_READY
         SQ_HAS_ROOM
         SQ_HAS_CONFIRMED
+        SQ_HAS_SYNCED
         SQ_HAS_ABANDONED
 
     ctypedef struct sq_watch:
@@ -199,6 +214,7 @@ cdef extern from "spillq.h":
     sq_status sq_store_close(sq_store *, sq_call *)
     void sq_store_free(sq_store *)
     sq_status sq_store_check(sq_store *, sq_call *)
+    bint sq_store_is_inherited(const sq_store *)
     int64_t sq_store_now(const sq_store *)
     sq_status sq_store_sync(sq_store *, sq_call *)
     sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
@@ -252,4 +268,4 @@ cdef extern from "spillq.h":
                                   uint8_t *, sq_call *)
 
     sq_status sq_watch_start(sq_store *, sq_watch *, sq_call *)
-    void sq_watch_stop(sq_store *, sq_watch *, sq_call *)
+    sq_status sq_watch_stop(sq_store *, sq_watch *, sq_call *)

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Annotated, Any, Literal, NamedTuple, cast, get_args
 
 import msgspec
 
 from spillq import _checks, _core
 from spillq._errors import CorruptionError
+from spillq._table import Table
 from spillq._v1 import V1
 from spillq.paging import Strategy
 
@@ -43,6 +43,7 @@ class QueueOptions:
     max_length: int | None
     max_bytes: int | None
     overflow: Overflow
+    max_wait: float | None
     max_priority: int
     dead_letter_exchange: str | None
     dead_letter_routing_key: str | None
@@ -70,6 +71,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     max_length: Limit | None = None
     max_bytes: Limit | None = None
     overflow: Overflow = "drop-head"
+    max_wait_micros: Annotated[int, msgspec.Meta(gt=0, le=2**61)] | None = None
     max_priority: Annotated[int, msgspec.Meta(ge=0, le=MAX_PRIORITY)] = 0
     dead_letter_exchange: str | None = None
     dead_letter_routing_key: str | None = None
@@ -83,7 +85,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
             micros = fields.pop(f"{option}_micros")
             fields[option] = None if micros is None else micros / 1e6
         if self.metadata is not None:
-            fields["metadata"] = MappingProxyType(_core.unpack_table(self.metadata))
+            fields["metadata"] = Table(self.metadata)
         return QueueOptions(**fields)
 
     def encode(self) -> bytes:
@@ -125,6 +127,7 @@ CHECKS: dict[str, Check] = {
     "max_length": _or_none(lambda value, name: _checks.count(value, name, 0, MAX_LIMIT)),
     "max_bytes": _or_none(lambda value, name: _checks.size(value, name, 0, MAX_LIMIT)),
     "overflow": lambda value, name: _checks.choice(value, name, get_args(Overflow)),
+    "max_wait": _checks.period,
     "max_priority": lambda value, name: _checks.count(value, name, 0, MAX_PRIORITY),
     "dead_letter_exchange": _or_none(_checks.text),
     "dead_letter_routing_key": _or_none(_checks.text),
@@ -133,7 +136,7 @@ CHECKS: dict[str, Check] = {
     ),
     "metadata": _or_none(_core.pack_table),
 }
-DURATIONS = ("message_ttl",)
+DURATIONS = ("message_ttl", "max_wait")
 
 
 def revise(definition: Definition, options: Mapping[str, object]) -> Definition:

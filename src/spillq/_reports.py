@@ -15,6 +15,18 @@ class Stages:
 
 
 @dataclass(frozen=True, slots=True)
+class Waits:
+    """How long messages were ready before their first delivery.
+
+    `counts[i]` of them waited up to `bounds[i]` seconds, and longer than the bound before it.
+    """
+
+    bounds: tuple[float, ...]
+    counts: tuple[int, ...]
+    total_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
 class QueueStats:
     ready: int
     ready_bytes: int
@@ -23,6 +35,11 @@ class QueueStats:
     dying: int
     damaged: int
     oldest_age: float | None
+    enqueue_rate: float
+    completion_rate: float
+    drain_time: float
+    waits: Waits
+    blocked_seconds: float
     enqueued: int
     rejected: int
     delivered: int
@@ -48,7 +65,10 @@ class StoreStats:
     queues: int
     ready: int
     unacked: int
+    unconfirmed: int
     returned: int
+    blocked_seconds: float
+    alarms: tuple[str, ...]
     segments: int
     live_bytes: int
     log_bytes: int

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
-from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from datetime import timedelta
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
 from spillq import _checks, _options
+from spillq._alarms import Alarm, Alarms, Kind
+from spillq._consumer import Consumer
+from spillq._consuming import Parts
 from spillq._core import Engine, Publisher, Queue
 from spillq._declaring import Shared
+from spillq._producer import Credit, Producer
 from spillq._reports import StoreStats
 from spillq._routing import Binding, Exchange, Topology
 from spillq._routing.listing import ExchangeType
@@ -56,6 +61,7 @@ class Store(Publisher):
         self._shared = Shared()
         self._attach(engine, self._shared.router.cache)
         self._topology = Topology(engine, self._shared.router)
+        self._alarms = Alarms(engine)
         self._backing_up = threading.RLock()
         self._queues: dict[str, Queue] = {}
         self._shared.load(engine, self._queues)
@@ -86,6 +92,7 @@ class Store(Publisher):
         max_length: int | None = None,
         max_bytes: int | None = None,
         overflow: _options.Overflow = "drop-head",
+        max_wait: float | timedelta | None = None,
         max_priority: int = 0,
         dead_letter_exchange: str | None = None,
         dead_letter_routing_key: str | None = None,
@@ -175,6 +182,42 @@ class Store(Publisher):
         self._engine.check()
         return Transaction(self._engine)
 
+    # ---- Flow control ----
+
+    def producer(self, *, credit: int = 10_000, credit_bytes: int = 16 << 20) -> Producer:
+        """A handle that waits while so much of its own is unconfirmed, or an alarm is raised."""
+        self._engine.check()
+        return Producer(self, self._alarms, Credit(credit, credit_bytes))
+
+    def consumer(
+        self,
+        queues: Queue | Iterable[Queue],
+        *,
+        prefetch: int | None = 100,
+        rate: float | None = None,
+        burst: float | None = None,
+        lease: float | timedelta | None = None,
+    ) -> Consumer:
+        """Takes from the queues in turn, with at most `prefetch` unsettled and `rate` a second."""
+        self._engine.check()
+        return Consumer(self._engine, Parts(self._engine, queues, prefetch, rate, burst, lease))
+
+    def add_alarm(
+        self,
+        kind: Kind,
+        limit: int,
+        *,
+        clear: int | None = None,
+        callback: Callable[[Alarm], object] | None = None,
+    ) -> Alarm:
+        """Holds producer handles back from when `limit` is passed until `clear` is reached."""
+        alarm = Alarm(kind, limit, clear, callback)
+        self._alarms.add(alarm)
+        return alarm
+
+    def remove_alarm(self, alarm: Alarm) -> None:
+        self._alarms.remove(alarm)
+
     # ---- Durability and upkeep ----
 
     @property
@@ -193,9 +236,11 @@ class Store(Publisher):
     def sweep(self, limit: int | None = None) -> int:
         """Expires up to `limit` due messages in all queues, and returns how many.
 
-        It also ends the delays and leases that are over.
+        It also ends the delays and leases that are over, and checks the alarms.
         """
-        return self._engine.sweep(limit)
+        expired = self._engine.sweep(limit)
+        self._alarms.check()
+        return expired
 
     def compact(self) -> None:
         """Reclaims now the disk space that background work would reclaim later."""
@@ -211,8 +256,11 @@ class Store(Publisher):
             self._engine.backup(str(target))
 
     def stats(self) -> StoreStats:
-        return self._engine.stats()
+        return dataclasses.replace(self._engine.stats(), alarms=self._alarms.raised)
 
     def close(self) -> None:
         """Confirms everything and closes the store. Closing it again does nothing."""
-        self._engine.close()
+        try:
+            self._engine.close()
+        finally:
+            self._alarms.wake_all()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack
 
 from spillq import _checks, _core
 
@@ -25,9 +25,14 @@ class Message(TypedDict, total=False):
     persistent: bool
 
 
-class Transaction:
-    """From `Store.transaction`. It only gathers its steps: nothing is seen or locked before the
-    commit, which a `with` block makes at its end unless it has raised."""
+def _posting(body: Buffer, message: Message) -> _core.Posting:
+    for name in message.keys() - Message.__annotations__.keys():
+        raise TypeError(f"a message in a transaction has no option {name!r}")
+    return _core.Posting(body, **message)
+
+
+class Steps:
+    """A transaction only gathers its steps: nothing is seen or locked before the commit."""
 
     def __init__(self, engine: _core.Engine) -> None:
         self._engine = engine
@@ -38,14 +43,8 @@ class Transaction:
         self._outcomes: tuple[_core.Outcome, ...] = ()
         self._lock = threading.RLock()
 
-    def __enter__(self) -> Self:
-        self._check_running()
-        return self
-
-    def __exit__(self, kind: object, *exception: object) -> None:
-        if kind is None and not self._ended:
-            self.commit()
-        self.abort()
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a transaction cannot be copied, since both would commit its steps")
 
     @property
     def outcomes(self) -> tuple[_core.Outcome, ...]:
@@ -60,7 +59,7 @@ class Transaction:
     def fanout(
         self, queues: Iterable[_core.Queue], body: Buffer, **message: Unpack[Message]
     ) -> None:
-        posting = _core.Posting(body, **message)
+        posting = _posting(body, message)
         posting.send_to(self._engine, queues)
         self._add(posting)
 
@@ -74,7 +73,7 @@ class Transaction:
         **message: Unpack[Message],
     ) -> None:
         """It is routed at the commit."""
-        posting = _core.Posting(body, **message)
+        posting = _posting(body, message)
         posting.send_through(
             _checks.exchange_name(exchange), _checks.text(routing_key, "a routing key"), mandatory
         )
@@ -86,14 +85,12 @@ class Transaction:
             self._check_room(0)
             self._acks.append(delivery)
 
-    def commit(self) -> tuple[_core.Outcome, ...]:
-        """If this raises, nothing has been done, and the deliveries are as they were."""
+    def _end(self) -> tuple[tuple[_core.Posting, ...], tuple[_core.Delivery, ...]]:
         with self._lock:
             self._check_running()
-            postings, acks = tuple(self._postings), tuple(self._acks)
+            steps = tuple(self._postings), tuple(self._acks)
             self.abort()
-        self._outcomes = _core.commit(self._engine, postings, acks)
-        return self._outcomes
+        return steps
 
     def abort(self) -> None:
         """Forgets the steps. The deliveries stay unacked."""
@@ -115,3 +112,21 @@ class Transaction:
         self._check_running()
         if len(self._postings) + len(self._acks) == MAX_STEPS or self._bytes + size > MAX_BYTES:
             raise ValueError(f"a transaction can hold at most {MAX_STEPS:,} steps and 2 GiB")
+
+
+class Transaction(Steps):
+    """From `Store.transaction`. A `with` block commits it at its end, unless it has raised."""
+
+    def __enter__(self) -> Self:
+        self._check_running()
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is None and not self._ended:
+            self.commit()
+        self.abort()
+
+    def commit(self) -> tuple[_core.Outcome, ...]:
+        """After a SpillqError nothing has been done, and the deliveries are as they were."""
+        self._outcomes = _core.commit(self._engine, *self._end(), None)
+        return self._outcomes

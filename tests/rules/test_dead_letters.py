@@ -1,5 +1,6 @@
 import gc
 import threading
+import time
 
 import pytest
 from store_tools import (
@@ -218,3 +219,20 @@ def test_threads_that_reject_at_once_move_each_letter_once(store, dead):
     for thread in threads:
         thread.join()
     assert sorted(drain(dead)) == sorted(sent)
+
+
+def test_letters_that_are_due_at_an_open_wait_for_its_exchanges(path, monkeypatch):
+    with spillq.open(path, clock=spillq.ManualClock(start=1)) as store:
+        store.declare_exchange("x", "fanout")
+        store.declare_queue("q", dead_letter_exchange="x", message_ttl=1).enqueue(b"due")
+        store.declare_queue("dead")
+        store.bind("x", "dead")
+    load = spillq._routing.Topology.load
+
+    def load_slowly(topology):
+        time.sleep(0.1)
+        load(topology)
+
+    monkeypatch.setattr(spillq._routing.Topology, "load", load_slowly)
+    with spillq.open(path) as store:
+        assert store.queues["dead"].fetch(timeout=5).body == b"due"

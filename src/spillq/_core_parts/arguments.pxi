@@ -138,5 +138,15 @@ def duration(value, str name):
     return None if micros == SQ_NEVER else micros
 
 
+def batch(values, str name):
+    return to_batch(values, name)
+
+
+def size_of(body):
+    cdef sq_bytes span
+    _held = hold_buffer(body, &span, "body")
+    return span.size
+
+
 def integer(value, str name):
     return to_int(value, name)

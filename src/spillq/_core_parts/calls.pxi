@@ -20,6 +20,7 @@ cdef inline sq_call *begin(sq_call *call) noexcept:
     call.before_blocking = drop_gil
     call.context = NULL
     call.doomed = 0
+    call.impatient = call.unfinished = call.insists = False
     return call
 
 
@@ -66,6 +67,8 @@ cdef dict ERRORS = {
 
 
 cdef object error_from(sq_status status, sq_call *call, str path, str queue):
+    if status == SQ_WOULD_BLOCK:
+        return _errors.WouldBlockError()
     cause = call.message.decode("utf-8", "replace")
     if status == SQ_NO_MEMORY:
         return MemoryError(cause)

@@ -14,6 +14,7 @@ cdef class Letter:
 
     cdef sq_dead_letter letter
     cdef Delivery message
+    cdef Hurry hurry
     cdef readonly Origin origin  # None if its queue is being deleted
     cdef readonly uint64_t doomed  # as in a call, once it has been moved
 
@@ -54,20 +55,26 @@ cdef class Letter:
         cdef bytearray verdicts = bytearray(route.count)
         cdef uint8_t *first = <uint8_t *><char *>verdicts
         cdef sq_status status = sq_dead_letter_move(
-            engine.store, &self.letter, route.handles, route.count, span, first, begin(&call)
+            engine.store, &self.letter, route.handles, route.count, span, first,
+            begin_in(&call, self.hurry),
         )
         end(status, &call)
         self.doomed = call.doomed
+        if call.unfinished:
+            self.hurry.owes = self.hurry.trim = True
         if status != SQ_OK:
             raise error_from(status, &call, engine.path, self.message.queue_name())
         return route.outcome(0, first) if self.letter.moved else None
 
 
-def next_letter(Engine engine not None, uint64_t doomed):
+def next_letter(Engine engine not None, uint64_t doomed, Hurry hurry):
     """The oldest of the dead letters that `doomed` stands for, or None."""
     cdef sq_call call
     cdef Letter letter = Letter(MADE_BY_SPILLQ)
-    engine.finish(sq_dead_letter_next(engine.store, doomed, &letter.letter, begin(&call)), &call)
+    letter.hurry = hurry
+    engine.finish(
+        sq_dead_letter_next(engine.store, doomed, &letter.letter, begin_in(&call, hurry)), &call
+    )
     if letter.letter.queue == 0:
         return None
     try:

@@ -23,6 +23,9 @@ cdef int adopt_definition(Queue queue, object definition, object options) except
     cdef sq_call call
     cdef sq_policy policy = policy_of(definition)
     queue.origin.definition = definition
+    queue.origin.blocks = definition.overflow == "block" and policy.overflow != SQ_UNBOUNDED
+    if queue.origin.blocks and queue.origin.line is None:
+        queue.origin.line = []
     queue.options = options
     return queue.finish(sq_queue_set_policy(queue.handle, policy, begin(&call)), &call)
 
@@ -76,6 +79,8 @@ def delete_queue(dict registry not None, Queue queue not None):
     cdef sq_call call
     cdef uint64_t removed = 0
     queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
+    queue.origin.deleted = True
+    queue.engine.deletions += 1
     del registry[queue.origin.name]
     del queue.engine.origins[queue.origin.number]
     return removed
@@ -83,6 +88,17 @@ def delete_queue(dict registry not None, Queue queue not None):
 
 def origin_of(Queue queue not None):
     return queue.origin
+
+
+def hurried(Queue queue not None, Hurry hurry not None):
+    """A twin for an event loop, which may only enqueue, fetch and settle, and never waits."""
+    cdef Queue twin = Queue(MADE_BY_SPILLQ, queue.engine)
+    twin.origin, twin.handle, twin.hurry = queue.origin, queue.handle, hurry
+    return twin
+
+
+def belongs_to(Queue queue not None, Engine engine):
+    return queue.engine is engine
 
 
 def declare(Engine engine not None, record, bytes text not None):

@@ -32,6 +32,7 @@ cdef class Delivery:
     cdef SharedBody shared_body
     cdef bytes envelope, history
     cdef Origin origin
+    cdef object holder  # a weak reference to a consumer's window, or None
 
     def __init__(self):
         raise TypeError("a Delivery comes from Queue.fetch()")
@@ -93,6 +94,19 @@ cdef class Delivery:
     cdef str queue_name(self):
         return "" if self.origin is None else self.origin.name
 
+    cdef int tell_holder(self, str news, tuple arguments) except -1:
+        if (window := self.holder()) is not None:
+            getattr(window, news)(self, *arguments)
+        return 0
+
+    cdef inline int settled(self) except -1:
+        return 0 if self.holder is None else self.tell_holder("release", ())
+
+    @property
+    def queue(self):
+        """The name of the queue that it came from."""
+        return self.queue_name()
+
     @property
     def exchange(self):
         """Where it was last published or dead-lettered to; "" for a direct enqueue."""
@@ -147,6 +161,11 @@ cdef Delivery wrap_delivery(sq_delivery *source, Origin origin, bint taken):
         delivery.shared_body.payload = source.payload
         source.payload = NULL
     return delivery
+
+
+def hold(Delivery delivery not None, window):
+    """Has the window told when the delivery is settled, or its lease is extended, by any means."""
+    delivery.holder = window
 
 
 cdef void release_payloads(sq_delivery *delivery) noexcept:

@@ -9,9 +9,11 @@ cdef class Engine:
     cdef sq_store *store
     cdef ManualClock clock
     cdef readonly str path
-    cdef bint background
+    cdef readonly bint background, sync_always
     cdef readonly bint has_timer
     cdef uint64_t returned  # messages that were published to no queue
+    cdef public double blocked_seconds  # by producers, in all
+    cdef readonly uint64_t deletions  # of queues
     cdef dict origins  # by number
     cdef set watches  # that the core may be pointing at
     # The Python layer's share of the store. Nothing in it may lead back here, or to a Queue.
@@ -36,7 +38,7 @@ cdef class Engine:
         self.watches = set()
         self.has_timer = background and clock is None
         config.threads = self.background = background
-        config.sync_always = sync_always
+        config.sync_always = self.sync_always = sync_always
         config.map_ring = map_ring
         config.memory_budget = memory_budget
         config.segment_size = segment_size
@@ -55,22 +57,31 @@ cdef class Engine:
         finally:
             sq_store_free(self.store)
 
-    cdef inline int finish(self, sq_status status, sq_call *call) except -1:
-        if end(status, call) != SQ_OK or call.doomed:
-            return self.follow_up(status, call, None)
-        return 0
+    cdef inline int finish(self, sq_status status, sq_call *call, Hurry hurry=None) except -1:
+        return self.follow_up(status, call, None, hurry) if needs_follow_up(status, call) else 0
 
-    cdef int follow_up(self, sq_status status, sq_call *call, str queue) except -1:
+    cdef int follow_up(self, sq_status status, sq_call *call, str queue, Hurry hurry) except -1:
+        if call.unfinished:
+            hurry.owes = hurry.trim = True
         if call.doomed:
-            self.route_dead_letters(call.doomed)
+            self.route_dead_letters(call.doomed, hurry)
         if status != SQ_OK:
             raise error_from(status, call, self.path, queue)
         return 0
 
-    cdef int route_dead_letters(self, uint64_t doomed) except -1:
+    cdef int route_dead_letters(self, uint64_t doomed, Hurry hurry) except -1:
         if self.shared is not None:  # or else the store is being opened, and will see to them
-            self.shared.dead_letters.route(self, doomed)
+            self.shared.dead_letters.route(self, doomed, hurry)
         return 0
+
+    @property
+    def is_inherited(self):
+        return sq_store_is_inherited(self.store)
+
+    cpdef check_owner(self):
+        """Call before taking a lock of Python's, which in a forked child may be held for good."""
+        if sq_store_is_inherited(self.store):
+            self.check()
 
     cdef int shut(self) except -1:
         cdef sq_call call
@@ -79,10 +90,10 @@ cdef class Engine:
     def close(self):
         self.shut()
 
-    def check(self):
+    def check(self, Hurry hurry=None):
         """Raises if the store takes no calls."""
         cdef sq_call call
-        self.finish(sq_store_check(self.store, begin(&call)), &call)
+        self.finish(sq_store_check(self.store, begin_in(&call, hurry)), &call)
 
     def now(self):
         return sq_store_now(self.store) / 1e6
@@ -91,10 +102,10 @@ cdef class Engine:
         cdef sq_call call
         self.finish(sq_store_sync(self.store, begin(&call)), &call)
 
-    def confirmed(self):
+    def confirmed(self, Hurry hurry=None):
         cdef sq_call call
         cdef uint64_t highest = 0
-        self.finish(sq_store_confirmed(self.store, &highest, begin(&call)), &call)
+        self.finish(sq_store_confirmed(self.store, &highest, begin_in(&call, hurry)), &call)
         return highest
 
     def wait_confirmed(self, id, timeout):
@@ -116,7 +127,7 @@ cdef class Engine:
         cdef sq_call call
         cdef sq_bool worked = not self.background
         cdef uint64_t most = to_limit(limit, "limit")
-        self.route_dead_letters(UINT64_MAX)
+        self.route_dead_letters(UINT64_MAX, None)
         expired = sweep_in_slices(self, None, most)
         while worked:
             self.finish(sq_store_step(self.store, False, &worked, begin(&call)), &call)
@@ -159,7 +170,9 @@ cdef class Engine:
         self.finish(sq_store_get_stats(self.store, &stats, begin(&call)), &call)
         cdef dict figures = stats
         figures["background_error"] = stats.background_error.decode("utf-8", "replace") or None
-        return StoreStats(returned=self.returned, **figures)
+        return StoreStats(
+            returned=self.returned, blocked_seconds=self.blocked_seconds, alarms=(), **figures
+        )
 
 
 cdef object sweep_in_slices(Engine engine, Queue queue, uint64_t limit):

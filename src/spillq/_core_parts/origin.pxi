@@ -17,6 +17,13 @@ cdef class Origin:
     cdef readonly str name
     cdef readonly uint64_t number
     cdef readonly object definition
+    cdef readonly bint deleted
+    # For overflow="block":
+    cdef bint blocks
+    cdef readonly list line  # of the enqueues that wait
+    cdef public uint64_t gave_up  # messages
+    cdef public double blocked_seconds
+    cdef readonly double retry_after  # as of the latest refusal
 
     def __cinit__(self, token=None):
         refuse_outsiders(token, "an Origin comes with its Queue")
@@ -28,12 +35,13 @@ cdef class Origin:
     def durable(self):
         return self.definition.durable
 
-    cdef object refusal(self, uint8_t verdict):
-        limit = "max_length" if verdict == SQ_TOO_MANY else "max_bytes"
-        return _errors.QueueFullError(
-            f"Queue {self.name!r} has no room within {limit}={getattr(self.definition, limit)}. "
-            "Try again when some of its messages have been fetched."
-        )
+    cdef object refusal(self, uint8_t verdict, double retry_after):
+        if verdict == SQ_TOO_SLOW:
+            cause = f"is too far behind for max_wait={self.definition.options().max_wait}"
+        else:
+            limit = "max_length" if verdict == SQ_TOO_MANY else "max_bytes"
+            cause = f"has no room within {limit}={getattr(self.definition, limit)}"
+        return _errors.refusal(f"Queue {self.name!r} {cause}", retry_after)
 
 
 cdef sq_policy policy_of(object definition) except *:
@@ -49,5 +57,6 @@ cdef sq_policy policy_of(object definition) except *:
     policy.max_length = UINT64_MAX if length is None else length
     policy.max_bytes = UINT64_MAX if size is None else size
     limit = definition.delivery_limit
+    policy.max_wait = definition.max_wait_micros or 0
     policy.max_deliveries = 0 if limit is None else limit + 1
     return policy

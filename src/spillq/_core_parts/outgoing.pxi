@@ -15,7 +15,7 @@ cdef inline bytes describe_messages(
     messages.delay = to_delay(delay)
     messages.persistent = to_flag(persistent, "persistent")
     messages.key = NULL
-    messages.skip_deleted = False
+    messages.skip_deleted = messages.will_retry = False
     messages.envelope = sq_bytes(NULL, 0)
     cdef bytes envelope = None
     if headers is not None or properties is not None:

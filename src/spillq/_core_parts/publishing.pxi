@@ -87,7 +87,9 @@ cdef Route route_to(Engine engine, object queues):
     return Route(origins)
 
 
-cdef Outcome send(Engine engine, Route route, object body, sq_messages *messages, object key):
+cdef Outcome send(
+    Engine engine, Hurry hurry, Route route, object body, sq_messages *messages, object key
+):
     cdef sq_call call
     cdef sq_bytes span
     cdef uint64_t first = 0
@@ -102,9 +104,11 @@ cdef Outcome send(Engine engine, Route route, object body, sq_messages *messages
     try:
         engine.finish(
             sq_enqueue(
-                engine.store, route.handles, route.count, messages, verdicts, &first, begin(&call)
+                engine.store, route.handles, route.count, messages, verdicts, &first,
+                begin_in(&call, hurry),
             ),
             &call,
+            hurry,
         )
         return route.outcome(first, verdicts)
     finally:
@@ -124,12 +128,13 @@ cdef class Publisher:
     """The calls of a Store that are too hot for a Python frame."""
 
     cdef readonly Engine _engine
+    cdef Hurry hurry
     cdef dict routes  # the router's cache: by exchange, and then by routing key
 
-    def _attach(self, Engine engine not None, dict routes not None):
+    def _attach(self, Engine engine not None, dict routes not None, Hurry hurry=None):
         if self._engine is not None:
             raise TypeError("a Store comes from spillq.open()")
-        self._engine, self.routes = engine, routes
+        self._engine, self.routes, self.hurry = engine, routes, hurry
 
     cdef inline Engine engine(self):
         if self._engine is None:
@@ -146,7 +151,7 @@ cdef class Publisher:
         _envelope = describe_messages(
             &messages, headers, properties, priority, ttl, delay, persistent
         )
-        return send(self._engine, route, body, &messages, coalesce_key)
+        return send(self._engine, self.hurry, route, body, &messages, coalesce_key)
 
     cdef inline Route cached_route(self, object exchange, object routing_key):
         cdef PyObject *found = NULL
@@ -173,7 +178,7 @@ cdef class Publisher:
         if route.field is not None:
             envelope = extend_envelope(&messages, envelope, route.field)
         messages.skip_deleted = True
-        cdef Outcome outcome = send(engine, route, body, &messages, coalesce_key)
+        cdef Outcome outcome = send(engine, self.hurry, route, body, &messages, coalesce_key)
         if outcome.accepted == 0 and not outcome.rejected:
             engine.returned += 1
             if must_route:
@@ -182,6 +187,6 @@ cdef class Publisher:
 
 
 cdef Route find_route_for(Engine engine, object exchange, object routing_key, bytes envelope):
-    engine.check()  # first, since in a forked child the router's lock may be held for good
+    engine.check_owner()
     packed = find_field(envelope, HEADERS_TAG)
     return <Route?>engine.shared.router.route(exchange, routing_key, packed)

@@ -1,7 +1,6 @@
-# In the order of sq_removal.
-cdef tuple REMOVAL_COUNTS = (
-    "acked", "nacked", "expired", "cancelled", "dropped", "exhausted", "coalesced"
-)
+# In place of an enqueue's timeout: it is first in line, or it will do its own waiting.
+cdef object IN_TURN = object()
+ON_A_LOOP = object()
 
 
 @cython.final
@@ -13,6 +12,7 @@ cdef class Queue:
     cdef Engine engine
     cdef Origin origin
     cdef readonly object options
+    cdef Hurry hurry
     cdef object strategy_owner
     cdef object __weakref__
 
@@ -21,9 +21,12 @@ cdef class Queue:
         self.engine = engine
 
     cdef inline int finish(self, sq_status status, sq_call *call) except -1:
-        if end(status, call) != SQ_OK or call.doomed:
-            return self.engine.follow_up(status, call, self.origin.name)
+        if needs_follow_up(status, call):
+            return self.engine.follow_up(status, call, self.origin.name, self.hurry)
         return 0
+
+    cdef inline sq_call *begin(self, sq_call *call) noexcept:
+        return begin_in(call, self.hurry)
 
     @property
     def name(self):
@@ -35,7 +38,7 @@ cdef class Queue:
     def __len__(self):
         cdef sq_call call
         cdef uint64_t ready = 0
-        self.finish(sq_queue_length(self.handle, &ready, begin(&call)), &call)
+        self.finish(sq_queue_length(self.handle, &ready, self.begin(&call)), &call)
         return ready
 
     def configure(self, **options):
@@ -44,25 +47,46 @@ cdef class Queue:
 
     # ---- Producing ----
 
-    cdef inline uint64_t put(self, sq_messages *messages) except 0:
+    cdef inline uint64_t put(self, sq_messages *messages, object timeout) except? 0:
+        """The first id, or 0 if they have to wait for their turn or for room."""
         cdef sq_call call
         cdef uint64_t first = 0
         cdef uint8_t verdict = SQ_ACCEPTED
+        if timeout is not None and timeout is not IN_TURN and timeout is not ON_A_LOOP:
+            to_micros(timeout, "timeout")
+        if self.origin.blocks:
+            if self.origin.line and timeout is not IN_TURN and messages.count > 0:
+                return 0
+            messages.will_retry = True
         self.finish(
             sq_enqueue(
-                self.engine.store, &self.handle, 1, messages, &verdict, &first, begin(&call)
+                self.engine.store, &self.handle, 1, messages, &verdict, &first, self.begin(&call)
             ),
             &call,
         )
-        if verdict > SQ_COALESCED:
-            raise self.origin.refusal(verdict)
-        return first
+        if verdict <= SQ_COALESCED:
+            return first
+        self.origin.retry_after = call.retry_after
+        if verdict == SQ_TOO_SLOW or not messages.will_retry:
+            raise self.origin.refusal(verdict, call.retry_after)
+        return 0
+
+    cdef object wait_for_room(self, str method, what, dict message, count, size, timeout):
+        """An attempt gives None if there is still no room."""
+        if timeout is IN_TURN:
+            return None
+        attempt = operator.methodcaller(method, what, timeout=IN_TURN, **message)
+        if self.hurry is not None or timeout is ON_A_LOOP:
+            raise _errors.NoRoomError(attempt, count, size)
+        return self.engine.shared.enqueue_in_turn(
+            self.engine, self.origin, partial(attempt, self), count, size, timeout
+        )
 
     def enqueue(
         self, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
-        persistent=True, coalesce_key=None,
+        persistent=True, coalesce_key=None, timeout=None,
     ):
-        """Adds a message, and returns its id."""
+        """Adds a message, and returns its id. Only under overflow="block" does it wait."""
         cdef sq_messages messages
         cdef sq_bytes span
         _body = hold_buffer(body, &span, "body")
@@ -72,18 +96,35 @@ cdef class Queue:
         _digest = None if coalesce_key is None else describe_key(&messages, coalesce_key)
         messages.bodies = &span
         messages.count = 1
-        return self.put(&messages)
+        cdef uint64_t id = self.put(&messages, timeout)
+        if id != 0:
+            return id
+        message = dict(
+            headers=headers, properties=properties, priority=priority, ttl=ttl, delay=delay,
+            persistent=persistent, coalesce_key=coalesce_key,
+        )
+        return self.wait_for_room("enqueue", body, message, 1, span.size, timeout)
+
+    cdef inline object enqueue_plainly(self, body):
+        """The id, or None if it has to wait."""
+        cdef sq_messages messages
+        cdef sq_bytes span
+        _body = hold_buffer(body, &span, "body")
+        describe_messages(&messages, None, None, ZERO, None, None, True)
+        messages.bodies = &span
+        messages.count = 1
+        return self.put(&messages, None) or None
 
     def enqueue_many(
         self, bodies, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
-        persistent=True,
+        persistent=True, timeout=None,
     ):
         """Adds all of the messages or none, and returns the range of their ids."""
         cdef sq_messages messages
         cdef tuple batch = to_batch(bodies, "bodies")
         cdef size_t count = len(batch), i
         cdef list views = []
-        cdef uint64_t first
+        cdef uint64_t first, size = 0
         _envelope = describe_messages(
             &messages, headers, properties, priority, ttl, delay, persistent
         )
@@ -94,12 +135,19 @@ cdef class Queue:
                 holder = hold_buffer(body, &spans[i], "each body")
                 if holder is not body:
                     views.append(holder)
+                size += spans[i].size
             messages.bodies = spans
             messages.count = count
-            first = self.put(&messages)
+            first = self.put(&messages, timeout)
         finally:
             PyMem_Free(spans)
-        return range(first, first + count)
+        if first != 0:
+            return range(first, first + count)
+        message = dict(
+            headers=headers, properties=properties, priority=priority, ttl=ttl, delay=delay,
+            persistent=persistent,
+        )
+        return self.wait_for_room("enqueue_many", batch, message, count, size, timeout)
 
     # ---- Consuming ----
 
@@ -112,8 +160,8 @@ cdef class Queue:
         cdef sq_status status
         while True:
             limits.timeout = next_slice(&wait)
-            status = sq_fetch(self.handle, &limits, taken, begin(&call))
-            if end(status, &call) != SQ_OK or call.doomed:
+            status = sq_fetch(self.handle, &limits, taken, self.begin(&call))
+            if needs_follow_up(status, &call):
                 self.follow_up_fetch(status, &call, taken)
             if taken.count > 0 or count == 0:
                 return 0
@@ -125,16 +173,19 @@ cdef class Queue:
         """If Ctrl-C comes while its dead letters are routed, what it took is ready again."""
         cdef size_t i
         try:
-            return self.engine.follow_up(status, call, self.origin.name)
+            return self.engine.follow_up(status, call, self.origin.name, self.hurry)
         except BaseException:
             for i in range(taken.count):
-                status = sq_settle(self.handle, SQ_REQUEUE, &taken.items[i].receipt, 1, begin(call))
-                end(status, call)
+                receipt = &taken.items[i].receipt
+                end(sq_settle(self.handle, SQ_TAKE_BACK, receipt, 1, begin(call)), call)
             sq_deliveries_free(taken)
             raise
 
     def fetch(self, timeout=0, *, lease=None):
         """Takes the next ready message, which becomes unacked; None if there is none in time."""
+        return self.take_one(timeout, lease)
+
+    cdef inline object take_one(self, timeout, lease):
         cdef sq_deliveries taken
         self.take(&taken, 1, UINT64_MAX, timeout, lease)
         try:
@@ -188,7 +239,8 @@ cdef class Queue:
         cdef sq_call call
         cdef sq_receipt receipt
         self.read_receipt(delivery, &receipt)
-        return self.finish(sq_settle(self.handle, how, &receipt, 1, begin(&call)), &call)
+        self.finish(sq_settle(self.handle, how, &receipt, 1, self.begin(&call)), &call)
+        return (<Delivery>delivery).settled()
 
     cdef int settle_many(self, sq_settlement how, object deliveries, int64_t delay) except -1:
         cdef sq_call call
@@ -199,12 +251,15 @@ cdef class Queue:
             for i in range(count):
                 self.read_receipt(batch[i], &receipts[i])
             if delay > 0:
-                return self.finish(
-                    sq_requeue_later(self.handle, receipts, count, delay, begin(&call)), &call
-                )
-            return self.finish(sq_settle(self.handle, how, receipts, count, begin(&call)), &call)
+                status = sq_requeue_later(self.handle, receipts, count, delay, self.begin(&call))
+            else:
+                status = sq_settle(self.handle, how, receipts, count, self.begin(&call))
+            self.finish(status, &call)
         finally:
             PyMem_Free(receipts)
+        for i in range(count):
+            (<Delivery>batch[i]).settled()
+        return 0
 
     def ack(self, delivery):
         """Removes the message for good."""
@@ -229,13 +284,19 @@ cdef class Queue:
         """Dead-letters the message, or drops it if the queue has no dead-letter exchange."""
         self.settle(SQ_REJECT, delivery)
 
+    def _take_back(self, deliveries):
+        """Requeues deliveries that no caller has seen, without counting them."""
+        self.settle_many(SQ_TAKE_BACK, deliveries, 0)
+
     def extend_lease(self, delivery, lease):
         """Has the delivery's lease end so long from now, or never if `lease` is None."""
         cdef sq_call call
         cdef sq_receipt receipt
         cdef int64_t micros = to_lease(lease)
         self.read_receipt(delivery, &receipt)
-        self.finish(sq_extend_lease(self.handle, receipt, micros, begin(&call)), &call)
+        self.finish(sq_extend_lease(self.handle, receipt, micros, self.begin(&call)), &call)
+        if (<Delivery>delivery).holder is not None:
+            (<Delivery>delivery).tell_holder("extend", (micros / 1e6 or None,))
 
     # ---- Looking and clearing ----
 
@@ -281,13 +342,7 @@ cdef class Queue:
         cdef sq_call call
         cdef sq_queue_stats stats
         self.finish(sq_queue_get_stats(self.handle, &stats, begin(&call)), &call)
-        cdef dict figures = stats
-        figures["oldest_age"] = None if stats.oldest_age < 0 else stats.oldest_age / 1e6
-        figures["rejected"] = figures.pop("refused")
-        figures["dead_letters_lost"] = figures.pop("unroutable")
-        figures.update(zip(REMOVAL_COUNTS, figures.pop("removed")))
-        describe_paging(&stats, figures)
-        return QueueStats(**figures)
+        return describe_queue(&stats, self.origin)
 
     # ---- Paging ----
 

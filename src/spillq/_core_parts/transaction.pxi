@@ -65,16 +65,16 @@ def check_ackable(Engine engine not None, delivery):
     raise _errors.StaleDeliveryError(f"Message {delivery.id} {cause}. Fetch it to settle it.")
 
 
-cdef object first_refusal(list routes, const uint8_t *verdicts):
+cdef object first_refusal(list routes, const uint8_t *verdicts, double retry_after):
     for route in routes:
         for origin in (<Route>route).origins:
             if verdicts[0] > SQ_SKIPPED:
-                return (<Origin>origin).refusal(verdicts[0])
+                return (<Origin>origin).refusal(verdicts[0], retry_after)
             verdicts += 1
 
 
 cdef tuple transact(
-    Engine engine, sq_posting *postings, list routes, sq_ack *acks, size_t ack_count
+    Engine engine, Hurry hurry, sq_posting *postings, list routes, sq_ack *acks, size_t ack_count
 ):
     cdef sq_call call
     cdef size_t count = len(routes), places = 0, i
@@ -84,17 +84,17 @@ cdef tuple transact(
         postings[i].verdicts = first + places
         places += postings[i].queue_count
     cdef sq_status status = sq_transact(
-        engine.store, postings, count, acks, ack_count, begin(&call)
+        engine.store, postings, count, acks, ack_count, begin_in(&call, hurry)
     )
-    engine.finish(SQ_OK if status == SQ_REFUSED else status, &call)
+    engine.finish(SQ_OK if status == SQ_REFUSED else status, &call, hurry)
     if status == SQ_REFUSED:
-        raise first_refusal(routes, first)
+        raise first_refusal(routes, first, call.retry_after)
     return tuple([
         (<Route>routes[i]).outcome(postings[i].first_id, postings[i].verdicts) for i in range(count)
     ])
 
 
-def commit(Engine engine not None, tuple staged not None, tuple deliveries not None):
+def commit(Engine engine not None, tuple staged not None, tuple deliveries not None, Hurry hurry):
     """Returns an Outcome for each of the postings."""
     cdef size_t count = len(staged), ack_count = len(deliveries), i
     cdef list routes = [], envelopes = []
@@ -110,10 +110,12 @@ def commit(Engine engine not None, tuple staged not None, tuple deliveries not N
             if type(staged[i]) is not Posting:
                 raise TypeError("expected a Posting")
             routes.append((<Posting>staged[i]).address(engine, &postings[i], envelopes))
-        outcomes = transact(engine, postings, routes, acks, ack_count)
+        outcomes = transact(engine, hurry, postings, routes, acks, ack_count)
     finally:
         PyMem_Free(postings)
         PyMem_Free(acks)
     for i in range(count):
         engine.returned += (<Posting>staged[i]).route is None and outcomes[i].accepted == 0
+    for i in range(ack_count):
+        (<Delivery>deliveries[i]).settled()
     return outcomes

@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from spillq import _checks, _core
 from spillq._errors import ConflictError, DiskFullError, NotFoundError
 from spillq._routing import matchers, records
-from spillq._routing.listing import Binding, Exchange, Table
+from spillq._routing.listing import Binding, Exchange
 from spillq._routing.router import Destination, Link, Node, Router
+from spillq._table import Table
 
 REMOVALS_TO_A_FRAME = 1024
 

@@ -1,0 +1,77 @@
+#include "engine/pace.h"
+
+#include <math.h>
+
+#define HALF_LIFE 5.0 /* seconds */
+#define LN_2 0.6931471805599453
+#define IDLE_SHARE 0.2 /* of the half-life: how much of a quiet spell counts */
+
+const int64_t sq_wait_bounds[SQ_WAIT_BOUNDS] = {
+    10 * SQ_MILLISECOND, 50 * SQ_MILLISECOND, 100 * SQ_MILLISECOND, 500 * SQ_MILLISECOND,
+    SQ_SECOND,           5 * SQ_SECOND,       10 * SQ_SECOND,       30 * SQ_SECOND,
+    60 * SQ_SECOND,      300 * SQ_SECOND,     900 * SQ_SECOND,      3600 * SQ_SECOND,
+};
+
+/* What a sum keeps over an interval, and what counts of events that are spread evenly over it. */
+typedef struct decay {
+    double kept, share;
+} decay;
+
+static decay decay_over(double seconds, double half_life)
+{
+    double exponent = -LN_2 * seconds / half_life, lost = -expm1(exponent);
+    return (decay){1 - lost, seconds > 0 ? lost / -exponent : 1};
+}
+
+static void add(double *sum, decay over, double amount)
+{
+    *sum = *sum * over.kept + amount * over.share;
+}
+
+static void sample_service(sq_queue *queue, double seconds, double completed, int64_t now)
+{
+    sq_pace *pace = &queue->runtime.pace;
+    double half_life = fmax(HALF_LIFE, (double)queue->runtime.policy.max_wait / SQ_SECOND);
+    bool empty = queue->counts.ready + queue->counts.held == 0;
+    if (empty && completed == 0) {
+        seconds = fmin(seconds, fmax(0, IDLE_SHARE * half_life - pace->idle));
+        pace->idle += seconds;
+    } else {
+        pace->idle = 0;
+    }
+    if (empty)
+        pace->busy_since = now;
+    decay over = decay_over(seconds, half_life);
+    add(&pace->served, over, completed);
+    add(&pace->serving, over, seconds);
+}
+
+void sq_pace_sample(sq_queue *queue, int64_t now)
+{
+    sq_queue_runtime *runtime = &queue->runtime;
+    sq_pace *pace = &runtime->pace;
+    uint64_t completed =
+        runtime->removed[SQ_REMOVED_BY_ACK] + runtime->removed[SQ_REMOVED_BY_REJECT];
+    if (!pace->started || now < pace->sampled_at - SQ_SECOND) /* the clock has been set back */
+        pace->sampled_at = pace->busy_since = now;
+    double seconds = fmax(0, (double)(now - pace->sampled_at) / SQ_SECOND);
+    decay over = decay_over(seconds, HALF_LIFE);
+    add(&pace->arrivals, over, (double)(runtime->enqueued - pace->enqueued));
+    add(&pace->completions, over, (double)(completed - pace->completed));
+    add(&pace->seconds, over, seconds);
+    sample_service(queue, seconds, (double)(completed - pace->completed), now);
+    pace->started = true;
+    pace->sampled_at = now > pace->sampled_at ? now : pace->sampled_at;
+    pace->enqueued = runtime->enqueued;
+    pace->completed = completed;
+}
+
+/* Until something has been completed, all that is known is how long that has not happened. */
+double sq_expected_wait(const sq_queue *queue, uint64_t ahead, int64_t now)
+{
+    const sq_pace *pace = &queue->runtime.pace;
+    if (ahead == 0)
+        return 0;
+    return pace->served > 0 ? (double)ahead * pace->serving / pace->served
+                            : (double)(now - pace->busy_since) / SQ_SECOND;
+}

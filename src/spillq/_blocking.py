@@ -1,0 +1,102 @@
+"""The line in which enqueues wait for room, under overflow="block".
+
+Threads and tasks share it. It needs no lock: one who joins looks at the head afterwards, and one
+who leaves wakes the head afterwards, so no turn is missed.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from spillq import _core, _errors
+from spillq._bell import Bell
+from spillq._deadline import Deadline
+
+Result = TypeVar("Result")
+
+LONGEST_WAIT = 86_400.0
+
+
+class Turn:
+    """A place in the line, for so many messages of so many bytes."""
+
+    def __init__(
+        self,
+        engine: _core.Engine,
+        origin: _core.Origin,
+        count: int,
+        size: int,
+        wake: Callable[[], object],
+    ) -> None:
+        engine.check_owner()
+        self._engine, self._origin, self._count, self._size = engine, origin, count, size
+        self.wake = wake
+        limits = origin.definition
+        for name, limit, wanted in (
+            ("max_length", limits.max_length, count),
+            ("max_bytes", limits.max_bytes, size),
+        ):
+            if limit is not None and wanted > limit:
+                raise self._refusal(f"can never take {wanted} at once, with {name}={limit}")
+
+    def __enter__(self) -> Self:
+        self._since = time.monotonic()
+        self._origin.line.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        line, waited = self._origin.line, time.monotonic() - self._since
+        line.remove(self)
+        for head in line[:1]:
+            head.wake()
+        self._origin.blocked_seconds += waited
+        self._engine.blocked_seconds += waited
+
+    @property
+    def is_first(self) -> bool:
+        return self._origin.line[0] is self
+
+    def watch(self, bell: Bell) -> _core.Watch:
+        return _core.Watch(bell, "room", self._origin, self._count, self._size)
+
+    def timed_out(self) -> _errors.QueueFullError:
+        limits = self._origin.definition
+        limit = f"max_length={limits.max_length}, max_bytes={limits.max_bytes}"
+        return self._refusal(f"had no room in time ({limit})")
+
+    def _refusal(self, cause: str) -> _errors.QueueFullError:
+        self._origin.gave_up += self._count
+        return _errors.refusal(
+            f"Queue {self._origin.name!r} {cause}", self._origin.retry_after or 1.0
+        )
+
+
+def enqueue_in_turn(
+    engine: _core.Engine,
+    origin: _core.Origin,
+    attempt: Callable[[], Result | None],
+    count: int,
+    size: int,
+    timeout: object,
+) -> Result:
+    deadline, woken = Deadline(timeout), threading.Event()
+    with Turn(engine, origin, count, size, woken.set) as turn:
+        while not turn.is_first and not deadline.has_passed:
+            woken.wait(deadline.at_most(LONGEST_WAIT))
+            woken.clear()
+        if not turn.is_first:
+            raise turn.timed_out()
+        if (result := attempt()) is not None:
+            return result
+        bell = Bell()
+        watch = turn.watch(bell)
+        try:
+            while not deadline.has_passed:
+                watch.start(engine)
+                bell.wait(deadline.left())
+                if (result := attempt()) is not None:
+                    return result
+        finally:
+            watch.stop(engine)
+        raise turn.timed_out()

@@ -1,0 +1,202 @@
+"""What a consumer is made of, whether it waits in a thread or in a task."""
+
+import collections
+import contextlib
+import math
+import weakref
+from collections.abc import Iterable
+
+from spillq import _checks, _core
+from spillq._bell import Bell
+from spillq._errors import NotFoundError, StaleDeliveryError, StoreClosedError, StoreFailedError
+from spillq._producer import check_queue
+
+MAX_PREFETCH = 1 << 24
+MAX_RATE = 1e9
+# So that a late wake-up costs no rate, the bucket holds this many seconds' worth, or else one.
+DEFAULT_BURST = 0.01
+# Nothing rings when a manual clock moves, or when the queue of a held delivery is deleted.
+MANUAL_CLOCK_PAUSE, LONGEST_PAUSE = 0.01, 1.0
+
+
+class Pacer:
+    """A token bucket, on the store's clock. It starts with one token."""
+
+    def __init__(self, engine: _core.Engine, rate: object, burst: object) -> None:
+        self._engine = engine
+        self._rate = _checks.number(rate, "rate", 1e-9, MAX_RATE)
+        wanted = max(1, self._rate * DEFAULT_BURST) if burst is None else burst
+        self._burst = _checks.number(wanted, "burst", 1, MAX_RATE)
+        self._tokens, self._at = 1.0, engine.now()
+
+    def pause(self) -> float:
+        now = self._engine.now()
+        gained = round(max(0.0, now - self._at), 6) * self._rate
+        self._tokens, self._at = min(self._burst, self._tokens + gained), now
+        lacking = (1 - self._tokens) / self._rate
+        return lacking if lacking > 1e-7 else 0.0
+
+    def spend(self) -> None:
+        self._tokens -= 1
+
+
+class Window:
+    """The deliveries that a consumer holds. Each reports here when it is settled, by any means."""
+
+    def __init__(self, engine: _core.Engine, bell: Bell, prefetch: object, lease: object) -> None:
+        self._engine, self._bell = engine, bell
+        self._size = (
+            math.inf if prefetch is None else _checks.count(prefetch, "prefetch", 1, MAX_PREFETCH)
+        )
+        micros = _checks.period(lease, "lease")
+        self.lease = None if micros is None else micros / 1e6
+        self._held: dict[_core.Delivery, tuple[_core.Queue, float]] = {}  # with its lease's end
+        self._next_look = math.inf
+        self._reference = weakref.ref(self)
+
+    def __len__(self) -> int:
+        self._forget_stale()
+        return len(self._held)
+
+    def hold(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
+        self._held[delivery] = queue, self._end_of(self.lease)
+        _core.hold(delivery, self._reference)
+
+    def release(self, delivery: _core.Delivery) -> None:
+        if self._held.pop(delivery, None) and len(self._held) + 1 >= self._size:
+            self._bell.ring()
+
+    def extend(self, delivery: _core.Delivery, lease: float | None) -> None:
+        if held := self._held.get(delivery):
+            self._held[delivery] = held[0], self._end_of(lease)
+
+    def _end_of(self, lease: float | None) -> float:
+        end = math.inf if lease is None else self._engine.now() + lease
+        self._next_look = min(self._next_look, end)
+        return end
+
+    def queue_of(self, delivery: _core.Delivery) -> _core.Queue:
+        if not isinstance(delivery, _core.Delivery):
+            raise TypeError(f"expected a Delivery, not {type(delivery).__name__}")
+        if held := self._held.get(delivery):
+            return held[0]
+        raise StaleDeliveryError(
+            f"The consumer does not hold message {delivery.id}. Settle each of its own deliveries "
+            "once, within any lease."
+        )
+
+    def pause(self) -> float:
+        """0 if it has room; or else how long it is until a lease ends."""
+        if self._next_look != math.inf and self._next_look <= self._engine.now():
+            self._forget_stale()
+        if len(self._held) < self._size:
+            return 0.0
+        return max(1e-6, self._next_look - self._engine.now())
+
+    def _forget_stale(self) -> None:
+        now, self._next_look = self._engine.now(), math.inf
+        for delivery, (queue, end) in self._held.copy().items():
+            if end <= now or _core.origin_of(queue).deleted:
+                self._held.pop(delivery, None)
+            else:
+                self._next_look = min(self._next_look, end)
+
+    def notice_deletions(self) -> None:
+        self._next_look = 0.0
+
+    def requeue_all(self) -> None:
+        by_queue = collections.defaultdict(list)
+        for delivery, (queue, _) in self._held.copy().items():
+            by_queue[queue].append(delivery)
+        for queue, deliveries in by_queue.items():
+            try:
+                queue.requeue_many(deliveries)
+            except StaleDeliveryError:
+                for delivery in deliveries:
+                    with contextlib.suppress(StaleDeliveryError):
+                        queue.requeue(delivery)
+        self._held.clear()
+
+
+class Rotation:
+    """Gives each queue a turn in order. One that is found empty rests until its watch rings."""
+
+    def __init__(self, engine: _core.Engine, bell: Bell, queues: Iterable[_core.Queue]) -> None:
+        self._engine, self._bell = engine, bell
+        self._active = collections.deque(queues)
+        self._resting: dict[_core.Watch, _core.Queue] = {}
+        self._watches = {
+            queue: _core.Watch(bell, "ready", _core.origin_of(queue)) for queue in self._active
+        }
+
+    def next(self) -> _core.Queue | None:
+        for watch in self._bell.rung_among(self._resting):
+            self.wake(watch)
+        if not self._active:
+            return None
+        self._active.rotate(-1)
+        return self._active[-1]
+
+    def rest(self, queue: _core.Queue) -> _core.Watch:
+        """For the queue whose turn it is. Start the watch, or else call `wake`."""
+        self._resting[self._watches[queue]] = self._active.pop()
+        return self._watches[queue]
+
+    def wake(self, watch: _core.Watch) -> None:
+        self._active.appendleft(self._resting.pop(watch))
+
+    def drop(self) -> None:
+        """For the queue whose turn it is, which has been deleted."""
+        if len(self._active) + len(self._resting) == 1:
+            raise NotFoundError("All of the consumer's queues have been deleted. Start another.")
+        self._active.pop()
+
+    def stop(self) -> None:
+        for watch in self._watches.values():
+            watch.stop(self._engine)
+
+
+class Parts:
+    def __init__(
+        self,
+        engine: _core.Engine,
+        queues: object,
+        prefetch: object,
+        rate: object,
+        burst: object,
+        lease: object,
+    ) -> None:
+        if not isinstance(queues, _core.Queue | Iterable) or isinstance(queues, str):
+            raise TypeError(f"queues must be a Queue or several, not {type(queues).__name__}")
+        chosen = [queues] if isinstance(queues, _core.Queue) else list(queues)
+        for queue in chosen:
+            check_queue(engine, queue)
+        if not chosen:
+            raise ValueError("a consumer needs at least one queue")
+        if rate is None and burst is not None:
+            raise ValueError("burst needs a rate")
+        engine.check_owner()
+        self._engine = engine
+        self._deletions = engine.deletions
+        self._pacer = None if rate is None else Pacer(engine, rate, burst)
+        self.bell = Bell()
+        self.window = Window(engine, self.bell, prefetch, lease)
+        self.rotation = Rotation(engine, self.bell, dict.fromkeys(chosen))
+
+    def pause(self) -> float:
+        """0 if a message may be taken now; or else how long to wait for the bell, at most."""
+        if self._deletions != self._engine.deletions:
+            self._deletions = self._engine.deletions
+            self.window.notice_deletions()
+        pause = self.window.pause() or (self._pacer.pause() if self._pacer else 0.0)
+        return min(pause, LONGEST_PAUSE if self._engine.has_timer else MANUAL_CLOCK_PAUSE)
+
+    def took(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
+        self.window.hold(queue, delivery)
+        if self._pacer:
+            self._pacer.spend()
+
+    def close(self) -> None:
+        self.rotation.stop()
+        with contextlib.suppress(StoreClosedError, StoreFailedError):  # a reopen does as much
+            self.window.requeue_all()

@@ -1,0 +1,12 @@
+"""spillq for asyncio: the same calls, awaitable.
+
+A call is made on the loop if it needs no wait for the disk, and otherwise in a thread.
+"""
+
+from spillq.aio._consumer import Consumer
+from spillq.aio._producer import Producer
+from spillq.aio._queue import Queue
+from spillq.aio._store import Store, open
+from spillq.aio._transaction import Transaction
+
+__all__ = ["Consumer", "Producer", "Queue", "Store", "Transaction", "open"]

@@ -1,0 +1,122 @@
+"""A consumer for tasks."""
+
+import asyncio
+import functools
+import weakref
+from collections.abc import Mapping
+from typing import Self
+
+from spillq import _core
+from spillq._consuming import Parts
+from spillq._core import Delivery
+from spillq._deadline import Deadline
+from spillq._errors import NotFoundError
+from spillq.aio._queue import Duration, Queue
+from spillq.aio._runner import Runner, acquire, resolve, wait_until
+
+
+class Consumer:
+    """From `aio.Store.consumer`. Several tasks may share one, as a pool of workers does."""
+
+    def __init__(self, runner: Runner, parts: Parts, queues: Mapping[_core.Queue, Queue]) -> None:
+        self._runner, self._parts, self._queues = runner, parts, queues
+        self._taking = asyncio.Lock()  # held over one attempt
+        self._waiting = asyncio.Lock()  # so that the bell wakes only the first of the fetches
+        self._closed = False
+        weakref.finalize(self, runner.later, parts.rotation.stop).atexit = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Delivery:
+        if delivery := await self.fetch(None):
+            return delivery
+        raise StopAsyncIteration
+
+    @property
+    def unacked(self) -> int:
+        return len(self._parts.window)
+
+    async def fetch(self, timeout: Duration | None = 0) -> Delivery | None:
+        """The next message, or None if there is none in time or the consumer is closed."""
+        deadline = Deadline(timeout)
+        delivery, pause = await self._attempt()
+        if delivery or deadline.has_passed or not await acquire(self._waiting, deadline):
+            return delivery
+        try:
+            while True:
+                delivery, pause = await self._attempt()
+                if delivery or self._closed or deadline.has_passed:
+                    return delivery
+                await self._listen(Deadline(deadline.at_most(pause) if pause else deadline.left()))
+        finally:
+            self._waiting.release()
+
+    async def _attempt(self) -> tuple[Delivery | None, float]:
+        async with self._taking:
+            if self._closed:
+                return None, 0
+            if pause := self._parts.pause():
+                await self._runner.call(self._runner.engine.check)
+                return None, pause
+            return await self._take(), 0
+
+    async def _take(self) -> Delivery | None:
+        rotation = self._parts.rotation
+        while (queue := rotation.next()) is not None:
+            try:
+                delivery = await self._queues[queue].fetch(lease=self._parts.window.lease)
+            except NotFoundError:
+                rotation.drop()
+                continue
+            if delivery:
+                self._parts.took(queue, delivery)
+                return delivery
+            watch = rotation.rest(queue)
+            try:
+                await self._runner.call(functools.partial(watch.start, self._runner.engine))
+            except BaseException:
+                rotation.wake(watch)
+                raise
+        return None
+
+    async def _listen(self, deadline: Deadline) -> None:
+        loop, bell = self._runner.loop, self._parts.bell
+        rung: asyncio.Future[None] = loop.create_future()
+        loop.add_reader(bell.read_end, resolve, rung)
+        try:
+            await wait_until(rung, deadline)
+        finally:
+            loop.remove_reader(bell.read_end)
+        bell.silence()
+
+    def _queue_of(self, delivery: Delivery) -> Queue:
+        return self._queues[self._parts.window.queue_of(delivery)]
+
+    async def ack(self, delivery: Delivery) -> None:
+        await self._queue_of(delivery).ack(delivery)
+
+    async def requeue(self, delivery: Delivery, *, delay: Duration | None = None) -> None:
+        await self._queue_of(delivery).requeue(delivery, delay=delay)
+
+    async def reject(self, delivery: Delivery) -> None:
+        await self._queue_of(delivery).reject(delivery)
+
+    async def extend_lease(self, delivery: Delivery, lease: Duration | None) -> None:
+        await self._queue_of(delivery).extend_lease(delivery, lease)
+
+    async def close(self) -> None:
+        """Requeues what it holds, and ends every fetch. Cancelling does not stop it."""
+        self._closed = True
+        self._parts.bell.ring()
+        await asyncio.shield(self._close())
+
+    async def _close(self) -> None:
+        async with self._taking:
+            await self._runner.in_thread(self._parts.close)

@@ -1,0 +1,247 @@
+"""A queue whose calls are awaited."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import itertools
+import operator
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from spillq import _core
+from spillq._blocking import Turn
+from spillq._core import Delivery
+from spillq._deadline import Deadline
+from spillq._errors import CorruptionError, NoRoomError, WouldBlockError
+from spillq._options import QueueOptions
+from spillq._reports import QueueStats
+from spillq.aio._runner import Runner, Waker, acquire
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+Result = TypeVar("Result")
+Taken = TypeVar("Taken", Delivery | None, list[Delivery])
+Duration = float | timedelta
+
+BROWSE_BATCH = 64
+
+
+class Queue(_core.QuickCalls):
+    """From `aio.Store.declare_queue`. `enqueue`, `fetch` and `ack` are compiled, and come here
+    only when they cannot be done at once."""
+
+    def __init__(self, runner: Runner, blocking: _core.Queue) -> None:
+        self._runner, self._blocking = runner, blocking
+        self._hurried = _core.hurried(blocking, runner.hurry)
+        self._attach(self._hurried)
+        self._waiting = asyncio.Lock()  # so that a message wakes only the first of the fetches
+
+    def __repr__(self) -> str:
+        return f"<spillq.aio.Queue {self.name!r}>"
+
+    @property
+    def blocking(self) -> _core.Queue:
+        """The same queue, for threads."""
+        return self._blocking
+
+    @property
+    def name(self) -> str:
+        return self._blocking.name
+
+    @property
+    def options(self) -> QueueOptions:
+        return self._blocking.options
+
+    async def _call(self, call: Callable[[_core.Queue], Result]) -> Result:
+        try:
+            result = call(self._hurried)
+        except WouldBlockError:
+            pass
+        else:
+            if self._runner.hurry.owes:
+                await self._catch_up()
+            return result
+        return await self._in_thread(call)
+
+    async def _in_thread(self, call: Callable[[_core.Queue], Result]) -> Result:
+        return await self._runner.in_thread(functools.partial(call, self._blocking))
+
+    async def _catch_up(self) -> None:
+        await self._runner.catch_up()
+
+    # ---- Producing ----
+
+    async def enqueue_many(
+        self, bodies: Iterable[Buffer], *, timeout: Duration | None = None, **message: Any
+    ) -> range:
+        """Adds all of the messages or none, and returns the range of their ids."""
+        result: range = await self._put(
+            "enqueue_many", _core.batch(bodies, "bodies"), timeout, message
+        )
+        return result
+
+    async def _put(
+        self, method: str, what: object, timeout: object, message: dict[str, Any]
+    ) -> Any:
+        deadline = Deadline(timeout)
+        try:
+            return await self._call(
+                operator.methodcaller(method, what, timeout=_core.ON_A_LOOP, **message)
+            )
+        except NoRoomError as error:
+            attempt, count, size = error.args
+        runner = self._runner
+        waker = Waker(runner.loop)
+        with Turn(runner.engine, _core.origin_of(self._blocking), count, size, waker.wake) as turn:
+            while not turn.is_first and not deadline.has_passed:
+                await waker.wait(deadline)
+            while turn.is_first:
+                if (result := await self._call(attempt)) is not None:
+                    return result
+                if deadline.has_passed:
+                    break
+                await runner.wait_for(turn.watch(runner.bell), deadline)
+            raise turn.timed_out()
+
+    # ---- Consuming ----
+
+    async def fetch_many(
+        self,
+        count: int,
+        timeout: Duration | None = 0,
+        max_bytes: int | None = None,
+        *,
+        lease: Duration | None = None,
+    ) -> list[Delivery]:
+        """Takes up to `count` messages, waiting only for the first."""
+        return await self._take(
+            lambda queue: queue.fetch_many(count, 0, max_bytes, lease=lease),
+            timeout if count else 0,
+        )
+
+    async def _fetch(self, timeout: object, lease: Duration | None) -> Delivery | None:
+        return await self._take(lambda queue: queue.fetch(lease=lease), timeout)
+
+    async def _take(self, call: Callable[[_core.Queue], Taken], timeout: object) -> Taken:
+        deadline, runner = Deadline(timeout), self._runner
+        taken = await self._take_now(call)
+        if taken or deadline.has_passed or not await acquire(self._waiting, deadline):
+            return taken
+        try:
+            while not (taken := await self._take_now(call)) and not deadline.has_passed:
+                await runner.wait_for(
+                    _core.Watch(runner.bell, "ready", _core.origin_of(self._blocking)), deadline
+                )
+        finally:
+            self._waiting.release()
+        return taken
+
+    async def _take_now(self, call: Callable[[_core.Queue], Taken]) -> Taken:
+        try:
+            taken = call(self._hurried)
+        except WouldBlockError:
+            pass
+        else:
+            return await self._hand_over(taken) if self._runner.hurry.owes else taken
+        return await self._runner.in_thread(
+            functools.partial(call, self._blocking), self._take_back
+        )
+
+    async def _hand_over(self, taken: Taken) -> Taken:
+        try:
+            await self._catch_up()
+        except asyncio.CancelledError:
+            self._runner.later(functools.partial(self._take_back, taken))
+            raise
+        return taken
+
+    def _take_back(self, taken: Delivery | list[Delivery] | None) -> None:
+        """What a cancelled fetch had taken."""
+        if taken:
+            self._blocking._take_back(taken if isinstance(taken, list) else [taken])
+
+    # ---- Settling ----
+
+    async def _ack(self, delivery: Delivery) -> None:
+        await self._in_thread(lambda queue: queue.ack(delivery))
+
+    async def ack_many(self, deliveries: Iterable[Delivery]) -> None:
+        batch = _core.batch(deliveries, "deliveries")
+        await self._call(lambda queue: queue.ack_many(batch))
+
+    async def requeue(self, delivery: Delivery, *, delay: Duration | None = None) -> None:
+        await self._call(lambda queue: queue.requeue(delivery, delay=delay))
+
+    async def requeue_many(
+        self, deliveries: Iterable[Delivery], *, delay: Duration | None = None
+    ) -> None:
+        batch = _core.batch(deliveries, "deliveries")
+        await self._call(lambda queue: queue.requeue_many(batch, delay=delay))
+
+    async def reject(self, delivery: Delivery) -> None:
+        await self._call(lambda queue: queue.reject(delivery))
+
+    async def extend_lease(self, delivery: Delivery, lease: Duration | None) -> None:
+        await self._call(lambda queue: queue.extend_lease(delivery, lease))
+
+    async def length(self) -> int:
+        """How many messages are ready."""
+        try:
+            return len(self._hurried)
+        except WouldBlockError:
+            return await self._in_thread(len)
+
+    # ---- The rest, which always go to a thread ----
+
+    async def peek(self) -> Delivery | None:
+        return await self._in_thread(_core.Queue.peek)
+
+    async def browse(self) -> AsyncIterator[Delivery]:
+        ready = await self._in_thread(_core.Queue.browse)
+        while True:
+            batch: list[Delivery] = []
+            try:
+                await self._runner.in_thread(
+                    functools.partial(batch.extend, itertools.islice(ready, BROWSE_BATCH))
+                )
+            except CorruptionError:
+                for delivery in batch:
+                    yield delivery
+                raise
+            for delivery in batch:
+                yield delivery
+            if len(batch) < BROWSE_BATCH:
+                return
+
+    async def cancel(self, id: int) -> bool:
+        return await self._in_thread(lambda queue: queue.cancel(id))
+
+    async def purge(self) -> int:
+        return await self._in_thread(_core.Queue.purge)
+
+    async def sweep(self, limit: int | None = None) -> int:
+        return await self._in_thread(lambda queue: queue.sweep(limit))
+
+    async def stats(self) -> QueueStats:
+        return await self._in_thread(_core.Queue.stats)
+
+    async def configure(self, **options: Any) -> None:
+        await self._in_thread(lambda queue: queue.configure(**options))
+
+    async def set_ram_target(self, count: int | None) -> None:
+        await self._in_thread(lambda queue: queue.set_ram_target(count))
+
+    async def page_out(self) -> None:
+        await self._in_thread(_core.Queue.page_out)
+
+
+def unwrap(queue: object) -> Any:
+    """Anything else is left for the call to refuse."""
+    return queue.blocking if isinstance(queue, Queue) else queue
+
+
+def unwrap_all(queues: object) -> list[Any]:
+    return [unwrap(queue) for queue in _core.batch(queues, "queues")]

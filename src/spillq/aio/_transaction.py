@@ -1,0 +1,46 @@
+"""A transaction whose commit is awaited."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self, Unpack
+
+from spillq import _core
+from spillq._transaction import Message, Steps
+from spillq.aio._queue import Queue, unwrap, unwrap_all
+from spillq.aio._runner import Runner
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+class Transaction(Steps):
+    """From `aio.Store.transaction`, for `async with`. Its steps are not awaited."""
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner.engine)
+        self._runner = runner
+
+    async def __aenter__(self) -> Self:
+        self._check_running()
+        return self
+
+    async def __aexit__(self, kind: object, *exception: object) -> None:
+        if kind is None and not self._ended:
+            await self.commit()
+        self.abort()
+
+    def enqueue(self, queue: Queue | _core.Queue, body: Buffer, **message: Unpack[Message]) -> None:
+        super().enqueue(unwrap(queue), body, **message)
+
+    def fanout(
+        self, queues: Iterable[Queue | _core.Queue], body: Buffer, **message: Unpack[Message]
+    ) -> None:
+        super().fanout(unwrap_all(queues), body, **message)
+
+    async def commit(self) -> tuple[_core.Outcome, ...]:
+        self._outcomes = await self._runner.change(
+            functools.partial(_core.commit, self._engine, *self._end())
+        )
+        return self._outcomes
