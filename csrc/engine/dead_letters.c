@@ -137,9 +137,9 @@ static void put_history(sq_store *store, const sq_offer *offer, const sq_publish
     }
 }
 
-static bool may_pass_limits(const sq_store *store, const sq_offer *offer)
+static bool may_pass_limits(const sq_offer *offer)
 {
-    bool few = store->reclaimed && sq_has_disk_limits(store);
+    bool few = true;
     for (size_t i = 0; few && i < offer->queue_count; i++)
         few = offer->queues[i]->counts.ready + offer->queues[i]->counts.held < FEW_MESSAGES;
     return few;
@@ -154,7 +154,9 @@ static sq_status write_move(sq_store *store, move *m, const sq_publish *publish,
         .new_items = 2,
         .places = 2,
         .lasting = sq_entry_lasts(&m->source),
-        .adds = !may_pass_limits(store, &m->offer),
+        .adds = true,
+        .moves = true,
+        .passes_limits = may_pass_limits(&m->offer),
     };
     sq_journal_begin(store);
     SQ_TRY(claim_source(store, m, call));

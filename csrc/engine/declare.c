@@ -101,6 +101,8 @@ static sq_status set_policy(sq_store *store, sq_queue *queue, sq_policy policy, 
     SQ_TRY(sq_check_queue(queue, call));
     queue->runtime.policy = policy;
     sq_pace_sample(queue, sq_now(store));
+    if (policy.dead_letters)
+        store->state.log.spares.kept = 2;
     if (queue->counts.ready > 0)
         sq_sweep_by(store, queue, 0);
     if (queue->counts.delayed > 0)

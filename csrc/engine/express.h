@@ -18,7 +18,7 @@ static inline bool sq_express_publish(sq_store *store, sq_queue *queue, sq_lane 
     sq_state *state = &store->state;
     sq_key key = sq_entry_key(queue->shelf, target.lane, publish->first_id);
     sq_quick_frame frame;
-    if (sq_has_disk_limits(store) || !sq_spares_has_reserve(&state->log.spares) ||
+    if (sq_has_disk_limits(store) || !sq_spares_are_stocked(&state->log.spares) ||
         !sq_quick_begin(&state->log, body.size + envelope.size, &frame))
         return false;
     sq_item *entry = sq_tree_extend(&lane->tail, key);

@@ -234,12 +234,17 @@ SQ_OUTLINED static sq_status wait_for_message(sq_store *store, sq_queue *queue, 
 
 /* So that a fetch does not depend on when the last sweep was. A failure is the sweep's to report.
  */
-SQ_OUTLINED static sq_status wake_what_is_due(sq_store *store, sq_queue *queue, sq_call *call)
+SQ_OUTLINED static sq_status wake_what_is_due(sq_store *store, sq_queue *queue, size_t count,
+                                              sq_call *call)
 {
     int64_t now = sq_now(store);
     if (queue->deleted || queue->runtime.wake_at > now)
         return SQ_OK;
-    sq_status status = sq_wake_step(store, queue, now, call);
+    sq_status status = SQ_OK;
+    count = sq_min(count, queue->counts.delayed + queue->counts.held);
+    for (size_t woken = 0; status == SQ_OK && woken <= count && queue->runtime.wake_at <= now;
+         woken += SQ_STEP)
+        status = sq_wake_step(store, queue, now, call);
     if (status == SQ_FAILED || status == SQ_WOULD_BLOCK)
         return status;
     SQ_TRY(sq_check_healthy(store, call));
@@ -249,7 +254,7 @@ SQ_OUTLINED static sq_status wake_what_is_due(sq_store *store, sq_queue *queue, 
 static inline sq_status prepare(sq_store *store, const fetch *f, sq_call *call)
 {
     if (f->queue->runtime.wake_at != SQ_NEVER)
-        SQ_TRY(wake_what_is_due(store, f->queue, call));
+        SQ_TRY(wake_what_is_due(store, f->queue, f->limits->count, call));
     return sq_paged_of(f->queue) ? sq_prefetch(store, f->queue, f->limits, call) : SQ_OK;
 }
 

@@ -15,15 +15,16 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
     uint64_t pages = sq_pages_needed(store) + change->new_items / ITEMS_PER_NEW_PAGE +
                      sq_min(change->places, nodes->pages.live_count + nodes->dirty);
     if (change->adds) {
-        pages += sq_pages_in_reserve(store);
-        if (!sq_spares_has_reserve(&state->log.spares)) {
-            SQ_TRY(sq_may_wait(call));
+        pages += sq_pages_in_reserve(store) / (change->moves ? 2 : 1);
+        if (!sq_spares_has_reserve(&state->log.spares))
             SQ_TRY(sq_spares_make_reserve(&state->log.spares, call));
-        }
     }
+    const sq_draft *draft = logged ? &change->draft : NULL;
     if (sq_has_disk_limits(store))
-        SQ_TRY(
-            sq_check_disk_limits(store, logged ? &change->draft : NULL, pages, change->adds, call));
+        SQ_TRY(sq_check_disk_limits(store, draft, pages, change->adds && !change->passes_limits,
+                                    call));
+    if (state->log.spares.kept > 1 && change->adds && !change->moves)
+        SQ_TRY(sq_keep_spare_for_moves(store, draft, call));
     return sq_ensure_pages(store, pages, call);
 }
 

@@ -18,6 +18,8 @@ typedef struct sq_change {
     uint32_t places;    /* how many separate places they go to */
     bool lasting;       /* a reopen must see it */
     bool adds;          /* it may not use the reserve */
+    bool moves;         /* though it may use the part that is for moving dead letters */
+    bool passes_limits; /* as a drain does, once nothing more can be reclaimed */
 } sq_change;
 
 /* Starts a change. */

@@ -45,6 +45,8 @@ sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t 
                                sq_call *call)
 {
     uint64_t limit = store->config.disk_limit, growth = growth_for(store, draft, pages);
+    if (adds && !sq_spares_are_stocked(&store->state.log.spares))
+        growth += store->config.segment_size;
     if (!adds && (growth == 0 || store->reclaimed))
         return SQ_OK;
     uint64_t used = sq_disk_bytes(store);
@@ -55,6 +57,15 @@ sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t 
                        " more, and disk_limit is %" PRIu64,
                        used, growth + headroom, limit);
     return check_free_disk(store, growth, call);
+}
+
+sq_status sq_keep_spare_for_moves(sq_store *store, const sq_draft *draft, sq_call *call)
+{
+    sq_log *log = &store->state.log;
+    bool takes_one = draft && sq_log_growth(log, sq_draft_size(draft)) == log->segment_size;
+    unsigned wanted = log->spares.kept + takes_one;
+    return sq_spares_count(&log->spares) < wanted ? sq_spares_stock(&log->spares, wanted, call)
+                                                  : SQ_OK;
 }
 
 /* A checkpoint that is under way has left the tree clean, but has yet to free the old pages. */

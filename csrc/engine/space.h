@@ -1,7 +1,8 @@
 /* Disk space. A change is logged only once its frame and its index pages have room.
  *
  * Whatever adds to the store must also leave a spare segment and some free pages. Those are the
- * reserve on which a full disk is drained. */
+ * reserve on which a full disk is drained. Dying messages are drained by moving them, which adds.
+ * So where there may be any, all else leaves a second spare, and moves get half of those pages. */
 #ifndef SQ_SPACE_H
 #define SQ_SPACE_H
 
@@ -44,6 +45,10 @@ uint64_t sq_disk_bytes(const sq_store *store);
 /* Applies `disk_limit` and `min_free_disk` to a frame and a number of free pages. */
 SQ_OUTLINED sq_status sq_check_disk_limits(sq_store *store, const sq_draft *draft, uint64_t pages,
                                            bool adds, sq_call *call);
+
+/* Makes sure that both spares will be left after the frame, which may be NULL. */
+SQ_OUTLINED sq_status sq_keep_spare_for_moves(sq_store *store, const sq_draft *draft,
+                                              sq_call *call);
 
 /* Frees what can be freed at once, but keeps the index's free pages. Drops the lock meanwhile. */
 sq_status sq_free_dead_space(sq_store *store, sq_call *call);

@@ -68,7 +68,7 @@ static sq_status shrink_index(sq_store *store, bool *worked, sq_call *call)
 static sq_status trim_spares(sq_store *store, sq_call *call)
 {
     sq_spares *spares = &store->state.log.spares;
-    if (sq_spares_count(spares) <= 1)
+    if (sq_spares_count(spares) <= spares->kept)
         return SQ_OK;
     sq_unlock(store);
     sq_status status = sq_spares_trim(spares, call);

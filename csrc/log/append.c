@@ -199,7 +199,8 @@ uint64_t sq_log_growth(const sq_log *log, uint64_t size)
     if (size <= log->limit - sq_log_tail(log))
         return 0;
     uint64_t capacity = capacity_for(log, size);
-    return capacity == log->segment_size && sq_spares_count(&log->spares) > 1 ? 0 : capacity;
+    bool has_surplus = sq_spares_count(&log->spares) > log->spares.kept;
+    return capacity == log->segment_size && has_surplus ? 0 : capacity;
 }
 
 bool sq_log_has_room_at_hand(const sq_log *log, uint64_t size)

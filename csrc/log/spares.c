@@ -17,7 +17,7 @@ static unsigned lowest_bit(unsigned bits)
 
 void sq_spares_init(sq_spares *spares, sq_disk *disk, uint64_t file_size)
 {
-    *spares = (sq_spares){.disk = disk, .file_size = file_size};
+    *spares = (sq_spares){.disk = disk, .file_size = file_size, .kept = 1};
     pthread_mutex_init(&spares->lock, NULL);
 }
 
@@ -129,10 +129,14 @@ sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *cal
     return sq_disk_unlink(spares->disk, reserve.text, call);
 }
 
-sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call)
+sq_status sq_spares_stock(sq_spares *spares, unsigned count, sq_call *call)
 {
+    sq_status status = SQ_OK;
+    SQ_TRY(sq_may_wait(call));
     lock(spares, call);
-    return unlock(spares, sq_spares_has_reserve(spares) ? SQ_OK : make(spares, 0, call));
+    while (status == SQ_OK && sq_spares_count(spares) < count)
+        status = make(spares, lowest_bit(~spares->present), call);
+    return unlock(spares, status);
 }
 
 static sq_status reuse(sq_spares *spares, const char *name, sq_file *file, sq_call *call)
@@ -190,7 +194,7 @@ sq_status sq_spares_give(sq_spares *spares, const char *name, bool only_as_reser
 {
     lock(spares, call);
     unsigned number = lowest_bit(~spares->present);
-    bool wanted = only_as_reserve ? !sq_spares_has_reserve(spares) : number < SQ_MAX_SPARES;
+    bool wanted = only_as_reserve ? !sq_spares_are_stocked(spares) : number < SQ_MAX_SPARES;
     bool kept = wanted && recycle(spares, name, number, call) == SQ_OK;
     pthread_mutex_unlock(&spares->lock);
     return kept ? SQ_OK : sq_disk_unlink(spares->disk, name, call);
@@ -200,7 +204,7 @@ sq_status sq_spares_trim(sq_spares *spares, sq_call *call)
 {
     sq_status status = SQ_OK;
     lock(spares, call);
-    while (status == SQ_OK && sq_spares_count(spares) > 1) {
+    while (status == SQ_OK && sq_spares_count(spares) > spares->kept) {
         unsigned number = lowest_bit(spares->present);
         status = sq_disk_unlink(spares->disk, spare_name(number).text, call);
         if (status == SQ_OK)

@@ -19,6 +19,7 @@ typedef struct sq_spares {
     uint64_t file_size;
     pthread_mutex_t lock;
     atomic_uint present; /* a bit for each numbered file */
+    atomic_uint kept;    /* by a trim: the reserve, and one more where there may be dead letters */
 } sq_spares;
 
 void sq_spares_init(sq_spares *spares, sq_disk *disk, uint64_t file_size);
@@ -34,12 +35,26 @@ static inline bool sq_spares_has_reserve(const sq_spares *spares)
     return atomic_load_explicit(&spares->present, memory_order_relaxed) != 0;
 }
 
+static inline bool sq_spares_are_stocked(const sq_spares *spares)
+{
+    unsigned present = atomic_load_explicit(&spares->present, memory_order_relaxed);
+    return (atomic_load_explicit(&spares->kept, memory_order_relaxed) == 1
+                ? present
+                : present & (present - 1)) != 0;
+}
+
 /* Takes over those that the last owner left. `earlier_size` is that of its last segment, or 0.
  * If the disk is too full for a reserve of a new size, `file_size` drops to one that it can hold.
  */
 sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call);
 
-SQ_RARE sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call);
+/* Makes more until there are `count`. */
+SQ_RARE sq_status sq_spares_stock(sq_spares *spares, unsigned count, sq_call *call);
+
+static inline sq_status sq_spares_make_reserve(sq_spares *spares, sq_call *call)
+{
+    return sq_spares_stock(spares, 1, call);
+}
 
 /* Opens a file called `name` with `size` bytes allocated: a spare, or else a new one. */
 sq_status sq_spares_take(sq_spares *spares, const char *name, uint64_t size, bool may_take_reserve,
@@ -48,7 +63,7 @@ sq_status sq_spares_take(sq_spares *spares, const char *name, uint64_t size, boo
 /* Keeps a dead segment as a spare, or removes it. */
 sq_status sq_spares_give(sq_spares *spares, const char *name, bool only_as_reserve, sq_call *call);
 
-/* Removes all but the reserve. */
+/* Removes all but those that are kept. */
 sq_status sq_spares_trim(sq_spares *spares, sq_call *call);
 
 #endif

@@ -94,6 +94,31 @@ def test_a_full_store_reopens_drains_and_fills_again(open_small, size, ring):
     assert counts[1] > counts[0] / 2
 
 
+@pytest.mark.parametrize("durable", [True, False], ids=["by reference", "by copy"])
+@pytest.mark.parametrize("size", [10, 3000])
+def test_a_store_that_is_full_of_dead_letters_drains(open_small, clock, size, durable):
+    store = open_small()
+    options = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead", "message_ttl": 1}
+    queues = [store.declare_queue(name, durable=durable, **options) for name in "ab"]
+    dead, other = store.declare_queue("dead"), store.declare_queue("other")
+    other.enqueue_many([b"o"] * 3000)
+    turns = itertools.cycle(queues)  # so that each letter needs a ticket of its own
+    sent = fill(lambda body: next(turns).enqueue(body), size)
+    clock.advance(1)
+    store.sweep()
+    assert 0 < len(dead) < len(sent)
+
+    for _ in range(3000):  # more frames than a segment holds, while no letter is taken
+        other.ack(other.fetch())
+    received = []
+    while batch := drain(dead):
+        received += batch
+        store.sweep()
+
+    assert sorted(received) == sorted(sent)
+    assert fill(queues[0].enqueue, size)
+
+
 @pytest.mark.parametrize("how", ["purge", "delete", "expire", "fetch all, then ack"])
 def test_each_way_of_clearing_works_on_a_full_disk(open_small, clock, how):
     store = open_small()

@@ -183,3 +183,10 @@ def test_backoff_doubles_up_to_its_limit_and_jitter_spreads_it():
     assert 4 < min(delays) < 4.1 < 7.9 < max(delays) <= 8
     assert statistics.mean(delays) == pytest.approx(6, abs=0.15)
     assert spillq.Backoff(1, jitter=0.5, seed=START).delay(4) == delays[0]
+
+
+def test_a_large_fetch_takes_all_that_is_due_before_what_is_behind_it(queue, clock):
+    due = queue.enqueue_many([b""] * 5000, delay=1)
+    queue.enqueue(b"later")
+    clock.advance(1)
+    assert [delivery.id for delivery in queue.fetch_many(5000)] == list(due)
