@@ -92,6 +92,131 @@ def test_rounds_of_kills_lose_and_repeat_nothing(path, tmp_path, sync, ring):
         start, end = min(allowed)
 
 
+def kill_in_rounds(function, path, progress_file, options):
+    """The child counts its steps in the file. Yields after each kill, a copy of its store."""
+    chance = random.Random(str(options))
+    for _ in range(ROUNDS):
+        progress_file.write_bytes(bytes(8))
+        goal = chance.randrange(20, 100 if options["sync"] == "always" else 1500)
+        with started(function, path, progress_file, options) as child:
+
+            def is_far_enough(child=child, goal=goal):
+                steps = int.from_bytes(progress_file.read_bytes(), "little")
+                return child.poll() is not None or steps > goal
+
+            wait_until(is_far_enough)
+            child.kill()
+            assert (child.communicate()[1], child.returncode) == ("", -signal.SIGKILL)
+        copy = shutil.copytree(path, path.with_name("copy"))
+        with spillq.open(copy, clock=spillq.ManualClock(start=0), **options) as store:
+            yield store
+        shutil.rmtree(copy)
+
+
+def numbers_of(queue):
+    return [int(delivery.body.split()[0]) for delivery in queue.browse()]
+
+
+small_stores = pytest.mark.parametrize(
+    "options",
+    [
+        {"sync": sync, "ring": ring, "segment_size": 16 * KIB, "memory_budget": 1}
+        for sync, ring in [("background", True), ("background", False), ("always", True)]
+    ],
+    ids=["ring", "no ring", "always"],
+)
+
+
+def let_messages_die(path, progress_file, options):
+    """Each message is rejected, dropped or expired, by a thread of its own, and goes to two queues.
+
+    The next number is kept in a queue, so that it changes along with the enqueue.
+    """
+    import mmap
+
+    def reject():
+        while True:
+            work.reject(work.fetch(timeout=None))
+
+    with progress_file.open("r+b") as file:
+        progress = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
+    store = spillq.open(path, **options)
+    store.declare_exchange("graves", "fanout")
+    for name in ("first", "second"):
+        store.declare_queue(name)
+        store.bind("graves", name)
+    work = store.declare_queue("work", dead_letter_exchange="graves", max_length=20)
+    brief = store.declare_queue("brief", dead_letter_exchange="graves", message_ttl=0.001)
+    counter = store.declare_queue("counter")
+    if not counter:
+        counter.enqueue(b"0")
+    threading.Thread(target=reject).start()
+    while True:
+        count = counter.fetch()
+        number = int(count.body)
+        with store.transaction() as step:
+            step.enqueue(work if number % 4 else brief, b"%d " % number + body_for(number))
+            step.enqueue(counter, b"%d" % (number + 1))
+            step.ack(count)
+        progress[0] += 1
+
+
+@small_stores
+def test_a_dead_letter_is_in_its_old_queue_or_all_of_its_new_ones(path, tmp_path, options):
+    for store in kill_in_rounds(let_messages_die, path, tmp_path / "progress", options):
+        [sent] = numbers_of(store.queues["counter"])
+        work, brief, first, second = (
+            numbers_of(store.queues[name]) for name in ("work", "brief", "first", "second")
+        )
+        assert first == second
+        assert sorted(work + brief + first) == list(range(sent))
+        letters = list(store.queues["first"].browse())
+        assert bodies(letters) == [b"%d " % number + body_for(number) for number in first]
+        for number, letter in zip(first, letters, strict=True):
+            [death] = letter.deaths
+            assert (death.queue, death.count) == ("work" if number % 4 else "brief", 1)
+        expired = [number for number in first if number % 4 == 0]
+        assert expired == sorted(expired)
+    assert {letter.deaths[0].reason for letter in letters} >= {"rejected", "expired"}
+
+
+def run_pipeline(path, progress_file, options):
+    """Each stage has two workers. The last sends every message to two queues."""
+    import mmap
+
+    def work(source, *targets):
+        while True:
+            batch = source.fetch_many(3, timeout=None)
+            with store.transaction() as step:
+                for delivery in batch:
+                    step.fanout(targets, delivery.body)
+                    step.ack(delivery)
+            if len(targets) > 1:
+                progress[0] += len(batch)
+
+    with progress_file.open("r+b") as file:
+        progress = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
+    store = spillq.open(path, **options)
+    raw, cooked, *ends = map(store.declare_queue, ("raw", "cooked", "served", "billed"))
+    sent = len(raw) + len(cooked) + len(ends[0])
+    raw.enqueue_many(b"%d" % number for number in range(sent, sent + 2000))
+    for stage in [(raw, cooked), (cooked, *ends)] * 2:
+        threading.Thread(target=work, args=stage).start()
+    threading.Event().wait()
+
+
+@small_stores
+def test_a_pipeline_of_transactions_passes_each_message_on_exactly_once(path, tmp_path, options):
+    done = []
+    rounds = kill_in_rounds(run_pipeline, path, tmp_path / "progress", options)
+    for count, store in enumerate(rounds, 1):
+        raw, cooked, served, billed = map(numbers_of, store.queues.values())
+        assert sorted(raw + cooked + served) == list(range(2000 * count))
+        assert served == billed
+        assert served[: len(done)] == done != served
+        done = served
+
+
 @pytest.mark.parametrize("ring", [True, False], ids=["ring", "no ring"])
 def test_every_kind_of_change_survives_a_kill(path, open_store, ring):
     def change(path, ring):

@@ -10,27 +10,18 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import seed
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
-from paging_tools import Erratic, check_stages
+from machine_tools import LAYOUTS, PAGINGS, SETTINGS
+from paging_tools import check_stages
 from queue_model import QueueModel
-from store_tools import KIB, MIB, START
+from store_tools import KIB, START
 
 import spillq
 
 NAMES = st.sampled_from("abc")
 TTLS = st.sampled_from([None, None, None, 0, 2, 7])
-LAYOUTS = st.fixed_dictionaries(
-    {
-        "segment_size": st.sampled_from([4 * KIB, 10_000, 64 * KIB]),
-        "memory_budget": st.sampled_from([1, 200 * KIB, 400 * KIB, MIB, 64 * MIB]),
-        "ring": st.booleans(),
-    }
-)
-PAGINGS = st.sampled_from(
-    ["v2", "v1", "lazy", spillq.V1(False, 16, 20), spillq.V1(True, 16, 0), Erratic]
-).map(lambda paging: paging() if paging is Erratic else paging)
 QUEUE_OPTIONS = st.fixed_dictionaries(
     {
         "paging": PAGINGS,
@@ -47,7 +38,7 @@ MESSAGE_OPTIONS = st.fixed_dictionaries(
     }
 )
 SIZES = st.sampled_from([0, 1, 50, 700, 4096, 70_000])
-# A leaf of the index holds 51 entries, and a branch 85 leaves.
+# A leaf of the index holds 51 entries, and a branch 63 leaves.
 COUNTS = st.sampled_from([1, 3, 52, 400, 5000])
 
 
@@ -259,10 +250,4 @@ class StoreMachine(RuleBasedStateMachine):
 
 
 TestStoreMachine = StoreMachine.TestCase
-TestStoreMachine.settings = settings(
-    max_examples=int(os.environ.get("SPILLQ_EXAMPLES", "25")),
-    stateful_step_count=50,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+TestStoreMachine.settings = SETTINGS

@@ -237,8 +237,8 @@ class Workload(Driver):
 
     def enqueue_any(self, queue):
         posting = self.posting(queue, self.shape.batch)
-        if self.ruled and len(posting.bodies) == 1 and self.random.random() < 0.3:
-            posting = posting._replace(key=self.random.randint(1, 3))
+        if self.ruled and len(posting.bodies) == 1 and self.random.random() < 0.5:
+            posting = posting._replace(key=self.random.choice([1, 1, 2, 3]))
         self.post(posting)
 
     def transact_any(self, _):
