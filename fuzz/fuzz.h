@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/format.h"
+#include "log/frame.h"
 #include "sim/disk.h"
 
 /* For what cannot fail unless the harness is wrong. */
@@ -55,6 +56,13 @@ void specimens_check(const specimen *all);
 
 typedef void (*frame_visitor)(void *context, const char *file, uint64_t offset,
                               const sq_frame_header *header, const uint8_t *frame);
+
+static inline sq_frame parse_frame(const sq_frame_header *header, const uint8_t *bytes)
+{
+    sq_frame frame;
+    SQ_ASSERT(sq_frame_parse(&frame, 0, header, bytes + sizeof *header + header->payloads_size));
+    return frame;
+}
 
 /* Visits the frames that are in segment files, in order, from the position `from` on. */
 void specimen_visit_frames(const specimen *source, uint64_t from, frame_visitor visit,

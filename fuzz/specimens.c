@@ -286,12 +286,9 @@ void specimen_visit_frames(const specimen *source, uint64_t from, frame_visitor 
 static void note_records(void *types, const char *file, uint64_t offset,
                          const sq_frame_header *header, const uint8_t *bytes)
 {
-    sq_frame frame;
+    sq_frame frame = parse_frame(header, bytes);
     (void)file;
-    if (offset == 0)
-        return;
-    SQ_ASSERT(sq_frame_parse(&frame, 0, header, bytes + sizeof *header + header->payloads_size));
-    for (sq_record record; !sq_parser_done(&frame.records);) {
+    for (sq_record record; offset > 0 && !sq_parser_done(&frame.records);) {
         sq_get_record(&frame, &record);
         sq_skip_record_list(&frame.records, &record);
         *(uint32_t *)types |= 1U << record.type;

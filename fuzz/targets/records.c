@@ -3,7 +3,6 @@
  * For each frame the input has a count of payloads, the size of each, the size of the records, and
  * the records. */
 #include "fuzz.h"
-#include "log/frame.h"
 #include "log/segments.h"
 
 enum {
@@ -17,11 +16,10 @@ const bool target_has_fixed_layout = false;
 static void describe_frame(void *seed, const char *file, uint64_t offset,
                            const sq_frame_header *header, const uint8_t *bytes)
 {
-    sq_frame frame;
+    sq_frame frame = parse_frame(header, bytes);
     (void)file;
     if (offset == 0)
         return;
-    SQ_ASSERT(sq_frame_parse(&frame, 0, header, bytes + sizeof *header + header->payloads_size));
     size_t records_size = (size_t)(frame.records.end - frame.records.at);
     sq_put_varint(seed, sq_frame_payloads_left(&frame));
     while (sq_frame_payloads_left(&frame) > 0)

@@ -123,7 +123,7 @@ def _show(report: dict[str, Any]) -> None:
     state = "closed cleanly" if report["closed_cleanly"] else "not closed; shown as recovered"
     terminal.show(f"Store {report['path']!r}: format {report['format_version']}, {state}")
     waiting = [count for count in ("delayed", "dying") if report[count]]
-    others = "".join(f" and {report[count]:,} {count}" for count in waiting)
+    others = "".join(f", plus {report[count]:,} {count}" for count in waiting) + "," * bool(waiting)
     terminal.show(
         f"{terminal.counted(report['messages'], 'message')}{others} in "
         f"{terminal.counted(len(report['queues']), 'queue')}; "
