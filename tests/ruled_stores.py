@@ -31,7 +31,7 @@ def ruled(store):
         dead_letter_routing_key="dead",
     )
     audit = store.declare_queue("audit", paging=spillq.V1(embed_below=9))
-    store.declare_queue("dead", max_priority=1)
+    store.declare_queue("dead", max_priority=1, max_wait=86_400.5)
     store.declare_queue("second", dead_letter_exchange="", dead_letter_routing_key="dead")
     store.declare_queue("deleted")
     for queue in ("work", "audit", "deleted"):

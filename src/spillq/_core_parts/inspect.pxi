@@ -131,7 +131,7 @@ def inspect(str task not None, str path not None, str scratch not None, visitor,
     cdef sq_inspector inspector = inspector_for(visitor)
     inspector.path = encoded_path
     inspector.scratch = encoded_scratch
-    call.before_blocking = NULL
+    begin(&call).before_blocking = NULL
     if task == "contents":
         status = sq_inspect_contents(&inspector, only, &call)
     elif task == "frames":
