@@ -1,10 +1,10 @@
-"""Dead letters on a full or damaged disk, set up on purpose."""
+"""Dead letters through repacks, and on a full or damaged disk, set up on purpose."""
 
 from crash.model import Policy
 from crash.operations import Driver
 from crash.producer import ALL_LETTERS, Posting
 from crash.simulator import ffi, lib
-from crash.test_known_faults import drain, first_segment, start
+from crash.test_known_faults import EVERY_CALL, compact, drain, first_segment, start
 
 DOOMING = Policy(dead_letters=True)
 
@@ -31,6 +31,29 @@ def drop_letters(driver, count):
         assert lib.sq_dead_letter_next(driver.store, ALL_LETTERS, letter, driver.call) == lib.SQ_OK
         assert lib.sq_dead_letter_move(driver.store, letter, *nowhere, driver.call) == lib.SQ_OK
     assert not letter.queue
+
+
+def test_a_letter_keeps_one_payload_and_its_history_through_a_repack_and_any_crash():
+    sent = [bytes([number]) * 300 for number in range(6)]
+    with Driver(5, segment_size=16384) as driver:
+        source, passing, *targets = start(driver, queues=4)
+        driver.configure(source, DOOMING)
+        for body in sent:
+            driver.enqueue([source], [body])
+            driver.enqueue([passing], [b"w" * 12_000])
+            driver.settle(source, [driver.fetch(source, 1)[0].id], lib.SQ_REJECT)
+            driver.move_letter(targets, b"history")
+        drain(driver, passing)
+
+        driver.disk.plan = EVERY_CALL
+        compact(driver)
+
+        assert driver.stats().live_bytes == len(sent) * (300 + len(b"history"))
+        assert driver.stats().segments <= 2
+        assert driver.tally["during repack"] >= 10
+        driver.crash(lib.SIM_POWER_CUT)
+        driver.open()
+        assert [drain(driver, queue) for queue in driver.queues] == [[], [], sent, sent]
 
 
 def test_a_replay_needs_no_room_for_the_tickets_of_letters_that_have_moved():
