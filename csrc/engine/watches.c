@@ -3,6 +3,15 @@
 #include "engine/commit.h"
 #include "engine/limits.h"
 
+/* Limits that have been lowered may never allow it. */
+static bool room_is_settled(const sq_watch *watch)
+{
+    const sq_policy *policy = &watch->queue->runtime.policy;
+    return !sq_refuses_overflow(watch->queue) || watch->count > policy->max_length ||
+           watch->bytes > policy->max_bytes ||
+           sq_limits_verdict(watch->queue, watch->count, watch->bytes) == SQ_ACCEPTED;
+}
+
 static bool has_come(const sq_store *store, const sq_watch *watch)
 {
     if (store->failed || store->phase != SQ_PHASE_OPEN || (watch->queue && watch->queue->deleted))
@@ -11,8 +20,7 @@ static bool has_come(const sq_store *store, const sq_watch *watch)
     case SQ_HAS_READY:
         return watch->queue->counts.ready > 0;
     case SQ_HAS_ROOM:
-        return !sq_refuses_overflow(watch->queue) ||
-               sq_limits_verdict(watch->queue, watch->count, watch->bytes) == SQ_ACCEPTED;
+        return room_is_settled(watch);
     case SQ_HAS_CONFIRMED:
         return sq_confirmed_id(store) >= watch->count;
     case SQ_HAS_SYNCED:
@@ -72,9 +80,23 @@ static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
     return SQ_OK;
 }
 
+/* A change that was made just before a close can thus learn that it is on disk. */
+static sq_status ring_if_closed_and_synced(sq_store *store, sq_watch *watch, sq_call *call)
+{
+    SQ_TRY(sq_lock_to_start(store, call));
+    bool synced = store->phase == SQ_PHASE_CLOSED && store->commits.done >= store->commits.wanted;
+    if (synced)
+        ring(store, watch);
+    sq_unlock(store);
+    return synced ? SQ_OK : SQ_CLOSED;
+}
+
 sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call)
 {
-    SQ_TRY(sq_enter(store, call));
+    sq_status status = sq_enter(store, call);
+    if (status == SQ_CLOSED && watch->event == SQ_HAS_SYNCED && !sq_is_inherited(store))
+        return ring_if_closed_and_synced(store, watch, call);
+    SQ_TRY(status);
     return sq_leave(store, start(store, watch, call), call);
 }
 

@@ -1,5 +1,6 @@
 """Alarms on memory and disk, which hold producers back."""
 
+import inspect
 import logging
 import os
 import shutil
@@ -40,7 +41,10 @@ class Alarm:
         self.clear = _checks.size(clear, "clear", least, most)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable or None, not {type(callback).__name__}")
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("callback cannot be `async def`: have a plain function start a task")
         self._callback = callback
+        self._identity = object()  # which a copy shares
         self.raised = False
         self.value = 0
 
@@ -86,9 +90,11 @@ class Alarms:
         self.check()
 
     def remove(self, alarm: Alarm) -> None:
+        if not isinstance(alarm, Alarm):
+            raise TypeError(f"expected an Alarm, not {type(alarm).__name__}")
         self._engine.check_owner()
         with self._lock:
-            self._alarms = [each for each in self._alarms if each is not alarm]
+            self._alarms = [each for each in self._alarms if each._identity is not alarm._identity]
             self._publish()
 
     def check(self) -> None:

@@ -32,10 +32,13 @@ class Turn:
         engine.check_owner()
         self._engine, self._origin, self._count, self._size = engine, origin, count, size
         self.wake = wake
-        limits = origin.definition
+        self.check_it_can_fit()
+
+    def check_it_can_fit(self) -> None:
+        limits = self._origin.definition
         for name, limit, wanted in (
-            ("max_length", limits.max_length, count),
-            ("max_bytes", limits.max_bytes, size),
+            ("max_length", limits.max_length, self._count),
+            ("max_bytes", limits.max_bytes, self._size),
         ):
             if limit is not None and wanted > limit:
                 raise self._refusal(f"can never take {wanted} at once, with {name}={limit}")
@@ -89,10 +92,13 @@ def enqueue_in_turn(
             raise turn.timed_out()
         if (result := attempt()) is not None:
             return result
+        if deadline.has_passed:
+            raise turn.timed_out()
         bell = Bell()
         watch = turn.watch(bell)
         try:
             while not deadline.has_passed:
+                turn.check_it_can_fit()
                 watch.start(engine)
                 bell.wait(deadline.left())
                 if (result := attempt()) is not None:

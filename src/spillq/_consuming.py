@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import dataclasses
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from spillq import _checks, _core
 from spillq._bell import Bell
@@ -40,6 +42,12 @@ class Pacer:
         self._tokens -= 1
 
 
+@dataclasses.dataclass(slots=True)
+class Held:
+    queue: _core.Queue
+    lease_end: float = math.inf
+
+
 class Window:
     """The deliveries that a consumer holds. Each reports here when it is settled, by any means."""
 
@@ -50,8 +58,9 @@ class Window:
         )
         micros = _checks.period(lease, "lease")
         self.lease = None if micros is None else micros / 1e6
-        self._held: dict[_core.Delivery, tuple[_core.Queue, float]] = {}  # with its lease's end
-        self._next_look = math.inf
+        self._held: dict[_core.Delivery, Held] = {}
+        self._next_look = math.inf  # no lease ends before this
+        self._deletions = engine.deletions
         self._reference = weakref.ref(self)
 
     def __len__(self) -> int:
@@ -59,8 +68,10 @@ class Window:
         return len(self._held)
 
     def hold(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
-        self._held[delivery] = queue, self._end_of(self.lease)
+        self._held[delivery] = Held(queue)
         _core.hold(delivery, self._reference)
+        if self.lease is not None:
+            self.extend(delivery, self.lease)
 
     def release(self, delivery: _core.Delivery) -> None:
         if self._held.pop(delivery, None) and len(self._held) + 1 >= self._size:
@@ -68,18 +79,18 @@ class Window:
 
     def extend(self, delivery: _core.Delivery, lease: float | None) -> None:
         if held := self._held.get(delivery):
-            self._held[delivery] = held[0], self._end_of(lease)
+            held.lease_end = math.inf if lease is None else self._engine.now() + lease
+            self._look_by(held.lease_end)
 
-    def _end_of(self, lease: float | None) -> float:
-        end = math.inf if lease is None else self._engine.now() + lease
-        self._next_look = min(self._next_look, end)
-        return end
+    def _look_by(self, when: float) -> None:
+        if when < self._next_look:  # threads can switch at a call of min
+            self._next_look = when
 
     def queue_of(self, delivery: _core.Delivery) -> _core.Queue:
         if not isinstance(delivery, _core.Delivery):
             raise TypeError(f"expected a Delivery, not {type(delivery).__name__}")
         if held := self._held.get(delivery):
-            return held[0]
+            return held.queue
         raise StaleDeliveryError(
             f"The consumer does not hold message {delivery.id}. Settle each of its own deliveries "
             "once, within any lease."
@@ -87,27 +98,25 @@ class Window:
 
     def pause(self) -> float:
         """0 if it has room; or else how long it is until a lease ends."""
-        if self._next_look != math.inf and self._next_look <= self._engine.now():
-            self._forget_stale()
-        if len(self._held) < self._size:
+        if len(self) < self._size:
             return 0.0
         return max(1e-6, self._next_look - self._engine.now())
 
     def _forget_stale(self) -> None:
-        now, self._next_look = self._engine.now(), math.inf
-        for delivery, (queue, end) in self._held.copy().items():
-            if end <= now or _core.origin_of(queue).deleted:
+        now, deletions = self._engine.now(), self._engine.deletions
+        if now < self._next_look and deletions == self._deletions:
+            return
+        self._next_look, self._deletions = math.inf, deletions
+        for delivery, held in self._held.copy().items():
+            if held.lease_end <= now or _core.origin_of(held.queue).deleted:
                 self._held.pop(delivery, None)
             else:
-                self._next_look = min(self._next_look, end)
-
-    def notice_deletions(self) -> None:
-        self._next_look = 0.0
+                self._look_by(held.lease_end)
 
     def requeue_all(self) -> None:
         by_queue = collections.defaultdict(list)
-        for delivery, (queue, _) in self._held.copy().items():
-            by_queue[queue].append(delivery)
+        for delivery, held in self._held.copy().items():
+            by_queue[held.queue].append(delivery)
         for queue, deliveries in by_queue.items():
             try:
                 queue.requeue_many(deliveries)
@@ -125,9 +134,10 @@ class Rotation:
         self._engine, self._bell = engine, bell
         self._active = collections.deque(queues)
         self._resting: dict[_core.Watch, _core.Queue] = {}
-        self._watches = {
-            queue: _core.Watch(bell, "ready", _core.origin_of(queue)) for queue in self._active
-        }
+        self._watches = {queue: self._new_watch(queue) for queue in self._active}
+
+    def _new_watch(self, queue: _core.Queue) -> _core.Watch:
+        return _core.Watch(self._bell, "ready", _core.origin_of(queue))
 
     def next(self) -> _core.Queue | None:
         for watch in self._bell.rung_among(self._resting):
@@ -144,6 +154,16 @@ class Rotation:
 
     def wake(self, watch: _core.Watch) -> None:
         self._active.appendleft(self._resting.pop(watch))
+
+    def wake_all(self) -> None:
+        self._active.extendleft(reversed(self._resting.values()))
+        self._resting.clear()
+
+    def replace(self, watch: _core.Watch) -> None:
+        """Wakes its queue, and leaves the watch to the caller."""
+        queue = self._resting[watch]
+        self._watches[queue] = self._new_watch(queue)
+        self.wake(watch)
 
     def drop(self) -> None:
         """For the queue whose turn it is, which has been deleted."""
@@ -166,9 +186,8 @@ class Parts:
         burst: object,
         lease: object,
     ) -> None:
-        if not isinstance(queues, _core.Queue | Iterable) or isinstance(queues, str):
-            raise TypeError(f"queues must be a Queue or several, not {type(queues).__name__}")
-        chosen = [queues] if isinstance(queues, _core.Queue) else list(queues)
+        single = isinstance(queues, _core.Queue | _core.QuickCalls)
+        chosen: Sequence[Any] = (queues,) if single else _core.batch(queues, "queues")
         for queue in chosen:
             check_queue(engine, queue)
         if not chosen:
@@ -177,7 +196,7 @@ class Parts:
             raise ValueError("burst needs a rate")
         engine.check_owner()
         self._engine = engine
-        self._deletions = engine.deletions
+        self._looked_at = engine.now()
         self._pacer = None if rate is None else Pacer(engine, rate, burst)
         self.bell = Bell()
         self.window = Window(engine, self.bell, prefetch, lease)
@@ -185,9 +204,9 @@ class Parts:
 
     def pause(self) -> float:
         """0 if a message may be taken now; or else how long to wait for the bell, at most."""
-        if self._deletions != self._engine.deletions:
-            self._deletions = self._engine.deletions
-            self.window.notice_deletions()
+        if not self._engine.has_timer and self._looked_at != (now := self._engine.now()):
+            self._looked_at = now
+            self.rotation.wake_all()  # for a fetch to end the delays and leases that are over
         pause = self.window.pause() or (self._pacer.pause() if self._pacer else 0.0)
         return min(pause, LONGEST_PAUSE if self._engine.has_timer else MANUAL_CLOCK_PAUSE)
 

@@ -349,6 +349,8 @@ class Hurry:
     owes: bool
     doomed: int
     trim: bool
+    messages: int
+    def should_give_way(self, messages: int) -> bool: ...
 
 @disjoint_base
 class QuickCalls:

@@ -24,6 +24,7 @@ Timeout = float | timedelta | None
 MAX_CREDIT = 1 << 24
 LONGEST_WAIT = 86_400.0
 COMMIT_TAKES = 0.01
+GLANCE = 0.001  # between looks at why another call has the handle
 
 
 class Credit:
@@ -35,6 +36,7 @@ class Credit:
         self._sent: collections.deque[tuple[int, int]] = collections.deque()
         self._bytes = 0
         self.last_id = 0
+        self.target: _core.Origin | None = None  # of the running call, if that may wait for room
 
     def awaited(self, size: int) -> int:
         """The id whose confirm a body of this size has to wait for, or 0. One always fits."""
@@ -79,6 +81,17 @@ def gave_up(alarms: Alarms) -> _errors.QueueFullError:
     return _errors.refusal("The producer had no credit in time", COMMIT_TAKES)
 
 
+def check_not_held_back(alarms: Alarms, credit: Credit, size: int) -> None:
+    """For a call that is out of time behind another. One that is merely running is waited for."""
+    if alarms.raised or credit.awaited(size):
+        raise gave_up(alarms)
+    if (target := credit.target) and target.line:
+        raise _errors.refusal(
+            f"Another call of the producer is waiting for room in queue {target.name!r}",
+            target.retry_after or 1.0,
+        )
+
+
 class Producer:
     """From `Store.producer`. Each call waits up to `timeout`, and then raises QueueFullError."""
 
@@ -100,7 +113,10 @@ class Producer:
         check_queue(self._engine, queue)
         deadline = Deadline(timeout)
         return self._send(
-            lambda: queue.enqueue(body, timeout=deadline.left(), **message), body, deadline
+            lambda: queue.enqueue(body, timeout=deadline.left(), **message),
+            body,
+            deadline,
+            _core.origin_of(queue),
         )
 
     def fanout(
@@ -130,13 +146,20 @@ class Producer:
         """Waits until all that it has sent is confirmed."""
         return self._engine.wait_confirmed(self._credit.last_id, timeout)
 
-    def _send(self, send: Callable[[], Result], body: Buffer, deadline: Deadline) -> Result:
+    def _send(
+        self,
+        send: Callable[[], Result],
+        body: Buffer,
+        deadline: Deadline,
+        target: _core.Origin | None = None,
+    ) -> Result:
         size = _core.size_of(body)
         self._engine.check_owner()
-        while not self._lock.acquire(timeout=deadline.at_most(LONGEST_WAIT)):
+        while not self._lock.acquire(timeout=max(GLANCE, deadline.at_most(LONGEST_WAIT))):
             if deadline.has_passed:
-                raise gave_up(self._alarms)
+                check_not_held_back(self._alarms, self._credit, size)
         try:
+            self._credit.target = target
             while self._alarms.raised or self._credit.awaited(size):
                 self._wait(size, deadline)
             result = send()
@@ -165,6 +188,8 @@ class Producer:
 
 
 def check_queue(engine: _core.Engine, queue: object) -> None:
+    if isinstance(queue, _core.QuickCalls):
+        raise TypeError("expected a spillq.Queue, not a spillq.aio.Queue: pass its `blocking`")
     if not isinstance(queue, _core.Queue):
         raise TypeError(f"expected a Queue, not {type(queue).__name__}")
     if not _core.belongs_to(queue, engine):

@@ -5,6 +5,7 @@ prometheus_client.REGISTRY.register(spillq.metrics.Collector(store))
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
@@ -18,10 +19,14 @@ except ModuleNotFoundError as error:
     ) from error
 
 import spillq
+from spillq import _checks
 from spillq._alarms import Kind
 from spillq._reports import QueueStats, StoreStats
 
 __all__ = ["Collector"]
+
+_OWN_LABELS = ("queue", "state", "reason", "kind", "le")
+_LABEL_NAME = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")
 
 _Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 _Counter, _Gauge = CounterMetricFamily, GaugeMetricFamily
@@ -78,88 +83,110 @@ _STORE_ROWS: tuple[_Row, ...] = (
 )
 
 
-class Collector(registry.Collector):
-    """Reads the store's `stats()` at each scrape. `labels` go on every sample."""
+_Key = tuple[str, ...]  # the values of a store's labels, and then of a queue's
 
-    def __init__(self, store: spillq.Store, *, labels: Mapping[str, str] | None = None) -> None:
-        if not isinstance(store, spillq.Store):
-            raise TypeError(
-                f"expected a spillq.Store, or an aio store's `blocking`, not {type(store).__name__}"
-            )
-        self._store = store
-        self._labels = dict(labels or {})
-        for name, value in self._labels.items():
-            if not (isinstance(name, str) and isinstance(value, str)):
-                raise TypeError("the names and values of labels must be str")
-            if name in ("queue", "state", "reason", "kind", "le") or not name:
+
+class Collector(registry.Collector):
+    """Reads `stats()` at each scrape. `labels` go on every sample.
+
+    A registry takes only one. For several stores give a mapping, whose keys become a `store` label.
+    """
+
+    def __init__(
+        self,
+        store: spillq.Store | Mapping[str, spillq.Store],
+        *,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        if not isinstance(labels, Mapping | None):
+            raise TypeError(f"labels must be a mapping or None, not {type(labels).__name__}")
+        self._names = [_checks.text(name, "a label's name") for name in labels or {}]
+        values = [_checks.text(value, "a label's value") for value in (labels or {}).values()]
+        own = (*_OWN_LABELS, "store") if isinstance(store, Mapping) else _OWN_LABELS
+        for name in self._names:
+            if name in own or not _LABEL_NAME.fullmatch(name):
                 raise ValueError(f"a label cannot be named {name!r}")
+        self._stores: dict[_Key, spillq.Store]
+        if isinstance(store, Mapping):
+            self._names.append("store")
+            self._stores = {
+                (*values, _checks.text(name, "a store's name")): each
+                for name, each in store.items()
+            }
+        else:
+            self._stores = {tuple(values): store}
+        for each in self._stores.values():
+            if not isinstance(each, spillq.Store):
+                raise TypeError(
+                    "expected a spillq.Store, or an aio store's `blocking`, "
+                    f"not {type(each).__name__}"
+                )
 
     def collect(self) -> Iterator[Metric]:
-        try:
-            store = self._store.stats()
-        except spillq.SpillqError:
-            store = None
-        yield self._gauge("up", "Whether the store is open and takes calls.", store is not None)
-        if store:
-            yield from self._families("store", _STORE_ROWS, [], {(): store})
-            yield from self._health(store)
-            queues = self._read_queues()
-            yield from self._families("queue", _QUEUE_ROWS, ["queue"], queues)
-            yield self._waits(queues)
-
-    def _read_queues(self) -> dict[tuple[str, ...], QueueStats]:
-        """One that is deleted meanwhile, or is damaged, must not cost the others their figures."""
-        found: dict[tuple[str, ...], QueueStats] = {}
-        for name, queue in self._store.queues.items():
-            with contextlib.suppress(spillq.SpillqError):
-                found[name,] = queue.stats()
-        return found
-
-    def _families(
-        self,
-        scope: str,
-        rows: tuple[_Row, ...],
-        names: list[str],
-        figures: Mapping[tuple[str, ...], object],
-    ) -> Iterator[Metric]:
-        for kind, name, text, source in rows:
-            label, fields = ([], (source,)) if isinstance(source, str) else ([source[0]], source[1])
-            family = kind(f"spillq_{scope}_{name}", text, labels=[*self._labels, *names, *label])
-            for (values, stats), field in itertools.product(figures.items(), fields):
-                family.add_metric(
-                    [*self._labels.values(), *values, *[field] * len(label)],
-                    getattr(stats, field) or 0,
-                )
-            yield family
-
-    def _gauge(self, name: str, text: str, value: bool) -> Metric:
-        family = _Gauge(f"spillq_store_{name}", text, labels=list(self._labels))
-        family.add_metric(list(self._labels.values()), value)
-        return family
-
-    def _health(self, store: StoreStats) -> Iterator[Metric]:
-        yield self._gauge(
+        stores, queues = self._read()
+        yield self._flag(
+            "up",
+            "Whether the store is open and takes calls.",
+            {key: key in stores for key in self._stores},
+        )
+        yield self._flag(
             "background_error",
             "Whether background work has met an error.",
-            bool(store.background_error),
+            {key: bool(stats.background_error) for key, stats in stores.items()},
         )
-        alarms = _Gauge(
-            "spillq_store_alarm", "Whether an alarm is raised.", labels=[*self._labels, "kind"]
+        yield self._flag(
+            "alarm",
+            "Whether an alarm is raised.",
+            {
+                (*key, kind): kind in stats.alarms
+                for key, stats in stores.items()
+                for kind in get_args(Kind)
+            },
+            "kind",
         )
-        for kind in get_args(Kind):
-            alarms.add_metric([*self._labels.values(), kind], kind in store.alarms)
-        yield alarms
+        yield from _families("store", _STORE_ROWS, self._names, stores)
+        yield from _families("queue", _QUEUE_ROWS, [*self._names, "queue"], queues)
+        yield _waits([*self._names, "queue"], queues)
 
-    def _waits(self, queues: Mapping[tuple[str, ...], QueueStats]) -> Metric:
-        family = HistogramMetricFamily(
-            "spillq_queue_wait_seconds",
-            "How long messages were ready before their first delivery.",
-            labels=[*self._labels, "queue"],
-        )
-        for values, stats in queues.items():
-            waits = stats.waits
-            buckets = zip(
-                map(floatToGoString, waits.bounds), itertools.accumulate(waits.counts), strict=True
-            )
-            family.add_metric([*self._labels.values(), *values], list(buckets), waits.total_seconds)
+    def _read(self) -> tuple[dict[_Key, StoreStats], dict[_Key, QueueStats]]:
+        """One that is closed, deleted or damaged must not cost the others their figures."""
+        stores, queues = {}, {}
+        for key, store in self._stores.items():
+            with contextlib.suppress(spillq.SpillqError):
+                stores[key] = store.stats()
+                for name, queue in store.queues.items():
+                    with contextlib.suppress(spillq.SpillqError):
+                        queues[*key, name] = queue.stats()
+        return stores, queues
+
+    def _flag(self, name: str, text: str, values: Mapping[_Key, bool], *labels: str) -> Metric:
+        family = _Gauge(f"spillq_store_{name}", text, labels=[*self._names, *labels])
+        for key, value in values.items():
+            family.add_metric(key, value)
         return family
+
+
+def _families(
+    scope: str, rows: tuple[_Row, ...], names: list[str], figures: Mapping[_Key, object]
+) -> Iterator[Metric]:
+    for kind, name, text, source in rows:
+        label, fields = ([], (source,)) if isinstance(source, str) else ([source[0]], source[1])
+        family = kind(f"spillq_{scope}_{name}", text, labels=[*names, *label])
+        for (key, stats), field in itertools.product(figures.items(), fields):
+            family.add_metric([*key, *[field] * len(label)], getattr(stats, field) or 0)
+        yield family
+
+
+def _waits(names: list[str], queues: Mapping[_Key, QueueStats]) -> Metric:
+    family = HistogramMetricFamily(
+        "spillq_queue_wait_seconds",
+        "How long messages were ready before their first delivery.",
+        labels=names,
+    )
+    for key, stats in queues.items():
+        waits = stats.waits
+        buckets = zip(
+            map(floatToGoString, waits.bounds), itertools.accumulate(waits.counts), strict=True
+        )
+        family.add_metric(key, list(buckets), waits.total_seconds)
+    return family

@@ -1,28 +1,17 @@
 import asyncio
 import functools
 import gc
+import itertools
 import os
 import threading
 
 import pytest
-from store_tools import KIB, MIB, PATIENCE, bodies, numbered
+from loop_tools import on_a_loop, until
+from store_tools import KIB, MIB, bodies, numbered
 
 import spillq
 from spillq import aio
 from spillq.aio._runner import Runner
-
-
-def on_a_loop(test):
-    @functools.wraps(test)
-    def run(*arguments, **fixtures):
-        asyncio.run(asyncio.wait_for(test(*arguments, **fixtures), PATIENCE))
-
-    return run
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.002)
 
 
 @pytest.fixture
@@ -253,10 +242,80 @@ async def test_an_alarm_calls_back_on_the_loop_and_holds_a_producer_back(path):
 @on_a_loop
 async def test_a_task_that_never_has_to_wait_lets_others_run(path):
     async with aio.open(path) as store:
-        queue, other = await store.declare_queue("q"), asyncio.create_task(asyncio.sleep(0))
-        for _ in range(5000):
-            await queue.fetch()
-        assert other.done()
+        queues = [await store.declare_queue(name, durable=False) for name in "abc"]
+        turns, consumer = itertools.cycle(queues), store.consumer(queues)
+        for call in (
+            lambda: next(turns).fetch(),
+            lambda: queues[0].fetch_many(1),
+            lambda: queues[0].enqueue_many([]),
+            lambda: store.publish("", "nowhere", b""),
+            consumer.fetch,
+        ):
+            await call()
+            other = asyncio.create_task(asyncio.sleep(0))
+            for _ in range(2100):
+                await call()
+            assert other.done()
+
+
+@on_a_loop
+async def test_the_dead_letters_of_a_refusal_have_moved_when_it_is_raised(path):
+    async with aio.open(path, segment_size=4 * KIB) as store:
+        dead = await store.declare_queue("dead")
+        queue = await store.declare_queue(
+            "q",
+            max_length=0,
+            overflow="reject-publish-dlx",
+            dead_letter_exchange="",
+            dead_letter_routing_key="dead",
+        )
+        for number, body in enumerate(numbered(300), 1):
+            with pytest.raises(spillq.QueueFullError):
+                await queue.enqueue_many([body])
+            assert len(dead.blocking) == number
+
+
+@on_a_loop
+async def test_a_batch_that_lowered_limits_can_never_take_leaves_the_line(path):
+    async with aio.open(path) as store:
+        queue = await store.declare_queue("q", max_length=5, overflow="block")
+        for put in (
+            queue.enqueue_many,
+            functools.partial(asyncio.to_thread, queue.blocking.enqueue_many),
+        ):
+            await queue.configure(max_length=5)
+            await queue.enqueue_many([b""] * 2)
+            batch = asyncio.create_task(put([b""] * 4))
+            await until(lambda: spillq._core.origin_of(queue.blocking).line)
+            await queue.configure(max_length=3)
+            with pytest.raises(spillq.QueueFullError, match="never"):
+                await batch
+            await queue.purge()
+
+
+@on_a_loop
+async def test_a_shared_producer_refuses_only_what_is_held_back(path):
+    async with aio.open(path, sync="always") as store:
+        queue = await store.declare_queue("q", max_length=5, overflow="block")
+        producer = store.producer()
+        await asyncio.gather(*(producer.enqueue(queue, b"", timeout=0) for _ in range(5)))
+        held = asyncio.create_task(producer.enqueue(queue, b""))
+        await until(lambda: spillq._core.origin_of(queue.blocking).line)
+        with pytest.raises(spillq.QueueFullError, match="room in queue 'q'"):
+            await producer.publish("", "other", b"", timeout=0)
+        await queue.purge()
+        await held
+
+
+@on_a_loop
+async def test_the_alarm_that_a_callback_is_given_can_be_removed(path):
+    async with aio.open(path) as store:
+        given = asyncio.Queue()
+        with pytest.raises(TypeError, match="async def"):
+            await store.add_alarm("memory", 1, callback=given.put)
+        await store.add_alarm("memory", 1, callback=given.put_nowait)
+        await store.remove_alarm(await given.get())
+        assert (await store.stats()).alarms == ()
 
 
 @on_a_loop

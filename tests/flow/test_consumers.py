@@ -149,3 +149,12 @@ def test_a_consumer_leaves_no_descriptor_behind(store, queue):
 def test_a_wrong_option_is_refused_by_name(store, queue, options, named):
     with pytest.raises((TypeError, ValueError), match=named):
         store.consumer(**{"queues": queue} | options)
+
+
+def test_without_a_timer_its_fetch_ends_delays_and_leases_as_a_queues_does(store, queue, clock):
+    queue.enqueue(b"a", delay=5)
+    with store.consumer(queue, lease=5) as consumer:
+        for count in (1, 2):
+            assert consumer.fetch() is None
+            clock.advance(5)
+            assert consumer.fetch().delivery_count == count

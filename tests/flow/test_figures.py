@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+import spillq
 from spillq._cli import main
 from spillq.metrics import Collector
 
@@ -83,6 +84,24 @@ def test_the_collector_gives_the_figures_and_a_name_stays_text(store, clock):
     ] == [0, 1, 1]
     store.close()
     assert scrape(store) == {("spillq_store_up",): 0}
+
+
+def test_one_collector_takes_several_stores_and_a_closed_one_hides_no_other(store, queue, tmp_path):
+    with spillq.open(tmp_path / "other") as other:
+        other.declare_queue("q").enqueue(b"abc")
+        store.close()
+        samples = scrape({"a": store, "b": other})
+    assert (samples["spillq_store_up", "a"], samples["spillq_store_up", "b"]) == (0, 1)
+    assert samples["spillq_queue_ready_bytes", "q", "b"] == 3
+    assert sum(name.startswith("spillq_queue_") for name, *_ in samples) == 38
+
+
+@pytest.mark.parametrize(
+    "labels", ["ab", {"a-b": ""}, {"__a": ""}, {"le": ""}, {"store": ""}, {"a": 1}, {"a": "\ud800"}]
+)
+def test_a_label_that_would_spoil_a_scrape_is_refused(store, labels):
+    with pytest.raises((TypeError, ValueError), match="label"):
+        Collector({"a": store}, labels=labels)
 
 
 def test_the_example_alerts_name_only_metrics_that_exist(store, queue):

@@ -106,3 +106,18 @@ def test_a_wrong_alarm_is_refused_by_name(store, arguments, options, named):
     with pytest.raises((TypeError, ValueError), match=named):
         store.add_alarm(*arguments, **options)
     assert store.stats().alarms == ()
+
+
+def test_threads_that_share_a_handle_are_not_refused_for_each_other(open_store, in_thread):
+    store = open_store(sync="always")
+    queue, producer = store.declare_queue("q"), store.producer()
+    sends = [
+        in_thread(lambda: [producer.enqueue(queue, b"", timeout=0) for _ in range(10)])
+        for _ in range(3)
+    ]
+    assert len({id for result in sends for id in result()}) == 30
+
+
+def test_only_an_alarm_can_be_removed(store):
+    with pytest.raises(TypeError, match="Alarm"):
+        store.remove_alarm("memory")

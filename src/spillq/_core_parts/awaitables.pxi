@@ -1,10 +1,5 @@
 # The hot calls of spillq.aio.Queue, whose coroutines run no Python frame if they need not wait.
 
-cdef enum:
-    # So that a task which is never kept waiting cannot starve the others.
-    CALLS_BETWEEN_YIELDS = 1024
-
-
 @cython.final
 @cython.no_gc
 @cython.internal
@@ -17,7 +12,6 @@ cdef class Yield:
 
 cdef class QuickCalls:
     cdef Queue queue
-    cdef unsigned calls
 
     def _attach(self, Queue queue not None):
         if queue.hurry is None or self.queue is not None:
@@ -31,8 +25,7 @@ cdef class QuickCalls:
 
     cdef inline bint has_run_long(self) except -1:
         self.check_attached()
-        self.calls += 1
-        return self.calls % CALLS_BETWEEN_YIELDS == 0
+        return self.queue.hurry.should_give_way(1)
 
     async def enqueue(self, body, *, timeout=None, **message):
         """Adds a message, and returns its id. Only under overflow="block" does it wait."""

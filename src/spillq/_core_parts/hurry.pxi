@@ -1,6 +1,11 @@
 # Calls from an event loop. An object that has a Hurry makes its calls impatiently: it raises
 # WouldBlockError, having done nothing, where it would have waited for the disk.
 
+cdef enum:
+    # So that a task which is never kept waiting cannot starve the others.
+    MESSAGES_BETWEEN_YIELDS = 1024
+
+
 @cython.final
 @cython.no_gc
 cdef class Hurry:
@@ -9,6 +14,13 @@ cdef class Hurry:
     cdef public bint owes
     cdef public uint64_t doomed
     cdef public bint trim
+    cdef public uint64_t messages  # that calls have handled since one gave way
+
+    cpdef bint should_give_way(self, uint64_t messages) noexcept:
+        """Call before a call on so many messages."""
+        cdef bint overdue = self.messages >= MESSAGES_BETWEEN_YIELDS
+        self.messages = messages if overdue else self.messages + messages
+        return overdue
 
 
 cdef inline sq_call *begin_in(sq_call *call, Hurry hurry) noexcept:

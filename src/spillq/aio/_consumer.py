@@ -1,7 +1,6 @@
 """A consumer for tasks."""
 
 import asyncio
-import functools
 import weakref
 from collections.abc import Mapping
 from typing import Self
@@ -23,7 +22,9 @@ class Consumer:
         self._taking = asyncio.Lock()  # held over one attempt
         self._waiting = asyncio.Lock()  # so that the bell wakes only the first of the fetches
         self._closed = False
-        weakref.finalize(self, runner.later, parts.rotation.stop).atexit = False
+        # Not through the thread pool, in whose lock a garbage collection may start.
+        self._finalizer = weakref.finalize(self, parts.rotation.stop)
+        self._finalizer.atexit = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -46,6 +47,8 @@ class Consumer:
     async def fetch(self, timeout: Duration | None = 0) -> Delivery | None:
         """The next message, or None if there is none in time or the consumer is closed."""
         deadline = Deadline(timeout)
+        if self._runner.hurry.should_give_way(1):
+            await asyncio.sleep(0)
         delivery, pause = await self._attempt()
         if delivery or deadline.has_passed or not await acquire(self._waiting, deadline):
             return delivery
@@ -80,15 +83,16 @@ class Consumer:
                 return delivery
             watch = rotation.rest(queue)
             try:
-                await self._runner.call(functools.partial(watch.start, self._runner.engine))
+                await self._runner.start(watch)
             except BaseException:
-                rotation.wake(watch)
+                rotation.replace(watch)  # since a thread may be about to start it, and stop it
+                self._runner.stop(watch)
                 raise
         return None
 
     async def _listen(self, deadline: Deadline) -> None:
         loop, bell = self._runner.loop, self._parts.bell
-        rung: asyncio.Future[None] = loop.create_future()
+        rung = self._runner.new_event()
         loop.add_reader(bell.read_end, resolve, rung)
         try:
             await wait_until(rung, deadline)
@@ -113,6 +117,8 @@ class Consumer:
 
     async def close(self) -> None:
         """Requeues what it holds, and ends every fetch. Cancelling does not stop it."""
+        if self._runner.engine.is_inherited:
+            return
         self._closed = True
         self._parts.bell.ring()
         await asyncio.shield(self._close())
@@ -120,3 +126,4 @@ class Consumer:
     async def _close(self) -> None:
         async with self._taking:
             await self._runner.in_thread(self._parts.close)
+        self._finalizer.detach()

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 from spillq import _core
 from spillq._alarms import Alarms
 from spillq._deadline import Deadline
-from spillq._producer import Credit, Result, Timeout, blocked, check_queue, gave_up, listening
+from spillq._producer import (
+    GLANCE,
+    Credit,
+    Result,
+    Timeout,
+    blocked,
+    check_not_held_back,
+    check_queue,
+    gave_up,
+    listening,
+)
 from spillq.aio._queue import Queue
 from spillq.aio._runner import Runner, Waker, acquire
 
@@ -37,11 +47,15 @@ class Producer:
         self, queue: Queue, body: Buffer, *, timeout: Timeout = None, **message: Any
     ) -> int:
         if not isinstance(queue, Queue):
-            raise TypeError(f"expected a spillq.aio.Queue, not {type(queue).__name__}")
+            kind = "a blocking one" if isinstance(queue, _core.Queue) else type(queue).__name__
+            raise TypeError(f"expected a spillq.aio.Queue, not {kind}")
         check_queue(self._runner.engine, queue.blocking)
         deadline = Deadline(timeout)
         return await self._send(
-            lambda: queue.enqueue(body, timeout=deadline.left(), **message), body, deadline
+            lambda: queue.enqueue(body, timeout=deadline.left(), **message),
+            body,
+            deadline,
+            _core.origin_of(queue.blocking),
         )
 
     async def fanout(
@@ -71,12 +85,17 @@ class Producer:
         return await self._store.wait_confirmed(self._credit.last_id, timeout)
 
     async def _send(
-        self, send: Callable[[], Awaitable[Result]], body: Buffer, deadline: Deadline
+        self,
+        send: Callable[[], Awaitable[Result]],
+        body: Buffer,
+        deadline: Deadline,
+        target: _core.Origin | None = None,
     ) -> Result:
         size = _core.size_of(body)
-        if not await acquire(self._lock, deadline):
-            raise gave_up(self._alarms)
+        while not await acquire(self._lock, Deadline(GLANCE) if deadline.has_passed else deadline):
+            check_not_held_back(self._alarms, self._credit, size)
         try:
+            self._credit.target = target
             while self._alarms.raised or self._credit.awaited(size):
                 await (
                     self._wait_for_alarms(deadline)
@@ -91,7 +110,7 @@ class Producer:
 
     async def _wait_for_alarms(self, deadline: Deadline) -> None:
         runner = self._runner
-        waker = Waker(runner.loop)
+        waker = Waker(runner)
         with listening(self._alarms, waker.wake), blocked(runner.engine):
             await runner.call(runner.engine.check)
             if self._alarms.raised and deadline.has_passed:

@@ -14,7 +14,7 @@ from spillq import _core
 from spillq._blocking import Turn
 from spillq._core import Delivery
 from spillq._deadline import Deadline
-from spillq._errors import CorruptionError, NoRoomError, WouldBlockError
+from spillq._errors import CorruptionError, NoRoomError, SpillqError, WouldBlockError
 from spillq._options import QueueOptions
 from spillq._reports import QueueStats
 from spillq.aio._runner import Runner, Waker, acquire
@@ -56,15 +56,7 @@ class Queue(_core.QuickCalls):
         return self._blocking.options
 
     async def _call(self, call: Callable[[_core.Queue], Result]) -> Result:
-        try:
-            result = call(self._hurried)
-        except WouldBlockError:
-            pass
-        else:
-            if self._runner.hurry.owes:
-                await self._catch_up()
-            return result
-        return await self._in_thread(call)
+        return await self._runner.change(call, self._hurried, self._blocking)
 
     async def _in_thread(self, call: Callable[[_core.Queue], Result]) -> Result:
         return await self._runner.in_thread(functools.partial(call, self._blocking))
@@ -78,9 +70,10 @@ class Queue(_core.QuickCalls):
         self, bodies: Iterable[Buffer], *, timeout: Duration | None = None, **message: Any
     ) -> range:
         """Adds all of the messages or none, and returns the range of their ids."""
-        result: range = await self._put(
-            "enqueue_many", _core.batch(bodies, "bodies"), timeout, message
-        )
+        batch = _core.batch(bodies, "bodies")
+        if self._runner.hurry.should_give_way(1 + len(batch)):
+            await asyncio.sleep(0)
+        result: range = await self._put("enqueue_many", batch, timeout, message)
         return result
 
     async def _put(
@@ -94,13 +87,14 @@ class Queue(_core.QuickCalls):
         except NoRoomError as error:
             attempt, count, size = error.args
         runner = self._runner
-        waker = Waker(runner.loop)
+        waker = Waker(runner)
         with Turn(runner.engine, _core.origin_of(self._blocking), count, size, waker.wake) as turn:
             while not turn.is_first and not deadline.has_passed:
                 await waker.wait(deadline)
             while turn.is_first:
                 if (result := await self._call(attempt)) is not None:
                     return result
+                turn.check_it_can_fit()
                 if deadline.has_passed:
                     break
                 await runner.wait_for(turn.watch(runner.bell), deadline)
@@ -117,16 +111,21 @@ class Queue(_core.QuickCalls):
         lease: Duration | None = None,
     ) -> list[Delivery]:
         """Takes up to `count` messages, waiting only for the first."""
-        return await self._take(
+        deadline, hurry = Deadline(timeout), self._runner.hurry
+        if hurry.should_give_way(1):
+            await asyncio.sleep(0)
+        taken = await self._take(
             lambda queue: queue.fetch_many(count, 0, max_bytes, lease=lease),
-            timeout if count else 0,
+            deadline if count else Deadline(0),
         )
+        hurry.messages += len(taken)
+        return taken
 
     async def _fetch(self, timeout: object, lease: Duration | None) -> Delivery | None:
-        return await self._take(lambda queue: queue.fetch(lease=lease), timeout)
+        return await self._take(lambda queue: queue.fetch(lease=lease), Deadline(timeout))
 
-    async def _take(self, call: Callable[[_core.Queue], Taken], timeout: object) -> Taken:
-        deadline, runner = Deadline(timeout), self._runner
+    async def _take(self, call: Callable[[_core.Queue], Taken], deadline: Deadline) -> Taken:
+        runner = self._runner
         taken = await self._take_now(call)
         if taken or deadline.has_passed or not await acquire(self._waiting, deadline):
             return taken
@@ -147,21 +146,20 @@ class Queue(_core.QuickCalls):
         else:
             return await self._hand_over(taken) if self._runner.hurry.owes else taken
         return await self._runner.in_thread(
-            functools.partial(call, self._blocking), self._take_back
+            functools.partial(call, self._blocking), functools.partial(_take_back, self._blocking)
         )
 
     async def _hand_over(self, taken: Taken) -> Taken:
         try:
             await self._catch_up()
         except asyncio.CancelledError:
-            self._runner.later(functools.partial(self._take_back, taken))
+            try:
+                _take_back(self._hurried, taken)
+            except WouldBlockError:
+                self._runner.later(functools.partial(_take_back, self._blocking, taken))
+            self._runner.put_off_debts()
             raise
         return taken
-
-    def _take_back(self, taken: Delivery | list[Delivery] | None) -> None:
-        """What a cancelled fetch had taken."""
-        if taken:
-            self._blocking._take_back(taken if isinstance(taken, list) else [taken])
 
     # ---- Settling ----
 
@@ -236,6 +234,17 @@ class Queue(_core.QuickCalls):
 
     async def page_out(self) -> None:
         await self._in_thread(_core.Queue.page_out)
+
+
+def _take_back(queue: _core.Queue, taken: Delivery | list[Delivery] | None) -> None:
+    """What a cancelled fetch had taken. If that fails, a reopen does it."""
+    try:
+        if taken:
+            queue._take_back(taken if isinstance(taken, list) else [taken])
+    except WouldBlockError:
+        raise
+    except SpillqError:
+        pass
 
 
 def unwrap(queue: object) -> Any:

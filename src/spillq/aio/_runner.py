@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 import functools
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from spillq import _core
 from spillq._bell import Bell
 from spillq._deadline import Deadline
-from spillq._errors import SpillqError, WouldBlockError
+from spillq._errors import QueueFullError, SpillqError, StoreClosedError, WouldBlockError
 
 Result = TypeVar("Result")
+Target = TypeVar("Target")
 
 THREADS = 4
 
@@ -25,39 +27,46 @@ class Runner:
         self.hurry.owes = engine.sync_always
         self.bell = Bell()
         self._threads = ThreadPoolExecutor(THREADS, "spillq-aio")
+        self._chores: set[Future[object]] = set()  # which a close waits for
         self._waiting: dict[_core.Watch, asyncio.Future[None]] = {}
         self._listening = False
 
     # ---- Calls ----
 
     def _submit(self, call: Callable[[], Result]) -> Future[Result]:
+        self.engine.check_owner()  # since a forked child has none of the threads
+        future: Future[Result] = Future()
+        run = functools.partial(_run_once, threading.Lock(), future, call)
         try:
-            return self._threads.submit(call)
-        except RuntimeError:  # the store is closed, so that no call can wait
-            done: Future[Result] = Future()
-            done.set_result(call())
-            return done
+            self._threads.submit(run)
+        except RuntimeError:  # the store is closed, or no thread can start and it may be queued
+            run()
+        return future
 
     async def in_thread(
         self, call: Callable[[], Result], undo: Callable[[Result], object] | None = None
     ) -> Result:
         """A call that has begun runs on. If the task is cancelled, `undo` gets its result."""
+        self.put_off_debts()  # of an attempt that gave up partway
         future = self._submit(call)
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            if undo:
-                future.add_done_callback(functools.partial(self._undo, undo))
+            if undo and not future.cancel():
+                self.later(lambda: undo(future.result()))
             raise
 
-    def _undo(self, undo: Callable[[Result], object], future: Future[Result]) -> None:
-        if not future.cancelled() and not future.exception():
-            self.later(functools.partial(undo, future.result()))
-
     def later(self, call: Callable[[], object]) -> None:
-        """In a thread, with nobody to hear how it went."""
-        with contextlib.suppress(SpillqError):
-            self._submit(call)
+        """In a thread, before any close, with nobody to hear how it went."""
+        if not self.engine.is_inherited:
+            chore = self._submit(call)
+            self._chores.add(chore)
+            chore.add_done_callback(self._chores.discard)
+
+    def check(self) -> None:
+        """Raises if the store takes no calls, unless it is too busy to say."""
+        with contextlib.suppress(WouldBlockError):
+            self.engine.check(self.hurry)
 
     async def call(self, call: Callable[[_core.Hurry | None], Result]) -> Result:
         try:
@@ -66,23 +75,40 @@ class Runner:
             pass
         return await self.in_thread(functools.partial(call, None))
 
-    async def change(self, call: Callable[[_core.Hurry | None], Result]) -> Result:
-        result = await self.call(call)
-        if self.hurry.owes:
-            await self.catch_up()
-        return result
+    async def change(
+        self, call: Callable[[Target], Result], hurried: Target, patient: Target
+    ) -> Result:
+        """Calls it with `hurried` on the loop, or else with `patient` in a thread."""
+        try:
+            result = call(hurried)
+        except WouldBlockError:
+            pass
+        except QueueFullError:
+            if self.hurry.owes:  # for the dead letter of a refusal
+                await self.catch_up()
+            raise
+        else:
+            if self.hurry.owes:
+                await self.catch_up()
+            return result
+        return await self.in_thread(functools.partial(call, patient))
 
     async def catch_up(self) -> None:
         """Call when `hurry.owes` is set, after a call on the loop."""
-        hurry, engine = self.hurry, self.engine
-        doomed, trim = hurry.doomed, hurry.trim
-        hurry.owes, hurry.doomed, hurry.trim = engine.sync_always, 0, False
-        if doomed or trim:
-            await asyncio.shield(
-                asyncio.wrap_future(self._submit(functools.partial(self._finish, doomed, trim)))
-            )
-        if engine.sync_always:
+        if debts := self._take_debts():
+            await asyncio.shield(asyncio.wrap_future(self._submit(debts)))
+        if self.engine.sync_always:
             await self.sync()
+
+    def put_off_debts(self) -> None:
+        if debts := self._take_debts():
+            self.later(debts)
+
+    def _take_debts(self) -> Callable[[], None] | None:
+        hurry = self.hurry
+        doomed, trim = hurry.doomed, hurry.trim
+        hurry.owes, hurry.doomed, hurry.trim = self.engine.sync_always, 0, False
+        return functools.partial(self._finish, doomed, trim) if doomed or trim else None
 
     def _finish(self, doomed: int, trim: bool) -> None:
         """The call has had its effect, so no error here is its caller's."""
@@ -95,12 +121,26 @@ class Runner:
     # ---- Events ----
 
     async def sync(self) -> None:
-        await self.wait_for(_core.Watch(self.bell, "synced"), Deadline(None))
-        await self.call(self.engine.check)  # since a failure rings it too
+        """A close that comes meanwhile does as well, if it succeeds."""
+        watch = _core.Watch(self.bell, "synced")
+        try:
+            await self.wait_for(watch, Deadline(None))
+            await self.call(self.engine.check)  # since a failure or a close rings it too
+        except StoreClosedError:
+            await self.in_thread(self.engine.close)  # which waits for the one that has begun
+            await self.wait_for(_core.Watch(self.bell, "synced"), Deadline(None))
+
+    def new_event(self) -> asyncio.Future[None]:
+        self.engine.check_owner()  # since a forked child shares its parent's selector
+        if asyncio.get_running_loop() is not self.loop:
+            raise RuntimeError(
+                "The store belongs to another event loop. Use aio.Store(store.blocking) here."
+            )
+        return self.loop.create_future()
 
     async def wait_for(self, watch: _core.Watch, deadline: Deadline) -> None:
         """Returns when it rings, which a close also makes it do, or at the deadline."""
-        rung = self._waiting[watch] = self.loop.create_future()
+        rung = self._waiting[watch] = self.new_event()
         if not self._listening:
             self.loop.add_reader(self.bell.read_end, self._answer)
             self._listening = True
@@ -110,7 +150,7 @@ class Runner:
         finally:
             del self._waiting[watch]
             self.stop(watch)
-            if not self._waiting:
+            if not self._waiting and not self.loop.is_closed():
                 self.loop.call_soon(self._rest)
 
     async def start(self, watch: _core.Watch) -> None:
@@ -139,8 +179,24 @@ class Runner:
             self.loop.remove_reader(self.bell.read_end)
             self._listening = False
 
-    def shut(self) -> None:
-        self._threads.shutdown(wait=False)
+    def close(self, close_store: Callable[[], None]) -> None:
+        """Blocks. What cancelled fetches took goes back first, or it would count as delivered."""
+        if self.engine.is_inherited:
+            return
+        wait(self._chores.copy())
+        try:
+            close_store()
+        finally:
+            self._threads.shutdown(wait=False)
+
+
+def _run_once(claim: threading.Lock, future: Future[Result], call: Callable[[], Result]) -> None:
+    if claim.acquire(blocking=False) and future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+            del future  # or the traceback would be in a cycle, and keep the store open
 
 
 def resolve(future: asyncio.Future[None]) -> None:
@@ -149,26 +205,29 @@ def resolve(future: asyncio.Future[None]) -> None:
 
 
 async def wait_until(future: asyncio.Future[None], deadline: Deadline) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(deadline.left()):
-            await future
+    if (left := deadline.left()) is None:
+        return await future
+    timer = future.get_loop().call_later(left, resolve, future)
+    try:
+        return await future
+    finally:
+        timer.cancel()
 
 
 class Waker:
     """An event that any thread may set."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._event = loop, asyncio.Event()
+    def __init__(self, runner: Runner) -> None:
+        self._loop, self._woken = runner.loop, runner.new_event()
 
     def wake(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._event.set)
+            self._loop.call_soon_threadsafe(lambda: resolve(self._woken))
 
     async def wait(self, deadline: Deadline) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(deadline.left()):
-                await self._event.wait()
-        self._event.clear()
+        """Look at what it is about after each wait, since a second waking may be folded in."""
+        await wait_until(self._woken, deadline)
+        self._woken = self._loop.create_future()
 
 
 async def acquire(lock: asyncio.Lock, deadline: Deadline) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
@@ -14,6 +15,7 @@ from spillq import _checks, _core
 from spillq._alarms import Alarm, Kind
 from spillq._consuming import Parts
 from spillq._deadline import Deadline
+from spillq._errors import StoreClosedError
 from spillq._producer import Credit
 from spillq._routing import Exchange
 from spillq.aio._consumer import Consumer
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-CALLS_BETWEEN_YIELDS = 1024
 
 
 def _in_thread(
@@ -59,9 +59,9 @@ class Store:
         self._hurried._attach(store._engine, store._shared.router.cache, self._runner.hurry)
         self._queues: dict[_core.Queue, Queue] = {}
         self._deletions = store._engine.deletions
-        self._calls = 0
 
     async def __aenter__(self) -> Self:
+        self._runner.check()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -131,12 +131,9 @@ class Store:
         return await self._send(lambda store: store.fanout(targets, body, **message))
 
     async def _send(self, call: Callable[[_core.Publisher], _core.Outcome]) -> _core.Outcome:
-        self._calls += 1
-        if self._calls % CALLS_BETWEEN_YIELDS == 0:
+        if self._runner.hurry.should_give_way(1):
             await asyncio.sleep(0)
-        return await self._runner.change(
-            lambda hurry: call(self._hurried if hurry else self._blocking)
-        )
+        return await self._runner.change(call, self._hurried, self._blocking)
 
     def transaction(self) -> Transaction:
         return Transaction(self._runner)
@@ -144,6 +141,7 @@ class Store:
     # ---- Flow control ----
 
     def producer(self, *, credit: int = 10_000, credit_bytes: int = 16 << 20) -> Producer:
+        self._runner.check()
         return Producer(self, self._runner, self._blocking._alarms, Credit(credit, credit_bytes))
 
     def consumer(
@@ -155,6 +153,7 @@ class Store:
         burst: float | None = None,
         lease: Duration | None = None,
     ) -> Consumer:
+        self._runner.check()
         chosen = unwrap_all([queues] if isinstance(queues, Queue) else queues)
         parts = Parts(self._runner.engine, chosen, prefetch, rate, burst, lease)
         return Consumer(self._runner, parts, {queue: self._wrap(queue) for queue in chosen})
@@ -169,7 +168,7 @@ class Store:
     ) -> Alarm:
         """The callback runs on the loop, with a copy of the alarm as it was at the change."""
         loop, on_loop = self._runner.loop, callback
-        if callable(callback):
+        if callable(callback) and not inspect.iscoroutinefunction(callback):  # or it is refused
 
             def on_loop(alarm: Alarm) -> None:
                 loop.call_soon_threadsafe(callback, copy.copy(alarm))
@@ -177,7 +176,7 @@ class Store:
         add = functools.partial(
             self._blocking.add_alarm, kind, limit, clear=clear, callback=on_loop
         )
-        return await self._runner.in_thread(add)
+        return await self._runner.in_thread(add, self._blocking.remove_alarm)
 
     remove_alarm = _in_thread(spillq.Store.remove_alarm)
 
@@ -191,14 +190,22 @@ class Store:
         """Starts a commit at once, and waits until `confirmed` reaches `id`."""
         runner, deadline = self._runner, Deadline(timeout)
         watch = _core.Watch(runner.bell, "confirmed", None, id)
-        if await self.confirmed() < id:
+        await runner.call(runner.engine.check)
+        if await self.confirmed() >= id:
+            return True
+        try:
             await runner.wait_for(watch, deadline)
-        if (confirmed := await self.confirmed()) < id:
-            await runner.call(runner.engine.check)
-        return confirmed >= id
+            if await self.confirmed() < id:
+                await runner.call(runner.engine.check)
+        except StoreClosedError:
+            await runner.sync()
+            if await self.confirmed() < id:
+                raise
+        return await self.confirmed() >= id
 
     async def sync(self) -> None:
         """Returns when everything done so far, acks too, is on disk."""
+        await self._runner.call(self._runner.engine.check)
         await self._runner.sync()
 
     sweep = _in_thread(spillq.Store.sweep)
@@ -208,13 +215,11 @@ class Store:
 
     async def close(self) -> None:
         """Confirms everything and closes the store. Cancelling does not stop it."""
-        await asyncio.shield(asyncio.wrap_future(_apart(self._close)))
-
-    def _close(self) -> None:
         try:
-            self._blocking.close()
+            await asyncio.sleep(0)  # for tasks that have just been cancelled to hear of it
         finally:
-            self._runner.shut()
+            closing = _apart(functools.partial(self._runner.close, self._blocking.close))
+        await asyncio.shield(asyncio.wrap_future(closing))
 
 
 class _Queues(Mapping[str, Queue]):

@@ -19,6 +19,7 @@ class Transaction(Steps):
     """From `aio.Store.transaction`, for `async with`. Its steps are not awaited."""
 
     def __init__(self, runner: Runner) -> None:
+        runner.check()
         super().__init__(runner.engine)
         self._runner = runner
 
@@ -41,6 +42,6 @@ class Transaction(Steps):
 
     async def commit(self) -> tuple[_core.Outcome, ...]:
         self._outcomes = await self._runner.change(
-            functools.partial(_core.commit, self._engine, *self._end())
+            functools.partial(_core.commit, self._engine, *self._end()), self._runner.hurry, None
         )
         return self._outcomes
