@@ -60,6 +60,19 @@ static inline uint8_t *sq_write_varint(uint8_t *at, uint64_t value)
     return at;
 }
 
+/* The same bytes, with no loop for the eight that any instant from 1988 to 4253 takes. */
+static inline uint8_t *sq_write_instant(uint8_t *at, uint64_t value)
+{
+    if (value >> 49 == 0 || value >> 56 != 0)
+        return sq_write_varint(at, value);
+    value = (value & 0x000000000fffffff) | (value & 0x00fffffff0000000) << 4;
+    value = (value & 0x00003fff00003fff) | (value & 0x0fffc0000fffc000) << 2;
+    value = (value & 0x007f007f007f007f) | (value & 0x3f803f803f803f80) << 1;
+    value |= 0x0080808080808080;
+    memcpy(at, &value, sizeof value);
+    return at + sizeof value;
+}
+
 static inline uint8_t *sq_write_varints(uint8_t *at, const uint64_t *values, size_t count)
 {
 #pragma GCC unroll 8

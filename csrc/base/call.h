@@ -15,9 +15,10 @@
 #define SQ_ASSERT(condition)                                                                       \
     ((condition) ? (void)0 : sq_assertion_failed(#condition, __FILE__, __LINE__))
 
-/* A hot entry point is compiled as one function, so that its constant arguments fold away. The
- * other two keep what it seldom needs out of it. */
-#define SQ_HOT __attribute__((flatten))
+/* A hot entry point is compiled as one function, so that its constant arguments fold away, and is
+ * marked hot, or else GCC takes what lies behind many checks for cold and optimizes it for size.
+ * The other two keep what it seldom needs out of it. */
+#define SQ_HOT __attribute__((flatten, hot))
 #define SQ_OUTLINED __attribute__((noinline))
 #define SQ_RARE __attribute__((noinline, cold))
 

@@ -19,7 +19,7 @@ static sq_status read_letter(sq_state *state, sq_queue *queue, sq_item entry,
 {
     sq_delivery *message = &letter->message;
     sq_status history = SQ_OK, payload = SQ_OK;
-    *message = sq_delivery_of(&entry);
+    sq_describe_entry(&entry, message);
     if (sq_history_of(&entry))
         history = sq_read_history(state, entry.entry.history, &message->history, call);
     SQ_TRY(history == SQ_CORRUPT ? SQ_OK : history);
@@ -228,7 +228,7 @@ static sq_status move_action(sq_store *store, void *arguments, sq_call *call)
         m->body.size = entry->entry.body_size;
         m->messages.envelope.size = entry->entry.size - entry->entry.body_size;
         m->messages.priority = entry->priority;
-        m->messages.persistent = sq_delivery_of(entry).persistent;
+        m->messages.persistent = sq_was_persistent(entry);
         status = place(store, m, call);
     }
     sq_payload_release(m->copy);

@@ -79,10 +79,9 @@ static inline bool is_single(const sq_offer *offer)
     return offer->queue_count == 1 && offer->messages->count == 1 && !offer->messages->key;
 }
 
-static inline bool by_express(sq_store *store, const sq_offer *offer, sq_lane *lane,
-                              const sq_publish *publish)
+static inline bool by_express(sq_store *store, const sq_offer *offer, const sq_publish *publish)
 {
-    return sq_express_publish(store, offer->queues[0], lane, publish,
+    return sq_express_publish(store, offer->queues[0], sq_offer_lane(offer, 0), publish,
                               sq_offer_target(offer, 0, publish->enqueued_at),
                               offer->messages->bodies[0], offer->messages->envelope);
 }
@@ -90,8 +89,7 @@ static inline bool by_express(sq_store *store, const sq_offer *offer, sq_lane *l
 static sq_status write_to_log(sq_store *store, const sq_offer *offer, const sq_publish *publish,
                               sq_call *call)
 {
-    if (is_single(offer) && offer->verdicts[0] == SQ_ACCEPTED &&
-        by_express(store, offer, sq_offer_lane(offer, 0), publish))
+    if (is_single(offer) && offer->verdicts[0] == SQ_ACCEPTED && by_express(store, offer, publish))
         return SQ_OK;
     return by_journal(store, offer, publish, call);
 }
@@ -127,9 +125,9 @@ static sq_status place_among_stages(sq_store *store, const sq_offer *offer,
     return status;
 }
 
-SQ_HOT SQ_OUTLINED static sq_status enqueue_in_full(sq_store *store, const enqueue *e,
-                                                    sq_call *call)
+SQ_HOT static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
 {
+    const enqueue *e = arguments;
     const sq_offer *offer = &e->offer;
     SQ_TRY(sq_offer_judge(store, offer, call));
     sq_publish publish = sq_offer_publish(offer, store->state.next_id, sq_now(store));
@@ -144,43 +142,57 @@ SQ_HOT SQ_OUTLINED static sq_status enqueue_in_full(sq_store *store, const enque
     return sq_offer_trim(store, offer, call);
 }
 
-/* The commonest call of all, with nothing to judge, to page or to trim. */
-static inline bool enqueue_plainly(sq_store *store, const enqueue *e)
+SQ_OUTLINED static sq_status enqueue_in_full(sq_store *store, enqueue e, sq_call *call)
 {
-    if (!is_single(&e->offer))
+    SQ_TRY(sq_offer_check(&e.offer, call));
+    return sq_run_action(store, enqueue_action, &e, call);
+}
+
+/* The commonest call of all, with nothing to judge, to page or to trim. */
+static inline bool enqueue_plainly(sq_store *store, sq_queue *queue, const sq_messages *given,
+                                   uint64_t *id)
+{
+    const sq_messages messages = {given->bodies,
+                                  1,
+                                  given->envelope,
+                                  given->ttl,
+                                  .priority = given->priority,
+                                  .persistent = given->persistent};
+    const sq_offer offer = {&queue, 1, &messages, &(uint8_t){SQ_ACCEPTED}};
+    const sq_policy *policy = &queue->runtime.policy;
+    if (queue->runtime.store != store || queue->deleted || policy->max_wait > 0 ||
+        (policy->overflow != SQ_UNBOUNDED &&
+         sq_limits_verdict(queue, 1, messages.bodies[0].size) != SQ_ACCEPTED))
         return false;
-    sq_queue *queue = e->offer.queues[0];
-    const sq_messages *messages = e->offer.messages;
-    if (queue->runtime.store != store || queue->deleted || queue->runtime.policy.max_wait > 0 ||
-        (queue->runtime.policy.overflow != SQ_UNBOUNDED &&
-         sq_limits_verdict(queue, 1, messages->bodies[0].size) != SQ_ACCEPTED))
-        return false;
-    uint8_t verdict = SQ_ACCEPTED;
-    const sq_offer offer = {&queue, 1, messages, &verdict};
-    sq_lane *lane = sq_lane_find(&queue->lanes, sq_lane_for(queue, messages->priority));
-    if (!lane || lane->residents)
-        return false;
+    sq_lane *lane = sq_lane_find(&queue->lanes, sq_lane_for(queue, messages.priority));
     sq_publish publish = sq_offer_publish(&offer, store->state.next_id, sq_now(store));
     sq_target target = sq_offer_target(&offer, 0, publish.enqueued_at);
-    if (!by_express(store, &offer, lane, &publish))
+    if (!lane || !sq_express_publish(store, queue, lane, &publish, target, messages.bodies[0],
+                                     messages.envelope))
         return false;
     sq_note_placed(store, queue, &publish, target);
     sq_note_unconfirmed(store, &publish, target);
-    e->offer.verdicts[0] = SQ_ACCEPTED;
-    *e->first_id = publish.first_id;
+    *id = publish.first_id;
     return true;
 }
 
-SQ_HOT static sq_status enqueue_action(sq_store *store, void *arguments, sq_call *call)
+static inline bool is_plain(const sq_messages *messages)
 {
-    return enqueue_plainly(store, arguments) ? SQ_OK : enqueue_in_full(store, arguments, call);
+    return messages->count == 1 && !messages->key && messages->delay == 0 && messages->ttl >= 0 &&
+           (messages->bodies[0].size | messages->envelope.size) <= SQ_QUICK_PAYLOAD;
 }
 
-sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,
-                     const sq_messages *messages, uint8_t *verdicts, uint64_t *first_id,
-                     sq_call *call)
+SQ_HOT sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,
+                            const sq_messages *messages, uint8_t *verdicts, uint64_t *first_id,
+                            sq_call *call)
 {
-    enqueue e = {{queues, queue_count, messages, verdicts}, first_id};
-    SQ_TRY(sq_offer_check(&e.offer, call));
-    return sq_run_action(store, enqueue_action, &e, call);
+    if (queue_count == 1 && is_plain(messages) && sq_enter_express(store)) {
+        bool done = enqueue_plainly(store, queues[0], messages, first_id);
+        sq_unlock(store);
+        verdicts[0] = SQ_ACCEPTED;
+        if (done)
+            return SQ_OK;
+    }
+    return enqueue_in_full(store, (enqueue){{queues, queue_count, messages, verdicts}, first_id},
+                           call);
 }

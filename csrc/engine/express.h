@@ -11,6 +11,20 @@
 #include "state/entries.h"
 #include "state/references.h"
 
+/* Takes the lock for a call that will neither wait nor have anything to follow up, if it is free
+ * and the store needs nothing of its callers. End with sq_unlock. */
+static inline bool sq_enter_express(sq_store *store)
+{
+    if (sq_is_inherited(store) || store->config.sync_always ||
+        pthread_mutex_trylock(&store->lock) != 0)
+        return false;
+    if (store->phase == SQ_PHASE_OPEN && !store->failed && store->paging.count == 0 &&
+        !sq_is_behind(store))
+        return true;
+    sq_unlock(store);
+    return false;
+}
+
 static inline bool sq_express_publish(sq_store *store, sq_queue *queue, sq_lane *lane,
                                       const sq_publish *publish, sq_target target, sq_bytes body,
                                       sq_bytes envelope)
@@ -35,19 +49,21 @@ static inline bool sq_express_publish(sq_store *store, sq_queue *queue, sq_lane 
     return true;
 }
 
-static inline bool sq_is_express(const sq_cursor *cursor, const sq_item *entry)
+static inline bool sq_is_plain(const sq_cursor *cursor, const sq_item *entry)
 {
-    return sq_stands_alone(entry) ? cursor->leaf->dirty : sq_is_loose(entry);
+    return sq_stands_alone(entry) && cursor->leaf->dirty;
 }
 
-/* Logs a DELIVER or REMOVE of the entry, for the caller to apply. */
-static inline bool sq_express_log(sq_store *store, const sq_record *record, const sq_cursor *cursor,
-                                  const sq_item *entry)
+static inline bool sq_is_express(const sq_cursor *cursor, const sq_item *entry)
+{
+    return sq_is_plain(cursor, entry) || sq_is_loose(entry);
+}
+
+/* Logs a DELIVER or REMOVE of an entry that is express, for the caller to apply. */
+static inline bool sq_express_log(sq_store *store, const sq_record *record, const sq_item *entry)
 {
     sq_run run = {.first = entry->key.minor, .count = 1, .lane = sq_lane_of(entry->key)};
     sq_quick_frame frame;
-    if (!sq_is_express(cursor, entry))
-        return false;
     if (!sq_entry_lasts(entry))
         return true;
     if (!sq_quick_begin(&store->state.log, 0, &frame))

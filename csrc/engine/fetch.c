@@ -132,44 +132,69 @@ static int64_t lease_end(const sq_store *store, const fetch *f)
     return f->limits->lease > 0 ? sq_now(store) + f->limits->lease : 0;
 }
 
-/* `last` is the key of the last that was taken. */
-static void note_taken(sq_store *store, sq_queue *queue, sq_key last, uint64_t count,
-                       int64_t lease_end)
+static void note_taken(sq_store *store, sq_queue *queue, uint64_t count, int64_t lease_end)
 {
-    sq_lane_at(&queue->lanes, sq_lane_of(last))->floor = last.minor + 1;
     queue->runtime.delivered += count;
     if (lease_end > 0)
         sq_wake_by(store, queue, lease_end);
     sq_ready_left(store, queue);
 }
 
-/* Whatever goes wrong here is left for the long way to meet again, and to deal with. */
-static bool take_express(sq_store *store, fetch *f, sq_call *call)
+/* For the entry at the head, which is express and has been read into the list. */
+static inline bool deliver_express(sq_store *store, const fetch *f, sq_item *entry)
 {
     sq_queue *queue = f->queue;
-    sq_cursor *cursor = &queue->lanes.top->head;
+    sq_lane *lane = queue->lanes.top;
     sq_delivery *delivery = f->deliveries->items;
-    sq_query query = sq_query_ready(queue);
-    sq_item *entry;
-    if (f->limits->count != 1 || queue->deleted || queue->counts.ready == 0 ||
-        sq_entry_find(&store->state, queue, cursor, &query, &entry, call) != SQ_OK || !entry ||
-        !sq_is_express(cursor, entry) || sq_is_unfit(store, queue, entry, &f->now) ||
-        sq_read_message(&store->state, queue, entry, delivery, call) != SQ_OK)
-        return false;
-    if (!sq_express_log(store, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id}, cursor,
+    if (!sq_express_log(store, &(sq_record){.type = SQ_RECORD_DELIVER, .object = queue->id},
                         entry)) {
         sq_payload_release(delivery->payload);
         return false;
     }
-    int64_t at = sq_roughly_now(store);
+    int64_t at = sq_roughly_now(store), lease = lease_end(store, f);
     sq_pace_keep_up(queue, at);
     if (entry->entry.deliveries == 0)
         sq_count_wait(&queue->runtime.waits, sq_waited(entry, at));
-    sq_apply_delivery(&store->state, queue, cursor, entry, lease_end(store, f));
+    lane->floor = entry->key.minor;
+    sq_apply_delivery(&store->state, queue, &lane->head, entry, lease);
     delivery->receipt.deliveries = entry->entry.deliveries;
     f->deliveries->count = 1;
-    note_taken(store, queue, entry->key, 1, entry->entry.due);
+    note_taken(store, queue, 1, lease);
     return true;
+}
+
+/* Whatever goes wrong in these two is left for the long way to meet again, and to deal with. */
+static bool take_express(sq_store *store, fetch *f, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    sq_cursor *cursor = &queue->lanes.top->head;
+    sq_query query = sq_query_ready_in(queue, queue->lanes.top);
+    sq_item *entry;
+    return f->limits->count == 1 && !queue->deleted && queue->counts.ready > 0 &&
+           sq_entry_find(&store->state, queue, cursor, &query, &entry, call) == SQ_OK && entry &&
+           sq_is_express(cursor, entry) && !sq_is_unfit(store, queue, entry, &f->now) &&
+           sq_read_message(&store->state, queue, entry, f->deliveries->items, call) == SQ_OK &&
+           deliver_express(store, f, entry);
+}
+
+/* The commonest fetch: the entry is at hand, in a store with no paging. */
+static inline bool take_plainly(sq_store *store, fetch *f, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    sq_lane *lane = queue->lanes.top;
+    sq_delivery *delivery = f->deliveries->items;
+    sq_item *entry =
+        sq_cursor_step_onto(&lane->head, sq_entry_key(queue->shelf, lane->number, lane->floor));
+    if (!entry || entry->mark != SQ_MARK_READY || !sq_is_plain(&lane->head, entry) ||
+        queue->deleted || queue->runtime.wake_at != SQ_NEVER ||
+        sq_is_unfit(store, queue, entry, &f->now))
+        return false;
+    sq_extent extent = {entry->entry.address, entry->entry.size, entry->entry.checksum};
+    sq_describe_entry(entry, delivery);
+    return extent.size < SQ_SHARE_FROM &&
+           sq_reader_load(&store->state.reader, &queue->runtime.stream, extent, &delivery->payload,
+                          call) == SQ_OK &&
+           deliver_express(store, f, entry);
 }
 
 static void note_haul(sq_store *store, sq_queue *queue, const haul *h)
@@ -179,7 +204,8 @@ static void note_haul(sq_store *store, sq_queue *queue, const haul *h)
         waits->counts[bucket] += h->waits.counts[bucket];
     waits->seconds += h->waits.seconds;
     sq_pace_keep_up(queue, h->at);
-    note_taken(store, queue, h->last, h->taken.count, h->taken.record.due);
+    sq_lane_at(&queue->lanes, sq_lane_of(h->last))->floor = h->last.minor + 1;
+    note_taken(store, queue, h->taken.count, h->taken.record.due);
 }
 
 static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
@@ -286,19 +312,32 @@ SQ_HOT static sq_status fetch_action(sq_store *store, void *arguments, sq_call *
     return take_express(store, arguments, call) ? SQ_OK : take_or_wait(store, arguments, call);
 }
 
-sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
-                   sq_call *call)
+SQ_OUTLINED static sq_status fetch_in_full(fetch f, sq_call *call)
 {
-    fetch f = {.queue = queue, .limits = limits, .deliveries = deliveries, .now = SQ_CLOCK_UNREAD};
+    sq_queue *queue = f.queue;
+    if ((uint64_t)f.limits->lease > SQ_MAX_TIME)
+        return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
+    if (atomic_load_explicit(&queue->runtime.has_prefetching_plugin, memory_order_relaxed))
+        sq_plugin_prefetch(queue, f.limits, call);
+    sq_status status = sq_run_action(queue->runtime.store, fetch_action, &f, call);
+    if (status != SQ_OK)
+        sq_deliveries_free(f.deliveries);
+    return status;
+}
+
+SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
+                          sq_call *call)
+{
+    sq_store *store = queue->runtime.store;
     deliveries->items = &deliveries->first;
     deliveries->count = 0;
     deliveries->capacity = 1;
-    if ((uint64_t)limits->lease > SQ_MAX_TIME)
-        return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
-    if (atomic_load_explicit(&queue->runtime.has_prefetching_plugin, memory_order_relaxed))
-        sq_plugin_prefetch(queue, limits, call);
-    sq_status status = sq_run_action(queue->runtime.store, fetch_action, &f, call);
-    if (status != SQ_OK)
-        sq_deliveries_free(deliveries);
-    return status;
+    if (limits->count == 1 && limits->lease == 0 && sq_enter_express(store)) {
+        fetch f = {queue, &(sq_fetch_limits){.count = 1}, deliveries, .now = SQ_CLOCK_UNREAD};
+        bool done = take_plainly(store, &f, call);
+        sq_unlock(store);
+        if (done)
+            return SQ_OK;
+    }
+    return fetch_in_full((fetch){queue, limits, deliveries, .now = SQ_CLOCK_UNREAD}, call);
 }

@@ -120,9 +120,8 @@ enum {
 
 SQ_RARE sq_status sq_catch_up(sq_store *store, sq_call *call);
 
-/* Calls for background work when it is due, and holds the caller back while that is too far behind.
- * It may drop the lock. */
-static inline sq_status sq_admit(sq_store *store, sq_call *call)
+/* Calls for background work when it is due, and says whether callers have to wait for that. */
+static inline bool sq_is_behind(sq_store *store)
 {
     const sq_nodes *nodes = &store->state.tree.nodes;
     bool behind = nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN;
@@ -130,7 +129,13 @@ static inline sq_status sq_admit(sq_store *store, sq_call *call)
         sq_wake(&store->janitor);
         behind |= sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE);
     }
-    return behind ? sq_catch_up(store, call) : SQ_OK;
+    return behind;
+}
+
+/* It may drop the lock. */
+static inline sq_status sq_admit(sq_store *store, sq_call *call)
+{
+    return sq_is_behind(store) ? sq_catch_up(store, call) : SQ_OK;
 }
 
 /* Between the changes of a long call. */

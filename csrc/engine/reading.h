@@ -6,17 +6,23 @@
 #include "state/references.h"
 #include "state/residents.h"
 
-/* All but its payloads. */
-static inline sq_delivery sq_delivery_of(const sq_item *entry)
+static inline bool sq_was_persistent(const sq_item *entry)
 {
-    return (sq_delivery){
-        .receipt = {entry->key.minor, entry->entry.deliveries, sq_lane_of(entry->key)},
-        .enqueued_at = entry->entry.enqueued_at,
-        .expires_at = entry->deadline,
-        .body_size = entry->entry.body_size,
-        .priority = entry->priority,
-        .persistent = sq_entry_lasts(entry) || (entry->flags & SQ_FLAG_WOULD_LAST),
-    };
+    return sq_entry_lasts(entry) || (entry->flags & SQ_FLAG_WOULD_LAST);
+}
+
+/* All but its payloads. */
+static inline void sq_describe_entry(const sq_item *entry, sq_delivery *delivery)
+{
+    delivery->receipt.id = entry->key.minor;
+    delivery->receipt.deliveries = entry->entry.deliveries;
+    delivery->receipt.lane = sq_lane_of(entry->key);
+    delivery->payload = delivery->history = NULL;
+    delivery->enqueued_at = entry->entry.enqueued_at;
+    delivery->expires_at = entry->deadline;
+    delivery->body_size = entry->entry.body_size;
+    delivery->priority = entry->priority;
+    delivery->persistent = sq_was_persistent(entry);
 }
 
 static inline sq_status sq_read_payload(sq_state *state, sq_queue *queue, const sq_item *entry,
@@ -46,7 +52,7 @@ static inline sq_status sq_read_message(sq_state *state, sq_queue *queue, const 
                                         sq_delivery *delivery, sq_call *call)
 {
     uint64_t history = sq_history_of(entry);
-    *delivery = sq_delivery_of(entry);
+    sq_describe_entry(entry, delivery);
     sq_status status = sq_read_payload(state, queue, entry, &delivery->payload, call);
     if (status == SQ_OK && history)
         status = sq_read_history(state, history, &delivery->history, call);

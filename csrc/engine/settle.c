@@ -48,6 +48,20 @@ SQ_HOT SQ_OUTLINED static sq_status remove_by_journal(sq_store *store, const sq_
     return sq_write_exit(store, &leaving, call);
 }
 
+/* For an entry that is express. */
+static inline bool acknowledge_express(sq_store *store, sq_queue *queue, sq_cursor *cursor,
+                                       const sq_item *entry, sq_status *status, sq_call *call)
+{
+    sq_record record = {SQ_RECORD_REMOVE, queue->id, {.reason = SQ_REMOVED_BY_ACK}};
+    if (!sq_express_log(store, &record, entry))
+        return false;
+    queue->runtime.removed[SQ_REMOVED_BY_ACK]++;
+    *status = sq_entry_remove(&store->state, queue, cursor, entry, call);
+    if (*status != SQ_OK)
+        *status = sq_journal_applied(store, false, *status, call);
+    return true;
+}
+
 static sq_status acknowledge(sq_store *store, const sq_held *held, sq_call *call)
 {
     sq_queue *queue = held->queue;
@@ -56,13 +70,11 @@ static sq_status acknowledge(sq_store *store, const sq_held *held, sq_call *call
         return remove_by_journal(store, held, SQ_REMOVED_BY_ACK, call);
     sq_cursor *cursor = sq_held_cursor(queue, held->receipts);
     SQ_TRY(sq_get_held_at(store, held, 0, &only, call));
-    if (!sq_express_log(store,
-                        &(sq_record){SQ_RECORD_REMOVE, queue->id, {.reason = SQ_REMOVED_BY_ACK}},
-                        cursor, only))
-        return remove_by_journal(store, held, SQ_REMOVED_BY_ACK, call);
-    sq_status status = sq_entry_remove(&store->state, queue, cursor, only, call);
-    queue->runtime.removed[SQ_REMOVED_BY_ACK]++;
-    return status == SQ_OK ? SQ_OK : sq_journal_applied(store, false, status, call);
+    sq_status status;
+    if (sq_is_express(cursor, only) &&
+        acknowledge_express(store, queue, cursor, only, &status, call))
+        return status;
+    return remove_by_journal(store, held, SQ_REMOVED_BY_ACK, call);
 }
 
 static sq_status complete(sq_store *store, const settle *s, sq_call *call)
@@ -108,8 +120,8 @@ SQ_RARE static sq_status settle_in_parts(const settle *whole, sq_call *call)
     return SQ_OK;
 }
 
-static inline sq_status settle_all(sq_queue *queue, sq_settlement how, sq_receipt *receipts,
-                                   size_t count, int64_t delay, sq_call *call)
+SQ_OUTLINED static sq_status settle_all(sq_queue *queue, sq_settlement how, sq_receipt *receipts,
+                                        size_t count, int64_t delay, sq_call *call)
 {
     if (count > LONG_SETTLE)
         sq_blocking(call);
@@ -121,9 +133,30 @@ static inline sq_status settle_all(sq_queue *queue, sq_settlement how, sq_receip
     return status;
 }
 
-sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
-                    sq_call *call)
+/* The commonest settlement, of a delivery with no lease whose entry is at hand. */
+static inline bool acknowledge_plainly(sq_store *store, sq_queue *queue, const sq_receipt *receipt,
+                                       sq_status *status, sq_call *call)
 {
+    sq_cursor *cursor = sq_held_cursor(queue, receipt);
+    const sq_item *entry =
+        sq_cursor_step_onto(cursor, sq_entry_key(queue->shelf, receipt->lane, receipt->id));
+    return entry && entry->mark == SQ_MARK_HELD && entry->entry.deliveries == receipt->deliveries &&
+           entry->entry.due == 0 && sq_is_plain(cursor, entry) && !queue->deleted &&
+           queue->runtime.policy.max_wait == 0 &&
+           acknowledge_express(store, queue, cursor, entry, status, call);
+}
+
+SQ_HOT sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
+                           sq_call *call)
+{
+    sq_store *store = queue->runtime.store;
+    if (how == SQ_ACK && count == 1 && sq_enter_express(store)) {
+        sq_status status;
+        bool done = acknowledge_plainly(store, queue, receipts, &status, call);
+        sq_unlock(store);
+        if (done)
+            return status;
+    }
     return settle_all(queue, how, receipts, count, 0, call);
 }
 

@@ -10,8 +10,9 @@ enum {
 
 static uint8_t *write_details(uint8_t *at, const sq_publish *publish)
 {
-    return SQ_WRITE_VARINTS(at, publish->first_id, publish->count, (uint64_t)publish->enqueued_at,
-                            (uint64_t)publish->delay, publish->priority, publish->envelope_size,
+    at = SQ_WRITE_VARINTS(at, publish->first_id, publish->count);
+    at = sq_write_instant(at, (uint64_t)publish->enqueued_at);
+    return SQ_WRITE_VARINTS(at, (uint64_t)publish->delay, publish->priority, publish->envelope_size,
                             publish->target_count);
 }
 

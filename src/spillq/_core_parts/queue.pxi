@@ -106,14 +106,27 @@ cdef class Queue:
         return self.wait_for_room("enqueue", body, message, 1, span.size, timeout)
 
     cdef inline object enqueue_plainly(self, body):
-        """The id, or None if it has to wait."""
-        cdef sq_messages messages
+        """With no options. The id, or None if it has to wait."""
+        cdef sq_call call
         cdef sq_bytes span
-        _body = hold_buffer(body, &span, "body")
-        describe_messages(&messages, None, None, ZERO, None, None, True)
-        messages.bodies = &span
-        messages.count = 1
-        return self.put(&messages, None) or None
+        cdef uint64_t id = 0
+        cdef uint8_t verdict = SQ_ACCEPTED
+        cdef sq_messages messages = sq_messages(
+            &span, 1, sq_bytes(NULL, 0), SQ_NEVER, 0, NULL, 0, True, False, False
+        )
+        if type(body) is not bytes or self.origin.blocks:
+            _body = hold_buffer(body, &span, "body")
+            return self.put(&messages, None) or None
+        span = span_of(<bytes>body)
+        self.finish(
+            sq_enqueue(
+                self.engine.store, &self.handle, 1, &messages, &verdict, &id, self.begin(&call)
+            ),
+            &call,
+        )
+        if verdict != SQ_ACCEPTED:
+            raise self.origin.refusal(verdict, call.retry_after)
+        return id
 
     def enqueue_many(
         self, bodies, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
@@ -185,13 +198,25 @@ cdef class Queue:
         """Takes the next ready message, which becomes unacked; None if there is none in time."""
         return self.take_one(timeout, lease)
 
-    cdef inline object take_one(self, timeout, lease):
+    cdef inline object fetch_plainly(self):
+        cdef sq_call call
         cdef sq_deliveries taken
-        self.take(&taken, 1, UINT64_MAX, timeout, lease)
+        cdef sq_fetch_limits limits = sq_fetch_limits(1, UINT64_MAX, 0, 0)
+        cdef sq_status status = sq_fetch(self.handle, &limits, &taken, self.begin(&call))
+        if needs_follow_up(status, &call):
+            self.follow_up_fetch(status, &call, &taken)
+        return self.only_delivery(&taken)
+
+    cdef inline object only_delivery(self, sq_deliveries *taken):
         try:
             return wrap_delivery(taken.items, self.origin, True) if taken.count > 0 else None
         finally:
-            sq_deliveries_free(&taken)
+            sq_deliveries_free(taken)
+
+    cdef inline object take_one(self, timeout, lease):
+        cdef sq_deliveries taken
+        self.take(&taken, 1, UINT64_MAX, timeout, lease)
+        return self.only_delivery(&taken)
 
     def fetch_many(self, count, timeout=0, max_bytes=None, *, lease=None):
         """Takes up to `count` messages, waiting only for the first.
