@@ -177,18 +177,21 @@ static bool take_express(sq_store *store, fetch *f, sq_call *call)
            deliver_express(store, f, entry);
 }
 
-/* The commonest fetch: the entry is at hand, in a store with no paging. */
+/* The commonest fetch, of a small message in a store with no paging. */
 static inline bool take_plainly(sq_store *store, fetch *f, sq_call *call)
 {
     sq_queue *queue = f->queue;
     sq_lane *lane = queue->lanes.top;
     sq_delivery *delivery = f->deliveries->items;
-    sq_item *entry =
-        sq_cursor_step_onto(&lane->head, sq_entry_key(queue->shelf, lane->number, lane->floor));
-    if (!entry || entry->mark != SQ_MARK_READY || !sq_is_plain(&lane->head, entry) ||
-        queue->deleted || queue->runtime.wake_at != SQ_NEVER ||
-        sq_is_unfit(store, queue, entry, &f->now))
+    sq_query query = sq_query_ready_in(queue, lane);
+    sq_item *entry;
+    if (lane->ready == 0 || queue->deleted || queue->runtime.wake_at != SQ_NEVER ||
+        sq_tree_find(&store->state.tree, &lane->head, &query, &entry, call) != SQ_OK || !entry ||
+        !sq_is_plain(&lane->head, entry) || sq_is_unfit(store, queue, entry, &f->now))
         return false;
+    /* The payloads of one priority lie too far apart for the processor to see the next coming. */
+    if (queue->lanes.table && lane->head.index + 1 < lane->head.leaf->page.count)
+        sq_reader_expect(&store->state.reader, entry[1].entry.address, entry[1].entry.size);
     sq_extent extent = {entry->entry.address, entry->entry.size, entry->entry.checksum};
     sq_describe_entry(entry, delivery);
     return extent.size < SQ_SHARE_FROM &&

@@ -133,14 +133,16 @@ SQ_OUTLINED static sq_status settle_all(sq_queue *queue, sq_settlement how, sq_r
     return status;
 }
 
-/* The commonest settlement, of a delivery with no lease whose entry is at hand. */
+/* The commonest settlement, of a delivery with no lease, in a store with no paging. */
 static inline bool acknowledge_plainly(sq_store *store, sq_queue *queue, const sq_receipt *receipt,
                                        sq_status *status, sq_call *call)
 {
     sq_cursor *cursor = sq_held_cursor(queue, receipt);
-    const sq_item *entry =
-        sq_cursor_step_onto(cursor, sq_entry_key(queue->shelf, receipt->lane, receipt->id));
-    return entry && entry->mark == SQ_MARK_HELD && entry->entry.deliveries == receipt->deliveries &&
+    sq_item *entry;
+    return sq_tree_get(&store->state.tree, cursor,
+                       sq_entry_key(queue->shelf, receipt->lane, receipt->id), &entry,
+                       call) == SQ_OK &&
+           entry && entry->mark == SQ_MARK_HELD && entry->entry.deliveries == receipt->deliveries &&
            entry->entry.due == 0 && sq_is_plain(cursor, entry) && !queue->deleted &&
            queue->runtime.policy.max_wait == 0 &&
            acknowledge_express(store, queue, cursor, entry, status, call);

@@ -315,7 +315,8 @@ sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call);
 /* Unique among all the queues and declarations that a reopen can bring back. */
 uint64_t sq_queue_id(const sq_queue *queue);
 
-/* Both take no longer for a longer backlog, and count the ready messages that they remove. */
+/* Both count the ready messages that they remove. A purge takes time for those or for the ones that
+ * stay, whichever are fewer, and a delete for neither. */
 sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call);
 sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call);
 

@@ -48,6 +48,16 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
 sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
                          sq_payload **payload, sq_call *call);
 
+/* A hint that this payload will be loaded soon. The numbers may be anything. */
+static inline void sq_reader_expect(const sq_reader *reader, uint64_t position, uint32_t size)
+{
+    const sq_ring *ring = &reader->log->ring;
+    if (sq_log_tail(reader->log) - position > ring->size)
+        return;
+    for (uint64_t at = position; at < position + sq_min(size, 512) + 63; at += 64)
+        __builtin_prefetch(ring->data + (at & (ring->size - 1)));
+}
+
 /* Has loads of that position find this copy, which the caller has just written there. */
 void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload);
 

@@ -50,7 +50,7 @@ def open(
         map_ring=_checks.flag(ring, "ring"),
         memory_budget=_checks.size(memory_budget, "memory_budget", 1, MAX_SIZE),
         segment_size=segment,
-        ring_size=min(MAX_RING_SIZE, max(MIN_RING_SIZE, 1 << (segment.bit_length() - 1))),
+        ring_size=ring_size_for(segment),
         disk_limit=limit,
         min_free_disk=_optional_size(min_free_disk, "min_free_disk", 0),
         clock=clock,
@@ -65,6 +65,10 @@ def open(
         raise
     _engines.add(engine)
     return store
+
+
+def ring_size_for(segment_size: int) -> int:
+    return min(MAX_RING_SIZE, max(MIN_RING_SIZE, 1 << (segment_size.bit_length() - 1)))
 
 
 def _optional_size(value: int | None, name: str, least: int) -> int:

@@ -25,14 +25,13 @@ def open_engine(path: Path, like: _facts.Store | None) -> _core.Engine:
     rules, nothing routes, and the clock stands still.
     """
     segment = (like and like.segment_size) or _open.DEFAULT_SEGMENT_SIZE
-    ring = max(_open.MIN_RING_SIZE, 1 << (segment.bit_length() - 1))
     return _core.Engine(
         str(path),
         sync_always=False,
         map_ring=like is None or like.has_ring,
         memory_budget=MEMORY_BUDGET,
         segment_size=segment,
-        ring_size=min(_open.MAX_RING_SIZE, ring),
+        ring_size=_open.ring_size_for(segment),
         disk_limit=0,
         min_free_disk=0,
         clock=ManualClock(),

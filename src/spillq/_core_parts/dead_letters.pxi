@@ -79,7 +79,8 @@ def next_letter(Engine engine not None, uint64_t doomed, Hurry hurry):
         return None
     try:
         letter.origin = engine.origins.get(letter.letter.queue)
-        letter.message = wrap_details(&letter.letter.message, letter.origin)
+        letter.message = Delivery.__new__(Delivery)
+        fill_details(letter.message, &letter.letter.message, letter.origin)
     finally:
         release_payloads(&letter.letter.message)
     return letter

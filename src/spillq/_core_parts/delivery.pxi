@@ -18,7 +18,6 @@ cdef class SharedBody:
         sq_payload_release(self.payload)
 
 
-@cython.final
 @cython.no_gc
 @cython.freelist(64)
 cdef class Delivery:
@@ -28,8 +27,7 @@ cdef class Delivery:
     cdef int64_t enqueued, expires
     cdef uint8_t published_priority
     cdef bint taken
-    cdef bytes copied_body
-    cdef SharedBody shared_body
+    cdef bytes copied_body  # which is the attribute `body`: see shortcuts.pxi
     cdef bytes envelope, history
     cdef Origin origin
     cdef object holder  # a weak reference to a consumer's window, or None
@@ -42,16 +40,9 @@ cdef class Delivery:
         return self.receipt.id
 
     @property
-    def body(self):
-        """The body as bytes. For a large one, this makes a copy where `view` does not."""
-        if self.copied_body is None:
-            self.copied_body = bytes(self.shared_body)
-        return self.copied_body
-
-    @property
     def view(self):
         """A read-only view of the body, which stays valid after ack, compaction and close."""
-        return memoryview(self.copied_body if self.shared_body is None else self.shared_body)
+        return memoryview(self.copied_body)
 
     @property
     def headers(self):
@@ -128,10 +119,27 @@ cdef class Delivery:
         )
 
 
-cdef inline Delivery wrap_details(sq_delivery *source, Origin origin):
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class LargeDelivery(Delivery):
+    cdef SharedBody shared_body
+
+    @property
+    def body(self):
+        """This makes a copy, where `view` does not."""
+        if self.copied_body is None:
+            self.copied_body = bytes(self.shared_body)
+        return self.copied_body
+
+    @property
+    def view(self):
+        return memoryview(self.shared_body)
+
+
+cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin origin) except -1:
     """All but the body. The payload may be NULL."""
     cdef sq_bytes stored
-    cdef Delivery delivery = Delivery.__new__(Delivery)
     delivery.receipt = source.receipt
     delivery.enqueued = source.enqueued_at
     delivery.expires = source.expires_at
@@ -144,23 +152,36 @@ cdef inline Delivery wrap_details(sq_delivery *source, Origin origin):
     if source.history != NULL:
         stored = sq_payload_bytes(source.history)
         delivery.history = (<const char *>stored.data)[:stored.size]
-    return delivery
+    return 0
 
 
 cdef Delivery wrap_delivery(sq_delivery *source, Origin origin, bint taken):
     """Takes the payload of a large message, and copies a small one so that it pins nothing."""
-    cdef Delivery delivery = wrap_details(source, origin)
+    cdef Delivery delivery
+    if source.body_size >= SQ_SHARE_FROM:
+        return wrap_large_delivery(source, origin, taken)
+    delivery = Delivery.__new__(Delivery)
+    fill_details(delivery, source, origin)
     delivery.taken = taken
-    if source.body_size < SQ_SHARE_FROM:
-        delivery.copied_body = PyBytes_FromStringAndSize(
-            <const char *>sq_payload_bytes(source.payload).data, source.body_size
-        )
-    else:
-        delivery.shared_body = SharedBody.__new__(SharedBody)
-        delivery.shared_body.size = source.body_size
-        delivery.shared_body.payload = source.payload
-        source.payload = NULL
+    delivery.copied_body = PyBytes_FromStringAndSize(
+        <const char *>sq_payload_bytes(source.payload).data, source.body_size
+    )
     return delivery
+
+
+cdef Delivery wrap_large_delivery(sq_delivery *source, Origin origin, bint taken):
+    cdef LargeDelivery delivery = LargeDelivery.__new__(LargeDelivery)
+    fill_details(delivery, source, origin)
+    delivery.taken = taken
+    delivery.shared_body = SharedBody.__new__(SharedBody)
+    delivery.shared_body.size = source.body_size
+    delivery.shared_body.payload = source.payload
+    source.payload = NULL
+    return delivery
+
+
+cdef inline bint is_delivery(object value) noexcept:
+    return type(value) is Delivery or type(value) is LargeDelivery
 
 
 def hold(Delivery delivery not None, window):

@@ -130,7 +130,9 @@ cdef class Engine:
         self.route_dead_letters(UINT64_MAX, None)
         expired = sweep_in_slices(self, None, most)
         while worked:
-            self.finish(sq_store_step(self.store, False, &worked, begin(&call)), &call)
+            status = sq_store_step(self.store, False, &worked, begin(&call))
+            worked = worked and status != SQ_DISK_FULL  # a repack has to wait for room
+            self.finish(SQ_OK if status == SQ_DISK_FULL else status, &call)
             PyErr_CheckSignals()
         return expired
 

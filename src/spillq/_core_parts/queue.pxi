@@ -237,7 +237,7 @@ cdef class Queue:
     # ---- Settling ----
 
     cdef inline int read_receipt(self, object delivery, sq_receipt *receipt) except -1:
-        if type(delivery) is not Delivery:
+        if not is_delivery(delivery):
             raise TypeError(f"expected a Delivery, not {type_of(delivery)}")
         if (<Delivery>delivery).origin is not self.origin or not (<Delivery>delivery).taken:
             self.refuse(delivery)

@@ -1,7 +1,9 @@
-# Entry points for `enqueue(body)` and `fetch()` with no options.
+# What Cython cannot be asked for, on the commonest calls of all.
 #
-# Cython fills in every default before a method's first line runs, which for these two costs a tenth
-# of the call. So each method's entry in the type's table is led through a function that looks first.
+# It fills in every default before a method's first line runs, which for `enqueue(body)` and
+# `fetch()` is a tenth of the call. So their entries in the type's table are led through functions
+# that look first. And it makes every attribute a getter, where the interpreter reads a member
+# without a call.
 
 cdef extern from "Python.h":
     enum:
@@ -14,6 +16,30 @@ cdef extern from "Python.h":
 
     ctypedef struct PyMethodDescrObject:
         PyMethodDef *d_method
+
+    void PyType_Modified(type)
+
+
+cdef extern from "structmember.h":
+    enum:
+        T_OBJECT_EX
+        READONLY
+
+    ctypedef struct PyMemberDef:
+        const char *name
+        int type
+        Py_ssize_t offset
+        int flags
+        const char *doc
+
+    object PyDescr_NewMember(type, PyMemberDef *)
+
+
+cdef extern from *:
+    """
+    #define dict_of_type(type) (((PyTypeObject *)(type))->tp_dict)
+    """
+    PyObject *dict_of_type(type)
 
 
 ctypedef object (*Method)(object, PyObject **, Py_ssize_t, PyObject *)
@@ -45,3 +71,25 @@ cdef object fetch_shortcut(queue, PyObject **arguments, Py_ssize_t count, PyObje
 
 cdef Method usual_enqueue = lead_through("enqueue", enqueue_shortcut)
 cdef Method usual_fetch = lead_through("fetch", fetch_shortcut)
+
+
+cdef PyMemberDef body_member = PyMemberDef(
+    b"body", T_OBJECT_EX, 0, READONLY, b"The body as bytes. For a large one, `view` saves a copy."
+)
+
+
+cdef int add_body_member() except -1:
+    """Cython has no offsetof, so the field is found by its value."""
+    cdef Delivery sample = Delivery.__new__(Delivery)
+    cdef PyObject **fields = <PyObject **><PyObject *>sample
+    cdef Py_ssize_t place = 0
+    sample.copied_body = b"sample"
+    while fields[place] != <PyObject *>sample.copied_body:
+        place += 1
+    body_member.offset = place * sizeof(PyObject *)
+    (<dict>dict_of_type(Delivery))["body"] = PyDescr_NewMember(Delivery, &body_member)
+    PyType_Modified(Delivery)
+    return 0
+
+
+add_body_member()

@@ -53,7 +53,7 @@ cdef class Posting:
 
 
 def check_ackable(Engine engine not None, delivery):
-    if type(delivery) is not Delivery:
+    if not is_delivery(delivery):
         raise TypeError(f"expected a Delivery, not {type_of(delivery)}")
     cdef Origin origin = (<Delivery>delivery).origin
     if not (<Delivery>delivery).taken:
