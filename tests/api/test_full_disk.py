@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from store_tools import KIB, MIB, bodies, body_for, disk_use, drain, ids
+from store_tools import KIB, MIB, bodies, body_for, disk_use, drain, ids, numbered
 
 import spillq
 
@@ -345,3 +345,18 @@ def test_a_purge_beside_many_unacked_messages_works_on_a_full_disk(open_small, u
     assert (len(queue), queue.stats().unacked) == (0, len(held))
     store.close()
     assert ids(open_small().queues["q"].browse()) == ids(held)
+
+
+def test_a_sweep_without_threads_is_not_failed_by_a_repack_that_has_no_room(open_store):
+    store = open_store(segment_size=SEGMENT, background=False)
+    slow, fast = store.declare_queue("slow"), store.declare_queue("fast")
+    for body in numbered(1000, 4000):
+        slow.enqueue(body[:3000])
+        fast.enqueue_many([body] * 2)
+    fast.purge()
+    store.close()
+    store = open_store(segment_size=SEGMENT, background=False, min_free_disk=2**59)
+    assert store.sweep() == 0
+    with pytest.raises(spillq.DiskFullError):
+        store.compact()
+    assert len(drain(store.queues["slow"])) == 1000
