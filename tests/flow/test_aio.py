@@ -259,6 +259,31 @@ async def test_a_task_that_never_has_to_wait_lets_others_run(path):
 
 
 @on_a_loop
+async def test_a_compiled_call_behaves_as_any_coroutine(path):
+    async with aio.open(path) as store:
+        queue = await store.declare_queue("q")
+        with pytest.warns(RuntimeWarning, match="never awaited"):
+            queue.enqueue(b"forgotten")
+        queue.enqueue(b"closed").close()
+        with pytest.raises(KeyError):
+            queue.enqueue(b"thrown at").throw(KeyError())
+        call = queue.enqueue(b"once")
+        assert asyncio.iscoroutine(call)
+        first = await call
+        with pytest.raises(RuntimeError, match="reuse"):
+            await call
+        for step in (next, lambda call: call.send(None)):
+            with pytest.raises(StopIteration) as stop:
+                step(queue.enqueue(b"by hand"))
+            assert stop.value.value > first
+        assert bodies(await queue.fetch_many(9)) == [b"once", b"by hand", b"by hand"]
+        waiting = queue.fetch(None)
+        assert asyncio.isfuture(waiting.send(None))
+        waiting.close()
+        assert not store._runner._waiting
+
+
+@on_a_loop
 async def test_the_dead_letters_of_a_refusal_have_moved_when_it_is_raised(path):
     async with aio.open(path, segment_size=4 * KIB) as store:
         dead = await store.declare_queue("dead")
@@ -271,7 +296,7 @@ async def test_the_dead_letters_of_a_refusal_have_moved_when_it_is_raised(path):
         )
         for number, body in enumerate(numbered(300), 1):
             with pytest.raises(spillq.QueueFullError):
-                await queue.enqueue_many([body])
+                await (queue.enqueue(body) if number % 2 else queue.enqueue_many([body]))
             assert len(dead.blocking) == number
 
 

@@ -29,8 +29,8 @@ class Amount(click.ParamType):  # type: ignore[type-arg]  # generic only in late
         except InvalidOperation:
             fits = False
         if not fits:
-            least = "0" if self.zero else "above 0"
-            self.fail(f"{value!r} is not a number from {least} to 1e15", param, ctx)
+            least = "0, or a number" if self.zero else "a number"
+            self.fail(f"{value!r} is not {least} from 1e-9 to 1e15", param, ctx)
         return Fraction(number)
 
 

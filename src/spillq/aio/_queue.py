@@ -61,8 +61,13 @@ class Queue(_core.QuickCalls):
     async def _in_thread(self, call: Callable[[_core.Queue], Result]) -> Result:
         return await self._runner.in_thread(functools.partial(call, self._blocking))
 
-    async def _catch_up(self) -> None:
+    async def _catch_up_and_return(self, result: Result) -> Result:
         await self._runner.catch_up()
+        return result
+
+    async def _catch_up_and_raise(self, refusal: Exception) -> None:
+        await self._runner.catch_up()  # for its dead letter
+        raise refusal
 
     # ---- Producing ----
 
@@ -151,7 +156,7 @@ class Queue(_core.QuickCalls):
 
     async def _hand_over(self, taken: Taken) -> Taken:
         try:
-            await self._catch_up()
+            await self._runner.catch_up()
         except asyncio.CancelledError:
             try:
                 _take_back(self._hurried, taken)
