@@ -9,8 +9,18 @@ cdef extern from "Python.h":
         PyObject *result;
         if (PyIter_Send(self, Py_None, &result) != PYGEN_RETURN)
             return result;
-        if (result != Py_None) /* nor is it a tuple or an exception, which would be unpacked */
-            PyErr_SetObject(PyExc_StopIteration, result);
+        if (result == Py_None) {
+            Py_DECREF(result);
+            return NULL;
+        }
+        /* From Python 3.12 each await ends here, so the exception is made by the shortest way. */
+        PyTypeObject *type = (PyTypeObject *)PyExc_StopIteration;
+        PyObject *arguments = PyTuple_New(0), *stop = type->tp_new(type, arguments, NULL);
+        Py_DECREF(arguments);
+        if (stop) {
+            ((PyStopIterationObject *)stop)->value = Py_NewRef(result);
+            PyErr_Restore(Py_NewRef(PyExc_StopIteration), stop, NULL);
+        }
         Py_DECREF(result);
         return NULL;
     }
