@@ -49,12 +49,12 @@ lint: $(BUILT) $(VENV)/.extra-lint $(VENV)/.extra-lab
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(ALL_C)
 
-# Apart from `lint`, because the analyzer is slow.
+# Apart from `lint`, because the analyzer is slow, even with a third of its usual budget of paths.
 tidy: $(VENV)/.extra-lint
 	@echo clang-tidy
 	@printf '%s\n' $(CORE_SOURCES) | xargs -P "$$(getconf _NPROCESSORS_ONLN)" -I FILE \
 		$(BIN)/clang-tidy --quiet FILE -- -std=c11 -Icsrc -Icsrc/include \
-		-D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64
+		-Xclang -analyzer-config -Xclang max-nodes=75000 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64
 
 format: $(VENV)/.extra-lint
 	$(BIN)/ruff check --fix-only

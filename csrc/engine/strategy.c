@@ -189,7 +189,7 @@ static sq_status open_strategy(const sq_strategy *strategy, const void *settings
         .is_plugin = is_plugin,
         .batch = setup.batch,
     };
-    if (!is_plugin)
+    if (!is_plugin && setup.state)
         paged->v1 = ((const sq_v1 *)setup.state)->settings;
     *opened = paged;
     return SQ_OK;

@@ -14,13 +14,13 @@ static bool room_is_settled(const sq_watch *watch)
 
 static bool has_come(const sq_store *store, const sq_watch *watch)
 {
-    if (store->failed || store->phase != SQ_PHASE_OPEN || (watch->queue && watch->queue->deleted))
+    if (store->failed || store->phase != SQ_PHASE_OPEN)
         return true;
+    if (watch->queue)
+        return watch->queue->deleted ||
+               (watch->event == SQ_HAS_READY ? watch->queue->counts.ready > 0
+                                             : room_is_settled(watch));
     switch (watch->event) {
-    case SQ_HAS_READY:
-        return watch->queue->counts.ready > 0;
-    case SQ_HAS_ROOM:
-        return room_is_settled(watch);
     case SQ_HAS_CONFIRMED:
         return sq_confirmed_id(store) >= watch->count;
     case SQ_HAS_SYNCED:

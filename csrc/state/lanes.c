@@ -45,11 +45,11 @@ void sq_lanes_free(sq_lanes *lanes)
 
 void sq_lanes_clear(sq_lanes *lanes)
 {
-    for (sq_lane *lane = &lanes->plain; lane; lane = lane->higher)
-        lane->ready = lane->lasting = lane->floor = 0;
     if (lanes->table)
         memset(lanes->table->with_ready, 0, sizeof lanes->table->with_ready);
     lanes->top = &lanes->plain;
+    for (sq_lane *lane = &lanes->plain; lane; lane = lane->higher)
+        lane->ready = lane->lasting = lane->floor = 0;
 }
 
 sq_lane *sq_lanes_below(sq_lanes *lanes, unsigned limit)

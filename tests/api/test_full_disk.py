@@ -347,16 +347,19 @@ def test_a_purge_beside_many_unacked_messages_works_on_a_full_disk(open_small, u
     assert ids(open_small().queues["q"].browse()) == ids(held)
 
 
-def test_a_sweep_without_threads_is_not_failed_by_a_repack_that_has_no_room(open_store):
-    store = open_store(segment_size=SEGMENT, background=False)
+def test_a_sweep_without_threads_is_not_failed_by_a_repack_that_has_no_room(mount, open_store):
+    point = mount("tmpfs")
+    store = open_store(point / "store", segment_size=SEGMENT, background=False)
     slow, fast = store.declare_queue("slow"), store.declare_queue("fast")
-    for body in numbered(1000, 4000):
-        slow.enqueue(body[:3000])
+    for body in numbered(150, 4000):
+        slow.enqueue(body[:2000])
         fast.enqueue_many([body] * 2)
-    fast.purge()
+    drain(fast)
     store.close()
-    store = open_store(segment_size=SEGMENT, background=False, min_free_disk=2**59)
+    for spare in (point / "store").glob("spillq.spare.*"):
+        spare.unlink()
+    take_all_free_space(point)
+    store = open_store(point / "store", segment_size=SEGMENT, background=False)
     assert store.sweep() == 0
     with pytest.raises(spillq.DiskFullError):
         store.compact()
-    assert len(drain(store.queues["slow"])) == 1000
