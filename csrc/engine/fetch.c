@@ -1,6 +1,5 @@
 /* Fetching. */
-#include <stdlib.h>
-
+#include "engine/deliveries.h"
 #include "engine/exits.h"
 #include "engine/expiry.h"
 #include "engine/express.h"
@@ -32,41 +31,6 @@ typedef struct haul {
     sq_waits waits;
 } haul;
 
-/* ---- The list of deliveries ---- */
-
-static bool make_room_in(sq_deliveries *list, size_t expected)
-{
-    if (list->count < list->capacity)
-        return true;
-    size_t capacity = sq_max(2 * list->capacity, sq_min(expected, LONG_FETCH));
-    bool is_inline = list->items == &list->first;
-    sq_delivery *items = realloc(is_inline ? NULL : list->items, capacity * sizeof *items);
-    if (!items)
-        return false;
-    if (is_inline)
-        items[0] = list->first;
-    list->items = items;
-    list->capacity = capacity;
-    return true;
-}
-
-static void cut_to(sq_deliveries *list, size_t count)
-{
-    while (list->count > count)
-        sq_delivery_release(&list->items[--list->count]);
-}
-
-void sq_deliveries_free(sq_deliveries *deliveries)
-{
-    cut_to(deliveries, 0);
-    if (deliveries->items != &deliveries->first)
-        free(deliveries->items);
-    deliveries->items = &deliveries->first;
-    deliveries->capacity = 1;
-}
-
-/* ---- Fetching ---- */
-
 static bool fits(sq_store *store, const fetch *f, const sq_item *entry, sq_call *call)
 {
     return f->deliveries->count == 0 ||
@@ -90,7 +54,7 @@ static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
         f->met_unfit = sq_is_unfit(store, queue, found, &f->now);
         if (f->met_unfit || !fits(store, f, found, call))
             break;
-        if (!make_room_in(list, sq_min(f->limits->count, queue->counts.ready)))
+        if (!sq_deliveries_grow(list, sq_min(f->limits->count, queue->counts.ready)))
             return SQ_FAIL_MEMORY(call);
         if (list->count == LONG_FETCH)
             sq_blocking(call);
@@ -225,7 +189,7 @@ static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
         return status;
     status = sq_select_write(store, &h.taken, call); /* any other error will be met again */
     if (status != SQ_OK) {
-        cut_to(f->deliveries, before);
+        sq_deliveries_cut(f->deliveries, before);
         return status;
     }
     note_haul(store, queue, &h);

@@ -1,0 +1,13 @@
+/* The list that a fetch fills. */
+#ifndef SQ_DELIVERIES_H
+#define SQ_DELIVERIES_H
+
+#include "spillq.h"
+
+/* Makes room for one more, of about `expected` in all. False if memory runs out. */
+bool sq_deliveries_grow(sq_deliveries *list, size_t expected);
+
+/* Releases all but the first `count`. */
+void sq_deliveries_cut(sq_deliveries *list, size_t count);
+
+#endif
