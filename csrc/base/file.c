@@ -123,6 +123,7 @@ sq_status sq_file_allocate(const sq_file *file, uint64_t size, sq_call *call)
 sq_status sq_file_truncate(const sq_file *file, uint64_t size, sq_call *call)
 {
     int result;
+    SQ_TRY(sq_may_wait(call));
     UNINTERRUPTED(result, call, file->disk->truncate(file->disk, file->handle, size));
     return checked(result, "truncate", file->name.text, call);
 }

@@ -517,7 +517,7 @@ sq_status sq_dead_letter_move(sq_store *store, sq_dead_letter *letter, sq_queue 
 
 typedef enum sq_event {
     SQ_HAS_READY,     /* the queue has a ready message */
-    SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all */
+    SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all, or never can */
     SQ_HAS_CONFIRMED, /* the store has confirmed the id `count` */
     SQ_HAS_SYNCED,    /* all that was done before the watch started is on disk */
     SQ_HAS_ABANDONED, /* there are dead letters that no running call will report in time */
@@ -535,8 +535,8 @@ struct sq_watch {
     sq_watch *next, **link; /* the core's; start with NULL */
 };
 
-/* It rings at once if the event has come. Until it has rung or been stopped it must stay as it is.
- * Stopping one that is not running does nothing. */
+/* It rings at once if the event has come, which for SQ_HAS_SYNCED may be by a close. Until it has
+ * rung or been stopped it must stay as it is. Stopping one that is not running does nothing. */
 sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call);
 sq_status sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call);
 

@@ -199,6 +199,8 @@ SQ_OUTLINED static void tidy(sq_tree *tree, sq_node *node, sq_call *call)
 {
     if (!node || !node->thin)
         return;
+    bool insisted = call->insists;
+    call->insists = false; /* a merge can be done without */
     node->thin = false;
     for (sq_node *parent; (parent = node->parent) && is_thin(node); node = parent) {
         unsigned index = node->index;
@@ -209,6 +211,7 @@ SQ_OUTLINED static void tidy(sq_tree *tree, sq_node *node, sq_call *call)
             break;
     }
     lower_root(tree, call);
+    call->insists = insisted;
 }
 
 void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call)

@@ -44,6 +44,7 @@ static sq_status open_segment(sq_reader *reader, const sq_segment *segment, cons
            (reader->files[i].start != segment->start || !sq_file_is_open(&reader->files[i].file)))
         i++;
     if (i == SQ_READER_FILES) {
+        SQ_TRY(sq_may_wait(call));
         i = reader->next_file++ % SQ_READER_FILES;
         sq_blocking(call);
         sq_file_close(&reader->files[i].file);
