@@ -64,7 +64,7 @@ cdef sq_bool tell_frame(void *visitor, const sq_frame_facts *f) except False:
 
 cdef sq_bool tell_record(void *visitor, const sq_record_facts *f) except False:
     cdef size_t i
-    fields = [f.fields[i] for i in range(SQ_RECORD_FIELDS)]
+    fields = [f.fields[i] for i in range(<size_t>SQ_RECORD_FIELDS)]
     rows = [f.list[i] for i in range(f.list_size)]
     (<object>visitor).on_record(
         _facts.Record(f.type, f.object, fields, copy_span(f.text), rows)

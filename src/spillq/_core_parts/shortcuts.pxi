@@ -51,7 +51,7 @@ cdef Method lead_through(str name, Method shortcut) except? NULL:
     if type(descriptor) is not type(str.join):
         return NULL
     cdef PyMethodDef *method = (<PyMethodDescrObject *>descriptor).d_method
-    cdef Method usual = <Method>method.ml_meth
+    cdef Method usual = <Method><void *>method.ml_meth
     if method.ml_flags == METH_FASTCALL | METH_KEYWORDS:
         method.ml_meth = <void *>shortcut
     return usual
