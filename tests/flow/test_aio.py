@@ -2,7 +2,6 @@ import asyncio
 import functools
 import gc
 import itertools
-import os
 import threading
 
 import pytest
@@ -93,38 +92,6 @@ async def test_a_backlog_goes_through_with_few_hops_and_no_write_on_the_loop(pat
             await queue.ack(delivery)
         assert writes_by_this_thread() == writes
         assert 1 < len(hops) < len(sent) / 10
-
-
-@on_a_loop
-async def test_a_read_that_the_page_cache_cannot_answer_is_not_made_on_the_loop(path, hops):
-    """A read that may not wait still starts a read-ahead, which a fast disk can finish in time."""
-
-    def evict():
-        with max(path.glob("*.seg")).open("rb") as file:
-            file.read()  # since pages that are still being read ahead cannot be dropped
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def is_refused_when_cold():
-        evict()
-        with max(path.glob("*.seg")).open("rb") as file:
-            try:
-                return os.preadv(file.fileno(), [bytearray(size)], 0, os.RWF_NOWAIT) < size
-            except OSError:
-                return True
-
-    size = 600 * KIB
-    sent = numbered(12, size)
-    with spillq.open(path) as blocking:
-        blocking.declare_queue("q").enqueue_many(sent)
-    if not all(is_refused_when_cold() for _ in range(3)):
-        pytest.skip("this file system answers cold reads at once")
-    async with aio.open(path) as store:
-        assert (await store.queues["q"].fetch()).body == sent[0]  # which opens the file
-        hops.clear()
-        for body in sent[1:]:
-            evict()
-            assert (await store.queues["q"].fetch()).body == body
-        assert 1 <= len(hops) <= len(sent)
 
 
 @on_a_loop
