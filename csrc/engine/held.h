@@ -60,7 +60,9 @@ static inline sq_status sq_get_held_at(sq_store *store, const sq_held *held, siz
     return sq_get_held(store, held->queue, receipt, i > 0 ? receipt - 1 : NULL, entry, call);
 }
 
-/* In requeue.c. It checks every receipt before it is SQ_DISK_FULL. */
+/* In requeue.c. Each checks every receipt before it is SQ_DISK_FULL. A delay must follow a spill,
+ * since a delayed message is in no stage, and nothing would ever page it out. */
+SQ_OUTLINED sq_status sq_spill_held(sq_store *store, const sq_held *held, sq_call *call);
 SQ_OUTLINED sq_status sq_requeue_held(sq_store *store, const sq_held *held, int64_t delay,
                                       sq_call *call);
 

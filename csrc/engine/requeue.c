@@ -34,8 +34,7 @@ static sq_status make_ready(sq_store *store, const sq_held *held, sq_call *call)
     return SQ_OK;
 }
 
-/* A delayed message is in no stage, so nothing would ever page it out. */
-static sq_status spill_loose(sq_store *store, const sq_held *held, sq_call *call)
+sq_status sq_spill_held(sq_store *store, const sq_held *held, sq_call *call)
 {
     sq_item *entry;
     for (size_t i = 0; i < held->count; i++)
@@ -52,8 +51,6 @@ static sq_status spill_loose(sq_store *store, const sq_held *held, sq_call *call
 static sq_status make_delayed(sq_store *store, const sq_held *held, int64_t due, sq_call *call)
 {
     sq_queue *queue = held->queue;
-    if (queue->loose > 0)
-        SQ_TRY(spill_loose(store, held, call));
     sq_selection later =
         sq_select_begin(store, queue, (sq_record){.type = SQ_RECORD_DELAY, .due = due});
     for (size_t i = 0; i < held->count; i++) {

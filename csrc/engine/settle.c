@@ -88,6 +88,9 @@ static sq_status complete(sq_store *store, const settle *s, sq_call *call)
 SQ_HOT static sq_status settle_action(sq_store *store, void *arguments, sq_call *call)
 {
     settle *s = arguments;
+    s->too_large = false; /* for a spill, whose bodies would take as much room in parts */
+    if (s->delay > 0 && s->held.queue->loose > 0)
+        SQ_TRY(sq_spill_held(store, &s->held, call));
     sq_status status = s->how == SQ_ACK || s->how == SQ_REJECT
                            ? complete(store, s, call)
                            : sq_requeue_held(store, &s->held, s->delay, call);

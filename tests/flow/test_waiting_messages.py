@@ -3,7 +3,7 @@
 import statistics
 
 import pytest
-from store_tools import KIB, START, bodies, drain, numbered, wait_until
+from store_tools import KIB, MIB, START, bodies, drain, numbered, wait_until
 
 import spillq
 
@@ -190,3 +190,16 @@ def test_a_large_fetch_takes_all_that_is_due_before_what_is_behind_it(queue, clo
     queue.enqueue(b"later")
     clock.advance(1)
     assert [delivery.id for delivery in queue.fetch_many(5000)] == list(due)
+
+
+def test_a_delay_with_no_room_for_its_bodies_requeues_none_of_them(path, clock):
+    sent = [bytes(32 * KIB)] * 600
+    with spillq.open(path, clock=clock, segment_size=MIB, disk_limit=16 * MIB) as store:
+        queue = store.declare_queue("q", paging="v1")
+        queue.enqueue_many(sent, persistent=False)
+        held = queue.fetch_many(len(sent))
+        with pytest.raises(spillq.DiskFullError):
+            queue.requeue_many(held, delay=5)
+        assert (queue.stats().unacked, queue.stats().delayed) == (len(sent), 0)
+        queue.requeue_many(held)
+        assert [delivery.body for delivery in queue.fetch_many(len(sent))] == sent
