@@ -68,7 +68,7 @@ static sq_status remove_strays(sq_log *log, sq_call *call)
     for (size_t i = 0; status == SQ_OK && i < found.count; i++) {
         const sq_segment *known = sq_segments_find(&log->segments, found.items[i]);
         if (!known || known->start != found.items[i])
-            status = sq_disk_unlink(log->disk, sq_segment_name(found.items[i]).text, call);
+            status = sq_spares_inherit(&log->spares, sq_segment_name(found.items[i]).text, call);
     }
     free(found.items);
     return status;

@@ -94,8 +94,9 @@ static sq_status settle_for_what_is_left(sq_spares *spares, const sq_file *file,
     return settle_for(spares, file, (held + left) / SQ_MIN_SEGMENT * SQ_MIN_SEGMENT, call);
 }
 
-/* The file may be of another size, or have lost its allocation in a power cut. */
-static sq_status restore(sq_spares *spares, const sq_file *file, uint64_t earlier_size,
+/* The file may be of another size, or have lost its allocation in a power cut. If there was no
+ * file, the reserve is in use as the last segment, and comes back with that segment's size. */
+static sq_status restore(sq_spares *spares, const sq_file *file, bool found, uint64_t earlier_size,
                          sq_call *call)
 {
     uint64_t size;
@@ -103,10 +104,19 @@ static sq_status restore(sq_spares *spares, const sq_file *file, uint64_t earlie
     if (size >= SQ_MIN_SEGMENT)
         earlier_size = size;
     sq_status status = resize(file, spares->file_size, call);
-    if (status != SQ_DISK_FULL || earlier_size == spares->file_size)
+    if (status != SQ_DISK_FULL || (!found && earlier_size == spares->file_size))
         return status;
     status = settle_for(spares, file, earlier_size, call);
     return status == SQ_DISK_FULL ? settle_for_what_is_left(spares, file, call) : status;
+}
+
+sq_status sq_spares_inherit(sq_spares *spares, const char *name, sq_call *call)
+{
+    unsigned found = 0;
+    SQ_TRY(sq_disk_list(spares->disk, note_spare, &found, call));
+    if (found == 0 && sq_disk_rename(spares->disk, name, spare_name(0).text, call) == SQ_OK)
+        return SQ_OK;
+    return sq_disk_unlink(spares->disk, name, call);
 }
 
 sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call)
@@ -121,7 +131,7 @@ sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *cal
     sq_name reserve = spare_name(lowest_bit(spares->present));
     sq_status status = sq_file_open(&file, spares->disk, reserve.text, SQ_CREATE, call);
     if (status == SQ_OK)
-        status = restore(spares, &file, earlier_size, call);
+        status = restore(spares, &file, found != 0, earlier_size, call);
     sq_file_close(&file);
     if (status != SQ_DISK_FULL)
         return status;

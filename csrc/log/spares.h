@@ -43,6 +43,10 @@ static inline bool sq_spares_are_stocked(const sq_spares *spares)
                 : present & (present - 1)) != 0;
 }
 
+/* Before the adoption: removes a segment that the log does not know, or keeps it if there is no
+ * spare. It may have been the reserve, and the only sign of the size that a full disk can hold. */
+sq_status sq_spares_inherit(sq_spares *spares, const char *name, sq_call *call);
+
 /* Takes over those that the last owner left. `earlier_size` is that of its last segment, or 0.
  * If the disk is too full for a reserve of a new size, `file_size` drops to one that it can hold.
  */

@@ -295,6 +295,30 @@ def test_a_full_disk_drains_with_larger_segments_and_a_reserve_lost_in_a_power_c
         assert drain(driver, *driver.queues) == [b"m" * 20000]
 
 
+@pytest.mark.parametrize("emptied", [False, True], ids=["whole", "emptied"])
+@pytest.mark.parametrize("name", [b"spillq.spare.0", b"00000000000f0000.seg"])
+def test_a_full_disk_drains_from_a_small_reserve_in_any_state_that_a_power_cut_leaves(
+    name, emptied
+):
+    with Driver(5, segment_size=8192) as driver:
+        (queue,) = start(driver)
+        driver.disk.plan.capacity = lib.sim_disk_used(driver.disk)
+        stored = 0
+        while driver.enqueue([queue], [b"m" * 400]):
+            stored += 1
+        driver.close()
+        with File(driver.disk, b"spillq.spare.0") as reserve:
+            reserve.truncate(4096)
+            driver.disk.plan.capacity = lib.sim_disk_used(driver.disk)
+            reserve.truncate(0 if emptied else 4096)
+            if name != reserve.name:
+                assert reserve.table.rename(reserve.table, reserve.name, name) == 0
+
+        driver.open()
+
+        assert len(drain(driver, *driver.queues, batch=1)) == stored > 10
+
+
 @pytest.mark.parametrize("segments", [2, 9], ids=["sparser segments", "a checkpoint's worth"])
 def test_a_compaction_ends_though_each_step_is_outrun_by_new_waste(segments):
     with Driver(7) as driver:
