@@ -442,7 +442,8 @@ sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries
 /* Frees the list, and releases each payload that the caller has not taken by setting it NULL. */
 void sq_deliveries_free(sq_deliveries *deliveries);
 
-/* Settles all of the deliveries or none. Sorts `receipts`. */
+/* Settles all of the deliveries or none, but for a batch that a full disk can only take in parts.
+ * Sorts `receipts`. */
 sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
                     sq_call *call);
 
