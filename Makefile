@@ -27,10 +27,10 @@ demo: $(BUILT)
 
 build: $(BUILT)
 
-test: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-lab
+test: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-lab $(VENV)/.extra-amqp
 	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal $(ARGS)
 
-bench: $(BUILT) $(VENV)/.extra-bench
+bench: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 	$(BIN)/python -m pytest bench $(ARGS)
 
 soak: $(BUILT) $(VENV)/.extra-test
