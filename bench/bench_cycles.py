@@ -1,10 +1,11 @@
 """Messages a second, beside the peers. A cycle is enqueue, fetch, read the body, and ack.
 
 The engines take turns round by round, and the order rotates. A round opens a new store, warms it
-up, and is timed for long enough to include the background work that it causes. Each cycle with a
-target runs twice: on a queue that it keeps empty, and behind a standing backlog.
+up, and is timed for long enough to include the background work that it causes. Each cycle of
+256 B runs twice: on a queue that it keeps empty, and behind a standing backlog.
 """
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from bench.engines import ENGINES, Pattern
-from bench.report import Line, select, side_by_side, with_spread
+from bench.report import Line, compare, select, side_by_side, with_spread
 from bench.scale import BATCH, BODY_SIZE, KIB, make_bodies
 
 
@@ -33,24 +34,27 @@ class Work:
         return self.name
 
 
+ALONE = Work("always_alone", "Synced enqueues, 1 thread", "producers", target=1, count=50)
+THREADS = Work("always_threads", "Synced enqueues, 16 threads", "producers", count=50, threads=16)
+THREADS_TARGET = 5  # times one thread
+
 WORKS = (
-    Work("calls_empty", "256 B, a call per step", "calls", target=6),
-    Work("calls_backlog", "256 B, a call per step, backlog", "calls", target=6, backlog=True),
-    Work("batches_empty", "256 B, synced 1,000s", "batches", target=1.5),
-    Work("batches_backlog", "256 B, synced 1,000s, backlog", "batches", target=1.5, backlog=True),
-    Work("large", "64 KiB, synced 100s", "batches", size=64 * KIB, count=100),
-    Work("always_alone", "Synced enqueues, 1 thread", "producers", count=50),
-    Work("always_threads", "Synced enqueues, 16 threads", "producers", count=50, threads=16),
+    Work("calls_empty", "256 B, a call per step", "calls", target=10),
+    Work("calls_backlog", "256 B, a call per step, backlog", "calls", target=10, backlog=True),
+    Work("batches_empty", "256 B, synced 1,000s", "batches", target=2.5),
+    Work("batches_backlog", "256 B, synced 1,000s, backlog", "batches", target=2.5, backlog=True),
+    Work("large", "64 KiB, synced 100s", "batches", target=1, size=64 * KIB, count=100),
+    ALONE,
+    THREADS,
 )
 
 
 def plan(scale):
     names = list(ENGINES)
-    for work in WORKS:
-        for turn in range(scale.rounds if work.target else scale.few_rounds):
-            first = turn % len(names)
-            for engine in names[first:] + names[:first]:
-                yield {"work": work, "turn": turn, "engine": engine}
+    for turn, work in itertools.product(range(scale.rounds), WORKS):
+        first = turn % len(names)
+        for engine in names[first:] + names[:first]:
+            yield {"work": work, "turn": turn, "engine": engine}
 
 
 def bench_rate(benchmark, record, directory, scale, work, turn, engine):
@@ -114,6 +118,10 @@ def summarise(rounds):
             )
         else:
             yield Line(work.title, figures, result)
+    threads, alone = (
+        select(rounds, "rate", work=each, engine="spillq") for each in (THREADS, ALONE)
+    )
+    yield from compare("Synced enqueues, 16 threads against 1", threads, alone, THREADS_TARGET)
 
 
 def in_thousands(rates):
