@@ -1,6 +1,7 @@
 """Work that needs a process of its own: a fresh one to measure memory in, or one to kill."""
 
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -52,6 +53,23 @@ def fill_and_drain(directory, backlog, memory_budget, paging, message):
         assert len(queue) == backlog
         assert drain(queue, bodies) == backlog
     return growth()
+
+
+def time_a_drain(directory, backlog, size, memory_budget):
+    """Returns the seconds that the drain took, and the growth of RSS since before the open."""
+    bodies = make_bodies(size=size)
+    growth = watch_memory()
+    with spillq.open(directory, memory_budget=memory_budget) as store:
+        queue = store.declare_queue("backlog")
+        for _ in range(backlog // BATCH):
+            queue.enqueue_many(bodies)
+        store.sync()
+        start = time.perf_counter()
+        assert drain(queue, bodies) == backlog
+        store.sync()
+        seconds = time.perf_counter() - start
+        assert store.stats().background_error is None
+    return seconds, growth()
 
 
 def hold_every_view(directory, size):

@@ -46,10 +46,11 @@ def with_spread(values: Sequence[float], style: str, unit: str = "") -> str:
 def compare(
     title: str, rates: Sequence[float], plain: Sequence[float], target: float
 ) -> Iterator[Line]:
-    """spillq against itself, round by round."""
+    """Two rates, round by round."""
     if rates and len(rates) == len(plain):
         shares = [ours / theirs for ours, theirs in zip(rates, plain, strict=True)]
-        figures = [with_spread([rate / 1000 for rate in each], ",.0f") for each in (rates, plain)]
+        style = ",.0f" if median(plain) >= 1e5 else ".1f"
+        figures = [with_spread([rate / 1000 for rate in each], style) for each in (rates, plain)]
         result = with_spread(shares, ".2f", "x")
         yield Line(
             title, " against ".join(figures), result, f"≥ {target}x", median(shares) >= target

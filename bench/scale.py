@@ -1,6 +1,7 @@
 """How large the work is, and the messages that it is made of."""
 
 import random
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 KIB = 1 << 10
@@ -22,6 +23,9 @@ class Scale:
     pinning_batches: int
     settle_seconds: float
     bindings: int
+    shared_bodies: int
+    timed_enqueues: int
+    deepest_backlog: int
 
 
 FULL = Scale(
@@ -36,6 +40,9 @@ FULL = Scale(
     pinning_batches=250,
     settle_seconds=2,
     bindings=100_000,
+    shared_bodies=200,
+    timed_enqueues=200_000,
+    deepest_backlog=100_000_000,
 )
 
 QUICK = Scale(
@@ -50,7 +57,18 @@ QUICK = Scale(
     pinning_batches=5,
     settle_seconds=0.1,
     bindings=1_000,
+    shared_bodies=4,
+    timed_enqueues=2_000,
+    deepest_backlog=100_000,
 )
+
+
+def in_turns(names: Iterable[str], rounds: int) -> Iterator[tuple[int, str]]:
+    """Each name once in each round, and a different one first."""
+    order = list(names)
+    for turn in range(rounds):
+        yield from ((turn, name) for name in order)
+        order.append(order.pop(0))
 
 
 def make_bodies(count: int = BATCH, size: int = BODY_SIZE) -> list[bytes]:
