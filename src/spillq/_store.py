@@ -139,11 +139,12 @@ class Store(Publisher):
         *,
         durable: bool = True,
         alternate: str | None = None,
+        metadata: Table | None = None,
         arguments: Table | None = None,
     ) -> None:
         """Creates the exchange, unless it exists with the same options."""
         with self._declaring():
-            self._topology.declare_exchange(name, type, durable, alternate, arguments)
+            self._topology.declare_exchange(name, type, durable, alternate, metadata, arguments)
 
     def delete_exchange(self, name: str) -> None:
         """Deletes the exchange, if there is one, with the bindings from it and to it."""

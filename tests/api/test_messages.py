@@ -213,3 +213,20 @@ def test_a_transient_queue_is_gone_after_a_reopen(store, queue, reopen):
     assert list(store.queues) == ["q"]
     assert len(store.declare_queue("scratch")) == 0
     assert drain(store.queues["q"]) == [b"both"]
+
+
+@pytest.mark.parametrize("size", [10, 64 * KIB])
+def test_a_delivery_without_its_payload_can_still_be_settled(queue, size):
+    queue.enqueue(bytes(size), headers={"a": 1}, properties=b"mine")
+    delivery = queue.fetch()
+    view = delivery.view
+    delivery.drop_payload()
+    assert (delivery.body, bytes(delivery.view)) == (b"", b"")
+    assert (delivery.headers, delivery.properties) == (None, None)
+    assert view == bytes(size)
+    queue.requeue(delivery)
+    again = queue.fetch()
+    assert (again.body, again.headers, again.properties) == (bytes(size), {"a": 1}, b"mine")
+    again.drop_payload()
+    queue.ack(again)
+    assert queue.stats().acked == 1

@@ -387,3 +387,16 @@ def test_a_letter_whose_move_was_reclaimed_finds_its_body_without_the_index(path
     flip(path / "spillq.index", list(Index(path).items(SHARED))[-1] // PAGE * PAGE + 10)
     run("repair", path, new)
     assert listed(new, "--queue", "dead") == expected
+
+
+@pytest.mark.parametrize("command", ["import", "repair"])
+def test_the_metadata_of_an_exchange_is_carried_over(path, new, command):
+    with open_small(path) as store:
+        store.declare_exchange("kept", "direct", metadata={"owner": b"\xff"})
+    if command == "import":
+        transfer(path, new, "--create")
+    else:
+        report("repair", path, new)
+    assert report("info", new)["exchanges"][0]["metadata"] == {"owner": {"$bytes": "/w=="}}
+    with open_small(new) as store:
+        assert store.exchanges["kept"].metadata == {"owner": b"\xff"}

@@ -339,3 +339,20 @@ async def test_a_store_that_is_dropped_or_whose_open_is_cancelled_closes(path):
     opening.cancel()
     await asyncio.wait([opening])
     await until(reopens)
+
+
+@on_a_loop
+async def test_waiting_for_a_ready_message_takes_none(path):
+    async with aio.open(path) as store:
+        queue = await store.declare_queue("q")
+        assert await queue.wait_ready(0.01) is False
+        waiting = asyncio.create_task(queue.wait_ready())
+        await asyncio.sleep(0.01)
+        await queue.enqueue(b"1")
+        assert await waiting is True
+        assert (await queue.fetch()).delivery_count == 1
+        waiting = asyncio.create_task(queue.wait_ready())
+        await asyncio.sleep(0.01)
+        await store.delete_queue("q")
+        with pytest.raises(spillq.NotFoundError):
+            await waiting

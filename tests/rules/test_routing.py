@@ -238,3 +238,17 @@ def test_churn_costs_a_steady_binding_no_message(store, queue):
     while thread.is_alive() or not sent:
         sent += store.publish("x", "k", b"", mandatory=True).accepted > 0
     assert len(queue) == sent
+
+
+def test_an_exchange_keeps_its_metadata(store, reopen):
+    store.declare_exchange("kept", "direct", metadata={"internal": True, "owner": b"\xff"})
+    store.declare_exchange("plain", "direct", metadata={})
+    store = reopen(store)
+    assert store.exchanges["kept"].metadata == {"internal": True, "owner": b"\xff"}
+    assert store.exchanges["plain"].metadata is None
+    store.declare_exchange("kept", "direct", metadata={"owner": b"\xff", "internal": True})
+    for other in (None, {"internal": 1, "owner": b"\xff"}):
+        with pytest.raises(spillq.ConflictError, match="metadata"):
+            store.declare_exchange("kept", "direct", metadata=other)
+    with pytest.raises(TypeError, match="metadata"):
+        store.declare_exchange("wrong", "direct", metadata={"a": object()})

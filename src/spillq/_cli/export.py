@@ -42,12 +42,9 @@ class _Export(Salvage):
         self._write("queue", name=definition.name, **options)
 
     def add_exchange(self, exchange: ExchangeRecord) -> None:
-        self._write(
-            "exchange",
-            name=exchange.name,
-            exchange_type=exchange.type,
-            alternate=exchange.alternate,
-        )
+        fields = routing.describe_exchange(exchange)
+        name, kind = fields.pop("name"), fields.pop("type")
+        self._write("exchange", name=name, exchange_type=kind, **fields)
 
     def add_binding(self, binding: routing.Binding) -> None:
         self._write("binding", **routing.describe_binding(binding))

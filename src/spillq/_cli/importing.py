@@ -76,6 +76,8 @@ class _Import:
             other = catalog.routing.exchanges.get(wanted.name, wanted)
             if other != wanted:
                 settings = f"type={other.type!r}, alternate={other.alternate!r}"
+                if other.metadata != wanted.metadata:
+                    settings += ", and other metadata"
                 return f"exchange {other.name!r} with {settings}"
         return None
 

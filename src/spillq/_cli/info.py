@@ -105,8 +105,8 @@ def _show_routing(report: dict[str, Any]) -> None:
     for binding in report["bindings"]:
         bindings[binding["source"]].append(binding)
     for exchange in report["exchanges"]:
-        alternate = _settings(exchange, {"alternate": None})
-        terminal.show(f"Exchange {exchange['name']!r}: {exchange['type']} {alternate}".rstrip())
+        settings = _settings(exchange, {"alternate": None, "metadata": None})
+        terminal.show(f"Exchange {exchange['name']!r}: {exchange['type']} {settings}".rstrip())
         for binding in bindings[exchange["name"]]:
             terminal.show(
                 f"  to {binding['destination_type']} {binding['destination']!r} "

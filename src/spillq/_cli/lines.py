@@ -14,7 +14,7 @@ from spillq._cli import routing, schema, terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import check_definition
 from spillq._options import Definition
-from spillq._routing.records import ExchangeRecord
+from spillq._routing.records import ExchangeRecord, pack_metadata
 
 MAX_LINE = 768 << 20
 BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")
@@ -126,7 +126,8 @@ class Reader:
     def _read_exchange(self, line: schema.Exchange) -> ExchangeRecord:
         if line.name in self.exchanges:
             raise ValueError(f"exchange {line.name!r} is declared twice")
-        exchange = ExchangeRecord(line.name, line.exchange_type, line.alternate)
+        metadata = pack_metadata(values.decode(line.metadata))
+        exchange = ExchangeRecord(line.name, line.exchange_type, line.alternate, metadata)
         routing.check_exchange(exchange)
         self.exchanges[line.name] = exchange
         return exchange

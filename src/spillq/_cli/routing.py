@@ -35,6 +35,11 @@ def check_exchange(exchange: ExchangeRecord) -> None:
     _checks.text(exchange.name, "an exchange's name", least=1)
     if exchange.alternate is not None:
         _checks.text(exchange.alternate, "alternate")
+    _core.pack_table(_metadata_of(exchange), "metadata")
+
+
+def _metadata_of(exchange: ExchangeRecord) -> dict[str, Any]:
+    return _core.unpack_table(exchange.metadata) if exchange.metadata else {}
 
 
 def check_binding(binding: Binding, source: ExchangeRecord) -> None:
@@ -45,7 +50,9 @@ def check_binding(binding: Binding, source: ExchangeRecord) -> None:
 
 
 def describe_exchange(exchange: ExchangeRecord) -> dict[str, Any]:
-    return {"name": exchange.name, "type": exchange.type, "alternate": exchange.alternate}
+    described = {"name": exchange.name, "type": exchange.type, "alternate": exchange.alternate}
+    metadata = _metadata_of(exchange)
+    return described | ({"metadata": values.encode(metadata)} if metadata else {})
 
 
 def describe_binding(binding: Binding) -> dict[str, Any]:
@@ -91,7 +98,7 @@ def decode(text: bytes) -> ExchangeRecord | BindingRecord | None:
         record = records.decode(text)
         if isinstance(record, ExchangeRecord):
             check_exchange(record)
-    except (CorruptionError, ValueError):
+    except (CorruptionError, TypeError, ValueError):
         return None
     return record
 

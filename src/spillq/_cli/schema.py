@@ -46,6 +46,7 @@ class Exchange(_Line, tag="exchange"):
     name: str
     exchange_type: ExchangeType
     alternate: str | None = None
+    metadata: dict[str, Any] | None = None
 
 
 class Binding(_Line, tag="binding"):

@@ -112,6 +112,11 @@ cdef class Delivery:
         """Where and why it has been dead-lettered, newest first."""
         return () if self.history is None else _history.decode(self.history).deaths
 
+    def drop_payload(self):
+        """Frees the body, headers, properties, route and deaths. It can still be settled."""
+        self.copied_body = b""
+        self.envelope = self.history = None
+
     def __repr__(self):
         return (
             f"<spillq.Delivery id={self.id} queue={self.queue_name()!r} "
@@ -134,7 +139,11 @@ cdef class LargeDelivery(Delivery):
 
     @property
     def view(self):
-        return memoryview(self.shared_body)
+        return memoryview(self.copied_body if self.shared_body is None else self.shared_body)
+
+    def drop_payload(self):
+        Delivery.drop_payload(self)
+        self.shared_body = None
 
 
 cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin origin) except -1:

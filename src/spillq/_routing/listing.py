@@ -13,6 +13,7 @@ class Exchange:
     type: ExchangeType
     durable: bool
     alternate: str | None
+    metadata: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from spillq import _checks, _core
 from spillq._errors import CorruptionError
 from spillq._routing.listing import ExchangeType
 
@@ -17,6 +18,7 @@ class ExchangeRecord(_Record, frozen=True, tag="exchange"):
     name: str
     type: ExchangeType
     alternate: str | None = None
+    metadata: bytes | None = None  # canonical, so that equal tables are equal bytes
 
 
 class BindingRecord(_Record, frozen=True, tag="binding"):
@@ -27,6 +29,11 @@ class BindingRecord(_Record, frozen=True, tag="binding"):
     destination: int
     key: str = ""
     arguments: bytes | None = None
+
+
+def pack_metadata(metadata: object) -> bytes | None:
+    table = {} if metadata is None else _core.unpack_table(_core.pack_table(metadata, "metadata"))
+    return _checks.canonical(table) if table else None
 
 
 _decode = msgspec.msgpack.Decoder(ExchangeRecord | BindingRecord).decode

@@ -63,9 +63,7 @@ class Topology:
         for number, stored in _core.declarations(self._engine).items():
             record = records.decode(stored)
             if isinstance(record, records.ExchangeRecord):
-                ends[number] = node = Node(
-                    Exchange(record.name, record.type, True, record.alternate), number
-                )
+                ends[number] = node = Node(_listed(record, durable=True), number)
                 router.add_exchange(node)
             elif isinstance(source := ends.get(record.source), Node) and record.destination in ends:
                 arguments = _core.unpack_table(record.arguments) if record.arguments else {}
@@ -111,19 +109,25 @@ class Topology:
     # ---- Exchanges ----
 
     def declare_exchange(
-        self, name: object, type: object, durable: object, alternate: object, arguments: object
+        self,
+        name: object,
+        type: object,
+        durable: object,
+        alternate: object,
+        metadata: object,
+        arguments: object,
     ) -> None:
         name = _own_name(name, "declared")
-        wanted = Exchange(
+        record = records.ExchangeRecord(
             name,
             _checks.choice(type, "type", tuple(matchers.MATCHERS)),
-            _checks.flag(durable, "durable"),
             _alternate(name, alternate, arguments),
+            records.pack_metadata(metadata),
         )
+        wanted = _listed(record, _checks.flag(durable, "durable"))
         if existing := self._router.exchanges.get(name):
             _check_same(existing.declared, wanted)
             return
-        record = records.ExchangeRecord(name, wanted.type, wanted.alternate)
         self._add(
             Node(wanted), record.encode() if wanted.durable else None, self._router.add_exchange
         )
@@ -192,6 +196,11 @@ class Topology:
                 )
 
 
+def _listed(record: records.ExchangeRecord, durable: bool) -> Exchange:
+    metadata = Table(record.metadata) if record.metadata else None
+    return Exchange(record.name, record.type, durable, record.alternate, metadata)
+
+
 def _record_of(link: Link) -> bytes:
     return records.BindingRecord(
         link.source.number, link.destination.number, link.key, link.arguments or None
@@ -201,7 +210,7 @@ def _record_of(link: Link) -> bytes:
 def _check_same(declared: Exchange, wanted: Exchange) -> None:
     differences = [
         f"{option}={getattr(declared, option)!r}, not {getattr(wanted, option)!r}"
-        for option in ("type", "durable", "alternate")
+        for option in ("type", "durable", "alternate", "metadata")
         if getattr(declared, option) != getattr(wanted, option)
     ]
     if differences:

@@ -126,19 +126,27 @@ class Queue(_core.QuickCalls):
         hurry.messages += len(taken)
         return taken
 
+    async def wait_ready(self, timeout: Duration | None = None) -> bool:
+        """Waits until a message is ready, and takes none. Returns whether one is."""
+        deadline = Deadline(timeout)
+        while not (ready := await self.length()) and not deadline.has_passed:
+            await self._wait_for_message(deadline)
+        return ready > 0
+
+    async def _wait_for_message(self, deadline: Deadline) -> None:
+        watch = _core.Watch(self._runner.bell, "ready", _core.origin_of(self._blocking))
+        await self._runner.wait_for(watch, deadline)
+
     async def _fetch(self, timeout: object, lease: Duration | None) -> Delivery | None:
         return await self._take(lambda queue: queue.fetch(lease=lease), Deadline(timeout))
 
     async def _take(self, call: Callable[[_core.Queue], Taken], deadline: Deadline) -> Taken:
-        runner = self._runner
         taken = await self._take_now(call)
         if taken or deadline.has_passed or not await acquire(self._waiting, deadline):
             return taken
         try:
             while not (taken := await self._take_now(call)) and not deadline.has_passed:
-                await runner.wait_for(
-                    _core.Watch(runner.bell, "ready", _core.origin_of(self._blocking)), deadline
-                )
+                await self._wait_for_message(deadline)
         finally:
             self._waiting.release()
         return taken
