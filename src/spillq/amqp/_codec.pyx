@@ -1,0 +1,35 @@
+# cython: language_level=3, auto_pickle=False, annotation_typing=False
+# cython: autotestdict=False, binding=False
+"""Frames from bytes and to bytes. A message's properties are checked, and kept as they came."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from spillq.amqp._faults import ConnectionFault, Reply, unsupported
+from spillq.amqp._methods import Method
+
+cdef extern from "Python.h":
+    int PyByteArray_Resize(object array, Py_ssize_t size) except -1
+
+cdef enum:
+    FRAME_METHOD = 1
+    FRAME_HEADER = 2
+    FRAME_BODY = 3
+    FRAME_HEARTBEAT = 8
+    FRAME_END = 0xCE
+    FRAME_HEAD_SIZE = 7  # its type, channel and length
+    FRAME_OVERHEAD = 8
+    CLASS_BASIC = 60
+
+GREETING = b"AMQP\x00\x00\x09\x01"
+
+include "_codec_parts/cursor.pxi"
+include "_codec_parts/tables.pxi"
+include "_codec_parts/message.pxi"
+include "_codec_parts/reader.pxi"
+include "_codec_parts/writer.pxi"

@@ -1,0 +1,60 @@
+# Reading within bounds. `take` is the only way to the bytes of a frame.
+
+cdef struct Cursor:
+    const uint8_t *at
+    const uint8_t *end
+
+
+cdef object malformed(str cause):
+    return ConnectionFault(Reply.FRAME_ERROR, cause)
+
+
+cdef inline Cursor cursor_over(const char *start, Py_ssize_t size) noexcept:
+    return Cursor(<const uint8_t *>start, <const uint8_t *>start + size)
+
+
+cdef inline Py_ssize_t left(const Cursor *cursor) noexcept:
+    return cursor.end - cursor.at
+
+
+cdef inline const uint8_t *take(Cursor *cursor, uint64_t size) except NULL:
+    if size > <uint64_t>left(cursor):
+        raise malformed("a field runs past the end of its frame or table")
+    cursor.at += size
+    return cursor.at - size
+
+
+cdef inline uint64_t take_number(Cursor *cursor, int width) except? 0:
+    cdef const uint8_t *digits = take(cursor, width)
+    cdef uint64_t number = 0
+    for place in range(width):
+        number = number << 8 | digits[place]
+    return number
+
+
+cdef inline Cursor take_sized(Cursor *cursor, int width) except *:
+    """The bytes that follow a length of this width."""
+    cdef uint64_t size = take_number(cursor, width)
+    return cursor_over(<const char *>take(cursor, size), size)
+
+
+cdef inline bytes bytes_of(Cursor span):
+    return PyBytes_FromStringAndSize(<const char *>span.at, left(&span))
+
+
+cdef inline str text_of(Cursor span, const char *errors):
+    return PyUnicode_DecodeUTF8(<char *>span.at, left(&span), <char *>errors)
+
+
+cdef str take_name(Cursor *cursor):
+    cdef Cursor span = take_sized(cursor, 1)
+    try:
+        return text_of(span, NULL)
+    except UnicodeDecodeError:
+        raise malformed(f"a name or a key is not UTF-8: {bytes_of(span)!r}") from None
+
+
+cdef inline int check_all_taken(const Cursor *cursor) except -1:
+    if left(cursor):
+        raise malformed(f"a frame has {left(cursor)} bytes after its last field")
+    return 0

@@ -1,0 +1,114 @@
+# Field tables, read as the plain values that the store takes. That loses their widths, so a table
+# that must go out again is kept as bytes, and changed through `split_table`.
+#
+# The letters are those that RabbitMQ and its clients use, which are not all the specification's.
+
+cdef enum:
+    MAX_DEPTH = 32
+
+
+cdef inline int check_depth(int depth) except -1:
+    if depth > MAX_DEPTH:
+        raise malformed(f"a table is nested more than {<int>MAX_DEPTH} deep")
+    return 0
+
+
+cdef dict table_of(Cursor span, int depth):
+    check_depth(depth)
+    cdef dict table = {}
+    while left(&span):
+        name = text_of(take_sized(&span, 1), "backslashreplace")
+        table[name] = take_value(&span, depth)
+    return table
+
+
+cdef list array_of(Cursor span, int depth):
+    check_depth(depth)
+    cdef list array = []
+    while left(&span):
+        array.append(take_value(&span, depth))
+    return array
+
+
+cdef object string_of(Cursor span):
+    try:
+        return text_of(span, NULL)
+    except UnicodeDecodeError:
+        return bytes_of(span)
+
+
+cdef object take_float(Cursor *cursor):
+    cdef uint32_t bits = <uint32_t>take_number(cursor, 4)
+    cdef float number = 0
+    memcpy(&number, &bits, 4)
+    return number
+
+
+cdef object take_double(Cursor *cursor):
+    cdef uint64_t bits = take_number(cursor, 8)
+    cdef double number = 0
+    memcpy(&number, &bits, 8)
+    return number
+
+
+cdef object take_decimal(Cursor *cursor):
+    cdef double places = <double>take_number(cursor, 1)
+    return <int32_t>take_number(cursor, 4) / 10.0 ** places
+
+
+cdef object take_value(Cursor *cursor, int depth):
+    cdef uint8_t kind = take(cursor, 1)[0]
+    if kind == b"S":
+        return string_of(take_sized(cursor, 4))
+    if kind == b"x":
+        return bytes_of(take_sized(cursor, 4))
+    if kind == b"F":
+        return table_of(take_sized(cursor, 4), depth + 1)
+    if kind == b"A":
+        return array_of(take_sized(cursor, 4), depth + 1)
+    if kind == b"V":
+        return None
+    if kind == b"t":
+        return take_number(cursor, 1) != 0
+    if kind == b"b":
+        return <int8_t>take_number(cursor, 1)
+    if kind == b"B":
+        return take_number(cursor, 1)
+    if kind in b"sU":
+        return <int16_t>take_number(cursor, 2)
+    if kind == b"u":
+        return take_number(cursor, 2)
+    if kind == b"I":
+        return <int32_t>take_number(cursor, 4)
+    if kind == b"i":
+        return take_number(cursor, 4)
+    if kind in b"lL":
+        return <int64_t>take_number(cursor, 8)
+    if kind == b"T":
+        return take_number(cursor, 8)
+    if kind == b"f":
+        return take_float(cursor)
+    if kind == b"d":
+        return take_double(cursor)
+    if kind == b"D":
+        return take_decimal(cursor)
+    raise malformed(f"a table has a field of the unknown type {bytes([kind])!r}")
+
+
+def decode_table(bytes fields not None):
+    """From a table's fields, without the length before them."""
+    return table_of(cursor_over(fields, len(fields)), 1)
+
+
+def split_table(bytes table not None):
+    """Each field's name, and all of its bytes."""
+    cdef Cursor whole = cursor_over(table, len(table))
+    cdef Cursor span = take_sized(&whole, 4)
+    cdef const uint8_t *start
+    fields = []
+    while left(&span):
+        start = span.at
+        name = bytes_of(take_sized(&span, 1))
+        take_value(&span, 1)
+        fields.append((name, bytes_of(Cursor(start, span.at))))
+    return fields

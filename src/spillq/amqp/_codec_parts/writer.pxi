@@ -1,0 +1,173 @@
+# What the server sends, gathered until the socket takes it.
+
+cdef enum:
+    SHARE_FROM = 16384  # a longer piece of a body goes to the socket without a copy
+    FIRST_CAPACITY = 512
+    MIN_FRAME_MAX = 4096
+
+
+@cython.final
+cdef class Writer:
+    """A call that raises has added nothing."""
+
+    cdef readonly Py_ssize_t size  # of all that `take` would give
+    cdef Py_ssize_t max_payload
+    cdef list pieces
+    cdef bytearray tail
+    cdef Py_ssize_t used  # of the tail
+
+    def __cinit__(self):
+        self.max_payload = MIN_FRAME_MAX - FRAME_OVERHEAD
+        self.pieces = []
+        self.tail = bytearray()
+
+    def limit_frames(self, uint32_t frame_max):
+        if frame_max < MIN_FRAME_MAX:
+            raise ValueError(f"frame_max is at least {<int>MIN_FRAME_MAX}")
+        self.max_payload = frame_max - FRAME_OVERHEAD
+
+    def take(self):
+        self.close_tail()
+        pieces, self.pieces, self.size = self.pieces, [], 0
+        return pieces
+
+    def heartbeat(self):
+        self.end_frame(self.start_frame(FRAME_HEARTBEAT, 0))
+
+    def method(self, uint16_t channel, method, tuple arguments not None):
+        """A table is given as its bytes."""
+        cdef Py_ssize_t used = self.used
+        try:
+            self.put_method(channel, method, arguments)
+        except BaseException:
+            self.size -= self.used - used
+            self.used = used
+            raise
+
+    def message(
+        self, uint16_t channel, method, tuple arguments not None, bytes stored not None, body
+    ):
+        """The body must not change until the socket has taken it."""
+        cdef Cursor properties = unmarked(stored)
+        cdef Py_buffer view
+        PyObject_GetBuffer(body, &view, PyBUF_SIMPLE)
+        try:
+            self.method(channel, method, arguments)
+            self.put_header(channel, properties, view.len)
+            self.put_body(channel, body, &view)
+        finally:
+            PyBuffer_Release(&view)
+
+    # ---- Frames ----
+
+    cdef int put_method(self, int channel, method, tuple arguments) except -1:
+        cdef bytes signature = METHODS[method][1]
+        cdef Py_ssize_t frame = self.start_frame(FRAME_METHOD, channel)
+        cdef Py_ssize_t index = 0
+        cdef unsigned mask = 0
+        cdef bint is_set
+        cdef char kind
+        self.put_number(method, 4)
+        for kind in signature:
+            if kind == b"_":
+                self.put_number(0, 2)
+                continue
+            value = arguments[index]
+            index += 1
+            if kind != b"b":
+                mask = 0
+                self.put_field(kind, value)
+                continue
+            is_set = value is True or value == 1
+            if not mask:
+                mask = 1
+                self.put_number(0, 1)
+            PyByteArray_AS_STRING(self.tail)[self.used - 1] |= mask if is_set else 0
+            mask <<= 1
+        if index != len(arguments):
+            raise TypeError(f"{method} takes {index} arguments")
+        return self.end_frame(frame)
+
+    cdef int put_header(self, int channel, Cursor properties, Py_ssize_t body_size) except -1:
+        cdef Py_ssize_t frame = self.start_frame(FRAME_HEADER, channel)
+        self.put_number(CLASS_BASIC, 2)
+        self.put_number(0, 2)
+        self.put_number(body_size, 8)
+        self.put(properties.at, left(&properties))
+        return self.end_frame(frame)
+
+    cdef int put_body(self, int channel, body, const Py_buffer *view) except -1:
+        cdef Py_ssize_t start = 0, size
+        while start < view.len:
+            size = min(view.len - start, self.max_payload)
+            self.put_frame_head(FRAME_BODY, channel, size)
+            if size < SHARE_FROM:
+                self.put(<const char *>view.buf + start, size)
+            else:
+                self.close_tail()
+                self.pieces.append(memoryview(body)[start:start + size])
+                self.size += size
+            self.put_number(FRAME_END, 1)
+            start += size
+        return 0
+
+    cdef inline int put_frame_head(self, int kind, int channel, uint64_t size) except -1:
+        return self.put_number(<uint64_t>kind << 48 | <uint64_t>channel << 32 | size, 7)
+
+    cdef inline Py_ssize_t start_frame(self, int kind, int channel) except -1:
+        """Returns where its payload starts, for `end_frame`."""
+        self.put_frame_head(kind, channel, 0)
+        return self.used
+
+    cdef inline int end_frame(self, Py_ssize_t start) except -1:
+        store_number(PyByteArray_AS_STRING(self.tail) + start - 4, self.used - start, 4)
+        return self.put_number(FRAME_END, 1)
+
+    # ---- Fields ----
+
+    cdef int put_field(self, char kind, value) except -1:
+        cdef const char *text
+        cdef Py_ssize_t size
+        if kind == b"s":
+            text = PyUnicode_AsUTF8AndSize(value, &size)
+            return self.put_sized(text, size, 1)
+        if kind in b"rSt":
+            text, size = <bytes?>value, len(value)
+            if kind == b"t":
+                return self.put(text, size)
+            return self.put_sized(text, size, 1 if kind == b"r" else 4)
+        return self.put_number(value, width_of(kind))
+
+    cdef inline int put_sized(self, const char *start, Py_ssize_t size, int width) except -1:
+        self.put_number(size, width)
+        return self.put(start, size)
+
+    cdef inline int put_number(self, uint64_t number, int width) except -1:
+        if width < 8 and number >> 8 * width:
+            raise OverflowError(f"{number} does not fit a field of {width} bytes")
+        store_number(self.claim(width), number, width)
+        return 0
+
+    cdef inline int put(self, const void *start, Py_ssize_t size) except -1:
+        memcpy(self.claim(size), start, size)
+        return 0
+
+    cdef inline char *claim(self, Py_ssize_t size) except NULL:
+        cdef Py_ssize_t needed = self.used + size
+        if needed > PyByteArray_GET_SIZE(self.tail):
+            PyByteArray_Resize(self.tail, max(2 * needed, <Py_ssize_t>FIRST_CAPACITY))
+        self.used = needed
+        self.size += size
+        return PyByteArray_AS_STRING(self.tail) + needed - size
+
+    cdef int close_tail(self) except -1:
+        if self.used:
+            PyByteArray_Resize(self.tail, self.used)
+            self.pieces.append(self.tail)
+            self.tail, self.used = bytearray(), 0
+        return 0
+
+
+cdef inline void store_number(char *digits, uint64_t number, int width) noexcept:
+    for place in range(width):
+        digits[place] = <char>(number >> 8 * (width - 1 - place))

@@ -1,0 +1,81 @@
+"""Reply codes, and the errors that close a channel or a connection with one."""
+
+import contextlib
+from collections.abc import Iterator
+from enum import IntEnum
+
+from spillq import ConflictError, NotFoundError
+
+MAX_SHORT_STRING = 255
+
+
+class Reply(IntEnum):
+    NO_ROUTE = 312
+    CONNECTION_FORCED = 320
+    ACCESS_REFUSED = 403
+    NOT_FOUND = 404
+    RESOURCE_LOCKED = 405
+    PRECONDITION_FAILED = 406
+    FRAME_ERROR = 501
+    COMMAND_INVALID = 503
+    CHANNEL_ERROR = 504
+    UNEXPECTED_FRAME = 505
+    RESOURCE_ERROR = 506
+    NOT_ALLOWED = 530
+    NOT_IMPLEMENTED = 540
+    INTERNAL_ERROR = 541
+
+
+def shortened(text: str) -> str:
+    """As much of it as a short string holds."""
+    return text.encode()[:MAX_SHORT_STRING].decode(errors="ignore")
+
+
+class Fault(Exception):
+    """The cause is logged, so a client's text goes into it by `repr`."""
+
+    def __init__(self, reply: Reply, cause: str) -> None:
+        super().__init__(f"{reply.name} - {cause}")
+        self.reply = reply
+
+    def close_arguments(self, method: int) -> tuple[int, bytes, int, int]:
+        return self.reply, shortened(str(self)).encode(), method >> 16, method & 0xFFFF
+
+
+class ChannelFault(Fault):
+    pass
+
+
+class ConnectionFault(Fault):
+    pass
+
+
+def unsupported(feature: str) -> ConnectionFault:
+    return ConnectionFault(Reply.NOT_IMPLEMENTED, f"{feature} is not supported")
+
+
+def not_found(kind: str, name: str) -> ChannelFault:
+    return ChannelFault(Reply.NOT_FOUND, f"no {kind} {name!r} in vhost '/'")
+
+
+def precondition_failed(cause: object) -> ChannelFault:
+    return ChannelFault(Reply.PRECONDITION_FAILED, str(cause))
+
+
+def check_equivalent(subject: str, option: str, received: object, current: object) -> None:
+    if received != current:
+        raise precondition_failed(
+            f"inequivalent arg {option!r} for {subject}: "
+            f"received {received!r} but current is {current!r}"
+        )
+
+
+@contextlib.contextmanager
+def refusals_as_faults() -> Iterator[None]:
+    """Around a call that hands a client's arguments to the store."""
+    try:
+        yield
+    except NotFoundError as error:
+        raise ChannelFault(Reply.NOT_FOUND, str(error)) from None
+    except (ConflictError, TypeError, ValueError) as error:
+        raise precondition_failed(error) from None
