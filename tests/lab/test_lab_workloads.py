@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from spillq._cli.bench import bench
+from spillq._sizes import parse_size
 from spillq.lab import _text, _workload
 from spillq.lab._errors import ChoiceError, InputError
 
@@ -96,7 +97,7 @@ def test_scaling_changes_lengths_and_rates():
     [("512", 512), ("512 B", 512), ("4k", 4096), ("4 kB", 4000), ("1.5MiB", 3 << 19)],
 )
 def test_sizes(text, size):
-    assert _text.parse_size(text) == size
+    assert parse_size(text) == size
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from spillq._sizes import parse_size
 from spillq.lab import _machine, _runner, _strategies, _terminal, _text, _trace, _workload
 from spillq.lab._errors import ChoiceError
 from spillq.lab._model import Replay, Results, Settings, TraceFacts
@@ -134,7 +135,7 @@ class Bench:
 
 def _budget(text: str) -> int:
     try:
-        budget = _text.parse_size(text)
+        budget = parse_size(text)
     except ValueError as error:
         raise ChoiceError(f"--budget: {error}.") from None
     least, most = BUDGET_RANGE

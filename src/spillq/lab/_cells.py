@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from spillq._sizes import parse_size
 from spillq.lab import _text
 from spillq.lab._workload import MAX_BODY
 
@@ -39,7 +40,7 @@ def size_in(cell: str, decimal_comma: bool) -> int:
     size: Decimal | int | None = _number(cell, decimal_comma)
     if size is None:
         with contextlib.suppress(ValueError):
-            size = _text.parse_size(cell)
+            size = parse_size(cell)
     if size is None or size != int(size) or not 0 <= size <= MAX_BODY:
         raise ValueError(
             f"the size {_text.quoted(cell)} is not a whole number of bytes from 0 to {MAX_BODY:,}"

@@ -11,6 +11,7 @@ from typing import Any
 
 import spillq
 from spillq import paging
+from spillq._sizes import parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError
 from spillq.lab._model import BASELINE
@@ -68,7 +69,7 @@ def _option(text: str) -> tuple[str, int]:
     key, _, value = map(str.strip, text.partition("="))
     if key not in V1_OPTIONS:
         raise ValueError(f"there is no option {key!r}, only {' and '.join(V1_OPTIONS)}")
-    return key, _text.parse_size(value)
+    return key, parse_size(value)
 
 
 def warm_up(strategy: Any) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from spillq._sizes import parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError, InputError
 
@@ -152,7 +153,7 @@ def parse(text: str, default_name: str) -> Workload:
 
 def _in_bytes(size: Any) -> Any:
     try:
-        return _text.parse_size(size) if isinstance(size, str) else size
+        return parse_size(size) if isinstance(size, str) else size
     except ValueError as error:
         raise InputError(f"body: {error}") from None
 
