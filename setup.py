@@ -7,7 +7,7 @@ from setuptools import Extension, setup
 
 # The hot calls are flattened across files, hence link-time optimization. Vectorizing them only
 # turns pairs of stores into wide loads that stall, and the core has no loop that gains from it.
-SHARED_FLAGS = ["-O3", "-flto", "-fno-tree-vectorize", "-pthread"]
+SHARED_FLAGS = ["-O3", "-flto=auto", "-fno-tree-vectorize", "-pthread"]
 
 
 def paths(pattern: str) -> list[str]:

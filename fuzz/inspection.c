@@ -1,6 +1,7 @@
 /* Runs the offline tools, which read the same files by other paths than an open does. */
 #include "fuzz.h"
 #include "inspect/overlay.h"
+#include "spillq_inspect.h"
 
 enum {
     MAX_REPORTS = 1 << 20 /* far more than any store on this disk has things to report */

@@ -6,6 +6,7 @@
 #define SQ_LEDGER_H
 
 #include "log/frame.h"
+#include "spillq_inspect.h"
 #include "state/keys.h"
 
 /* Lost messages of one queue, with no saved one between them, that have not been reported yet. */

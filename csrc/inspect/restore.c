@@ -3,6 +3,7 @@
 
 #include "engine/offer.h"
 #include "engine/reading.h"
+#include "spillq_inspect.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
  */

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/format.h"
+#include "spillq_inspect.h"
 
 typedef struct sq_source {
     const sq_inspector *inspector;

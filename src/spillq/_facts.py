@@ -1,4 +1,4 @@
-"""What an inspection of a store reports. Times are microseconds. See spillq.h for each field."""
+"""What an inspection of a store reports, as in spillq_inspect.h. Times are microseconds."""
 
 from enum import IntEnum
 

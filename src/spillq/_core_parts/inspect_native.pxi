@@ -1,6 +1,6 @@
-# The parts of csrc/include/spillq.h that only the command line uses.
+# csrc/include/spillq_inspect.h, which only the command line uses.
 
-cdef extern from "spillq.h":
+cdef extern from "spillq_inspect.h":
     ctypedef struct sq_store_facts:
         uint64_t version, next_id, segment_size
         bint closed, has_ring

@@ -1,0 +1,163 @@
+/* What the `spillq` command needs of the core: reading a store that is not in use, and putting what
+ * was read into another. The rules at the head of spillq.h hold here too.
+ */
+#ifndef SPILLQ_INSPECT_H
+#define SPILLQ_INSPECT_H
+
+#include "spillq.h"
+
+/* ---- Inspecting a store that is not in use ---- */
+
+typedef struct sq_store_facts {
+    uint64_t version, next_id; /* no id from `next_id` on has been given out */
+    uint64_t segment_size;     /* of the last open, or 0 if nothing shows it */
+    bool closed;               /* if not, what is reported is what recovery gives */
+    bool has_ring;
+} sq_store_facts;
+
+typedef struct sq_queue_facts {
+    uint64_t id;
+    sq_bytes definition;           /* empty if it is lost */
+    uint64_t messages, body_bytes; /* the ready ones */
+    uint64_t delayed, dying;
+    int64_t oldest;  /* when the oldest ready message was enqueued, or -1 */
+    int64_t revived; /* at least so many rebuilt messages had been removed; -1 if not known */
+    bool unchecked;  /* the definition came from a page that no checksum vouches for */
+    bool outdated;   /* it came from the log, and a lost part of that may have replaced it */
+} sq_queue_facts;
+
+typedef struct sq_declaration_facts {
+    uint64_t number;
+    sq_bytes text;
+    bool doubtful;  /* a lost part of the log may have removed it */
+    bool unchecked; /* it came from a page that no checksum vouches for */
+} sq_declaration_facts;
+
+typedef struct sq_segment_facts {
+    const char *file;
+    uint64_t size, capacity, live_payloads, live_bytes;
+} sq_segment_facts;
+
+typedef struct sq_frame_facts {
+    const char *file;
+    uint64_t offset, position, size, synced, payloads;
+    uint32_t epoch;
+} sq_frame_facts;
+
+#define SQ_RECORD_FIELDS 12
+
+/* `fields` are the record's other numbers in the order of the format's page, without the count of
+ * targets. A target is a queue, a lane, three flags and a deadline; a run is as it is stored. */
+typedef struct sq_record_facts {
+    unsigned type;
+    uint64_t object;
+    int64_t fields[SQ_RECORD_FIELDS];
+    sq_bytes text;       /* a definition, a declaration or a digest */
+    const int64_t *list; /* targets of six numbers each, or runs of three */
+    size_t list_size;
+} sq_record_facts;
+
+/* A message's place on one queue. */
+typedef struct sq_placement {
+    uint64_t queue;
+    int64_t deadline;
+    int64_t due; /* when its delay ends, or 0 if it has none */
+    uint32_t deliveries;
+    sq_removal reason; /* why it is dying, or SQ_REMOVED_BY_ACK if it is not */
+    uint8_t lane;
+    bool rebuilt;      /* it came from the log, for want of its part of the index */
+    bool doubtful;     /* a lost part of the log may have removed it */
+    bool undercounted; /* one may have delivered, delayed or doomed it */
+} sq_placement;
+
+/* How well a message's times, priority and `body_size` are known. Its bytes are always checked. */
+typedef enum sq_details {
+    SQ_DETAILS_EXACT,
+    SQ_DETAILS_UNCHECKED, /* from a page that no checksum vouches for */
+    SQ_DETAILS_LOST,
+} sq_details;
+
+/* With no placements, it is a payload whose id and queues are lost too. */
+typedef struct sq_message_facts {
+    uint64_t id;
+    sq_bytes payload; /* the body and then the envelope */
+    sq_bytes history; /* of a dead letter, or empty */
+    /* A dead letter has a new id but the old payload, which other messages may still have. */
+    uint64_t twin; /* the last message before this one with the same payload, or 0 */
+    bool has_later_twin;
+    uint32_t body_size;
+    uint8_t priority;
+    int64_t enqueued_at;
+    const sq_placement *placements;
+    size_t placement_count;
+    sq_details details;
+    bool from_ring; /* its segment is damaged, but the ring still had a copy */
+    bool history_lost;
+} sq_message_facts;
+
+typedef enum sq_harm {
+    SQ_HARM_NONE,         /* nothing needs the bytes */
+    SQ_HARM_STRUCTURE,    /* an open store needs them, but salvage can do without */
+    SQ_HARM_MESSAGES,     /* `count` messages of `queue` are lost: all that it had among the ids */
+    SQ_HARM_HISTORY,      /* the changes in these bytes are lost, with any enqueues of the ids */
+    SQ_HARM_DECLARATIONS, /* some are or may be lost, or queues that had no messages */
+} sq_harm;
+
+typedef struct sq_finding {
+    sq_harm harm;
+    const char *file, *what;
+    uint64_t offset, size;
+    uint64_t queue, count;      /* or 0 */
+    uint64_t first_id, last_id; /* 0 for none; a `last_id` of 0 alone, for no upper bound */
+} sq_finding;
+
+/* Each callback is optional, and returns false to end the work with SQ_CLOSED. What it is given
+ * is valid until it returns. Queues come first, then declarations, then messages. */
+typedef struct sq_inspector {
+    const char *path;
+    const char *scratch; /* a directory for nameless temporary files */
+    void *context;
+    bool (*progress)(void *context, const char *stage, uint64_t done, uint64_t total);
+    bool (*store)(void *context, const sq_store_facts *facts);
+    bool (*queue)(void *context, const sq_queue_facts *facts);
+    bool (*declaration)(void *context, const sq_declaration_facts *facts);
+    bool (*segment)(void *context, const sq_segment_facts *facts);
+    bool (*frame)(void *context, const sq_frame_facts *facts);
+    bool (*record)(void *context, const sq_record_facts *facts);
+    bool (*message)(void *context, const sq_message_facts *facts);
+    bool (*finding)(void *context, const sq_finding *finding);
+} sq_inspector;
+
+/* None of these changes the directory, or needs the right to. Each keeps an owner out while it
+ * runs, and is SQ_LOCKED if there is one, or SQ_NOT_FOUND if the path holds no store. */
+
+/* The store, its queues, its declarations and its segments, as an open would find them. Damage that
+ * would fail an open is SQ_CORRUPT. With a `message` callback it goes on to the messages of the
+ * queue with the id `only`, or of each queue in turn if that is 0. */
+sq_status sq_inspect_contents(const sq_inspector *inspector, uint64_t only, sq_call *call);
+
+/* Each frame of the log, followed by its records, and a finding for each break in it. */
+sq_status sq_inspect_frames(const sq_inspector *inspector, sq_call *call);
+
+/* Checks everything. Reports the findings, and the store, its queues and its declarations. */
+sq_status sq_inspect_verify(const sq_inspector *inspector, sq_call *call);
+
+/* The same, with every message that can be had, in order of id. One on several queues comes once.
+ */
+sq_status sq_inspect_salvage(const sq_inspector *inspector, sq_call *call);
+
+/* ---- Putting messages back ---- */
+
+/* Makes sure that later enqueues take no id below `next_id`. */
+sq_status sq_restore_ids(sq_store *store, uint64_t next_id, sq_call *call);
+
+/* Stores the payload once and places it as described, on `queues[i]` for placement i. An id of 0
+ * takes the next; any other must be below the next, and never have been used in this store. No
+ * limit of a queue applies, and dying messages are left for the next open.
+ *
+ * Only a dying message can hand its payload on. So if `lender`, which may be NULL, has the `twin`
+ * dying in lane 0 with the same bytes, this message takes them from it, and it is removed. */
+sq_status sq_restore_message(sq_store *store, sq_queue *const *queues, sq_queue *lender,
+                             const sq_message_facts *message, uint64_t *id, sq_call *call);
+
+#endif
