@@ -17,7 +17,7 @@ CREATED := $(VENV)/.created-$(PYTHON_TAG)
 BUILT := $(VENV)/.built
 
 CORE_SOURCES := $(wildcard csrc/*/*.c)
-CYTHON_SOURCES := $(wildcard src/spillq/*.pyx src/spillq/*.pxd src/spillq/*/*.pxi)
+CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
 .PHONY: demo build test bench soak fuzz lint tidy format clean
@@ -44,7 +44,7 @@ lint: $(BUILT) $(VENV)/.extra-lint $(VENV)/.extra-lab
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest spillq._core
+	$(BIN)/python -m mypy.stubtest spillq._core spillq.amqp._codec
 	$(ON_PATH) cython-lint $(CYTHON_SOURCES)
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(ALL_C)
@@ -62,7 +62,7 @@ format: $(VENV)/.extra-lint
 	@$(BIN)/clang-format -i $(ALL_C)
 
 clean:
-	rm -rf $(VENV) build dist src/*.egg-info src/spillq/*.so
+	rm -rf $(VENV) build dist src/*.egg-info src/spillq/*.so src/spillq/amqp/*.so
 	rm -rf .benchmarks .hypothesis .mypy_cache .pytest_cache .ruff_cache bench/.pytest_cache
 	find . -name __pycache__ -prune -exec rm -rf {} +
 

@@ -1,4 +1,4 @@
-"""Builds the C core and its Cython binding into one extension."""
+"""Builds the C core and its Cython binding into one extension, and the AMQP codec into another."""
 
 from pathlib import Path
 
@@ -25,4 +25,6 @@ core = Extension(
     define_macros=[("_POSIX_C_SOURCE", "200809L"), ("_FILE_OFFSET_BITS", "64")],
 )
 
-setup(ext_modules=cythonize([core], build_dir="build/cython"))
+amqp_codec = Extension("spillq.amqp._codec", ["src/spillq/amqp/_codec.pyx"])
+
+setup(ext_modules=cythonize([core, amqp_codec], build_dir="build/cython"))
