@@ -150,3 +150,17 @@ sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call)
 {
     return sq_run_action(queue->runtime.store, delete_action, &(clear){queue, removed}, call);
 }
+
+static sq_status delete_if_empty_action(sq_store *store, void *arguments, sq_call *call)
+{
+    const clear *c = arguments;
+    SQ_TRY(sq_check_queue(c->queue, call));
+    *c->removed = c->queue->counts.ready + c->queue->counts.delayed;
+    return *c->removed ? SQ_OK : delete_action(store, arguments, call);
+}
+
+sq_status sq_queue_delete_if_empty(sq_queue *queue, uint64_t *waiting, sq_call *call)
+{
+    clear arguments = {queue, waiting};
+    return sq_run_action(queue->runtime.store, delete_if_empty_action, &arguments, call);
+}

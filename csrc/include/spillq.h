@@ -320,6 +320,9 @@ uint64_t sq_queue_id(const sq_queue *queue);
 sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call);
 sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call);
 
+/* Counts the ready and delayed messages, and deletes the queue only if there are none. */
+sq_status sq_queue_delete_if_empty(sq_queue *queue, uint64_t *waiting, sq_call *call);
+
 sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_call *call);
 sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call);
 sq_status sq_queue_get_stats(sq_queue *queue, sq_queue_stats *stats, sq_call *call);

@@ -151,15 +151,15 @@ class Shared:
         finally:
             self._switching.discard(queue.name)
 
-    def delete(self, engine: Engine, registry: Registry, name: object) -> int:
-        name = _checks.queue_name(name)
+    def delete(self, engine: Engine, registry: Registry, name: object, if_empty: object = False) -> int:
+        name, if_empty = _checks.queue_name(name), _checks.flag(if_empty, "if_empty")
         with self.declaring(engine):
             if (queue := registry.get(name)) is None:
                 return 0
             if queue.options.dead_letter_exchange is not None:
                 self.dead_letters.route(engine, ALL)
             try:
-                removed = _core.delete_queue(registry, queue)
+                removed = _core.delete_queue(registry, queue, if_empty)
                 self._forget(engine, queue)
             except BaseException:  # Ctrl-C may have come at any point
                 if name not in registry:

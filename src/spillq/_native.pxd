@@ -237,6 +237,7 @@ cdef extern from "spillq.h":
     sq_status sq_queue_set_policy(sq_queue *, sq_policy, sq_call *)
     sq_status sq_queue_purge(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_delete(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_delete_if_empty(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_sweep(sq_queue *, uint64_t, uint64_t *, sq_call *)
     sq_status sq_queue_length(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)

@@ -114,9 +114,9 @@ class Store(Publisher):
         }
         return self._shared.declare(self._engine, self._queues, name, named, arguments)
 
-    def delete_queue(self, name: str) -> int:
+    def delete_queue(self, name: str, *, if_empty: bool = False) -> int:
         """Deletes the queue with its messages and bindings. Returns how many were ready."""
-        return self._shared.delete(self._engine, self._queues, name)
+        return self._shared.delete(self._engine, self._queues, name, if_empty)
 
     # ---- Routing ----
 

@@ -101,6 +101,20 @@ def test_delete_counts_ready_messages_and_frees_the_name(store, queue, reopen):
     assert drain(reopen(store).queues["q"]) == [b"new"]
 
 
+def test_delete_if_empty_spares_ready_and_delayed_messages(store, queue, reopen):
+    queue.enqueue(b"ready")
+    with pytest.raises(spillq.ConflictError, match="'q' is not empty"):
+        store.delete_queue("q", if_empty=True)
+    queue.requeue(queue.fetch(), delay=3600)
+    with pytest.raises(spillq.ConflictError, match="'q' is not empty"):
+        store.delete_queue("q", if_empty=True)
+    queue.purge()
+    queue.enqueue(b"out")
+    queue.fetch()
+    assert store.delete_queue("q", if_empty=True) == 0
+    assert "q" not in reopen(store).queues
+
+
 def test_a_deleted_queue_refuses_calls_even_once_its_name_is_back(store, queue):
     store.delete_queue("q")
     successor = store.declare_queue("q")

@@ -68,7 +68,7 @@ class Writer:
     def __exit__(self, *exception: object) -> None:
         try:
             if self._lender is not None:
-                _core.delete_queue({LENDER: self._lender}, self._lender)
+                _core.delete_queue({LENDER: self._lender}, self._lender, False)
         finally:
             self._engine.close()
 

@@ -75,10 +75,15 @@ def redefine_queue(Queue queue not None, definition, options):
     adopt_definition(queue, definition, options)
 
 
-def delete_queue(dict registry not None, Queue queue not None):
+def delete_queue(dict registry not None, Queue queue not None, bint if_empty):
     cdef sq_call call
-    cdef uint64_t removed = 0
-    queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
+    cdef uint64_t removed = 0, waiting = 0
+    if if_empty:
+        queue.finish(sq_queue_delete_if_empty(queue.handle, &waiting, begin(&call)), &call)
+    else:
+        queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
+    if waiting:
+        raise _errors.ConflictError(f"queue {queue.origin.name!r} is not empty")
     queue.origin.deleted = True
     queue.engine.deletions += 1
     del registry[queue.origin.name]
