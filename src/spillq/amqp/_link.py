@@ -41,6 +41,8 @@ class Link(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._is_reading = True
         self._is_behind = False
+        self._is_ending = False
+        self._is_mute = False
         self._flush_is_due = False
         self._unread_replies = 0
         self._silent_beats = 0
@@ -87,7 +89,7 @@ class Link(asyncio.Protocol):
         if self.is_clogged:
             self.is_clogged = False
             self.wake()
-        if not self.takes_deliveries and not self.is_lost:
+        if not self.takes_deliveries and not self.is_lost and not self._is_ending:
             self.takes_deliveries = True
             self.on_room()
 
@@ -156,10 +158,10 @@ class Link(asyncio.Protocol):
     def _flush(self) -> None:
         self._flush_is_due = False
         pieces = self.writer.take()
-        if not pieces or self.is_lost or self._transport.is_closing():
+        if not pieces or self.is_lost or self._is_mute or self._transport.is_closing():
             return
         self._has_sent = True
-        # Before Python 3.12.9, asyncio's `writelines` does not pause the protocol. `write` does.
+        # In early 3.12 releases, asyncio's `writelines` never pauses the protocol. `write` does.
         if len(pieces) > 1:
             self._transport.writelines(pieces[:-1])
         self._transport.write(pieces[-1])
@@ -189,8 +191,12 @@ class Link(asyncio.Protocol):
         self._has_sent = False
         self.keep_alive(interval)
 
+    def stop_deliveries(self) -> None:
+        self._is_ending, self.takes_deliveries = True, False
+
     def stop_sending(self) -> None:
         self._flush()
+        self._is_mute = True
         if not self._transport.is_closing() and self._transport.can_write_eof():
             self._transport.write_eof()
 

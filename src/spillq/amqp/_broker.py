@@ -1,0 +1,21 @@
+"""What all connections share."""
+
+from spillq import aio
+from spillq.amqp._changes import Changes
+from spillq.amqp._exchanges import Exchanges
+from spillq.amqp._flow import Alarms, Commits
+from spillq.amqp._queues import Queues
+from spillq.amqp._settings import Settings
+from spillq.amqp._tasks import Tasks
+
+
+class Broker:
+    def __init__(self, store: aio.Store, settings: Settings, tasks: Tasks) -> None:
+        self.store = store
+        self.settings = settings
+        self.commits = Commits(store, tasks)
+        self.alarms = Alarms()
+        self.changes = Changes(store)
+        self.exchanges = Exchanges(store, self.changes)
+        self.queues = Queues(store, self.changes, self.exchanges, tasks, settings.expiry)
+        self.connection_count = 0

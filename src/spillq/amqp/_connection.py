@@ -1,0 +1,206 @@
+"""A connection from its greeting to its end. One task carries out its commands in order."""
+
+import asyncio
+import contextlib
+
+from spillq import DiskFullError, StoreClosedError, StoreFailedError
+from spillq.amqp._broker import Broker
+from spillq.amqp._channel import HANDLERS, Channel
+from spillq.amqp._codec import Command, Message
+from spillq.amqp._faults import ChannelFault, ConnectionFault, Reply, unsupported
+from spillq.amqp._flow import Credit
+from spillq.amqp._handshake import Client, exchange_greetings, shake_hands
+from spillq.amqp._link import LINGER, Link, LinkLost, log
+from spillq.amqp._methods import Method
+
+CONFIRM_GRACE = 1.0  # seconds that a shutdown waits for the confirms under way
+
+# What a client may say in answer to the server, and the server need not hear.
+_IGNORED = frozenset({Method.BASIC_CANCEL_OK, Method.CHANNEL_FLOW_OK})
+
+
+class Connection:
+    def __init__(self, broker: Broker, link: Link) -> None:
+        self._broker = broker
+        self._link = link
+        self._channels: dict[int, Channel] = {}
+        self._closing: set[int] = set()  # channels that owe a close-ok
+        self._method = 0  # the one being carried out
+        self._is_greeted = False
+
+    async def run(self) -> None:
+        """Raises only when the store can serve nobody any more."""
+        try:
+            if fault := await self._converse():
+                await self._send_close(fault)
+        finally:
+            await self._link.close()
+
+    async def _converse(self) -> ConnectionFault | None:
+        name = self._link.name
+        try:
+            await self._serve(await self._open())
+            self._link.send(0, Method.CONNECTION_CLOSE_OK)
+        except LinkLost:
+            pass
+        except ConnectionFault as fault:
+            if fault.reply is not Reply.CONNECTION_FORCED:
+                log.warning("closing %s: %s", name, fault)
+            return fault if self._is_greeted else None
+        except DiskFullError as error:
+            log.error("closing %s: %r", name, error)
+            return ConnectionFault(Reply.RESOURCE_ERROR, "the disk is full")
+        except (StoreClosedError, StoreFailedError):
+            fault = ConnectionFault(Reply.INTERNAL_ERROR, "the store has failed")
+            self._link.send(0, Method.CONNECTION_CLOSE, *fault.close_arguments(self._method))
+            raise
+        except Exception:
+            log.exception("closing %s after an error of the server's", name)
+            return ConnectionFault(Reply.INTERNAL_ERROR, "see the server's log")
+        return None
+
+    async def _open(self) -> Client:
+        settings, link = self._broker.settings, self._link
+        try:
+            async with asyncio.timeout(settings.handshake_timeout):
+                await exchange_greetings(link)
+                self._is_greeted = True
+                client = await shake_hands(link, settings)
+        except TimeoutError:
+            log.warning("%s did not finish its handshake in time", link.name)
+            raise LinkLost from None
+        if self._broker.connection_count >= settings.max_connections:
+            raise ConnectionFault(
+                Reply.NOT_ALLOWED, f"the limit of {settings.max_connections} connections is reached"
+            )
+        link.send(0, Method.CONNECTION_OPEN_OK, b"")
+        return client
+
+    async def _serve(self, client: Client) -> None:
+        """Returns when the client asks to close, with all that it held released."""
+        broker = self._broker
+        broker.connection_count += 1
+        self._link.on_room = self._resume_consumers
+        try:
+            await self._take_commands(client)
+        except ConnectionFault as fault:
+            if fault.reply is Reply.CONNECTION_FORCED:
+                await self._await_confirms()
+            raise
+        finally:
+            broker.connection_count -= 1
+            self._link.stop_deliveries()
+            while self._channels:
+                await self._channels.popitem()[1].release()
+            await broker.queues.delete_owned(self._link)
+
+    async def _take_commands(self, client: Client) -> None:
+        link, alarms, channels = self._link, self._broker.alarms, self._channels
+        credit = Credit(link, self._broker.commits, alarms, tells_client=client.hears_blocked)
+        take = link.reader.next
+        while True:
+            self._method = 0
+            if link.is_clogged or link.interruption:
+                await link.wait()
+                continue
+            if (command := take()) is None:
+                await link.wait_for_input()
+                continue
+            channel = channels.get(command.channel)
+            try:
+                if isinstance(command, Message):
+                    self._method = Method.BASIC_PUBLISH
+                    if channel is None:
+                        self._check_closing(command.channel)
+                        continue
+                    if credit.owed or alarms.raised:
+                        await credit.wait()
+                    if channel.transaction:
+                        channel.transaction.publish(command)
+                    else:
+                        await channel.publisher.publish(command)
+                    continue
+                method = self._method = command.method
+                if channel and (handler := HANDLERS.get(method)):
+                    await handler(channel, command.arguments)
+                elif method is Method.CONNECTION_CLOSE and not command.channel:
+                    return
+                else:
+                    await self._manage_channel(command, client, credit)
+            except ChannelFault as fault:
+                log.warning("closing channel %d of %s: %s", command.channel, link.name, fault)
+                await channels.pop(command.channel).release()
+                self._closing.add(command.channel)
+                arguments = fault.close_arguments(self._method)
+                link.send(command.channel, Method.CHANNEL_CLOSE, *arguments)
+
+    def _check_closing(self, number: int) -> None:
+        """A channel that the server has closed ignores what was on its way."""
+        if number not in self._closing:
+            raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is not open")
+
+    async def _manage_channel(self, command: Command, client: Client, credit: Credit) -> None:
+        link, number, method = self._link, command.channel, command.method
+        if method is Method.CONNECTION_UPDATE_SECRET:
+            raise unsupported(str(method))
+        if method.is_for_connection:
+            raise ConnectionFault(Reply.COMMAND_INVALID, f"unexpected {method} on channel {number}")
+        if not 0 < number <= link.reader.max_channel:
+            raise ConnectionFault(
+                Reply.CHANNEL_ERROR,
+                f"{method} on channel {number}, which is not from 1 to {link.reader.max_channel}",
+            )
+        if method is Method.CHANNEL_CLOSE_OK:
+            self._closing.discard(number)
+        elif method is Method.CHANNEL_OPEN:
+            if number in self._channels:
+                raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is open already")
+            self._closing.discard(number)
+            self._channels[number] = Channel(self._broker, client, number, credit)
+            link.send(number, Method.CHANNEL_OPEN_OK, b"")
+        elif number not in self._channels:
+            self._check_closing(number)
+            if method is Method.CHANNEL_CLOSE:
+                link.send(number, Method.CHANNEL_CLOSE_OK)
+        elif method is Method.CHANNEL_CLOSE:
+            await self._channels.pop(number).release()
+            link.send(number, Method.CHANNEL_CLOSE_OK)
+        elif method not in _IGNORED:
+            raise ConnectionFault(Reply.COMMAND_INVALID, f"only a server sends {method}")
+
+    def _resume_consumers(self) -> None:
+        for channel in self._channels.values():
+            if channel.outlet.parked:
+                channel.outlet.resume_parked()
+
+    async def _await_confirms(self) -> None:
+        confirms = [each.publisher.confirms for each in self._channels.values()]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CONFIRM_GRACE):
+                if any(each.pending for each in confirms if each):
+                    await self._broker.commits.catch_up()
+
+    async def _send_close(self, fault: ConnectionFault) -> None:
+        """Reads on for a while, since a socket closed with unread input loses its last output."""
+        link = self._link
+        link.send(0, Method.CONNECTION_CLOSE, *fault.close_arguments(self._method))
+        link.reader.max_message_size = 0
+        with contextlib.suppress(TimeoutError, LinkLost):
+            async with asyncio.timeout(LINGER):
+                while not self._has_answered_close():
+                    link.interruption = None
+                    await link.wait_for_input()
+
+    def _has_answered_close(self) -> bool:
+        link = self._link
+        while not link.reader.is_derailed:
+            with contextlib.suppress(ConnectionFault):
+                if (command := link.reader.next()) is None:
+                    return False
+                if isinstance(command, Command) and not command.channel:
+                    if command.method is Method.CONNECTION_CLOSE:
+                        link.send(0, Method.CONNECTION_CLOSE_OK)
+                    if command.method in {Method.CONNECTION_CLOSE, Method.CONNECTION_CLOSE_OK}:
+                        return True
+        link.stop_sending()
+        return False

@@ -1,0 +1,101 @@
+"""From the protocol header to connection.open-ok."""
+
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+import spillq
+from spillq.amqp._codec import GREETING, Command
+from spillq.amqp._credentials import GUEST, MECHANISMS, log_in
+from spillq.amqp._faults import ConnectionFault, Reply
+from spillq.amqp._link import Link, LinkLost, log
+from spillq.amqp._methods import Method
+from spillq.amqp._settings import MIN_FRAME_MAX, Settings
+from spillq.amqp._tables import encode_table
+
+_CAPABILITIES = (
+    "authentication_failure_close",
+    "basic.nack",
+    "connection.blocked",
+    "consumer_cancel_notify",
+    "exchange_exchange_bindings",
+    "per_consumer_qos",
+    "publisher_confirms",
+)
+
+
+@dataclass(frozen=True)
+class Client:
+    link: Link
+    user: bytes
+    hears_blocked: bool
+    hears_cancel: bool
+
+
+async def exchange_greetings(link: Link) -> None:
+    while (greeting := link.reader.greeting()) is None:
+        await link.wait_for_input()
+    if greeting != GREETING:
+        log.warning("%s does not speak AMQP 0-9-1: it began with %r", link.name, greeting)
+        link.send_greeting(GREETING)
+        link.stop_sending()
+        raise LinkLost
+
+
+async def shake_hands(link: Link, settings: Settings) -> Client:
+    """Ends before connection.open-ok, which is the caller's to send."""
+    about = {
+        "product": "spillq",
+        "version": spillq.__version__,
+        "platform": f"Python {platform.python_version()}",
+        "capabilities": dict.fromkeys(_CAPABILITIES, True),
+    }
+    link.send(0, Method.CONNECTION_START, 0, 9, encode_table(about), MECHANISMS, b"en_US")
+    properties, mechanism, response, _locale = await _expect(link, Method.CONNECTION_START_OK)
+    user = log_in(settings.users or GUEST, mechanism, response)
+
+    link.send(
+        0, Method.CONNECTION_TUNE, settings.max_channels, settings.frame_max, settings.heartbeat
+    )
+    channels, frame_max, heartbeat = await _expect(link, Method.CONNECTION_TUNE_OK)
+    channels = _agreed("channel_max", channels, 1, settings.max_channels)
+    frame_max = _agreed("frame_max", frame_max, MIN_FRAME_MAX, settings.frame_max)
+    link.reader.frame_max = frame_max
+    link.writer.limit_frames(frame_max)
+    if heartbeat:
+        link.keep_alive(heartbeat)
+
+    vhost, *_ = await _expect(link, Method.CONNECTION_OPEN)
+    if vhost != "/":
+        raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost!r} not found: the only one is '/'")
+    link.reader.max_channel = channels
+    link.reader.max_message_size = settings.max_message_size
+    capabilities = properties.get("capabilities")
+    if not isinstance(capabilities, dict):
+        capabilities = {}
+    return Client(
+        link,
+        user.encode(),
+        hears_blocked=bool(capabilities.get("connection.blocked")),
+        hears_cancel=bool(capabilities.get("consumer_cancel_notify")),
+    )
+
+
+def _agreed(name: str, asked: int, least: int, most: int) -> int:
+    if asked and not least <= asked <= most:
+        raise ConnectionFault(
+            Reply.NOT_ALLOWED, f"{name} must be from {least} to {most}, not {asked}"
+        )
+    return asked or most
+
+
+async def _expect(link: Link, method: Method) -> list[Any]:
+    while (command := link.reader.next()) is None:
+        await link.wait_for_input()
+    if isinstance(command, Command) and command.channel == 0:
+        if command.method is method:
+            return command.arguments
+        if command.method is Method.CONNECTION_CLOSE:
+            link.send(0, Method.CONNECTION_CLOSE_OK)
+            raise LinkLost
+    raise ConnectionFault(Reply.COMMAND_INVALID, f"expected {method} on channel 0")

@@ -1,0 +1,110 @@
+"""Accepts connections to a store, and ends them."""
+
+import asyncio
+import socket
+from typing import Self
+
+from spillq import Alarm, aio
+from spillq.amqp._broker import Broker
+from spillq.amqp._connection import CONFIRM_GRACE, Connection
+from spillq.amqp._faults import ConnectionFault, Reply
+from spillq.amqp._link import LINGER, Link, log
+from spillq.amqp._listening import listen
+from spillq.amqp._settings import Settings
+from spillq.amqp._tasks import Tasks
+
+SPARE_SOCKETS = 256  # past `max_connections`, for handshakes and for refusals with a reason
+ACCEPT_RETRY_DELAY = 0.5
+STOP_TIMEOUT = CONFIRM_GRACE + 2 * LINGER + 5
+
+
+class Server:
+    def __init__(self, store: aio.Store, settings: Settings, sockets: list[socket.socket]) -> None:
+        self.port: int = sockets[0].getsockname()[1]
+        self.failure: BaseException | None = None
+        self.should_stop = asyncio.Event()
+        self._store = store
+        self._settings = settings
+        self._sockets = sockets
+        self._acceptors = Tasks(self._fail)
+        self._connections = Tasks(self._fail)
+        self._workers = Tasks(self._fail)
+        self._broker = Broker(store, settings, self._workers)
+        self._alarms: list[Alarm] = []
+        self._links: set[Link] = set()
+
+    @classmethod
+    async def start(
+        cls, store: aio.Store, settings: Settings, sockets: list[socket.socket] | None = None
+    ) -> Self:
+        """The server closes the sockets, and leaves the store open."""
+        server = cls(store, settings, sockets or listen(settings))
+        try:
+            await server._begin()
+        except BaseException:
+            await server.stop()
+            raise
+        return server
+
+    async def _begin(self) -> None:
+        await self._broker.exchanges.load()
+        note = self._broker.alarms.note
+        for kind, limit in self._settings.alarms.items():
+            self._alarms.append(await self._store.add_alarm(kind, limit, callback=note))
+        for listener in self._sockets:
+            self._acceptors.start(self._accept(listener))
+
+    async def stop(self) -> None:
+        self._broker.queues.prepare_to_stop()
+        await self._acceptors.finish(0)
+        for listener in self._sockets:
+            listener.close()
+        for link in self._links:
+            link.interrupt(ConnectionFault(Reply.CONNECTION_FORCED, "the server is shutting down"))
+        await self._connections.finish(STOP_TIMEOUT)
+        await self._workers.finish(0)
+        while self._alarms and not self.failure:
+            await self._store.remove_alarm(self._alarms.pop())
+
+    def _fail(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+        self.should_stop.set()
+
+    async def _accept(self, listener: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                accepted, (host, port, *_) = await loop.sock_accept(listener)
+            except ConnectionAbortedError:
+                continue
+            except OSError as error:
+                log.error("cannot accept a connection: %s", error)
+                await asyncio.sleep(ACCEPT_RETRY_DELAY)
+                continue
+            if len(self._links) >= self._settings.max_connections + SPARE_SOCKETS:
+                accepted.close()
+            else:
+                link = Link(f"connection {host}:{port}", self._settings.frame_max)
+                self._links.add(link)
+                self._connections.start(self._serve(accepted, link))
+            await asyncio.sleep(0)  # a flood of connections must not starve those that exist
+
+    async def _serve(self, accepted: socket.socket, link: Link) -> None:
+        tls = self._settings.tls
+        try:
+            try:
+                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+                await asyncio.get_running_loop().connect_accepted_socket(
+                    lambda: link,
+                    accepted,
+                    ssl=tls,
+                    ssl_handshake_timeout=self._settings.handshake_timeout if tls else None,
+                )
+            except OSError as error:
+                log.warning("%s could not be set up: %r", link.name, error)
+                accepted.close()
+                return
+            await Connection(self._broker, link).run()
+        finally:
+            self._links.discard(link)

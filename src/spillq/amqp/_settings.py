@@ -1,0 +1,40 @@
+"""What an operator decides."""
+
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+MIN_FRAME_MAX = 4096  # the protocol's
+
+_RANGES = {
+    "port": (0, 65_535),
+    "heartbeat": (0, 65_535),
+    "frame_max": (MIN_FRAME_MAX, 16 << 20),
+    "max_message_size": (1, 512 << 20),
+    "max_channels": (1, 65_535),
+    "max_connections": (1, 1_000_000),
+    "handshake_timeout": (0.001, 3600),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 5672
+    users: Mapping[str, str] = field(default_factory=dict, repr=False)
+    tls: ssl.SSLContext | None = None
+    heartbeat: int = 60
+    frame_max: int = 131_072
+    max_message_size: int = 128 << 20
+    max_channels: int = 2047
+    max_connections: int = 4096
+    handshake_timeout: float = 10
+    alarms: Mapping[Literal["memory", "store_size", "disk_free"], int] = field(default_factory=dict)
+    expiry: Literal["anywhere", "head"] = "anywhere"  # of new queues
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            if not least <= (value := getattr(self, name)) <= most:
+                flag = name.replace("_", "-")
+                raise ValueError(f"--{flag} must be from {least:,} to {most:,}, not {value:,}")
