@@ -11,20 +11,22 @@ from spillq._cli.importing import import_
 from spillq._cli.info import info
 from spillq._cli.plan import plan
 from spillq._cli.repair import repair
+from spillq._cli.serve import serve
 from spillq._cli.verify import verify
 
 
 @click.group(
     cls=Commands,
-    commands=[info, dump, verify, repair, compact, export, import_, bench, plan],
+    commands=[info, dump, verify, repair, compact, export, import_, serve, bench, plan],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="spillq")
 def main() -> None:
     """Look into, check, repair and move a spillq store that is not in use.
 
-    Only compact and import change the store that they are given. bench
-    compares paging strategies, in stores of its own, and plan needs none.
+    Only compact, import and serve change the store that they are given. serve
+    is an AMQP broker. bench compares paging strategies, in stores of its own,
+    and plan needs none.
 
     \b
     Exit codes:

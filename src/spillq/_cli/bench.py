@@ -1,6 +1,5 @@
 """`spillq bench`. The lab is imported only when it is used, since it is an optional extra."""
 
-import importlib.util
 import math
 import os
 import shlex
@@ -14,6 +13,7 @@ import click
 
 from spillq._cli import terminal
 from spillq._cli.exits import CommandError, Exit, explain, fail
+from spillq._cli.extras import require_extra
 
 _LAB_MODULES = ("hdrh", "lmdb", "matplotlib", "numpy", "rich")
 
@@ -130,12 +130,7 @@ def _show(name: str) -> Exit:
 
 
 def _compare(request: dict[str, Any], out: Path | None, as_json: bool) -> Exit:
-    if missing := [name for name in _LAB_MODULES if importlib.util.find_spec(name) is None]:
-        raise CommandError(
-            Exit.USAGE,
-            f"`spillq bench` needs the extra spillq[lab] (missing: {', '.join(missing)}). "
-            "In a clone of spillq, run: pip install '.[lab]'",
-        )
+    require_extra("bench", "lab", _LAB_MODULES)
     from spillq.lab._bench import Bench, Request
 
     comparison = Bench(Request(**request))

@@ -3,9 +3,10 @@
 From the bottom up:
 
 - the wire: `_methods`, `_faults`, `_codec`, `_tables`, `_properties` and `_link`;
-- what clients share: `_tasks`, `_flow`, `_dispatch`, `_queues`, `_exchanges` and `_broker`;
-- a client: `_handshake`, `_connection`, and `_channel` with its parts;
-- the process: `_settings`, `_credentials`, `_listening`, `_server` and `_main`.
+- what clients share: `_tasks`, `_settings`, `_flow`, `_dispatch`, `_changes`, `_exchanges`,
+  `_queues` and `_broker`;
+- a client: `_credentials`, `_handshake`, the parts of a channel, `_channel` and `_connection`;
+- the process: `_listening`, `_server` and `_main`.
 """
 
 __all__: list[str] = []

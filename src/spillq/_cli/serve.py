@@ -1,0 +1,102 @@
+"""`spillq serve`. The server is imported only when it is used, since it is an optional extra."""
+
+import logging
+import os
+import ssl
+from pathlib import Path
+from typing import Any
+
+import click
+
+from spillq import SpillqError
+from spillq._cli.exits import CommandError, Exit, explain, fail
+from spillq._cli.extras import require_extra
+from spillq._sizes import parse_size
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size": "max_store_size"}
+
+
+class _Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return parse_size(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+@click.command()
+@click.argument("store", type=click.Path(path_type=Path, readable=False))
+@click.option("--host", help="By default 127.0.0.1. Any but loopback needs credentials.")
+@click.option("--port", type=int, metavar="N", help="By default 5672. 0 takes a free one.")
+@click.option("--credentials", type=_FILE, help="A file with lines of user:password.")
+@click.option("--tls-cert", type=_FILE, help="A certificate chain in PEM. It turns TLS on.")
+@click.option("--tls-key", type=_FILE, help="The private key, unless --tls-cert holds it.")
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65_535),
+    metavar="N",
+    help="Serve Prometheus metrics on this port of 127.0.0.1.",
+)
+@click.option("--memory-budget", type=_Size(), help="As in spillq.open, such as 256MiB.")
+@click.option("--memory-limit", type=_Size(), help="Block publishers while the store holds more.")
+@click.option("--min-free-disk", type=_Size(), help="Block publishers while less is free.")
+@click.option("--max-store-size", type=_Size(), help="Block publishers while the files are larger.")
+@click.option("--heartbeat", type=int, metavar="SECONDS", help="To propose. By default 60.")
+@click.option("--frame-max", type=_Size(), help="By default 128KiB.")
+@click.option("--max-message-size", type=_Size(), help="By default 128MiB.")
+@click.option("--max-channels", type=int, metavar="N", help="On a connection. By default 2047.")
+@click.option("--max-connections", type=int, metavar="N", help="By default 4096.")
+@click.option("--handshake-timeout", type=float, metavar="SECONDS", help="By default 10.")
+def serve(store: Path, **options: Any) -> None:
+    """Serve a store over AMQP 0-9-1, until SIGTERM or Ctrl-C.
+
+    The store is made if it does not exist. Users come from --credentials, or
+    from SPILLQ_AMQP_USER and SPILLQ_AMQP_PASSWORD. With neither, guest/guest
+    may log in, and the host must be loopback.
+    """
+    try:
+        require_extra("serve", "amqp", ("uvloop", "prometheus_client"))
+        _serve(store, {name: value for name, value in options.items() if value is not None})
+    except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
+        fail(*explain(error, store), as_json=False)
+    except ValueError as error:
+        fail(Exit.USAGE, f"{str(error).rstrip('.')}.", as_json=False)
+
+
+def _serve(store: Path, given: dict[str, Any]) -> None:
+    from spillq.amqp import _credentials, _main
+    from spillq.amqp._settings import Settings
+
+    if path := given.pop("credentials", None):
+        users = _credentials.read_credentials(path)
+    else:
+        users = _credentials.credentials_in(os.environ)
+    tls = _tls_context(given.pop("tls_cert", None), given.pop("tls_key", None))
+    alarms: Any = {kind: given.pop(flag) for kind, flag in _ALARMS.items() if flag in given}
+    store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
+    metrics_port = given.pop("metrics_port", None)
+    settings = Settings(users=users, tls=tls, alarms=alarms, **given)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _main.serve(store, settings, store_options, metrics_port)
+
+
+def _tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None:
+        if key is not None:
+            raise ValueError("--tls-key needs --tls-cert")
+        return None
+
+    def refuse_passphrase() -> str:
+        raise ValueError("the TLS key has a passphrase, and the server cannot ask for one")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, refuse_passphrase)
+    except ssl.SSLError as error:
+        raise ValueError(
+            f"--tls-cert and --tls-key must be a certificate and its key, in PEM: {error}"
+        ) from None
+    return context
