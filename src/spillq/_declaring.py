@@ -151,7 +151,9 @@ class Shared:
         finally:
             self._switching.discard(queue.name)
 
-    def delete(self, engine: Engine, registry: Registry, name: object, if_empty: object = False) -> int:
+    def delete(
+        self, engine: Engine, registry: Registry, name: object, if_empty: object = False
+    ) -> int:
         name, if_empty = _checks.queue_name(name), _checks.flag(if_empty, "if_empty")
         with self.declaring(engine):
             if (queue := registry.get(name)) is None:

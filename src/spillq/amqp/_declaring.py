@@ -8,7 +8,7 @@ from spillq.amqp._faults import ChannelFault, Reply, precondition_failed
 from spillq.amqp._link import Link
 from spillq.amqp._methods import Method, as_count
 
-type Table = dict[str, Any]
+Table = dict[str, Any]
 
 
 class Declaring:

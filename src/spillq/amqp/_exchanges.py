@@ -15,7 +15,7 @@ from spillq.amqp._faults import (
     precondition_failed,
 )
 
-type ExchangeType = Literal["direct", "fanout", "topic", "headers"]
+ExchangeType = Literal["direct", "fanout", "topic", "headers"]
 
 RESERVED_PREFIX = "amq."
 METADATA_KEY = "amqp"
@@ -31,6 +31,12 @@ _STANDARD: dict[str, ExchangeType] = {
 class Destination(NamedTuple):
     kind: str  # "queue" or "exchange"
     name: str
+
+
+class _Exchange(NamedTuple):
+    type: str
+    durable: bool
+    metadata: Mapping[str, Any] | None
 
 
 def flags_in(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -62,7 +68,10 @@ class Exchanges:
         self.internal: set[str] = set()
         self._store = store
         self._changes = changes
-        self._table = dict(store.exchanges)
+        self._table = {
+            name: _Exchange(each.type, each.durable, each.metadata)
+            for name, each in store.exchanges.items()
+        }
         # Of each auto-delete exchange that has been bound: keys that are surely bound still. Only
         # when none is left must the store list the bindings, which takes time for each.
         self._bound: dict[str, dict[Destination, set[str]]] = {}
@@ -77,7 +86,8 @@ class Exchanges:
                 await self._list_bindings(name)
         for name, kind in _STANDARD.items():
             if name not in self._table:
-                self._table[name] = await self._store.declare_exchange(name, kind, durable=True)
+                await self._store.declare_exchange(name, kind, durable=True)
+                self._table[name] = _Exchange(kind, True, None)
 
     def check_exists(self, name: str) -> None:
         if name and name not in self._table:
@@ -107,9 +117,10 @@ class Exchanges:
             raise reserved_name("exchange", name)
         else:
             metadata = metadata_with(auto_delete=auto_delete, internal=internal)
-        self._table[name] = await self._store.declare_exchange(
+        await self._store.declare_exchange(
             name, cast(ExchangeType, kind), durable=durable, metadata=metadata, arguments=arguments
         )
+        self._table[name] = _Exchange(kind, durable, metadata)
         self._changes.note(durable=durable and not current)
         if internal:
             self.internal.add(name)

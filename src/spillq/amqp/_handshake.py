@@ -1,10 +1,10 @@
 """From the protocol header to connection.open-ok."""
 
+import importlib.metadata
 import platform
 from dataclasses import dataclass
 from typing import Any
 
-import spillq
 from spillq.amqp._codec import GREETING, Command
 from spillq.amqp._credentials import GUEST, MECHANISMS, log_in
 from spillq.amqp._faults import ConnectionFault, Reply
@@ -46,7 +46,7 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
     """Ends before connection.open-ok, which is the caller's to send."""
     about = {
         "product": "spillq",
-        "version": spillq.__version__,
+        "version": importlib.metadata.version("spillq"),
         "platform": f"Python {platform.python_version()}",
         "capabilities": dict.fromkeys(_CAPABILITIES, True),
     }

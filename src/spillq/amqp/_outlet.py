@@ -22,7 +22,7 @@ class Verdict(Enum):
     REJECT = auto()
 
 
-type Held = tuple[Delivery, aio.Queue, Consumer | None]  # basic.get has no consumer
+Held = tuple[Delivery, aio.Queue, "Consumer | None"]  # basic.get has no consumer
 
 
 class Outlet:

@@ -27,6 +27,7 @@ cdef inline const uint8_t *take(Cursor *cursor, uint64_t size) except NULL:
 cdef inline uint64_t take_number(Cursor *cursor, int width) except? 0:
     cdef const uint8_t *digits = take(cursor, width)
     cdef uint64_t number = 0
+    cdef int place
     for place in range(width):
         number = number << 8 | digits[place]
     return number

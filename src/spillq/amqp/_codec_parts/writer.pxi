@@ -169,5 +169,6 @@ cdef class Writer:
 
 
 cdef inline void store_number(char *digits, uint64_t number, int width) noexcept:
+    cdef int place
     for place in range(width):
         digits[place] = <char>(number >> 8 * (width - 1 - place))

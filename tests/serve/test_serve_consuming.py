@@ -1,0 +1,219 @@
+"""Deliveries, prefetch and settling."""
+
+import pytest
+from pamqp.commands import Basic, Queue
+from store_tools import KIB, MIB, bodies, numbered, wait_until
+from wire_client import closing_the
+
+
+def settled_count(channel, count):
+    """The next deliveries, after which no more may come."""
+    received = channel.deliveries(count)
+    assert channel.pending() == channel.pending() == []
+    return received
+
+
+def test_messages_come_in_order_with_rising_tags(channel):
+    sent = numbered(1000)
+    channel.fill("q", sent[:500])
+    tag = channel.consume("q")
+    channel.fill("q", sent[500:])
+    received = channel.deliveries(1000)
+    assert bodies(received) == sent
+    assert [each.tag for each in received] == list(range(1, 1001))
+    assert {each.method.consumer_tag for each in received} == {tag}
+
+
+@pytest.mark.parametrize("burst", [1, 2, 7, 30])
+def test_consumers_take_strict_turns(channel, burst):
+    for tag in "abc":
+        channel.consume("q", tag)
+    order = ""
+    for _ in range(6):
+        channel.fill("q", numbered(burst))
+        order += "".join(each.method.consumer_tag for each in channel.deliveries(burst))
+    assert order == "abc" * 2 * burst
+
+
+def test_prefetch_holds_each_consumer_and_a_change_reaches_those_that_exist(channel):
+    channel.qos(2)
+    channel.consume("q", "a")
+    channel.consume("q", "b")
+    channel.fill("q", numbered(20))
+    first = settled_count(channel, 4)
+    channel.ack(first[1].tag)
+    assert settled_count(channel, 1)[0].method.consumer_tag == first[1].method.consumer_tag
+    channel.qos(5)
+    settled_count(channel, 6)
+    channel.qos(0)
+    settled_count(channel, 9)
+
+
+def test_a_shared_prefetch_starves_no_queue(channel):
+    channel.declare("other")
+    channel.qos(1, shared=True)
+    for queue in ("q", "other"):
+        channel.fill(queue, numbered(10))
+        channel.consume(queue, queue)
+    served = []
+    for _ in range(10):
+        [message] = settled_count(channel, 1)
+        served.append(message.method.consumer_tag)
+        channel.ack(message.tag)
+    assert min(served.count("q"), served.count("other")) >= 4
+
+
+def test_no_ack_and_get_ignore_prefetch(server, channel):
+    channel.qos(1, shared=True)
+    channel.fill("q", numbered(10))
+    assert [channel.get("q").method.message_count for _ in range(3)] == [9, 8, 7]
+    channel.consume("q", no_ack=True)
+    settled_count(channel, 7)
+    channel.close()
+    assert len(server.store.queues["q"]) == 3
+
+
+@pytest.mark.parametrize("ending", ["channel", "connection", "socket", "error"])
+def test_what_is_unacked_goes_back_in_order(connect, channel, ending):
+    channel.fill("q", numbered(6))
+    channel.sync()
+    taker = connect().channel()
+    taker.qos(4)
+    taker.consume("q")
+    taker.deliveries(4)
+    taker.ack(2)
+    taker.deliveries(1)
+    if ending == "error":
+        taker.ack(2)
+        with closing_the("channel", 406, "unknown delivery tag 2"):
+            taker.next()
+    else:
+        {"channel": taker.close, "connection": taker.client.close, "socket": taker.client.drop}[
+            ending
+        ]()
+    wait_until(lambda: channel.depth("q") == 5)
+    left = channel.drain("q")
+    assert bodies(left) == [body for n, body in enumerate(numbered(6)) if n != 1]
+    assert [each.method.redelivered for each in left] == [True] * 4 + [False]
+
+
+def test_multiple_reaches_across_queues_and_0_means_all(client, channel):
+    channel.declare("other")
+    for queue in ("q", "other"):
+        channel.fill(queue, numbered(3))
+    for queue in ("q", "other") * 3:
+        channel.get(queue)
+    channel.ack(3, multiple=True)
+    channel.send(Basic.Nack(0, multiple=True, requeue=True))
+    assert (channel.depth("q"), channel.depth("other")) == (1, 2)
+    channel.ack(3, multiple=True)
+    with closing_the("channel", 406):
+        channel.sync()
+
+
+def test_recover_is_answered_before_the_redeliveries(channel):
+    channel.fill("q", numbered(3))
+    channel.consume("q")
+    channel.deliveries(3)
+    channel.send(Basic.Recover(requeue=True))
+    channel.expect(Basic.RecoverOk)
+    again = settled_count(channel, 3)
+    assert [(each.tag, each.method.redelivered) for each in again] == [(n, True) for n in (4, 5, 6)]
+
+
+def test_a_cancelled_consumer_gets_no_more_and_may_still_settle(channel):
+    channel.fill("q", numbered(2))
+    channel.qos(1)
+    channel.call(Basic.Cancel(channel.consume("q")))
+    for message in channel.pending():
+        channel.send(Basic.Reject(message.tag, requeue=True))
+    assert channel.pending() == []
+    declared = channel.look_up("q")
+    assert (declared.message_count, declared.consumer_count) == (2, 0)
+
+
+@pytest.mark.parametrize("hears", [True, False])
+def test_deleting_a_queue_cancels_its_consumers(connect, channel, hears):
+    taker = connect(capabilities={"consumer_cancel_notify": hears}).channel()
+    taker.declare("other")
+    taker.fill("other", [b"kept", b"acked"])
+    channel.fill("q", numbered(2))
+    taker.consume("q", "tag")
+    taker.deliveries(2)
+    taker.get("other")
+    channel.call(Queue.Delete(queue="q"))
+    assert [each.consumer_tag for each in taker.pending()] == ["tag"] * hears
+    taker.send(Basic.Nack(3, multiple=True, requeue=True))
+    assert taker.depth("other") == 2
+    taker.declare("q")
+    assert taker.consume("q", "tag") == "tag"
+
+
+def test_an_exclusive_consumer_shares_with_nobody(client, channel):
+    channel.consume("q", "sole", exclusive=True)
+    with closing_the("channel", 403, "exclusive use"):
+        client.channel().consume("q")
+    channel.call(Basic.Cancel("sole"))
+    channel.consume("q", "plain")
+    with closing_the("channel", 403, "exclusive use"):
+        client.channel().consume("q", exclusive=True)
+    with closing_the("connection", 530, "'plain'"):
+        channel.consume("q", "plain")
+
+
+@pytest.mark.parametrize("limit", [{"x-max-length": 1}, {"x-max-length-bytes": 250}])
+def test_a_burst_does_not_overflow_a_queue_whose_consumer_has_room(channel, limit):
+    channel.declare("short", limit)
+    channel.consume("short")
+    channel.fill("short", numbered(300))
+    assert bodies(channel.deliveries(300)) == numbered(300)
+
+
+def test_a_dead_letter_says_where_and_why_it_died(channel):
+    channel.declare("work", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"})
+    channel.publish("work", b"m", headers={"mine": 1}, expiration="60000", message_id="id")
+    channel.send(Basic.Reject(channel.get("work").tag, requeue=False))
+    letter = channel.get("q")
+    assert (letter.properties.message_id, letter.properties.expiration) == ("id", None)
+    headers = letter.headers
+    [death] = headers.pop("x-death")
+    assert death.pop("time").year >= 2025
+    assert death == {
+        "count": 1,
+        "reason": "rejected",
+        "queue": "work",
+        "exchange": "",
+        "routing-keys": ["work"],
+        "original-expiration": "60000",
+    }
+    assert headers == {"mine": 1} | {
+        f"x-{which}-death-{field}": death[field]
+        for which in ("first", "last")
+        for field in ("exchange", "queue", "reason")
+    }
+
+
+@pytest.mark.parametrize("no_ack", [True, False])
+def test_a_client_that_does_not_read_is_sent_little_and_holds_up_nobody(
+    server, dial, channel, no_ack
+):
+    count, size = 400, 64 * KIB
+    sent = numbered(count, size)
+    channel.fill("q", sent)
+    channel.sync()
+    slow = dial(server, receive_buffer=4 * KIB).open().channel()
+    slow.consume("q", no_ack=no_ack)
+    depths = [channel.depth("q") for _ in range(200)]
+    assert (count - min(depths)) * size < 8 * MIB  # most of it in the kernel's buffers
+    assert bodies(slow.deliveries(count)) == sent
+
+
+def test_a_client_that_asks_and_does_not_read_is_not_heard(server, dial, channel):
+    count, size = 400, 64 * KIB
+    channel.fill("q", numbered(count, size))
+    channel.sync()
+    slow = dial(server, receive_buffer=4 * KIB).open().channel()
+    slow.send(*[Basic.Get(queue="q")] * count)
+    depths = [channel.depth("q") for _ in range(200)]
+    assert (count - min(depths)) * size < 8 * MIB
+    assert bodies([slow.expect(Basic.GetOk) for _ in range(count)]) == numbered(count, size)

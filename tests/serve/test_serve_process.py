@@ -1,0 +1,215 @@
+"""`spillq serve` as a process: its flags, its signals, TLS, metrics and `kill -9`."""
+
+import contextlib
+import itertools
+import signal
+import socket
+import ssl
+import subprocess
+import threading
+import urllib.request
+
+import pytest
+import trustme
+from pamqp.commands import Basic, Queue, Tx
+from servers import command, environment, in_process
+from store_tools import PATIENCE, body_for, drain, wait_until
+from wire_client import LOOPBACK, HungUp, closing_the
+
+import spillq
+from spillq.amqp._credentials import credentials_in, read_credentials
+from spillq.amqp._listening import listen
+from spillq.amqp._settings import Settings
+
+
+def refusal(path, *flags, **variables):
+    done = subprocess.run(
+        command(path, *flags),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        env=environment(**variables),
+    )
+    assert "Traceback" not in done.stderr
+    assert done.stdout == ""
+    return done.returncode, done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_it_cleanly(path, dial, number):
+    with in_process(path) as server:
+        assert server.announcement == f"spillq: listening on amqp://{LOOPBACK}:{server.port}"
+        channel = dial(server).open().channel()
+        dial(server).greet()
+        channel.declare("q", durable=True)
+        channel.fill("q", [b"unacked", b"ready"], delivery_mode=2)
+        channel.get("q")
+        server.send_signal(number)
+        with closing_the("connection", 320, "shutting down"):
+            channel.next()
+        assert server.wait(PATIENCE) == 0
+        assert server.log.read_text() == ""
+    with spillq.open(path) as store:
+        found = [(each.body, each.redelivered) for each in store.queues["q"].fetch_many(9)]
+    assert found == [(b"unacked", True), (b"ready", False)]
+
+
+def flood(channel, queue):
+    with contextlib.suppress(OSError):
+        for start in itertools.count(0, 50):
+            channel.fill(queue, map(body_for, range(start, start + 50)), delivery_mode=2)
+
+
+@pytest.mark.parametrize("confirms_before_kill", [1, 700, 9000])
+def test_a_kill_under_load_loses_no_confirmed_message(path, dial, confirms_before_kill):
+    confirmed = {"a": 0, "b": 0}
+    with in_process(path) as server:
+        channels = {queue: dial(server).open().channel(confirms=True) for queue in confirmed}
+        for queue, channel in channels.items():
+            channel.declare(queue, durable=True)
+        floods = [threading.Thread(target=flood, args=(c, q)) for q, c in channels.items()]
+        for each in floods:
+            each.start()
+        for queue, channel in channels.items():
+            while confirmed[queue] < confirms_before_kill:
+                confirmed[queue] = channel.expect(Basic.Ack).delivery_tag
+        server.kill()
+        for queue, channel in channels.items():
+            with contextlib.suppress(HungUp):
+                while True:
+                    confirmed[queue] = channel.expect(Basic.Ack).delivery_tag
+        for each in floods:
+            each.join()
+    with spillq.open(path) as store:
+        for queue, count in confirmed.items():
+            found = drain(store.queues[queue])
+            assert len(found) >= count
+            assert found == [body_for(number) for number in range(len(found))]
+
+
+def test_a_kill_undoes_nothing_that_was_answered(path, dial):
+    with in_process(path) as server:
+        channel = dial(server).open().channel()
+        for queue in ("q", "purged", "deleted"):
+            channel.declare(queue, durable=True)
+            channel.publish(queue, b"old", delivery_mode=2)
+        channel.call(Queue.Purge(queue="purged"))
+        channel.call(Queue.Delete(queue="deleted"))
+        channel.call(Tx.Select())
+        channel.ack(channel.get("q").tag)
+        channel.publish("q", b"new", delivery_mode=2)
+        channel.call(Tx.Commit())
+        channel.declare_exchange("x", durable=True)
+        channel.bind("q", "x", "key")
+        server.kill()
+    with spillq.open(path) as store:
+        assert {name: drain(each) for name, each in store.queues.items()} == {
+            "q": [b"new"],
+            "purged": [],
+        }
+        assert [each.key for each in store.bindings("x")] == ["key"]
+
+
+def test_tls_credentials_and_metrics(path, dial, tmp_path):
+    authority, pem, users = trustme.CA(), tmp_path / "server.pem", tmp_path / "users"
+    authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.write_to_path(pem)
+    context = ssl.create_default_context()
+    authority.configure_trust(context)
+    users.write_text("ann:se:cret\n")
+    with in_process(path, "--tls-cert", pem, "--credentials", users, "--metrics-port", 0) as server:
+        assert "amqps://" in server.announcement
+        with pytest.raises(HungUp):
+            dial(server).greet()
+        with closing_the("connection", 403):
+            dial(server, tls=context).log_in(password="se:cret")
+        channel = dial(server, tls=context).open(user="ann", password="se:cret").channel()
+        channel.declare("q")
+        sent = [body_for(size, size) for size in (1, 1 << 20, 2)]
+        channel.fill("q", sent)
+        assert [channel.get("q").body for _ in range(2)] == sent[:2]
+
+        url = server.stdout.readline().split()[-1]
+        assert url.startswith(f"http://{LOOPBACK}:")
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(url, timeout=PATIENCE) as page:
+            lines = page.read().decode().splitlines()
+        assert 'spillq_queue_messages_ready{queue="q"} 1.0' in lines
+        wait_until(lambda: "login was refused" in server.log.read_text())
+        assert "se:cret" not in server.log.read_text()
+
+
+def test_credentials_from_the_environment_replace_guest(path, dial):
+    with in_process(path, SPILLQ_AMQP_USER="ann", SPILLQ_AMQP_PASSWORD="secret") as server:
+        dial(server).open(user="ann", password="secret").close()
+        with closing_the("connection", 403):
+            dial(server).log_in()
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1"])
+def test_any_host_but_loopback_is_refused_before_it_is_bound(monkeypatch, host):
+    monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it was bound"))
+    with pytest.raises(ValueError, match="needs credentials"):
+        listen(Settings(host=host, port=0))
+
+
+@pytest.mark.parametrize(
+    ("flags", "word"),
+    [
+        (["--frame-max", "1KiB"], "--frame-max must be from 4,096"),
+        (["--max-message-size", "big"], "--max-message-size"),
+        (["--handshake-timeout", "nan"], "--handshake-timeout"),
+        (["--tls-cert", __file__], "PEM"),
+        (["--tls-key", __file__], "needs --tls-cert"),
+        (["--credentials", __file__], "is not user:password"),
+        (["--memory-budget", "1"], "budget"),
+    ],
+)
+def test_a_wrong_flag_is_named_and_leaves_no_store(path, flags, word):
+    code, said = refusal(path, *flags)
+    assert (code, word in said, path.exists()) == (2, True, False), said
+
+
+@pytest.mark.parametrize("flag", ["--port", "--metrics-port"])
+def test_a_port_in_use_is_named_and_leaves_no_store(path, flag):
+    with socket.create_server((LOOPBACK, 0)) as taken:
+        port = taken.getsockname()[1]
+        code, said = refusal(path, flag, port)
+    assert (code, path.exists()) == (6, False)
+    assert "in use" in said
+    assert str(port) in said
+
+
+def test_a_store_in_use_is_refused(path, store):
+    code, said = refusal(path)
+    assert (code, "in use" in said) == (4, True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"ann:a b\nbob:c:d", b"\xef\xbb\xbf# users\r\n\r\n ann : a b \r\nbob:c:d\r\n\r\n"],
+)
+def test_a_credentials_file_may_be_saved_by_any_editor(tmp_path, content):
+    (tmp_path / "users").write_bytes(content)
+    assert read_credentials(tmp_path / "users") == {"ann": "a b", "bob": "c:d"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "names no user"),
+        (b"ann,secret", "line 1"),
+        (b"ann:", "line 1"),
+        (b"ann:secret\nann:secret", "line 2"),
+        ("ann:secret".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_credentials_file_is_explained_and_not_quoted(tmp_path, content, cause):
+    (tmp_path / "users").write_bytes(content)
+    with pytest.raises(ValueError, match=cause) as raised:
+        read_credentials(tmp_path / "users")
+    assert "secret" not in str(raised.value)
+
+
+def test_half_of_the_credentials_is_an_error():
+    with pytest.raises(ValueError, match="both"):
+        credentials_in({"SPILLQ_AMQP_USER": "ann"})
