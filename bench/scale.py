@@ -23,6 +23,7 @@ class Scale:
     pinning_batches: int
     settle_seconds: float
     bindings: int
+    broker_seconds: float
     shared_bodies: int
     timed_enqueues: int
     deepest_backlog: int
@@ -40,6 +41,7 @@ FULL = Scale(
     pinning_batches=250,
     settle_seconds=2,
     bindings=100_000,
+    broker_seconds=4,
     shared_bodies=200,
     timed_enqueues=200_000,
     deepest_backlog=100_000_000,
@@ -57,6 +59,7 @@ QUICK = Scale(
     pinning_batches=5,
     settle_seconds=0.1,
     bindings=1_000,
+    broker_seconds=0.02,
     shared_bodies=4,
     timed_enqueues=2_000,
     deepest_backlog=100_000,

@@ -16,6 +16,7 @@ import pytest
 from store_tools import PATIENCE, numbered, wait_until
 
 
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 def test_pika(server):
     with pika.BlockingConnection(pika.URLParameters(server.url)) as connection:
         channel = connection.channel()

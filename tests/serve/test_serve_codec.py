@@ -74,6 +74,7 @@ def test_a_decimal_and_a_time_become_plain_numbers():
 
 
 @pytest.mark.parametrize("method", [each for each in Method if each is not Method.BASIC_PUBLISH])
+@pytest.mark.filterwarnings("ignore:This command is deprecated")
 def test_each_method_has_pamqps_number_name_and_fields(method):
     theirs = commands.INDEX_MAPPING.get(method)
     if theirs is None:

@@ -123,7 +123,7 @@ class WireReplay:
 @pytest.mark.parametrize("name", sorted(SCENARIOS))
 def test_scenario_gets_the_answers_that_the_api_gives(start_server, clock, dial, name):
     server = start_server(
-        {"clock": clock, "background": False, "segment_size": 16 * KIB},
+        {"clock": clock, "segment_size": 16 * KIB},
         expiry="head" if SCENARIOS[name].get("head_only_expiry") else "anywhere",
     )
     replay = WireReplay(server, clock, dial)

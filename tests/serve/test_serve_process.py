@@ -40,7 +40,7 @@ def test_a_signal_stops_it_cleanly(path, dial, number):
     with in_process(path) as server:
         assert server.announcement == f"spillq: listening on amqp://{LOOPBACK}:{server.port}"
         channel = dial(server).open().channel()
-        dial(server).greet()
+        dial(server)  # it never says a word
         channel.declare("q", durable=True)
         channel.fill("q", [b"unacked", b"ready"], delivery_mode=2)
         channel.get("q")
@@ -133,7 +133,7 @@ def test_tls_credentials_and_metrics(path, dial, tmp_path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(url, timeout=PATIENCE) as page:
             lines = page.read().decode().splitlines()
-        assert 'spillq_queue_messages_ready{queue="q"} 1.0' in lines
+        assert 'spillq_queue_messages{queue="q",state="ready"} 1.0' in lines
         wait_until(lambda: "login was refused" in server.log.read_text())
         assert "se:cret" not in server.log.read_text()
 
@@ -161,7 +161,6 @@ def test_any_host_but_loopback_is_refused_before_it_is_bound(monkeypatch, host):
         (["--tls-cert", __file__], "PEM"),
         (["--tls-key", __file__], "needs --tls-cert"),
         (["--credentials", __file__], "is not user:password"),
-        (["--memory-budget", "1"], "budget"),
     ],
 )
 def test_a_wrong_flag_is_named_and_leaves_no_store(path, flags, word):

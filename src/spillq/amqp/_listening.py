@@ -13,7 +13,7 @@ def listen(settings: Settings) -> list[socket.socket]:
     """On each address of the host, all with one port."""
     try:
         found = socket.getaddrinfo(
-            settings.host or None, None, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+            settings.host or None, 0, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
         )
     except (socket.gaierror, UnicodeError) as error:
         raise ValueError(f"cannot resolve --host {settings.host!r}: {error}") from None

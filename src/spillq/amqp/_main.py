@@ -54,7 +54,10 @@ def _within_descriptor_limit(settings: Settings) -> Settings:
 
 @contextlib.contextmanager
 def _metrics_endpoint(port: int, registry: prometheus_client.CollectorRegistry) -> Iterator[str]:
-    server, _ = prometheus_client.start_http_server(port, METRICS_HOST, registry)
+    try:
+        server, _ = prometheus_client.start_http_server(port, METRICS_HOST, registry)
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror} (--metrics-port {port})") from None
     try:
         yield f"http://{METRICS_HOST}:{server.server_port}/metrics"
     finally:

@@ -1,0 +1,79 @@
+"""`spillq serve` beside RabbitMQ: persistent messages of 256 bytes, with confirms."""
+
+import contextlib
+import time
+from statistics import median
+
+import pytest
+
+from bench.amqp.brokers import RABBITMQ, rabbitmq_server, spillq_serve
+from bench.amqp.load import Load, Work, build_pump
+from bench.report import Line, compare, select, with_spread
+from bench.scale import MIB, QUICK, in_turns
+
+WORKS = {
+    "1 queue": Work(queues=1, window=1000, prefetch=1000),
+    "4 queues": Work(queues=4, window=1000, prefetch=1000),
+    "an ack each": Work(queues=1, window=1000, prefetch=1000, acks_each=True),
+    "no consumer": Work(queues=1, window=1000),
+    "one at a time": Work(queues=1, window=1, prefetch=1),
+}
+ARGUMENTS = {
+    "spillq": {},
+    "classic": {"x-queue-version": 2},
+    "quorum": {"x-queue-type": "quorum"},
+}
+WARM_UP = 0.25  # of the measured time
+
+
+def plan(scale):
+    brokers = list(ARGUMENTS) if RABBITMQ.exists() and scale is not QUICK else ["spillq"]
+    for work in WORKS:
+        for turn, broker in in_turns(brokers, scale.few_rounds):
+            yield {"work": work, "turn": turn, "broker": broker}
+
+
+@pytest.fixture(scope="module")
+def pump(lasting_directory):
+    return build_pump(lasting_directory)
+
+
+def bench_amqp(benchmark, record, scale, directory, pump, work, turn, broker):
+    """Each round has a new broker, so that its memory is that of this work alone."""
+    with contextlib.ExitStack() as stack:
+        start = spillq_serve if broker == "spillq" else rabbitmq_server
+        server = stack.enter_context(start(directory))
+        load = stack.enter_context(Load(pump, server.port, WORKS[work], ARGUMENTS[broker]))
+        load.run(scale.broker_seconds * WARM_UP)
+        own_cpu, began = time.process_time(), time.perf_counter()
+        count = benchmark.pedantic(load.run, (scale.broker_seconds,))
+        seconds = time.perf_counter() - began
+        own_share, memory = (time.process_time() - own_cpu) / seconds, server.memory()
+        load.check_and_delete()
+    record(rate=count / seconds, memory=memory, generator=own_share)
+
+
+def summarise(rounds):
+    for work in WORKS:
+        rates, memory = (
+            {broker: select(rounds, figure, work=work, broker=broker) for broker in ARGUMENTS}
+            for figure in ("rate", "memory")
+        )
+        if not rates["spillq"]:
+            continue
+        if not rates["classic"]:
+            rate = with_spread([each / 1000 for each in rates["spillq"]], ".1f")
+            yield Line(f"AMQP, {work}", f"{rate} in {median(memory['spillq']) / MIB:.0f} MiB")
+            continue
+        for peer in ("classic", "quorum"):
+            yield from compare(f"AMQP, {work}, against {peer}", rates["spillq"], rates[peer], 1)
+        ours, *theirs = (median(each) / MIB for each in memory.values() if each)
+        yield Line(
+            f"AMQP, {work}, memory",
+            f"{ours:.0f} MiB against {' and '.join(f'{each:.0f}' for each in theirs)} MiB",
+            f"{ours / min(theirs):.2f}x",
+            "≤ 0.5x",
+            ours <= min(theirs) / 2,
+        )
+    busiest = max(select(rounds, "generator"))
+    yield Line("AMQP, the load generator", f"at most {busiest:.0%} of a core")
