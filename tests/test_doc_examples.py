@@ -18,7 +18,11 @@ def test_the_example_prints_the_body_that_it_stored(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [f"docs/{name}.md" for name in ("asyncio", "paging", "queues", "routing", "strategies")]
+    "page",
+    [
+        f"docs/{name}.md"
+        for name in ("asyncio", "embedding", "paging", "queues", "routing", "strategies")
+    ],
 )
 def test_the_example_prints_what_its_comment_says(page, tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

@@ -17,16 +17,6 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size": "max_store_size"}
 
 
-class _Size(click.ParamType):
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return parse_size(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-
-
 @click.command()
 @click.argument("store", type=click.Path(path_type=Path, readable=False))
 @click.option("--host", help="By default 127.0.0.1. Any but loopback needs credentials.")
@@ -40,13 +30,27 @@ class _Size(click.ParamType):
     metavar="N",
     help="Serve Prometheus metrics on this port of 127.0.0.1.",
 )
-@click.option("--memory-budget", type=_Size(), help="As in spillq.open, such as 256MiB.")
-@click.option("--memory-limit", type=_Size(), help="Block publishers while the store holds more.")
-@click.option("--min-free-disk", type=_Size(), help="Block publishers while less is free.")
-@click.option("--max-store-size", type=_Size(), help="Block publishers while the files are larger.")
+@click.option(
+    "--memory-budget", type=parse_size, metavar="SIZE", help="As in spillq.open, such as 256MiB."
+)
+@click.option(
+    "--memory-limit",
+    type=parse_size,
+    metavar="SIZE",
+    help="Block publishers while the store holds more.",
+)
+@click.option(
+    "--min-free-disk", type=parse_size, metavar="SIZE", help="Block publishers while less is free."
+)
+@click.option(
+    "--max-store-size",
+    type=parse_size,
+    metavar="SIZE",
+    help="Block publishers while the files are larger.",
+)
 @click.option("--heartbeat", type=int, metavar="SECONDS", help="To propose. By default 60.")
-@click.option("--frame-max", type=_Size(), help="By default 128KiB.")
-@click.option("--max-message-size", type=_Size(), help="By default 128MiB.")
+@click.option("--frame-max", type=parse_size, metavar="SIZE", help="By default 128KiB.")
+@click.option("--max-message-size", type=parse_size, metavar="SIZE", help="By default 128MiB.")
 @click.option("--max-channels", type=int, metavar="N", help="On a connection. By default 2047.")
 @click.option("--max-connections", type=int, metavar="N", help="By default 4096.")
 @click.option("--handshake-timeout", type=float, metavar="SECONDS", help="By default 10.")

@@ -19,7 +19,7 @@ class Changes:
 
     @contextlib.asynccontextmanager
     async def making(self) -> AsyncIterator[None]:
-        """It ends with a sync if any is owed, since a redeclaration vouches for another's change."""
+        """It ends with any sync that is owed, since a redeclaration vouches for the first one."""
         async with self.lock:
             with refusals_as_faults():
                 yield

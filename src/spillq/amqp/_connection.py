@@ -51,8 +51,8 @@ class Connection:
             log.error("closing %s: %r", name, error)
             return ConnectionFault(Reply.RESOURCE_ERROR, "the disk is full")
         except (StoreClosedError, StoreFailedError):
-            fault = ConnectionFault(Reply.INTERNAL_ERROR, "the store has failed")
-            self._link.send(0, Method.CONNECTION_CLOSE, *fault.close_arguments(self._method))
+            failure = ConnectionFault(Reply.INTERNAL_ERROR, "the store has failed")
+            self._link.send(0, Method.CONNECTION_CLOSE, *failure.close_arguments(self._method))
             raise
         except Exception:
             log.exception("closing %s after an error of the server's", name)

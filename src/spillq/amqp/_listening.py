@@ -37,9 +37,9 @@ def listen(settings: Settings) -> list[socket.socket]:
         sockets.append(listener)
         port = listener.getsockname()[1]
     # A name may resolve to an address of a family that the machine has turned off.
-    for error in errors:
-        if not sockets or error.errno not in {errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT}:
+    for failure in errors:
+        if not sockets or failure.errno not in {errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT}:
             for listener in sockets:
                 listener.close()
-            raise error
+            raise failure
     return sockets

@@ -90,7 +90,7 @@ class Publisher:
         if not outcome.accepted:
             self.return_if_unroutable(message, outcome)
         elif message.persistent:
-            awaited_id = cast(int, outcome.id)
+            awaited_id = outcome.id
             self._credit.spend(awaited_id, message.size)
         if confirms:
             if outcome.rejected:

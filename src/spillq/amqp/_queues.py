@@ -164,7 +164,7 @@ class Queues:
         self._changes.note(durable=durable)
         del self._table[name]
         self._end_lease(queue)
-        if queue.owner in self._owned:
+        if queue.owner and queue.owner in self._owned:
             self._owned[queue.owner].discard(queue)
         if dispatcher := queue.dispatcher:
             await self._stop_dispatch(queue, dispatcher)
