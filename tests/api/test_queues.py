@@ -102,13 +102,13 @@ def test_delete_counts_ready_messages_and_frees_the_name(store, queue, reopen):
 
 
 def test_delete_if_empty_spares_ready_and_delayed_messages(store, queue, reopen):
-    queue.enqueue(b"ready")
+    message_id = queue.enqueue(b"ready")
     with pytest.raises(spillq.ConflictError, match="'q' is not empty"):
         store.delete_queue("q", if_empty=True)
     queue.requeue(queue.fetch(), delay=3600)
     with pytest.raises(spillq.ConflictError, match="'q' is not empty"):
         store.delete_queue("q", if_empty=True)
-    queue.purge()
+    assert queue.cancel(message_id)
     queue.enqueue(b"out")
     queue.fetch()
     assert store.delete_queue("q", if_empty=True) == 0
