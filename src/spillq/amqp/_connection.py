@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from spillq import DiskFullError, StoreClosedError, StoreFailedError
+from spillq import DiskFullError
 from spillq.amqp._broker import Broker
 from spillq.amqp._channel import HANDLERS, Channel
 from spillq.amqp._codec import Command, Message
@@ -12,6 +12,7 @@ from spillq.amqp._flow import Credit
 from spillq.amqp._handshake import Client, exchange_greetings, shake_hands
 from spillq.amqp._link import LINGER, Link, LinkLost, log
 from spillq.amqp._methods import Method
+from spillq.amqp._mishaps import FATAL
 
 CONFIRM_GRACE = 1.0  # seconds that a shutdown waits for the confirms under way
 
@@ -50,7 +51,7 @@ class Connection:
         except DiskFullError as error:
             log.error("closing %s: %r", name, error)
             return ConnectionFault(Reply.RESOURCE_ERROR, "the disk is full")
-        except (StoreClosedError, StoreFailedError):
+        except FATAL:
             failure = ConnectionFault(Reply.INTERNAL_ERROR, "the store has failed")
             self._link.send(0, Method.CONNECTION_CLOSE, *failure.close_arguments(self._method))
             raise

@@ -1,9 +1,11 @@
 """The methods by which a channel asks for messages."""
 
+import asyncio
 import secrets
+from collections import defaultdict
 from typing import Any
 
-from spillq import CorruptionError, NotFoundError
+from spillq import CorruptionError, Delivery, NotFoundError, aio
 from spillq.amqp._broker import Broker
 from spillq.amqp._faults import (
     ChannelFault,
@@ -15,11 +17,23 @@ from spillq.amqp._faults import (
 )
 from spillq.amqp._link import log
 from spillq.amqp._methods import Method, as_count
-from spillq.amqp._outlet import MAX_UNACKED, Consumer, Outlet, Verdict, carry_out
+from spillq.amqp._mishaps import logging_failure, pass_over
+from spillq.amqp._outlet import MAX_UNACKED, Consumer, Held, Outlet, Verdict, carry_out
 from spillq.amqp._properties import properties_of
 from spillq.amqp._publishing import DIRECT_REPLY_TO
 
 MAX_CONSUMERS = 1 << 16  # on a channel
+
+
+async def _fetch_sound(queue: aio.Queue) -> tuple[Delivery | None, int]:
+    """The first message that is not damaged, and how many are behind it."""
+    while True:
+        left = max(await queue.length() - 1, 0)
+        try:
+            return await queue.fetch(), left
+        except CorruptionError as error:
+            pass_over(error, queue.name)
+            await asyncio.sleep(0)  # a lost segment makes thousands in a row
 
 
 class Consuming:
@@ -81,15 +95,12 @@ class Consuming:
         if not no_ack and len(outlet.unacked) >= MAX_UNACKED:
             raise precondition_failed(f"a channel may hold {MAX_UNACKED} unacked messages at most")
         try:
-            left = await queue.stored.length() - 1
-            delivery = await queue.stored.fetch()
+            delivery, left = await _fetch_sound(queue.stored)
         except NotFoundError:
             raise not_found("queue", name) from None
         except CorruptionError as error:
-            log.error("a message of queue %r is damaged: %r", name, error)
-            raise ConnectionFault(
-                Reply.INTERNAL_ERROR, f"a message of queue {name!r} is damaged"
-            ) from None
+            log.error("cannot deliver from queue %r: %r", name, error)
+            raise ConnectionFault(Reply.INTERNAL_ERROR, f"queue {name!r} is damaged") from None
         if delivery is None:
             self._reply(Method.BASIC_GET_EMPTY, b"")
             return
@@ -99,7 +110,7 @@ class Consuming:
         outlet.link.send_message(
             outlet.channel,
             Method.BASIC_GET_OK,
-            (tag, delivery.redelivered, *route, as_count(max(left, 0))),
+            (tag, delivery.redelivered, *route, as_count(left)),
             properties_of(delivery),
             delivery.view,
         )
@@ -120,6 +131,10 @@ class Consuming:
         outlet.shared_limit = 0
         for tag in list(outlet.consumers):
             await self.cancel(tag, no_wait=True)
-        held = list(outlet.unacked.values())
+        by_queue: defaultdict[aio.Queue, list[Held]] = defaultdict(list)
+        for held in outlet.unacked.values():
+            by_queue[held[1]].append(held)
         outlet.unacked.clear()
-        await carry_out(held, Verdict.REQUEUE)
+        for queue, batch in by_queue.items():
+            with logging_failure("put unacked messages back in", queue.name):
+                await carry_out(batch, Verdict.REQUEUE)

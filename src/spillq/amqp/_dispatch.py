@@ -5,17 +5,9 @@ import math
 from collections import Counter, OrderedDict
 from typing import Protocol
 
-from spillq import (
-    CorruptionError,
-    Delivery,
-    NotFoundError,
-    SpillqError,
-    StaleDeliveryError,
-    StoreClosedError,
-    StoreFailedError,
-    aio,
-)
+from spillq import CorruptionError, Delivery, NotFoundError, SpillqError, StaleDeliveryError, aio
 from spillq.amqp._link import log
+from spillq.amqp._mishaps import FATAL, LOCAL, pass_over
 from spillq.amqp._tasks import Tasks
 
 MAX_BATCH = 256
@@ -71,19 +63,23 @@ class Dispatcher:
             self._task.cancel()
 
     async def _run(self) -> None:
+        trouble = ""  # which is logged once, however long it lasts
         while True:
             while not self._turns:
                 self._has_turns.clear()
                 await self._has_turns.wait()
             try:
                 await self.queue.wait_ready()
-                await self.feed()
+                if await self.feed():
+                    trouble = ""
             except (NotFoundError, StaleDeliveryError):
                 return  # the queue is deleted
-            except (StoreClosedError, StoreFailedError):
+            except FATAL:
                 raise
-            except (SpillqError, OSError, MemoryError) as error:
-                log.error("cannot deliver from queue %r: %r", self.queue.name, error)
+            except LOCAL as error:
+                if trouble != repr(error):
+                    trouble = repr(error)
+                    log.error("cannot deliver from queue %r: %s", self.queue.name, trouble)
                 await asyncio.sleep(RETRY_DELAY)
             # Queues that share a channel's prefetch, and the sockets, get their turn.
             await asyncio.sleep(0)
@@ -98,7 +94,7 @@ class Dispatcher:
                     if takers:
                         deliveries = await self.queue.fetch_many(len(takers), max_bytes=BATCH_BYTES)
                 except CorruptionError as error:
-                    log.error("a message of queue %r is damaged: %r", self.queue.name, error)
+                    pass_over(error, self.queue.name)
                 finally:
                     self._unreserve(takers[len(deliveries) :])
             self._batch = min(MAX_BATCH, 2 * len(deliveries) + 1)

@@ -1,9 +1,11 @@
 """What holds a publisher back: the disk's pace, and the store's alarms."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 
-from spillq import Alarm, aio
+from spillq import Alarm, DiskFullError, aio
 from spillq.amqp._link import Link, log
 from spillq.amqp._methods import Method
 from spillq.amqp._tasks import Tasks
@@ -12,6 +14,7 @@ from spillq.amqp._tasks import Tasks
 CREDIT_MESSAGES = 10_000
 CREDIT_BYTES = 16 << 20
 PATIENCE = 1.0  # seconds without credit before the client is told that it is blocked
+FULL_DISK_LOG_INTERVAL = 60.0
 
 _REASONS = {
     "memory": "low on memory",
@@ -69,6 +72,13 @@ class Alarms:
     def __init__(self) -> None:
         self.raised: dict[str, str] = {}  # the reason, by kind
         self.blocked: set[Link] = set()
+        self._quiet_until = -math.inf
+
+    def note_full_disk(self, error: DiskFullError) -> None:
+        """A nack gives no reason, so the log must."""
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + FULL_DISK_LOG_INTERVAL
+            log.error("publishes are refused: %r", error)
 
     def note(self, alarm: Alarm) -> None:
         if alarm.raised:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from spillq import Delivery
-from spillq.amqp._codec import PROPERTIES_MARK, split_properties, split_table
+from spillq.amqp._codec import PROPERTIES_MARK, is_amqp, split_properties, split_table
+from spillq.amqp._faults import ConnectionFault
 from spillq.amqp._tables import Timestamp, encode_field, encode_table, join_fields
 
 # Places among the fields of `split_properties`.
@@ -16,9 +17,14 @@ _EMPTY_TABLE = encode_table({})
 def properties_of(delivery: Delivery) -> bytes:
     """The bytes that were published, unless the message has died since."""
     stored = delivery.properties
-    if stored is None or not stored.startswith(PROPERTIES_MARK):
+    if stored is None or not is_amqp(stored):
         stored = _made_up_for(delivery)
-    return _with_deaths(stored, delivery) if delivery.deaths else stored
+    if not delivery.deaths:
+        return stored
+    try:
+        return _with_deaths(stored, delivery)
+    except ConnectionFault:  # another program's bytes, which only look like headers
+        return _with_deaths(_made_up_for(delivery), delivery)
 
 
 def _joined(fields: list[bytes]) -> bytes:

@@ -81,9 +81,10 @@ class Publisher:
             raise not_found("exchange", message.exchange) from None
         except (TypeError, ValueError) as error:
             raise precondition_failed(error) from None
-        except DiskFullError:
+        except DiskFullError as error:
             if not confirms:
                 raise
+            broker.alarms.note_full_disk(error)
             confirms.nack()
             return
         awaited_id = 0

@@ -5,7 +5,7 @@ import secrets
 from collections import defaultdict
 from typing import Any, Literal
 
-from spillq import DiskFullError, aio
+from spillq import aio
 from spillq.amqp._changes import Changes
 from spillq.amqp._dispatch import MAX_FETCHES, BoundedQueues, Dispatcher, Taker
 from spillq.amqp._exchanges import (
@@ -24,7 +24,8 @@ from spillq.amqp._faults import (
     precondition_failed,
     unsupported,
 )
-from spillq.amqp._link import Link, log
+from spillq.amqp._link import Link
+from spillq.amqp._mishaps import logging_failure
 from spillq.amqp._tasks import Tasks
 
 MAX_MILLISECONDS = 315_360_000_000  # ten years
@@ -175,13 +176,11 @@ class Queues:
 
     async def _discard(self, queue: Queue, *, unless_used: bool) -> None:
         """Deletes a queue that no client has asked to delete, so there is nobody to refuse."""
-        try:
+        with logging_failure("delete", queue.stored.name):
             async with self._changes.making():
                 is_used = queue.dispatcher or queue.lease
                 if self._table.get(queue.stored.name) is queue and not (unless_used and is_used):
                     await self.delete(queue)
-        except DiskFullError as error:
-            log.error("cannot delete queue %r: %r", queue.stored.name, error)
 
     async def delete_owned(self, client: Link) -> None:
         for queue in self._owned.pop(client, ()):

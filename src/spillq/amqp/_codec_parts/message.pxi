@@ -112,3 +112,22 @@ def split_properties(bytes stored not None):
             take_property(&properties, index)
         fields.append(bytes_of(Cursor(start, properties.at)))
     return fields
+
+
+def is_amqp(bytes stored not None):
+    """Whether these are marked and laid out as the server stores them. Tables are not entered."""
+    if len(stored) < len(MARK):
+        return False
+    if memcmp(PyBytes_AS_STRING(stored), PyBytes_AS_STRING(MARK), len(MARK)):
+        return False
+    cdef Cursor properties = unmarked(stored)
+    cdef uint64_t flags
+    cdef int index
+    try:
+        flags = take_flags(&properties)
+        for index in range(PROPERTY_COUNT):
+            if has_property(flags, index):
+                take_property(&properties, index)
+    except ConnectionFault:
+        return False
+    return not left(&properties)
