@@ -27,4 +27,7 @@ core = Extension(
 
 amqp_codec = Extension("spillq.amqp._codec", ["src/spillq/amqp/_codec.pyx"])
 
-setup(ext_modules=cythonize([core, amqp_codec], build_dir="build/cython"))
+setup(
+    ext_modules=cythonize([core, amqp_codec], build_dir="build/cython"),
+    options={"build_ext": {"parallel": 2}},
+)
