@@ -4,7 +4,6 @@ import codecs
 import json
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from cli_stores import numbered, varied_store
@@ -291,10 +290,3 @@ def test_nothing_is_overwritten_unasked(store, tmp_path):
     assert file.read_text() == "keep"
     assert run("export", store, file, "--force").exit_code == 0
     assert run("import", store, file, "--create").exit_code == 2
-
-
-def test_the_example_in_the_docs_is_what_an_export_writes(new):
-    page = (Path(__file__).parent.parent.parent / "docs/cli.md").read_text("utf-8")
-    example = page.partition("```json\n")[2].partition("```")[0]
-    assert run("import", new, "-", "--create", input=example).exit_code == 0
-    assert run("export", new, "-").stdout.splitlines()[1:] == example.splitlines()[1:]

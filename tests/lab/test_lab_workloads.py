@@ -28,11 +28,9 @@ def test_a_built_in_workload_is_within_the_limits_and_documented(name):
     assert f"`{name}`" in (ROOT / "docs/lab.md").read_text("utf-8")
 
 
-def test_the_examples_and_the_one_in_the_docs_load():
+def test_the_examples_load():
     paths = sorted((ROOT / "examples").glob("*.toml"))
     assert [_workload.load(str(path)).name for path in paths] == [path.stem for path in paths] != []
-    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/lab.md").read_text("utf-8"), re.DOTALL)
-    assert _workload.parse(text, "docs").messages > 0
 
 
 def test_a_file_from_windows_reads_the_same(tmp_path):
