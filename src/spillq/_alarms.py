@@ -32,21 +32,42 @@ class Alarm:
         clear: object,
         callback: "Callable[[Alarm], object] | None",
     ) -> None:
-        self.kind: Kind = _checks.choice(kind, "kind", get_args(Kind))
-        self.limit = _checks.size(limit, "limit", 0, MAX_SIZE)
+        self._kind: Kind = _checks.choice(kind, "kind", get_args(Kind))
+        self._limit = _checks.size(limit, "limit", 0, MAX_SIZE)
         self._sign = -1 if self.kind == "disk_free" else 1
         if clear is None:
             clear = min(MAX_SIZE, self.limit - self._sign * (self.limit // 10))
         least, most = (0, self.limit) if self._sign > 0 else (self.limit, MAX_SIZE)
-        self.clear = _checks.size(clear, "clear", least, most)
+        self._clear = _checks.size(clear, "clear", least, most)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable or None, not {type(callback).__name__}")
         if inspect.iscoroutinefunction(callback):
             raise TypeError("callback cannot be `async def`: have a plain function start a task")
         self._callback = callback
         self._identity = object()  # which a copy shares
-        self.raised = False
-        self.value = 0
+        self._raised = False
+        self._value = 0
+
+    @property
+    def kind(self) -> Kind:
+        return self._kind
+
+    @property
+    def limit(self) -> int:
+        return self._limit
+
+    @property
+    def clear(self) -> int:
+        return self._clear
+
+    @property
+    def raised(self) -> bool:
+        return self._raised
+
+    @property
+    def value(self) -> int:
+        """In bytes, at the latest check."""
+        return self._value
 
     def __repr__(self) -> str:
         state = "raised" if self.raised else "clear"
@@ -54,8 +75,8 @@ class Alarm:
 
     def _take(self, value: int) -> bool:
         """Returns whether that raised or cleared it."""
-        was_raised, self.value = self.raised, value
-        self.raised = self._sign * (value - (self.clear if was_raised else self.limit)) > 0
+        was_raised, self._value = self.raised, value
+        self._raised = self._sign * (value - (self.clear if was_raised else self.limit)) > 0
         return self.raised != was_raised
 
     def _announce(self) -> None:

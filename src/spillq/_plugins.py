@@ -45,30 +45,30 @@ _loaded: dict[Path, bytes] = {}  # the digest of each library's file
 
 class Library(Strategy):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self._path = Path(path).absolute()
         try:
-            digest = hashlib.sha256(self.path.read_bytes()).digest()
+            digest = hashlib.sha256(self._path.read_bytes()).digest()
             # The loader would answer with the old code, and say nothing.
-            if _loaded.get(self.path, digest) != digest:
+            if _loaded.get(self._path, digest) != digest:
                 raise ValueError(
-                    f"{str(self.path)!r} has changed since this process loaded it: give the new "
+                    f"{str(self._path)!r} has changed since this process loaded it: give the new "
                     "build another name, or start a new process"
                 )
             # A store may call its hooks while the interpreter shuts down.
-            library = ffi.dlopen(str(self.path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
-            _loaded[self.path] = digest
+            library = ffi.dlopen(str(self._path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+            _loaded[self._path] = digest
             table = ffi.addressof(library, SYMBOL)
         except (OSError, KeyError, AttributeError) as error:
-            raise ValueError(f"{str(self.path)!r} is not a paging strategy: {error}") from None
+            raise ValueError(f"{str(self._path)!r} is not a paging strategy: {error}") from None
         if table.version != library.SQ_STRATEGY_VERSION:
             raise ValueError(
-                f"{str(self.path)!r} was built for version {table.version} of the table of hooks, "
+                f"{str(self._path)!r} was built for version {table.version} of the table of hooks, "
                 f"and this is version {library.SQ_STRATEGY_VERSION}: build it again"
             )
-        self.table = _address(table)
+        self._table = _address(table)
 
     def __repr__(self) -> str:
-        return f"spillq.paging.load({str(self.path)!r})"
+        return f"spillq.paging.load({str(self._path)!r})"
 
 
 class _Adapter:
@@ -156,7 +156,7 @@ def _table(hooks: tuple[str, ...]) -> tuple[Any, object]:
 
 def plug_in(strategy: Strategy, queue: str) -> Plugin:
     if isinstance(strategy, Library):
-        return Plugin(strategy.table, 0, None, None)
+        return Plugin(strategy._table, 0, None, None)
     adapter = _Adapter(strategy, queue)
     inherited = (
         getattr(getattr(strategy, hook), "__func__", None) is getattr(Strategy, hook)

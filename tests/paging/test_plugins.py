@@ -208,7 +208,7 @@ def test_what_is_not_a_strategy_is_refused_and_changes_nothing(store, tmp_path):
 
 def test_a_rebuilt_library_is_not_taken_for_the_one_that_is_loaded(tmp_path):
     path = library(tmp_path, "1")
-    assert spillq.paging.load(path).table == spillq.paging.load(path).table
+    assert spillq.paging.load(path)._table == spillq.paging.load(path)._table
     path.unlink()
     with pytest.raises(ValueError, match="has changed since this process loaded it"):
         spillq.paging.load(library(tmp_path, "1", "int other = 1;"))

@@ -7,7 +7,9 @@ cdef extern from *:
 
 @cython.final
 cdef class ManualClock:
-    """A clock that moves only when told to. A store that uses it runs no expiry timer."""
+    """ManualClock(start=0)\n--\n
+    A clock that moves only when told to. A store that uses it runs no expiry timer.
+    """
 
     cdef int64_t micros
 

@@ -8,7 +8,9 @@ cdef enum:
 @cython.no_gc
 @cython.freelist(8)
 cdef class Outcome:
-    """What became of a message that was offered to several queues."""
+    """Outcome(id, accepted, rejected=())\n--\n
+    What became of a message that was offered to several queues.
+    """
 
     cdef readonly uint64_t id
     cdef readonly size_t accepted
