@@ -17,6 +17,7 @@ from store_tools import PATIENCE, body_for, drain, wait_until
 from wire_client import LOOPBACK, HungUp, closing_the
 
 import spillq
+from spillq.amqp import _server
 from spillq.amqp._credentials import credentials_in, read_credentials
 from spillq.amqp._listening import listen
 from spillq.amqp._settings import Settings
@@ -136,6 +137,16 @@ def test_tls_credentials_and_metrics(path, dial, tmp_path):
         assert 'spillq_queue_messages{queue="q",state="ready"} 1.0' in lines
         wait_until(lambda: "login was refused" in server.log.read_text())
         assert "se:cret" not in server.log.read_text()
+
+
+def test_a_stop_does_not_wait_for_a_tls_handshake(start_server, dial, monkeypatch):
+    monkeypatch.setattr(_server, "STOP_TIMEOUT", 3600)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    server = start_server(tls=context, handshake_timeout=3600)
+    silent = dial(server)
+    wait_until(lambda: server._server._links)
+    server.stop()
+    silent.wait_for_hang_up()
 
 
 def test_credentials_from_the_environment_replace_guest(path, dial):

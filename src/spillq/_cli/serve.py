@@ -37,7 +37,7 @@ _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size":
     "--memory-limit",
     type=parse_size,
     metavar="SIZE",
-    help="Block publishers while the store holds more.",
+    help="Block publishers while the process has more in RAM.",
 )
 @click.option(
     "--min-free-disk", type=parse_size, metavar="SIZE", help="Block publishers while less is free."

@@ -13,6 +13,7 @@ from spillq.amqp._methods import Method
 from spillq.amqp._settings import MIN_FRAME_MAX, Settings
 from spillq.amqp._tables import encode_table
 
+_VERSION = importlib.metadata.version("spillq")  # once, since it searches the file system
 _CAPABILITIES = (
     "authentication_failure_close",
     "basic.nack",
@@ -46,7 +47,7 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
     """Ends before connection.open-ok, which is the caller's to send."""
     about = {
         "product": "spillq",
-        "version": importlib.metadata.version("spillq"),
+        "version": _VERSION,
         "platform": f"Python {platform.python_version()}",
         "capabilities": dict.fromkeys(_CAPABILITIES, True),
     }

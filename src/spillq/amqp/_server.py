@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from typing import Self
+from typing import Any, Self, cast
 
 from spillq import Alarm, aio
 from spillq.amqp._broker import Broker
@@ -32,6 +32,7 @@ class Server:
         self._broker = Broker(store, settings, self._workers)
         self._alarms: list[Alarm] = []
         self._links: set[Link] = set()
+        self._setting_up: set[asyncio.Task[Any]] = set()  # with TLS, until the client has spoken
 
     @classmethod
     async def start(
@@ -59,7 +60,10 @@ class Server:
         await self._acceptors.finish(0)
         for listener in self._sockets:
             listener.close()
+        for task in self._setting_up:
+            task.cancel()
         for link in self._links:
+            link.stop_deliveries()  # since its acks are no longer read
             link.interrupt(ConnectionFault(Reply.CONNECTION_FORCED, "the server is shutting down"))
         await self._connections.finish(STOP_TIMEOUT)
         await self._workers.finish(0)
@@ -90,21 +94,28 @@ class Server:
             await asyncio.sleep(0)  # a flood of connections must not starve those that exist
 
     async def _serve(self, accepted: socket.socket, link: Link) -> None:
-        tls = self._settings.tls
         try:
-            try:
-                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-                accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-                await asyncio.get_running_loop().connect_accepted_socket(
-                    lambda: link,
-                    accepted,
-                    ssl=tls,
-                    ssl_handshake_timeout=self._settings.handshake_timeout if tls else None,
-                )
-            except OSError as error:
-                log.warning("%s could not be set up: %r", link.name, error)
-                accepted.close()
-                return
-            await Connection(self._broker, link).run()
+            if await self._set_up(accepted, link):
+                await Connection(self._broker, link).run()
         finally:
             self._links.discard(link)
+
+    async def _set_up(self, accepted: socket.socket, link: Link) -> bool:
+        tls, task = self._settings.tls, cast(asyncio.Task[Any], asyncio.current_task())
+        self._setting_up.add(task)
+        try:
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: link,
+                accepted,
+                ssl=tls,
+                ssl_handshake_timeout=self._settings.handshake_timeout if tls else None,
+            )
+        except OSError as error:
+            log.warning("%s could not be set up: %r", link.name, error)
+            accepted.close()
+            return False
+        finally:
+            self._setting_up.discard(task)
+        return True
