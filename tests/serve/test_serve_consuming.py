@@ -1,9 +1,20 @@
 """Deliveries, prefetch and settling."""
 
+import asyncio
+import threading
+
 import pytest
-from pamqp.commands import Basic, Queue
+from pamqp.commands import Basic, Channel, Queue
 from store_tools import KIB, MIB, bodies, numbered, wait_until
 from wire_client import closing_the
+
+from spillq import aio
+
+
+def count_calls(monkeypatch, owner, method):
+    calls, usual = [], getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *given: calls.append(None) or usual(*given))
+    return calls
 
 
 def settled_count(channel, count):
@@ -61,6 +72,31 @@ def test_a_shared_prefetch_starves_no_queue(channel):
         served.append(message.method.consumer_tag)
         channel.ack(message.tag)
     assert min(served.count("q"), served.count("other")) >= 4
+
+
+def test_an_ack_wakes_few_of_the_queues_that_share_a_prefetch(channel, monkeypatch):
+    channel.qos(1, shared=True)
+    for queue in map(str, range(50)):
+        channel.declare(queue)
+        channel.fill(queue, numbered(2))
+        channel.consume(queue)
+    wakes = count_calls(monkeypatch, aio.Queue, "wait_ready")
+    for _ in range(100):
+        channel.ack(channel.deliveries(1)[0].tag)
+    assert len(wakes) < 100 * 10
+
+
+def test_shared_room_passes_over_queues_that_have_run_dry(channel):
+    channel.qos(1, shared=True)
+    for queue in ("held", "a", "b", "c", "last"):
+        channel.declare(queue)
+        channel.publish(queue, queue.encode())
+        channel.consume(queue)
+    [held] = settled_count(channel, 1)
+    for queue in "abc":
+        channel.call(Queue.Purge(queue=queue))
+    channel.ack(held.tag)
+    assert bodies(channel.deliveries(1)) == [b"last"]
 
 
 def test_no_ack_and_get_ignore_prefetch(server, channel):
@@ -149,6 +185,36 @@ def test_deleting_a_queue_cancels_its_consumers(connect, channel, hears):
     assert taker.consume("q", "tag") == "tag"
 
 
+def test_a_fetch_that_outlasts_its_queue_never_reaches_a_closed_channel(
+    server, connect, channel, monkeypatch
+):
+    has_fetched, may_return = threading.Event(), threading.Event()
+    fetch_many = aio.Queue.fetch_many
+
+    async def slow(queue, *arguments, **options):
+        deliveries = await fetch_many(queue, *arguments, **options)
+        has_fetched.set()
+        while not may_return.is_set():
+            await asyncio.sleep(0.001)
+        return deliveries
+
+    monkeypatch.setattr(aio.Queue, "fetch_many", slow)
+    taker, bystander = connect().channel(), connect().channel()
+    taker.consume("q")
+    taker.publish("q")
+    wait_until(has_fetched.is_set)
+    channel.send(Queue.Delete(queue="q"))
+    wait_until(lambda: "q" not in server._server._broker.queues._table)
+    taker.send(Channel.Close(200, "", 0, 0))
+    for _ in range(5):
+        bystander.qos(0)  # a round trip that the deletion does not hold up
+    may_return.set()
+    channel.expect(Queue.DeleteOk)
+    while not isinstance(taker.next(), Channel.CloseOk):
+        pass
+    assert taker.client.channel(taker.number).pending() == []
+
+
 def test_an_exclusive_consumer_shares_with_nobody(client, channel):
     channel.consume("q", "sole", exclusive=True)
     with closing_the("channel", 403, "exclusive use"):
@@ -167,6 +233,30 @@ def test_a_burst_does_not_overflow_a_queue_whose_consumer_has_room(channel, limi
     channel.consume("short")
     channel.fill("short", numbered(300))
     assert bodies(channel.deliveries(300)) == numbered(300)
+
+
+def test_a_burst_through_an_exchange_overflows_none_of_its_queues(client, channel):
+    takers = {limit: client.channel() for limit in (1, 3, 7)}
+    for limit, taker in takers.items():
+        taker.declare(str(limit), {"x-max-length": limit})
+        taker.bind(str(limit), "amq.fanout")
+        taker.consume(str(limit))
+    channel.fill("", numbered(100), exchange="amq.fanout")
+    for taker in takers.values():
+        assert bodies(taker.deliveries(100)) == numbered(100)
+
+
+@pytest.mark.parametrize(("exchange", "limit"), [("amq.direct", 10_000), ("", 1)])
+def test_a_short_queue_does_not_make_each_publish_visit_the_others(
+    channel, monkeypatch, exchange, limit
+):
+    for number, length in enumerate([1] + [limit] * 20):
+        channel.consume(channel.declare(str(number), {"x-max-length": length}))
+    channel.bind("q", "amq.direct", "q")
+    visits = count_calls(monkeypatch, aio.Queue, "length")
+    channel.fill("q", numbered(100), exchange=exchange)
+    assert channel.depth("q") == 100
+    assert len(visits) < 100 * 2
 
 
 def test_a_dead_letter_says_where_and_why_it_died(channel):

@@ -9,7 +9,7 @@ from pamqp.commands import Basic, Confirm, Connection, Queue, Tx
 from store_tools import KIB, MIB, bodies, numbered, wait_until
 from wire_client import closing_the, short, sized
 
-from spillq.amqp import _flow
+from spillq.amqp import _flow, _transaction
 
 FIELDS = [
     b"t\x01",
@@ -144,6 +144,26 @@ def test_a_confirm_never_reaches_the_next_channel_of_that_number(client, channel
     assert successor.pending() == []
 
 
+def test_a_shutdown_sends_the_confirms_under_way_and_no_more_deliveries(
+    server, connect, channel, disk
+):
+    channel.publish("q", b"unacked")
+    channel.get("q")
+    lingering = connect().channel(confirms=True)
+    lingering.consume("q")
+    lingering.publish(lingering.declare("other", durable=True), delivery_mode=2)
+    lingering.sync()
+    stopping = threading.Thread(target=server.stop)
+    stopping.start()
+    with closing_the("connection", 320):
+        channel.next()
+    disk.set()
+    lingering.expect(Basic.Ack)
+    with closing_the("connection", 320):
+        lingering.next()
+    stopping.join()
+
+
 def test_a_publisher_that_outruns_the_disk_is_blocked(server, connect, channel, disk, monkeypatch):
     monkeypatch.setattr(_flow, "CREDIT_MESSAGES", 20)
     monkeypatch.setattr(_flow, "PATIENCE", 0.01)
@@ -178,6 +198,14 @@ def test_an_alarm_stops_publishers_and_lets_consumers_clear_it(start_server, dia
     assert bodies(consumer.deliveries(len(sent) + 1)) == [*sent, b"held back"]
     publisher.client.control.expect(Connection.Unblocked)
     publisher.expect(Basic.Ack)
+
+
+def test_an_alarm_that_is_raised_at_the_start_blocks_the_first_publish(start_server, dial):
+    server = start_server(alarms={"memory": 1})
+    channel = dial(server).open().channel()
+    channel.publish(channel.declare("q"))
+    assert channel.client.control.expect(Connection.Blocked).reason == "low on memory"
+    assert len(server.store.queues["q"]) == 0
 
 
 def test_a_transaction_takes_effect_at_its_commit(client, channel):
@@ -233,6 +261,25 @@ def test_a_commit_that_a_queue_refuses_changes_nothing(client, channel):
     with closing_the("channel", 406, "changed nothing"):
         channel.call(Tx.Commit())
     assert bodies(client.channel().drain("q")) == [b"old"]
+
+
+def test_the_transactions_of_a_connection_share_one_limit(client, channel, monkeypatch):
+    monkeypatch.setattr(_transaction, "MAX_BYTES", 100 * KIB)
+    body = bytes(60 * KIB)
+    first, second, third = (client.channel() for _ in range(3))
+    for each in (first, second, third):
+        each.call(Tx.Select())
+    for ending in (Tx.Commit(), Tx.Rollback()):
+        first.publish("q", body)
+        first.call(ending)
+    first.publish("q", body)
+    second.publish("q", body)
+    with closing_the("channel", 406, "transactions of a connection"):
+        second.sync()
+    first.close()
+    third.publish("q", body)
+    third.call(Tx.Commit())
+    assert channel.depth("q") == 2
 
 
 def test_a_commit_passes_over_the_ack_of_a_deleted_queue(channel):

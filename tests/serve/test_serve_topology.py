@@ -234,3 +234,31 @@ def test_a_store_filled_through_the_api_is_served(open_store, start_server, dial
     message = channel.get("q")
     assert (message.body, message.properties.priority) == (b"m", 3)
     assert message.headers == {"n": 1, "text": "é"}
+
+
+@pytest.mark.parametrize("ending", ["unbind", "delete"])
+def test_a_queue_keeps_no_trace_of_the_auto_delete_exchanges_that_led_to_it(
+    server, channel, ending
+):
+    channel.declare_exchange("brief", auto_delete=True)
+    channel.bind("q", "brief")
+    if ending == "unbind":
+        channel.call(Queue.Unbind(queue="q", exchange="brief"))
+    else:
+        channel.call(Exchange.Delete(exchange="brief"))
+    assert server._server._broker.exchanges._sources == {}
+
+
+def test_a_conflict_names_the_option_and_no_python_call(channel):
+    with closing_the("channel", 406, "max_length") as refusal:
+        channel.declare("q", {"x-max-length": 1}, durable=True)
+    assert "configure()" not in refusal.value.text
+
+
+@pytest.mark.parametrize("argument", ["x-expires", "x-overflow", "x-queue-mode"])
+def test_a_clients_text_is_logged_escaped_and_cut_short(channel, caplog, argument):
+    with closing_the("channel", 406):
+        channel.declare("new", {argument: "\n\x1b[31m" * 10_000})
+    [line] = caplog.messages
+    assert line.isprintable()
+    assert len(line) < 2000

@@ -23,6 +23,7 @@ class Channel:
         self.declaring = Declaring(broker, client.link, number)
         self.transaction: Transaction | None = None
         self._broker = broker
+        self._credit = credit
 
     async def release(self) -> None:
         """The channel sends nothing once this has returned."""
@@ -62,7 +63,7 @@ class Channel:
         if self.publisher.confirms:
             raise precondition_failed("cannot switch from confirm to tx mode")
         if not self.transaction:
-            self.transaction = Transaction(self._broker, self.publisher, self.outlet)
+            self.transaction = Transaction(self._broker, self.publisher, self.outlet, self._credit)
         self._reply(Method.TX_SELECT_OK)
 
     async def commit(self) -> None:

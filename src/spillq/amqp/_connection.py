@@ -171,8 +171,8 @@ class Connection:
 
     def _resume_consumers(self) -> None:
         for channel in self._channels.values():
-            if channel.outlet.parked:
-                channel.outlet.resume_parked()
+            if channel.outlet.stalled:
+                channel.outlet.resume_stalled()
 
     async def _await_confirms(self) -> None:
         confirms = [each.publisher.confirms for each in self._channels.values()]

@@ -83,8 +83,8 @@ class Consuming:
 
     async def cancel(self, tag: str, no_wait: bool) -> None:
         if consumer := self._outlet.consumers.pop(tag, None):
-            await self._queues.unsubscribe(consumer.queue, consumer)
-            self._outlet.parked.pop(consumer, None)
+            await self._queues.unsubscribe(consumer.queue, consumer.dispatcher, consumer)
+            self._outlet.forget(consumer)
         if not no_wait:
             self._reply(Method.BASIC_CANCEL_OK, tag)
 

@@ -1,11 +1,10 @@
 """Hands a queue's messages to its consumers in turn."""
 
 import asyncio
-import math
 from collections import Counter, OrderedDict
 from typing import Protocol
 
-from spillq import CorruptionError, Delivery, NotFoundError, SpillqError, StaleDeliveryError, aio
+from spillq import CorruptionError, Delivery, NotFoundError, StaleDeliveryError, aio
 from spillq.amqp._link import log
 from spillq.amqp._mishaps import FATAL, LOCAL, pass_over
 from spillq.amqp._tasks import Tasks
@@ -127,45 +126,3 @@ class Dispatcher:
                 taker.unreserve(count)
                 self.resume(taker)
                 self._turns.move_to_end(taker, last=False)
-
-
-class BoundedQueues:
-    """Those with a length limit and consumers.
-
-    A burst of publishes is read in one turn of the loop. Without a feed in between, it would
-    overflow a queue whose consumers have room for all of it.
-    """
-
-    def __init__(self) -> None:
-        self.dispatchers: set[Dispatcher] = set()
-        self._least_length = self._least_bytes = math.inf
-        self._length = self._bytes = 0  # published since the last feed
-
-    def add(self, dispatcher: Dispatcher) -> None:
-        options = dispatcher.queue.options
-        if options.max_length is not None:
-            self._least_length = min(self._least_length, options.max_length)
-            self.dispatchers.add(dispatcher)
-        if options.max_bytes is not None:
-            self._least_bytes = min(self._least_bytes, options.max_bytes)
-            self.dispatchers.add(dispatcher)
-
-    def discard(self, dispatcher: Dispatcher) -> None:
-        self.dispatchers.discard(dispatcher)
-
-    async def make_room(self, size: int) -> None:
-        self._length += 1
-        self._bytes += size
-        if self._length <= self._least_length and self._bytes <= self._least_bytes:
-            return
-        self._length, self._bytes = 1, size
-        self._least_length = self._least_bytes = math.inf
-        for dispatcher in list(self.dispatchers):
-            if dispatcher not in self.dispatchers:
-                continue
-            self.add(dispatcher)
-            try:
-                while await dispatcher.queue.length() and await dispatcher.feed():
-                    pass
-            except (SpillqError, OSError):
-                continue  # no fault of the publisher's: the dispatcher meets and reports it

@@ -140,7 +140,8 @@ class Exchanges:
         await self._store.delete_exchange(name)
         self._changes.note(durable=self._table.pop(name).durable)
         self.internal.discard(name)
-        self._bound.pop(name, None)
+        for target in self._bound.pop(name, ()):
+            self._drop_source(target, name)
 
     async def bind(
         self, source: str, target: Destination, key: str, arguments: dict[str, Any], durable: bool
@@ -168,6 +169,7 @@ class Exchanges:
             keys.discard(key)
             if not keys:
                 del bound[target]
+                self._drop_source(target, source)
         if await self._delete_if_abandoned(source):
             await self.forget(Destination("exchange", source))
 
@@ -201,3 +203,9 @@ class Exchanges:
     def _note_binding(self, source: str, target: Destination, key: str) -> None:
         self._bound.setdefault(source, {}).setdefault(target, set()).add(key)
         self._sources[target].add(source)
+
+    def _drop_source(self, target: Destination, source: str) -> None:
+        if sources := self._sources.get(target):
+            sources.discard(source)
+            if not sources:
+                del self._sources[target]

@@ -7,6 +7,7 @@ from enum import IntEnum
 from spillq import ConflictError, NotFoundError
 
 MAX_SHORT_STRING = 255
+MAX_CAUSE = 1000  # characters, since it may quote a value as long as a frame
 
 
 class Reply(IntEnum):
@@ -35,6 +36,8 @@ class Fault(Exception):
     """The cause is logged, so a client's text goes into it by `repr`."""
 
     def __init__(self, reply: Reply, cause: str) -> None:
+        if len(cause) > MAX_CAUSE:
+            cause = f"{cause[:MAX_CAUSE]}..."
         super().__init__(f"{reply.name} - {cause}")
         self.reply = reply
 
@@ -77,5 +80,8 @@ def refusals_as_faults() -> Iterator[None]:
         yield
     except NotFoundError as error:
         raise ChannelFault(Reply.NOT_FOUND, str(error)) from None
-    except (ConflictError, TypeError, ValueError) as error:
+    except ConflictError as error:
+        # The store's last sentence is a remedy for a Python program.
+        raise precondition_failed(str(error).rpartition(". ")[0] or error) from None
+    except (TypeError, ValueError) as error:
         raise precondition_failed(error) from None

@@ -95,6 +95,7 @@ class Credit:
 
     def __init__(self, link: Link, commits: Commits, alarms: Alarms, *, tells_client: bool) -> None:
         self.owed = 0  # the id that must be on disk before the next publish
+        self.uncommitted = 0  # bytes that its transactions hold
         self._link = link
         self._commits = commits
         self._alarms = alarms

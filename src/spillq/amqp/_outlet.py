@@ -1,5 +1,6 @@
 """A channel's deliveries: their tags, the prefetch limits, and who holds what."""
 
+import asyncio
 import contextlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
@@ -35,21 +36,42 @@ class Outlet:
         self.last_tag = 0
         self.consumer_limit = self.shared_limit = MAX_UNACKED
         self.taken = 0  # of the shared limit
-        self.parked: dict[Consumer, None] = {}  # for want of room on the channel or the socket
+        self.parked: OrderedDict[Consumer, None] = OrderedDict()  # for want of room in that limit
+        self.stalled: dict[Consumer, None] = {}  # for want of room on the socket
+        self._looks_again = False
 
     def limit(self, count: int, *, shared: bool) -> None:
         if shared:
             self.shared_limit = count or MAX_UNACKED
         else:
             self.consumer_limit, self.shared_limit = count or MAX_UNACKED, MAX_UNACKED
-        self.resume_parked()
         for consumer in self.consumers.values():
             consumer.dispatcher.resume(consumer)
 
-    def resume_parked(self) -> None:
-        parked, self.parked = self.parked, {}
-        for consumer in parked:
+    def resume_stalled(self) -> None:
+        stalled, self.stalled = self.stalled, {}
+        for consumer in stalled:
             consumer.dispatcher.resume(consumer)
+
+    def resume_parked(self, count: int) -> None:
+        """No more than there is room for, or each ack would wake every queue of the channel."""
+        parked = self.parked
+        for _ in range(min(count, len(parked))):
+            consumer = parked.popitem(last=False)[0]
+            consumer.dispatcher.resume(consumer)
+        if parked and not self._looks_again:
+            self._looks_again = True
+            asyncio.get_running_loop().call_soon(self._offer_unused_room)
+
+    def _offer_unused_room(self) -> None:
+        """Those that were woken may have found their queues empty."""
+        self._looks_again = False
+        if (room := self.shared_limit - self.taken) > 0:
+            self.resume_parked(room)
+
+    def forget(self, consumer: "Consumer") -> None:
+        self.parked.pop(consumer, None)
+        self.stalled.pop(consumer, None)
 
     def select(self, tag: int, multiple: bool) -> list[int]:
         """The tags that an ack, a nack or a reject stands for."""
@@ -114,16 +136,18 @@ class Consumer:
 
     def reserve(self, wanted: int) -> int:
         outlet = self._outlet
-        if outlet.link.takes_deliveries:
-            if self.no_ack:
-                return wanted
-            if (own := outlet.consumer_limit - self._taken) <= 0:
-                self._is_full = True
-                return 0
-            if (granted := min(wanted, own, outlet.shared_limit - outlet.taken)) > 0:
-                self._taken += granted
-                outlet.taken += granted
-                return granted
+        if not outlet.link.takes_deliveries:
+            outlet.stalled[self] = None
+            return 0
+        if self.no_ack:
+            return wanted
+        if (own := outlet.consumer_limit - self._taken) <= 0:
+            self._is_full = True
+            return 0
+        if (granted := min(wanted, own, outlet.shared_limit - outlet.taken)) > 0:
+            self._taken += granted
+            outlet.taken += granted
+            return granted
         outlet.parked[self] = None
         return 0
 
@@ -134,7 +158,7 @@ class Consumer:
         self._taken -= count
         outlet.taken -= count
         if outlet.parked:
-            outlet.resume_parked()
+            outlet.resume_parked(count)
         if self._is_full:
             self._is_full = False
             self.dispatcher.resume(self)
@@ -156,7 +180,7 @@ class Consumer:
 
     def notice_deletion(self) -> None:
         outlet = self._outlet
-        outlet.parked.pop(self, None)
+        outlet.forget(self)
         if outlet.consumers.get(self.tag) is self:
             del outlet.consumers[self.tag]
             if outlet.client.hears_cancel:

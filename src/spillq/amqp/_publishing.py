@@ -64,8 +64,10 @@ class Publisher:
     async def publish(self, message: Message) -> None:
         ttl = self.check(message)
         broker, confirms = self._broker, self.confirms
-        if broker.queues.bounded.dispatchers:
-            await broker.queues.bounded.make_room(message.size)
+        if broker.queues.bounded.members:
+            await broker.queues.bounded.make_room(
+                message.exchange, message.routing_key, message.size
+            )
         try:
             outcome = await broker.store.publish(
                 message.exchange,

@@ -6,8 +6,9 @@ from collections import defaultdict
 from typing import Any, Literal
 
 from spillq import aio
+from spillq.amqp._bounded import BoundedQueues
 from spillq.amqp._changes import Changes
-from spillq.amqp._dispatch import MAX_FETCHES, BoundedQueues, Dispatcher, Taker
+from spillq.amqp._dispatch import MAX_FETCHES, Dispatcher, Taker
 from spillq.amqp._exchanges import (
     RESERVED_PREFIX,
     Destination,
@@ -201,9 +202,8 @@ class Queues:
         queue.has_sole_consumer = sole
         return queue.dispatcher
 
-    async def unsubscribe(self, queue: Queue, taker: Taker) -> None:
-        if not (dispatcher := queue.dispatcher):
-            return
+    async def unsubscribe(self, queue: Queue, dispatcher: Dispatcher, taker: Taker) -> None:
+        """A queue that is being deleted has let go of its dispatcher, which may still deliver."""
         await dispatcher.remove(taker)
         if dispatcher.takers or queue.dispatcher is not dispatcher:
             return

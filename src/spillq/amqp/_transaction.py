@@ -8,17 +8,21 @@ from spillq import NotFoundError, QueueFullError, StaleDeliveryError
 from spillq.amqp._broker import Broker
 from spillq.amqp._codec import Message
 from spillq.amqp._faults import precondition_failed, refusals_as_faults
+from spillq.amqp._flow import Credit
 from spillq.amqp._outlet import Held, Outlet, Verdict, carry_out
 from spillq.amqp._publishing import Publisher
 
-MAX_BYTES = 1 << 30
+MAX_BYTES = 1 << 30  # in all the transactions of a connection
 MESSAGE_OVERHEAD = 1024  # what a held message counts for, beside its own bytes
 
 
 class Transaction:
     """Publishes and acks take effect together or not at all. Nacks and rejects follow them."""
 
-    def __init__(self, broker: Broker, publisher: Publisher, outlet: Outlet) -> None:
+    def __init__(
+        self, broker: Broker, publisher: Publisher, outlet: Outlet, credit: Credit
+    ) -> None:
+        self._credit = credit
         self._broker = broker
         self._publisher = publisher
         self._outlet = outlet
@@ -29,10 +33,18 @@ class Transaction:
     def publish(self, message: Message) -> None:
         ttl = self._publisher.check(message)
         self._broker.exchanges.check_exists(message.exchange)
-        self._bytes += message.size + len(message.properties) + MESSAGE_OVERHEAD
-        if self._bytes > MAX_BYTES:
-            raise precondition_failed(f"a transaction may hold {MAX_BYTES} bytes at most")
+        size = message.size + len(message.properties) + MESSAGE_OVERHEAD
+        if self._credit.uncommitted + size > MAX_BYTES:
+            raise precondition_failed(
+                f"the transactions of a connection may hold {MAX_BYTES} bytes at most"
+            )
+        self._credit.uncommitted += size
+        self._bytes += size
         self._messages.append((message, ttl))
+
+    def _drop_messages(self) -> None:
+        self._credit.uncommitted -= self._bytes
+        self._messages, self._bytes = [], 0
 
     def settle(self, tags: list[int], verdict: Verdict) -> None:
         for tag in tags:
@@ -62,7 +74,7 @@ class Transaction:
             raise precondition_failed(f"the transaction changed nothing: {error}") from None
         for (message, _), outcome in zip(self._messages, outcomes, strict=True):
             self._publisher.return_if_unroutable(message, outcome)
-        self._messages, self._bytes = [], 0
+        self._drop_messages()
         for verdict, settled in self._settled.items():
             if verdict is not Verdict.ACK:
                 await carry_out(list(settled.values()), verdict)
@@ -72,7 +84,7 @@ class Transaction:
 
     def roll_back(self) -> None:
         """The deliveries are unacked again."""
-        self._messages, self._bytes = [], 0
+        self._drop_messages()
         if any(self._settled.values()):
             unacked = self._outlet.unacked
             for settled in self._settled.values():
