@@ -208,6 +208,20 @@ def test_an_alarm_that_is_raised_at_the_start_blocks_the_first_publish(start_ser
     assert len(server.store.queues["q"]) == 0
 
 
+def test_a_blocked_publisher_that_leaves_gives_back_what_it_held(start_server, dial, monkeypatch):
+    monkeypatch.setattr(_flow, "PATIENCE", 0.01)
+    monkeypatch.setattr(_flow, "PROBE_INTERVAL", 0.01)
+    server = start_server(alarms={"memory": 1})
+    worker = dial(server).open(heartbeat=0).channel()
+    server.store.queues[worker.declare("q")].enqueue(b"held")
+    worker.get("q")
+    worker.client.socket.settimeout(0.2)
+    with pytest.raises(TimeoutError):
+        worker.fill("q", [bytes(MIB)] * 32)
+    worker.client.drop()
+    wait_until(lambda: len(server.store.queues["q"]) == 1)
+
+
 def test_a_transaction_takes_effect_at_its_commit(client, channel):
     watcher = client.channel()
     channel.fill("q", [b"acked", b"requeued"])

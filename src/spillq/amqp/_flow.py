@@ -14,6 +14,7 @@ from spillq.amqp._tasks import Tasks
 CREDIT_MESSAGES = 10_000
 CREDIT_BYTES = 16 << 20
 PATIENCE = 1.0  # seconds without credit before the client is told that it is blocked
+PROBE_INTERVAL = 5.0  # seconds between looks at whether a blocked client is still there
 FULL_DISK_LOG_INTERVAL = 60.0
 
 _REASONS = {
@@ -118,7 +119,7 @@ class Credit:
     async def wait(self) -> None:
         """Until the connection may publish. Its socket is not read meanwhile."""
         link = self._link
-        timer = asyncio.get_running_loop().call_later(PATIENCE, self._block, "the disk is behind")
+        self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._note_long_wait)
         self._alarms.blocked.add(link)
         try:
             # What a client sent before it left is a bounded amount, and needs no credit.
@@ -127,12 +128,17 @@ class Credit:
                     self._block(" and ".join(self._alarms.raised.values()))
                 await link.wait()
         finally:
-            timer.cancel()
+            self._timer.cancel()
             self._alarms.blocked.discard(link)
         self.owed = 0
         if self._is_blocked:
             self._is_blocked = False
             link.send(0, Method.CONNECTION_UNBLOCKED)
+
+    def _note_long_wait(self) -> None:
+        self._block("the disk is behind")  # an alarm has given its own reason by now
+        self._link.probe()
+        self._timer = asyncio.get_running_loop().call_later(PROBE_INTERVAL, self._note_long_wait)
 
     def _block(self, reason: str) -> None:
         if self._tells_client and not self._is_blocked:

@@ -191,6 +191,15 @@ class Link(asyncio.Protocol):
         self._has_sent = False
         self.keep_alive(interval)
 
+    def probe(self) -> None:
+        """A client's leaving hides behind its unread input, and only a write brings it to light.
+
+        The protocol has a client discard a heartbeat that it did not ask for.
+        """
+        if not self._is_reading and not self._is_behind:
+            self.writer.heartbeat()
+            self._flush()
+
     def stop_deliveries(self) -> None:
         self._is_ending, self.takes_deliveries = True, False
 
