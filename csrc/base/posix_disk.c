@@ -15,8 +15,9 @@
 #include <unistd.h>
 
 #include "base/call.h"
+#include "base/file_lock.h"
 #include "base/format.h"
-#include "base/process.h"
+#include "base/posix.h"
 
 #define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define MAX_TRANSFER ((size_t)1 << 30)
@@ -32,15 +33,10 @@ static int directory_of(sq_disk *disk)
     return ((posix_disk *)disk)->directory;
 }
 
-static int64_t or_errno(int64_t result)
-{
-    return result < 0 ? -errno : result;
-}
-
 static int posix_open(sq_disk *disk, const char *name, bool create)
 {
     int flags = O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0);
-    return (int)or_errno(openat(directory_of(disk), name, flags, 0600));
+    return (int)sq_or_errno(openat(directory_of(disk), name, flags, 0600));
 }
 
 static void posix_close_file(sq_disk *disk, int file)
@@ -52,21 +48,21 @@ static void posix_close_file(sq_disk *disk, int file)
 static int64_t posix_read(sq_disk *disk, int file, void *data, size_t size, uint64_t offset)
 {
     (void)disk;
-    return or_errno(pread(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
+    return sq_or_errno(pread(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
 }
 
 #ifdef RWF_NOWAIT
 static int64_t posix_read_cached(sq_disk *disk, int file, void *data, size_t size, uint64_t offset)
 {
     (void)disk;
-    return or_errno(preadv2(file, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT));
+    return sq_or_errno(preadv2(file, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT));
 }
 #endif
 
 static int64_t posix_write(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset)
 {
     (void)disk;
-    return or_errno(pwrite(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
+    return sq_or_errno(pwrite(file, data, sq_min(size, MAX_TRANSFER), (off_t)offset));
 }
 
 static int64_t posix_size(sq_disk *disk, int file)
@@ -79,7 +75,7 @@ static int64_t posix_size(sq_disk *disk, int file)
 static int posix_truncate(sq_disk *disk, int file, uint64_t size)
 {
     (void)disk;
-    return (int)or_errno(ftruncate(file, (off_t)size));
+    return (int)sq_or_errno(ftruncate(file, (off_t)size));
 }
 
 /* For file systems that cannot reserve space in any other way. */
@@ -109,30 +105,30 @@ static int posix_sync(sq_disk *disk, int file)
 {
     (void)disk;
 #ifdef F_FULLFSYNC
-    return (int)or_errno(fcntl(file, F_FULLFSYNC)); /* fsync there stops at the drive's cache */
+    return (int)sq_or_errno(fcntl(file, F_FULLFSYNC)); /* fsync there stops at the drive's cache */
 #else
-    return (int)or_errno(fdatasync(file));
+    return (int)sq_or_errno(fdatasync(file));
 #endif
 }
 
 static int posix_sync_directory(sq_disk *disk)
 {
-    return (int)or_errno(fsync(directory_of(disk)));
+    return (int)sq_or_errno(fsync(directory_of(disk)));
 }
 
 static int posix_rename(sq_disk *disk, const char *from, const char *to)
 {
-    return (int)or_errno(renameat(directory_of(disk), from, directory_of(disk), to));
+    return (int)sq_or_errno(renameat(directory_of(disk), from, directory_of(disk), to));
 }
 
 static int posix_unlink(sq_disk *disk, const char *name)
 {
-    return (int)or_errno(unlinkat(directory_of(disk), name, 0));
+    return (int)sq_or_errno(unlinkat(directory_of(disk), name, 0));
 }
 
-static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *context)
+int sq_posix_list(int directory, void (*visit)(void *, const char *), void *context)
 {
-    int descriptor = openat(directory_of(disk), ".", OPEN_DIRECTORY);
+    int descriptor = openat(directory, ".", OPEN_DIRECTORY);
     if (descriptor < 0)
         return -errno;
     DIR *listing = fdopendir(descriptor);
@@ -152,6 +148,11 @@ static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *
     int error = errno;
     closedir(listing);
     return -error;
+}
+
+static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *context)
+{
+    return sq_posix_list(directory_of(disk), visit, context);
 }
 
 static int posix_map(sq_disk *disk, int file, size_t size, void **memory)

@@ -1,7 +1,6 @@
 #include "inspect/contents.h"
 
 #include "engine/reading.h"
-#include "index/root.h"
 #include "state/catalog.h"
 
 #define MEMORY_BUDGET (UINT64_C(16) << 20)
@@ -16,18 +15,12 @@ typedef struct contents {
 static sq_status open_contents(contents *c)
 {
     sq_source *source = c->source;
-    sq_root_file roots;
     sq_root root;
     sq_config config = sq_config_default();
     config.memory_budget = MEMORY_BUDGET;
     config.ring_size = SQ_RING_HEADER_SIZE;
     config.map_ring = config.threads = false;
-    sq_status status = sq_root_open(&roots, source->disk, &root, source->call);
-    bool missing = !sq_file_is_open(&roots.file);
-    sq_file_close(&roots.file);
-    SQ_TRY(status);
-    if (missing)
-        return SQ_FAIL_DAMAGE(source->call, SQ_ROOT_FILE, 0, "the file is missing");
+    SQ_TRY(sq_source_read_root(source, &root));
     c->has_state = true;
     SQ_TRY(sq_state_open(&c->state, source->disk, &root, &config, source->call));
     source->facts.closed = root.closed;

@@ -3,7 +3,6 @@
 
 #include "inspect/overlay.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -15,6 +14,7 @@
 
 #include "base/file.h"
 #include "base/format.h"
+#include "base/posix.h"
 #include "inspect/shadow.h"
 
 #define FOR_READING (O_RDONLY | O_CLOEXEC | O_NONBLOCK)
@@ -193,22 +193,17 @@ static int overlay_rename(sq_disk *disk, const char *from, const char *to)
     return 0;
 }
 
-static int list_real(const overlay *o, void (*visit)(void *, const char *), void *context)
+typedef struct listing {
+    const overlay *overlay;
+    void (*visit)(void *, const char *);
+    void *context;
+} listing;
+
+static void visit_unless_hidden(void *context, const char *name)
 {
-    int descriptor = openat(o->directory, ".", FOR_READING);
-    DIR *listing = descriptor >= 0 ? fdopendir(descriptor) : NULL;
-    int error = errno;
-    if (!listing) {
-        close_if_open(descriptor);
-        return -error;
-    }
-    /* NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this listing */
-    for (const struct dirent *found; (errno = 0, found = readdir(listing));)
-        if (!is_hidden(o, found->d_name))
-            visit(context, found->d_name);
-    error = errno;
-    closedir(listing);
-    return -error;
+    const listing *real = context;
+    if (!is_hidden(real->overlay, name))
+        real->visit(real->context, name);
 }
 
 static int overlay_list(sq_disk *disk, void (*visit)(void *, const char *), void *context)
@@ -217,7 +212,8 @@ static int overlay_list(sq_disk *disk, void (*visit)(void *, const char *), void
     for (size_t i = 0; i < o->count; i++)
         if (is_taken(&o->entries[i]) && o->entries[i].name.text[0])
             visit(context, o->entries[i].name.text);
-    return o->directory >= 0 ? list_real(o, visit, context) : 0;
+    listing real = {o, visit, context};
+    return o->directory >= 0 ? sq_posix_list(o->directory, visit_unless_hidden, &real) : 0;
 }
 
 /* Nothing is ever mapped, so `unmap` is left out of the table. */

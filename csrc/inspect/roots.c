@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "base/crc32c.h"
-#include "index/root.h"
 #include "inspect/survey.h"
 
 typedef union root_copy {
@@ -68,14 +67,10 @@ static sq_status do_without_root(sq_survey *survey, uint64_t unchecked_id)
 
 sq_status sq_survey_root(sq_survey *survey)
 {
-    sq_root_file roots;
     bool intact[2];
     uint64_t unchecked_id;
     SQ_TRY(check_copies(survey, intact, &unchecked_id));
-    sq_status status = sq_root_open(&roots, survey->source.disk, &survey->root, survey->call);
-    if (status == SQ_OK && !sq_file_is_open(&roots.file))
-        status = SQ_FAIL_DAMAGE(survey->call, SQ_ROOT_FILE, 0, "the file is missing");
-    sq_file_close(&roots.file);
+    sq_status status = sq_source_read_root(&survey->source, &survey->root);
     survey->has_root = status == SQ_OK;
     if (status == SQ_CORRUPT) {
         SQ_TRY(sq_report_call(&survey->source, (sq_finding){.harm = SQ_HARM_STRUCTURE}));

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/call.h"
+#include "base/posix.h"
 
 enum {
     BLOCK = 4096
@@ -24,11 +25,6 @@ static size_t within_block(size_t size, uint64_t offset)
     return sq_min(size, BLOCK - offset % BLOCK);
 }
 
-static int64_t or_errno(int64_t result)
-{
-    return result < 0 ? -errno : result;
-}
-
 static int64_t read_real(const sq_shadow *shadow, void *data, size_t size, uint64_t offset)
 {
     size_t first = within_block(size, offset), run = first;
@@ -37,9 +33,9 @@ static int64_t read_real(const sq_shadow *shadow, void *data, size_t size, uint6
             run += within_block(size - run, offset + run);
         run = sq_min(run, shadow->visible - offset);
         first = sq_min(first, run);
-        int64_t done = or_errno(pread(shadow->real, data, run, (off_t)offset));
+        int64_t done = sq_or_errno(pread(shadow->real, data, run, (off_t)offset));
         if (done == -EIO)
-            done = or_errno(pread(shadow->real, data, first, (off_t)offset));
+            done = sq_or_errno(pread(shadow->real, data, first, (off_t)offset));
         if (done != -EIO && done != 0)
             return done;
     }
@@ -56,8 +52,8 @@ int64_t sq_shadow_read(const sq_shadow *shadow, const sq_scratch *scratch, void 
     uint32_t block = block_at(shadow, offset);
     if (block == 0)
         return read_real(shadow, data, size, offset);
-    return or_errno(pread(scratch->descriptor, data, within_block(size, offset),
-                          scratch_offset(block, offset)));
+    return sq_or_errno(pread(scratch->descriptor, data, within_block(size, offset),
+                             scratch_offset(block, offset)));
 }
 
 /* Copies the block that holds `offset` into the scratch file. */
@@ -77,8 +73,8 @@ static int64_t take_block(sq_shadow *shadow, sq_scratch *scratch, uint64_t offse
             return done;
         at += (size_t)done;
     }
-    int64_t done =
-        or_errno(pwrite(scratch->descriptor, bytes, BLOCK, scratch_offset(scratch->blocks + 1, 0)));
+    int64_t done = sq_or_errno(
+        pwrite(scratch->descriptor, bytes, BLOCK, scratch_offset(scratch->blocks + 1, 0)));
     if (done != BLOCK)
         return done < 0 ? done : -ENOSPC;
     shadow->blocks[index] = ++scratch->blocks;
@@ -90,8 +86,8 @@ int64_t sq_shadow_write(sq_shadow *shadow, sq_scratch *scratch, const void *data
 {
     int64_t done = block_at(shadow, offset) ? 0 : take_block(shadow, scratch, offset);
     if (done == 0)
-        done = or_errno(pwrite(scratch->descriptor, data, within_block(size, offset),
-                               scratch_offset(block_at(shadow, offset), offset)));
+        done = sq_or_errno(pwrite(scratch->descriptor, data, within_block(size, offset),
+                                  scratch_offset(block_at(shadow, offset), offset)));
     if (done > 0)
         shadow->size = sq_max(shadow->size, offset + (uint64_t)done);
     return done;

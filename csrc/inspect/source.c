@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "index/root.h"
 #include "inspect/overlay.h"
 #include "log/segments.h"
 
@@ -60,6 +61,16 @@ void sq_source_close(sq_source *source)
 {
     if (source->disk)
         source->disk->release(source->disk);
+}
+
+sq_status sq_source_read_root(sq_source *source, sq_root *root)
+{
+    sq_root_file roots;
+    sq_status status = sq_root_open(&roots, source->disk, root, source->call);
+    if (status == SQ_OK && !sq_file_is_open(&roots.file))
+        status = SQ_FAIL_DAMAGE(source->call, SQ_ROOT_FILE, 0, "the file is missing");
+    sq_file_close(&roots.file);
+    return status;
 }
 
 sq_status sq_report(sq_source *source, sq_finding finding, const char *format, ...)

@@ -19,6 +19,9 @@ typedef struct sq_source {
 sq_status sq_source_open(sq_source *source, const sq_inspector *inspector, sq_call *call);
 void sq_source_close(sq_source *source);
 
+/* A missing root is damage. */
+sq_status sq_source_read_root(sq_source *source, sq_root *root);
+
 /* 0 for a missing file. */
 sq_status sq_source_file_size(sq_source *source, const char *name, uint64_t *size);
 

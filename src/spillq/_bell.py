@@ -7,8 +7,7 @@ import select
 import weakref
 
 from spillq._core import Ringable
-
-LONGEST_POLL = 86_400.0
+from spillq._deadline import LONGEST_WAIT
 
 
 def _close(*descriptors: int) -> None:
@@ -36,5 +35,5 @@ class Bell(Ringable):
         """Returns once it has been rung, or by the timeout, and leaves it silent."""
         poller = select.poll()
         poller.register(self.read_end, select.POLLIN)
-        if poller.poll(None if timeout is None else math.ceil(min(timeout, LONGEST_POLL) * 1000)):
+        if poller.poll(None if timeout is None else math.ceil(min(timeout, LONGEST_WAIT) * 1000)):
             self.silence()

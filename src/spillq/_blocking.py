@@ -11,11 +11,9 @@ from typing import Self, TypeVar
 
 from spillq import _core, _errors
 from spillq._bell import Bell
-from spillq._deadline import Deadline
+from spillq._deadline import LONGEST_WAIT, Deadline
 
 Result = TypeVar("Result")
-
-LONGEST_WAIT = 86_400.0
 
 
 class Turn:

@@ -11,7 +11,6 @@ from typing import Any
 from spillq import _checks, _core
 from spillq._bell import Bell
 from spillq._errors import NotFoundError, StaleDeliveryError, StoreClosedError, StoreFailedError
-from spillq._producer import check_queue
 
 MAX_PREFETCH = 1 << 24
 MAX_RATE = 1e9
@@ -189,7 +188,7 @@ class Parts:
         single = isinstance(queues, _core.Queue | _core.QuickCalls)
         chosen: Sequence[Any] = (queues,) if single else _core.batch(queues, "queues")
         for queue in chosen:
-            check_queue(engine, queue)
+            _checks.own_queue(engine, queue)
         if not chosen:
             raise ValueError("a consumer needs at least one queue")
         if rate is None and burst is not None:

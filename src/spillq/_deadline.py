@@ -5,6 +5,8 @@ import time
 
 from spillq import _core
 
+LONGEST_WAIT = 86_400.0  # for one call of a lock or of poll, which refuse a huge timeout
+
 
 class Deadline:
     __slots__ = ("_end",)

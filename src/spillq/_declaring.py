@@ -11,7 +11,7 @@ from spillq._core import Engine, Queue
 from spillq._dead_letters import ALL, DeadLetters
 from spillq._errors import ConflictError, SpillqError
 from spillq._routing import Router, Topology
-from spillq.paging import Strategy
+from spillq._strategy import Strategy
 
 Registry = dict[str, Queue]
 

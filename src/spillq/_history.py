@@ -5,10 +5,18 @@ from typing import Literal
 import msgspec
 
 from spillq._errors import CorruptionError
+from spillq._facts import Removal
 
 Reason = Literal["rejected", "expired", "maxlen", "delivery_limit"]
 
 MAX_DEATHS = 1024
+REMOVALS: dict[Reason, Removal] = {
+    "rejected": Removal.REJECT,
+    "expired": Removal.EXPIRY,
+    "maxlen": Removal.OVERFLOW,
+    "delivery_limit": Removal.DELIVERY_LIMIT,
+}
+_REASONS: dict[int, Reason] = {removal: reason for reason, removal in REMOVALS.items()}
 
 
 class Death(msgspec.Struct, frozen=True, array_like=True):
@@ -38,6 +46,11 @@ def decode(stored: bytes) -> History:
         return _decode(stored)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise CorruptionError(f"A dead letter's history cannot be decoded: {error}") from None
+
+
+def reason_of(removal: int) -> Reason:
+    """As the death of a message that is dying for this will say."""
+    return _REASONS.get(removal, "rejected")
 
 
 def add_death(deaths: tuple[Death, ...], latest: Death) -> tuple[Death, ...]:

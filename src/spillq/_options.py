@@ -8,9 +8,9 @@ import msgspec
 
 from spillq import _checks, _core
 from spillq._errors import CorruptionError
+from spillq._strategy import Strategy
 from spillq._table import Table
 from spillq._v1 import V1
-from spillq.paging import Strategy
 
 Preset = Literal["v2", "v1", "lazy"]
 Paging = Preset | V1

@@ -16,7 +16,7 @@ import cffi
 from spillq import _checks, _core
 from spillq._include import get_include
 from spillq._options import Plugin
-from spillq.paging import Activity, Pager, Strategy
+from spillq._strategy import Activity, Pager, Strategy
 
 MAX_BATCH = 1 << 30
 SYMBOL = "spillq_strategy"

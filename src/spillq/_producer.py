@@ -1,95 +1,28 @@
-"""A handle that publishes on credit, and stops while an alarm is raised."""
+"""A producer for threads. It publishes on credit, and stops while an alarm is raised."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import functools
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self
 
-from spillq import _checks, _core, _errors
+from spillq import _checks, _core
 from spillq._alarms import Alarms
-from spillq._deadline import Deadline
+from spillq._deadline import LONGEST_WAIT, Deadline
+from spillq._producing import (
+    GLANCE,
+    Credit,
+    Result,
+    Timeout,
+    blocked,
+    check_not_held_back,
+    gave_up,
+    listening,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
-
-Result = TypeVar("Result", int, _core.Outcome)
-Timeout = float | timedelta | None
-
-MAX_CREDIT = 1 << 24
-LONGEST_WAIT = 86_400.0
-COMMIT_TAKES = 0.01
-GLANCE = 0.001  # between looks at why another call has the handle
-
-
-class Credit:
-    """The messages that a producer has sent, and has yet to see confirmed."""
-
-    def __init__(self, messages: object, size: object) -> None:
-        self._most = _checks.count(messages, "credit", 1, MAX_CREDIT)
-        self._most_bytes = _checks.size(size, "credit_bytes", 1, 1 << 62)
-        self._sent: collections.deque[tuple[int, int]] = collections.deque()
-        self._bytes = 0
-        self.last_id = 0
-        self.target: _core.Origin | None = None  # of the running call, if that may wait for room
-
-    def awaited(self, size: int) -> int:
-        """The id whose confirm a body of this size has to wait for, or 0. One always fits."""
-        if self._sent and (len(self._sent) >= self._most or self._bytes + size > self._most_bytes):
-            return self._sent[0][0]
-        return 0
-
-    def spend(self, result: int | _core.Outcome, size: int) -> None:
-        if isinstance(result, int) or result.accepted:
-            self.last_id = result if isinstance(result, int) else result.id
-            self._sent.append((self.last_id, size))
-            self._bytes += size
-
-    def regain(self, confirmed: int) -> None:
-        while self._sent and self._sent[0][0] <= confirmed:
-            self._bytes -= self._sent.popleft()[1]
-
-
-@contextlib.contextmanager
-def blocked(engine: _core.Engine) -> Iterator[None]:
-    since = time.monotonic()
-    try:
-        yield
-    finally:
-        engine.blocked_seconds += time.monotonic() - since
-
-
-@contextlib.contextmanager
-def listening(alarms: Alarms, wake: Callable[[], object]) -> Iterator[None]:
-    alarms.waiting.add(wake)
-    try:
-        yield
-    finally:
-        alarms.waiting.discard(wake)
-
-
-def gave_up(alarms: Alarms) -> _errors.QueueFullError:
-    if raised := alarms.raised:
-        return _errors.refusal(
-            f"The producer is held back by an alarm on {' and '.join(raised)}", 1.0
-        )
-    return _errors.refusal("The producer had no credit in time", COMMIT_TAKES)
-
-
-def check_not_held_back(alarms: Alarms, credit: Credit, size: int) -> None:
-    """For a call that is out of time behind another. One that is merely running is waited for."""
-    if alarms.raised or credit.awaited(size):
-        raise gave_up(alarms)
-    if (target := credit.target) and target.line:
-        raise _errors.refusal(
-            f"Another call of the producer is waiting for room in queue {target.name!r}",
-            target.retry_after or 1.0,
-        )
 
 
 class Producer:
@@ -110,7 +43,7 @@ class Producer:
     def enqueue(
         self, queue: _core.Queue, body: Buffer, *, timeout: Timeout = None, **message: Any
     ) -> int:
-        check_queue(self._engine, queue)
+        _checks.own_queue(self._engine, queue)
         deadline = Deadline(timeout)
         return self._send(
             lambda: queue.enqueue(body, timeout=deadline.left(), **message),
@@ -185,12 +118,3 @@ class Producer:
             with blocked(self._engine):
                 if not self._engine.wait_confirmed(awaited, deadline.left()):
                     raise gave_up(self._alarms)
-
-
-def check_queue(engine: _core.Engine, queue: object) -> None:
-    if isinstance(queue, _core.QuickCalls):
-        raise TypeError("expected a spillq.Queue, not a spillq.aio.Queue: pass its `blocking`")
-    if not isinstance(queue, _core.Queue):
-        raise TypeError(f"expected a Queue, not {type(queue).__name__}")
-    if not _core.belongs_to(queue, engine):
-        raise ValueError(f"queue {queue.name!r} belongs to another store")

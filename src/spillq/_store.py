@@ -17,12 +17,13 @@ from spillq._consumer import Consumer
 from spillq._consuming import Parts
 from spillq._core import Engine, Publisher, Queue
 from spillq._declaring import Shared
-from spillq._producer import Credit, Producer
+from spillq._producer import Producer
+from spillq._producing import Credit
 from spillq._reports import StoreStats
 from spillq._routing import Binding, Exchange, Topology
 from spillq._routing.listing import ExchangeType
+from spillq._strategy import Strategy
 from spillq._transaction import Transaction
-from spillq.paging import Strategy
 
 Table = Mapping[str, Any]
 

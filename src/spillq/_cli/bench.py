@@ -1,7 +1,6 @@
 """`spillq bench`. The lab is imported only when it is used, since it is an optional extra."""
 
 import math
-import os
 import shlex
 import signal
 import sys
@@ -12,7 +11,7 @@ from typing import Any
 import click
 
 from spillq._cli import terminal
-from spillq._cli.exits import CommandError, Exit, explain, fail
+from spillq._cli.exits import CommandError, Exit, abandon_stdout, explain, fail
 from spillq._cli.extras import require_extra
 
 _LAB_MODULES = ("hdrh", "lmdb", "matplotlib", "numpy", "rich")
@@ -109,8 +108,7 @@ def bench(out: Path | None, show: str | None, as_json: bool, **request: Any) -> 
         code = _compare(request, out, as_json) if show is None else _show(show)
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = Exit.BROKEN_PIPE
+        code = abandon_stdout()
     except ChoiceError as error:
         fail(Exit.USAGE, str(error), as_json)
     except InputError as error:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import msgspec
 
-from spillq import _core, _facts
+from spillq import _core, _facts, _history
 from spillq._cli import findings, records, terminal, values
 from spillq._cli.exits import CommandError, Exit, store_command
 from spillq._cli.inspection import Inspection, catalog_of
@@ -59,7 +59,7 @@ class _Messages(_Dump):
         envelope = values.envelope_fields(message.envelope)
         others = {
             "due_at": values.seconds(placement.due),
-            "dying": placement.dying and values.reason_of(placement.dying),
+            "dying": placement.dying and _history.reason_of(placement.dying),
             "ttl": values.seconds(envelope.pop("ttl_us", None)),
         }
         return {
@@ -85,7 +85,7 @@ class _Messages(_Dump):
         fields = {
             "expires": deadline is not None and terminal.instant(deadline),
             "due": placement.due and terminal.instant(placement.due / 1e6),
-            "dying": placement.dying and values.reason_of(placement.dying),
+            "dying": placement.dying and _history.reason_of(placement.dying),
             "priority": message.priority,
             "deliveries": placement.deliveries,
             "exchange": exchange and repr(exchange),

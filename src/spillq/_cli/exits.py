@@ -54,6 +54,12 @@ def _replace_closed_streams() -> None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
+def abandon_stdout() -> Exit:
+    """After a broken pipe, or else the flush at exit would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return Exit.BROKEN_PIPE
+
+
 def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
     """Gives a command its STORE argument, its --json option and its exit code."""
 
@@ -65,9 +71,7 @@ def store_command(run: Callable[..., Exit]) -> Callable[..., None]:
             code = run(store, as_json, **options)
             sys.stdout.flush()
         except BrokenPipeError:
-            # Or else the flush at exit would fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            code = Exit.BROKEN_PIPE
+            code = abandon_stdout()
         except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
             fail(*explain(error, store), as_json)
         sys.exit(code)

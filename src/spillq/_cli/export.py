@@ -8,8 +8,8 @@ from typing import TextIO
 
 import click
 
-from spillq import _facts
-from spillq._cli import paths, routing, schema, terminal, values
+from spillq import _facts, _history
+from spillq._cli import paths, routing, salvage_report, schema, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
@@ -61,7 +61,7 @@ class _Export(Salvage):
         if placement.due:
             place["due_at_us"] = placement.due
         if placement.dying:
-            place["dying"] = values.reason_of(placement.dying)
+            place["dying"] = _history.reason_of(placement.dying)
         return place
 
     def add_message(self, message: _facts.Message) -> None:
@@ -104,5 +104,5 @@ def export(store: Path, as_json: bool, file: str, force: bool) -> Exit:
             work = _Export(findings, output)
             work.run("salvage", store)
             work.end()
-        work.show("stdout" if piped else repr(file), as_json=as_json, err=piped)
-        return work.exit_code()
+        salvage_report.show(work, "stdout" if piped else repr(file), as_json=as_json, err=piped)
+        return salvage_report.exit_code(work)

@@ -9,7 +9,7 @@ from typing import IO, Any
 import msgspec
 from msgspec import Struct
 
-from spillq import _core, _facts
+from spillq import _core, _facts, _history
 from spillq._cli import routing, schema, terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import check_definition
@@ -196,7 +196,7 @@ class Reader:
             place.delivery_count,
             usual_level if place.level is None else place.level,
             place.due_at_us,
-            None if place.dying is None else values.REMOVALS[place.dying],
+            None if place.dying is None else _history.REMOVALS[place.dying],
         )
 
     def _read_end(self, end: schema.End) -> None:

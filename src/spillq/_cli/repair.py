@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from spillq import Queue, _facts
-from spillq._cli import paths, routing, terminal, writing
+from spillq._cli import paths, routing, salvage_report, terminal, writing
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
@@ -55,5 +55,5 @@ def repair(store: Path, as_json: bool, new: Path) -> Exit:
             work = _Repair(findings, new, stack)
             work.run("salvage", store)
             work.start_output()
-        work.show(repr(str(new)), as_json=as_json)
-        return work.exit_code()
+        salvage_report.show(work, repr(str(new)), as_json=as_json)
+        return salvage_report.exit_code(work)

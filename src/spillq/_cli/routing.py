@@ -9,6 +9,7 @@ from spillq import CorruptionError, _checks, _core, _facts
 from spillq._cli import terminal, values
 from spillq._routing import matchers, records
 from spillq._routing.records import BindingRecord, ExchangeRecord
+from spillq._table import unpack
 
 DestinationType = Literal["queue", "exchange"]
 Identity = tuple[str, str, DestinationType, str, bytes]
@@ -23,7 +24,7 @@ class Binding(msgspec.Struct, frozen=True):
 
     @property
     def table(self) -> dict[str, Any]:
-        return _core.unpack_table(self.arguments) if self.arguments else {}
+        return unpack(self.arguments)
 
     @property
     def identity(self) -> Identity:
@@ -35,11 +36,7 @@ def check_exchange(exchange: ExchangeRecord) -> None:
     _checks.text(exchange.name, "an exchange's name", least=1)
     if exchange.alternate is not None:
         _checks.text(exchange.alternate, "alternate")
-    _core.pack_table(_metadata_of(exchange), "metadata")
-
-
-def _metadata_of(exchange: ExchangeRecord) -> dict[str, Any]:
-    return _core.unpack_table(exchange.metadata) if exchange.metadata else {}
+    _core.pack_table(unpack(exchange.metadata), "metadata")
 
 
 def check_binding(binding: Binding, source: ExchangeRecord) -> None:
@@ -51,7 +48,7 @@ def check_binding(binding: Binding, source: ExchangeRecord) -> None:
 
 def describe_exchange(exchange: ExchangeRecord) -> dict[str, Any]:
     described = {"name": exchange.name, "type": exchange.type, "alternate": exchange.alternate}
-    metadata = _metadata_of(exchange)
+    metadata = unpack(exchange.metadata)
     return described | ({"metadata": values.encode(metadata)} if metadata else {})
 
 

@@ -5,16 +5,14 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import msgspec
 
 from spillq import CorruptionError, _core, _facts
 from spillq._cli import routing, terminal, values
-from spillq._cli.exits import Exit
-from spillq._cli.findings import Findings, id_range
-from spillq._cli.inspection import LOST_AND_FOUND, Inspection, excess_over
+from spillq._cli.findings import Findings
+from spillq._cli.inspection import LOST_AND_FOUND, Inspection
 from spillq._cli.schema import MAX_BODY
 from spillq._facts import Details, Harm
 from spillq._options import Definition
@@ -24,20 +22,6 @@ ORPHANS = 0  # in place of a queue's id
 MAX_ENVELOPE = 2 << 20
 # A tag, and a size below 2 MiB.
 FIELD_START = re.compile(rb"(?=[\x01-\x04]..[\x00-\x1f]\x00)", re.DOTALL)
-
-CAVEATS = {
-    "rebuilt": "rebuilt from the log",
-    "doubtful": "may have been acked or purged already, in a part of the log that is gone",
-    "undercounted": "may have been delivered more often than counted, or delayed or rejected",
-    "unchecked": "took times and a priority from an index page that no checksum vouches for",
-    "guessed": "lost the enqueue time, deadline, priority and any history, and may have been "
-    "transient, delayed or dying; where the body ends and the headers begin was inferred",
-    "history_lost": "lost the record of where and why they had been dead-lettered",
-    "stranded": "had died, and went to lost+found, since their route may be lost",
-    "dying": "will be dead-lettered when the store is next opened",
-    "from_ring": "read from the ring's copy",
-}
-NO_LOSS = {"rebuilt", "from_ring", "dying"}
 
 
 @dataclass
@@ -175,90 +159,6 @@ class Salvage(Inspection, ABC):
 
     def name_of(self, queue: int) -> str | None:
         return None if queue == ORPHANS else super().name_of(queue)
-
-    # ---- The report ----
-
-    def exit_code(self) -> Exit:
-        harms = (Harm.MESSAGES, Harm.HISTORY, Harm.DECLARATIONS)
-        harmed = any(self.findings.counts[harm] for harm in harms)
-        inexact = self.renamed or any(q.unchecked or q.outdated for q in self.queues.values())
-        doubted = self.routing.unsure or any(
-            account.caveats.keys() - NO_LOSS for account in self.accounts.values()
-        )
-        return Exit.DAMAGED if harmed or inexact or doubted else Exit.OK
-
-    def show(self, destination: str, *, as_json: bool, err: bool = False) -> None:
-        saved = sum(account.saved for account in self.accounts.values())
-        complete = self.exit_code() == Exit.OK
-        if as_json:
-            report = {
-                "complete": complete,
-                "saved_messages": saved,
-                "lost_messages": self.findings.lost_messages,
-                "queues": [self._describe(queue) for queue in sorted(self.definitions)],
-                **self.routing.counts(),
-                "unsure_routing": [routing.describe_unsure(*pair) for pair in self.routing.unsure],
-            }
-            self.findings.show_json(report, self.name_of, err=err)
-            return
-        self.findings.show(self.name_of, err=err)
-        for queue, definition in sorted(self.definitions.items()):
-            for remark in self._remarks(queue):
-                terminal.show(f"Queue {definition.name!r}: {remark}.", err=err)
-        for found, declaration in self.routing.unsure:
-            terminal.show(routing.unsure_in_words(found, declaration), err=err)
-        terminal.show(
-            f"Saved {terminal.counted(saved, 'message')} in "
-            f"{terminal.counted(len(self.definitions), 'queue')}{self.routing.in_words()}"
-            f"{',' if self.routing.exchanges else ''} to {destination}. "
-            f"{'Nothing was lost.' if complete else self._losses()}",
-            err=err,
-        )
-
-    def _losses(self) -> str:
-        known = terminal.counted(self.findings.lost_messages, "message")
-        if self.findings.counts[Harm.HISTORY]:
-            counted = f"{known}, and " if self.findings.lost_messages else ""
-            return f"Lost: {counted}whatever the gaps in the log held."
-        return f"Lost: {known}." if self.findings.lost_messages else "See the caveats above."
-
-    def _describe(self, queue: int) -> dict[str, Any]:
-        account, facts = self.accounts[queue], self.queues.get(queue)
-        return {
-            "name": self.definitions[queue].name,
-            "name_lost": queue in self.renamed or queue == ORPHANS,
-            "name_unchecked": facts is not None and facts.unchecked and queue not in self.renamed,
-            "options_outdated": facts is not None and facts.outdated,
-            "over_limit": self._excess(queue),
-            "saved": account.saved,
-            "lost": account.lost,
-            "revived": facts and facts.revived,
-            **{caveat: asdict(tally) for caveat, tally in account.caveats.items()},
-        }
-
-    def _excess(self, queue: int) -> str | None:
-        if (facts := self.queues.get(queue)) is None:
-            return None
-        return excess_over(self.definitions[queue], facts.messages, facts.body_bytes)
-
-    def _remarks(self, queue: int) -> Iterator[str]:
-        facts = self.queues.get(queue)
-        if facts is None:
-            yield "these lost their queues, and unless they were dying they have new ids"
-        elif queue in self.renamed:
-            yield "its own name was lost or is taken, and its options may be lost"
-        elif facts.unchecked:
-            yield "its name and options are from an index page that no checksum vouches for"
-        elif facts.outdated:
-            yield "its options may have been changed since, in a part of the log that is gone"
-        if limit := self._excess(queue):
-            yield f"it is over {limit}, so the next open will drop the excess"
-        for caveat, tally in self.accounts[queue].caveats.items():
-            count, ids = terminal.counted(tally.count, "message"), (tally.first_id, tally.last_id)
-            yield f"{count} ({id_range(*ids)}) {CAVEATS[caveat]}"
-        if facts is not None and facts.revived:
-            count = terminal.counted(facts.revived, "removed message")
-            yield f"by the queue's own count, at least {count} came back"
 
 
 def _caveats(message: _facts.Message, placement: _facts.Placement) -> Iterator[str]:

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from spillq import CorruptionError, _core, _history
-from spillq._facts import Removal
 from spillq._options import Definition
 
 MAX_EXACT_INT = 2**53  # most readers of JSON round any beyond this
@@ -20,12 +19,6 @@ MAX_TEXT_BODY = 1 << 20
 FLOATS = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 TAGS = ("$bytes", "$float", "$int", "$dict")
 OPTIONS = [f for f in msgspec.structs.fields(Definition) if f.name not in ("name", "durable")]
-REMOVALS: dict[_history.Reason, Removal] = {
-    "rejected": Removal.REJECT,
-    "expired": Removal.EXPIRY,
-    "maxlen": Removal.OVERFLOW,
-    "delivery_limit": Removal.DELIVERY_LIMIT,
-}
 PLAIN_WHITESPACE = str.maketrans("\t\r\n", "   ")
 
 
@@ -128,11 +121,6 @@ def options_of(definition: Definition) -> Iterator[tuple[str, object, bool]]:
             yield field.name, encode(_core.unpack_table(value)), False
         else:
             yield field.name, encode(msgspec.to_builtins(value)), value == field.default
-
-
-def reason_of(dying: Removal) -> _history.Reason:
-    """As its death will say."""
-    return next((reason for reason, removal in REMOVALS.items() if removal == dying), "rejected")
 
 
 def seconds(micros: int | None) -> float | None:

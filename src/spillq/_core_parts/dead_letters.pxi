@@ -1,11 +1,5 @@
 # Taking dead letters from the core, for the Python layer to route.
 
-cdef dict REASONS = {
-    SQ_REMOVED_BY_EXPIRY: "expired",
-    SQ_REMOVED_BY_OVERFLOW: "maxlen",
-    SQ_REMOVED_BY_DELIVERY_LIMIT: "delivery_limit",
-}
-
 
 @cython.final
 @cython.no_gc
@@ -27,7 +21,7 @@ cdef class Letter:
 
     @property
     def reason(self):
-        return REASONS.get(self.letter.reason, "rejected")
+        return _history.reason_of(self.letter.reason)
 
     @property
     def damaged(self):

@@ -2,9 +2,10 @@
 
 import msgspec
 
-from spillq import _checks, _core
+from spillq import _checks
 from spillq._errors import CorruptionError
 from spillq._routing.listing import ExchangeType
+from spillq._table import checked_copy
 
 
 class _Record(
@@ -32,7 +33,7 @@ class BindingRecord(_Record, frozen=True, tag="binding"):
 
 
 def pack_metadata(metadata: object) -> bytes | None:
-    table = {} if metadata is None else _core.unpack_table(_core.pack_table(metadata, "metadata"))
+    table = checked_copy(metadata, "metadata")
     return _checks.canonical(table) if table else None
 
 

@@ -9,10 +9,15 @@ from spillq import _checks, _core
 from spillq._errors import NotFoundError
 from spillq._routing import matchers
 from spillq._routing.listing import Exchange
+from spillq._table import unpack
 
 # The cache is emptied once it has taken this many routes, and one more for each queue and binding.
 SPARE_ROUTES = 1 << 14
 PLACES_TO_A_ROUTE = 16  # so many queues in a route weigh as much as another route
+
+
+def undeclared(kind: str, name: str) -> NotFoundError:
+    return NotFoundError(f"There is no {kind} {name!r}. Declare it first.")
 
 
 class Node:
@@ -57,7 +62,7 @@ class Link:
         self.number = number
 
     def table(self) -> dict[str, Any]:
-        return _core.unpack_table(self.arguments) if self.arguments else {}
+        return unpack(self.arguments)
 
 
 class Router:
@@ -82,7 +87,7 @@ class Router:
             if cached := self.cache.get(name, {}).get(key):
                 return cached
             if name and name not in self.exchanges:
-                raise NotFoundError(f"There is no exchange {name!r}. Declare it first.")
+                raise undeclared("exchange", name)
             changes = self._changes
             origins, passed, by_headers = self._walk(name, key, packed_headers)
             route = _core.Route(origins, name, key)
@@ -105,7 +110,7 @@ class Router:
             if (node := self.exchanges.get(name)) is None:
                 continue
             if node.declared.type == "headers" and headers is None:
-                headers = _core.unpack_table(packed_headers) if packed_headers else {}
+                headers = unpack(packed_headers)
             links = node.matcher.match(key, headers or {})
             onward = [] if links or node.declared.alternate is None else [node.declared.alternate]
             for link in links:

@@ -7,14 +7,14 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from spillq import _checks, _core
 from spillq._errors import ConflictError, DiskFullError, NotFoundError
 from spillq._routing import matchers, records
 from spillq._routing.listing import Binding, Exchange
-from spillq._routing.router import Destination, Link, Node, Router
-from spillq._table import Table
+from spillq._routing.router import Destination, Link, Node, Router, undeclared
+from spillq._table import Table, checked_copy, unpack
 
 REMOVALS_TO_A_FRAME = 1024
 
@@ -28,11 +28,6 @@ class _Orphan:
     number: int
 
 
-def _table(arguments: object) -> dict[str, Any]:
-    """A checked copy, in plain types."""
-    return {} if arguments is None else _core.unpack_table(_core.pack_table(arguments, "arguments"))
-
-
 def _own_name(name: object, action: str) -> str:
     if checked := _checks.exchange_name(name):
         return checked
@@ -41,7 +36,7 @@ def _own_name(name: object, action: str) -> str:
 
 def _alternate(name: str, alternate: object, arguments: object) -> str | None:
     named = None if alternate is None else _checks.text(alternate, "alternate")
-    for argument, value in _table(arguments).items():
+    for argument, value in checked_copy(arguments, "arguments").items():
         if argument != "alternate-exchange":
             log.warning("Exchange %r: the argument %r is ignored.", name, argument)
         elif named in (None, value):
@@ -66,7 +61,7 @@ class Topology:
                 ends[number] = node = Node(_listed(record, durable=True), number)
                 router.add_exchange(node)
             elif isinstance(source := ends.get(record.source), Node) and record.destination in ends:
-                arguments = _core.unpack_table(record.arguments) if record.arguments else {}
+                arguments = unpack(record.arguments)
                 router.add_link(
                     Link(source, ends[record.destination], record.key, arguments, number)
                 )
@@ -144,12 +139,11 @@ class Topology:
         exchanges = self._router.exchanges
         source = _own_name(source, "bound")
         name = _own_name(destination, "bound") if to_exchange else _checks.queue_name(destination)
-        key, table = _checks.text(key, "a binding's key"), _table(arguments)
+        key, table = _checks.text(key, "a binding's key"), checked_copy(arguments, "arguments")
         if source not in exchanges:
-            raise NotFoundError(f"There is no exchange {source!r}. Declare it first.")
+            raise undeclared("exchange", source)
         if (end := exchanges.get(name) if to_exchange else self._router.queues.get(name)) is None:
-            kind = "exchange" if to_exchange else "queue"
-            raise NotFoundError(f"There is no {kind} {name!r}. Declare it first.")
+            raise undeclared("exchange" if to_exchange else "queue", name)
         return Link(exchanges[source], end, key, table)
 
     def bind(
@@ -182,7 +176,7 @@ class Topology:
         nodes = self._router.exchanges.copy()
         if exchange is not None:
             if (name := _own_name(exchange, "listed")) not in nodes:
-                raise NotFoundError(f"There is no exchange {name!r}. Declare it first.")
+                raise undeclared("exchange", name)
             nodes = {name: nodes[name]}
         for node in nodes.values():
             for link in list(node.links.values()):

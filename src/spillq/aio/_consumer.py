@@ -11,7 +11,8 @@ from spillq._core import Delivery
 from spillq._deadline import Deadline
 from spillq._errors import NotFoundError
 from spillq.aio._queue import Duration, Queue
-from spillq.aio._runner import Runner, acquire, resolve, wait_until
+from spillq.aio._runner import Runner
+from spillq.aio._waiting import acquire, resolve, wait_until
 
 
 class Consumer:

@@ -6,22 +6,22 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
-from spillq import _core
+from spillq import _checks, _core
 from spillq._alarms import Alarms
 from spillq._deadline import Deadline
-from spillq._producer import (
+from spillq._producing import (
     GLANCE,
     Credit,
     Result,
     Timeout,
     blocked,
     check_not_held_back,
-    check_queue,
     gave_up,
     listening,
 )
 from spillq.aio._queue import Queue
-from spillq.aio._runner import Runner, Waker, acquire
+from spillq.aio._runner import Runner
+from spillq.aio._waiting import Waker, acquire
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -49,7 +49,7 @@ class Producer:
         if not isinstance(queue, Queue):
             kind = "a blocking one" if isinstance(queue, _core.Queue) else type(queue).__name__
             raise TypeError(f"expected a spillq.aio.Queue, not {kind}")
-        check_queue(self._runner.engine, queue.blocking)
+        _checks.own_queue(self._runner.engine, queue.blocking)
         deadline = Deadline(timeout)
         return await self._send(
             lambda: queue.enqueue(body, timeout=deadline.left(), **message),
@@ -110,7 +110,7 @@ class Producer:
 
     async def _wait_for_alarms(self, deadline: Deadline) -> None:
         runner = self._runner
-        waker = Waker(runner)
+        waker = Waker(runner.new_event())
         with listening(self._alarms, waker.wake), blocked(runner.engine):
             await runner.call(runner.engine.check)
             if self._alarms.raised and deadline.has_passed:

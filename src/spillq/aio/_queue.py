@@ -17,7 +17,8 @@ from spillq._deadline import Deadline
 from spillq._errors import CorruptionError, NoRoomError, SpillqError, WouldBlockError
 from spillq._options import QueueOptions
 from spillq._reports import QueueStats
-from spillq.aio._runner import Runner, Waker, acquire
+from spillq.aio._runner import Runner
+from spillq.aio._waiting import Waker, acquire
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -92,7 +93,7 @@ class Queue(_core.QuickCalls):
         except NoRoomError as error:
             attempt, count, size = error.args
         runner = self._runner
-        waker = Waker(runner)
+        waker = Waker(runner.new_event())
         with Turn(runner.engine, _core.origin_of(self._blocking), count, size, waker.wake) as turn:
             while not turn.is_first and not deadline.has_passed:
                 await waker.wait(deadline)

@@ -12,6 +12,7 @@ from spillq import _core
 from spillq._bell import Bell
 from spillq._deadline import Deadline
 from spillq._errors import QueueFullError, SpillqError, StoreClosedError, WouldBlockError
+from spillq.aio._waiting import resolve, wait_until
 
 Result = TypeVar("Result")
 Target = TypeVar("Target")
@@ -197,44 +198,3 @@ def _run_once(claim: threading.Lock, future: Future[Result], call: Callable[[], 
         except BaseException as error:
             future.set_exception(error)
             del future  # or the traceback would be in a cycle, and keep the store open
-
-
-def resolve(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
-
-
-async def wait_until(future: asyncio.Future[None], deadline: Deadline) -> None:
-    if (left := deadline.left()) is None:
-        return await future
-    timer = future.get_loop().call_later(left, resolve, future)
-    try:
-        return await future
-    finally:
-        timer.cancel()
-
-
-class Waker:
-    """An event that any thread may set."""
-
-    def __init__(self, runner: Runner) -> None:
-        self._loop, self._woken = runner.loop, runner.new_event()
-
-    def wake(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(lambda: resolve(self._woken))
-
-    async def wait(self, deadline: Deadline) -> None:
-        """Look at what it is about after each wait, since a second waking may be folded in."""
-        await wait_until(self._woken, deadline)
-        self._woken = self._loop.create_future()
-
-
-async def acquire(lock: asyncio.Lock, deadline: Deadline) -> bool:
-    if (left := deadline.left()) is None:
-        return await lock.acquire()
-    try:
-        async with asyncio.timeout(left):
-            return await lock.acquire()
-    except TimeoutError:
-        return False

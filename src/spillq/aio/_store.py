@@ -16,7 +16,7 @@ from spillq._alarms import Alarm, Kind
 from spillq._consuming import Parts
 from spillq._deadline import Deadline
 from spillq._errors import StoreClosedError
-from spillq._producer import Credit
+from spillq._producing import Credit
 from spillq._routing import Exchange
 from spillq.aio._consumer import Consumer
 from spillq.aio._producer import Producer
