@@ -3,7 +3,8 @@
     ffi, lib = native.load([HERE / "probe.c"], headers=[HERE / "probe.h"])
 
 Objects and libraries are cached under build/native by a hash of their sources and flags. `CC`
-picks the compiler. `SPILLQ_TEST_CFLAGS` adds flags to both compiling and linking.
+picks the compiler. `SPILLQ_TEST_CFLAGS` adds flags to both compiling and linking. As a program, it
+compiles the core and prints the paths of the objects.
 """
 
 import fcntl
@@ -14,6 +15,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cffi
@@ -57,16 +59,25 @@ def build(
     sources: Iterable[Path] = (), *, flags: Iterable[str] = (), link_flags: Iterable[str] = ()
 ) -> Path:
     """Returns the path of a shared library that holds the core and `sources`."""
-    command = [
+    command = _compiler(flags)
+    objects = _compile_with_core(command, sources)
+    # Without -Bsymbolic, calls could bind to another copy of the core in the same process.
+    return _produce([*command, "-shared", "-Wl,-Bsymbolic", *link_flags, *objects], "core", ".so")
+
+
+def _compiler(flags: Iterable[str] = ()) -> list[str]:
+    return [
         *shlex.split(os.environ.get("CC", "cc")),
         *FLAGS,
         *flags,
         *shlex.split(os.environ.get("SPILLQ_TEST_CFLAGS", "")),
     ]
+
+
+def _compile_with_core(command: list[str], sources: Iterable[Path] = ()) -> list[str]:
     files = [*sorted(CSRC.glob("*/*.c")), *(Path(source).resolve() for source in sources)]
-    objects = [str(_compile(command, file)) for file in files]
-    # Without -Bsymbolic, calls could bind to another copy of the core in the same process.
-    return _produce([*command, "-shared", "-Wl,-Bsymbolic", *link_flags, *objects], "core", ".so")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [str(path) for path in pool.map(functools.partial(_compile, command), files)]
 
 
 def _compile(command: list[str], source: Path) -> Path:
@@ -101,10 +112,14 @@ def _produce(command: list[str], stem: str, suffix: str, inputs: Iterable[Path] 
     if output.exists():
         return output
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as lock:
+    with output.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not output.exists():
             partial = output.with_suffix(".partial")
             subprocess.run([*command, "-o", str(partial)], check=True)
             partial.replace(output)
     return output
+
+
+if __name__ == "__main__":
+    print(*_compile_with_core(_compiler()), sep="\n")
