@@ -3,7 +3,8 @@
 #include "base/bytes.h"
 
 #if defined(__x86_64__)
-#include <nmmintrin.h>
+#include <immintrin.h>
+#define FOLDING __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
 #define HARDWARE __attribute__((target("sse4.2")))
 #define HARDWARE_PRESENT() (__builtin_cpu_init(), __builtin_cpu_supports("sse4.2"))
 #define STEP_WORD(state, word) _mm_crc32_u64(state, word)
@@ -41,6 +42,11 @@ static uint64_t load_word(const uint8_t *at)
     uint64_t word;
     memcpy(&word, at, sizeof word);
     return word;
+}
+
+static uint32_t step_bit(uint32_t state)
+{
+    return (state >> 1) ^ ((state & 1) ? REFLECTED_POLYNOMIAL : 0);
 }
 
 static uint32_t step_byte(uint32_t state, uint8_t byte)
@@ -132,7 +138,80 @@ HARDWARE __attribute__((noinline)) static uint32_t in_rounds(uint64_t state, con
     return one_stream(state, at, size);
 }
 
+#ifdef FOLDING
+/* A carry-less multiplication carries 16 bytes forward, to where they are added to later ones, and
+ * leaves the checksum as it was. Four vectors of four such lanes run side by side. */
+enum {
+    LANE = 16,
+    VECTOR = 64,
+    FOLD_ROUND = 4 * VECTOR,
+};
+
+static bool can_fold;
+/* For each lane, a pair of factors: to the next round, and to the last lane of the last round. */
+static _Alignas(VECTOR) uint64_t to_next_round[2 * VECTOR / LANE], to_end[2 * FOLD_ROUND / LANE];
+
+static uint32_t power_of_x(size_t exponent)
+{
+    uint32_t state = 1U << 31;
+    while (exponent-- > 0)
+        state = step_bit(state);
+    return state;
+}
+
+/* The product of two reflected numbers comes out 33 bits further on. */
+static void fill_factors(uint64_t *pair, size_t distance)
+{
+    pair[0] = power_of_x(8 * distance + 64 - 33);
+    pair[1] = power_of_x(8 * distance - 33);
+}
+
+static void prepare_to_fold(void)
+{
+    for (size_t lane = 0; lane < VECTOR / LANE; lane++)
+        fill_factors(to_next_round + 2 * lane, FOLD_ROUND);
+    for (size_t lane = 0; lane < FOLD_ROUND / LANE - 1; lane++)
+        fill_factors(to_end + 2 * lane, FOLD_ROUND - (lane + 1) * LANE);
+    can_fold = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq");
+}
+
+FOLDING static inline __m512i fold(__m512i from, const uint64_t *factors, __m512i onto)
+{
+    __m512i by = _mm512_load_si512(factors);
+    return _mm512_clmulepi64_epi128(from, by, 0x00) ^ _mm512_clmulepi64_epi128(from, by, 0x11) ^
+           onto;
+}
+
+FOLDING __attribute__((noinline)) static uint32_t by_folding(uint32_t state, const uint8_t *at,
+                                                             size_t size)
+{
+    __m512i sums[FOLD_ROUND / VECTOR];
+    for (size_t i = 0; i < FOLD_ROUND / VECTOR; i++, at += VECTOR)
+        sums[i] = _mm512_loadu_si512(at);
+    sums[0] ^= _mm512_maskz_set1_epi32(1, (int)state);
+    for (size -= FOLD_ROUND; size >= FOLD_ROUND; size -= FOLD_ROUND)
+        for (size_t i = 0; i < FOLD_ROUND / VECTOR; i++, at += VECTOR)
+            sums[i] = fold(sums[i], to_next_round, _mm512_loadu_si512(at));
+
+    __m512i all = _mm512_maskz_mov_epi64(0xc0, sums[3]); /* the last lane stays where it is */
+    for (size_t i = 0; i < FOLD_ROUND / VECTOR; i++)
+        all = fold(sums[i], to_end + i * 2 * VECTOR / LANE, all);
+    __m256i half = _mm512_castsi512_si256(all) ^ _mm512_extracti64x4_epi64(all, 1);
+    __m128i last = _mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1);
+    return one_stream(STEP_WORD(STEP_WORD(0, (uint64_t)last[0]), (uint64_t)last[1]), at, size);
+}
+#endif
+
 HARDWARE uint32_t sq_crc32c_by_hardware(uint32_t crc, const void *data, size_t size)
+{
+#ifdef FOLDING
+    if (size >= FOLD_ROUND && can_fold)
+        return by_folding(~crc, data, size);
+#endif
+    return sq_crc32c_by_streams(crc, data, size);
+}
+
+HARDWARE uint32_t sq_crc32c_by_streams(uint32_t crc, const void *data, size_t size)
 {
     return size < SHORT_ROUND ? one_stream(~crc, data, size) : in_rounds(~crc, data, size);
 }
@@ -143,7 +222,7 @@ __attribute__((constructor)) static void choose_implementation(void)
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t state = byte;
         for (unsigned bit = 0; bit < 8; bit++)
-            state = (state >> 1) ^ ((state & 1) ? REFLECTED_POLYNOMIAL : 0);
+            state = step_bit(state);
         by_distance[0][byte] = state;
     }
     for (unsigned distance = 1; distance < 8; distance++)
@@ -155,5 +234,8 @@ __attribute__((constructor)) static void choose_implementation(void)
         fill_advance_table(over_short, SHORT_STREAM);
         sq_crc32c = sq_crc32c_by_hardware;
     }
+#endif
+#ifdef FOLDING
+    prepare_to_fold();
 #endif
 }

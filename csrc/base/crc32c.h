@@ -12,6 +12,10 @@ extern uint32_t (*sq_crc32c)(uint32_t crc, const void *data, size_t size);
 /* The fallback, which tests compare with the hardware. */
 uint32_t sq_crc32c_by_table(uint32_t crc, const void *data, size_t size);
 
+/* What a processor without wide carry-less multiplication uses, which tests compare too. It exists
+ * only where there may be an instruction. */
+uint32_t sq_crc32c_by_streams(uint32_t crc, const void *data, size_t size);
+
 /* The same as sq_crc32c of three words, for which a call would cost more than the work. */
 #if defined(__x86_64__)
 uint32_t sq_crc32c_by_hardware(uint32_t crc, const void *data, size_t size);

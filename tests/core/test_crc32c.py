@@ -40,12 +40,14 @@ def test_a_long_input_matches_the_definition(name):
     assert getattr(core, name)(0, DATA, len(DATA)) == bit_by_bit(DATA)
 
 
+@pytest.mark.parametrize("name", ["sq_crc32c", "sq_crc32c_by_streams"])
 @pytest.mark.parametrize("alignment", range(8))
-def test_the_chosen_implementation_matches_the_table_at_every_length(alignment):
+def test_the_hardware_matches_the_table_at_every_length(name, alignment):
+    by_hardware = getattr(core, name)
     memory = ffi.from_buffer(DATA)
     start = memory + alignment
     for size in range(len(DATA) - alignment):
-        assert core.sq_crc32c(size, start, size) == core.sq_crc32c_by_table(size, start, size), size
+        assert by_hardware(size, start, size) == core.sq_crc32c_by_table(size, start, size), size
 
 
 def test_a_checksum_can_be_extended_from_any_point():
