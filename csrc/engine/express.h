@@ -54,9 +54,12 @@ static inline bool sq_is_plain(const sq_cursor *cursor, const sq_item *entry)
     return sq_stands_alone(entry) && cursor->leaf->dirty;
 }
 
-static inline bool sq_is_express(const sq_cursor *cursor, const sq_item *entry)
+static inline bool sq_is_express(sq_store *store, const sq_cursor *cursor, const sq_item *entry)
 {
-    return sq_is_plain(cursor, entry) || sq_is_loose(entry);
+    if (sq_is_plain(cursor, entry) || sq_is_loose(entry))
+        return true;
+    return (entry->flags & SQ_FLAG_SHARED) && !sq_has_attachment(entry) && cursor->leaf->dirty &&
+           sq_references_are_at_hand(&store->state, entry->entry.address);
 }
 
 /* Logs a DELIVER or REMOVE of an entry that is express, for the caller to apply. */

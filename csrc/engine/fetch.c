@@ -136,7 +136,7 @@ static bool take_express(sq_store *store, fetch *f, sq_call *call)
     sq_item *entry;
     return f->limits->count == 1 && !queue->deleted && queue->counts.ready > 0 &&
            sq_entry_find(&store->state, queue, cursor, &query, &entry, call) == SQ_OK && entry &&
-           sq_is_express(cursor, entry) && !sq_is_unfit(store, queue, entry, &f->now) &&
+           sq_is_express(store, cursor, entry) && !sq_is_unfit(store, queue, entry, &f->now) &&
            sq_read_message(&store->state, queue, entry, f->deliveries->items, call) == SQ_OK &&
            deliver_express(store, f, entry);
 }
@@ -171,6 +171,7 @@ static void note_haul(sq_store *store, sq_queue *queue, const haul *h)
         waits->counts[bucket] += h->waits.counts[bucket];
     waits->seconds += h->waits.seconds;
     sq_pace_keep_up(queue, h->at);
+    store->upkeep.hauled += h->taken.count;
     sq_lane_at(&queue->lanes, sq_lane_of(h->last))->floor = h->last.minor + 1;
     note_taken(store, queue, h->taken.count, h->taken.record.due);
 }

@@ -71,7 +71,7 @@ static sq_status acknowledge(sq_store *store, const sq_held *held, sq_call *call
     sq_cursor *cursor = sq_held_cursor(queue, held->receipts);
     SQ_TRY(sq_get_held_at(store, held, 0, &only, call));
     sq_status status;
-    if (sq_is_express(cursor, only) &&
+    if (sq_is_express(store, cursor, only) &&
         acknowledge_express(store, queue, cursor, only, &status, call))
         return status;
     return remove_by_journal(store, held, SQ_REMOVED_BY_ACK, call);

@@ -13,6 +13,7 @@ sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *ca
     const sq_state *state = &store->state;
     const sq_nodes *nodes = &state->tree.nodes;
     sq_rebalance(store, call); /* background work may be partway through loading pages */
+    sq_payloads_drop_spent(&store->state.reader.shared);
     sq_payloads_trim(&store->state.reader.shared, 0, 8); /* of what deliveries have let go */
     sq_traffic traffic = sq_disk_traffic(store->disk);
     *stats = (sq_store_stats){

@@ -23,6 +23,9 @@ typedef struct sq_commits {
     uint64_t counted_before;                     /* an id */
     int64_t waiting_since;                       /* steady time; 0 if nothing waits */
     uint64_t count;
+    uint64_t begun, running_to; /* how many, and the position that the latest will reach */
+    /* By the parity of a commit's number, so that its end wakes only those that it has served. */
+    pthread_cond_t ended[2];
     bool running, last_failed;
 } sq_commits;
 
@@ -54,6 +57,7 @@ typedef struct sq_upkeep {
     sq_key vacate_from;
     bool vacating, running;
     uint64_t repacked_bytes;
+    uint64_t hauled; /* messages fetched in batches, which is work that hardly shows in the log */
     char error[sizeof((sq_call){0}).message];
     uint64_t compact_before; /* where the log ended as the latest compaction began */
     unsigned steps_owed;     /* to reaping and repacking, before the next checkpoint */

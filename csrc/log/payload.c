@@ -1,17 +1,26 @@
 #include "log/payload.h"
 
+#include <stdalign.h>
 #include <stdlib.h>
+
+enum {
+    TRIM_PATIENCE = 8,
+    BLOCK_SIZE = 8 * SQ_SHARE_FROM,
+};
+
+static sq_payload *start(sq_payload *payload, size_t size)
+{
+    atomic_init(&payload->references, 1);
+    payload->size = size;
+    payload->pins = 0;
+    payload->listed = payload->carved = false;
+    return payload;
+}
 
 sq_payload *sq_payload_new(size_t size)
 {
     sq_payload *payload = malloc(sizeof *payload + size);
-    if (payload) {
-        atomic_init(&payload->references, 1);
-        payload->size = size;
-        payload->pins = 0;
-        payload->listed = false;
-    }
-    return payload;
+    return payload ? start(payload, size) : NULL;
 }
 
 sq_bytes sq_payload_bytes(const sq_payload *payload)
@@ -24,21 +33,42 @@ static bool has_one_holder(const sq_payload *payload)
     return atomic_load_explicit(&payload->references, memory_order_acquire) == 1;
 }
 
-sq_payload *sq_payload_reuse(sq_payload **scratch, size_t size)
+static bool lets_go_last(sq_payload *payload)
 {
-    if (!*scratch)
-        *scratch = sq_payload_new(SQ_SHARE_FROM);
-    if (!*scratch || !has_one_holder(*scratch))
-        return sq_payload_new(size);
-    atomic_store_explicit(&(*scratch)->references, 2, memory_order_relaxed);
-    (*scratch)->size = size;
-    return *scratch;
+    return has_one_holder(payload) || atomic_fetch_sub(&payload->references, 1) == 1;
 }
 
 void sq_payload_release(sq_payload *payload)
 {
-    if (payload && (has_one_holder(payload) || atomic_fetch_sub(&payload->references, 1) == 1))
+    if (!payload || !lets_go_last(payload))
+        return;
+    sq_payload *block = payload->carved ? payload->block : NULL;
+    if (!block)
         free(payload);
+    else if (lets_go_last(block))
+        free(block);
+}
+
+sq_payload *sq_payload_carve(sq_quarry *quarry, size_t size)
+{
+    size_t taken = (sizeof(sq_payload) + size + alignof(sq_payload) - 1) & -alignof(sq_payload);
+    sq_payload *block = quarry->block;
+    if (block && has_one_holder(block)) {
+        atomic_store_explicit(&block->references, 2, memory_order_relaxed);
+        quarry->used = 0;
+    } else if (block && quarry->used + taken <= BLOCK_SIZE) {
+        sq_payload_retain(block);
+    } else {
+        if (!(block = sq_payload_new(BLOCK_SIZE)))
+            return NULL;
+        sq_payload_release(quarry->block);
+        *quarry = (sq_quarry){sq_payload_retain(block), 0};
+    }
+    sq_payload *payload = start((sq_payload *)(block->bytes + quarry->used), size);
+    quarry->used += taken;
+    payload->carved = true;
+    payload->block = block;
+    return payload;
 }
 
 static sq_payload **bucket_of(const sq_payload_table *table, uint64_t position)
@@ -143,6 +173,65 @@ void sq_payloads_forget(sq_payload_table *table, uint64_t position)
     }
 }
 
+static void push_spent(sq_payload_table *table, sq_payload *payload)
+{
+    payload->newer = NULL;
+    *(table->first_spent ? &table->last_spent->newer : &table->first_spent) = payload;
+    table->last_spent = payload;
+    table->bytes += payload->size;
+}
+
+static sq_payload *pop_spent(sq_payload_table *table)
+{
+    sq_payload *payload = table->first_spent;
+    table->first_spent = payload->newer;
+    table->bytes -= payload->size;
+    return payload;
+}
+
+void sq_payloads_retire(sq_payload_table *table, uint64_t position)
+{
+    sq_payload *payload = find(table, position);
+    if (!payload)
+        return;
+    take_out(table, payload);
+    if (payload->pins == 0 && payload->size >= SQ_SHARE_FROM &&
+        table->bytes + payload->size <= table->budget)
+        push_spent(table, payload);
+    else
+        sq_payload_release(payload);
+}
+
+void sq_payloads_drop_spent(sq_payload_table *table)
+{
+    while (table->first_spent)
+        sq_payload_release(pop_spent(table));
+}
+
+/* The oldest spent one, cut to size, or NULL. */
+static sq_payload *reuse_spent(sq_payload_table *table, size_t size)
+{
+    sq_payload *spent = pop_spent(table);
+    if (!has_one_holder(spent)) {
+        push_spent(table, spent);
+        return NULL;
+    }
+    sq_payload *cut = spent->size >= size ? realloc(spent, sizeof *spent + size) : NULL;
+    if (cut)
+        cut->size = size;
+    else
+        free(spent);
+    return cut;
+}
+
+sq_payload *sq_payloads_make(sq_payload_table *table, size_t size)
+{
+    sq_payload *made =
+        table->first_spent && size >= SQ_SHARE_FROM ? reuse_spent(table, size) : NULL;
+    sq_payloads_trim(table, size, TRIM_PATIENCE);
+    return made ? made : sq_payload_new(size);
+}
+
 void sq_payloads_move(sq_payload_table *table, uint64_t from, uint64_t to)
 {
     sq_payload *payload = find(table, from);
@@ -179,6 +268,8 @@ void sq_payloads_unpin(sq_payload_table *table, sq_payload *payload)
 
 void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience)
 {
+    while (table->first_spent && table->bytes + extra > table->budget)
+        sq_payload_release(pop_spent(table));
     while (table->oldest && table->bytes + extra > table->budget && patience > 0) {
         sq_payload *payload = table->oldest;
         SQ_ASSERT(!payload->older && payload->pins == 0);
@@ -194,6 +285,7 @@ void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience)
 
 void sq_payloads_free(sq_payload_table *table)
 {
+    sq_payloads_drop_spent(table);
     for (sq_payload *payload = table->oldest, *newer; payload; payload = newer) {
         newer = payload->newer;
         sq_payload_release(payload);

@@ -9,10 +9,14 @@
 struct sq_payload {
     atomic_size_t references;
     size_t size;
+    bool carved; /* out of `block`, and then it is never listed or pinned */
     /* The rest is used only under the lock of a table's owner. */
-    uint32_t pins;
     bool listed;
-    uint64_t position;
+    uint32_t pins;
+    union {
+        uint64_t position;
+        sq_payload *block;
+    };
     sq_payload *same_bucket, *older, *newer;
     uint8_t bytes[];
 };
@@ -32,9 +36,15 @@ static inline uint64_t sq_payload_cost(uint64_t size)
     return sizeof(sq_payload) + size + 24;
 }
 
-/* The same as sq_payload_new for one smaller than SQ_SHARE_FROM, in the memory of `*scratch` if
- * nobody else holds that by now. `*scratch` starts as NULL, and its owner releases it. */
-sq_payload *sq_payload_reuse(sq_payload **scratch, size_t size);
+/* Memory for small payloads that are held only briefly. Start with all zeros, and release `block`
+ * at the end. A block lasts until all that was carved from it is released. */
+typedef struct sq_quarry {
+    sq_payload *block;
+    size_t used;
+} sq_quarry;
+
+/* The same as sq_payload_new for one smaller than SQ_SHARE_FROM, at much less cost. */
+sq_payload *sq_payload_carve(sq_quarry *quarry, size_t size);
 
 /* Holds a reference to each. One that nobody else holds stays only while the budget allows.
  * Pinned payloads, listed or not, are counted apart, and are not in the line from old to new. */
@@ -42,6 +52,9 @@ typedef struct sq_payload_table {
     sq_payload **buckets;
     size_t bucket_count, count;
     sq_payload *oldest, *newest;
+    /* Those that no message needs any more, linked by `newer` and counted in `bytes`. Freed in a
+     * batch, their memory would go back to the system, and cost the next batch a fault a page. */
+    sq_payload *first_spent, *last_spent;
     uint64_t bytes, budget, pinned_bytes;
 } sq_payload_table;
 
@@ -50,6 +63,11 @@ SQ_OUTLINED sq_payload *sq_payloads_get(sq_payload_table *table, uint64_t positi
 SQ_OUTLINED sq_status sq_payloads_add(sq_payload_table *table, uint64_t position,
                                       sq_payload *payload, sq_call *call);
 SQ_OUTLINED void sq_payloads_forget(sq_payload_table *table, uint64_t position);
+/* The same for a large one that is done with, whose memory is kept for sq_payloads_make. */
+SQ_OUTLINED void sq_payloads_retire(sq_payload_table *table, uint64_t position);
+void sq_payloads_drop_spent(sq_payload_table *table);
+/* As sq_payload_new, after making room for it in the budget. */
+SQ_OUTLINED sq_payload *sq_payloads_make(sq_payload_table *table, size_t size);
 void sq_payloads_move(sq_payload_table *table, uint64_t from, uint64_t to);
 
 /* Pins share one reference. With the last, a payload that nobody else holds is freed at once. */

@@ -9,7 +9,6 @@ enum {
     WINDOW_SIZE = 64 * 1024,
     WORTH_READING_AHEAD = 4096, /* across a wider gap, a read for each payload is cheaper */
     LONG_COPY = 256 * 1024,
-    TRIM_PATIENCE = 8,
 };
 
 void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget)
@@ -26,7 +25,7 @@ void sq_reader_close(sq_reader *reader)
     for (unsigned i = 0; i < reader->window_count; i++)
         free(reader->windows[i].data);
     sq_payloads_free(&reader->shared);
-    sq_payload_release(reader->scratch);
+    sq_payload_release(reader->quarry.block);
 }
 
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
@@ -166,10 +165,10 @@ static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent ext
         if (extent.size > LONG_COPY)
             SQ_TRY(check_present(reader, segment, extent, call));
         sq_payloads_forget(&reader->shared, extent.position);
-        sq_payloads_trim(&reader->shared, extent.size, TRIM_PATIENCE);
     }
-    sq_payload *made = briefly && !shared ? sq_payload_reuse(&reader->scratch, extent.size)
-                                          : sq_payload_new(extent.size);
+    sq_payload *made = shared    ? sq_payloads_make(&reader->shared, extent.size)
+                       : briefly ? sq_payload_carve(&reader->quarry, extent.size)
+                                 : sq_payload_new(extent.size);
     if (!made)
         return SQ_FAIL_MEMORY(call);
     sq_status status = read_checked(reader, stream, segment, extent, made->bytes, call);

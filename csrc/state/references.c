@@ -77,6 +77,15 @@ sq_status sq_references_get_shared(sq_state *state, uint64_t address, sq_item **
     return sq_tree_get(&state->tree, &state->shared_cursor, shared_key(address), shared, call);
 }
 
+bool sq_references_are_at_hand(sq_state *state, uint64_t address)
+{
+    sq_cursor *cursor = &state->shared_cursor;
+    if (!sq_cursor_covers(cursor, shared_key(address)) || !cursor->leaf->dirty)
+        return false;
+    sq_cursor_settle(cursor, shared_key(address));
+    return sq_cursor_is_on(cursor, shared_key(address));
+}
+
 sq_status sq_references_locate_shared(sq_state *state, sq_extent *payload, sq_call *call)
 {
     sq_item *shared;
@@ -105,7 +114,7 @@ static sq_status drop_shared(sq_state *state, sq_cursor *cursor, sq_extent paylo
     if (--sq_cursor_item(cursor)->shared.references > 0)
         return SQ_OK;
     sq_tree_remove(&state->tree, cursor, call);
-    sq_payloads_forget(&state->reader.shared, payload.position);
+    sq_payloads_retire(&state->reader.shared, payload.position);
     return unpin(&state->log.segments, payload.position, payload.size, call);
 }
 
@@ -116,7 +125,7 @@ sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *cal
     if (entry->flags & SQ_FLAG_SHARED)
         return drop_shared(state, &state->shared_cursor, payload, call);
     if (payload.size >= SQ_SHARE_FROM)
-        sq_payloads_forget(&state->reader.shared, payload.position);
+        sq_payloads_retire(&state->reader.shared, payload.position);
     return unpin(&state->log.segments, payload.position, payload.size, call);
 }
 

@@ -59,4 +59,7 @@ static inline sq_status sq_references_locate(sq_state *state, const sq_item *ent
 /* Accounts for a payload's move from `*position` to its copy, and updates `*position`. */
 sq_status sq_references_move(sq_state *state, uint64_t *position, sq_extent copy, sq_call *call);
 
+/* Whether a shared payload's count can be changed with no page to load or to dirty. */
+bool sq_references_are_at_hand(sq_state *state, uint64_t address);
+
 #endif

@@ -71,3 +71,53 @@ def test_trimming_spares_held_payloads_and_gives_up_on_them(table, patience, lef
     assert set(positions(table)) == left
     for payload in held:
         core.sq_payload_release(payload)
+
+
+LARGE = 8192
+
+
+def spend(table, position, size=LARGE):
+    """Returns the caller's own reference."""
+    payload = add(table, position, size)
+    core.sq_payloads_retire(table, position)
+    return payload
+
+
+def test_a_spent_payload_is_not_found_and_is_reused_only_once_nobody_holds_it(table):
+    table.budget = 10 * LARGE
+    held = spend(table, 1)
+    assert (core.sq_payloads_get(table, 1), table.bytes) == (ffi.NULL, LARGE)
+    other = core.sq_payloads_make(table, LARGE)
+    assert (other != held, held.references, table.bytes) == (True, 2, LARGE)
+    core.sq_payload_release(other)
+    core.sq_payload_release(held)
+    again = core.sq_payloads_make(table, LARGE - 1)
+    assert (again.size, again.references, again.listed) == (LARGE - 1, 1, False)
+    assert (table.first_spent, table.bytes) == (ffi.NULL, 0)
+    core.sq_payload_release(again)
+
+
+def test_spent_payloads_keep_to_the_budget_and_give_way_to_useful_ones(table):
+    table.budget = 3 * LARGE
+    core.sq_payload_release(add(table, 0, LARGE))
+    for position in range(1, 6):
+        core.sq_payload_release(spend(table, position))
+    assert table.bytes == 3 * LARGE
+    core.sq_payload_release(core.sq_payloads_make(table, 2 * LARGE))
+    assert (positions(table), table.bytes) == ([0], LARGE)
+
+
+def test_carved_payloads_keep_their_bytes_until_they_are_released():
+    quarry, held = ffi.new("sq_quarry *"), {}
+    for number in range(600):
+        payload = core.sq_payload_carve(quarry, size := number * 37 % 4096)
+        ffi.memmove(payload.bytes, body := bytes([number % 256]) * size, size)
+        held[payload] = body
+        if number % 50 == 49:
+            for each in list(held)[number // 50 % 2 :]:
+                assert ffi.buffer(each.bytes, each.size)[:] == held.pop(each)
+                core.sq_payload_release(each)
+    core.sq_payload_release(quarry.block)
+    [(last, body)] = held.items()
+    assert ffi.buffer(last.bytes, last.size)[:] == body
+    core.sq_payload_release(last)
