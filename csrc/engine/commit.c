@@ -7,6 +7,8 @@ static sq_status lead(sq_store *store, sq_call *call)
     sq_commits *commits = &store->commits;
     uint64_t end = sq_log_tail(&store->state.log);
     commits->running = true;
+    commits->running_to = end;
+    commits->begun++;
     commits->waiting_since = 0;
     if (commits->first_id_running == 0) /* or else the last commit failed, and left it */
         commits->first_id_running = commits->first_id_waiting;
@@ -30,17 +32,21 @@ static sq_status lead(sq_store *store, sq_call *call)
     } else {
         sq_commit_soon(store);
     }
+    pthread_cond_signal(&commits->ended[(commits->begun + 1) % 2]); /* to lead the next */
+    pthread_cond_broadcast(&commits->ended[commits->begun % 2]);
     pthread_cond_broadcast(&store->changed);
     return status;
 }
 
 sq_status sq_commit(sq_store *store, uint64_t position, sq_call *call)
 {
-    while (store->commits.done < position) {
+    sq_commits *commits = &store->commits;
+    while (commits->done < position) {
         sq_blocking(call);
         SQ_TRY(sq_check_healthy(store, call));
-        if (store->commits.running)
-            pthread_cond_wait(&store->changed, &store->lock);
+        uint64_t serving = commits->begun + (position > commits->running_to);
+        if (commits->running)
+            pthread_cond_wait(&commits->ended[serving % 2], &store->lock);
         else
             SQ_TRY(lead(store, call));
     }

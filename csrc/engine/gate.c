@@ -62,6 +62,8 @@ void sq_wake_everyone(sq_store *store)
     }
     sq_tell_watches(store, &store->watches);
     pthread_cond_broadcast(&store->changed);
+    pthread_cond_broadcast(&store->commits.ended[0]);
+    pthread_cond_broadcast(&store->commits.ended[1]);
     pthread_cond_signal(&store->writer.wake);
     pthread_cond_signal(&store->committer.wake);
     pthread_cond_signal(&store->janitor.wake);

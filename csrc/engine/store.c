@@ -115,6 +115,8 @@ sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opene
     store->fork_generation = sq_fork_generation;
     pthread_mutex_init(&store->lock, NULL);
     sq_condition_init(&store->changed);
+    sq_condition_init(&store->commits.ended[0]);
+    sq_condition_init(&store->commits.ended[1]);
     sq_condition_init(&store->writer.wake);
     sq_condition_init(&store->committer.wake);
     sq_condition_init(&store->janitor.wake);
@@ -174,6 +176,8 @@ void sq_store_free(sq_store *store)
     pthread_cond_destroy(&store->writer.wake);
     pthread_cond_destroy(&store->committer.wake);
     pthread_cond_destroy(&store->janitor.wake);
+    pthread_cond_destroy(&store->commits.ended[0]);
+    pthread_cond_destroy(&store->commits.ended[1]);
     pthread_cond_destroy(&store->changed);
     pthread_mutex_destroy(&store->lock);
     free(store);
