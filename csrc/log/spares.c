@@ -112,8 +112,10 @@ static sq_status restore(sq_spares *spares, const sq_file *file, bool found, uin
 
 sq_status sq_spares_inherit(sq_spares *spares, const char *name, sq_call *call)
 {
-    unsigned found = 0;
-    SQ_TRY(sq_disk_list(spares->disk, note_spare, &found, call));
+    unsigned found = spares->present;
+    if (found == 0)
+        SQ_TRY(sq_disk_list(spares->disk, note_spare, &found, call));
+    spares->present = found;
     if (found == 0 && sq_disk_rename(spares->disk, name, spare_name(0).text, call) == SQ_OK)
         return SQ_OK;
     return sq_disk_unlink(spares->disk, name, call);
