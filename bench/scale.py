@@ -27,6 +27,7 @@ class Scale:
     shared_bodies: int
     timed_enqueues: int
     deepest_backlog: int
+    idle_queues: int
 
 
 FULL = Scale(
@@ -45,6 +46,7 @@ FULL = Scale(
     shared_bodies=200,
     timed_enqueues=200_000,
     deepest_backlog=100_000_000,
+    idle_queues=100_000,
 )
 
 QUICK = Scale(
@@ -63,6 +65,7 @@ QUICK = Scale(
     shared_bodies=4,
     timed_enqueues=2_000,
     deepest_backlog=100_000,
+    idle_queues=1_000,
 )
 
 
