@@ -88,6 +88,13 @@ sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t of
     return SQ_OK;
 }
 
+void sq_file_start_read(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call)
+{
+    sq_blocking(call);
+    if (file->disk->start_read)
+        file->disk->start_read(file->disk, file->handle, offset, size);
+}
+
 sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint64_t offset,
                         sq_call *call)
 {
@@ -135,6 +142,13 @@ sq_status sq_file_sync(const sq_file *file, sq_call *call)
     UNINTERRUPTED(result, call, file->disk->sync(file->disk, file->handle));
     add_to(&file->disk->traffic.syncs, 1);
     return checked(result, "sync", file->name.text, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
+void sq_file_start_sync(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call)
+{
+    sq_blocking(call);
+    if (file->disk->start_sync)
+        file->disk->start_sync(file->disk, file->handle, offset, size);
 }
 
 sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *call)

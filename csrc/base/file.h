@@ -34,12 +34,14 @@ void sq_file_close(sq_file *file);
 /* Bytes past the end of the file read as zeros, which no checksum accepts in place of data. */
 sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t offset,
                        sq_call *call);
+void sq_file_start_read(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call);
 sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint64_t offset,
                         sq_call *call);
 sq_status sq_file_size(const sq_file *file, uint64_t *size, sq_call *call);
 sq_status sq_file_allocate(const sq_file *file, uint64_t size, sq_call *call);
 sq_status sq_file_truncate(const sq_file *file, uint64_t size, sq_call *call);
 sq_status sq_file_sync(const sq_file *file, sq_call *call);
+void sq_file_start_sync(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call);
 sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *call);
 
 sq_traffic sq_disk_traffic(const sq_disk *disk);

@@ -1,6 +1,6 @@
 /* The real disk. Names are relative to a directory descriptor, so chdir cannot disturb a store. */
 #define _DARWIN_C_SOURCE
-#define _GNU_SOURCE /* for preadv2 */
+#define _GNU_SOURCE /* for preadv2 and sync_file_range */
 
 #include <dirent.h>
 #include <errno.h>
@@ -59,6 +59,14 @@ static int64_t posix_read_cached(sq_disk *disk, int file, void *data, size_t siz
 }
 #endif
 
+#ifdef POSIX_FADV_WILLNEED
+static void posix_start_read(sq_disk *disk, int file, uint64_t offset, uint64_t size)
+{
+    (void)disk;
+    (void)posix_fadvise(file, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+}
+#endif
+
 static int64_t posix_write(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset)
 {
     (void)disk;
@@ -110,6 +118,15 @@ static int posix_sync(sq_disk *disk, int file)
     return (int)sq_or_errno(fdatasync(file));
 #endif
 }
+
+#ifdef SYNC_FILE_RANGE_WRITE
+/* With no flag that waits, since a wait would take a write error away from the sync. */
+static void posix_start_sync(sq_disk *disk, int file, uint64_t offset, uint64_t size)
+{
+    (void)disk;
+    (void)sync_file_range(file, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+}
+#endif
 
 static int posix_sync_directory(sq_disk *disk)
 {
@@ -193,11 +210,17 @@ static const sq_disk POSIX_TABLE = {
 #ifdef RWF_NOWAIT
     .read_cached = posix_read_cached,
 #endif
+#ifdef POSIX_FADV_WILLNEED
+    .start_read = posix_start_read,
+#endif
     .write = posix_write,
     .size = posix_size,
     .allocate = posix_allocate,
     .truncate = posix_truncate,
     .sync = posix_sync,
+#ifdef SYNC_FILE_RANGE_WRITE
+    .start_sync = posix_start_sync,
+#endif
     .sync_directory = posix_sync_directory,
     .rename = posix_rename,
     .unlink = posix_unlink,

@@ -35,6 +35,7 @@ sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq
         return SQ_FAIL_MEMORY(call);
     change->draft.records = (sq_bytes){store->records.data, store->records.size};
     change->draft.may_take_reserve = !change->adds;
+    change->draft.sync_follows = change->lasting;
     if (change->new_items > LONG_APPLY)
         sq_blocking(call);
     SQ_TRY(secure_space(store, change, logged, call));
@@ -64,6 +65,8 @@ sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq
     sq_journal_notify(store, lasting);
     if (store->state.has_garbage || sq_checkpoint_is_due(store, 1))
         sq_wake(&store->janitor);
+    if (sq_scan_wants_more(&store->state.tree.nodes.pages.scan))
+        sq_wake(&store->writer);
     if (status == SQ_OK)
         return SQ_OK;
     sq_store_fail(store, call);

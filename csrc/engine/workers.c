@@ -11,6 +11,7 @@
 #define RETRY_DELAY (100 * SQ_MILLISECOND)
 #define NAP (5 * SQ_MILLISECOND)
 #define LONG_SLEEP (60 * SQ_SECOND)
+#define HAUL_WEIGHT 64 /* about the bytes of log that a message takes if it is fetched alone */
 
 static bool keeps_working(const sq_store *store)
 {
@@ -40,6 +41,16 @@ static void recover_from(sq_store *store, sq_worker *worker, const sq_call *call
 
 /* ---- The writer and the committer ---- */
 
+static void read_ahead(sq_store *store, sq_call *call)
+{
+    sq_pages *pages = &store->state.tree.nodes.pages;
+    sq_page_range range = sq_scan_take(&pages->scan);
+    sq_unlock(store);
+    sq_pages_expect(pages, range, call);
+    sq_lock(store, call);
+}
+
+/* It also reads the index ahead, since a drain leaves it nothing to write. */
 static void *run_writer(void *argument)
 {
     sq_store *store = argument;
@@ -47,7 +58,10 @@ static void *run_writer(void *argument)
     sq_lock(store, &call);
     while (keeps_working(store)) {
         if (!sq_log_wants_flush(&store->state.log)) {
-            rest_until(store, &store->writer, sq_steady_time() + LONG_SLEEP, true);
+            if (sq_scan_wants_more(&store->state.tree.nodes.pages.scan))
+                read_ahead(store, &call);
+            else
+                rest_until(store, &store->writer, sq_steady_time() + LONG_SLEEP, true);
             continue;
         }
         sq_unlock(store);
@@ -91,19 +105,20 @@ static void *run_committer(void *argument)
 /* Each duty that fails is put off until the next tick, so that it cannot hold up the other. */
 typedef struct janitor {
     int64_t next_tick;
-    uint64_t appended; /* by callers, up to the last tick */
-    bool idle;         /* they appended little before that tick, and work is left from it */
+    uint64_t load; /* of callers, in bytes of log, up to the last tick */
+    bool idle;     /* they did little before that tick, and work is left from it */
     bool sweep_failed, upkeep_failed;
 } janitor;
 
 static void tick(sq_store *store, janitor *self, sq_call *call)
 {
     sq_tick(store, call);
-    uint64_t appended = sq_log_tail(&store->state.log) - store->upkeep.repacked_bytes;
+    uint64_t load = sq_log_tail(&store->state.log) - store->upkeep.repacked_bytes +
+                    store->upkeep.hauled * HAUL_WEIGHT;
     *self = (janitor){
         .next_tick = sq_steady_time() + SQ_TICK,
-        .appended = appended,
-        .idle = appended - self->appended < store->config.segment_size / 4,
+        .load = load,
+        .idle = load - self->load < store->config.segment_size / 4,
     };
 }
 
@@ -137,7 +152,7 @@ static void *run_janitor(void *argument)
     sq_store *store = argument;
     sq_call call = {0};
     sq_lock(store, &call);
-    janitor self = {.next_tick = sq_steady_time() + SQ_TICK, .appended = store->opened_at};
+    janitor self = {.next_tick = sq_steady_time() + SQ_TICK, .load = store->opened_at};
     for (bool was_busy = false; keeps_working(store);) {
         if (sq_steady_time() >= self.next_tick)
             tick(store, &self, &call);

@@ -94,6 +94,8 @@ struct sq_disk {
     int64_t (*read)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
     /* Optional. As `read`, but it fails with any errno, or returns 0, rather than wait. */
     int64_t (*read_cached)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
+    /* Optional. Starts to bring that part into the cache, for reads that are soon to come. */
+    void (*start_read)(sq_disk *disk, int file, uint64_t offset, uint64_t size);
     int64_t (*write)(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset);
     int64_t (*size)(sq_disk *disk, int file);
     /* Grows the file to at least `size`, and reserves disk space for all of that. */
@@ -101,6 +103,8 @@ struct sq_disk {
     int (*truncate)(sq_disk *disk, int file, uint64_t size);
     /* Makes the file's bytes and size durable, but not its name. */
     int (*sync)(sq_disk *disk, int file);
+    /* Optional. Starts on that part of a sync that is soon to come, and leaves it any error. */
+    void (*start_sync)(sq_disk *disk, int file, uint64_t offset, uint64_t size);
     int (*sync_directory)(sq_disk *disk);
     int (*rename)(sq_disk *disk, const char *from, const char *to);
     int (*unlink)(sq_disk *disk, const char *name);

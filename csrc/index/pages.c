@@ -203,9 +203,15 @@ sq_status sq_pages_read(sq_pages *pages, sq_page_link link, void *data, sq_call 
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, offset, "a page lies past the end of the file");
     SQ_TRY(sq_file_read(&pages->file, data, SQ_PAGE_SIZE, offset, call));
     pages->reads++;
+    sq_scan_note(&pages->scan, link.page);
     if (sq_crc32c(0, data, SQ_PAGE_SIZE) != link.checksum)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, offset, "a page fails its checksum");
     return SQ_OK;
+}
+
+void sq_pages_expect(const sq_pages *pages, sq_page_range range, sq_call *call)
+{
+    sq_file_start_read(&pages->file, range.first * SQ_PAGE_SIZE, range.count * SQ_PAGE_SIZE, call);
 }
 
 sq_status sq_pages_write(const sq_pages *pages, const void *images, const sq_page_link *links,

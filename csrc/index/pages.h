@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/format.h"
+#include "index/scan.h"
 
 typedef struct sq_pages {
     sq_file file;
@@ -16,6 +17,7 @@ typedef struct sq_pages {
     size_t first_free; /* no earlier word has a free page */
     uint64_t live_count, free_count;
     uint64_t reads, writes;
+    sq_scan scan;
     uint64_t *pinned; /* stay kept through later checkpoints; or NULL */
     size_t pinned_words;
 } sq_pages;
@@ -61,6 +63,9 @@ void sq_pages_release(sq_pages *pages, uint32_t page);
 void sq_pages_keep(sq_pages *pages, uint32_t page);
 
 sq_status sq_pages_read(sq_pages *pages, sq_page_link link, void *data, sq_call *call);
+
+/* A hint that they will be read soon. They need not exist. Needs no lock. */
+void sq_pages_expect(const sq_pages *pages, sq_page_range range, sq_call *call);
 
 /* Writes `count` consecutive images, each to its link's page. Needs no lock. */
 sq_status sq_pages_write(const sq_pages *pages, const void *images, const sq_page_link *links,

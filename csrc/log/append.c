@@ -82,6 +82,7 @@ static bool skips_ring(const sq_log *log, const sq_frame_header *header)
 static sq_status put_payloads_past_ring(sq_log *log, const sq_draft *draft, uint8_t *rows,
                                         sq_call *call)
 {
+    log->sync_follows = draft->sync_follows;
     sq_buffer_reset(&log->staging);
     if (!sq_buffer_reserve(&log->staging, STAGING_SIZE))
         return SQ_FAIL_MEMORY(call);

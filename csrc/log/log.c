@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define STILL_ACTIVE UINT64_MAX
+#define SYNC_STRIDE (UINT64_C(1) << 19)
 
 void sq_log_init(sq_log *log, sq_disk *disk, uint64_t store_id, uint64_t segment_size)
 {
@@ -137,13 +138,25 @@ sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call)
     return status;
 }
 
+/* So that the disk works while the rest is copied. Only whole strides, which are not written to
+ * again. */
+static void start_sync(const sq_file *file, uint64_t from, uint64_t to, sq_call *call)
+{
+    from -= from % SYNC_STRIDE;
+    to -= to % SYNC_STRIDE;
+    if (from < to)
+        sq_file_start_sync(file, from, to - from, call);
+}
+
 sq_status sq_log_write_through(sq_log *log, sq_bytes bytes, sq_call *call)
 {
     pthread_mutex_lock(&log->flush_lock);
     const sq_unsynced_segment *active = &log->unsynced[log->unsynced_count - 1];
-    sq_status status =
-        sq_file_write(&active->file, bytes.data, bytes.size, log->cursor - active->start, call);
+    uint64_t offset = log->cursor - active->start;
+    sq_status status = sq_file_write(&active->file, bytes.data, bytes.size, offset, call);
     if (status == SQ_OK) {
+        if (log->sync_follows)
+            start_sync(&active->file, offset, offset + bytes.size, call);
         log->cursor += bytes.size;
         set_written(log, log->cursor);
     }

@@ -39,6 +39,7 @@ typedef struct sq_log {
     uint64_t quick_limit; /* the ring has unbroken room from `tail` up to here */
     uint64_t ring_floor;  /* the ring does not hold the log before this */
     uint64_t cursor;      /* how far the frame being appended has got */
+    bool sync_follows;    /* that frame */
     sq_buffer staging;    /* for payloads on their way past the ring */
     sq_buffer contents;   /* of the latest frame */
     _Atomic uint64_t tail, written, synced;
@@ -61,6 +62,7 @@ typedef struct sq_draft {
     const sq_bytes *suffixes;  /* if set, one for each body, and `suffix` is empty */
     const uint32_t *checksums; /* if set, recorded in place of those of the payloads' bytes */
     bool may_take_reserve;
+    bool sync_follows;
 } sq_draft;
 
 static inline uint64_t sq_draft_payloads_size(const sq_draft *draft)
