@@ -9,6 +9,7 @@
 #define SQ_NEW_ROOT_FILE "spillq.root.new"
 #define SQ_INDEX_FILE "spillq.index"
 #define SQ_RING_FILE "spillq.ring"
+#define SQ_SPARE_PREFIX "spillq.spare."
 #define SQ_LOCK_FILE "spillq.lock"
 
 #define SQ_MAGIC UINT64_C(0x0a00716c6c697073) /* "spillq\0\n" */

@@ -8,8 +8,6 @@
 #include "inspect/overlay.h"
 #include "log/segments.h"
 
-#define SPARE_PREFIX "spillq.spare."
-
 typedef struct listing {
     bool is_store;
     sq_name spare;
@@ -22,7 +20,7 @@ static void note_file(void *context, const char *name)
     if (sq_segment_parse_name(name, &start) || strcmp(name, SQ_ROOT_FILE) == 0 ||
         strcmp(name, SQ_INDEX_FILE) == 0 || strcmp(name, SQ_RING_FILE) == 0)
         found->is_store = true;
-    else if (strncmp(name, SPARE_PREFIX, strlen(SPARE_PREFIX)) == 0)
+    else if (strncmp(name, SQ_SPARE_PREFIX, strlen(SQ_SPARE_PREFIX)) == 0)
         (void)snprintf(found->spare.text, sizeof found->spare.text, "%.31s", name);
 }
 

@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/format.h"
+
 static sq_name spare_name(unsigned number)
 {
     sq_name name;
-    (void)snprintf(name.text, sizeof name.text, "spillq.spare.%u", number);
+    (void)snprintf(name.text, sizeof name.text, SQ_SPARE_PREFIX "%u", number);
     return name;
 }
 

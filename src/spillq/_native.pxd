@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "spillq.h":
     const int64_t SQ_NEVER, SQ_MAX_TIME
-    const size_t SQ_MAX_BATCH, SQ_MAX_BATCH_BYTES, SQ_MAX_BODY, SQ_SHARE_FROM
+    const size_t SQ_MAX_BATCH, SQ_MAX_BODY, SQ_SHARE_FROM
 
     ctypedef enum sq_status:
         SQ_OK
