@@ -6,9 +6,10 @@ import threading
 import pytest
 from pamqp.commands import Basic, Channel, Queue
 from store_tools import KIB, MIB, bodies, numbered, wait_until
-from wire_client import closing_the
+from wire_client import HungUp, closing_the
 
 from spillq import aio
+from spillq.amqp import _outlet
 
 
 def count_calls(monkeypatch, owner, method):
@@ -307,3 +308,20 @@ def test_a_client_that_asks_and_does_not_read_is_not_heard(server, dial, channel
     depths = [channel.depth("q") for _ in range(200)]
     assert (count - min(depths)) * size < 8 * MIB
     assert bodies([slow.expect(Basic.GetOk) for _ in range(count)]) == numbered(count, size)
+
+
+def test_running_out_of_memory_in_a_batch_strands_no_message(connect, channel, monkeypatch):
+    def fail_at_the_fifth(delivery):
+        if delivery.body == numbered(5)[-1]:
+            raise MemoryError
+        return properties_of(delivery)
+
+    properties_of = _outlet.properties_of
+    monkeypatch.setattr(_outlet, "properties_of", fail_at_the_fifth)
+    channel.fill("q", numbered(20))
+    channel.sync()
+    taker = connect().channel()
+    taker.consume("q")
+    with pytest.raises(HungUp):
+        taker.deliveries(20)
+    wait_until(lambda: channel.depth("q") == 20)

@@ -169,6 +169,7 @@ def test_any_host_but_loopback_is_refused_before_it_is_bound(monkeypatch, host):
         (["--frame-max", "1KiB"], "--frame-max must be from 4,096"),
         (["--max-message-size", "big"], "--max-message-size"),
         (["--handshake-timeout", "nan"], "--handshake-timeout"),
+        (["--max-store-size", "9000000000GiB"], "at most"),
         (["--tls-cert", __file__], "PEM"),
         (["--tls-key", __file__], "needs --tls-cert"),
         (["--credentials", __file__], "is not user:password"),

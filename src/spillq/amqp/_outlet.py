@@ -10,6 +10,7 @@ from spillq import Delivery, NotFoundError, StaleDeliveryError, aio
 from spillq.amqp._dispatch import Dispatcher
 from spillq.amqp._faults import precondition_failed
 from spillq.amqp._handshake import Client
+from spillq.amqp._link import log
 from spillq.amqp._methods import Method
 from spillq.amqp._properties import properties_of
 from spillq.amqp._queues import Queue
@@ -168,13 +169,18 @@ class Consumer:
         tag = outlet.last_tag = outlet.last_tag + 1
         if not self.no_ack:
             outlet.unacked[tag] = (delivery, self.queue.stored, self)
-        outlet.link.writer.message(
-            outlet.channel,
-            Method.BASIC_DELIVER,
-            (self.tag, tag, delivery.redelivered, delivery.exchange, delivery.routing_key),
-            properties_of(delivery),
-            delivery.view,
-        )
+        try:
+            outlet.link.writer.message(
+                outlet.channel,
+                Method.BASIC_DELIVER,
+                (self.tag, tag, delivery.redelivered, delivery.exchange, delivery.routing_key),
+                properties_of(delivery),
+                delivery.view,
+            )
+        except MemoryError:
+            # Half a message may be written. The close puts it back, and the batch goes on.
+            log.error("dropping %s: out of memory", outlet.link.name)
+            outlet.link.abort()
         delivery.drop_payload()
         outlet.link.flush_soon()
 

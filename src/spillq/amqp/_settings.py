@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 MIN_FRAME_MAX = 4096  # the protocol's
+MAX_ALARM = 1 << 62
 
 _RANGES = {
     "port": (0, 65_535),
@@ -34,6 +35,8 @@ class Settings:
     expiry: Literal["anywhere", "head"] = "anywhere"  # of new queues
 
     def __post_init__(self) -> None:
+        if any(limit > MAX_ALARM for limit in self.alarms.values()):
+            raise ValueError(f"an alarm's size must be at most {MAX_ALARM:,} bytes")
         for name, (least, most) in _RANGES.items():
             if not least <= (value := getattr(self, name)) <= most:
                 flag = name.replace("_", "-")

@@ -8,7 +8,7 @@ cdef enum:
 
 @cython.final
 cdef class Writer:
-    """A call that raises has added nothing."""
+    """A call that raises has added nothing, unless it ran out of memory."""
 
     cdef readonly Py_ssize_t size  # of all that `take` would give
     cdef Py_ssize_t max_payload
