@@ -2,9 +2,12 @@
 
 spillq enqueues a batch, syncs, fetches it, compares each body and acks, as in `bench_cycles`. The
 plain file writes the bodies, syncs, and reads and compares each. It runs both ways: appending, and
-overwriting the same 32 MiB. The three take turns, and the target holds for each.
+overwriting the same 32 MiB. spillq runs both ways too: with `view`, which like the plain read is
+one copy of a body, and with `body`, which is a second. They take turns, and the target holds for
+each pair.
 """
 
+import itertools
 from contextlib import closing
 from functools import partial
 
@@ -16,7 +19,8 @@ from bench.scale import KIB, in_turns, make_bodies
 
 TARGET = 0.8
 WAYS = {
-    "spillq": partial(SpillqQueue, pattern="batches"),
+    "body": partial(SpillqQueue, pattern="batches"),
+    "view": partial(SpillqQueue, pattern="batches"),
     "appending": partial(PlainFile, overwrites=False),
     "overwriting": partial(PlainFile, overwrites=True),
 }
@@ -31,12 +35,14 @@ def bench_large(benchmark, record, directory, scale, turn, way):
     benchmark.group = "large_and_plain"
     bodies = make_bodies(100, 64 * KIB)
     with closing(WAYS[way](directory)) as queue:
-        time_steps(benchmark, lambda: queue.cycle_batch(bodies), scale.round_seconds)
+        cycle = queue.cycle_batch_by_view if way == "view" else queue.cycle_batch
+        time_steps(benchmark, lambda: cycle(bodies), scale.round_seconds)
     record(rate=len(bodies) / benchmark.stats["mean"])
 
 
 def summarise(rounds):
-    ours = select(rounds, "rate", way="spillq")
-    for way in ("appending", "overwriting"):
-        plain = select(rounds, "rate", way=way)
-        yield from compare(f"64 KiB against a plain file, {way}", ours, plain, TARGET)
+    for pair in itertools.product(("body", "view"), ("appending", "overwriting")):
+        ours, plain = (select(rounds, "rate", way=way) for way in pair)
+        yield from compare(
+            "64 KiB by {} against a plain file, {}".format(*pair), ours, plain, TARGET
+        )

@@ -15,6 +15,7 @@ ROUNDS_BY_MODULE = pytest.StashKey[dict]()
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="tiny sizes, to see that it all runs")
+    parser.addoption("--plot", type=Path, help="draw the README's plot into this SVG file")
     parser.addoption(
         "--directory",
         type=Path,
@@ -90,6 +91,11 @@ def pytest_terminal_summary(terminalreporter, config):
     ]
     if not lines:
         return
+    for module, rounds in rounds_by_module.items():
+        if module.__name__.endswith("bench_cycles") and (path := config.getoption("plot")):
+            from bench import plot  # only now, so that matplotlib is not in the measured process
+
+            plot.draw(rounds, path)
     quick = config.getoption("quick")
     terminalreporter.section("a quick run: these figures mean nothing" if quick else "results")
     for text in (*report.render(lines), *report.describe_machine(config.getoption("directory"))):

@@ -25,6 +25,16 @@ class SpillqQueue:
         assert [delivery.body for delivery in deliveries] == bodies
         self.queue.ack_many(deliveries)
 
+    def cycle_batch_by_view(self, bodies):
+        self.fill(bodies)
+        self.store.sync()
+        deliveries = self.queue.fetch_many(len(bodies))
+        for body, delivery in zip(bodies, deliveries, strict=True):
+            # Unlike ==, startswith compares a view with memcmp.
+            assert len(view := delivery.view) == len(body)
+            assert body.startswith(view)
+        self.queue.ack_many(deliveries)
+
     def produce(self, bodies):
         enqueue = self.queue.enqueue
         for body in bodies:
