@@ -9,8 +9,8 @@ from bench.engines import ENGINES
 from bench.report import select
 
 PANELS = {
-    "calls_backlog": "256 B, a call per step",
-    "batches_backlog": "256 B, synced batches",
+    "calls_backlog": "256 B, a call per step, with a backlog",
+    "batches_backlog": "256 B, synced batches, with a backlog",
     "large": "64 KiB, synced batches",
     "always_threads": "Synced enqueues, 16 threads",
 }

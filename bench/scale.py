@@ -31,7 +31,7 @@ class Scale:
 
 
 FULL = Scale(
-    rounds=5,
+    rounds=9,
     few_rounds=3,
     round_seconds=0.6,
     standing_backlog=100_000,
