@@ -4,7 +4,9 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#if __has_include(<vpclmulqdqintrin.h>) /* which GCC before 8 lacks */
 #define FOLDING __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
+#endif
 #define HARDWARE __attribute__((target("sse4.2")))
 #define HARDWARE_PRESENT() (__builtin_cpu_init(), __builtin_cpu_supports("sse4.2"))
 #define STEP_WORD(state, word) _mm_crc32_u64(state, word)
