@@ -13,7 +13,7 @@ static sq_payload *start(sq_payload *payload, size_t size)
     atomic_init(&payload->references, 1);
     payload->size = size;
     payload->pins = 0;
-    payload->listed = payload->carved = false;
+    payload->listed = payload->spent = payload->carved = false;
     return payload;
 }
 
@@ -157,6 +157,7 @@ sq_payload *sq_payloads_get(sq_payload_table *table, uint64_t position)
 sq_status sq_payloads_add(sq_payload_table *table, uint64_t position, sq_payload *payload,
                           sq_call *call)
 {
+    SQ_ASSERT(!payload->spent);
     if (table->count == table->bucket_count && !grow(table))
         return SQ_FAIL_MEMORY(call);
     payload->position = position;
@@ -175,6 +176,7 @@ void sq_payloads_forget(sq_payload_table *table, uint64_t position)
 
 static void push_spent(sq_payload_table *table, sq_payload *payload)
 {
+    payload->spent = true;
     payload->newer = NULL;
     *(table->first_spent ? &table->last_spent->newer : &table->first_spent) = payload;
     table->last_spent = payload;
@@ -185,6 +187,7 @@ static sq_payload *pop_spent(sq_payload_table *table)
 {
     sq_payload *payload = table->first_spent;
     table->first_spent = payload->newer;
+    payload->spent = false;
     table->bytes -= payload->size;
     return payload;
 }

@@ -12,6 +12,7 @@ struct sq_payload {
     bool carved; /* out of `block`, and then it is never listed or pinned */
     /* The rest is used only under the lock of a table's owner. */
     bool listed;
+    bool spent; /* it waits to be reused, and until that is over it cannot be listed */
     uint32_t pins;
     union {
         uint64_t position;

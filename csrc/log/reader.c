@@ -198,7 +198,8 @@ sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent,
 void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload)
 {
     sq_call unheard = {0}; /* without it there will only be a second copy */
-    if (payload->listed)
+    /* A loose entry may have outlived all that were written with its payload. */
+    if (payload->listed || payload->spent)
         return;
     sq_payloads_forget(&reader->shared, position);
     (void)sq_payloads_add(&reader->shared, position, payload, &unheard);

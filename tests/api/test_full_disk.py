@@ -363,3 +363,47 @@ def test_a_sweep_without_threads_is_not_failed_by_a_repack_that_has_no_room(moun
     assert store.sweep() == 0
     with pytest.raises(spillq.DiskFullError):
         store.compact()
+
+
+def test_waiting_dead_letters_are_paged_out_after_their_twins_were_acked(open_store):
+    store = open_store(segment_size=SEGMENT, disk_limit=3 * MIB, background=False)
+    options = {"paging": "v1", "dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+    twins, dying, blocking = (store.declare_queue(name, **options) for name in "abc")
+    dead, other = store.declare_queue("dead"), store.declare_queue("other")
+    dead.enqueue_many([b"ahead"] * 100)  # so that letters may not pass the limit
+    blocking.enqueue(bytes(4 * MIB), persistent=False)
+    blocking.reject(blocking.fetch())
+    sent = [body_for(number, 8 * KIB) for number in range(8)]
+    for body in sent:
+        store.fanout([twins, dying], body, persistent=False)
+    twins.set_ram_target(0)
+    for delivery in dying.fetch_many(len(sent)):
+        dying.reject(delivery)
+
+    for delivery in reversed(twins.fetch_many(len(sent))):
+        twins.ack(delivery)  # which leaves the memory of its body to be used again
+    dying.configure(paging="v2")
+    assert dying.stats().dying == len(sent)
+
+    later = [body_for(number, 8 * KIB) for number in range(100, 120)]
+    other.enqueue_many(later)
+    other.requeue_many(other.fetch_many(len(later)))
+    store.stats()  # which frees the memory that waits to be used again
+    assert drain(other) == later
+    assert drain(dead) == [b"ahead"] * 100
+    store.sweep()
+    assert drain(dead) == [bytes(4 * MIB), *sent]
+
+
+@pytest.mark.parametrize("size", [10, 5000])
+def test_a_disk_full_of_fanouts_drains_a_call_at_a_time(open_small, size):
+    store = open_small()
+    queues = [store.declare_queue(name) for name in "abc"]
+    sent = fill(lambda body: store.fanout(queues, body), size)
+    for queue in queues:
+        for body in sent:
+            delivery = queue.fetch()
+            assert delivery.body == body
+            queue.ack(delivery)
+    store.close()
+    assert open_small().stats().live_bytes == 0

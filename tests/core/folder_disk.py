@@ -9,13 +9,14 @@ class FolderDisk:
     def __init__(self, path):
         self.path = path
         self.events = []
+        self.started_syncs = []  # (offset, size)
         # Returns a negated errno to fail a write, or else None.
         self.before_write = lambda size, offset: None
         self.table = table = result("sq_disk *", core.sq_posix_disk_open, os.fsencode(path))
         self._write = table.write
         self._callbacks = {
             name: ffi.callback(ffi.typeof(getattr(table, name)), getattr(self, f"_on_{name}"))
-            for name in ("write", "sync", "sync_directory")
+            for name in ("write", "sync", "start_sync", "sync_directory")
         }
         for name, callback in self._callbacks.items():
             setattr(table, name, callback)
@@ -36,6 +37,9 @@ class FolderDisk:
     def _on_sync(self, table, file):
         self.events.append("sync")
         return 0
+
+    def _on_start_sync(self, table, file, offset, size):
+        self.started_syncs.append((offset, size))
 
     def _on_sync_directory(self, table):
         self.events.append("sync_directory")

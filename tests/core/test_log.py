@@ -43,9 +43,9 @@ class Log:
         core.sq_reader_close(self.reader)
         core.sq_log_close(self.log)
 
-    def append(self, *bodies, suffix=b"", records=b"records"):
+    def append(self, *bodies, suffix=b"", records=b"records", sync_follows=False):
         array = ffi.new("sq_bytes[]", [as_bytes(body) for body in bodies])
-        draft = {"bodies": array, "body_count": len(bodies)}
+        draft = {"bodies": array, "body_count": len(bodies), "sync_follows": sync_follows}
         draft |= {"records": as_bytes(records), "suffix": as_bytes(suffix)}
         frame = ffi.new("sq_frame *")
         must(core.sq_log_append, self.log, ffi.new("sq_draft *", draft), frame)
@@ -214,6 +214,29 @@ def test_an_abandoned_frame_is_never_seen_and_harms_no_other(
     if followed and not log.append_quickly(b"after", b"records"):
         log.append(b"after")
     log.check()
+
+
+def test_writeback_starts_early_only_before_a_sync_and_stands_in_for_none(new_log, disk):
+    log, half = new_log(segment_size=8 << 20), 1 << 19
+    log.append(noise(2 * half))
+    assert disk.started_syncs == []
+    log.append(*[noise(half // 8)] * 24, sync_follows=True)
+    assert disk.started_syncs == [(n * half, half) for n in (2, 3, 4)]
+    assert log.log.synced == 0
+    log.sync()
+    assert "sync" in disk.events
+    log.check()
+
+
+def test_a_spent_payload_that_is_written_again_is_not_listed(new_log):
+    reader = new_log().reader
+    reader.shared.budget = 1 << 20
+    payload = core.sq_payload_new(8192)
+    core.sq_reader_offer(reader, 100, payload)
+    core.sq_payloads_retire(ffi.addressof(reader.shared), 100)
+    core.sq_reader_offer(reader, 9000, payload)
+    assert (reader.shared.count, reader.shared.bytes, payload.references) == (0, 8192, 2)
+    core.sq_payload_release(payload)
 
 
 def test_a_sync_covers_each_segment_and_new_names_once(new_log, disk):
