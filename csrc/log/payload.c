@@ -59,7 +59,8 @@ sq_payload *sq_payload_carve(sq_quarry *quarry, size_t size)
     } else if (block && quarry->used + taken <= BLOCK_SIZE) {
         sq_payload_retain(block);
     } else {
-        if (!(block = sq_payload_new(BLOCK_SIZE)))
+        block = sq_payload_new(BLOCK_SIZE);
+        if (!block)
             return NULL;
         sq_payload_release(quarry->block);
         *quarry = (sq_quarry){sq_payload_retain(block), 0};
