@@ -31,7 +31,7 @@ test: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-lab $(VENV)/.extra-amqp
 	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal $(ARGS)
 
 bench: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
-	$(BIN)/python -m pytest bench $(ARGS)
+	$(BIN)/python -m pytest -c bench/pytest.ini bench $(ARGS)
 
 soak: $(BUILT) $(VENV)/.extra-test
 	PYTHONPATH=tests $(BIN)/python -m crash.soak $(if $(POINTS),--points $(POINTS)) \
