@@ -1,9 +1,11 @@
-"""Makes the stores in stores/, and lists what each holds. Run it once for each format version.
+"""Makes the plain stores in stores/, and lists what each holds. Run it once for each format.
 
 It never replaces one: they are worth something only as the bytes that an earlier release wrote.
 """
 
 import contextlib
+import functools
+import hashlib
 import multiprocessing
 import os
 import signal
@@ -37,8 +39,8 @@ DEATH = ("queue", "reason", "count", "exchange", "routing_key", "time", "origina
 # ---- Writing ----
 
 
-def open_store(path, clock):
-    return spillq.open(path, clock=clock, segment_size=SEGMENT, background=False)
+def open_store(path, clock, ring=True):
+    return spillq.open(path, clock=clock, segment_size=SEGMENT, background=False, ring=ring)
 
 
 def fill_a_branch(store):
@@ -169,8 +171,14 @@ def unpack(archive, path):
     return path
 
 
+def brief(value):
+    if isinstance(value, bytes) and len(value) > 1000:
+        return f"<{len(value)} bytes, SHA-256 {hashlib.sha256(value).hexdigest()}>"
+    return repr(value)
+
+
 def show(thing, attributes):
-    return " ".join(f"{name}={getattr(thing, name)!r}" for name in attributes)
+    return " ".join(f"{name}={brief(getattr(thing, name))}" for name in attributes)
 
 
 def message_lines(name, delivery):
@@ -203,24 +211,31 @@ def contents(path):
 # ---- Making the files ----
 
 
-def make(scratch, killed):
-    store = scratch / "store"
-    writer = multiprocessing.get_context("spawn").Process(target=write, args=(store, killed))
+def write_in_child(write, path, killed):
+    writer = multiprocessing.get_context("spawn").Process(target=write, args=(path, killed))
     writer.start()
     writer.join()
     assert writer.exitcode == (-signal.SIGKILL if killed else 0)
+
+
+def save(store, ending, read):
     version = int.from_bytes((store / "spillq.root").read_bytes()[8:12], "little")
-    name = f"format-{version}-{'killed' if killed else 'closed'}"
+    name = f"format-{version}-{ending}"
     with tarfile.open(FOLDER / f"{name}.tar.xz", "x:xz") as archive:
         for file in sorted(store.iterdir()):
             member = tarfile.TarInfo(file.name)
             member.size = file.stat().st_size
             with file.open("rb") as data:
                 archive.addfile(member, data)
-    (FOLDER / f"{name}.txt").write_text("".join(f"{line}\n" for line in contents(store)), "utf-8")
+    (FOLDER / f"{name}.txt").write_text("".join(f"{line}\n" for line in read(store)), "utf-8")
+
+
+def make_both(prefix, write, read):
+    for ending in ("closed", "killed"):
+        with tempfile.TemporaryDirectory() as scratch:
+            write(Path(scratch) / "store", ending == "killed")
+            save(Path(scratch) / "store", prefix + ending, read)
 
 
 if __name__ == "__main__":
-    for killed in (False, True):
-        with tempfile.TemporaryDirectory() as scratch:
-            make(Path(scratch), killed)
+    make_both("", functools.partial(write_in_child, write), contents)

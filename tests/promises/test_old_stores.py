@@ -1,4 +1,4 @@
-"""A store written by a release opens in every later one. specimens.py made those in stores/."""
+"""A store written by a release opens in every later one. Those in stores/ are never replaced."""
 
 import re
 import shutil
@@ -7,16 +7,27 @@ from pathlib import Path
 import pytest
 from cli.cli_tools import run
 from format.plain_reader import PlainReader
-from promises import specimens
+from promises import served_specimens, specimens, varied_specimens
 from store_tools import bodies, drain, overwrite
 
 import spillq
 
 PAGE = (Path(__file__).parents[2] / "docs/format.md").read_text("utf-8")
 VERSION = int(re.search(r"\*\*format version (\d+)\*\*", PAGE)[1])
-NAMES = [f"format-{n}-{end}" for n in range(1, VERSION + 1) for end in ("closed", "killed")]
+MAKERS = {
+    "": specimens,
+    "varied-": varied_specimens,
+    "ringless-": varied_specimens,
+    "served-": served_specimens,
+}
+STORES = {
+    f"format-{version}-{prefix}{end}": maker
+    for version in range(1, VERSION + 1)
+    for prefix, maker in MAKERS.items()
+    for end in ("closed", "killed")
+}
 
-each_store = pytest.mark.parametrize("name", NAMES)
+each_store = pytest.mark.parametrize("name", STORES)
 
 
 def unpack(name, path):
@@ -35,10 +46,10 @@ def numbers_in_table(heading):
 
 @each_store
 def test_it_holds_what_it_held(name, path):
-    assert specimens.contents(unpack(name, path)) == listed(name)
+    assert STORES[name].contents(unpack(name, path)) == listed(name)
 
 
-@each_store
+@pytest.mark.parametrize("name", [name for name in STORES if "served" not in name])
 def test_it_can_be_used_and_drained(name, path, open_store, reopen):
     store = open_store(unpack(name, path))
     plain = store.queues["plain"]
@@ -59,8 +70,13 @@ def test_it_can_be_used_and_drained(name, path, open_store, reopen):
 
 
 @each_store
-def test_the_tools_read_it(name, path, tmp_path):
+def test_it_verifies(name, path):
     assert run("verify", unpack(name, path)).exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["format-1-closed", "format-1-killed"])
+def test_the_tools_read_it(name, path, tmp_path):
+    unpack(name, path)
     assert run("repair", path, tmp_path / "repaired").exit_code == 0
     assert specimens.contents(tmp_path / "repaired") == listed(name)
 
