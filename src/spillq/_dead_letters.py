@@ -89,7 +89,7 @@ class DeadLetters:
             letter.ttl,
         )
         history = _history.History(exchange, key, _history.add_death(before.deaths, death))
-        route, obstacle = self._find_route(history, letter)
+        route, obstacle = self._find_route(history, death, letter)
         outcome = letter.move(engine, route, _history.encode(history))
         if outcome and outcome.accepted == 0:
             full = f"queue {outcome.rejected[0]!r} is full" if outcome.rejected else obstacle
@@ -97,11 +97,18 @@ class DeadLetters:
                 self._note_loss(origin, letter, full)
 
     def _find_route(
-        self, history: _history.History, letter: _core.Letter
+        self, history: _history.History, last: _history.Death, letter: _core.Letter
     ) -> tuple[_core.Route, str]:
         """With it comes the cause to give if it turns out to lead nowhere."""
+        death_headers = {
+            f"x-{which}-death-{field}": getattr(death, field)
+            for which, death in (("first", _history.first_death(history.deaths)), ("last", last))
+            for field in ("queue", "reason", "exchange")
+        }
         try:
-            route = self._router.route(history.exchange, history.routing_key, letter.packed_headers)
+            route = self._router.route(
+                history.exchange, history.routing_key, letter.packed_headers, death_headers
+            )
         except NotFoundError:
             return NOWHERE, f"there is no exchange {history.exchange!r}"
         cycle = _history.cycle_of(history.deaths)

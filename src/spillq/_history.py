@@ -61,6 +61,11 @@ def add_death(deaths: tuple[Death, ...], latest: Death) -> tuple[Death, ...]:
     return (latest, *deaths[: MAX_DEATHS - 1])
 
 
+def first_death(deaths: tuple[Death, ...]) -> Death:
+    """A repeat moves a death to the front, so the first need not be at the end."""
+    return min(reversed(deaths), key=lambda death: death.time)
+
+
 def cycle_of(deaths: tuple[Death, ...]) -> set[str]:
     """The queues that it would go round for ever with no consumer having a say."""
     queues = set()

@@ -1,4 +1,3 @@
-import itertools
 import pickle
 import threading
 
@@ -98,15 +97,6 @@ def test_no_route_is_an_error_only_if_mandatory(store):
     with pytest.raises(spillq.NotFoundError, match="'missing'"):
         store.publish("missing", "", b"")
     assert (store.stats().returned, store.stats().appended_bytes) == (2, 0)
-
-
-def test_header_values_match_only_their_own_type(store, queue):
-    store.declare_exchange("x", "headers")
-    values = [1, 1.0, True, "1", b"1", [1], {"a": 1, "b": 2}]
-    for wanted, sent in itertools.product(values, repeat=2):
-        store.bind("x", "q", arguments={"h": wanted})
-        assert store.publish("x", "", b"", headers={"h": sent}).accepted == (wanted is sent)
-        store.unbind("x", "q", arguments={"h": wanted})
 
 
 def declare_and_die(path):

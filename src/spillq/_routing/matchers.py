@@ -80,7 +80,9 @@ class _Topic:
 
 
 def _value_of(value: object) -> bytes:
-    """Equal only for values of one type."""
+    """Equal only for values of one type, except that a header's text equals its bytes."""
+    if isinstance(value, str):
+        value = value.encode()
     return msgspec.msgpack.encode(value, order="sorted")
 
 

@@ -81,7 +81,13 @@ class Router:
         self._weight = self._link_count = self._changes = 0
         self._lock = threading.RLock()
 
-    def route(self, exchange: object, key: object, packed_headers: bytes | None) -> _core.Route:
+    def route(
+        self,
+        exchange: object,
+        key: object,
+        packed_headers: bytes | None,
+        death_headers: dict[str, str] | None = None,
+    ) -> _core.Route:
         name, key = _checks.exchange_name(exchange), _checks.text(key, "a routing key")
         with self._lock:
             if cached := self.cache.get(name, {}).get(key):
@@ -89,7 +95,7 @@ class Router:
             if name and name not in self.exchanges:
                 raise undeclared("exchange", name)
             changes = self._changes
-            origins, passed, by_headers = self._walk(name, key, packed_headers)
+            origins, passed, by_headers = self._walk(name, key, packed_headers, death_headers or {})
             route = _core.Route(origins, name, key)
             if not by_headers:
                 self._remember(name, key, route, passed)
@@ -98,7 +104,7 @@ class Router:
             return route
 
     def _walk(
-        self, start: str, key: str, packed_headers: bytes | None
+        self, start: str, key: str, packed_headers: bytes | None, death_headers: dict[str, str]
     ) -> tuple[dict[_core.Origin, None], list[str], bool]:
         """The queues, the exchanges on the way, and whether the answer depends on the headers."""
         origins: dict[_core.Origin, None] = {}
@@ -110,7 +116,7 @@ class Router:
             if (node := self.exchanges.get(name)) is None:
                 continue
             if node.declared.type == "headers" and headers is None:
-                headers = unpack(packed_headers)
+                headers = unpack(packed_headers) | death_headers
             links = node.matcher.match(key, headers or {})
             onward = [] if links or node.declared.alternate is None else [node.declared.alternate]
             for link in links:
