@@ -5,7 +5,7 @@ import time
 from celery import Celery
 
 app = Celery("celery_app", backend="rpc://")
-app.conf.worker_prefetch_multiplier = 1
+app.conf.worker_prefetch_multiplier = 4
 
 
 @app.task

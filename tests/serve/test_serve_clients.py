@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import aio_pika
+import amqp
 import kombu
 import pika
 import pytest
@@ -69,6 +70,16 @@ def test_aio_pika(server):
     assert "news" not in server.store.exchanges
 
 
+def test_py_amqp_may_delete_the_queue_that_it_consumes(server):
+    with amqp.Connection(f"127.0.0.1:{server.port}") as connection:
+        channel = connection.channel()
+        channel.queue_declare("z")
+        channel.basic_consume("z")
+        assert channel.queue_delete("z") == 0
+        with pytest.raises(amqp.ConsumerCancelled):
+            connection.drain_events(PATIENCE)
+
+
 def test_kombu(server):
     queue = kombu.Queue("video", kombu.Exchange("media", "direct"), "video", max_priority=9)
     with kombu.Connection(server.url, transport_options={"confirm_publish": True}) as connection:
@@ -125,8 +136,9 @@ from celery_app import add, app, fail_twice, tell_time
 assert add.delay(2, 3).get({PATIENCE}) == 5
 
 # The worker holds these unacked. It gets more only if its higher prefetch reaches its consumer.
-for _ in range(3):
+for _ in range(20):
     add.apply_async((0, 0), countdown=1000)
+assert add.delay(1, 1).get({PATIENCE}) == 2
 start = time.time()
 assert tell_time.apply_async(countdown=0.3).get({PATIENCE}) >= start + 0.3
 assert fail_twice.delay().get({PATIENCE}) == 2
@@ -139,7 +151,7 @@ def test_a_celery_worker(server, tmp_path):
     variables = {"CELERY_BROKER_URL": server.url, "C_FORCE_ROOT": "1"}
     with worker_and_caller(tmp_path, arguments, **variables) as call:
         call(CELERY_CALLS)
-    wait_until(lambda: len(server.store.queues["celery"]) == 3)
+    wait_until(lambda: len(server.store.queues["celery"]) == 20)
     assert "Traceback" not in (tmp_path / "worker.log").read_text()
 
 

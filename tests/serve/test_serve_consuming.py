@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import Counter
 
 import pytest
 from pamqp.commands import Basic, Channel, Queue
@@ -47,7 +48,36 @@ def test_consumers_take_strict_turns(channel, burst):
     assert order == "abc" * 2 * burst
 
 
-def test_prefetch_holds_each_consumer_and_a_change_reaches_those_that_exist(channel):
+def held_by(channel, count):
+    return Counter(each.method.consumer_tag for each in settled_count(channel, count))
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 50), (50, 1)])
+def test_a_consumer_keeps_the_prefetch_that_it_began_with(channel, first, second):
+    channel.qos(first)
+    channel.consume("q", "a")
+    channel.qos(second)
+    channel.consume("q", "b")
+    channel.qos(0)
+    channel.fill("q", numbered(200))
+    assert held_by(channel, 51) == {"a": first, "b": second}
+
+
+def test_a_shared_prefetch_holds_beside_each_consumers_own_until_the_next_of_those(channel):
+    channel.qos(3)
+    channel.qos(4, shared=True)
+    for tag in "ab":
+        channel.consume("q", tag)
+    channel.fill("q", numbered(20))
+    assert held_by(channel, 4) == {"a": 2, "b": 2}
+    channel.qos(5, shared=True)
+    settled_count(channel, 1)
+    channel.qos(9)
+    settled_count(channel, 1)
+
+
+def test_a_new_prefetch_of_py_amqp_reaches_the_consumers_that_exist(connect, channel):
+    channel = connect(product="py-amqp").channel()
     channel.qos(2)
     channel.consume("q", "a")
     channel.consume("q", "b")
@@ -184,6 +214,13 @@ def test_deleting_a_queue_cancels_its_consumers(connect, channel, hears):
     assert taker.depth("other") == 2
     taker.declare("q")
     assert taker.consume("q", "tag") == "tag"
+
+
+def test_a_deletion_is_answered_before_its_consumers_are_cancelled(channel):
+    channel.consume("q", "tag")
+    channel.send(Queue.Delete(queue="q"))
+    channel.expect(Queue.DeleteOk)
+    assert channel.expect(Basic.Cancel).consumer_tag == "tag"
 
 
 def test_a_fetch_that_outlasts_its_queue_never_reaches_a_closed_channel(

@@ -1,5 +1,8 @@
 """Queues, exchanges and bindings."""
 
+from datetime import UTC, datetime
+from decimal import Decimal
+
 import pytest
 from pamqp.commands import Basic, Exchange, Queue
 from store_tools import wait_until
@@ -48,7 +51,7 @@ def test_the_standard_exchanges_exist_and_cannot_be_changed(server, client):
         (Queue.Declare(queue="q", durable=True, arguments={"x-expires": 5}), 406),
         (Queue.Declare(queue="q", durable=True, arguments={"x-max-length": 5}), 406),
         (Queue.Declare(queue="new", arguments={"x-expires": 0}), 406),
-        (Queue.Declare(queue="new", arguments={"x-expires": "5"}), 406),
+        (Queue.Declare(queue="new", arguments={"x-queue-type": "none"}), 406),
         (Queue.Declare(queue="new", arguments={"x-message-ttl": -1}), 406),
         (Queue.Declare(queue="q", durable=True, exclusive=True), 405),
     ],
@@ -61,9 +64,80 @@ def test_a_refusal_has_rabbitmqs_code_and_changes_nothing(server, channel, metho
     assert not server.store.bindings()
 
 
-def test_an_unknown_exchange_type_closes_the_connection(channel):
-    with closing_the("connection", 503, "x-delayed-message"):
-        channel.declare_exchange("x", "x-delayed-message")
+def test_an_unknown_exchange_type_closes_the_channel(channel):
+    with closing_the("channel", 406, "unknown exchange type 'x-no-such-type'"):
+        channel.declare_exchange("x", "x-no-such-type")
+
+
+GOOD_ARGUMENTS = {
+    "x-dead-letter-exchange": "x",
+    "x-dead-letter-routing-key": "key",
+    "x-delivery-limit": 1,
+    "x-expires": 100_000,
+    "x-max-length": 1,
+    "x-max-length-bytes": 1,
+    "x-max-priority": 1,
+    "x-message-ttl": 1,
+    "x-overflow": "drop-head",
+    "x-queue-mode": "lazy",
+    "x-queue-type": "classic",
+    "x-queue-version": 1,
+    "x-single-active-consumer": False,
+}
+ONE_OF_EACH_TYPE = [None, False, 0, "", 1.0, Decimal(1), bytearray(b"1"), [], {}]
+ONE_OF_EACH_TYPE.append(datetime.fromtimestamp(1, UTC))
+
+
+def other_types(good):
+    return [value for value in ONE_OF_EACH_TYPE if type(value) is not type(good)]
+
+
+@pytest.mark.parametrize("name", GOOD_ARGUMENTS)
+def test_a_queue_argument_of_another_type_is_refused(server, client, name):
+    for value in other_types(GOOD_ARGUMENTS[name]):
+        with closing_the("channel", 406, name):
+            client.channel().declare("new", GOOD_ARGUMENTS | {name: value})
+    assert not exists(server, "new")
+    client.channel().declare("new", GOOD_ARGUMENTS)
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "use"),
+    [
+        ("alternate-exchange", "y", lambda c, a: c.declare_exchange("x", arguments=a)),
+        ("x-match", "any", lambda c, a: c.bind("q", "amq.match", arguments=a)),
+        ("x-priority", 0, lambda c, a: c.consume("q", arguments=a)),
+    ],
+)
+def test_any_other_argument_of_another_type_is_refused(client, channel, name, good, use):
+    for value in other_types(good):
+        with closing_the("channel", 406, name):
+            use(client.channel(), {name: value})
+    use(channel, {name: good})
+
+
+def test_line_ends_are_stripped_from_names_where_rabbitmq_strips_them(server, channel, monkeypatch):
+    for kind in (Exchange, Queue):  # pamqp would refuse to send such names
+        for method in (kind.Declare, kind.Bind, kind.Unbind, kind.Delete):
+            monkeypatch.setattr(method, "validate", lambda _: None)
+    assert channel.declare("jo\nbs\r\n") == channel.look_up("jobs\n").queue == "jobs"
+    assert channel.declare("\r\n").startswith("amq.gen-")
+    channel.declare_exchange("x\r\n")
+    channel.declare_exchange("x\n", passive=True)
+    channel.bind("jobs\n", "x\r", "key\n")
+    channel.call(Exchange.Bind(0, "x\n", "amq.fanout\n"))
+    channel.publish("key\n", b"m", exchange="amq.fanout")
+    assert channel.get("jobs").body == b"m"
+    channel.publish("jobs\n", mandatory=True)
+    channel.expect(Basic.Return)
+    channel.call(Queue.Unbind(0, "jobs\n", "x\n", "key\n"))
+    channel.call(Exchange.Unbind(0, "x\n", "amq.fanout\n"))
+    assert not server.store.bindings()
+    channel.call(Queue.Delete(queue="jobs\n"))
+    channel.call(Exchange.Delete(exchange="x\n"))
+    assert (exists(server, "jobs"), "x" in server.store.exchanges) == (False, False)
+    with closing_the("channel", 403):
+        channel.declare("am\nq.mine")
 
 
 @pytest.mark.parametrize(

@@ -123,9 +123,9 @@ class Client:
         self.write(GREETING)
         return self.control.expect(Connection.Start)
 
-    def log_in(self, user="guest", password="guest", capabilities=CAPABILITIES):
+    def log_in(self, user="guest", password="guest", capabilities=CAPABILITIES, product="test"):
         self.start = self.greet()
-        properties = {"capabilities": capabilities}
+        properties = {"capabilities": capabilities, "product": product}
         self.control.send(Connection.StartOk(properties, "PLAIN", f"\0{user}\0{password}"))
         return self.control.expect(Connection.Tune)
 

@@ -2,7 +2,7 @@
 
 From the bottom up:
 
-- the wire: `_methods`, `_faults`, `_codec`, `_tables`, `_properties` and `_link`;
+- the wire: `_methods`, `_faults`, `_tables`, `_codec`, `_properties`, `_arguments` and `_link`;
 - what clients share: `_tasks`, `_settings`, `_mishaps`, `_flow`, `_dispatch`, `_bounded`,
   `_changes`, `_exchanges`, `_queues` and `_broker`;
 - a client: `_credentials`, `_handshake`, the parts of a channel, `_channel` and `_connection`;

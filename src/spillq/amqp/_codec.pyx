@@ -12,6 +12,7 @@ from libc.string cimport memcmp, memcpy
 
 from spillq.amqp._faults import ConnectionFault, Reply, unsupported
 from spillq.amqp._methods import Method
+from spillq.amqp._tables import Timestamp
 
 cdef extern from "Python.h":
     int PyByteArray_Resize(object array, Py_ssize_t size) except -1

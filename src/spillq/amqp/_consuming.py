@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from spillq import CorruptionError, Delivery, NotFoundError, aio
+from spillq.amqp._arguments import check_consumer_arguments
 from spillq.amqp._broker import Broker
 from spillq.amqp._faults import (
     ChannelFault,
@@ -64,8 +65,7 @@ class Consuming:
         outlet = self._outlet
         if name == DIRECT_REPLY_TO:
             raise unsupported("direct reply-to")
-        if arguments.get("x-priority"):
-            raise unsupported("the consumer argument x-priority")
+        check_consumer_arguments(name, arguments)
         if tag in outlet.consumers:
             raise ConnectionFault(Reply.NOT_ALLOWED, f"attempt to reuse consumer tag {tag!r}")
         if len(outlet.consumers) >= MAX_CONSUMERS:

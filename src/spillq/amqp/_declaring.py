@@ -1,5 +1,6 @@
 """The methods of the classes queue and exchange."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from spillq.amqp._broker import Broker
@@ -9,6 +10,11 @@ from spillq.amqp._link import Link
 from spillq.amqp._methods import Method, as_count
 
 Table = dict[str, Any]
+
+
+def _stripped(name: str) -> str:
+    """As RabbitMQ does to declare, delete and bind, but not to publish, consume, get or purge."""
+    return name.replace("\r", "").replace("\n", "")
 
 
 class Declaring:
@@ -42,10 +48,10 @@ class Declaring:
     ) -> None:
         async with self._changes.making():
             if passive:
-                queue = self._queues.find(self.queue_name(name), self._link)
+                queue = self._queues.find(_stripped(self.queue_name(name)), self._link)
             else:
                 queue = await self._queues.declare(
-                    name,
+                    _stripped(name),
                     self._link,
                     arguments,
                     durable=durable,
@@ -58,13 +64,15 @@ class Declaring:
         self._reply(no_wait, Method.QUEUE_DECLARE_OK, name, length, queue.consumer_count)
 
     async def delete_queue(self, name: str, if_unused: bool, if_empty: bool, no_wait: bool) -> None:
-        count = 0
-        async with self._changes.making():
-            if queue := self._queues.lookup(self.queue_name(name), self._link):
-                if if_unused and queue.consumer_count:
-                    raise precondition_failed(f"queue {queue.stored.name!r} in use")
-                count = await self._queues.delete(queue, if_empty=if_empty)
-        self._reply(no_wait, Method.QUEUE_DELETE_OK, as_count(count))
+        name, count = _stripped(self.queue_name(name)), 0
+        # A client that hears basic.cancel before delete-ok may take it for the call's failure.
+        with ExitStack() as afterwards:
+            async with self._changes.making():
+                if queue := self._queues.lookup(name, self._link):
+                    if if_unused and queue.consumer_count:
+                        raise precondition_failed(f"queue {name!r} in use")
+                    count = await self._queues.delete(queue, afterwards, if_empty=if_empty)
+            self._reply(no_wait, Method.QUEUE_DELETE_OK, as_count(count))
 
     async def purge_queue(self, name: str, no_wait: bool) -> None:
         async with self._changes.making():
@@ -77,6 +85,7 @@ class Declaring:
         self, name: str, source: str, key: str, no_wait: bool, arguments: Table
     ) -> None:
         target, key = self._queue_and_key(name, key)
+        source = _stripped(source)
         async with self._changes.making():
             check_not_default(source)
             durable = self._queues.find(target.name, self._link).stored.options.durable
@@ -85,6 +94,7 @@ class Declaring:
 
     async def unbind_queue(self, name: str, source: str, key: str, arguments: Table) -> None:
         target, key = self._queue_and_key(name, key)
+        source = _stripped(source)
         async with self._changes.making():
             check_not_default(source)
             if queue := self._queues.lookup(target.name, self._link):
@@ -94,7 +104,7 @@ class Declaring:
 
     def _queue_and_key(self, name: str, key: str) -> tuple[Destination, str]:
         meant = self.queue_name(name)
-        return Destination("queue", meant), key if name or key else meant
+        return Destination("queue", _stripped(meant)), key if name or key else meant
 
     async def declare_exchange(
         self,
@@ -107,6 +117,7 @@ class Declaring:
         no_wait: bool,
         arguments: Table,
     ) -> None:
+        name = _stripped(name)
         async with self._changes.making():
             if passive:
                 check_not_default(name)
@@ -124,12 +135,13 @@ class Declaring:
 
     async def delete_exchange(self, name: str, if_unused: bool, no_wait: bool) -> None:
         async with self._changes.making():
-            await self._exchanges.delete(name, if_unused=if_unused)
+            await self._exchanges.delete(_stripped(name), if_unused=if_unused)
         self._reply(no_wait, Method.EXCHANGE_DELETE_OK)
 
     async def bind_exchange(
         self, name: str, source: str, key: str, no_wait: bool, arguments: Table
     ) -> None:
+        name, source = _stripped(name), _stripped(source)
         async with self._changes.making():
             check_not_default(name)
             self._exchanges.check_exists(name)
@@ -140,6 +152,7 @@ class Declaring:
     async def unbind_exchange(
         self, name: str, source: str, key: str, no_wait: bool, arguments: Table
     ) -> None:
+        name, source = _stripped(name), _stripped(source)
         async with self._changes.making():
             check_not_default(name)
             if (durable := self._exchanges.is_durable(name)) is not None:

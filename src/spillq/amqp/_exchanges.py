@@ -8,7 +8,6 @@ from spillq import aio
 from spillq.amqp._changes import Changes
 from spillq.amqp._faults import (
     ChannelFault,
-    ConnectionFault,
     Reply,
     check_equivalent,
     not_found,
@@ -104,7 +103,7 @@ class Exchanges:
         internal: bool,
     ) -> None:
         if kind not in _STANDARD.values():
-            raise ConnectionFault(Reply.COMMAND_INVALID, f"unknown exchange type {kind!r}")
+            raise precondition_failed(f"unknown exchange type {kind!r}")
         check_not_default(name)
         if current := self._table.get(name):
             subject, flags = f"exchange {name!r}", flags_in(current.metadata)

@@ -31,6 +31,9 @@ class Client:
     user: bytes
     hears_blocked: bool
     hears_cancel: bool
+    # Celery raises its prefetch for each task that it holds for later, with a qos that is not
+    # global, and stalls unless that reaches the consumers that it has. It speaks through py-amqp.
+    qos_reaches_consumers: bool
 
 
 async def exchange_greetings(link: Link) -> None:
@@ -79,6 +82,7 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
         user.encode(),
         hears_blocked=bool(capabilities.get("connection.blocked")),
         hears_cancel=bool(capabilities.get("consumer_cancel_notify")),
+        qos_reaches_consumers=properties.get("product") == "py-amqp",
     )
 
 

@@ -42,11 +42,14 @@ class Outlet:
         self._looks_again = False
 
     def limit(self, count: int, *, shared: bool) -> None:
+        """As in RabbitMQ, a limit for each consumer lifts the shared one, but not the reverse."""
         if shared:
             self.shared_limit = count or MAX_UNACKED
         else:
             self.consumer_limit, self.shared_limit = count or MAX_UNACKED, MAX_UNACKED
         for consumer in self.consumers.values():
+            if self.client.qos_reaches_consumers:
+                consumer.limit = self.consumer_limit
             consumer.dispatcher.resume(consumer)
 
     def resume_stalled(self) -> None:
@@ -131,6 +134,7 @@ class Consumer:
         self.queue = queue
         self.dispatcher = dispatcher
         self.no_ack = no_ack
+        self.limit = outlet.consumer_limit
         self._outlet = outlet
         self._taken = 0  # reserved, or delivered and not settled
         self._is_full = False
@@ -142,7 +146,7 @@ class Consumer:
             return 0
         if self.no_ack:
             return wanted
-        if (own := outlet.consumer_limit - self._taken) <= 0:
+        if (own := self.limit - self._taken) <= 0:
             self._is_full = True
             return 0
         if (granted := min(wanted, own, outlet.shared_limit - outlet.taken)) > 0:

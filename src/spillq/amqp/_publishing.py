@@ -3,6 +3,7 @@
 from typing import cast
 
 from spillq import DiskFullError, NotFoundError, Outcome
+from spillq.amqp._arguments import MAX_MILLISECONDS
 from spillq.amqp._broker import Broker
 from spillq.amqp._codec import Message
 from spillq.amqp._confirms import Confirms
@@ -10,7 +11,6 @@ from spillq.amqp._faults import ChannelFault, Reply, not_found, precondition_fai
 from spillq.amqp._flow import Credit
 from spillq.amqp._handshake import Client
 from spillq.amqp._methods import Method
-from spillq.amqp._queues import MAX_MILLISECONDS
 
 DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 _DIRECT_REPLY_TO = DIRECT_REPLY_TO.encode()

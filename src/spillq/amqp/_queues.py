@@ -3,9 +3,11 @@
 import asyncio
 import secrets
 from collections import defaultdict
+from contextlib import ExitStack
 from typing import Any, Literal
 
 from spillq import aio
+from spillq.amqp._arguments import take_server_arguments
 from spillq.amqp._bounded import BoundedQueues
 from spillq.amqp._changes import Changes
 from spillq.amqp._dispatch import MAX_FETCHES, Dispatcher, Taker
@@ -22,14 +24,10 @@ from spillq.amqp._faults import (
     Reply,
     check_equivalent,
     not_found,
-    precondition_failed,
-    unsupported,
 )
 from spillq.amqp._link import Link
 from spillq.amqp._mishaps import logging_failure
 from spillq.amqp._tasks import Tasks
-
-MAX_MILLISECONDS = 315_360_000_000  # ten years
 
 
 class Queue:
@@ -56,21 +54,6 @@ class Queue:
     @property
     def consumer_count(self) -> int:
         return len(self.dispatcher.takers) if self.dispatcher else 0
-
-
-def _take_server_arguments(name: str, arguments: dict[str, Any]) -> int | None:
-    """Removes the arguments that are not the store's, and returns `x-expires`."""
-    if (kind := arguments.pop("x-queue-type", "classic")) != "classic":
-        raise unsupported(f"x-queue-type {kind!r}")
-    if arguments.pop("x-single-active-consumer", False):
-        raise unsupported("x-single-active-consumer")
-    expires = arguments.pop("x-expires", None)
-    if expires is not None and (type(expires) is not int or not 0 < expires <= MAX_MILLISECONDS):
-        raise precondition_failed(
-            f"invalid arg 'x-expires' for queue {name!r}: "
-            f"{expires!r} is not from 1 to {MAX_MILLISECONDS} milliseconds"
-        )
-    return expires
 
 
 def _locked(name: str) -> ChannelFault:
@@ -129,7 +112,7 @@ class Queues:
         if name.startswith(RESERVED_PREFIX):
             raise reserved_name("queue", name)
         name = name or f"{RESERVED_PREFIX}gen-{secrets.token_urlsafe(16)}"
-        expires = _take_server_arguments(name, arguments)
+        expires = take_server_arguments(name, arguments)
         durable = durable and not exclusive  # its owner cannot outlive the server
         if queue := self.lookup(name, client):
             if exclusive != bool(queue.owner):
@@ -160,7 +143,8 @@ class Queues:
             self._owned[client].add(queue)
         return queue
 
-    async def delete(self, queue: Queue, *, if_empty: bool = False) -> int:
+    async def delete(self, queue: Queue, afterwards: ExitStack, *, if_empty: bool = False) -> int:
+        """Its consumers get nothing more, and are cancelled when `afterwards` closes."""
         name, durable = queue.stored.name, queue.stored.options.durable
         count = await self._store.delete_queue(name, if_empty=if_empty)
         self._changes.note(durable=durable)
@@ -171,17 +155,17 @@ class Queues:
         if dispatcher := queue.dispatcher:
             await self._stop_dispatch(queue, dispatcher)
             while dispatcher.takers:
-                dispatcher.takers.pop().notice_deletion()
+                afterwards.callback(dispatcher.takers.pop().notice_deletion)
         await self._exchanges.forget(Destination("queue", name))
         return count
 
     async def _discard(self, queue: Queue, *, unless_used: bool) -> None:
         """Deletes a queue that no client has asked to delete, so there is nobody to refuse."""
-        with logging_failure("delete", queue.stored.name):
+        with logging_failure("delete", queue.stored.name), ExitStack() as afterwards:
             async with self._changes.making():
                 is_used = queue.dispatcher or queue.lease
                 if self._table.get(queue.stored.name) is queue and not (unless_used and is_used):
-                    await self.delete(queue)
+                    await self.delete(queue, afterwards)
 
     async def delete_owned(self, client: Link) -> None:
         for queue in self._owned.pop(client, ()):

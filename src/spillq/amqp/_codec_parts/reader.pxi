@@ -2,6 +2,8 @@
 
 cdef dict METHODS = {method.value: (method, method.signature) for method in Method}
 cdef object BASIC_PUBLISH = Method.BASIC_PUBLISH
+# The types of their arguments are checked. Other tables go to the store, which takes plain values.
+cdef frozenset TYPED = frozenset({Method.QUEUE_DECLARE, Method.BASIC_CONSUME})
 
 
 @cython.final
@@ -24,7 +26,7 @@ cdef inline int width_of(char kind) noexcept:
     return 4 if kind == b"l" else 8
 
 
-cdef list take_arguments(Cursor *frame, bytes signature):
+cdef list take_arguments(Cursor *frame, object method, bytes signature):
     cdef list arguments = []
     cdef unsigned bits = 0, mask = 0  # no method has more bits in a row than one byte holds
     cdef char kind
@@ -43,7 +45,7 @@ cdef list take_arguments(Cursor *frame, bytes signature):
         elif kind in b"rS":
             arguments.append(bytes_of(take_sized(frame, 1 if kind == b"r" else 4)))
         elif kind == b"t":
-            arguments.append(table_of(take_sized(frame, 4), 1))
+            arguments.append(table_of(take_sized(frame, 4), 1, method in TYPED))
         else:
             arguments.append(take_number(frame, width_of(kind)))
     check_all_taken(frame)
@@ -160,7 +162,7 @@ cdef class Reader:
         if known is None:
             raise unsupported(f"method {number & 0xFFFF} of class {number >> 16}")
         method, signature = known
-        cdef list arguments = take_arguments(&frame, signature)
+        cdef list arguments = take_arguments(&frame, method, signature)
         if method is BASIC_PUBLISH:
             return self.start_message(channel, arguments)
         cdef Command command = Command.__new__(Command)

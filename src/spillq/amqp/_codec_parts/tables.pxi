@@ -13,12 +13,15 @@ cdef inline int check_depth(int depth) except -1:
     return 0
 
 
-cdef dict table_of(Cursor span, int depth):
+cdef dict table_of(Cursor span, int depth, bint marks_timestamps=False):
     check_depth(depth)
     cdef dict table = {}
     while left(&span):
         name = text_of(take_sized(&span, 1), "backslashreplace")
-        table[name] = take_value(&span, depth)
+        if marks_timestamps and left(&span) and span.at[0] == b"T":
+            table[name] = Timestamp(take_value(&span, depth))
+        else:
+            table[name] = take_value(&span, depth)
     return table
 
 
