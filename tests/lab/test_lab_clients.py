@@ -112,6 +112,14 @@ def test_a_long_run_keeps_few_samples_but_still_sees_a_short_peak(tmp_path):
     assert (run.peak_ready, max(sample.ready for sample in run.samples)) == (9, 0)
 
 
+@pytest.mark.parametrize(("routing", "publish"), [("spread", 10_000), ("fanout", 20)])
+def test_the_peaks_are_right_with_more_queues_than_can_be_sampled(tmp_path, routing, publish):
+    fill = f"[[phase]]\nseconds = 0.05\npublish = {publish}\n"
+    run = run_here(tmp_path, f'queues = 500\nrouting = "{routing}"\n{EVEN}{fill}{DRAIN}')
+    assert (run.peak_ready, run.peak_backlog_bytes) == (500, 5 * publish)
+    assert 0.03 < run.peak_oldest_age <= 0.051
+
+
 def test_a_lost_message_fails_the_run(tmp_path, monkeypatch):
     def fetch_and_lose_one(self, queue, count):
         self._queues[queue].ack_many(self._queues[queue].fetch_many(1))

@@ -129,6 +129,16 @@ def test_a_trace_is_replayed_and_plotted_in_virtual_time(tmp_path):
     assert len(list(tmp_path.glob("out/1-calls-*.svg"))) == 2
 
 
+@pytest.mark.usefixtures("no_plots")
+def test_the_output_says_how_a_trace_was_read(tmp_path):
+    (tmp_path / "io.csv").write_text("time,size_kib\n0,2\n2,0\n1,2\n")
+    options = ("--size-column", "size_kib", "--virtual", "--strategy", "lmdb")
+    lines = bench(tmp_path, "--trace", tmp_path / "io.csv", *options).stdout.splitlines()
+    assert "Rows that were out of order, and were sorted: 1." in lines
+    assert "The sizes were read as units of 1,024 bytes, and come to 4 KiB." in lines
+    assert "Sizes raised to the least of 8 bytes: 1." in lines
+
+
 def test_no_axis_goes_below_zero_when_there_is_never_a_backlog(tmp_path):
     bench(tmp_path, "steady", "--scale", 0.02, "--virtual", "--strategy", "v1", "--budget", "1MiB")
     plots = [ElementTree.parse(path).getroot() for path in tmp_path.glob("out/*.svg")]

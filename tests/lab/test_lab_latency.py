@@ -131,5 +131,5 @@ def test_repeats_pool_their_percentiles_and_keep_their_worst(tmp_path):
 def test_overload_and_lag_each_get_a_note_and_a_stall_gets_none(tmp_path, trouble, note):
     figures, latency = measure(tmp_path, **trouble)
     runs = [Run("w", "v2", 1, 0, 0, figures=figures | {"seconds": 2.5}, latency=latency)]
-    notes = _summary._notes(runs, [_summary._sum_up(runs)])
+    notes = _summary._notes(runs, [_summary._sum_up(runs)], "--load")
     assert [text.startswith(note) for text in notes] == ([True] if note else [])

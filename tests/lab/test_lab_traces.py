@@ -1,5 +1,8 @@
 """Reading arrival traces, as people save them."""
 
+import bz2
+import gzip
+import lzma
 import re
 from array import array
 
@@ -11,6 +14,11 @@ from spillq.lab._errors import InputError
 ISO = ["2024-03-05 09:59:59.500", "2024-03-05 10:00:00.000", "2024-03-05 10:00:01.750"]
 EPOCH = ["1709632799.5", "1709632800", "1709632801.75"]
 SIZES = ["100", "4808", "3"]
+OFFSETS = ["0.0", "0.5", "2.25"]
+COMMAS = ["0,0", "0,5", "2,250"]
+MILLIS = ["0", "500", "2250"]
+APART = [time.replace(" ", ",") for time in ISO]
+NUMBERED = {"time": "1", "size": "2"}
 EXPECTED = ([0, 500_000_000, 2_250_000_000], [100, 4808, 8])
 
 
@@ -70,6 +78,28 @@ SPELLINGS = {
     "unit given": (table(["0", "500", "2250"]), {"time_format": "ms"}),
     "decimal commas": (table(["0", "0,5", "2,250"], ["100,0", "4.808", "3"], separator=";"), {}),
     "sizes as floats": (table(sizes=["100.0", "4 808", "3 B"]), {}),
+    "spaces alone": (table(EPOCH, separator="   "), {}),
+    "spaces, with dates": (table(separator=" "), {}),
+    "spaces, with zones": (table([f"{time} +0100" for time in ISO], separator=" "), {}),
+    "spaces and a title": ("The time of each call\n# x\n# " + table(EPOCH, separator=" "), {}),
+    "spaces and a unit": (table(MILLIS, header="time (ms),size", separator=" "), {}),
+    "spaces, no header": (table(OFFSETS, header="", separator=" "), NUMBERED),
+    "spaces, dates, no header": (table(header="", separator=" "), {"time": "1", "size": "3"}),
+    "spaces, dates, numbered": (table(separator=" "), NUMBERED),
+    "spaces, decimal commas": (table(COMMAS, separator=" "), {}),
+    "spaces, decimal commas, no header": (table(COMMAS, header="", separator=" "), NUMBERED),
+    "tabs, decimal commas": (table(COMMAS, separator="\t"), {}),
+    "date beside time": (table(APART, header="Date,Time,Size"), {}),
+    "date beside clock": (table(APART, header="Date,Clock,Size"), {}),
+    "dated title": ("Date,2024-03-05\n" + table(), {}),
+    "compact": (
+        table(["20240305095959.5", "20240305100000.0", "20240305100001.75"]),
+        {"time_format": "%Y%m%d%H%M%S.%f"},
+    ),
+    "six digits": (table(["181559", "181559.5", "181561.25"]), {}),
+    "time of day": (table([time[11:] for time in ISO]), {"time_format": "%H:%M:%S.%f"}),
+    "kilobytes": (table(sizes=["0.1", "4.808", "0.003"], header="time,size_kb"), {"size": "2"}),
+    "a cell's own unit": (table(sizes=["0.1", "4.808", "3 B"], header="time,kB"), {"size": "kb"}),
 }
 
 
@@ -110,6 +140,37 @@ REFUSALS = [
     (table(sizes=["1", '"1', "1"]), {}, "line 3: its quotes do not pair up"),
     (table() + "x" * 200_000, {}, "line 5 is longer"),
     (table(["0", "1", "90000"]), {}, "Raise --speedup"),
+    (table(["202311161859", "202311161900", "202311161901"]), {}, "--time-format '%Y%m%d%H%M' "),
+    (table(["20231116181559"] * 3), {}, "--time-format '%Y%m%d%H%M%S' "),
+    (table(["231116181559"] * 3), {}, "--time-format '%y%m%d%H%M%S' "),
+    (table(["2023111618", "2023111619", "2023111700"]), {}, "--time-format '%Y%m%d%H' "),
+    (table(["20231130", "20231201", "20231202"]), {}, "line 2: the time '20231130' may be"),
+    (table(["181559.5", "181600.0", "181601.5"]), {}, "--time-format '%H%M%S.%f' "),
+    (table(["20231116181559123"] * 3), {}, "not a Unix time"),
+    (table(["161120231859"] * 3), {}, "or '%d%m%Y%H%M' "),
+    (table(["202311161859"] * 3), {"time_format": "%Y%m%d%H%M%S"}, "does not match"),
+    (table(["23:59:59", "00:00:01", "00:00:02"]), {"time_format": "%H:%M:%S"}, "wrapped round"),
+    (table(["12:59", "01:00", "01:01"]), {"time_format": "%I:%M"}, "needs %p"),
+    (table([EPOCH[0], "0", EPOCH[2]]), {}, "line 3: the time '0' is over 20 years from"),
+    (table(MILLIS, header="time_ticks,size"), {"time": "1"}, "'time_ticks' is unclear"),
+    (table(MILLIS, header="time (100 ns),size"), {"time": "1"}, "'time (100 ns)' is unclear"),
+    (table(MILLIS, header="interarrival_ms,size"), {"time": "1"}, "the gaps between arrivals"),
+    (table(header="time,size_bits"), {"size": "size_bits"}, "Convert the column to bytes"),
+    (table(header="time,size_mb"), {"size": "2"}, "'100', in units of 1,000,000 bytes, is not"),
+    (table(["500", "1.250", "2.000"], separator=";"), {}, "Write it as 1250 or as 1.2500"),
+    (table(["500", "1,250", "2,000"], separator=";"), {}, "line 3: the time '1,250' is amb"),
+    (table(["0,5", "1.250", "2.000"], separator="\t"), {}, "line 3: the time '1.250' is amb"),
+    (table(sizes=["1", '"1,250"', "2"], header="time,kb"), {"size": "2"}, "'1,250' is amb"),
+    (table(MILLIS, header="time,arrival"), {}, "columns 1 and 2 could both hold the times"),
+    (table(MILLIS), {"size": "time"}, "which holds the times"),
+    ("id,time,size\na,1,8\nb,2,8\nTotal,3,16\n", {}, "line 4: 'Total' marks a summary"),
+    (table() + table(header="Time,Id,Size"), {}, "line 5: this header differs"),
+    (table(header="") + table(), {}, "line 2 has data above the header on line 5"),
+    (table(["NaN", "1", "2"], header=""), NUMBERED, "line 2: 'NaN' is not a time"),
+    ("time id size\n1 a 100\n2 200\n", {}, "line 3: its spaces make 2 cells"),
+    (table(EPOCH, header="When,Size", separator=" "), {}, "Line 1 has 'When', 'Size'"),
+    (table(EPOCH, separator="^"), {}, "Separate columns with commas, semicolons"),
+    ('{"time": 1, "size": 2}\n', {}, "it is JSON"),
 ]
 
 
@@ -117,6 +178,61 @@ REFUSALS = [
 def test_a_refusal_names_the_line_and_the_cause(tmp_path, text, options, cause):
     with pytest.raises(InputError, match=re.escape(cause)):
         read(tmp_path, text, **options)
+
+
+@pytest.mark.parametrize(
+    ("heading", "seconds"),
+    [
+        *((heading, 1e-3) for heading in ("timeMs", "TIMEMS", "Time [msec]", "timestamp_millis")),
+        *((heading, 1e-6) for heading in ("time (µs)", "arrival_time_us", "timeMicroseconds")),
+        ("ms_since_start", 1e-3),
+        ("arrival_min", 60),
+        ("Time (hours)", 3600),
+        *((heading, 1) for heading in ("min_time", "time_of_day", "times", "Time(s)", "items")),
+    ],
+)
+def test_a_heading_gives_the_unit_of_time(tmp_path, heading, seconds):
+    facts, _ = read(tmp_path, f"{heading}\n0\n1\n", time=heading, size=None)
+    assert facts.seconds == seconds
+
+
+@pytest.mark.parametrize(
+    ("heading", "size"),
+    [
+        *((heading, 2000) for heading in ("size_kb", "sizeKB", "SIZEKB", "kilobytes", "kb_sent")),
+        *((heading, 2048) for heading in ("Size (KiB)", "bodyKiB", "size_k")),
+        ("payload [MB]", 2_000_000),
+        *((heading, 2) for heading in ("size", "Bytes", "ContextTokens", "m_length", "block_size")),
+    ],
+)
+def test_a_heading_gives_the_unit_of_size(tmp_path, heading, size):
+    facts, _ = read(tmp_path, f"time,{heading}\n0,2\n1,0\n", size=heading)
+    assert facts.body_bytes == size
+
+
+def test_compact_times_are_read_by_the_pattern_that_the_refusal_gives(tmp_path):
+    text = "time\n202311161859\n202311161900\n"
+    with pytest.raises(InputError) as refusal:
+        read(tmp_path, text, size=None)
+    pattern = re.search("--time-format '(.*?)'", str(refusal.value))[1]
+    assert read(tmp_path, text, size=None, time_format=pattern)[0].seconds == 60
+
+
+@pytest.mark.parametrize(("ending", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_a_compressed_trace_is_read_unless_it_is_damaged(tmp_path, ending, module):
+    def read_as(name, data):
+        (tmp_path / name).write_bytes(data)
+        return _trace.read(tmp_path / name, _trace.Columns(size="size"), 1)
+
+    name, packed = f"calls.csv.{ending}", module.compress(table().encode())
+    facts, replay = read_as(name, packed)
+    assert replay == read(tmp_path, table())[1]
+    assert _trace.workload_for(facts, None).name == "calls"
+    for damaged in (packed[:-9], packed[:30] + bytes(8) + packed[38:], table().encode()):
+        with pytest.raises(InputError, match="cannot be decompressed"):
+            read_as(name, damaged)
+    with pytest.raises(InputError, match="If it is compressed, its name must end in"):
+        read_as("calls.csv", packed)
 
 
 def test_a_speedup_divides_the_times(tmp_path):

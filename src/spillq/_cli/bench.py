@@ -67,11 +67,13 @@ class _Factor(click.FloatRange):
 @click.option(
     "--trace",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Take the arrivals from this CSV file.",
+    help="Take the arrivals from this CSV file, which may be a .gz, .bz2 or .xz.",
 )
 @click.option("--time-column", metavar="NAME", help="The trace's times, by heading or number.")
-@click.option("--size-column", metavar="NAME", help="The trace's body sizes, in bytes.")
-@click.option("--time-format", metavar="FORMAT", help="s, ms, us, ns, days, or a strptime pattern.")
+@click.option("--size-column", metavar="NAME", help="The trace's body sizes, by heading or number.")
+@click.option(
+    "--time-format", metavar="FORMAT", help="ns, us, ms, s, min, h, days, or a strptime pattern."
+)
 @click.option(
     "--speedup",
     type=_Factor(),

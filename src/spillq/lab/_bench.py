@@ -121,15 +121,22 @@ class Bench:
             planned_runs=len(planned),
             runs=[],
         )
+        dismissed: set[str] = set()
         try:
             with _terminal.progress_of(len(planned)) as begin:
                 for workload, run in planned:
                     begin(run)
-                    _runner.carry_out(run, workload, self._replay, self._settings, self._directory)
+                    if run.strategy not in dismissed:
+                        _runner.carry_out(
+                            run, workload, self._replay, self._settings, self._directory
+                        )
+                    if run.dismissed:
+                        dismissed.add(run.strategy)
                     results.runs.append(run)
         except KeyboardInterrupt:
             if not results.runs:
                 raise
+        results.runs = _runner.withdraw_dismissed(results.runs)
         return results
 
 

@@ -1,4 +1,7 @@
-"""One run's process: `python -m spillq.lab._child run|recover ANSWER_FD JOURNAL_FD < JOB`."""
+"""One run's process: `python -m spillq.lab._child run|recover ANSWER_FD JOURNAL_FD < JOB`.
+
+Its answer is what it measured, or a string that says why the strategy was dismissed.
+"""
 
 import dataclasses
 import functools
@@ -19,7 +22,7 @@ import spillq
 from spillq.lab import _arrivals, _linux, _strategies
 from spillq.lab._clients import Clients, Tally
 from spillq.lab._engine import Engine
-from spillq.lab._errors import RunError
+from spillq.lab._errors import DismissedError, RunError
 from spillq.lab._journal import Journal
 from spillq.lab._model import BASELINE, Figures, Job, Observed
 from spillq.lab._sampler import Sampler
@@ -112,13 +115,13 @@ def run(job: Job, journal: Journal) -> tuple[Observed, Engine]:
     figures |= {f"peak_{field}": peak for field, peak in sampler.peaks.items()}
     if memory:
         figures["peak_rss_bytes"] = max(memory.peak(), sampler.peaks["rss_bytes"])
-    warnings = engine.warnings()
 
     # Recovery is measured at the run's deepest backlog, since a drained store says little.
     left = int(figures["left"] or 0)
     peak = int(sampler.peaks["ready"])
     refilled = _refill(job, engine, peak - left)
-    return Observed(origin, figures, sampler.samples, warnings, refilled), engine
+    engine.check()
+    return Observed(origin, figures, sampler.samples, refilled), engine
 
 
 def recover(job: Job) -> tuple[Figures, Engine]:
@@ -135,6 +138,7 @@ def recover(job: Job) -> tuple[Figures, Engine]:
         "recovered": sum(engine.census()),
         "replayed_frames": engine.counters().get("replayed_frames"),
     }
+    engine.check()
     return figures if job.virtual else figures | {"recovery_seconds": seconds}, engine
 
 
@@ -142,8 +146,12 @@ def main(task: str, answer: BinaryIO, journal: BinaryIO) -> None:
     job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
     sys.setswitchinterval(SWITCH_INTERVAL)
     gc.disable()
-    # Holding the engine keeps its store from being closed before the kill.
-    result, _engine = run(job, Journal(journal)) if task == "run" else recover(job)
+    result: Observed | Figures | str
+    try:
+        # Holding the engine keeps its store from being closed before the kill.
+        result, _engine = run(job, Journal(journal)) if task == "run" else recover(job)
+    except DismissedError as error:
+        result = str(error)
     answer.write(msgspec.msgpack.encode(result))
     answer.flush()
     os.kill(os.getpid(), signal.SIGKILL)

@@ -45,6 +45,7 @@ class _Consumer:
     pace: Pace = 0
     free_at: int = 0
     waiting: int = 0  # Ready messages, unless some have expired.
+    waiting_bytes: int = 0
     scheduled: bool = False
 
 
@@ -63,6 +64,8 @@ class Clients:
         self._order = itertools.count()
         self._phase = job.workload.phase[0]
         self._unfinished = 0  # Messages on their way, waiting or held.
+        self._fans_out = job.workload.routing == "fanout"
+        self._ready = self._ready_bytes = self._peak_ready = self._peak_bytes = 0
         self._last_id = self._confirmed = self._next_watch = 0
 
     def at(self, due: int, act: Callable[[int, Any], None], subject: Any = None) -> None:
@@ -95,6 +98,12 @@ class Clients:
         self._watch(self._now())
         self._journal.flush()
 
+    def peaks(self) -> dict[str, float]:
+        """Of the backlog, exactly. Only the store knows them if messages expire."""
+        if self._workload.expires:
+            return {}
+        return {"ready": self._peak_ready, "backlog_bytes": self._peak_bytes}
+
     def _watch(self, next_due: int) -> None:
         if self._confirmed < self._last_id and (began := self._now()) >= self._next_watch:
             confirmed, ended = self._engine.confirmed(), self._now()
@@ -123,7 +132,7 @@ class Clients:
                 # Staggered, or they would all be due at the same instants.
                 turn = phase.batch * SECOND / consumer.pace
                 consumer.free_at += int(turn * consumer.queue / len(self._consumers))
-            self._offer(consumer, due, 0)
+            self._offer(consumer, due)
 
     def _upkeep(self, due: int, _: None) -> None:
         began = self._now()
@@ -158,7 +167,8 @@ class Clients:
         self.tally.published_bytes += size
         self._unfinished += len(consumers) - 1
         for consumer in consumers:
-            self._offer(consumer, due, 1)
+            self._count(consumer, 1, size)
+            self._offer(consumer, due)
 
     def _retry(self, due: int, arrival: Arrival, attempts: int) -> None:
         admission = self._workload.admission
@@ -173,8 +183,19 @@ class Clients:
             delay = self._chance() * min(admission.max_backoff, delay * 2.0**attempts)
         self.at(due + round(delay * SECOND), self._send, (arrival, attempts + 1))
 
-    def _offer(self, consumer: _Consumer, due: int, count: int) -> None:
-        consumer.waiting += count
+    def _count(self, consumer: _Consumer, messages: int, size: int) -> None:
+        consumer.waiting += messages
+        consumer.waiting_bytes += size
+        self._ready += messages
+        self._ready_bytes += size
+        # In a fanout the longest queue holds every body that the others do.
+        backlog = consumer.waiting_bytes if self._fans_out else self._ready_bytes
+        if backlog > self._peak_bytes:
+            self._peak_bytes = backlog
+        if self._ready > self._peak_ready:
+            self._peak_ready = self._ready
+
+    def _offer(self, consumer: _Consumer, due: int) -> None:
         if consumer.waiting and consumer.pace and not consumer.scheduled:
             consumer.scheduled = True
             self.at(max(due, consumer.free_at), self._consume, consumer)
@@ -190,10 +211,10 @@ class Clients:
         ended = self._now()
         self._note((FETCH, due, began, ended, 0))
 
-        count = len(bodies)
+        count, size = len(bodies), sum(map(len, bodies))
         self.tally.delivered += count
-        self.tally.delivered_bytes += sum(map(len, bodies))
-        consumer.waiting -= count
+        self.tally.delivered_bytes += size
+        self._count(consumer, -count, -size)
         if count < phase.batch:  # The rest have expired.
             self._unfinished -= consumer.waiting
             consumer.waiting = 0
@@ -207,7 +228,7 @@ class Clients:
             self.at(due + round(phase.hold * SECOND), self._settle, held)
         else:
             self._settled(consumer, bodies, requeues, due, ended)
-        self._offer(consumer, due, 0)
+        self._offer(consumer, due)
 
     def _settle(self, due: int, held: tuple[_Consumer, Sequence[Delivery], bool]) -> None:
         consumer, deliveries, requeues = held
@@ -223,7 +244,8 @@ class Clients:
     ) -> None:
         if requeued:
             self.tally.requeued += len(bodies)
-            self._offer(consumer, due, len(bodies))
+            self._count(consumer, len(bodies), sum(map(len, bodies)))
+            self._offer(consumer, due)
             return
         self.tally.acked += len(bodies)
         self._unfinished -= len(bodies)

@@ -58,4 +58,5 @@ class Engine(Protocol):
     def census(self) -> tuple[int, int]:
         """The messages that it holds, ready or unacked, and those that have expired."""
 
-    def warnings(self) -> list[str]: ...
+    def check(self) -> None:
+        """Raises `RunError` if the store has carried on after a failure."""

@@ -11,3 +11,7 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run died, or lost count of its messages."""
+
+
+class DismissedError(RunError):
+    """A strategy's hook failed, so its queue went on as v2."""

@@ -37,8 +37,12 @@ def write(directory: Path, results: Results, comparisons: Sequence[Comparison]) 
     sections = [(each, _plots.plots_of(each, results.settings)) for each in comparisons]
     for number, (comparison, plots) in enumerate(sections, 1):
         stem = re.sub(r"[^A-Za-z0-9]+", "-", comparison.workload.name)[:60].strip("-")
+        paths = {name: directory / f"{number}-{stem}-{name}.svg" for name in _plots.NAMES}
         for plot in plots:
-            (directory / f"{number}-{stem}-{plot.name}.svg").write_bytes(plot.svg)
+            paths.pop(plot.name).write_bytes(plot.svg)
+        # Left by an earlier comparison, they would pass for this one's.
+        for path in paths.values():
+            path.unlink(missing_ok=True)
     (directory / REPORT).write_text(_html.page(results, sections), "utf-8")
 
 

@@ -22,9 +22,12 @@ class Replay(Struct, frozen=True):
 class TraceFacts(Struct, frozen=True):
     file: str
     rows: int
+    rows_out_of_order: int  # Those that are earlier than the row above.
     seconds: float
     times: str
     body_bytes: int | None
+    size_unit: int | None
+    sizes_raised: int
     speedup: float
     arrivals_sha256: str
 
@@ -75,7 +78,6 @@ class Observed(Struct):
     origin: int
     figures: Figures
     samples: list[Sample]
-    warnings: list[str]
     refilled: int  # Put on the queues after the run, with no time to live.
 
 
@@ -95,6 +97,7 @@ class Run(Struct):
     seed: int
     error: str | None = None
     warnings: list[str] = []
+    dismissed: bool = False  # The strategy was, in this run or in another.
     figures: Figures = {}
     latency: dict[str, Latency] = {}
     samples: list[Sample] = []

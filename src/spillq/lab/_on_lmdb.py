@@ -21,6 +21,7 @@ import lmdb
 import spillq
 from spillq.lab._arrivals import EVERY_QUEUE
 from spillq.lab._engine import UPKEEP_INTERVAL, QueueState, Usage
+from spillq.lab._errors import RunError
 from spillq.lab._model import Figures, Job
 
 MAP_SIZE = 1 << 38
@@ -70,6 +71,7 @@ class LmdbEngine:
         self._appends = workload.queues <= MAX_TREES
         self._open_trees(workload.queues, workload.expires)
         self._unacked: set[bytes] = set()
+        self._sync_error: lmdb.Error | None = None
         self._expired = self._commits = self._synced_commits = self._syncs = 0
         self._confirmed = self._last_id = self._recover()
         self._syncs_in_upkeep = workload.persistent and not self._always and clock is not None
@@ -208,10 +210,13 @@ class LmdbEngine:
         self._commits += self._expired > before
 
     def _keep_syncing(self) -> None:
-        while True:
-            began = time.monotonic()
-            self.sync()
-            time.sleep(max(0, began + UPKEEP_INTERVAL - time.monotonic()))
+        try:
+            while True:
+                began = time.monotonic()
+                self.sync()
+                time.sleep(max(0, began + UPKEEP_INTERVAL - time.monotonic()))
+        except lmdb.Error as error:
+            self._sync_error = error
 
     def sync(self) -> None:
         commits, last_id = self._commits, self._last_id
@@ -252,5 +257,6 @@ class LmdbEngine:
         with self._env.begin() as transaction:
             return sum(transaction.stat(tree)["entries"] for tree in self._trees), self._expired
 
-    def warnings(self) -> list[str]:
-        return []
+    def check(self) -> None:
+        if self._sync_error:
+            raise RunError(f"A background sync failed: {self._sync_error}")

@@ -8,7 +8,9 @@ from typing import Any
 import spillq
 from spillq.lab._arrivals import EVERY_QUEUE
 from spillq.lab._engine import QueueState, Usage
+from spillq.lab._errors import RunError
 from spillq.lab._model import STAGES, Figures, Job
+from spillq.lab._strategies import check_not_dismissed
 
 _COUNTERS = (
     "page_ins",
@@ -98,7 +100,8 @@ class SpillqEngine:
         queues = [queue.stats() for queue in self._queues]
         return sum(q.ready + q.unacked for q in queues), sum(q.expired for q in queues)
 
-    def warnings(self) -> list[str]:
-        errors = {queue.stats().paging_error for queue in self._queues}
-        errors.add(self._store.stats().background_error)
-        return sorted(error for error in errors if error)[:3]
+    def check(self) -> None:
+        for queue in self._queues:
+            check_not_dismissed(queue)
+        if error := self._store.stats().background_error:
+            raise RunError(f"The store's background work failed: {error}")

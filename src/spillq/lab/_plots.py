@@ -46,6 +46,7 @@ _DOTTED = (
 _COINCIDING = " Calls take no virtual time, so every contender has the same latency and backlog."
 WIDTH = 11  # inches
 MAX_NAMED_PHASES = 8
+NAMES = ("stages", "time", "percentiles", "cost")
 
 
 @dataclass(frozen=True)

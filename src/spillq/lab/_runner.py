@@ -13,9 +13,10 @@ from typing import BinaryIO, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from spillq.lab import _journal, _latency, _text
-from spillq.lab._errors import RunError
+from spillq.lab._errors import DismissedError, RunError
 from spillq.lab._model import BASELINE, Figures, Job, Observed, Replay, Run, Settings
 from spillq.lab._workload import Workload
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 # Below this backlog, space amplification would only measure the size of an empty store.
 MIN_BACKLOG_FOR_SPACE = _text.MIB
 MAX_ROOM = 512 * _text.MIB
+NOTABLE_STEAL = 0.02
 
 
 def plan(workloads: Sequence[Workload], settings: Settings) -> Iterator[tuple[Workload, Run]]:
@@ -60,8 +62,24 @@ def carry_out(
             _measure(run, job)
         except RunError as error:
             run.error = _text.printable(str(error))
+            if isinstance(error, DismissedError):
+                run.dismissed = True
+                run.error = f"Dismissed on {run.workload}, with seed {run.seed}: {run.error}"
     if not settings.virtual:
         _settle_file_system(parent)
+
+
+def withdraw_dismissed(runs: list[Run]) -> list[Run]:
+    """Takes the figures from every run of a strategy that was dismissed in any."""
+    reasons = {run.strategy: run.error for run in runs if run.dismissed}
+    return [
+        replace(
+            run, error=reasons[run.strategy], dismissed=True, figures={}, latency={}, samples=[]
+        )
+        if run.strategy in reasons
+        else run
+        for run in runs
+    ]
 
 
 def _measure(run: Run, job: Job) -> None:
@@ -80,7 +98,11 @@ def _measure(run: Run, job: Job) -> None:
     figures |= timing
     run.figures = figures | _ratios(figures)
     run.samples = observed.samples
-    run.warnings = [_text.printable(warning) for warning in observed.warnings]
+    if (run.figures["stolen_share"] or 0) > NOTABLE_STEAL:
+        run.warnings.append(
+            f"the hypervisor withheld over {NOTABLE_STEAL:.0%} of the processors' time, which "
+            "lengthens the latencies"
+        )
 
 
 def _make_room(journal: BinaryIO, job: Job) -> None:
@@ -141,7 +163,10 @@ def _in_a_process(task: str, job: Job, journal: BinaryIO, answer_type: type[T]) 
         ).returncode
         answer.seek(0)
         if encoded := answer.read():
-            return msgspec.msgpack.decode(encoded, type=answer_type)
+            result: T | str = msgspec.msgpack.decode(encoded, type=answer_type | str)
+            if isinstance(result, str):
+                raise DismissedError(result)
+            return result
         if status < 0:
             raise RunError(f"Its process died: {signal.strsignal(-status)}.")
         output.seek(max(0, output.seek(0, os.SEEK_END) - 1000))

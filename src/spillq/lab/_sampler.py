@@ -12,7 +12,7 @@ INTERVAL = 10 * MILLISECOND
 MIN_GAP = MILLISECOND // 5
 PAUSE = MILLISECOND // 5  # About as long as a sample takes.
 MAX_KEPT = 400
-PEAKS = ("ready", "backlog_bytes", "oldest_age", "disk_bytes", "rss_bytes", "anonymous_bytes")
+PEAKS = ("ready", "backlog_bytes", "disk_bytes", "rss_bytes", "anonymous_bytes")
 
 
 class Sampler:
@@ -39,6 +39,7 @@ class Sampler:
         self._rounds = 0  # So that this one is kept.
         for _ in range(self._workload.queues):
             self._visit(self._now())
+        self.peaks |= self._clients.peaks()
 
     def _begin_round(self) -> None:
         self._next, self._total = 0, QueueState(0, 0, 0, None)
@@ -59,6 +60,8 @@ class Sampler:
         usage = self._engine.usage() if self._next == self._workload.queues - 1 else None
         self._note((_journal.STATS, due, began, self._now(), 0))
         self._add(state)
+        # At once, since a round of many queues may outlast the run.
+        self.peaks["oldest_age"] = max(state.oldest_age, self.peaks.get("oldest_age", 0))
         if usage is not None:
             rss, anonymous = self._memory.growth() if self._memory else (None, None)
             seconds = (self._now() - self._origin) / SECOND

@@ -13,7 +13,7 @@ import spillq
 from spillq import paging
 from spillq._sizes import parse_size
 from spillq.lab import _text
-from spillq.lab._errors import ChoiceError
+from spillq.lab._errors import ChoiceError, DismissedError
 from spillq.lab._model import BASELINE
 
 BUILT_IN = ("v1", "lazy", "v2", BASELINE)
@@ -31,7 +31,7 @@ def choose(asked: Sequence[str]) -> dict[str, str]:
             paging_for(spec)
     short = [_short_name(spec) for spec in specs]
     return {
-        _text.printable(name if short.count(name) == 1 else spec): spec
+        _text.printable(name if short.count(name) == 1 and name not in BUILT_IN else spec): spec
         for name, spec in zip(short, specs, strict=True)
     }
 
@@ -79,7 +79,12 @@ def warm_up(strategy: Any) -> None:
             tempfile.TemporaryDirectory() as directory,
             spillq.open(directory, segment_size=4096, ring=False, background=False) as store,
         ):
-            store.declare_queue("q", paging=strategy)
+            check_not_dismissed(store.declare_queue("q", paging=strategy))
+
+
+def check_not_dismissed(queue: spillq.Queue) -> None:
+    if reason := queue.stats().paging_error:
+        raise DismissedError(reason)
 
 
 def _own(spec: str, source: str, name: str) -> Any:

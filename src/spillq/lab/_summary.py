@@ -1,6 +1,7 @@
 """Sums up the repeats of each contender: one strategy at one budget."""
 
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,6 @@ from spillq.lab._workload import Workload
 # A generator that is this late, and this large a part of a percentile, spoils that percentile.
 NOTABLE_LAG = 0.001
 NOTABLE_LAG_SHARE = 0.5
-NOTABLE_STEAL = 0.02
 # When the median enqueue waits this long, the load is more than the store and the generator can do.
 OVERLOADED_MEDIAN = 0.05
 
@@ -54,12 +54,12 @@ def compare(results: Results) -> list[Comparison]:
         contenders = []
         for budget in (*results.settings.budgets, None):
             for strategy in results.settings.strategies:
-                its_runs = [
-                    r for r in runs if (r.strategy, r.budget, r.error) == (strategy, budget, None)
-                ]
-                if its_runs:
+                its_runs = [r for r in runs if (r.strategy, r.budget) == (strategy, budget)]
+                # The repeats that survived would flatter it, and lack some of the others' seeds.
+                if its_runs and not any(run.error for run in its_runs):
                     contenders.append(_sum_up(its_runs))
-        comparisons.append(Comparison(workload, contenders, _notes(runs, contenders)))
+        notes = _notes(runs, contenders, "--speedup" if results.settings.trace else "--load")
+        comparisons.append(Comparison(workload, contenders, notes))
     return comparisons
 
 
@@ -84,30 +84,28 @@ def _worst(runs: list[Run], name: str) -> float:
     return max(run.figures.get(name) or 0 for run in runs)
 
 
-def _notes(runs: list[Run], contenders: list[Contender]) -> list[str]:
+def _notes(runs: list[Run], contenders: list[Contender], rate_option: str) -> list[str]:
     notes = []
     for run in runs:
         title = title_of(run.strategy, run.budget)
-        if run.error:
+        if run.dismissed:
+            notes.append(f"{run.strategy} has no figures. {run.error}")
+        elif run.error:
             notes.append(f"{title} failed with seed {run.seed}, and is left out: {run.error}")
-        notes += [f"{title} reported: {warning}" for warning in run.warnings]
     if behind := [_with_busy_share(c) for c in contenders if _fell_behind(c)]:
         notes.append(
             f"The load was too much for {', '.join(behind)}: half of the enqueues were over "
             f"{_text.duration(OVERLOADED_MEDIAN)} late. Such latencies grow with the length of the "
             "run, and unless most of the time was in calls, the throughput is the generator's "
-            "limit and not the store's. Lower --load."
+            f"limit and not the store's. Lower {rate_option}."
         )
     if late := [title_of(c.strategy, c.budget) for c in contenders if _generator_was_late(c)]:
         notes.append(
             f"The generator's own lag is much of the 99th percentile of {', '.join(late)}. "
             "Use a quieter machine, or lower rates."
         )
-    if robbed := sum((run.figures.get("stolen_share") or 0) > NOTABLE_STEAL for run in runs):
-        notes.append(
-            f"In {robbed} of {len(runs)} runs the hypervisor withheld over {NOTABLE_STEAL:.0%} of "
-            "the processors' time, which lengthens the latencies."
-        )
+    for warning, count in Counter(warning for run in runs for warning in run.warnings).items():
+        notes.append(f"In {count} of {len(runs)} runs {warning}.")
     return list(dict.fromkeys(notes))
 
 

@@ -1,13 +1,14 @@
 """Which figures are shown, under which headings. The terminal and the report share this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from spillq.lab import _text
 from spillq.lab._latency import PERCENTILES
 from spillq.lab._machine import IN_MEMORY
-from spillq.lab._model import Results
+from spillq.lab._model import Results, TraceFacts
 from spillq.lab._summary import Comparison, Spread
+from spillq.lab._workload import MIN_BODY
 
 ABSENT = "-"
 NAMING_COLUMNS = 2  # The strategy and the budget.
@@ -137,4 +138,15 @@ def conditions(results: Results) -> list[str]:
             f"Arrivals from {trace.file}: {trace.rows:,} rows over {_text.duration(trace.seconds)} "
             f"({trace.times}), at {_text.figure(trace.speedup)} times their speed."
         )
+        lines += _changes_to(trace)
     return lines
+
+
+def _changes_to(trace: TraceFacts) -> Iterator[str]:
+    if trace.rows_out_of_order:
+        yield f"Rows that were out of order, and were sorted: {trace.rows_out_of_order:,}."
+    if trace.size_unit:
+        unit = "bytes" if trace.size_unit == 1 else f"units of {trace.size_unit:,} bytes"
+        yield f"The sizes were read as {unit}, and come to {_text.size(trace.body_bytes or 0)}."
+    if trace.sizes_raised:
+        yield f"Sizes raised to the least of {MIN_BODY} bytes: {trace.sizes_raised:,}."

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -107,7 +108,7 @@ def load(name_or_path: str) -> Workload:
     path = Path(name_or_path)
     if name_or_path in built_in_names() or not path.exists() or path.is_dir():
         return parse(built_in_text(name_or_path), name_or_path)
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if path.suffix.lower() in (".csv", ".tsv", ".gz", ".bz2", ".xz"):
         raise ChoiceError(f"{name_or_path!r} looks like a trace: put --trace before it.")
     with path.open("rb") as file:
         data = file.read(MAX_FILE_SIZE + 1)
@@ -127,7 +128,7 @@ def parse(text: str, default_name: str) -> Workload:
     try:
         table = tomllib.loads(text)
     except ValueError as error:
-        raise InputError(f"it is not valid TOML: {error}") from None
+        raise InputError(f"it is not valid TOML: {error}{_unseen_cause(text, error)}") from None
     except RecursionError:
         raise InputError("it is nested too deeply") from None
     if "phase" not in table and "phases" not in table:
@@ -149,6 +150,17 @@ def parse(text: str, default_name: str) -> Workload:
         about=_text.printable(" ".join(workload.about.split())),
         phase=tuple(replace(phase, name=_text.printable(phase.name)) for phase in workload.phase),
     )
+
+
+def _unseen_cause(text: str, error: ValueError) -> str:
+    """Names a character on the faulty line that looks right in an editor."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if "\r" in line.removesuffix("\r"):
+        return ". Its lines end in CR alone. Save it with LF or CRLF"
+    if odd := re.search(r"[\xa0\u2000-\u200b\u2018-\u201e\u202f\u3000]", line):
+        return f". That line has a {unicodedata.name(odd[0]).lower()}. Retype it in plain ASCII"
+    return ""
 
 
 def _in_bytes(size: Any) -> Any:
@@ -178,6 +190,8 @@ def _explain(complaint: str) -> str:
         cause = f"unknown key {unknown[1]}. The keys are {', '.join(table.__struct_fields__)}"
     elif cause.startswith("Invalid enum value"):
         cause = f"expected {_WORDS[keys[-1]]}, not {cause.removeprefix('Invalid enum value ')}"
+    elif re.fullmatch(r"Expected `(int|float|bool).*`, got `str`", cause):
+        cause += ". Write the value with no quotes and no unit"
     cause = cause.replace("Object missing required field", "missing key").replace(" | null", "")
     cause = cause[0].lower() + cause[1:]
     return f"{place.replace('.', ', ')}: {cause}" if place else cause
