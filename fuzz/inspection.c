@@ -1,7 +1,7 @@
 /* Runs the offline tools, which read the same files by other paths than an open does. */
 #include "fuzz.h"
 #include "inspect/overlay.h"
-#include "spillq_inspect.h"
+#include "inspect/source.h"
 
 enum {
     MAX_REPORTS = 1 << 20 /* far more than any store on this disk has things to report */
@@ -64,6 +64,7 @@ static bool on_message(void *reports, const sq_message_facts *facts)
         const sq_placement *placement = &facts->placements[i];
         SQ_ASSERT((unsigned)placement->reason < SQ_REMOVALS);
         SQ_ASSERT(placement->due >= 0 && placement->due <= 2 * SQ_MAX_TIME);
+        SQ_ASSERT(!placement->keyed || (sq_is_replaceable(placement) && !placement->key_lost));
     }
     touch_last_byte(facts->history.data, facts->history.size);
     return note(reports, facts->payload.data, facts->payload.size);

@@ -64,6 +64,11 @@ typedef struct sq_placement {
     int64_t due; /* when its delay ends, or 0 if it has none */
     uint32_t deliveries;
     sq_removal reason; /* why it is dying, or SQ_REMOVED_BY_ACK if it is not */
+    /* Dying messages go in the order of this, and then of id. Only a salvage gives it. */
+    uint64_t death_order;
+    sq_digest key;
+    bool keyed; /* a later message with that key would replace it */
+    bool key_lost, order_lost;
     uint8_t lane;
     bool rebuilt;      /* it came from the log, for want of its part of the index */
     bool doubtful;     /* a lost part of the log may have removed it */
@@ -151,13 +156,26 @@ sq_status sq_inspect_salvage(const sq_inspector *inspector, sq_call *call);
 /* Makes sure that later enqueues take no id below `next_id`. */
 sq_status sq_restore_ids(sq_store *store, uint64_t next_id, sq_call *call);
 
+/* When the message that waits on the queue with this key was enqueued, or -1 if none does. */
+sq_status sq_restore_find_key(sq_store *store, sq_queue *queue, const sq_digest *key,
+                              int64_t *enqueued_at, sq_call *call);
+
+/* Where a message has been put. Its dying placements have tickets in turn, from `first_ticket`. */
+typedef struct sq_restored {
+    uint64_t id, first_ticket;
+} sq_restored;
+
 /* Stores the payload once and places it as described, on `queues[i]` for placement i. An id of 0
  * takes the next; any other must be below the next, and never have been used in this store. No
- * limit of a queue applies, and dying messages are left for the next open.
+ * limit of a queue applies, and dying messages are left for the next open, behind all others. A
+ * keyed placement replaces the message that waits with its key.
  *
  * Only a dying message can hand its payload on. So if `lender`, which may be NULL, has the `twin`
  * dying in lane 0 with the same bytes, this message takes them from it, and it is removed. */
 sq_status sq_restore_message(sq_store *store, sq_queue *const *queues, sq_queue *lender,
-                             const sq_message_facts *message, uint64_t *id, sq_call *call);
+                             const sq_message_facts *message, sq_restored *restored, sq_call *call);
+
+/* Sends the dying message that was restored with this ticket behind all the others. */
+sq_status sq_restore_death(sq_store *store, uint64_t ticket, sq_call *call);
 
 #endif

@@ -112,6 +112,20 @@ static sq_status tell_segment(contents *c, const sq_segment *segment)
     return SQ_TELL(c->source, segment, &facts);
 }
 
+static sq_status find_key(contents *c, const sq_item *entry, sq_placement *placement)
+{
+    sq_item *item;
+    sq_status status =
+        sq_tree_get(&c->state.tree, &c->state.key_cursor,
+                    sq_key_of(SQ_KIND_KEY, 0, entry->entry.key_slot), &item, c->source->call);
+    if (status == SQ_OK && item && item->keyed.id == entry->key.minor) {
+        placement->keyed = true;
+        placement->key = item->keyed.digest;
+    }
+    return report_damage(c, status,
+                         (sq_finding){.harm = SQ_HARM_STRUCTURE, .queue = placement->queue});
+}
+
 static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry)
 {
     uint64_t id = entry->key.minor;
@@ -140,7 +154,10 @@ static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry
         .placements = &placement,
         .placement_count = 1,
     };
-    status = SQ_TELL(c->source, message, &facts);
+    if ((entry->flags & SQ_FLAG_KEYED) && sq_is_replaceable(&placement))
+        status = find_key(c, entry, &placement);
+    if (status == SQ_OK)
+        status = SQ_TELL(c->source, message, &facts);
     sq_delivery_release(&read);
     return status;
 }

@@ -66,9 +66,12 @@ static sq_status check_segment(sq_survey *survey, const sq_segment *segment)
 
 sq_status sq_check_counts(sq_survey *survey)
 {
-    for (size_t i = 0; i < survey->ledger.queue_count; i++)
+    for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         SQ_TRY(check_queue(survey, &survey->ledger.queues[i]));
+        SQ_TRY(sq_check_tickets(survey, &survey->ledger.queues[i]));
+    }
     SQ_TRY(sq_check_lanes(survey));
+    SQ_TRY(sq_check_keys(survey));
     if (sq_holes_touch(survey, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY))
         return SQ_OK;
     SQ_TRY(check_shared(survey));

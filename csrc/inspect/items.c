@@ -126,16 +126,18 @@ static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, con
     sq_item message = *entry;
     sq_key key = sq_message_key(entry->key.minor, queue->id);
     uint8_t mark = entry->reopened_mark;
-    message.flags =
-        (uint8_t)((entry->flags & SQ_FLAG_SHARED) | (sq_history_of(entry) ? SQ_NOTE_LETTER : 0) |
-                  (mark == SQ_MARK_GHOST ? SQ_NOTE_TRANSIENT : 0) |
-                  (queue->indexed ? 0 : SQ_NOTE_ADRIFT));
+    message.flags = (uint8_t)((entry->flags & (SQ_FLAG_SHARED | SQ_FLAG_KEYED)) |
+                              (sq_history_of(entry) ? SQ_NOTE_LETTER : 0) |
+                              (mark == SQ_MARK_GHOST ? SQ_NOTE_TRANSIENT : 0) |
+                              (queue->indexed ? 0 : SQ_NOTE_ADRIFT));
     *sq_standing_of(&message) =
         (sq_standing){sq_lane_of(entry->key), mark, .reason = (uint8_t)entry->seq};
     *sq_placed_at(&message) = survey->root.position;
     *sq_counted_from(&message) = (int64_t)survey->root.position;
     if (mark == SQ_MARK_DELAYED)
         SQ_TRY(sq_put_due(ledger, key, entry->entry.due));
+    if (entry->flags & SQ_FLAG_KEYED)
+        SQ_TRY(sq_put_slot(ledger, key, entry->entry.key_slot));
     if (sq_history_of(entry))
         SQ_TRY(sq_note_put(ledger, SQ_TABLE_HISTORIES, entry->key.minor,
                            &(sq_note){.address = entry->entry.history}));
@@ -147,6 +149,8 @@ static sq_status take_entry(sq_survey *survey, const sq_item *item)
     sq_known_queue *queue;
     SQ_TRY(settle_catalog(survey));
     SQ_TRY(count_payloads(survey, item));
+    if (item->flags & SQ_FLAG_KEYED)
+        SQ_TRY(sq_count_key(survey, item));
     survey->highest_id = sq_max(survey->highest_id, item->key.minor);
     SQ_TRY(sq_queue_of_entry(survey, item, &queue));
     if (!queue)
@@ -154,6 +158,8 @@ static sq_status take_entry(sq_survey *survey, const sq_item *item)
     queue->has_entries = true;
     sq_count_in(&queue->found, item->reopened_mark, item->entry.body_size);
     SQ_TRY(sq_count_in_lane(survey, queue, item));
+    if (item->reopened_mark == SQ_MARK_DYING)
+        SQ_TRY(sq_count_ticket(survey, queue, item));
     return put_message(survey, queue, item);
 }
 
@@ -172,8 +178,8 @@ static sq_status take_item(sq_survey *survey, const sq_item *item)
         return sq_take_lane(survey, item);
     case SQ_KIND_DECLARATION:
         return sq_take_declared(survey, item);
-    case SQ_KIND_KEY: /* only a pointer, which may lead nowhere */
-        return SQ_OK;
+    case SQ_KIND_KEY:
+        return sq_take_key(survey, item);
     case SQ_KIND_TICKET:
         return sq_take_ticket(survey, item);
     case SQ_KIND_SHARED:

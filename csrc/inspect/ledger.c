@@ -151,3 +151,34 @@ sq_status sq_note_put(sq_ledger *ledger, uint64_t table, uint64_t number, const 
     memcpy(item->chunk, note, sizeof *note);
     return SQ_OK;
 }
+
+/* ---- Extras ---- */
+
+sq_status sq_get_extras(sq_ledger *ledger, sq_key key, sq_extras *extras)
+{
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_get(ledger, SQ_TABLES_EXTRAS + sq_message_id(key), key.minor, &note, &found));
+    *extras = note.extras;
+    return SQ_OK;
+}
+
+static sq_status put_extras(sq_ledger *ledger, sq_key key, sq_extras extras)
+{
+    return sq_note_put(ledger, SQ_TABLES_EXTRAS + sq_message_id(key), key.minor,
+                       &(sq_note){.extras = extras});
+}
+
+sq_status sq_put_due(sq_ledger *ledger, sq_key key, int64_t due)
+{
+    sq_extras had;
+    SQ_TRY(sq_get_extras(ledger, key, &had));
+    return put_extras(ledger, key, (sq_extras){due, had.slot});
+}
+
+sq_status sq_put_slot(sq_ledger *ledger, sq_key key, uint64_t slot)
+{
+    sq_extras had;
+    SQ_TRY(sq_get_extras(ledger, key, &had));
+    return put_extras(ledger, key, (sq_extras){had.due, slot});
+}

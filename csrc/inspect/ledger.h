@@ -62,7 +62,8 @@ typedef struct sq_ledger {
     sq_call *call;
 } sq_ledger;
 
-/* A message's item is its entry, with these among its flags. */
+/* A message's item is its entry, with these among its flags. One that is SQ_FLAG_KEYED has its
+ * slot among its extras. */
 enum {
     SQ_NOTE_LETTER = 0x02,    /* it has a history, in SQ_TABLE_HISTORIES */
     SQ_NOTE_ADRIFT = 0x08,    /* its queue's record is lost, so its shelf may have been dropped */
@@ -121,12 +122,13 @@ typedef enum sq_table {
     SQ_TABLE_TWINS,     /* payloads that a dead letter names, by address */
     SQ_TABLE_LANES,     /* by sq_lane_number */
     SQ_TABLE_DECLARATIONS, /* by number */
+    SQ_TABLE_KEYS,         /* coalescing keys, by slot */
 } sq_table;
 
 /* Families of tables. An owner is added to each. */
-#define SQ_TABLES_TICKETS (UINT64_C(1) << 60) /* of an sq_lane_number: first ids, by last id */
+#define SQ_TABLES_TICKETS (UINT64_C(1) << 60) /* of an sq_lane_number: by last id */
 #define SQ_TABLES_CHUNKS (UINT64_C(1) << 61)  /* of a declaration, by their number */
-#define SQ_TABLES_DUES (UINT64_C(1) << 62)    /* of a delayed message's id, by queue */
+#define SQ_TABLES_EXTRAS (UINT64_C(1) << 62)  /* of a message's id, by queue */
 
 static inline uint64_t sq_lane_number(uint64_t queue, uint8_t lane)
 {
@@ -146,10 +148,23 @@ typedef struct sq_declaration_note {
     bool indexed, gone, unchecked;
 } sq_declaration_note;
 
+typedef struct sq_ticket_note {
+    uint64_t first_id, number; /* the latter grows in the order of deaths, from 1 */
+    bool logged;               /* the number comes from the log */
+} sq_ticket_note;
+
+/* What few messages need, and their items have no room for. */
+typedef struct sq_extras {
+    int64_t due;   /* while its mark is SQ_MARK_DELAYED */
+    uint64_t slot; /* of its coalescing key */
+} sq_extras;
+
 typedef union sq_note {
     uint8_t chunk[SQ_CHUNK_SIZE];
-    uint64_t queue, address, first_id;
-    int64_t due;
+    uint64_t queue, address;
+    sq_extras extras;
+    sq_key_value key;
+    sq_ticket_note ticket;
     sq_shared_note shared;
     sq_declaration_note declaration;
     struct {
@@ -186,20 +201,9 @@ sq_status sq_note_next(sq_ledger *ledger, uint64_t table, uint64_t *number, sq_n
                        bool *found);
 sq_status sq_note_put(sq_ledger *ledger, uint64_t table, uint64_t number, const sq_note *note);
 
-/* For the message with this key, while its mark is SQ_MARK_DELAYED. */
-static inline sq_status sq_put_due(sq_ledger *ledger, sq_key key, int64_t due)
-{
-    return sq_note_put(ledger, SQ_TABLES_DUES + sq_message_id(key), key.minor,
-                       &(sq_note){.due = due});
-}
-
-static inline sq_status sq_get_due(sq_ledger *ledger, sq_key key, int64_t *due)
-{
-    sq_note note;
-    bool found;
-    SQ_TRY(sq_note_get(ledger, SQ_TABLES_DUES + sq_message_id(key), key.minor, &note, &found));
-    *due = note.due;
-    return SQ_OK;
-}
+/* For the message with this key. Each `put` keeps the rest. */
+sq_status sq_get_extras(sq_ledger *ledger, sq_key key, sq_extras *extras);
+sq_status sq_put_due(sq_ledger *ledger, sq_key key, int64_t due);
+sq_status sq_put_slot(sq_ledger *ledger, sq_key key, uint64_t slot);
 
 #endif

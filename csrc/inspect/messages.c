@@ -222,9 +222,9 @@ static sq_status add_placement(reading *r, sq_item *message)
     uint64_t missing_until = r->survey->missing_until;
     bool adrift = (message->flags & SQ_NOTE_ADRIFT) && missing_until > 0;
     const sq_standing *standing = sq_standing_of(message);
-    int64_t due = 0;
+    sq_extras extras = {0};
     if (standing->mark == SQ_MARK_DELAYED)
-        SQ_TRY(sq_get_due(&r->survey->ledger, message->key, &due));
+        SQ_TRY(sq_get_extras(&r->survey->ledger, message->key, &extras));
     sq_placement *placement = &r->placements[r->count++];
     *placement = (sq_placement){
         .queue = message->key.minor,
@@ -235,8 +235,10 @@ static sq_status add_placement(reading *r, sq_item *message)
         .doubtful = adrift || *sq_placed_at(message) < missing_until,
         .undercounted = adrift || (uint64_t)*sq_counted_from(message) < missing_until,
     };
-    sq_set_standing(placement, standing->mark, standing->reason, due);
-    return SQ_OK;
+    sq_set_standing(placement, standing->mark, standing->reason, extras.due);
+    return standing->mark == SQ_MARK_DYING
+               ? sq_find_death(r->survey, sq_message_id(message->key), placement)
+               : sq_find_key(r->survey, message, placement);
 }
 
 static sq_status read_messages(reading *r)

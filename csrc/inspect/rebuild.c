@@ -71,22 +71,13 @@ static sq_status note_owners(sq_survey *survey, const sq_record *record, sq_pars
     return note_owner(survey, target.queue, publish->first_id, publish->count);
 }
 
-static sq_status visit_frame(sq_walk *walk, sq_frame *frame)
+static sq_status visit_record(sq_survey *survey, const sq_record *record, sq_frame frame)
 {
-    while (!sq_parser_done(&frame->records)) {
-        sq_record record;
-        sq_get_record(frame, &record);
-        if (frame->records.failed)
-            break;
-        SQ_TRY(sq_apply_to_queue(walk->survey, &record, frame->position));
-        SQ_TRY(note_owners(walk->survey, &record, frame->records));
-        sq_skip_record_list(&frame->records, &record);
-    }
-    return SQ_OK;
+    SQ_TRY(sq_apply_to_queue(survey, record, frame.position));
+    return note_owners(survey, record, frame.records);
 }
 
 sq_status sq_rebuild_queues(sq_survey *survey)
 {
-    sq_walk walk = {.survey = survey, .stage = "queues", .frame = visit_frame};
-    return sq_walk_log(&walk, 0, survey->root.position);
+    return sq_walk_records(survey, "queues", 0, survey->root.position, visit_record);
 }

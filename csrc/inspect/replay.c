@@ -114,6 +114,8 @@ static sq_status apply_record(sq_replay *r, const sq_record *record)
         return give_ids(r, record);
     if (record->type == SQ_RECORD_DECLARE)
         return sq_replay_declared(r->survey, record, r->frame->position);
+    if (record->type == SQ_RECORD_KEY)
+        return sq_replay_key(r->survey, record, r->early);
     if (sq_record_payloads(record) > 0)
         return sq_replay_placing(r, record);
     return sq_record_has_runs(record) ? apply_runs(r, record) : SQ_OK;

@@ -3,7 +3,9 @@
 
 #include "engine/offer.h"
 #include "engine/reading.h"
-#include "spillq_inspect.h"
+#include "inspect/source.h"
+#include "state/coalescing.h"
+#include "state/tickets.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
  */
@@ -13,7 +15,7 @@ typedef struct restore {
     sq_queue *const *queues;
     sq_queue *lender;
     const sq_message_facts *message;
-    uint64_t *id;
+    sq_restored *restored;
 } restore;
 
 sq_status sq_restore_ids(sq_store *store, uint64_t next_id, sq_call *call)
@@ -45,6 +47,9 @@ static sq_status check_message(const sq_message_facts *message, sq_call *call)
             (unsigned)placement->reason >= SQ_REMOVALS ||
             (placement->due > 0 && is_dying(placement)))
             return SQ_FAIL(call, SQ_INVALID, "a due time or a reason is out of range");
+        if (placement->keyed && (!sq_is_replaceable(placement) || message->history.size > 0))
+            return SQ_FAIL(call, SQ_INVALID,
+                           "only a message that waits for its first delivery has a key");
         if (deadline < message->enqueued_at ||
             (deadline != SQ_NEVER && deadline - message->enqueued_at > SQ_MAX_TIME))
             return SQ_FAIL(call, SQ_INVALID, "a deadline is out of range");
@@ -64,6 +69,19 @@ static sq_status check_queue(const sq_store *store, const sq_queue *queue, sq_ca
     if (queue->runtime.store != store || !queue->durable)
         return SQ_FAIL(call, SQ_INVALID, "each queue must be durable, and of this store");
     return sq_check_queue(queue, call);
+}
+
+sq_status sq_restore_find_key(sq_store *store, sq_queue *queue, const sq_digest *key,
+                              int64_t *enqueued_at, sq_call *call)
+{
+    sq_item *entry = NULL;
+    SQ_TRY(sq_enter(store, call));
+    sq_tree_forget_claims(&store->state.tree);
+    sq_status status = check_queue(store, queue, call);
+    if (status == SQ_OK)
+        status = sq_keyed_entry(&store->state, queue, key, &entry, call);
+    *enqueued_at = status == SQ_OK && entry ? entry->entry.enqueued_at : -1;
+    return sq_leave(store, status, call);
 }
 
 /* ---- The records ---- */
@@ -155,6 +173,25 @@ static void put_standing(sq_buffer *records, uint64_t queue, uint64_t id, const 
                       1);
 }
 
+static sq_status put_key(sq_store *store, sq_queue *queue, uint64_t id, const sq_placement *p,
+                         sq_call *call)
+{
+    sq_record record = {.type = SQ_RECORD_KEY, .object = queue->id};
+    sq_item *old;
+    SQ_TRY(sq_keyed_entry(&store->state, queue, &p->key, &old, call));
+    if (old) {
+        put_with_runs(
+            &store->records,
+            (sq_record){SQ_RECORD_REMOVE, queue->id, {.reason = SQ_REMOVED_BY_COALESCING}},
+            sq_lane_of(old->key), old->key.minor, 1);
+        SQ_TRY(sq_entry_claim_removal(&store->state, &queue->cursor, old, call));
+    }
+    record.message = (sq_run){id, 1, p->lane};
+    record.digest = p->key;
+    sq_put_record(&store->records, &record);
+    return SQ_OK;
+}
+
 static sq_status write_frame(sq_store *store, const restore *r, uint64_t id, sq_call *call)
 {
     const sq_message_facts *message = r->message;
@@ -182,16 +219,21 @@ static sq_status write_frame(sq_store *store, const restore *r, uint64_t id, sq_
     };
     store->enqueue_calls++;
     for (size_t i = 0; i < count; i++) {
-        SQ_TRY(claim_place(store, r->queues[i], message->placements[i].lane, id, call));
-        change.new_items += is_dying(&message->placements[i]);
-        change.places += is_dying(&message->placements[i]);
+        const sq_placement *placement = &message->placements[i];
+        bool has_item = is_dying(placement) || placement->keyed; /* a ticket, or a key */
+        SQ_TRY(claim_place(store, r->queues[i], placement->lane, id, call));
+        change.new_items += has_item;
+        change.places += has_item;
     }
     put_with_targets(records, r, &record);
     if (is_letter)
         put_with_targets(records, r,
                          &(sq_record){.type = SQ_RECORD_HISTORY, .publish = record.publish});
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        if (message->placements[i].keyed)
+            SQ_TRY(put_key(store, r->queues[i], id, &message->placements[i], call));
         put_standing(records, r->queues[i]->id, id, &message->placements[i]);
+    }
     return sq_journal_write(store, &change, call);
 }
 
@@ -223,7 +265,8 @@ static sq_status restore_action(sq_store *store, void *arguments, sq_call *call)
 {
     const restore *r = arguments;
     const sq_message_facts *message = r->message;
-    uint64_t id = *r->id = message->id ? message->id : store->state.next_id;
+    uint64_t id = message->id ? message->id : store->state.next_id;
+    *r->restored = (sq_restored){id, store->state.next_ticket};
     if (message->id >= store->state.next_id)
         return SQ_FAIL(call, SQ_INVALID, "id %" PRIu64 " has not been set aside", id);
     SQ_TRY(write_frame(store, r, id, call));
@@ -235,8 +278,51 @@ static sq_status restore_action(sq_store *store, void *arguments, sq_call *call)
 }
 
 sq_status sq_restore_message(sq_store *store, sq_queue *const *queues, sq_queue *lender,
-                             const sq_message_facts *message, uint64_t *id, sq_call *call)
+                             const sq_message_facts *message, sq_restored *restored, sq_call *call)
 {
     SQ_TRY(check_message(message, call));
-    return sq_run_action(store, restore_action, &(restore){queues, lender, message, id}, call);
+    return sq_run_action(store, restore_action, &(restore){queues, lender, message, restored},
+                         call);
+}
+
+/* ---- The order of deaths ---- */
+
+static sq_status get_ticket(sq_state *state, uint64_t number, sq_item **ticket, sq_call *call)
+{
+    return sq_tree_get(&state->tree, &state->ticket_cursor,
+                       sq_key_of(SQ_KIND_TICKET, state->tree.nodes.epoch, number), ticket, call);
+}
+
+/* A second DOOM gives the message a new ticket, and shows the order to a salvage of the log. No
+ * record discards the old ticket, so a kill can cost the order, but never the death. */
+static sq_status death_action(sq_store *store, void *arguments, sq_call *call)
+{
+    sq_state *state = &store->state;
+    uint64_t number = *(const uint64_t *)arguments;
+    sq_buffer *records = sq_journal_begin(store);
+    sq_item *ticket, *entry = NULL;
+    sq_queue *queue;
+    SQ_TRY(get_ticket(state, number, &ticket, call));
+    if (ticket) {
+        sq_tree_claim(&state->tree, &state->ticket_cursor);
+        SQ_TRY(sq_ticket_follow(state, ticket->ticket, &queue, &entry, call));
+    }
+    if (!entry)
+        return SQ_FAIL(call, SQ_INVALID, "no dying message has ticket %" PRIu64, number);
+    sq_entry_claim(state, &queue->cursor, entry);
+    put_with_runs(records,
+                  (sq_record){SQ_RECORD_DOOM, queue->id, {.reason = (sq_removal)entry->seq}},
+                  sq_lane_of(entry->key), entry->key.minor, 1);
+    sq_change change = {.new_items = 1, .places = 1, .lasting = true};
+    SQ_TRY(sq_journal_write(store, &change, call));
+    if (get_ticket(state, number, &ticket, call) != SQ_OK)
+        return SQ_FAILED;
+    sq_tree_remove(&state->tree, &state->ticket_cursor, call);
+    state->ticketed--;
+    return SQ_OK;
+}
+
+sq_status sq_restore_death(sq_store *store, uint64_t ticket, sq_call *call)
+{
+    return sq_run_action(store, death_action, &ticket, call);
 }

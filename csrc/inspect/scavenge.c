@@ -70,7 +70,12 @@ static sq_status take_details(scavenge *s, const sq_item *item)
     message->entry.enqueued_at = item->entry.enqueued_at;
     message->entry.deliveries = (uint32_t)sq_max(message->entry.deliveries, item->entry.deliveries);
     message->flags |= sq_history_of(item) ? SQ_NOTE_LETTER : 0;
+    bool lacks_slot = item->flags & ~message->flags & SQ_FLAG_KEYED;
+    message->flags |= item->flags & SQ_FLAG_KEYED;
+    sq_key key = message->key;
     SQ_TRY(take_standing(ledger, message, item));
+    if (lacks_slot)
+        SQ_TRY(sq_put_slot(ledger, key, item->entry.key_slot));
     if (!sq_history_of(item))
         return SQ_OK;
     sq_shared_note history;

@@ -13,11 +13,12 @@ sq_status sq_note_shelf(sq_survey *survey, uint64_t shelf, uint64_t queue)
 static sq_status put_moved(sq_ledger *ledger, sq_item *message, uint64_t to)
 {
     sq_key key = {message->key.major, to};
-    if (sq_standing_of(message)->mark == SQ_MARK_DELAYED) {
-        int64_t due;
-        SQ_TRY(sq_get_due(ledger, message->key, &due));
-        SQ_TRY(sq_put_due(ledger, key, due));
-    }
+    sq_extras extras;
+    SQ_TRY(sq_get_extras(ledger, message->key, &extras));
+    if (sq_standing_of(message)->mark == SQ_MARK_DELAYED)
+        SQ_TRY(sq_put_due(ledger, key, extras.due));
+    if (message->flags & SQ_FLAG_KEYED)
+        SQ_TRY(sq_put_slot(ledger, key, extras.slot));
     return sq_ledger_put(ledger, key, message);
 }
 

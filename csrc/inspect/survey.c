@@ -78,8 +78,10 @@ sq_status sq_survey_take_stock(sq_survey *survey)
     }
     SQ_TRY(sq_survey_replay(survey, survey->root.position, survey->end));
     survey->lacks_early_log |= !survey->has_root && survey->missing_until > 0;
-    if (survey->hole_count > 0)
+    if (survey->hole_count > 0) {
+        SQ_TRY(sq_rejoin_keys(survey));
         SQ_TRY(sq_scavenge(survey));
+    }
     SQ_TRY(sq_count_messages(survey));
     SQ_TRY(tell_store_and_queues(survey));
     return sq_tell_declared(survey);
@@ -88,6 +90,7 @@ sq_status sq_survey_take_stock(sq_survey *survey)
 static sq_status salvage(sq_survey *survey)
 {
     SQ_TRY(sq_survey_take_stock(survey));
+    SQ_TRY(sq_survey_deaths(survey));
     return sq_survey_messages(survey);
 }
 

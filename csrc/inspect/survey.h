@@ -64,11 +64,13 @@ typedef struct sq_survey {
     sq_scanner ring_copy; /* the ring laid out like a segment; closed if there is none */
 
     uint64_t highest_id;
+    uint64_t tickets;       /* how many have been numbered */
+    int64_t unclaimed_keys; /* in the index, less the entries that they rightly name */
     uint64_t missing_until; /* the end of the last gap of any cause */
     /* The first gap that may have held repacked messages whose ids no finding covers, since their
      * publish records were reclaimed before it. Its `to` is 0 if there is none. */
     sq_gap lost_copies;
-    bool met_reclaimed, walked_early_log;
+    bool met_reclaimed, walked_early_log, lacks_tickets, has_wrong_keys;
     bool lacks_early_log; /* there are holes, and the log that would fill them has gaps */
     bool has_twins;       /* SQ_TABLE_TWINS is not empty */
 } sq_survey;
@@ -131,11 +133,37 @@ sq_status sq_tell_declared(sq_survey *survey);
 /* ---- lanes.c ---- */
 
 sq_status sq_take_lane(sq_survey *survey, const sq_item *item);
+sq_status sq_count_in_lane(sq_survey *survey, const sq_known_queue *queue, const sq_item *entry);
+sq_status sq_check_lanes(sq_survey *survey);
+
+/* ---- tickets.c ---- */
+
 sq_status sq_take_ticket(sq_survey *survey, const sq_item *item);
 
-/* Counts the entry in its lane, and looks for its ticket if it is dying. */
-sq_status sq_count_in_lane(sq_survey *survey, sq_known_queue *queue, const sq_item *entry);
-sq_status sq_check_lanes(sq_survey *survey);
+/* Looks for the ticket of a dying entry. */
+sq_status sq_count_ticket(sq_survey *survey, sq_known_queue *queue, const sq_item *entry);
+sq_status sq_check_tickets(sq_survey *survey, const sq_known_queue *queue);
+
+/* Adds the tickets that the log implies, once the messages have been counted. */
+sq_status sq_survey_deaths(sq_survey *survey);
+
+/* Fills in when a dying message's turn comes. */
+sq_status sq_find_death(sq_survey *survey, uint64_t id, sq_placement *placement);
+
+/* ---- coalescing.c ---- */
+
+sq_status sq_take_key(sq_survey *survey, const sq_item *item);
+sq_status sq_replay_key(sq_survey *survey, const sq_record *record, bool early);
+
+/* Looks for the key of a keyed entry, which may be garbage. */
+sq_status sq_count_key(sq_survey *survey, const sq_item *entry);
+sq_status sq_check_keys(sq_survey *survey);
+
+/* Gives the index's keys to the messages of which only a repacked payload is left. */
+sq_status sq_rejoin_keys(sq_survey *survey);
+
+/* Fills in the key, once the rest of the placement is known. */
+sq_status sq_find_key(sq_survey *survey, const sq_item *message, sq_placement *placement);
 
 /* ---- shelves.c ---- */
 
@@ -191,6 +219,13 @@ struct sq_walk {
 /* `from` is 0 or the start of a frame. */
 sq_status sq_walk_log(sq_walk *walk, uint64_t from, uint64_t to);
 sq_status sq_report_gap(sq_survey *survey, const sq_gap *gap, sq_harm harm);
+
+/* `frame` is a copy, at the targets or runs that follow the record. */
+typedef sq_status (*sq_record_visitor)(sq_survey *survey, const sq_record *record, sq_frame frame);
+
+/* It passes over gaps in silence. */
+sq_status sq_walk_records(sq_survey *survey, const char *stage, uint64_t from, uint64_t to,
+                          sq_record_visitor visit);
 
 /* ---- replay.c, placing.c and rebuild.c ---- */
 

@@ -133,6 +133,27 @@ sq_status sq_walk_log(sq_walk *walk, uint64_t from, uint64_t to)
     return status;
 }
 
+static sq_status visit_records(sq_walk *walk, sq_frame *frame)
+{
+    const sq_record_visitor *visit = walk->context;
+    while (!sq_parser_done(&frame->records)) {
+        sq_record record;
+        sq_get_record(frame, &record);
+        if (frame->records.failed)
+            break;
+        SQ_TRY((*visit)(walk->survey, &record, *frame));
+        sq_skip_record_list(&frame->records, &record);
+    }
+    return SQ_OK;
+}
+
+sq_status sq_walk_records(sq_survey *survey, const char *stage, uint64_t from, uint64_t to,
+                          sq_record_visitor visit)
+{
+    sq_walk walk = {.survey = survey, .stage = stage, .frame = visit_records, .context = &visit};
+    return sq_walk_log(&walk, from, to);
+}
+
 sq_status sq_report_gap(sq_survey *survey, const sq_gap *gap, sq_harm harm)
 {
     uint64_t segment = gap->cause == SQ_GAP_UNKNOWN ? gap->from : gap->segment;

@@ -76,9 +76,13 @@ class Placement(Struct, frozen=True):
     lane: int = 0
     due: int | None = None
     dying: Removal | None = None
+    death_order: int = 0
+    key: bytes | None = None
     rebuilt: bool = False
     doubtful: bool = False
     undercounted: bool = False
+    key_lost: bool = False
+    order_lost: bool = False
 
 
 class Details(IntEnum):

@@ -1,5 +1,6 @@
 """Stores with a history. Run as a script it builds one, so that it can end in a kill."""
 
+import contextlib
 import os
 import random
 import subprocess
@@ -93,6 +94,65 @@ def ruled_phases(path, ring):
     churn(store, 3, 60)
     stop_routing(store)
     churn(store, 4, 30)
+    return store
+
+
+TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+
+
+def keyed_store(path, ring):
+    """Some of its keys are in the index before the rest come."""
+    with open_small(path, ring=ring) as store:
+        a, b = store.declare_queue("a", max_priority=1, **TO_DEAD), store.declare_queue("b")
+        store.declare_queue("dead")
+        b.enqueue(b"purged", coalesce_key="purged")
+        for key in ("acked", "dying", "delivered"):
+            a.enqueue(key.encode(), coalesce_key=key)
+        a.enqueue(b"first again", coalesce_key="again")
+        a.enqueue(b"plain", coalesce_key="plain")
+        a.enqueue(b"replaced", coalesce_key="urgent")
+        a.enqueue(b"delayed", coalesce_key="delayed", delay=50)
+    store = open_small(path, ring=ring)
+    stop_routing(store)
+    a, b = store.queues["a"], store.queues["b"]
+    b.purge()
+    acked, dying, *_ = a.fetch_many(4)
+    a.ack(acked)
+    a.reject(dying)
+    store.fanout([a, b], b"both", coalesce_key="both")
+    a.enqueue(b"urgent", coalesce_key="urgent", priority=1)
+    a.enqueue(b"second again", coalesce_key="again")
+    a.enqueue(b"no key")
+    b.enqueue(b"transient", coalesce_key="plain", persistent=False)
+    return store
+
+
+_REJECTED = [(name, b"%d" % number) for name in "ab" for number in range(100)]
+random.Random(1).shuffle(_REJECTED)
+DEATHS = [*_REJECTED[:150], ("full", b"refused"), ("full", b"with it"), *_REJECTED[150:]]
+
+
+def dying_store(path, ring, spacing=0):
+    """They die in the order of DEATHS, some before a checkpoint and some after."""
+    store = open_small(path, ring=ring, segment_size=4096 if spacing else 1 << 16, background=False)
+    queues = {name: store.declare_queue(name, max_priority=1, **TO_DEAD) for name in "ab"}
+    full = store.declare_queue("full", max_length=0, overflow="reject-publish-dlx", **TO_DEAD)
+    store.declare_queue("dead")
+    spacer = store.declare_queue("spacer")
+    stop_routing(store)
+    for number in range(100):
+        store.fanout(queues.values(), b"%d" % number, priority=number % 2)
+    held = {(name, d.body): d for name, queue in queues.items() for d in queue.fetch_many(100)}
+    for count, (name, body) in enumerate(DEATHS):
+        if name in queues:
+            queues[name].reject(held[name, body])
+        elif body == b"refused":
+            with contextlib.suppress(spillq.QueueFullError):
+                full.enqueue_many([body, b"with it"])
+        if count == 120:
+            store.backup(f"{path}.backup")
+        spacer.enqueue(bytes(spacing))
+    store.delete_queue("spacer")
     return store
 
 

@@ -30,6 +30,18 @@ def listed(*arguments):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
+def transfer(source, target, *flags):
+    return report("import", target, "-", *flags, input=run("export", source, "-").stdout)
+
+
+def exported(path):
+    return [json.loads(line) for line in run("export", path, "-").stdout.splitlines()]
+
+
+def text_of(*lines):
+    return "".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines)
+
+
 def fingerprint(directory):
     files = {
         file.name: (hashlib.sha256(file.read_bytes()).hexdigest(), file.stat().st_mtime_ns)
@@ -72,6 +84,32 @@ def bodies(path):
 
 def segments(path):
     return sorted(Path(path).glob("*.seg"))
+
+
+def pages_of(path, kind):
+    return {at // PAGE for at in Index(path).items(kind)}
+
+
+def forge(path, kind, change):
+    index = Index(path)
+    change(index.data, list(index.items(kind)))
+    index.save_with_checksums()
+
+
+def add_one(field, which=0):
+    def change(data, items):
+        at = items[which] + field
+        struct.pack_into("<Q", data, at, struct.unpack_from("<Q", data, at)[0] + 1)
+
+    return change
+
+
+def reclaim_what_came_before(store):
+    filler = store.declare_queue("filler")
+    for _ in range(20):
+        filler.enqueue(bytes(3000))
+    store.delete_queue("filler")
+    store.compact()
 
 
 def flip(file, offset, mask=0x40):

@@ -9,11 +9,11 @@ import shutil
 
 import pytest
 from cli_stores import build_and_kill, ruled_phases, three_phases
-from cli_tools import PAGE, Index, contents, fingerprint, listed, report, run
+from cli_tools import PAGE, Index, contents, exported, fingerprint, listed, report, run
 
 ROUNDS = int(os.environ.get("SPILLQ_DAMAGE_ROUNDS", "6"))
 UNDERCOUNTED = ("delivery_count", "due_at", "dying")
-GUESSED = ("priority", "enqueued_at", "expires_at", "history", "due_at", "dying")
+GUESSED = ("priority", "enqueued_at", "expires_at", "history", "due_at", "dying", "key_digest")
 
 
 def as_dumped(path):
@@ -110,6 +110,10 @@ def check_saved(expected, actual, account, id):
     excused = set()
     if spans_id(account.get("undercounted"), id):
         excused.update(UNDERCOUNTED)
+        if "key_digest" not in expected:  # the lost delivery or death had ended the key
+            excused.add("key_digest")
+    if spans_id(account.get("key_lost"), id):
+        excused.add("key_digest")
     if spans_id(account.get("guessed"), id):
         excused.update(GUESSED)
     if spans_id(account.get("history_lost"), id):
@@ -157,6 +161,24 @@ def check_routing(before, after, report):
     assert after <= before | unsure or renamed
 
 
+def deaths_in(path):
+    """The queue and the id of each dying message, in the order in which they are to leave."""
+    places = [
+        (place["death_order"], line["id"], place["name"])
+        for line in exported(path)
+        if line["type"] == "message"
+        for place in line["queues"]
+        if "dying" in place
+    ]
+    return [(name, id) for _, id, name in sorted(places)]
+
+
+def check_deaths(before, after, report):
+    unsure = {queue["name"]: queue.get("order_lost") for queue in report["queues"]}
+    sure = {(name, id) for name, id in {*before} & {*after} if not spans_id(unsure[name], id)}
+    assert [each for each in after if each in sure] == [each for each in before if each in sure]
+
+
 def check_named_losses_are_real(after, report):
     for finding in report["findings"]:
         if finding["kind"] == "messages" and finding["first_id"]:
@@ -166,7 +188,7 @@ def check_named_losses_are_real(after, report):
 @pytest.mark.parametrize("kinds", ["root", "index", "segment", "index segment", "root segment"])
 def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
     path, look, before, spans = original
-    routing = routing_of(path)
+    routing, deaths = routing_of(path), deaths_in(path)
     for seed in range(ROUNDS):
         print(f"seed {seed}")
         rng, broken, new = random.Random(f"{kinds}{seed}"), tmp_path / "broken", tmp_path / "new"
@@ -187,6 +209,7 @@ def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
         check_accounts(before, after, report)
         check_named_losses_are_real(after, report)
         check_routing(routing, routing_of(new), report)
+        check_deaths(deaths, deaths_in(new), report)
         if report["complete"]:
             assert routing_of(new) == routing
             assert after == before

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import struct
 
 import msgspec
 import pytest
@@ -10,15 +9,21 @@ from cli_stores import build_and_kill, ruled_store
 from cli_tools import (
     PAGE,
     Index,
+    add_one,
     bodies,
     damage_body,
+    exported,
     fingerprint,
     flip,
+    forge,
     listed,
     open_small,
+    pages_of,
+    reclaim_what_came_before,
     report,
     run,
     segments,
+    transfer,
 )
 from ruled_stores import life_of, ruled, stop_routing
 
@@ -47,10 +52,6 @@ def either(request, path):
 
 def copy_of(path):
     return shutil.copytree(path, path.with_name("copy"))
-
-
-def transfer(source, target, *flags):
-    return report("import", target, "-", *flags, input=run("export", source, "-").stdout)
 
 
 def live_bytes(path):
@@ -119,7 +120,7 @@ def test_an_import_with_new_ids_keeps_bodies_shared_and_declares_nothing_twice(c
 
 
 def test_a_body_that_was_edited_is_not_shared(closed, new):
-    lines = [json.loads(line) for line in run("export", closed, "-").stdout.splitlines()]
+    lines = exported(closed)
     last = [line for line in lines if "same_body_as" in line][-1]
     last["body"] = last["body"].upper()
     report("import", new, "-", "--create", input="\n".join(map(json.dumps, lines)))
@@ -236,20 +237,6 @@ def test_an_import_that_would_push_messages_out_is_refused(overfull):
 # ---- Damage ----
 
 
-def forge(path, kind, change):
-    index = Index(path)
-    change(index.data, list(index.items(kind)))
-    index.save_with_checksums()
-
-
-def add_one(field, which=0):
-    def change(data, items):
-        at = items[which] + field
-        struct.pack_into("<Q", data, at, struct.unpack_from("<Q", data, at)[0] + 1)
-
-    return change
-
-
 @pytest.mark.parametrize(
     ("kind", "change", "words"),
     [
@@ -308,18 +295,6 @@ def test_a_damaged_body_names_its_dead_letters(closed):
         ("audit", 1, 1),
         ("dead", 2, 3),
     ]
-
-
-def reclaim_what_came_before(store):
-    filler = store.declare_queue("filler")
-    for _ in range(20):
-        filler.enqueue(bytes(3000))
-    store.delete_queue("filler")
-    store.compact()
-
-
-def pages_of(path, kind):
-    return {at // PAGE for at in Index(path).items(kind)}
 
 
 @pytest.mark.parametrize("ruined", [False, True], ids=["a flipped bit", "a ruined page"])

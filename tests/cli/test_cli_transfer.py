@@ -7,7 +7,17 @@ import time
 
 import pytest
 from cli_stores import numbered, varied_store
-from cli_tools import bodies, contents, damage_body, fingerprint, listed, open_small, report, run
+from cli_tools import (
+    bodies,
+    contents,
+    damage_body,
+    fingerprint,
+    listed,
+    open_small,
+    report,
+    run,
+    text_of,
+)
 
 import spillq
 
@@ -20,12 +30,12 @@ DEATH = {"queue": "q", "reason": "expired", "count": 1, "exchange": "", "routing
 END = {"type": "end", "queues": 1, "messages": 1}
 
 
-def text_of(*lines):
-    return "".join((line if isinstance(line, str) else json.dumps(line)) + "\n" for line in lines)
-
-
 def with_message(**fields):
     return text_of(HEADER, QUEUE, MESSAGE | fields, END)
+
+
+def with_place(**fields):
+    return with_message(queues=[{"name": "q"} | fields])
 
 
 def with_death(**fields):
@@ -58,6 +68,7 @@ def test_everything_survives_a_round_trip(store, new, tmp_path):
         "bindings": 0,
         "messages": 8,
         "kept_ids": True,
+        "coalesced": 0,
         "over_limit": {},
     }
     assert report("info", new)["live_bytes"] == report("info", store)["live_bytes"]
@@ -142,6 +153,21 @@ def test_a_truncated_export_is_noticed_wherever_it_ends(new):
         (with_message(same_body_as=1), 3, "earlier message"),
         (with_message(queues=[{"name": "q", "dying": "acked"}]), 3, "dying"),
         (with_message(queues=[{"name": "q", "dying": "maxlen", "due_at_us": 1}]), 3, "cannot have"),
+        (with_place(key_digest="k"), 3, "key_digest must be 48 hexadecimal digits, not 'k'"),
+        (with_place(key_digest=""), 3, "48 hexadecimal"),
+        (with_place(key_digest="a" * 47), 3, "48 hexadecimal"),
+        (with_place(key_digest="a" * 50), 3, "48 hexadecimal"),
+        (with_place(key_digest="g" * 48), 3, "48 hexadecimal"),
+        (with_place(key_digest="aa " * 16), 3, "48 hexadecimal"),
+        (with_place(key_digest="a" * 48 + "\n"), 3, "48 hexadecimal"),
+        (with_place(key_digest="k", delivery_count=1), 3, "48 hexadecimal"),
+        (with_place(key_digest=7), 3, "key_digest"),
+        (
+            with_death().replace('"q"}]', f'"q","key_digest":"{"a" * 48}"}}]'),
+            3,
+            "dead letter cannot",
+        ),
+        (with_place(dying="maxlen", death_order=-1), 3, "death_order"),
         (with_death(time="noon"), 3, "`time`"),
         (with_death(count=0), 3, "count is out of range"),
         (with_death(why="?"), 3, "no others"),
@@ -200,9 +226,10 @@ def test_an_import_that_is_interrupted_can_be_finished(number, store, new, monke
     restore = spillq._core.restore_message
 
     def restore_and_signal(queues, *rest):
-        restore(queues, *rest)
+        restored = restore(queues, *rest)
         if len(queues) > 1:
             signal.raise_signal(number)
+        return restored
 
     def stop(exported):
         with monkeypatch.context() as patch:
@@ -219,8 +246,8 @@ def test_an_import_that_was_started_with_ctrl_c_ignored_goes_on(store, new, monk
     restore, exported = spillq._core.restore_message, run("export", store, "-").stdout
 
     def restore_and_signal(*arguments):
-        restore(*arguments)
         signal.raise_signal(signal.SIGINT)
+        return restore(*arguments)
 
     open_small(new).close()
     monkeypatch.setattr(spillq._core, "restore_message", restore_and_signal)

@@ -1,11 +1,12 @@
 """A store written by a release opens in every later one. Those in stores/ are never replaced."""
 
+import lzma
 import re
 import shutil
 from pathlib import Path
 
 import pytest
-from cli.cli_tools import run
+from cli.cli_tools import run, transfer
 from format.plain_reader import PlainReader
 from promises import served_specimens, specimens, varied_specimens
 from store_tools import bodies, drain, overwrite
@@ -70,15 +71,22 @@ def test_it_can_be_used_and_drained(name, path, open_store, reopen):
 
 
 @each_store
-def test_it_verifies(name, path):
+def test_repair_keeps_all_of_it(name, path, tmp_path):
     assert run("verify", unpack(name, path)).exit_code == 0
-
-
-@pytest.mark.parametrize("name", ["format-1-closed", "format-1-killed"])
-def test_the_tools_read_it(name, path, tmp_path):
-    unpack(name, path)
     assert run("repair", path, tmp_path / "repaired").exit_code == 0
-    assert specimens.contents(tmp_path / "repaired") == listed(name)
+    assert STORES[name].contents(tmp_path / "repaired") == listed(name)
+
+
+@each_store
+def test_an_export_keeps_all_of_it(name, path, tmp_path):
+    transfer(unpack(name, path), tmp_path / "imported", "--create")
+    assert STORES[name].contents(tmp_path / "imported") == listed(name)
+
+
+def test_an_export_by_an_earlier_release_imports(path):
+    text = lzma.decompress((specimens.FOLDER / "export-1.jsonl.xz").read_bytes())
+    assert run("import", path, "-", "--create", input=text).exit_code == 0
+    assert specimens.contents(path) == listed("format-1-closed")
 
 
 def test_recovery_of_the_killed_store_meets_every_record(path):

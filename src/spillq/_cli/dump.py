@@ -60,6 +60,7 @@ class _Messages(_Dump):
         others = {
             "due_at": values.seconds(placement.due),
             "dying": placement.dying and _history.reason_of(placement.dying),
+            "key_digest": placement.key and placement.key.hex(),
             "ttl": values.seconds(envelope.pop("ttl_us", None)),
         }
         return {
@@ -86,6 +87,7 @@ class _Messages(_Dump):
             "expires": deadline is not None and terminal.instant(deadline),
             "due": placement.due and terminal.instant(placement.due / 1e6),
             "dying": placement.dying and _history.reason_of(placement.dying),
+            "key_digest": placement.key and placement.key.hex(),
             "priority": message.priority,
             "deliveries": placement.deliveries,
             "exchange": exchange and repr(exchange),

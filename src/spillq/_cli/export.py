@@ -62,6 +62,9 @@ class _Export(Salvage):
             place["due_at_us"] = placement.due
         if placement.dying:
             place["dying"] = _history.reason_of(placement.dying)
+            place["death_order"] = placement.death_order
+        if placement.key:
+            place["key_digest"] = placement.key.hex()
         return place
 
     def add_message(self, message: _facts.Message) -> None:

@@ -6,7 +6,6 @@ import signal
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +17,8 @@ import msgspec
 from spillq import Queue, SpillqError, _facts, _options
 from spillq._cli import paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
-from spillq._cli.inspection import Inspection, catalog_of, excess_over
+from spillq._cli.inspection import Inspection, catalog_of
+from spillq._cli.limits import Limits
 from spillq._cli.lines import Item, Reader
 from spillq._cli.schema import MAX_TIME
 from spillq._options import Definition
@@ -34,6 +34,7 @@ class _Import:
     pause_ttl: bool
     skip: int
     stored: int = 0
+    coalesced: int = 0
     over_limit: dict[str, str] = field(default_factory=dict)
     """The queues that the next open will trim, each with its limit."""
 
@@ -45,19 +46,18 @@ class _Import:
                 progress.update(stage, reader.bytes_read, size)
                 yield item
 
-    def check(self) -> Reader:
+    def read_again(self, stage: str = "checking") -> Generator[Item]:
+        return self.read(Reader(self.stream, self.name, self.skip), stage)
+
+    def check(self, store: Path) -> Reader:
         reader = Reader(self.stream, self.name, self.skip)
-        ready: Counter[int] = Counter()
-        ready_bytes: Counter[int] = Counter()
+        limits = Limits(store, self.catalog)
         for item in self.read(reader, "checking"):
             if isinstance(item, _facts.Message):
-                for queue in (p.queue for p in item.placements if not (p.due or p.dying)):
-                    ready[queue] += 1
-                    ready_bytes[queue] += item.body_size
+                limits.add(item)
             elif conflict := self.conflict(item):
                 raise reader.refusal(f"the store has {conflict}")
-        for queue, count in ready.items():
-            self.check_limits(reader.definitions[queue], count, ready_bytes[queue])
+        self.over_limit = limits.check(reader.definitions, self.read_again, resumes=self.skip > 0)
         if self.pause_ttl and reader.header.exported_at_us is None:
             raise reader.refusal("--pause-ttl needs exported_at_us in the first line")
         if self.skip > reader.messages:
@@ -81,21 +81,6 @@ class _Import:
                 return f"exchange {other.name!r} with {settings}"
         return None
 
-    def check_limits(self, definition: Definition, count: int, size: int) -> None:
-        """An export may be over a limit by itself, since its unacked messages count as ready."""
-        name, catalog = definition.name, self.catalog
-        there = catalog.queues[catalog.ids[name]] if catalog and name in catalog.ids else None
-        had, had_bytes = (there.messages, there.body_bytes) if there else (0, 0)
-        if (limit := excess_over(definition, count + had, size + had_bytes)) is None:
-            return
-        if had and not self.skip:
-            raise CommandError(
-                Exit.BAD_INPUT,
-                f"Queue {name!r} has {terminal.counted(had, 'message')}. With {count:,} more it "
-                f"would be over {limit}, and drop the excess. Nothing was imported.",
-            )
-        self.over_limit[name] = limit
-
     def write(
         self, store: writing.Writer, checked: Reader, stop_if_asked: Callable[[], None]
     ) -> bool:
@@ -107,7 +92,7 @@ class _Import:
         pause = max(0, time.time_ns() // 1000 - exported_at) if self.pause_ttl else 0
         queues: list[Queue] = []
         twins: dict[int, int] = {}  # the new ids of those that a later line is to share with
-        items = self.read(Reader(self.stream, self.name, self.skip), "importing")
+        items = self.read_again("importing")
         with contextlib.closing(items):  # erases the bar before an error is printed
             for item in items:
                 stop_if_asked()
@@ -121,6 +106,8 @@ class _Import:
                     targets = [queues[placement.queue] for placement in item.placements]
                     _add_message(store, targets, _later(item, pause), None if keeps_ids else twins)
                     self.stored += 1
+        store.order_deaths()
+        self.coalesced = store.coalesced
         return keeps_ids
 
     def into_new(self, path: Path, checked: Reader) -> bool:
@@ -136,6 +123,8 @@ class _Import:
                 code, cause = Exit.SYSTEM, "The file changed during the import."
             except (SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
                 code, cause = explain(error, path)
+            with contextlib.suppress(SpillqError, OSError):  # a full disk may stop this too
+                store.order_deaths()
         done = self.skip + self.stored
         raise CommandError(
             code,
@@ -236,7 +225,7 @@ def import_(
     catalog = None if create else _existing(store)
     with _rereadable(file) as stream:
         work = _Import(stream, "stdin" if file == "-" else repr(file), catalog, pause_ttl, skip)
-        checked = work.check()
+        checked = work.check(store)
         if catalog is None:
             kept_ids = work.into_new(store, checked)
         else:
@@ -246,11 +235,14 @@ def import_(
     if as_json:
         terminal.show_json(
             {"queues": queues, **counts, "messages": messages, "kept_ids": kept_ids}
-            | {"over_limit": work.over_limit}
+            | {"coalesced": work.coalesced, "over_limit": work.over_limit}
         )
         return Exit.OK
     for name, limit in work.over_limit.items():
         terminal.show(f"Queue {name!r} is over {limit}, so the next open will drop the excess.")
+    if work.coalesced:
+        gone = terminal.counted(work.coalesced, "message")
+        terminal.show(f"{gone} gave way to a newer one with the same coalescing key.")
     terminal.show(
         f"Imported {terminal.counted(messages, 'message')} in {terminal.counted(queues, 'queue')}"
         f"{routing.counts_in_words(**counts)}{'' if kept_ids else ', with new ids'}."

@@ -197,6 +197,8 @@ class Reader:
             usual_level if place.level is None else place.level,
             place.due_at_us,
             None if place.dying is None else _history.REMOVALS[place.dying],
+            place.death_order,
+            schema.key_of(place, message),
         )
 
     def _read_end(self, end: schema.End) -> None:

@@ -39,6 +39,10 @@ class _Repair(Salvage):
         queues = [self._targets[placement.queue] for placement in message.placements]
         self._new.add_message(queues, message, message.id if message.id < self.store.next_id else 0)
 
+    def end(self) -> None:
+        self.start_output()
+        self._new.order_deaths()
+
 
 @click.command()
 @store_command
@@ -54,6 +58,6 @@ def repair(store: Path, as_json: bool, new: Path) -> Exit:
         with ExitStack() as stack:
             work = _Repair(findings, new, stack)
             work.run("salvage", store)
-            work.start_output()
+            work.end()
         salvage_report.show(work, repr(str(new)), as_json=as_json)
         return salvage_report.exit_code(work)

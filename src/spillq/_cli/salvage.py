@@ -174,5 +174,9 @@ def _caveats(message: _facts.Message, placement: _facts.Placement) -> Iterator[s
         yield "from_ring"
     if message.history_lost:
         yield "history_lost"
+    if placement.key_lost:
+        yield "key_lost"
+    if placement.order_lost:
+        yield "order_lost"
     if placement.dying:
         yield "dying"

@@ -17,8 +17,10 @@ CAVEATS = {
     "undercounted": "may have been delivered more often than counted, or delayed or rejected",
     "unchecked": "took times and a priority from an index page that no checksum vouches for",
     "guessed": "lost the enqueue time, deadline, priority and any history, and may have been "
-    "transient, delayed or dying; where the body ends and the headers begin was inferred",
+    "transient, delayed, dying or keyed; where the body ends and the headers begin was inferred",
     "history_lost": "lost the record of where and why they had been dead-lettered",
+    "key_lost": "lost their coalescing keys, so no later message will replace them",
+    "order_lost": "may not be dead-lettered in the order in which they died",
     "stranded": "had died, and went to lost+found, since their route may be lost",
     "dying": "will be dead-lettered when the store is next opened",
     "from_ring": "read from the ring's copy",

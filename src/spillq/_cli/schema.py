@@ -70,6 +70,8 @@ class Place(Struct, forbid_unknown_fields=True):
     level: Priority | None = None
     due_at_us: Annotated[int, Meta(ge=1, le=2 * MAX_TIME)] | None = None
     dying: _history.Reason | None = None
+    death_order: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    key_digest: str | None = None
 
 
 class Message(_Line, tag="message"):
@@ -117,6 +119,17 @@ def body_of(message: Message) -> bytes:
     if len(body) > MAX_BODY:
         raise ValueError("a body can take at most 512 MiB")
     return body
+
+
+def key_of(place: Place, message: Message) -> bytes | None:
+    if (digest := place.key_digest) is None:
+        return None
+    if not re.fullmatch("[0-9a-fA-F]{48}", digest):
+        raise ValueError(f"key_digest must be 48 hexadecimal digits, not {digest!r:.60}")
+    if message.history is not None:
+        raise ValueError("a dead letter cannot have key_digest")
+    # In the store, too, a key ends at the first delivery or at death.
+    return None if place.delivery_count or place.dying else bytes.fromhex(digest)
 
 
 def history_of(history: History) -> bytes:

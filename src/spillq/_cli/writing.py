@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 
 from spillq import ManualClock, Queue, SpillqError, _core, _facts, _open, _options
+from spillq._cli.deaths import Deaths
 from spillq._cli.inspection import Inspection
 from spillq._cli.routing import Binding, Routing
 from spillq._options import Definition
@@ -39,6 +40,11 @@ def open_engine(path: Path, like: _facts.Store | None) -> _core.Engine:
     )
 
 
+def replaces(enqueued_at: int, waiting_since: int) -> bool:
+    """Of two messages with one key the newer stays, or at a tie the one that is added."""
+    return enqueued_at >= waiting_since
+
+
 @dataclass
 class _Stored:
     number: int = 0
@@ -54,12 +60,16 @@ class Writer:
         self._bindings = set(routing.bindings)
         self._queues: dict[str, Queue] = {}
         self._lender: Queue | None = None
+        self._deaths = Deaths()
+        self.coalesced = 0
+        """The messages, old or new, that have given way to another with their key."""
         self._engine = open_engine(path, like)
 
     def __enter__(self) -> Self:
         try:
             _core.load_queues(self._engine, self._queues, _without_rules)
         except BaseException:
+            self._deaths.close()
             with contextlib.suppress(SpillqError):
                 self._engine.close()
             raise
@@ -70,6 +80,7 @@ class Writer:
             if self._lender is not None:
                 _core.delete_queue({LENDER: self._lender}, self._lender, False)
         finally:
+            self._deaths.close()
             self._engine.close()
 
     @property
@@ -108,16 +119,35 @@ class Writer:
         return stored.number
 
     def add_message(self, queues: list[Queue], message: _facts.Message, id: int) -> int:
-        """Puts placement i on `queues[i]`. An id of 0 takes the next. Returns the id.
+        """Puts placement i on `queues[i]`. An id of 0 takes the next. Returns the id, or 0 if a
+        newer message has its key on every queue.
 
         Only a dying message can hand its payload on. So one that has a later twin is also left
         dying on a queue of the writer's own, until that twin takes the payload from there.
         """
+        places, coalesced = [], 0
+        for queue, placement in zip(queues, message.placements, strict=True):
+            since = _core.restore_find_key(queue, placement.key) if placement.key else None
+            coalesced += since is not None
+            if since is None or replaces(message.enqueued_at, since):
+                places.append((queue, placement))
+        orders = [placement.death_order for _, placement in places if placement.dying]
         if message.has_later_twin:
-            spare = _facts.Placement(0, dying=_facts.Removal.REJECT)
-            message = msgspec.structs.replace(message, placements=[*message.placements, spare])
-            queues = [*queues, self._open_lender()]
-        return _core.restore_message(queues, message, id, self._lender)
+            places.append((self._open_lender(), _facts.Placement(0, dying=_facts.Removal.REJECT)))
+        stored_id = 0
+        if places:
+            kept = msgspec.structs.replace(message, placements=[place for _, place in places])
+            targets = [queue for queue, _ in places]
+            stored_id, first_ticket = _core.restore_message(targets, kept, id, self._lender)
+            for ticket, order in enumerate(orders, first_ticket):
+                self._deaths.add(order, ticket)
+        self.coalesced += coalesced
+        return stored_id
+
+    def order_deaths(self) -> None:
+        """Call after the last message."""
+        for ticket in self._deaths.tickets_to_renew():
+            _core.restore_death(self._engine, ticket)
 
     def _open_lender(self) -> Queue:
         if self._lender is None:

@@ -75,9 +75,10 @@ cdef sq_bool tell_record(void *visitor, const sq_record_facts *f) except False:
 cdef object wrap_placement(const sq_placement *p):
     deadline = None if p.deadline == SQ_NEVER else p.deadline
     dying = None if p.reason == SQ_REMOVED_BY_ACK else REMOVALS[<int>p.reason]
+    key = (<const char *>p.key.bytes)[:sizeof(p.key.bytes)] if p.keyed else None
     return _facts.Placement(
-        p.queue, deadline, p.deliveries, p.lane, p.due or None, dying, p.rebuilt, p.doubtful,
-        p.undercounted,
+        p.queue, deadline, p.deliveries, p.lane, p.due or None, dying, p.death_order, key,
+        p.rebuilt, p.doubtful, p.undercounted, p.key_lost, p.order_lost,
     )
 
 

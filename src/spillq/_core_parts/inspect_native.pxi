@@ -36,13 +36,17 @@ cdef extern from "spillq_inspect.h":
         const int64_t *list
         size_t list_size
 
+    ctypedef struct digest_bytes "sq_digest":
+        uint8_t bytes[24]
+
     ctypedef struct sq_placement:
-        uint64_t queue
+        uint64_t queue, death_order
+        digest_bytes key
         int64_t deadline, due
         uint32_t deliveries
         sq_removal reason
         uint8_t lane
-        bint rebuilt, doubtful, undercounted
+        bint keyed, key_lost, order_lost, rebuilt, doubtful, undercounted
 
     ctypedef struct sq_message_facts:
         uint64_t id, twin
@@ -81,6 +85,12 @@ cdef extern from "spillq_inspect.h":
     sq_status sq_inspect_verify(const sq_inspector *, sq_call *) except? SQ_CLOSED
     sq_status sq_inspect_salvage(const sq_inspector *, sq_call *) except? SQ_CLOSED
 
+    ctypedef struct sq_restored:
+        uint64_t id, first_ticket
+
+    sq_status sq_restore_find_key(sq_store *, sq_queue *, const digest_bytes *, int64_t *,
+                                  sq_call *)
+    sq_status sq_restore_death(sq_store *, uint64_t, sq_call *)
     sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)
     sq_status sq_restore_message(sq_store *, sq_queue **, sq_queue *, const sq_message_facts *,
-                                 uint64_t *, sq_call *)
+                                 sq_restored *, sq_call *)

@@ -18,9 +18,38 @@ def restore_ids(Engine engine not None, uint64_t next_id):
     engine.finish(sq_restore_ids(engine.store, next_id, begin(&call)), &call)
 
 
-def restore_message(list queues not None, message, uint64_t id, Queue lender):
-    """Puts placement i on `queues[i]`. An id of 0 takes the next. Returns the id."""
+cdef int read_digest(bytes key, digest_bytes *digest) except -1:
+    if <size_t>len(key) != sizeof(digest.bytes):
+        raise ValueError("a key's digest has 24 bytes")
+    memcpy(digest.bytes, <const char *>key, sizeof(digest.bytes))
+    return 0
+
+
+def restore_find_key(Queue queue not None, bytes key not None):
+    """When the message that waits with this digest was enqueued, or None."""
     cdef sq_call call
+    cdef digest_bytes digest
+    cdef int64_t enqueued_at = -1
+    cdef Engine engine = queue.engine
+    read_digest(key, &digest)
+    engine.finish(
+        sq_restore_find_key(engine.store, queue.handle, &digest, &enqueued_at, begin(&call)), &call
+    )
+    return unless_negative(enqueued_at)
+
+
+def restore_death(Engine engine not None, uint64_t ticket):
+    cdef sq_call call
+    engine.finish(sq_restore_death(engine.store, ticket, begin(&call)), &call)
+
+
+def restore_message(list queues not None, message, uint64_t id, Queue lender):
+    """Puts placement i on `queues[i]`. An id of 0 takes the next.
+
+    Returns the id, and the ticket of the first placement that is dying.
+    """
+    cdef sq_call call
+    cdef sq_restored done
     cdef sq_message_facts facts
     cdef size_t count = len(queues), i
     cdef Engine engine = (<Queue?>queues[0]).engine
@@ -37,6 +66,9 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
             placements[i].lane = placement.lane
             placements[i].due = placement.due or 0
             placements[i].reason = <sq_removal><int>(placement.dying or 0)
+            placements[i].keyed = placement.key is not None
+            if placements[i].keyed:
+                read_digest(placement.key, &placements[i].key)
         _payload = hold_buffer(message.payload, &facts.payload, "payload")
         _letter = hold_buffer(message.history, &facts.history, "history")
         facts.id = id
@@ -47,9 +79,9 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
         facts.placements = placements
         facts.placement_count = count
         engine.finish(
-            sq_restore_message(engine.store, handles, lending, &facts, &id, begin(&call)), &call
+            sq_restore_message(engine.store, handles, lending, &facts, &done, begin(&call)), &call
         )
     finally:
         PyMem_Free(placements)
         PyMem_Free(handles)
-    return id
+    return done.id, done.first_ticket

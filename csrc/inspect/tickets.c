@@ -1,0 +1,95 @@
+/* The order in which messages died: that of the index's tickets, and then of the log's records. */
+#include <inttypes.h>
+
+#include "inspect/survey.h"
+
+static uint64_t table_of(uint64_t queue, uint8_t lane)
+{
+    return SQ_TABLES_TICKETS + sq_lane_number(queue, lane);
+}
+
+static sq_status put_ticket(sq_survey *survey, uint64_t queue, sq_run run, bool logged)
+{
+    return sq_note_put(&survey->ledger, table_of(queue, run.lane), run.first + run.count - 1,
+                       &(sq_note){.ticket = {run.first, ++survey->tickets, logged}});
+}
+
+/* Runs are the same or else apart. One that is not found has a `number` of 0. */
+static sq_status find_ticket(sq_survey *survey, uint64_t queue, uint8_t lane, uint64_t id,
+                             sq_ticket_note *ticket)
+{
+    uint64_t last = id;
+    sq_note note;
+    bool found;
+    SQ_TRY(sq_note_next(&survey->ledger, table_of(queue, lane), &last, &note, &found));
+    *ticket = note.ticket.first_id <= id ? note.ticket : (sq_ticket_note){0};
+    return SQ_OK;
+}
+
+/* ---- From the index ---- */
+
+sq_status sq_take_ticket(sq_survey *survey, const sq_item *item)
+{
+    const sq_ticket_value *ticket = &item->ticket;
+    if (ticket->lane > UINT8_MAX || ticket->first > SQ_MAX_ID || ticket->count - 1 >= SQ_MAX_ID)
+        return sq_report_nonsense(survey, "a run of dead letters");
+    return put_ticket(survey, ticket->queue,
+                      (sq_run){ticket->first, ticket->count, (uint8_t)ticket->lane}, false);
+}
+
+sq_status sq_count_ticket(sq_survey *survey, sq_known_queue *queue, const sq_item *entry)
+{
+    sq_ticket_note ticket;
+    SQ_TRY(find_ticket(survey, queue->id, sq_lane_of(entry->key), entry->key.minor, &ticket));
+    queue->unticketed += ticket.number == 0;
+    survey->lacks_tickets |= ticket.number == 0;
+    return SQ_OK;
+}
+
+sq_status sq_check_tickets(sq_survey *survey, const sq_known_queue *queue)
+{
+    if (queue->unticketed == 0 || !queue->indexed || sq_kind_has_holes(survey, SQ_KIND_TICKET))
+        return SQ_OK;
+    return sq_report(&survey->source, sq_miscount(queue->id),
+                     "no ticket names %" PRIu64 " dying messages, so they would never be moved",
+                     queue->unticketed);
+}
+
+/* ---- From the log ---- */
+
+static sq_status note_deaths(sq_survey *survey, const sq_record *record, sq_frame frame)
+{
+    const sq_publish *publish = &record->publish;
+    sq_parser *list = &frame.records;
+    for (sq_run run; record->type == SQ_RECORD_DOOM && sq_get_run(list, &run);)
+        SQ_TRY(put_ticket(survey, record->object, run, true));
+    if (record->type != SQ_RECORD_PUBLISH && record->type != SQ_RECORD_MOVE)
+        return SQ_OK;
+    for (uint64_t i = 0; i < publish->target_count && !list->failed; i++) {
+        sq_target target = sq_get_target(list, publish);
+        sq_run run = {publish->first_id, publish->count, target.lane};
+        if (target.doomed && run.count > 0 && !list->failed)
+            SQ_TRY(put_ticket(survey, target.queue, run, true));
+    }
+    return SQ_OK;
+}
+
+sq_status sq_survey_deaths(sq_survey *survey)
+{
+    bool any = false;
+    for (size_t i = 0; i < survey->ledger.queue_count; i++)
+        any |= survey->ledger.queues[i].found.dying > 0;
+    survey->lacks_tickets |= sq_kind_has_holes(survey, SQ_KIND_TICKET);
+    uint64_t from = survey->lacks_tickets ? 0 : survey->root.position;
+    return any ? sq_walk_records(survey, "deaths", from, survey->end, note_deaths) : SQ_OK;
+}
+
+/* Where tickets are lost the log numbers all that it still has, and the others come before. */
+sq_status sq_find_death(sq_survey *survey, uint64_t id, sq_placement *placement)
+{
+    sq_ticket_note ticket;
+    SQ_TRY(find_ticket(survey, placement->queue, placement->lane, id, &ticket));
+    placement->death_order = ticket.number;
+    placement->order_lost = ticket.number == 0 || (survey->lacks_tickets && !ticket.logged);
+    return SQ_OK;
+}
