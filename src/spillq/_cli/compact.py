@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from spillq import _core
-from spillq._cli import terminal
+from spillq._cli import ownership, terminal
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.inspection import catalog_of
 from spillq._cli.paths import bytes_in
@@ -34,7 +34,8 @@ def compact(store: Path, as_json: bool) -> Exit:
     """Give back the disk space of removed messages."""
     layout = catalog_of(store).store
     before = bytes_in(store)
-    _compact_and_close(open_engine(store, layout))
+    with ownership.kept(store, like=store):
+        _compact_and_close(open_engine(store, layout))
     after = bytes_in(store)
     if as_json:
         terminal.show_json({"disk_bytes_before": before, "disk_bytes_after": after})

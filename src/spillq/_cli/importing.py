@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from spillq import Queue, SpillqError, _facts, _options
-from spillq._cli import paths, routing, terminal, writing
+from spillq._cli import ownership, paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
 from spillq._cli.limits import Limits
@@ -111,7 +111,10 @@ class _Import:
         return keeps_ids
 
     def into_new(self, path: Path, checked: Reader) -> bool:
-        with paths.new_directory(path) as partial, writing.Writer(partial, None, None) as store:
+        with (
+            paths.new_directory(path, owned_like=path) as partial,
+            writing.Writer(partial, None, None) as store,
+        ):
             return self.write(store, checked, lambda: None)
 
     def into_existing(self, path: Path, layout: _facts.Store, checked: Reader) -> bool:
@@ -229,7 +232,8 @@ def import_(
         if catalog is None:
             kept_ids = work.into_new(store, checked)
         else:
-            kept_ids = work.into_existing(store, catalog.store, checked)
+            with ownership.kept(store, like=store):
+                kept_ids = work.into_existing(store, catalog.store, checked)
     queues, messages = len(checked.definitions), checked.placements
     counts = {"exchanges": len(checked.exchanges), "bindings": checked.bindings}
     if as_json:

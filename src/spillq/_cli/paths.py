@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from spillq._cli import ownership
 from spillq._cli.exits import CommandError, Exit
 
 
@@ -45,12 +46,13 @@ def check_new_file(path: Path, *, replace: bool) -> None:
 
 
 @contextlib.contextmanager
-def new_directory(path: Path) -> Iterator[Path]:
+def new_directory(path: Path, owned_like: Path) -> Iterator[Path]:
     """Gives a directory beside `path`, which takes its name only if all goes well."""
     path = _real(path)
     partial = Path(tempfile.mkdtemp(prefix="spillq-partial-", dir=path.parent))
     try:
-        yield partial
+        with ownership.kept(partial, owned_like):
+            yield partial
         _publish(partial, path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

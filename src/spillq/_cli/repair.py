@@ -15,14 +15,17 @@ from spillq._routing.records import ExchangeRecord
 
 
 class _Repair(Salvage):
-    def __init__(self, findings: Findings, destination: Path, stack: ExitStack) -> None:
+    def __init__(
+        self, findings: Findings, source: Path, destination: Path, stack: ExitStack
+    ) -> None:
         super().__init__(findings, terminal.Progress())
+        self._source = source
         self._destination = destination
         self._stack = stack
         self._targets: dict[int, Queue] = {}
 
     def begin(self) -> None:
-        directory = self._stack.enter_context(paths.new_directory(self._destination))
+        directory = self._stack.enter_context(paths.new_directory(self._destination, self._source))
         self._new = self._stack.enter_context(writing.Writer(directory, self.store, None))
         self._new.set_ids_aside(self.store.next_id)
 
@@ -56,7 +59,7 @@ def repair(store: Path, as_json: bool, new: Path) -> Exit:
     paths.check_new_directory(new)
     with Findings() as findings:
         with ExitStack() as stack:
-            work = _Repair(findings, new, stack)
+            work = _Repair(findings, store, new, stack)
             work.run("salvage", store)
             work.end()
         salvage_report.show(work, repr(str(new)), as_json=as_json)
