@@ -129,6 +129,7 @@ sq_status sq_walk_log(sq_walk *walk, uint64_t from, uint64_t to)
         if (status == SQ_OK)
             status = walk_stretch(&l);
         sq_scanner_close(&l.file);
+        walk->scanner = NULL;
     }
     return status;
 }

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from cli_stores import DEATHS, build_and_kill, dying_store
+from cli_stores import DEATHS, dying_store
 from cli_tools import (
     PAGE,
     Index,
@@ -32,21 +32,8 @@ def letters(path):
 
 
 @pytest.fixture
-def new(tmp_path):
-    return tmp_path / "new"
-
-
-@pytest.fixture
-def closed(path):
-    dying_store(path, False).close()
-    return path
-
-
-@pytest.fixture(params=["closed", "killed"])
-def either(request, path):
-    if request.param == "killed":
-        return build_and_kill(dying_store, path)
-    return request.getfixturevalue("closed")
+def recipe():
+    return dying_store
 
 
 @pytest.mark.parametrize("way", ["repair", "import", "import with new ids"])

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 
 import pytest
-from cli_stores import TO_DEAD, build_and_kill, keyed_store
+from cli_stores import TO_DEAD, keyed_store
 from cli_tools import (
     PAGE,
     add_one,
@@ -56,21 +56,8 @@ def holding(path, start, *pairs, delay=None, **options):
 
 
 @pytest.fixture
-def new(tmp_path):
-    return tmp_path / "new"
-
-
-@pytest.fixture
-def closed(path):
-    keyed_store(path, False).close()
-    return path
-
-
-@pytest.fixture(params=["closed", "killed"])
-def either(request, path):
-    if request.param == "killed":
-        return build_and_kill(keyed_store, path)
-    return request.getfixturevalue("closed")
+def recipe():
+    return keyed_store
 
 
 def test_dump_shows_the_keys_that_would_still_replace(either):

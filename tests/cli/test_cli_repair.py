@@ -29,11 +29,6 @@ def path(tmp_path):
     return tmp_path / "store"
 
 
-@pytest.fixture
-def new(tmp_path):
-    return tmp_path / "new"
-
-
 def ids(path, queue="q"):
     return [id for id, _ in contents(path)[queue][1]]
 

@@ -5,7 +5,7 @@ import shutil
 
 import msgspec
 import pytest
-from cli_stores import build_and_kill, ruled_store
+from cli_stores import ruled_store
 from cli_tools import (
     PAGE,
     Index,
@@ -33,21 +33,8 @@ QUEUE, LANE, DECLARATION, TICKET, SHARED, ENTRY = 1, 5, 6, 8, 9, 10
 
 
 @pytest.fixture
-def new(tmp_path):
-    return tmp_path / "new"
-
-
-@pytest.fixture
-def closed(path):
-    ruled_store(path, False).close()
-    return path
-
-
-@pytest.fixture(params=["closed", "killed"])
-def either(request, path):
-    if request.param == "killed":
-        return build_and_kill(ruled_store, path)
-    return request.getfixturevalue("closed")
+def recipe():
+    return ruled_store
 
 
 def copy_of(path):

@@ -53,11 +53,6 @@ def store(tmp_path):
     return tmp_path / "store"
 
 
-@pytest.fixture
-def new(tmp_path):
-    return tmp_path / "new"
-
-
 def test_everything_survives_a_round_trip(store, new, tmp_path):
     file = tmp_path / "export.jsonl"
     assert report("export", store, file)["saved_messages"] == 8
