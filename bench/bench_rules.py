@@ -10,6 +10,7 @@ from bench.report import compare, select
 from bench.scale import BATCH, make_bodies
 
 LEVELS = 256
+KEYS = 100_000
 
 
 def cycle(store, scale, max_priority, backlog):
@@ -64,23 +65,33 @@ def produce(store, scale, through_exchange):
     return by_publish if through_exchange else by_enqueue, len(bodies)
 
 
-def topics(store, scale, many):
-    """No key comes twice, so that each is matched rather than found in the cache."""
+def route(store, exchange_type, bindings):
+    """Every message goes to three queues, and no key comes again within KEYS messages."""
     queues = [store.declare_queue(f"q{number}") for number in range(3)]
-    store.declare_exchange("x", "topic")
+    store.declare_exchange("x", exchange_type)
     for queue, pattern in zip(queues, ("eu.orders.*", "eu.#", "*.orders.#"), strict=True):
         store.bind("x", queue.name, pattern)
     shapes = itertools.cycle(("eu.w{}.*", "*.w{}.#", "w{}.#", "#.w{}", "eu.orders.w{}"))
-    for number in range((scale.bindings if many else 100) - len(queues)):
+    for number in range(bindings - len(queues)):
         store.bind("x", "q0", next(shapes).format(number))
-    serial, body = itertools.count(), make_bodies(1)[0]
+    keys = itertools.cycle([f"eu.orders.{number}" for number in range(KEYS)])
+    publish, body = store.publish, make_bodies(1)[0]
 
     def step():
-        for number in itertools.islice(serial, BATCH):
-            store.publish("x", f"eu.orders.{number}", body)
+        for key in itertools.islice(keys, BATCH):
+            publish("x", key, body)
         assert [queue.purge() for queue in queues] == [BATCH] * len(queues)
 
     return step, BATCH
+
+
+def topic_keys(store, scale, matched):
+    """A fanout exchange has nothing to match, so the difference is what a topic key costs."""
+    return route(store, "topic", 100) if matched else route(store, "fanout", 3)
+
+
+def topics(store, scale, many):
+    return route(store, "topic", scale.bindings if many else 100)
 
 
 def by_level(work, depth):
@@ -106,6 +117,7 @@ WORKS = {
         0.7,
     ),
     "publish": ("publish against enqueue", produce, 0.5),
+    "topic_keys": ("new topic keys against a fanout exchange", topic_keys, 0.5),
     "topics": ("100,000 topic bindings against 100", topics, 0.5),
 }
 

@@ -10,11 +10,16 @@ WRAPS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=sq_overlay_open
 DISK := $(filter-out %/trace.c,$(wildcard tests/crash/sim/*.c))
 SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c) $(DISK))
 TARGETS := $(patsubst fuzz/targets/%.c,$(OUT)/%-fuzzer,$(wildcard fuzz/targets/*.c))
+ROUTER := $(patsubst %.c,$(OUT)/%.o,csrc/base/bytes.c csrc/base/call.c $(wildcard csrc/routing/*.c))
 
 all: $(TARGETS)
 
 $(OUT)/%-fuzzer: $(OUT)/fuzz/targets/%.o $(SHARED)
 	clang $(FLAGS) -fsanitize=fuzzer $(WRAPS) $^ -o $@
+
+# The router has no store, so this one needs neither the harness nor a disk.
+$(OUT)/headers-fuzzer: $(OUT)/fuzz/targets/headers.o $(ROUTER)
+	clang $(FLAGS) -fsanitize=fuzzer $^ -o $@
 
 # Only the core's coverage guides the search.
 $(OUT)/csrc/%.o: COVERAGE := -fsanitize=fuzzer-no-link

@@ -9,8 +9,6 @@ import msgspec
 
 from spillq import _core
 
-MAX_NAME_BYTES = 255
-
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Choice = TypeVar("Choice", bound=str)
 
@@ -69,17 +67,7 @@ def number(value: object, name: str, least: float, most: float) -> float:
 
 def text(value: object, name: str, least: int = 0) -> str:
     """A name or a routing key, as a plain str."""
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-    try:
-        encoded = str.encode(value)
-    except UnicodeEncodeError as error:
-        raise ValueError(f"{name} cannot be encoded as UTF-8: {error.reason}") from None
-    if not least <= len(encoded) <= MAX_NAME_BYTES:
-        raise ValueError(
-            f"{name} must be from {least} to {MAX_NAME_BYTES} bytes of UTF-8, not {len(encoded)}"
-        )
-    return encoded.decode()
+    return _core.checked_name(value, name, least)
 
 
 def queue_name(value: object) -> str:

@@ -6,15 +6,16 @@
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo, PyBuffer_IsContiguous
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
-from cpython.dict cimport PyDict_GetItemWithError
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_Clear
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport INFINITY, isnan, llround
 from libc.stdint cimport SIZE_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memmove
 from posix.unistd cimport write
 
 from spillq._native cimport *
@@ -29,6 +30,7 @@ from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from time import monotonic
+from types import MappingProxyType
 
 import msgspec
 
@@ -39,6 +41,8 @@ include "_core_parts/calls.pxi"
 include "_core_parts/hurry.pxi"
 include "_core_parts/arguments.pxi"
 include "_core_parts/clock.pxi"
+include "_core_parts/router_native.pxi"
+include "_core_parts/names.pxi"
 include "_core_parts/envelope.pxi"
 include "_core_parts/outgoing.pxi"
 include "_core_parts/origin.pxi"
@@ -47,6 +51,8 @@ include "_core_parts/engine.pxi"
 include "_core_parts/queue.pxi"
 include "_core_parts/shortcuts.pxi"
 include "_core_parts/declaring.pxi"
+include "_core_parts/route.pxi"
+include "_core_parts/router.pxi"
 include "_core_parts/publishing.pxi"
 include "_core_parts/transaction.pxi"
 include "_core_parts/dead_letters.pxi"

@@ -19,20 +19,19 @@ from spillq._errors import (
     StoreFailedError,
     WouldBlockError,
 )
-from spillq._routing import Router
 
 ALL = 2**64 - 1
 RETRY_AFTER = 1.0
 # Of one queue's lost letters, these many are logged, and then one in so many.
 FIRST_LOSSES, LATER_LOSSES = 10, 10_000
 
-NOWHERE = _core.Route(())
+NOWHERE = _core.Route()
 
 log = logging.getLogger("spillq")
 
 
 class DeadLetters:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: _core.Router) -> None:
         self._router = router
         self._bell: Bell | None = None  # of the thread
         self._stuck = False
@@ -89,7 +88,7 @@ class DeadLetters:
             letter.ttl,
         )
         history = _history.History(exchange, key, _history.add_death(before.deaths, death))
-        route, obstacle = self._find_route(history, death, letter)
+        route, obstacle = self._find_route(engine, letter, history, death)
         outcome = letter.move(engine, route, _history.encode(history))
         if outcome and outcome.accepted == 0:
             full = f"queue {outcome.rejected[0]!r} is full" if outcome.rejected else obstacle
@@ -97,24 +96,20 @@ class DeadLetters:
                 self._note_loss(origin, letter, full)
 
     def _find_route(
-        self, history: _history.History, last: _history.Death, letter: _core.Letter
+        self,
+        engine: _core.Engine,
+        letter: _core.Letter,
+        history: _history.History,
+        death: _history.Death,
     ) -> tuple[_core.Route, str]:
         """With it comes the cause to give if it turns out to lead nowhere."""
-        death_headers = {
-            f"x-{which}-death-{field}": getattr(death, field)
-            for which, death in (("first", _history.first_death(history.deaths)), ("last", last))
-            for field in ("queue", "reason", "exchange")
-        }
         try:
-            route = self._router.route(
-                history.exchange, history.routing_key, letter.packed_headers, death_headers
-            )
+            route = letter.route(engine, self._router, history, death)
         except NotFoundError:
             return NOWHERE, f"there is no exchange {history.exchange!r}"
-        cycle = _history.cycle_of(history.deaths)
-        onward = [origin for origin in route.origins if origin.name not in cycle]
-        if len(onward) < len(route.origins):
-            return _core.Route(onward), "it would go round in a cycle"
+        onward = route.without(_history.cycle_of(history.deaths))
+        if len(onward) < len(route):
+            return onward, "it would go round in a cycle"
         return route, f"exchange {history.exchange!r} has no route for {history.routing_key!r}"
 
     def _note_loss(self, origin: _core.Origin, letter: _core.Letter, cause: str) -> None:

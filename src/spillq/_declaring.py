@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 
 from spillq import _arguments, _checks, _core, _options
 from spillq._blocking import enqueue_in_turn
-from spillq._core import Engine, Queue
+from spillq._core import Engine, Queue, Router
 from spillq._dead_letters import ALL, DeadLetters
 from spillq._errors import ConflictError, SpillqError
-from spillq._routing import Router, Topology
+from spillq._routing import Topology
 from spillq._strategy import Strategy
 
 Registry = dict[str, Queue]

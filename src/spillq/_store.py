@@ -60,7 +60,7 @@ class Store(Publisher):
         if not isinstance(engine, Engine):
             raise TypeError("a Store comes from spillq.open()")
         self._shared = Shared()
-        self._attach(engine, self._shared.router.cache)
+        self._attach(engine, self._shared.router)
         self._topology = Topology(engine, self._shared.router)
         self._alarms = Alarms(engine)
         self._backing_up = threading.RLock()

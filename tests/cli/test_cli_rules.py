@@ -243,13 +243,14 @@ def test_counts_that_disagree_are_found(closed, new, kind, change, words):
     assert life_of(new) == life
 
 
-def test_a_binding_without_an_end_is_only_garbage(path, new):
+def test_a_binding_without_an_end_is_only_garbage(path, new, monkeypatch):
     with open_small(path) as store:
         store.declare_exchange("x", "fanout")
         store.declare_queue("q")
         store.bind("x", "q")
-        store._shared.router.remove_queue = lambda origin: []  # as if killed before the unbinding
-        store.delete_queue("q")
+        with monkeypatch.context() as patch:  # as if killed before the unbinding
+            patch.setattr("spillq._routing.Topology._discard", lambda *_: None)
+            store.delete_queue("q")
         store.declare_queue("q")
     assert len(list(Index(path).items(DECLARATION))) == 2
     assert report("verify", path)["bindings"] == report("repair", path, new)["bindings"] == 0

@@ -57,6 +57,18 @@ def words_of(key):
     return key.split(".") if key else []
 
 
+def same_header(*values):
+    """Text is its bytes, though not within a list or a table."""
+    first, second = (typed(each.encode() if isinstance(each, str) else each) for each in values)
+    return first == second
+
+
+def typed(value):
+    if isinstance(value, dict):
+        return {name: typed(each) for name, each in value.items()}
+    return list(map(typed, value)) if isinstance(value, list) else repr(value)
+
+
 def fits(type, key, arguments, message):
     if type == "topic":
         return fits_topic(words_of(key), words_of(message.key))
@@ -64,7 +76,7 @@ def fits(type, key, arguments, message):
         return type == "fanout" or key == message.key
     mode = arguments.get("x-match", "all")
     met = [
-        name in message.headers and (value is None or repr(value) == repr(message.headers[name]))
+        name in message.headers and (value is None or same_header(value, message.headers[name]))
         for name, value in arguments.items()
         if name != "x-match" and (mode.endswith("-x") or not name.startswith("x-"))
     ]

@@ -1,30 +1,14 @@
 import pickle
+import sys
 import threading
+import types
 
 import pytest
-from broker import fits_topic, words_of
 from child_process import run_until_killed
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from store_tools import KIB, body_for, copies_in_log, die, drain
 
 import spillq
-from spillq._routing import router
-from spillq._routing.topics import Trie
-
-DOTTED = st.lists(st.sampled_from(["a", "b", "", "*", "#"]), max_size=5).map(".".join)
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.sets(DOTTED, max_size=8), st.sets(DOTTED, max_size=4), DOTTED)
-def test_the_trie_agrees_with_the_plain_rule(patterns, removed, key):
-    trie = Trie()
-    for pattern in patterns | removed:
-        trie.add(pattern, pattern)
-    for pattern in removed:
-        trie.remove(pattern, pattern)
-    expected = [p for p in patterns - removed if fits_topic(words_of(p), words_of(key))]
-    assert sorted(trie.match(key)) == sorted(expected)
+from spillq._routing.records import BindingRecord
 
 
 def test_a_pattern_that_would_take_backtracking_for_ever_is_answered(store, queue):
@@ -80,14 +64,35 @@ def test_a_route_follows_every_change_along_its_way(store, type):
     assert reached() == set()
 
 
-def test_the_cache_of_routes_is_bounded(store, queue, monkeypatch):
-    monkeypatch.setattr(router, "SPARE_ROUTES", 48)
-    store.declare_exchange("x", "fanout")
-    store.bind("x", "q")
-    for key in range(500):
-        store.publish("x", str(key), b"")
-    assert len(queue) == 500
-    assert len(store._shared.router.cache["x"]) <= 50
+@pytest.mark.parametrize("type", ["direct", "fanout", "topic", "headers"])
+def test_a_publish_runs_no_python_code(store, queue, type):
+    store.declare_exchange("x", type)
+    store.bind("x", "q", "a.b", {"h": 1})
+    frames = []
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
+    try:
+        outcome = store.publish("x", "a.b", b"", headers={"h": 1})
+    finally:
+        sys.setprofile(None)
+    assert (outcome.accepted, frames) == (1, [])
+
+
+def test_the_longest_names_and_any_characters_come_back(store):
+    class Name(str):
+        pass
+
+    name, key = "é" * 127 + "\0", "\0." + "🐇" * 63 + "k"
+    store.declare_exchange(name, "topic", alternate=name)
+    queue = store.declare_queue(name)
+    store.bind(name, name, key)
+    assert [(each.source, each.destination, each.key) for each in store.bindings()] == [
+        (name, name, key)
+    ]
+    for headers in (None, {"h": 1}):
+        store.publish(Name(name), Name(key), b"", headers=headers)
+        delivery = queue.fetch()
+        assert (delivery.exchange, delivery.routing_key, delivery.headers) == (name, key, headers)
+    assert store.publish(name, key[:-1] + "j", b"").accepted == 0
 
 
 def test_no_route_is_an_error_only_if_mandatory(store):
@@ -149,6 +154,31 @@ def test_a_binding_that_outlived_its_queue_on_disk_is_cleared_at_the_next_open(
     assert (store.bindings(), len(spillq._core.declarations(store._engine))) == ([], 1)
 
 
+def test_what_was_stored_twice_is_loaded_once(store, queue, reopen):
+    store.declare_exchange("x", "fanout")
+    (exchange,) = spillq._core.declarations(store._engine).values()
+    again = types.SimpleNamespace()
+    spillq._core.declare(store._engine, again, exchange)
+    binding = BindingRecord(again.number, spillq._core.origin_of(queue).number).encode()
+    for _ in range(2):
+        spillq._core.declare(store._engine, again, binding)
+    store = reopen(store)
+    assert list(spillq._core.declarations(store._engine).values()) == [exchange, binding]
+    assert store.publish("x", "", b"").accepted == 1
+    store.unbind("x", "q")
+    assert reopen(store).bindings() == []
+
+
+@pytest.mark.parametrize("end", ["queue", "exchange"])
+def test_deleting_an_end_of_many_bindings_removes_all_their_records(store, queue, end):
+    store.declare_exchange("x", "topic")
+    for number in range(2500):
+        store.bind("x", "q", f"{number}.#")
+    store.delete_queue("q") if end == "queue" else store.delete_exchange("x")
+    assert store.bindings() == []
+    assert len(spillq._core.declarations(store._engine)) == (end == "queue")
+
+
 def test_bindings_of_a_transient_queue_never_touch_the_disk(store):
     store.declare_exchange("x", "topic")
     written = store.stats().appended_bytes
@@ -177,6 +207,9 @@ def test_bindings_of_a_transient_queue_never_touch_the_disk(store):
         ("bind", ("x", "q", "", {"a": {1}}), TypeError, "arguments"),
         ("bind_exchange", ("x", "q"), spillq.NotFoundError, "exchange 'q'"),
         ("publish", ("x", "k" * 256, b""), ValueError, "routing key"),
+        ("publish", ("x", "\ud800", b""), ValueError, "routing key cannot be encoded"),
+        ("publish", ("x", b"k", b""), TypeError, "routing key"),
+        ("publish", ("x" * 256, "k", b""), ValueError, "exchange"),
         ("publish", (None, "k", b""), TypeError, "exchange"),
         ("publish", ("x", "k", "text"), TypeError, "encode"),
     ],

@@ -1,6 +1,7 @@
 """The routing tables stay right, and small, whatever is done to them and whenever."""
 
 import copy
+import gc
 import itertools
 import linecache
 import pickle
@@ -8,10 +9,8 @@ import sys
 import tracemalloc
 
 import pytest
-from store_tools import drain
 
 from spillq import _routing
-from spillq._routing import router
 
 TYPES = ["direct", "fanout", "topic", "headers"]
 
@@ -75,35 +74,46 @@ def test_ctrl_c_at_any_line_leaves_routes_listing_and_log_agreed(
     assert (dict(store.exchanges), store.bindings()) == listed
 
 
-@pytest.mark.parametrize("type", TYPES)
-def test_a_finalizer_may_unbind_at_any_line_of_a_publish(store, queue, type):
-    store.declare_exchange("x", type)
-    other = store.declare_queue("other")
-    store.bind("x", "other", "k")
-    for line in itertools.count():
-        store.bind("x", "q", "k")
-        if not at_line(line, lambda: store.unbind("x", "q", "k"), store.publish, "x", "k", b""):
-            break
-        assert store.publish("x", "k", b"").accepted == 1
-        assert len(drain(other)) == 2
-    assert line > 10
+@pytest.mark.parametrize("others", [1, 100])
+def test_a_queue_may_be_deleted_between_the_routing_and_the_enqueue(store, others):
+    """Measuring a coalescing key runs the caller's code at that point, as another thread could."""
+
+    class Key(bytes):
+        def __len__(self):
+            store.delete_queue("gone")
+            for number in range(10):  # which would take over its memory
+                store.declare_queue(f"new {number}", durable=False)
+            return 1
+
+    store.declare_exchange("x", "fanout")
+    for name in ["gone", *map(str, range(others))]:
+        store.declare_queue(name)
+        store.bind("x", name)
+    assert store.publish("x", "", b"", coalesce_key=Key(b"k")).accepted == others
+    assert "gone" not in store.queues
+    assert sum(map(len, store.queues.values())) == others
 
 
-def test_a_header_that_all_bindings_share_does_not_bring_them_all_up(store, queue):
-    store.declare_exchange("x", "headers", durable=False)
-    for number in range(1000):
-        store.bind("x", "q", arguments={"kind": "order", "shop": number})
+def test_a_finalizer_may_delete_the_bindings_that_are_being_listed(store, queue):
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
 
-    def publish():
-        assert store.publish("x", "", b"", headers={"kind": "order", "shop": 7}).accepted == 1
+        def __del__(self):
+            store.delete_queue("q")
 
-    assert not at_line(200, lambda: None, publish)
-    assert store.publish("x", "", b"", headers={"kind": "order"}).accepted == 0
-    assert store.publish("x", "", b"", headers={"shop": 7}).accepted == 0
+    store.declare_exchange("x", "direct", durable=False)
+    keys = [str(number) for number in range(5000)]
+    for key in keys:
+        store.bind("x", "q", key)
+    gc.collect()
+    Garbage()
+    assert [binding.key for binding in store.bindings()] == keys
+    gc.collect()
+    assert store.bindings() == []
 
 
-def test_exchanges_that_come_and_go_leave_nothing_behind(store, monkeypatch):
-    monkeypatch.setattr(router, "SPARE_ROUTES", 10)
+def test_exchanges_that_come_and_go_leave_nothing_behind(store):
     store.declare_exchange("main", "direct")
 
     def churn(names):
@@ -121,15 +131,6 @@ def test_exchanges_that_come_and_go_leave_nothing_behind(store, monkeypatch):
     finally:
         tracemalloc.stop()
     assert kept < 2000 * 20
-
-
-def test_a_new_exchange_costs_the_others_no_cached_route(store, queue, monkeypatch):
-    store.declare_exchange("x", "direct")
-    store.bind("x", "q")
-    store.publish("x", "", b"")
-    store.declare_exchange("y", "direct")
-    monkeypatch.delattr(router.Router, "route")
-    assert store.publish("x", "", b"").accepted == 1
 
 
 def test_listed_bindings_are_values(store, queue):

@@ -7,7 +7,7 @@ import msgspec
 
 from spillq import CorruptionError, _checks, _core, _facts
 from spillq._cli import terminal, values
-from spillq._routing import matchers, records
+from spillq._routing import records
 from spillq._routing.records import BindingRecord, ExchangeRecord
 from spillq._table import unpack
 
@@ -43,7 +43,7 @@ def check_binding(binding: Binding, source: ExchangeRecord) -> None:
     _checks.text(binding.key, "a binding's key")
     _core.pack_table(binding.table, "arguments")
     if source.type == "headers":
-        matchers.match_mode(binding.table)
+        records.check_headers_arguments(binding.table)
 
 
 def describe_exchange(exchange: ExchangeRecord) -> dict[str, Any]:

@@ -7,8 +7,8 @@ cdef enum:
     ROUTE_TAG = 3
     TTL_TAG = 4
     FIELD_PREFIX = 5
+    MAX_ROUTE_FIELD = FIELD_PREFIX + 1 + 2 * SQ_MAX_NAME
     MAX_HEADERS_SIZE = 128 * 1024
-    MAX_HEADERS_DEPTH = 32
     MAX_PROPERTIES_SIZE = 1024 * 1024
 
 cdef object pack = msgspec.msgpack.Encoder().encode
@@ -38,8 +38,8 @@ cdef object plain_value(object value, int depth, Py_ssize_t *room, str name):
             f"{name} can hold None, bool, int, float, str, bytes, and lists and dicts of them, "
             f"not {type_of(value)}"
         )
-    if depth > MAX_HEADERS_DEPTH:
-        raise ValueError(f"{name} can be at most {MAX_HEADERS_DEPTH} levels deep")
+    if depth > SQ_MAX_HEADERS_DEPTH:
+        raise ValueError(f"{name} can be at most {<int>SQ_MAX_HEADERS_DEPTH} levels deep")
     if isinstance(value, list):
         return [plain_value(item, depth + 1, room, name) for item in value]
     table = {}
@@ -71,24 +71,38 @@ cpdef dict unpack_table(bytes packed):
         raise _errors.CorruptionError(f"Stored headers cannot be decoded: {error}") from None
 
 
+cdef inline void write_field_prefix(char *at, uint8_t tag, uint32_t size) noexcept:
+    at[0] = tag
+    memcpy(at + 1, &size, sizeof(size))
+
+
 cdef bytes envelope_field(uint8_t tag, sq_bytes span):
     cdef bytes field = PyBytes_FromStringAndSize(NULL, FIELD_PREFIX + span.size)
     cdef char *at = PyBytes_AS_STRING(field)
-    cdef uint32_t size = span.size
-    at[0] = tag
-    memcpy(at + 1, &size, sizeof(size))
-    if size > 0:
-        memcpy(at + FIELD_PREFIX, span.data, size)
+    write_field_prefix(at, tag, span.size)
+    if span.size > 0:
+        memcpy(at + FIELD_PREFIX, span.data, span.size)
     return field
 
 
-cdef bytes route_field(str exchange, str routing_key):
-    """Empty for the default exchange, whose routing key is the name of the queue."""
-    if not exchange:
-        return b""
-    cdef bytes name = exchange.encode()
-    cdef bytes route = bytes([len(name)]) + name + routing_key.encode()
-    return envelope_field(ROUTE_TAG, span_of(route))
+cdef inline size_t write_route_field(char *at, sq_bytes exchange, sq_bytes key) noexcept:
+    """Returns its size. The default exchange has none, since its key is the name of the queue."""
+    if exchange.size == 0:
+        return 0
+    cdef size_t size = 1 + exchange.size + key.size
+    write_field_prefix(at, ROUTE_TAG, size)
+    at[FIELD_PREFIX] = <char>exchange.size
+    # GCC makes a memcpy of a size that it knows to be small into `rep movs`, which starts slowly.
+    memmove(at + FIELD_PREFIX + 1, exchange.data, exchange.size)
+    memmove(at + FIELD_PREFIX + 1 + exchange.size, key.data, key.size)
+    return FIELD_PREFIX + size
+
+
+cdef bytes route_field(object exchange, object routing_key):
+    cdef char field[MAX_ROUTE_FIELD]
+    cdef sq_bytes name, key
+    locate_address(exchange, routing_key, &name, &key)
+    return field[:write_route_field(field, name, key)]
 
 
 cdef tuple find_route(bytes envelope):
@@ -124,15 +138,24 @@ cdef bytes make_envelope(object headers, object properties):
     return envelope
 
 
-cdef bytes find_field(bytes envelope, uint8_t tag):
+cdef int locate_field(bytes envelope, uint8_t tag, sq_bytes *field) except -1:
+    """Points `field` into the envelope, or at NULL."""
     cdef Py_ssize_t at = 0, end = 0 if envelope is None else len(envelope)
     cdef uint32_t size = 0
+    field[0] = sq_bytes(NULL, 0)
     while at < end:
         if at + FIELD_PREFIX <= end:
             memcpy(&size, PyBytes_AS_STRING(envelope) + at + 1, sizeof(size))
         if at + FIELD_PREFIX + size > end:
             raise _errors.CorruptionError("A stored envelope is cut short.")
         if envelope[at] == tag:
-            return envelope[at + FIELD_PREFIX:at + FIELD_PREFIX + size]
+            field[0] = sq_bytes(PyBytes_AS_STRING(envelope) + at + FIELD_PREFIX, size)
+            break
         at += FIELD_PREFIX + size
-    return None
+    return 0
+
+
+cdef bytes find_field(bytes envelope, uint8_t tag):
+    cdef sq_bytes field
+    locate_field(envelope, tag, &field)
+    return None if field.data == NULL else (<const char *>field.data)[:field.size]

@@ -4,80 +4,6 @@ cdef enum:
     FEW_QUEUES = 64
 
 
-@cython.final
-@cython.no_gc
-@cython.freelist(8)
-cdef class Outcome:
-    """Outcome(id, accepted, rejected=())\n--\n
-    What became of a message that was offered to several queues.
-    """
-
-    cdef readonly uint64_t id
-    cdef readonly size_t accepted
-    cdef readonly tuple rejected
-
-    def __init__(self, id, accepted, rejected=()):
-        if self.rejected is not None:
-            raise TypeError("an Outcome is read-only")
-        self.id, self.accepted, self.rejected = id, accepted, tuple(rejected)
-
-    cdef tuple fields(self):
-        return self.id, self.accepted, self.rejected
-
-    def __eq__(self, other):
-        if not isinstance(other, Outcome):
-            return NotImplemented
-        return self.fields() == (<Outcome>other).fields()
-
-    def __hash__(self):
-        return hash(self.fields())
-
-    def __reduce__(self):
-        return Outcome, self.fields()
-
-    def __repr__(self):
-        return f"Outcome(id={self.id}, accepted={self.accepted}, rejected={self.rejected!r})"
-
-
-@cython.final
-@cython.no_gc
-cdef class Route:
-    """The queues that a message goes to, each once, and the field that says how it came."""
-
-    cdef readonly tuple origins
-    cdef sq_queue **handles
-    cdef size_t count
-    cdef bytes field
-
-    def __cinit__(self, origins, str exchange not None = "", str routing_key not None = ""):
-        cdef size_t i
-        self.origins = tuple(origins)
-        self.count = len(self.origins)
-        self.field = route_field(exchange, routing_key) or None
-        self.handles = <sq_queue **>allocate(self.count, sizeof(sq_queue *))
-        for i in range(self.count):
-            if type(self.origins[i]) is not Origin:
-                raise TypeError("a Route is made of the origins of queues")
-            self.handles[i] = (<Origin>self.origins[i]).handle
-
-    def __dealloc__(self):
-        PyMem_Free(self.handles)
-
-    cdef Outcome outcome(self, uint64_t id, const uint8_t *verdicts):
-        cdef Outcome outcome = Outcome.__new__(Outcome)
-        cdef list rejected = None
-        cdef size_t i
-        for i in range(self.count):
-            if verdicts[i] <= SQ_COALESCED:
-                outcome.accepted += 1
-            elif verdicts[i] != SQ_SKIPPED:
-                rejected = rejected or []
-                rejected.append((<Origin>self.origins[i]).name)
-        outcome.id = id
-        outcome.rejected = () if rejected is None else tuple(rejected)
-        return outcome
-
-
 cdef Route route_to(Engine engine, object queues):
     cdef dict origins = {}
     for queue in to_batch(queues, "queues"):
@@ -86,11 +12,15 @@ cdef Route route_to(Engine engine, object queues):
         if (<Queue>queue).engine is not engine:
             raise ValueError(f"queue {queue.name!r} belongs to another store")
         origins[(<Queue>queue).origin] = None
-    return Route(origins)
+    cdef Route route = Route()
+    reserve_targets(&route.targets, len(origins))
+    for origin in origins:
+        add_target(&route.targets, <PyObject *>origin)
+    return route
 
 
 cdef Outcome send(
-    Engine engine, Hurry hurry, Route route, object body, sq_messages *messages, object key
+    Engine engine, Hurry hurry, Targets *targets, object body, sq_messages *messages, object key
 ):
     cdef sq_call call
     cdef sq_bytes span
@@ -101,18 +31,18 @@ cdef Outcome send(
     _digest = None if key is None else describe_key(messages, key)
     messages.bodies = &span
     messages.count = 1
-    if route.count > FEW_QUEUES:
-        verdicts = <uint8_t *>allocate(route.count, 1)
+    if targets.count > FEW_QUEUES:
+        verdicts = <uint8_t *>allocate(targets.count, 1)
     try:
         engine.finish(
             sq_enqueue(
-                engine.store, route.handles, route.count, messages, verdicts, &first,
+                engine.store, targets.handles, targets.count, messages, verdicts, &first,
                 begin_in(&call, hurry),
             ),
             &call,
             hurry,
         )
-        return route.outcome(first, verdicts)
+        return outcome_of(targets, first, verdicts)
     finally:
         if verdicts != few:
             PyMem_Free(verdicts)
@@ -131,12 +61,12 @@ cdef class Publisher:
 
     cdef readonly Engine _engine
     cdef Hurry hurry
-    cdef dict routes  # the router's cache: by exchange, and then by routing key
+    cdef Router router
 
-    def _attach(self, Engine engine not None, dict routes not None, Hurry hurry=None):
+    def _attach(self, Engine engine not None, Router router not None, Hurry hurry=None):
         if self._engine is not None:
             raise TypeError("a Store comes from spillq.open()")
-        self._engine, self.routes, self.hurry = engine, routes, hurry
+        self._engine, self.router, self.hurry = engine, router, hurry
 
     cdef inline Engine engine(self):
         if self._engine is None:
@@ -153,15 +83,7 @@ cdef class Publisher:
         _envelope = describe_messages(
             &messages, headers, properties, priority, ttl, delay, persistent
         )
-        return send(self._engine, self.hurry, route, body, &messages, coalesce_key)
-
-    cdef inline Route cached_route(self, object exchange, object routing_key):
-        cdef PyObject *found = NULL
-        if type(exchange) is str and type(routing_key) is str:
-            found = PyDict_GetItemWithError(self.routes, exchange)
-        if found != NULL:
-            found = PyDict_GetItemWithError(<dict>found, routing_key)
-        return None if found == NULL else <Route?>found
+        return send(self._engine, self.hurry, &route.targets, body, &messages, coalesce_key)
 
     def publish(
         self, exchange, routing_key, body, *, mandatory=False, headers=None, properties=None,
@@ -169,26 +91,29 @@ cdef class Publisher:
     ):
         """Stores the body once, for every queue that the exchange routes it to."""
         cdef sq_messages messages
+        cdef sq_route_request request
+        cdef Targets targets
+        cdef Outcome outcome
+        cdef char field[MAX_ROUTE_FIELD]
         cdef Engine engine = self.engine()
         cdef bint must_route = to_flag(mandatory, "mandatory")
         cdef bytes envelope = describe_messages(
             &messages, headers, properties, priority, ttl, delay, persistent
         )
-        cdef Route route = self.cached_route(exchange, routing_key)
-        if route is None:
-            route = find_route_for(engine, exchange, routing_key, envelope)
-        if route.field is not None:
-            envelope = extend_envelope(&messages, envelope, route.field)
+        describe_request(&request, exchange, routing_key, envelope)
+        cdef size_t field_size = write_route_field(field, request.exchange, request.key)
+        if envelope is None:
+            messages.envelope = sq_bytes(&field[0], field_size)
+        elif field_size > 0:  # the request points into the envelope, so that is kept as well
+            _extended = extend_envelope(&messages, envelope, field[:field_size])
         messages.skip_deleted = True
-        cdef Outcome outcome = send(engine, self.hurry, route, body, &messages, coalesce_key)
+        self.router.route(engine, &request, &targets)
+        try:
+            outcome = send(engine, self.hurry, &targets, body, &messages, coalesce_key)
+        finally:
+            release_targets(&targets)
         if outcome.accepted == 0 and not outcome.rejected:
             engine.returned += 1
             if must_route:
                 raise unroutable(exchange, routing_key)
         return outcome
-
-
-cdef Route find_route_for(Engine engine, object exchange, object routing_key, bytes envelope):
-    engine.check_owner()
-    packed = find_field(envelope, HEADERS_TAG)
-    return <Route?>engine.shared.router.route(exchange, routing_key, packed)

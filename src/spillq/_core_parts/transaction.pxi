@@ -37,18 +37,21 @@ cdef class Posting:
         self.exchange, self.routing_key = exchange, routing_key
 
     cdef Route address(self, Engine engine, sq_posting *posting, list envelopes):
+        cdef sq_route_request request
         cdef Route route = self.route
         posting.messages = self.messages
         if route is None:
-            route = find_route_for(engine, self.exchange, self.routing_key, self.envelope)
+            describe_request(&request, self.exchange, self.routing_key, self.envelope)
+            route = Route()
+            (<Router?>engine.shared.router).route(engine, &request, &route.targets)
             posting.messages.skip_deleted = True
-            if route.count == 0 and self.mandatory:
+            if route.targets.count == 0 and self.mandatory:
                 engine.returned += 1
                 raise unroutable(self.exchange, self.routing_key)
-        if route.field is not None:
-            envelopes.append(extend_envelope(&posting.messages, self.envelope, route.field))
-        posting.queues = route.handles
-        posting.queue_count = route.count
+            field = route_field(self.exchange, self.routing_key)
+            envelopes.append(extend_envelope(&posting.messages, self.envelope, field))
+        posting.queues = route.targets.handles
+        posting.queue_count = route.targets.count
         return route
 
 
@@ -66,11 +69,13 @@ def check_ackable(Engine engine not None, delivery):
 
 
 cdef object first_refusal(list routes, const uint8_t *verdicts, double retry_after):
+    cdef Route route
+    cdef size_t i
     for route in routes:
-        for origin in (<Route>route).origins:
-            if verdicts[0] > SQ_SKIPPED:
-                return (<Origin>origin).refusal(verdicts[0], retry_after)
-            verdicts += 1
+        for i in range(route.targets.count):
+            if verdicts[i] > SQ_SKIPPED:
+                return (<Origin>route.targets.origins[i]).refusal(verdicts[i], retry_after)
+        verdicts += route.targets.count
 
 
 cdef tuple transact(
@@ -78,7 +83,7 @@ cdef tuple transact(
 ):
     cdef sq_call call
     cdef size_t count = len(routes), places = 0, i
-    cdef bytearray verdicts = bytearray(sum([len(route.origins) for route in routes]))
+    cdef bytearray verdicts = bytearray(sum(map(len, routes)))
     cdef uint8_t *first = <uint8_t *><char *>verdicts
     for i in range(count):
         postings[i].verdicts = first + places
@@ -90,7 +95,8 @@ cdef tuple transact(
     if status == SQ_REFUSED:
         raise first_refusal(routes, first, call.retry_after)
     return tuple([
-        (<Route>routes[i]).outcome(postings[i].first_id, postings[i].verdicts) for i in range(count)
+        outcome_of(&(<Route>routes[i]).targets, postings[i].first_id, postings[i].verdicts)
+        for i in range(count)
     ])
 
 

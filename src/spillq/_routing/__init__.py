@@ -1,7 +1,6 @@
-"""Exchanges and bindings: the tables in memory, and the records that make them durable."""
+"""Exchanges and bindings: declaring them, listing them, and the records that make them durable."""
 
 from spillq._routing.listing import Binding, Exchange
-from spillq._routing.router import Router
 from spillq._routing.topology import Topology
 
-__all__ = ["Binding", "Exchange", "Router", "Topology"]
+__all__ = ["Binding", "Exchange", "Topology"]

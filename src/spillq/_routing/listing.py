@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 ExchangeType = Literal["direct", "fanout", "topic", "headers"]
+DestinationType = Literal["queue", "exchange"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +21,7 @@ class Exchange:
 class Binding:
     source: str
     destination: str
-    destination_type: Literal["queue", "exchange"]
+    destination_type: DestinationType
     key: str
     arguments: Mapping[str, Any]
     durable: bool

@@ -1,8 +1,10 @@
 """What is stored for an exchange or a binding. Defaults are left out, so fields can be added."""
 
+from typing import Any
+
 import msgspec
 
-from spillq import _checks
+from spillq import _checks, _core
 from spillq._errors import CorruptionError
 from spillq._routing.listing import ExchangeType
 from spillq._table import checked_copy
@@ -35,6 +37,16 @@ class BindingRecord(_Record, frozen=True, tag="binding"):
 def pack_metadata(metadata: object) -> bytes | None:
     table = checked_copy(metadata, "metadata")
     return _checks.canonical(table) if table else None
+
+
+def pack_arguments(table: dict[str, Any]) -> bytes:
+    """Canonical, since a binding is known by these bytes."""
+    return _checks.canonical(table) if table else b""
+
+
+def check_headers_arguments(table: dict[str, Any]) -> None:
+    _checks.text(table.get("x-match", ""), "x-match")
+    _core.check_headers_arguments(pack_arguments(table))
 
 
 _decode = msgspec.msgpack.Decoder(ExchangeRecord | BindingRecord).decode

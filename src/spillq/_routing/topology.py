@@ -1,24 +1,25 @@
-"""Declaring and removing exchanges and bindings: first in the log, and then in the tables.
+"""Declaring and removing exchanges and bindings: first in the log, and then in the router.
 
-The caller lets one thread in at a time. Wherever Ctrl-C comes, the tables end up as the log is.
+The caller lets one thread in at a time. Wherever Ctrl-C comes, the router ends up as the log is.
 """
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar, get_args
 
 from spillq import _checks, _core
-from spillq._errors import ConflictError, DiskFullError, NotFoundError
-from spillq._routing import matchers, records
-from spillq._routing.listing import Binding, Exchange
-from spillq._routing.router import Destination, Link, Node, Router, undeclared
+from spillq._errors import ConflictError, CorruptionError, DiskFullError, NotFoundError
+from spillq._routing import records
+from spillq._routing.declared import DeclaredBinding, DeclaredExchange
+from spillq._routing.listing import Binding, DestinationType, Exchange, ExchangeType
 from spillq._table import Table, checked_copy, unpack
 
 REMOVALS_TO_A_FRAME = 1024
 
-Part = TypeVar("Part", Node, Link)
+Part = TypeVar("Part", DeclaredExchange, DeclaredBinding)
+End = _core.Origin | DeclaredExchange
 
 log = logging.getLogger("spillq")
 
@@ -47,37 +48,64 @@ def _alternate(name: str, alternate: object, arguments: object) -> str | None:
 
 
 class Topology:
-    def __init__(self, engine: _core.Engine, router: Router) -> None:
+    def __init__(self, engine: _core.Engine, router: _core.Router) -> None:
         self._engine, self._router = engine, router
 
     def load(self) -> None:
-        """The queues must be in the tables. A record is always later than those that it names."""
-        router = self._router
-        ends: dict[int, Destination] = {origin.number: origin for origin in router.queues.values()}
+        """The queues must be in the router. A record is always later than those that it names."""
+        ends: dict[int, End] = {origin.number: origin for origin in self._router.queues.values()}
         orphans = []
         for number, stored in _core.declarations(self._engine).items():
             record = records.decode(stored)
-            if isinstance(record, records.ExchangeRecord):
-                ends[number] = node = Node(_listed(record, durable=True), number)
-                router.add_exchange(node)
-            elif isinstance(source := ends.get(record.source), Node) and record.destination in ends:
-                arguments = unpack(record.arguments)
-                router.add_link(
-                    Link(source, ends[record.destination], record.key, arguments, number)
-                )
-            else:
-                orphans.append(_Orphan(number))
+            try:
+                if isinstance(record, records.ExchangeRecord):
+                    orphans += self._load_exchange(record, number, ends)
+                elif not self._load_binding(record, number, ends):
+                    orphans.append(number)
+            except ValueError as error:
+                raise CorruptionError(f"A stored exchange or binding is invalid: {error}") from None
         self._discard(orphans)
 
-    def _discard(self, orphans: Sequence[Link | _Orphan]) -> None:
-        """Their records mean nothing now, so on a full disk they can wait for the next open."""
-        stored = [orphan for orphan in orphans if orphan.number]
+    # A declaration that ran out of memory after it was logged may have been made a second time.
+
+    def _load_exchange(
+        self, record: records.ExchangeRecord, number: int, ends: dict[int, End]
+    ) -> list[int]:
+        """Returns the number of any record that it takes the place of."""
+        if earlier := self._router.exchanges.get(record.name):
+            self._router.remove_exchange(earlier)
+            del ends[earlier.number]
+        ends[number] = exchange = DeclaredExchange(_listed(record, durable=True), number)
+        self._router.add_exchange(exchange)
+        return [earlier.number] if earlier else []
+
+    def _load_binding(
+        self, record: records.BindingRecord, number: int, ends: dict[int, End]
+    ) -> bool:
+        """Returns whether the record is still needed."""
+        source, end = ends.get(record.source), ends.get(record.destination)
+        if not isinstance(source, DeclaredExchange) or end is None:
+            return False
+        binding = _binding_between(source, end, record.key, unpack(record.arguments))
+        binding.number = number
+        self._router.bind(binding)
+        return self._router.number_of(binding) == number
+
+    def _discard(self, numbers: list[int]) -> None:
+        """These records mean nothing now, so on a full disk they can wait for the next open."""
+        stored = [_Orphan(number) for number in numbers if number]
         with contextlib.suppress(DiskFullError):
             for start in range(0, len(stored), REMOVALS_TO_A_FRAME):
                 _core.undeclare(self._engine, stored[start : start + REMOVALS_TO_A_FRAME])
 
+    def _discard_orphans(self) -> None:
+        """The bindings that have lost an end go a few at a time, so other threads run meanwhile."""
+        while numbers := self._router.free_orphans():
+            self._discard(numbers)
+
     def forget_queue(self, origin: _core.Origin) -> None:
-        self._discard(self._router.remove_queue(origin))
+        self._router.remove_queue(origin)
+        self._discard_orphans()
 
     def _add(self, part: Part, record: bytes | None, add: Callable[[Part], None]) -> None:
         try:
@@ -89,17 +117,15 @@ class Topology:
                 add(part)
             raise
 
-    def _remove(self, part: Part, remove: Callable[[Part], list[Link] | None]) -> None:
+    def _remove(self, part: Part, remove: Callable[[Part], None]) -> None:
         try:
             if part.number:
                 _core.undeclare(self._engine, [part])
-            orphans = remove(part)
+            remove(part)
         except BaseException:
             if not part.number:
                 remove(part)
             raise
-        if orphans:
-            self._discard(orphans)
 
     # ---- Exchanges ----
 
@@ -115,90 +141,95 @@ class Topology:
         name = _own_name(name, "declared")
         record = records.ExchangeRecord(
             name,
-            _checks.choice(type, "type", tuple(matchers.MATCHERS)),
+            _checks.choice(type, "type", get_args(ExchangeType)),
             _alternate(name, alternate, arguments),
             records.pack_metadata(metadata),
         )
         wanted = _listed(record, _checks.flag(durable, "durable"))
         if existing := self._router.exchanges.get(name):
-            _check_same(existing.declared, wanted)
+            _check_same(existing.listed, wanted)
             return
-        self._add(
-            Node(wanted), record.encode() if wanted.durable else None, self._router.add_exchange
-        )
+        stored = record.encode() if wanted.durable else None
+        self._add(DeclaredExchange(wanted), stored, self._router.add_exchange)
 
     def delete_exchange(self, name: object) -> None:
-        if node := self._router.exchanges.get(_own_name(name, "deleted")):
-            self._remove(node, self._router.remove_exchange)
+        if exchange := self._router.exchanges.get(_own_name(name, "deleted")):
+            self._remove(exchange, self._router.remove_exchange)
+            self._discard_orphans()
 
     # ---- Bindings ----
 
-    def _link(
-        self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
-    ) -> Link:
+    def _find_ends(
+        self, source: object, destination: object, to_exchange: bool
+    ) -> tuple[DeclaredExchange, End]:
         exchanges = self._router.exchanges
         source = _own_name(source, "bound")
         name = _own_name(destination, "bound") if to_exchange else _checks.queue_name(destination)
-        key, table = _checks.text(key, "a binding's key"), checked_copy(arguments, "arguments")
         if source not in exchanges:
-            raise undeclared("exchange", source)
+            raise _core.undeclared("exchange", source)
         if (end := exchanges.get(name) if to_exchange else self._router.queues.get(name)) is None:
-            raise undeclared("exchange" if to_exchange else "queue", name)
-        return Link(exchanges[source], end, key, table)
+            raise _core.undeclared("exchange" if to_exchange else "queue", name)
+        return exchanges[source], end
 
     def bind(
         self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
     ) -> None:
-        link = self._link(source, destination, to_exchange, key, arguments)
-        if link.source.declared.type == "headers":
-            matchers.match_mode(link.table())
-        if link.identity in link.source.links:
+        key, table = _key_and_table(key, arguments)
+        exchange, end = self._find_ends(source, destination, to_exchange)
+        if exchange.listed.type == "headers":
+            records.check_headers_arguments(table)
+        binding = _binding_between(exchange, end, key, table)
+        if self._router.number_of(binding) is not None:
             return
-        durable = link.source.durable and link.destination.durable
-        self._add(link, _record_of(link) if durable else None, self._router.add_link)
+        record = records.BindingRecord(exchange.number, end.number, key, binding.arguments or None)
+        durable = exchange.durable and end.durable
+        self._add(binding, record.encode() if durable else None, self._router.bind)
 
     def unbind(
         self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
     ) -> None:
+        key, table = _key_and_table(key, arguments)
         try:
-            wanted = self._link(source, destination, to_exchange, key, arguments)
+            exchange, end = self._find_ends(source, destination, to_exchange)
         except NotFoundError:
             return
-        if link := wanted.source.links.get(wanted.identity):
-            self._remove(link, self._router.remove_link)
+        binding = _binding_between(exchange, end, key, table)
+        if (number := self._router.number_of(binding)) is not None:
+            binding.number = number
+            self._remove(binding, self._router.unbind)
 
     # ---- Listing ----
 
     def exchanges(self) -> dict[str, Exchange]:
-        return {name: node.declared for name, node in self._router.exchanges.copy().items()}
+        return {name: each.listed for name, each in self._router.exchanges.copy().items()}
 
     def bindings(self, exchange: object) -> Iterator[Binding]:
-        nodes = self._router.exchanges.copy()
-        if exchange is not None:
-            if (name := _own_name(exchange, "listed")) not in nodes:
-                raise undeclared("exchange", name)
-            nodes = {name: nodes[name]}
-        for node in nodes.values():
-            for link in list(node.links.values()):
-                yield Binding(
-                    node.name,
-                    link.destination.name,
-                    "exchange" if isinstance(link.destination, Node) else "queue",
-                    link.key,
-                    Table(link.arguments),
-                    link.number != 0,
-                )
+        if exchange is None:
+            sources = list(self._router.exchanges)
+        elif (name := _own_name(exchange, "listed")) in self._router.exchanges:
+            sources = [name]
+        else:
+            raise _core.undeclared("exchange", name)
+        for source in sources:
+            for destination, to_exchange, key, arguments, number in self._router.bindings(source):
+                kind: DestinationType = "exchange" if to_exchange else "queue"
+                yield Binding(source, destination, kind, key, Table(arguments), number != 0)
+
+
+def _key_and_table(key: object, arguments: object) -> tuple[str, dict[str, Any]]:
+    return _checks.text(key, "a binding's key"), checked_copy(arguments, "arguments")
+
+
+def _binding_between(
+    source: DeclaredExchange, end: End, key: str, table: dict[str, Any]
+) -> DeclaredBinding:
+    to_exchange = isinstance(end, DeclaredExchange)
+    return DeclaredBinding(source.name, end.name, to_exchange, key, records.pack_arguments(table))
 
 
 def _listed(record: records.ExchangeRecord, durable: bool) -> Exchange:
     metadata = Table(record.metadata) if record.metadata else None
     return Exchange(record.name, record.type, durable, record.alternate, metadata)
-
-
-def _record_of(link: Link) -> bytes:
-    return records.BindingRecord(
-        link.source.number, link.destination.number, link.key, link.arguments or None
-    ).encode()
 
 
 def _check_same(declared: Exchange, wanted: Exchange) -> None:

@@ -56,7 +56,7 @@ class Store:
         self._blocking = store
         self._runner = Runner(store._engine)
         self._hurried = _core.Publisher()
-        self._hurried._attach(store._engine, store._shared.router.cache, self._runner.hurry)
+        self._hurried._attach(store._engine, store._shared.router, self._runner.hurry)
         self._queues: dict[_core.Queue, Queue] = {}
         self._deletions = store._engine.deletions
 

@@ -1,0 +1,192 @@
+# The core's router. The GIL is its lock.
+#
+# Any Python code may come back in to change it, be that a finalizer or another thread. So between
+# taking a pointer from the router and the last use of that, nothing here runs Python code or makes
+# an object that the garbage collector tracks.
+
+cdef enum:
+    ORPHANS_AT_A_TIME = 1024
+
+cdef dict EXCHANGE_TYPES = {
+    "direct": SQ_EXCHANGE_DIRECT,
+    "fanout": SQ_EXCHANGE_FANOUT,
+    "topic": SQ_EXCHANGE_TOPIC,
+    "headers": SQ_EXCHANGE_HEADERS,
+}
+
+
+cpdef object undeclared(str kind, str name):
+    return _errors.NotFoundError(f"There is no {kind} {name!r}. Declare it first.")
+
+
+cdef int check_change(sq_status status, sq_call *call) except -1:
+    if status == SQ_NOT_FOUND:
+        raise _errors.NotFoundError("An end of the binding has been deleted. Declare it again.")
+    if status != SQ_OK:
+        raise error_from(status, call, None, None)
+    return 0
+
+
+def check_headers_arguments(bytes packed not None):
+    cdef sq_call call
+    check_change(sq_check_headers_arguments(span_of(packed), &call), &call)
+
+
+cdef tuple describe_binding(sq_binding_facts *facts, object binding):
+    """Keep what is returned for as long as the facts are used."""
+    source, destination, key = binding.source, binding.destination, binding.key
+    cdef bytes arguments = <bytes?>binding.arguments
+    facts.source, facts.destination, facts.key = utf8_of(source), utf8_of(destination), utf8_of(key)
+    facts.arguments = span_of(arguments)
+    facts.to_exchange, facts.number = binding.to_exchange, binding.number
+    return source, destination, key, arguments
+
+
+cdef inline int describe_request(
+    sq_route_request *request, object exchange, object routing_key, bytes envelope
+) except -1:
+    """It points into the arguments."""
+    locate_address(exchange, routing_key, &request.exchange, &request.key)
+    request.headers = sq_bytes(NULL, 0)
+    if envelope is not None:
+        locate_field(envelope, HEADERS_TAG, &request.headers)
+    request.first_death = request.last_death = NULL
+    request.on_match = NULL
+    return 0
+
+
+@cython.final
+@cython.no_gc
+cdef class Router:
+    """A store's queues, exchanges and bindings. A change that is made twice is made once."""
+
+    cdef sq_router *router
+    # By name. The core's router points at the Origins, which `origins` alone keeps alive.
+    cdef dict origins
+    cdef readonly dict exchanges
+
+    def __cinit__(self):
+        cdef sq_call call
+        cdef sq_hash_seed seed
+        cdef bytes random = os.urandom(sizeof(seed))
+        memcpy(&seed, PyBytes_AS_STRING(random), sizeof(seed))
+        self.origins, self.exchanges = {}, {}
+        check_change(sq_router_new(&seed, &self.router, &call), &call)
+
+    def __dealloc__(self):
+        sq_router_free(self.router)
+
+    @property
+    def queues(self):
+        return MappingProxyType(self.origins)
+
+    cdef inline int route(
+        self, Engine engine, const sq_route_request *request, Targets *targets
+    ) except -1:
+        """Unless it raises, the targets are the caller's to release."""
+        cdef sq_call call
+        cdef sq_route found
+        cdef size_t i
+        cdef sq_status status = sq_router_route(self.router, request, &found, &call)
+        if status != SQ_OK:
+            raise routing_error(engine, status, request.exchange)
+        reserve_targets(targets, found.count)
+        for i in range(found.count):
+            add_target(targets, <PyObject *>found.queues[i])
+        return 0
+
+    # ---- Queues and exchanges ----
+
+    def add_queue(self, Origin origin not None):
+        cdef sq_call call
+        cdef sq_bytes name = utf8_of(origin.name)
+        if self.origins.get(origin.name) is origin:
+            return
+        sq_router_remove_queue(self.router, name)
+        self.origins[origin.name] = origin
+        cdef sq_status status = sq_router_add_queue(self.router, name, <void *>origin, &call)
+        if status != SQ_OK:
+            del self.origins[origin.name]
+        check_change(status, &call)
+
+    def remove_queue(self, Origin origin not None):
+        if self.origins.get(origin.name) is origin:
+            sq_router_remove_queue(self.router, utf8_of(origin.name))
+            del self.origins[origin.name]
+
+    def add_exchange(self, exchange):
+        cdef sq_call call
+        cdef sq_bytes alternate_span
+        cdef sq_exchange_type kind = EXCHANGE_TYPES[exchange.listed.type]
+        name, alternate = exchange.listed.name, exchange.listed.alternate
+        cdef sq_bytes name_span = utf8_of(name)
+        if alternate is not None:
+            alternate_span = utf8_of(alternate)
+        if name in self.exchanges:
+            return
+        self.exchanges[name] = exchange
+        cdef sq_status status = sq_router_add_exchange(
+            self.router, name_span, kind, NULL if alternate is None else &alternate_span, &call
+        )
+        if status != SQ_OK:
+            del self.exchanges[name]
+        check_change(status, &call)
+
+    def remove_exchange(self, exchange):
+        name = exchange.listed.name
+        if self.exchanges.get(name) is exchange:
+            sq_router_remove_exchange(self.router, utf8_of(name))
+            del self.exchanges[name]
+
+    def free_orphans(self):
+        """Frees some of the bindings that have lost an end, and returns their numbers."""
+        cdef uint64_t freed[ORPHANS_AT_A_TIME]
+        cdef size_t count = sq_router_free_orphans(self.router, freed, ORPHANS_AT_A_TIME), i
+        return [freed[i] for i in range(count)]
+
+    # ---- Bindings ----
+
+    def bind(self, binding):
+        cdef sq_call call
+        cdef sq_binding_facts facts
+        _held = describe_binding(&facts, binding)
+        if sq_router_find_binding(self.router, &facts) == NULL:
+            check_change(sq_router_bind(self.router, &facts, &call), &call)
+
+    cdef sq_binding *find(self, object binding) except? NULL:
+        cdef sq_binding_facts facts
+        _held = describe_binding(&facts, binding)
+        return sq_router_find_binding(self.router, &facts)
+
+    def unbind(self, binding):
+        cdef sq_binding *found = self.find(binding)
+        if found != NULL:
+            sq_binding_remove(found)
+
+    def number_of(self, binding):
+        """The number that it was bound with, or None if it is not bound."""
+        cdef sq_binding *found = self.find(binding)
+        return None if found == NULL else sq_binding_describe(found).number
+
+    def bindings(self, str exchange not None):
+        """The destination, `to_exchange`, key, arguments and number of each, as they are now."""
+        cdef sq_binding_facts facts
+        # In columns, since the garbage collector would track a tuple for each.
+        cdef list destinations = [], kinds = [], keys = [], arguments = [], record_numbers = []
+        cdef const sq_binding *binding = sq_router_first_binding(self.router, utf8_of(exchange))
+        while binding != NULL:
+            facts = sq_binding_describe(binding)
+            destinations.append(str_of(facts.destination))
+            kinds.append(facts.to_exchange)
+            keys.append(str_of(facts.key))
+            arguments.append((<const char *>facts.arguments.data)[:facts.arguments.size])
+            record_numbers.append(facts.number)
+            binding = sq_binding_next(binding)
+        return zip(destinations, kinds, keys, arguments, record_numbers)
+
+
+cdef object routing_error(Engine engine, sq_status status, sq_bytes exchange):
+    engine.check_owner()
+    if status == SQ_NOT_FOUND:
+        return undeclared("exchange", str_of(exchange))
+    return _errors.CorruptionError("Stored headers cannot be decoded.")

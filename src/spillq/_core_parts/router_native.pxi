@@ -1,0 +1,58 @@
+# csrc/include/spillq_routing.h. None of it waits, so none of it drops the GIL.
+
+cdef extern from "spillq_routing.h":
+    enum:
+        SQ_MAX_NAME
+        SQ_MAX_HEADERS_DEPTH
+
+    ctypedef struct sq_router
+    ctypedef struct sq_binding
+
+    ctypedef struct sq_hash_seed:
+        pass
+
+    ctypedef enum sq_exchange_type:
+        SQ_EXCHANGE_DIRECT
+        SQ_EXCHANGE_FANOUT
+        SQ_EXCHANGE_TOPIC
+        SQ_EXCHANGE_HEADERS
+
+    ctypedef struct sq_binding_facts:
+        sq_bytes source, destination
+        bint to_exchange
+        sq_bytes key, arguments
+        uint64_t number
+
+    ctypedef struct sq_death:
+        sq_bytes queue, reason, exchange
+
+    ctypedef struct sq_route_request:
+        sq_bytes exchange, key, headers
+        const sq_death *first_death
+        const sq_death *last_death
+        void (*on_match)(void *, const sq_binding *) noexcept
+
+    ctypedef struct sq_route:
+        void *const *queues
+        size_t count
+
+    sq_status sq_router_new(const sq_hash_seed *, sq_router **, sq_call *)
+    void sq_router_free(sq_router *)
+
+    sq_status sq_router_add_queue(sq_router *, sq_bytes, void *, sq_call *)
+    sq_status sq_router_add_exchange(
+        sq_router *, sq_bytes, sq_exchange_type, const sq_bytes *, sq_call *
+    )
+    void sq_router_remove_queue(sq_router *, sq_bytes)
+    void sq_router_remove_exchange(sq_router *, sq_bytes)
+    size_t sq_router_free_orphans(sq_router *, uint64_t *, size_t)
+
+    sq_status sq_check_headers_arguments(sq_bytes, sq_call *)
+    sq_status sq_router_bind(sq_router *, const sq_binding_facts *, sq_call *)
+    sq_binding *sq_router_find_binding(sq_router *, const sq_binding_facts *)
+    const sq_binding *sq_router_first_binding(const sq_router *, sq_bytes)
+    const sq_binding *sq_binding_next(const sq_binding *)
+    sq_binding_facts sq_binding_describe(const sq_binding *)
+    void sq_binding_remove(sq_binding *)
+
+    sq_status sq_router_route(sq_router *, const sq_route_request *, sq_route *, sq_call *)
