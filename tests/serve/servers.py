@@ -49,7 +49,9 @@ class InThread:
     def start(self):
         async def start():
             self.aio_store = await aio.open(self._path, **self._options)
-            self._server = await Server.start(self.aio_store, Settings(port=0, **self._settings))
+            self._server = await Server.start(
+                self.aio_store, self._path, Settings(port=0, **self._settings)
+            )
 
         self.run(start())
         self.store, self.port = self.aio_store.blocking, self._server.port

@@ -3,7 +3,7 @@
 import errno
 
 import pytest
-from pamqp.commands import Basic
+from pamqp.commands import Basic, Connection, Queue
 from store_tools import KIB, MIB, bodies, flip_bit, locate, numbered, segments, wait_until
 from wire_client import closing_the, sized
 
@@ -138,21 +138,29 @@ def test_properties_that_no_client_could_read_are_not_sent(server, channel):
     assert channel.get("q").raw_properties == bytes(2)
 
 
-def test_a_full_disk_refuses_publishes_says_so_and_drains(start_server, dial, caplog):
+def test_a_store_at_its_limit_blocks_a_publish_says_so_and_drains(start_server, dial, caplog):
     server = start_server({"disk_limit": 3 * MIB})
-    channel = dial(server).open().channel(confirms=True)
-    channel.declare("q", durable=True)
-    sent = numbered(64, 64 * KIB)
-    channel.fill("q", sent, delivery_mode=2)
-    acked = [body for body, is_acked in zip(sent, channel.confirms(64), strict=True) if is_acked]
-    assert 0 < len(acked) < len(sent) - 1
-    assert logged(caplog, "publishes are refused: DiskFullError") == 1
+    publisher, consumer = (dial(server).open().channel(confirms=True) for _ in range(2))
+    publisher.declare("q", durable=True)
+    publisher.fill("q", sent := numbered(64, 64 * KIB), delivery_mode=2)
+    publisher.client.control.expect(Connection.Blocked)
+    wait_until(lambda: logged(caplog, "publishers wait for room: DiskFullError"))
+    consumer.consume("q", no_ack=True)
+    assert bodies(consumer.deliveries(64)) == sent
+    assert publisher.confirms(64) == [True] * 64
+    assert logged(caplog, "publishers wait for room") == 1
 
-    unconfirmed = dial(server).open().channel()
-    unconfirmed.publish("q", bytes(MIB), delivery_mode=2)
+
+def test_a_declaration_with_no_room_closes_the_connection_and_loses_no_publish(
+    server, channel, monkeypatch
+):
+    fail(monkeypatch, aio.Store, "declare_queue", spillq.DiskFullError("no room"), "new")
+    other = channel.client.channel()
+    other.send(Queue.Declare(queue="new"))
+    channel.publish("q", b"behind it")
     with closing_the("connection", 506, "full"):
-        unconfirmed.sync()
-    assert bodies(channel.drain("q")) == acked
+        other.next()
+    wait_until(lambda: len(server.store.queues["q"]) == 1)
 
 
 def test_a_failed_store_confirms_nothing_and_stops_the_server(server, channel, monkeypatch):

@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+import os
 import signal
 import socket
 import ssl
 import subprocess
 import threading
+import time
 import urllib.request
 
 import pytest
@@ -139,6 +141,80 @@ def test_tls_credentials_and_metrics(path, dial, tmp_path):
         assert "se:cret" not in server.log.read_text()
 
 
+def hang_up(server, *lines):
+    """Sends SIGHUP, and waits for the log to gain each of these."""
+    known = len(server.log.read_text())
+    server.send_signal(signal.SIGHUP)
+    wait_until(lambda: all(line in server.log.read_text()[known:] for line in lines))
+
+
+def test_sighup_reloads_credentials_and_certificates_and_keeps_the_old_for_bad_ones(
+    path, dial, tmp_path
+):
+    pem, users = tmp_path / "server.pem", tmp_path / "users"
+
+    def renew(password):
+        authority, context = trustme.CA(), ssl.create_default_context()
+        authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.write_to_path(pem)
+        authority.configure_trust(context)
+        users.write_text(f"ann:{password}")
+        return context
+
+    old = renew("old")
+    with in_process(path, "--tls-cert", pem, "--credentials", users) as server:
+        earlier = dial(server, tls=old).open(user="ann", password="old")
+        new = renew("new")
+        hang_up(server, "reloaded the credentials", "reloaded the certificate")
+        with pytest.raises(ssl.SSLCertVerificationError):
+            dial(server, tls=old)
+        with closing_the("connection", 403):
+            dial(server, tls=new).log_in("ann", "old")
+
+        users.write_text("ann newer")
+        pem.write_text("half a file")
+        hang_up(server, "keeping the old credentials: line 1", "keeping the old certificate")
+        users.unlink()
+        os.mkfifo(users)
+        pem.unlink()
+        hang_up(server, "keeping the old credentials", "keeping the old certificate")
+        dial(server, tls=new).open(user="ann", password="new")
+        earlier.channel().sync()
+        assert "newer" not in server.log.read_text()
+
+
+def test_sighup_never_kills_it_from_its_start_to_its_exit(path, tmp_path):
+    users = tmp_path / "users"
+    os.mkfifo(users)  # which holds the start up
+    with subprocess.Popen(
+        command(path, "--credentials", users),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment(),
+    ) as server:
+        try:
+            with users.open("w") as pipe:
+                users.unlink()
+                users.write_text("ann:new")
+                server.send_signal(signal.SIGHUP)
+                pipe.write("ann:old")
+            assert "listening" in server.stdout.readline()
+            assert "reloaded the credentials" in server.stderr.readline()
+            server.terminate()
+            while server.poll() is None:
+                server.send_signal(signal.SIGHUP)
+                time.sleep(0.002)
+            assert server.returncode == 0
+        finally:
+            server.kill()
+
+
+def test_sighup_with_nothing_to_reload_says_so(path, dial):
+    with in_process(path) as server:
+        hang_up(server, "no credentials file or certificate to reload")
+        dial(server).open()
+
+
 def test_a_stop_does_not_wait_for_a_tls_handshake(start_server, dial, monkeypatch):
     monkeypatch.setattr(_server, "STOP_TIMEOUT", 3600)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -219,6 +295,33 @@ def test_a_bad_credentials_file_is_explained_and_not_quoted(tmp_path, content, c
     with pytest.raises(ValueError, match=cause) as raised:
         read_credentials(tmp_path / "users")
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("ann:secret # ops", "looks like a comment"),
+        ("ann:secret\t; ops", "looks like a comment"),
+        ('ann:"secret"', "quotes are read as part of the password"),
+        ("ann:'secret' # ops", "quotes are read as part of the password"),
+        ("ann:\u201csecret\u201d", "quotes are read as part of the password"),
+        ('"ann":secret', "quotes are read as part of the user's name"),
+        (";ann:secret", "A comment starts with #"),
+        ("user:password", "heading"),
+    ],
+)
+def test_a_doubtful_line_keeps_its_meaning_and_the_log_says_which(tmp_path, caplog, line, words):
+    (tmp_path / "users").write_text(f"bob:it's#fine\n{line}", "utf-8")
+    user, _, password = line.partition(":")
+    assert read_credentials(tmp_path / "users") == {"bob": "it's#fine", user: password}
+    assert words in caplog.text
+    assert all(each.startswith("line 2 of") and "secret" not in each for each in caplog.messages)
+
+
+def test_a_doubtful_line_is_logged_at_the_start(path, tmp_path):
+    (tmp_path / "users").write_text("ann:pw # ops")
+    with in_process(path, "--credentials", tmp_path / "users") as server:
+        assert "WARNING line 1 of" in server.log.read_text()
 
 
 def test_half_of_the_credentials_is_an_error():

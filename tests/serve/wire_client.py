@@ -5,9 +5,12 @@ pamqp is its codec, so the server's own codec is never its own judge.
 
 import collections
 import contextlib
+import fcntl
 import itertools
+import select
 import socket
 import struct
+import termios
 from dataclasses import dataclass
 
 import pamqp.frame
@@ -153,6 +156,13 @@ class Client:
 
     def write(self, data):
         self.socket.sendall(data)
+
+    def has_input(self):
+        return bool(self._unread or select.select([self.socket], [], [], 0)[0])
+
+    def has_sent_all(self):
+        """Whether the server's system has all that was written."""
+        return fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4)) == bytes(4)
 
     def read(self, size):
         while len(self._unread) < size:

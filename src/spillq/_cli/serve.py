@@ -2,7 +2,7 @@
 
 import logging
 import os
-import ssl
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,11 @@ _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size":
     help="Block publishers while the process has more in RAM.",
 )
 @click.option(
-    "--min-free-disk", type=parse_size, metavar="SIZE", help="Block publishers while less is free."
+    "--min-free-disk",
+    type=parse_size,
+    metavar="SIZE",
+    help="Block publishers while less is free. By default a third of what the messages take, "
+    "up to 256MiB.",
 )
 @click.option(
     "--max-store-size",
@@ -59,8 +63,11 @@ def serve(store: Path, **options: Any) -> None:
 
     The store is made if it does not exist. Users come from --credentials, or
     from SPILLQ_AMQP_USER and SPILLQ_AMQP_PASSWORD. With neither, guest/guest
-    may log in, and the host must be loopback.
+    may log in, and the host must be loopback. SIGHUP reloads the credentials
+    file and the certificate.
     """
+    # Until the server has its own handler. The files are read later than that, so none is stale.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         require_extra("serve", "amqp", ("uvloop", "prometheus_client"))
         _serve(store, {name: value for name, value in options.items() if value is not None})
@@ -72,35 +79,16 @@ def serve(store: Path, **options: Any) -> None:
 
 def _serve(store: Path, given: dict[str, Any]) -> None:
     from spillq.amqp import _credentials, _main
+    from spillq.amqp._reloading import Reloader
     from spillq.amqp._settings import Settings
 
-    if path := given.pop("credentials", None):
-        users = _credentials.read_credentials(path)
-    else:
-        users = _credentials.credentials_in(os.environ)
-    tls = _tls_context(given.pop("tls_cert", None), given.pop("tls_key", None))
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("spillq.amqp").setLevel(logging.INFO)
+    files = [given.pop(name, None) for name in ("credentials", "tls_cert", "tls_key")]
     alarms: Any = {kind: given.pop(flag) for kind, flag in _ALARMS.items() if flag in given}
     store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
     metrics_port = given.pop("metrics_port", None)
-    settings = Settings(users=users, tls=tls, alarms=alarms, **given)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    _main.serve(store, settings, store_options, metrics_port)
-
-
-def _tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
-    if certificate is None:
-        if key is not None:
-            raise ValueError("--tls-key needs --tls-cert")
-        return None
-
-    def refuse_passphrase() -> str:
-        raise ValueError("the TLS key has a passphrase, and the server cannot ask for one")
-
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(certificate, key, refuse_passphrase)
-    except ssl.SSLError as error:
-        raise ValueError(
-            f"--tls-cert and --tls-key must be a certificate and its key, in PEM: {error}"
-        ) from None
-    return context
+    with Reloader(*files) as reloader:
+        users = reloader.read_users() or _credentials.credentials_in(os.environ)
+        settings = Settings(users=users, tls=reloader.read_tls(), alarms=alarms, **given)
+        _main.serve(store, settings, store_options, metrics_port, reloader)

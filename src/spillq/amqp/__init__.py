@@ -3,10 +3,11 @@
 From the bottom up:
 
 - the wire: `_methods`, `_faults`, `_tables`, `_codec`, `_properties`, `_arguments` and `_link`;
-- what clients share: `_tasks`, `_settings`, `_mishaps`, `_flow`, `_dispatch`, `_bounded`,
+- what clients share: `_tasks`, `_settings`, `_mishaps`, `_flow`, `_disk`, `_dispatch`, `_bounded`,
   `_changes`, `_exchanges`, `_queues` and `_broker`;
-- a client: `_credentials`, `_handshake`, the parts of a channel, `_channel` and `_connection`;
-- the process: `_listening`, `_server` and `_main`.
+- a client: `_credentials`, `_handshake`, the parts of a channel, `_channel`, `_leftovers` and
+  `_connection`;
+- the process: `_listening`, `_server`, `_reloading` and `_main`.
 """
 
 __all__: list[str] = []

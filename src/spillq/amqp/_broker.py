@@ -1,7 +1,10 @@
 """What all connections share."""
 
+from pathlib import Path
+
 from spillq import aio
 from spillq.amqp._changes import Changes
+from spillq.amqp._disk import Disk
 from spillq.amqp._exchanges import Exchanges
 from spillq.amqp._flow import Alarms, Commits
 from spillq.amqp._queues import Queues
@@ -10,12 +13,16 @@ from spillq.amqp._tasks import Tasks
 
 
 class Broker:
-    def __init__(self, store: aio.Store, settings: Settings, tasks: Tasks) -> None:
+    def __init__(self, store: aio.Store, path: Path, settings: Settings, tasks: Tasks) -> None:
         self.store = store
         self.settings = settings
         self.commits = Commits(store, tasks)
         self.alarms = Alarms()
+        self.disk = Disk(store, path, self.alarms, has_alarm="disk_free" not in settings.alarms)
         self.changes = Changes(store)
         self.exchanges = Exchanges(store, self.changes)
         self.queues = Queues(store, self.changes, self.exchanges, tasks, settings.expiry)
         self.connection_count = 0
+        self.ended = 0  # connections whose last messages wait for room
+        self.leftover_bytes = 0  # which those hold
+        self.is_stopping = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 
 from spillq import DiskFullError
 from spillq.amqp._broker import Broker
@@ -10,6 +11,7 @@ from spillq.amqp._codec import Command, Message
 from spillq.amqp._faults import ChannelFault, ConnectionFault, Reply, unsupported
 from spillq.amqp._flow import Credit
 from spillq.amqp._handshake import Client, exchange_greetings, shake_hands
+from spillq.amqp._leftovers import Leftovers
 from spillq.amqp._link import LINGER, Link, LinkLost, log
 from spillq.amqp._methods import Method
 from spillq.amqp._mishaps import FATAL
@@ -28,12 +30,16 @@ class Connection:
         self._closing: set[int] = set()  # channels that owe a close-ok
         self._method = 0  # the one being carried out
         self._is_greeted = False
+        self._message: Message | None = None  # taken from the input, and not yet stored
+        self._leftovers: Leftovers | None = None
 
     async def run(self) -> None:
         """Raises only when the store can serve nobody any more."""
         try:
             if fault := await self._converse():
-                await self._send_close(fault)
+                self._link.send_last(Method.CONNECTION_CLOSE, *fault.close_arguments(self._method))
+            if fault or self._leftovers:
+                await self._read_to_end()
         finally:
             await self._link.close()
 
@@ -84,8 +90,12 @@ class Connection:
         self._link.on_room = self._resume_consumers
         try:
             await self._take_commands(client)
+        except (LinkLost, DiskFullError):
+            self._leftovers = Leftovers(broker, self._link, self._channels)
+            raise
         except ConnectionFault as fault:
             if fault.reply is Reply.CONNECTION_FORCED:
+                self._leftovers = Leftovers(broker, self._link, self._channels)
                 await self._await_confirms()
             raise
         finally:
@@ -100,7 +110,7 @@ class Connection:
         credit = Credit(link, self._broker.commits, alarms, tells_client=client.hears_blocked)
         take = link.reader.next
         while True:
-            self._method = 0
+            self._method, self._message = 0, None
             if link.is_clogged or link.interruption:
                 await link.wait()
                 continue
@@ -110,7 +120,7 @@ class Connection:
             channel = channels.get(command.channel)
             try:
                 if isinstance(command, Message):
-                    self._method = Method.BASIC_PUBLISH
+                    self._method, self._message = Method.BASIC_PUBLISH, command
                     if channel is None:
                         self._check_closing(command.channel)
                         continue
@@ -118,8 +128,12 @@ class Connection:
                         await credit.wait()
                     if channel.transaction:
                         channel.transaction.publish(command)
-                    else:
+                        continue
+                    try:
                         await channel.publisher.publish(command)
+                    except DiskFullError:
+                        publish = functools.partial(channel.publisher.publish, command)
+                        await credit.retry(self._broker.disk.retrying(publish, [command]))
                     continue
                 method = self._method = command.method
                 if channel and (handler := HANDLERS.get(method)):
@@ -181,18 +195,32 @@ class Connection:
                 if any(each.pending for each in confirms if each):
                     await self._broker.commits.catch_up()
 
-    async def _send_close(self, fault: ConnectionFault) -> None:
-        """Reads on for a while, since a socket closed with unread input loses its last output."""
-        link = self._link
-        link.send(0, Method.CONNECTION_CLOSE, *fault.close_arguments(self._method))
-        link.reader.max_message_size = 0
-        with contextlib.suppress(TimeoutError, LinkLost):
-            async with asyncio.timeout(LINGER):
-                while not self._has_answered_close():
-                    link.interruption = None
-                    await link.wait_for_input()
+    async def _read_to_end(self) -> None:
+        """Until the client answers the close, or for a while.
 
-    def _has_answered_close(self) -> bool:
+        It may have published before it heard, and a socket that is closed with unread input loses
+        its last output.
+        """
+        link, loop = self._link, asyncio.get_running_loop()
+        leftovers = self._leftovers or Leftovers(self._broker, link, {})
+        if not leftovers.channels:
+            link.reader.max_message_size = 0
+        try:
+            if self._message:
+                await leftovers.take(self._message)
+            has_answered = await self._take_input(leftovers)
+            deadline = loop.time() + LINGER - leftovers.waited
+            with contextlib.suppress(TimeoutError, LinkLost):
+                while not has_answered:
+                    async with asyncio.timeout_at(deadline + leftovers.waited):
+                        with contextlib.suppress(ConnectionFault):  # the server is stopping
+                            await link.wait_for_input()
+                    has_answered = await self._take_input(leftovers)
+        finally:
+            await leftovers.finish()
+
+    async def _take_input(self, leftovers: Leftovers) -> bool:
+        """Whether it ended with the client's close or close-ok."""
         link = self._link
         while not link.reader.is_derailed:
             with contextlib.suppress(ConnectionFault):
@@ -200,8 +228,9 @@ class Connection:
                     return False
                 if isinstance(command, Command) and not command.channel:
                     if command.method is Method.CONNECTION_CLOSE:
-                        link.send(0, Method.CONNECTION_CLOSE_OK)
+                        link.send_last(Method.CONNECTION_CLOSE_OK)
                     if command.method in {Method.CONNECTION_CLOSE, Method.CONNECTION_CLOSE_OK}:
                         return True
+                await leftovers.take(command)
         link.stop_sending()
         return False

@@ -1,17 +1,23 @@
 """Who may log in."""
 
 import hmac
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from spillq.amqp._codec import decode_table
 from spillq.amqp._faults import ConnectionFault, Reply
+from spillq.amqp._link import log
 
 MECHANISMS = b"PLAIN AMQPLAIN"
 GUEST = {"guest": "guest"}
 USER_VARIABLE = "SPILLQ_AMQP_USER"
 PASSWORD_VARIABLE = "SPILLQ_AMQP_PASSWORD"
 MAX_FILE_SIZE = 1 << 20
+
+# What other kinds of file would not take as it stands. Any of it may be meant, so it is kept.
+_QUOTED = re.compile(r"""^["'`\u2018\u201c]|["'`\u2019\u201d]$""")
+_COMMENTED = re.compile(r"\s(#|;|//)")
 
 
 def read_credentials(path: Path) -> dict[str, str]:
@@ -34,9 +40,26 @@ def read_credentials(path: Path) -> dict[str, str]:
         if user in users:
             raise ValueError(f"line {number} of {path} names a user for the second time")
         users[user] = password
+        for doubt in _doubts(user, password):
+            log.warning("line %d of %s: %s", number, path, doubt)
     if not users:
         raise ValueError(f"{path} names no user")
     return users
+
+
+def _doubts(user: str, password: str) -> Iterator[str]:
+    for part, text in (("user's name", user), ("password", password)):
+        if _QUOTED.search(text):
+            yield f"the quotes are read as part of the {part}. Remove them unless they belong to it"
+    if _COMMENTED.search(password):
+        yield (
+            "the password runs to the end of the line, and takes in what looks like a comment. "
+            "Put a comment on a line of its own"
+        )
+    if user.startswith((";", "//")):
+        yield "it is read as a user, who can log in. A comment starts with #"
+    if user.lower() in ("user", "username", "name") and password.lower() == "password":
+        yield "it looks like a heading, but is read as a user, who can log in"
 
 
 def credentials_in(environment: Mapping[str, str]) -> dict[str, str]:

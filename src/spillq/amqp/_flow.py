@@ -1,11 +1,14 @@
-"""What holds a publisher back: the disk's pace, and the store's alarms."""
+"""What holds a publisher back: the disk's pace, a full disk, and the alarms."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
 
 from spillq import Alarm, DiskFullError, aio
+from spillq.amqp._faults import ChannelFault
 from spillq.amqp._link import Link, log
 from spillq.amqp._methods import Method
 from spillq.amqp._tasks import Tasks
@@ -16,6 +19,14 @@ CREDIT_BYTES = 16 << 20
 PATIENCE = 1.0  # seconds without credit before the client is told that it is blocked
 PROBE_INTERVAL = 5.0  # seconds between looks at whether a blocked client is still there
 FULL_DISK_LOG_INTERVAL = 60.0
+FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.02, 1.0
+
+# A client that closes its socket with a frame unread, such as connection.blocked, resets the
+# connection, and its system drops what it has yet to send. So a blocked one is read ahead.
+READ_AHEAD = 8 << 20
+MAX_READ_AHEAD = 32 << 20  # of all connections
+
+Result = TypeVar("Result")
 
 _REASONS = {
     "memory": "low on memory",
@@ -76,17 +87,19 @@ class Alarms:
         self._quiet_until = -math.inf
 
     def note_full_disk(self, error: DiskFullError) -> None:
-        """A nack gives no reason, so the log must."""
         if (now := time.monotonic()) >= self._quiet_until:
             self._quiet_until = now + FULL_DISK_LOG_INTERVAL
-            log.error("publishes are refused: %r", error)
+            log.error("publishers wait for room: %r", error)
 
     def note(self, alarm: Alarm) -> None:
-        if alarm.raised:
-            self.raised[alarm.kind] = _REASONS[alarm.kind]
-            log.warning("%s: publishers are blocked", _REASONS[alarm.kind])
-        elif self.raised.pop(alarm.kind, None):
-            log.warning("the %s alarm has cleared", alarm.kind)
+        self.change(alarm.kind, raised=alarm.raised)
+
+    def change(self, kind: str, *, raised: bool) -> None:
+        if raised:
+            self.raised[kind] = _REASONS[kind]
+            log.warning("%s: publishers are blocked", _REASONS[kind])
+        elif self.raised.pop(kind, None):
+            log.warning("the %s alarm has cleared", kind)
         for link in self.blocked:
             link.wake()
 
@@ -117,23 +130,53 @@ class Credit:
         return self._commits.confirmed < self._mark
 
     async def wait(self) -> None:
-        """Until the connection may publish. Its socket is not read meanwhile."""
+        """Until the connection may publish."""
         link = self._link
-        self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._note_long_wait)
-        self._alarms.blocked.add(link)
-        try:
+        with self._waiting():
             # What a client sent before it left is a bounded amount, and needs no credit.
             while self._alarms.raised or (self._commits.confirmed < self.owed and not link.is_lost):
                 if self._alarms.raised:
                     self._block(" and ".join(self._alarms.raised.values()))
                 await link.wait()
+        self.owed = 0
+
+    async def retry(self, write: Callable[[], Awaitable[Result]]) -> Result:
+        """Blocks the connection until the disk takes what it has refused."""
+        delay = FIRST_RETRY_DELAY
+        with self._waiting():
+            self._block(_REASONS["disk_free"])
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(delay):
+                        while True:
+                            await self._link.wait()
+                try:
+                    return await write()
+                except DiskFullError as error:
+                    self._alarms.note_full_disk(error)
+                delay = min(2 * delay, MAX_RETRY_DELAY)
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._note_long_wait)
+        self._alarms.blocked.add(self._link)
+        try:
+            yield
+        except ChannelFault:
+            self._unblock()
+            raise
         finally:
             self._timer.cancel()
-            self._alarms.blocked.discard(link)
-        self.owed = 0
-        if self._is_blocked:
-            self._is_blocked = False
-            link.send(0, Method.CONNECTION_UNBLOCKED)
+            self._alarms.blocked.discard(self._link)
+            self._link.read_ahead(None)
+        self._unblock()
+
+    def _may_read_ahead(self) -> bool:
+        return (
+            "memory" not in self._alarms.raised
+            and self._link.reader.buffered < READ_AHEAD
+            and sum(link.reader.buffered for link in self._alarms.blocked) < MAX_READ_AHEAD
+        )
 
     def _note_long_wait(self) -> None:
         self._block("the disk is behind")  # an alarm has given its own reason by now
@@ -141,6 +184,13 @@ class Credit:
         self._timer = asyncio.get_running_loop().call_later(PROBE_INTERVAL, self._note_long_wait)
 
     def _block(self, reason: str) -> None:
-        if self._tells_client and not self._is_blocked:
+        if not self._is_blocked:
             self._is_blocked = True
-            self._link.send(0, Method.CONNECTION_BLOCKED, reason)
+            self._link.read_ahead(self._may_read_ahead)
+            if self._tells_client:
+                self._link.send(0, Method.CONNECTION_BLOCKED, reason)
+
+    def _unblock(self) -> None:
+        if self._is_blocked and self._tells_client:
+            self._link.send(0, Method.CONNECTION_UNBLOCKED)
+        self._is_blocked = False

@@ -1,7 +1,9 @@
 """One socket: frames in and out, bounded buffers and heartbeats."""
 
 import asyncio
+import contextlib
 import logging
+import os
 from collections.abc import Callable
 from typing import cast
 
@@ -40,9 +42,11 @@ class Link(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._is_reading = True
+        self._may_read_ahead: Callable[[], bool] | None = None
         self._is_behind = False
         self._is_ending = False
         self._is_mute = False
+        self._has_said_close = False
         self._flush_is_due = False
         self._unread_replies = 0
         self._silent_beats = 0
@@ -59,7 +63,7 @@ class Link(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._silent_beats = 0
         self.reader.feed(data)
-        if self._is_reading and self.reader.buffered > INBOX_LIMIT:
+        if self._is_reading and self.reader.buffered > INBOX_LIMIT and not self._reads_ahead():
             self._is_reading = False
             self._transport.pause_reading()
         self.wake()
@@ -70,8 +74,18 @@ class Link(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if self._timer:
             self._timer.cancel()
+        if exc:
+            self._read_rest()
         self._closed.set()
         self._lose()
+
+    def _read_rest(self) -> None:
+        """A failed write ends the transport, though the socket may still hold input."""
+        if self._transport.get_extra_info("sslcontext") is None:
+            with contextlib.suppress(OSError):
+                descriptor = self._transport.get_extra_info("socket").fileno()
+                while data := os.read(descriptor, INBOX_LIMIT):
+                    self.reader.feed(data)
 
     def pause_writing(self) -> None:
         self._is_behind, self.takes_deliveries = True, False
@@ -118,10 +132,22 @@ class Link(asyncio.Protocol):
         await self._waiter
 
     async def wait_for_input(self) -> None:
+        self._resume_reading()
+        await self.wait()
+
+    def read_ahead(self, condition: Callable[[], bool] | None) -> None:
+        """Reads past the usual limit for as long as the condition holds."""
+        self._may_read_ahead = condition
+        if self._reads_ahead():
+            self._resume_reading()
+
+    def _reads_ahead(self) -> bool:
+        return self._may_read_ahead is not None and self._may_read_ahead()
+
+    def _resume_reading(self) -> None:
         if not self._is_reading and not self.is_lost:
             self._is_reading = True
             self._transport.resume_reading()
-        await self.wait()
 
     # ---- Sending ----
 
@@ -159,6 +185,8 @@ class Link(asyncio.Protocol):
         self._flush_is_due = False
         pieces = self.writer.take()
         if not pieces or self.is_lost or self._is_mute or self._transport.is_closing():
+            return
+        if self._has_said_close:
             return
         self._has_sent = True
         # In early 3.12 releases, asyncio's `writelines` never pauses the protocol. `write` does.
@@ -202,6 +230,14 @@ class Link(asyncio.Protocol):
 
     def stop_deliveries(self) -> None:
         self._is_ending, self.takes_deliveries = True, False
+
+    def send_last(self, method: Method, *arguments: object) -> None:
+        """A close or a close-ok, after which only another of those goes out."""
+        self._flush()
+        self._has_said_close = False
+        self.send(0, method, *arguments)
+        self._flush()
+        self._has_said_close = True
 
     def stop_sending(self) -> None:
         self._flush()

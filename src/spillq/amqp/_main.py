@@ -16,6 +16,7 @@ import uvloop
 from spillq import aio
 from spillq.amqp._link import log
 from spillq.amqp._listening import listen
+from spillq.amqp._reloading import Reloader
 from spillq.amqp._server import SPARE_SOCKETS, Server
 from spillq.amqp._settings import Settings
 from spillq.metrics import Collector
@@ -25,7 +26,11 @@ STORE_DESCRIPTORS = 512
 
 
 def serve(
-    path: Path, settings: Settings, store_options: dict[str, Any], metrics_port: int | None
+    path: Path,
+    settings: Settings,
+    store_options: dict[str, Any],
+    metrics_port: int | None,
+    reloader: Reloader,
 ) -> None:
     """Until SIGTERM or SIGINT. Raises the error of a store that has failed."""
     settings = _within_descriptor_limit(settings)
@@ -36,7 +41,7 @@ def serve(
         metrics_url = None
         if metrics_port is not None:
             metrics_url = stack.enter_context(_metrics_endpoint(metrics_port, registry))
-        uvloop.run(_run(path, settings, store_options, sockets, registry, metrics_url))
+        uvloop.run(_run(path, settings, store_options, sockets, registry, metrics_url, reloader))
 
 
 def _within_descriptor_limit(settings: Settings) -> Settings:
@@ -72,9 +77,10 @@ async def _run(
     sockets: list[socket.socket],
     registry: prometheus_client.CollectorRegistry,
     metrics_url: str | None,
+    reloader: Reloader,
 ) -> None:
     async with aio.open(path, **store_options) as store:
-        server = await Server.start(store, settings, sockets)
+        server = await Server.start(store, path, settings, sockets)
         collector = Collector(store.blocking)
         registry.register(collector)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -83,6 +89,7 @@ async def _run(
         host = sockets[0].getsockname()[0]
         host = f"[{host}]" if ":" in host else host
         try:
+            reloader.attach(server)
             print(f"spillq: listening on {scheme}://{host}:{server.port}", flush=True)
             if metrics_url:
                 print(f"spillq: metrics on {metrics_url}", flush=True)

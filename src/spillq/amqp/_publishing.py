@@ -2,12 +2,20 @@
 
 from typing import cast
 
-from spillq import DiskFullError, NotFoundError, Outcome
+from spillq import NotFoundError, Outcome
 from spillq.amqp._arguments import MAX_MILLISECONDS
 from spillq.amqp._broker import Broker
 from spillq.amqp._codec import Message
 from spillq.amqp._confirms import Confirms
-from spillq.amqp._faults import ChannelFault, Reply, not_found, precondition_failed, unsupported
+from spillq.amqp._disk import CHECK_BYTES, stored_size
+from spillq.amqp._faults import (
+    ChannelFault,
+    ConnectionFault,
+    Reply,
+    not_found,
+    precondition_failed,
+    unsupported,
+)
 from spillq.amqp._flow import Credit
 from spillq.amqp._handshake import Client
 from spillq.amqp._methods import Method
@@ -36,7 +44,9 @@ class Publisher:
                 f"message size {message.size} is larger than configured max size {limit}"
             )
         if message.immediate:
-            raise unsupported("immediate=true")
+            raise ConnectionFault(
+                Reply.NOT_IMPLEMENTED, "immediate=true"
+            )  # clients compare the text
         if message.exchange in self._broker.exchanges.internal:
             raise ChannelFault(
                 Reply.ACCESS_REFUSED, f"cannot publish to internal exchange {message.exchange!r}"
@@ -62,6 +72,7 @@ class Publisher:
         return int(expiration) / 1000
 
     async def publish(self, message: Message) -> None:
+        """After a `DiskFullError` nothing has changed, and it can be called again."""
         ttl = self.check(message)
         broker, confirms = self._broker, self.confirms
         if broker.queues.bounded.members:
@@ -83,12 +94,7 @@ class Publisher:
             raise not_found("exchange", message.exchange) from None
         except (TypeError, ValueError) as error:
             raise precondition_failed(error) from None
-        except DiskFullError as error:
-            if not confirms:
-                raise
-            broker.alarms.note_full_disk(error)
-            confirms.nack()
-            return
+        broker.disk.unchecked += stored_size(message)
         awaited_id = 0
         if not outcome.accepted:
             self.return_if_unroutable(message, outcome)
@@ -100,6 +106,8 @@ class Publisher:
                 confirms.nack()
             else:
                 confirms.ack_after(awaited_id)
+        if broker.disk.unchecked >= CHECK_BYTES:
+            await broker.disk.check()
 
     def return_if_unroutable(self, message: Message, outcome: Outcome) -> None:
         if message.mandatory and not outcome.accepted and not outcome.rejected:

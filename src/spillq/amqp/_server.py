@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from pathlib import Path
 from typing import Any, Self, cast
 
 from spillq import Alarm, aio
@@ -19,27 +20,32 @@ STOP_TIMEOUT = CONFIRM_GRACE + 2 * LINGER + 5
 
 
 class Server:
-    def __init__(self, store: aio.Store, settings: Settings, sockets: list[socket.socket]) -> None:
+    def __init__(
+        self, store: aio.Store, path: Path, settings: Settings, sockets: list[socket.socket]
+    ) -> None:
         self.port: int = sockets[0].getsockname()[1]
         self.failure: BaseException | None = None
         self.should_stop = asyncio.Event()
         self._store = store
-        self._settings = settings
         self._sockets = sockets
         self._acceptors = Tasks(self._fail)
         self._connections = Tasks(self._fail)
         self._workers = Tasks(self._fail)
-        self._broker = Broker(store, settings, self._workers)
+        self._broker = Broker(store, path, settings, self._workers)
         self._alarms: list[Alarm] = []
         self._links: set[Link] = set()
         self._setting_up: set[asyncio.Task[Any]] = set()  # with TLS, until the client has spoken
 
     @classmethod
     async def start(
-        cls, store: aio.Store, settings: Settings, sockets: list[socket.socket] | None = None
+        cls,
+        store: aio.Store,
+        path: Path,
+        settings: Settings,
+        sockets: list[socket.socket] | None = None,
     ) -> Self:
-        """The server closes the sockets, and leaves the store open."""
-        server = cls(store, settings, sockets or listen(settings))
+        """The server closes the sockets, and leaves the store, which is at `path`, open."""
+        server = cls(store, path, settings, sockets or listen(settings))
         try:
             await server._begin()
         except BaseException:
@@ -50,12 +56,24 @@ class Server:
     async def _begin(self) -> None:
         await self._broker.exchanges.load()
         note = self._broker.alarms.note
-        for kind, limit in self._settings.alarms.items():
+        for kind, limit in self.settings.alarms.items():
             self._alarms.append(await self._store.add_alarm(kind, limit, callback=note))
+        await self._broker.disk.check()
+        self._workers.start(self._broker.disk.watch())
         for listener in self._sockets:
             self._acceptors.start(self._accept(listener))
 
+    @property
+    def settings(self) -> Settings:
+        """New ones hold for the connections that are made afterwards."""
+        return self._broker.settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._broker.settings = settings
+
     async def stop(self) -> None:
+        self._broker.is_stopping = True
         self._broker.queues.prepare_to_stop()
         await self._acceptors.finish(0)
         for listener in self._sockets:
@@ -85,10 +103,11 @@ class Server:
                 log.error("cannot accept a connection: %s", error)
                 await asyncio.sleep(ACCEPT_RETRY_DELAY)
                 continue
-            if len(self._links) >= self._settings.max_connections + SPARE_SOCKETS:
+            open_links = len(self._links) - self._broker.ended
+            if open_links >= self.settings.max_connections + SPARE_SOCKETS:
                 accepted.close()
             else:
-                link = Link(f"connection {host}:{port}", self._settings.frame_max)
+                link = Link(f"connection {host}:{port}", self.settings.frame_max)
                 self._links.add(link)
                 self._connections.start(self._serve(accepted, link))
             await asyncio.sleep(0)  # a flood of connections must not starve those that exist
@@ -101,7 +120,7 @@ class Server:
             self._links.discard(link)
 
     async def _set_up(self, accepted: socket.socket, link: Link) -> bool:
-        tls, task = self._settings.tls, cast(asyncio.Task[Any], asyncio.current_task())
+        tls, task = self.settings.tls, cast(asyncio.Task[Any], asyncio.current_task())
         self._setting_up.add(task)
         try:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -110,7 +129,7 @@ class Server:
                 lambda: link,
                 accepted,
                 ssl=tls,
-                ssl_handshake_timeout=self._settings.handshake_timeout if tls else None,
+                ssl_handshake_timeout=self.settings.handshake_timeout if tls else None,
             )
         except OSError as error:
             log.warning("%s could not be set up: %r", link.name, error)

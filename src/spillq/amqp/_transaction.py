@@ -2,9 +2,10 @@
 
 import contextlib
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import cast
 
-from spillq import NotFoundError, QueueFullError, StaleDeliveryError
+from spillq import DiskFullError, NotFoundError, Outcome, QueueFullError, StaleDeliveryError
 from spillq.amqp._broker import Broker
 from spillq.amqp._codec import Message
 from spillq.amqp._faults import precondition_failed, refusals_as_faults
@@ -52,7 +53,26 @@ class Transaction:
 
     async def commit(self) -> None:
         store = self._broker.store
-        steps = store.transaction()
+        try:
+            outcomes = await self._write()
+        except DiskFullError:
+            if not self._messages:
+                raise
+            messages = [message for message, _ in self._messages]
+            outcomes = await self._credit.retry(self._broker.disk.retrying(self._write, messages))
+        for (message, _), outcome in zip(self._messages, outcomes, strict=True):
+            self._publisher.return_if_unroutable(message, outcome)
+        self._drop_messages()
+        for verdict, settled in self._settled.items():
+            if verdict is not Verdict.ACK:
+                await carry_out(list(settled.values()), verdict)
+            self._outlet.free(settled.values())
+            settled.clear()
+        await store.sync()
+        await self._broker.disk.check()
+
+    async def _write(self) -> Sequence[Outcome]:
+        steps = self._broker.store.transaction()
         try:
             with refusals_as_faults():
                 for message, ttl in self._messages:
@@ -69,18 +89,9 @@ class Transaction:
                 for delivery, _, _ in self._settled[Verdict.ACK].values():
                     with contextlib.suppress(NotFoundError, StaleDeliveryError):
                         steps.ack(delivery)
-                outcomes = await steps.commit()
+                return await steps.commit()
         except (QueueFullError, StaleDeliveryError) as error:
             raise precondition_failed(f"the transaction changed nothing: {error}") from None
-        for (message, _), outcome in zip(self._messages, outcomes, strict=True):
-            self._publisher.return_if_unroutable(message, outcome)
-        self._drop_messages()
-        for verdict, settled in self._settled.items():
-            if verdict is not Verdict.ACK:
-                await carry_out(list(settled.values()), verdict)
-            self._outlet.free(settled.values())
-            settled.clear()
-        await store.sync()
 
     def roll_back(self) -> None:
         """The deliveries are unacked again."""
