@@ -22,7 +22,6 @@ void sq_control_begin(sq_store *store, sq_paged *paged)
     paged->residents.view.ram_target = SQ_UNLIMITED;
     paged->control = (sq_control_state){
         .refreshed_at = now,
-        .report_at = now + REPORT_EVERY,
         .reported = INFINITY,
         .received = INFINITY,
         .idle = true,
@@ -44,7 +43,9 @@ static void refresh_rates(sq_paged *paged, int64_t now)
     rates->readied = kept * rates->readied + gain * (double)control->readied;
     rates->fetched = kept * rates->fetched + gain * (double)control->fetched;
     rates->settled = kept * rates->settled + gain * (double)control->settled;
-    control->readied = control->fetched = control->settled = 0;
+    double *drop_rate = &paged->residents.view.drop_rate;
+    *drop_rate = kept * *drop_rate + gain * (double)control->dropped;
+    control->readied = control->fetched = control->dropped = control->settled = 0;
     control->refreshed_at = now;
 }
 
@@ -52,18 +53,29 @@ void sq_control_count(const sq_store *store, sq_paged *paged, const sq_activity 
 {
     sq_control_state *control = &paged->control;
     uint64_t readied = activity->arrived + activity->requeued;
+    uint64_t dropped = activity->dropped - paged->residents.purged;
     control->readied += readied;
     control->fetched += activity->fetched;
+    control->dropped += dropped;
     control->settled += activity->settled;
-    control->active |= readied + activity->fetched + activity->settled > 0;
-    if (control->readied + control->fetched > EVENTS_TO_A_REFRESH)
+    control->active |= readied + activity->fetched + dropped + activity->settled > 0;
+    if (control->active && control->idle) {
+        control->idle = false;
+        control->report_at = sq_control_time(store) + REPORT_EVERY;
+    }
+    if (control->readied + control->fetched + control->dropped > EVENTS_TO_A_REFRESH)
         refresh_rates(paged, sq_control_time(store));
 }
 
-/* V. Every fetch becomes held, so it counts both as out and as ack-in. */
-static double total_rate(const sq_rates *rates)
+static double out_rate(const sq_view *view)
 {
-    return rates->readied + 2 * rates->fetched + rates->settled;
+    return view->rates.fetched + view->drop_rate;
+}
+
+/* V, the sum of in, out, ack-in and ack-out. Every fetch becomes unacked, so fetches are ack-in. */
+static double total_rate(const sq_view *view)
+{
+    return view->rates.readied + out_rate(view) + view->rates.fetched + view->rates.settled;
 }
 
 void sq_set_ram_target(sq_store *store, sq_paged *paged, uint64_t target)
@@ -81,7 +93,7 @@ void sq_set_ram_target(sq_store *store, sq_paged *paged, uint64_t target)
 static void receive(sq_store *store, sq_paged *paged)
 {
     double duration = paged->control.received = store->paging.desired_duration;
-    double target = duration * total_rate(&paged->residents.view.rates);
+    double target = duration * total_rate(&paged->residents.view);
     if (!paged->control.pinned)
         sq_set_ram_target(store, paged,
                           target < (double)MOST_TARGET ? (uint64_t)target : SQ_UNLIMITED);
@@ -95,21 +107,23 @@ static void report(sq_store *store, sq_paged *paged, int64_t now)
     refresh_rates(paged, now);
     for (unsigned stage = 0; stage < SQ_STAGES; stage++)
         bodies += view->stages[stage].bodies;
-    bool still = rates->readied < NO_RATE && rates->fetched < NO_RATE && rates->settled < NO_RATE;
-    paged->control.reported = still ? INFINITY : (double)bodies / (4 * total_rate(rates));
+    bool still = rates->readied < NO_RATE && out_rate(view) < NO_RATE && rates->settled < NO_RATE;
+    paged->control.reported = still ? INFINITY : (double)bodies / (4 * total_rate(view));
     receive(store, paged);
 }
 
+/* An idle queue makes no report. Its rates only decay, so it would report an ever longer duration,
+ * and the mean of the reports would be of no use to the others. */
 static void report_if_due(sq_store *store, sq_paged *paged, int64_t now)
 {
     sq_control_state *control = &paged->control;
-    if (control->active) {
+    if (control->idle)
+        return;
+    if (control->active)
         control->active_at = now;
-        control->active = control->idle = false;
-    }
-    bool going_idle = !control->idle && now - control->active_at >= IDLE_AFTER;
-    control->idle |= going_idle;
-    if (going_idle || now >= control->report_at)
+    control->active = false;
+    control->idle = now - control->active_at >= IDLE_AFTER;
+    if (control->idle || now >= control->report_at)
         report(store, paged, now);
     if (now >= control->report_at)
         control->report_at = now + REPORT_EVERY;

@@ -8,7 +8,7 @@
 
 /* See engine/controller.h. */
 typedef struct sq_control_state {
-    uint64_t readied, fetched, settled; /* since the rates were refreshed */
+    uint64_t readied, fetched, dropped, settled; /* since the rates were refreshed */
     int64_t refreshed_at, report_at, active_at;
     double reported, received; /* durations */
     bool active, idle, pinned;

@@ -24,6 +24,7 @@ void sq_tell_strategies(sq_store *store, sq_call *call)
         residents->stirred = false;
         residents->activity = (sq_activity){0};
         sq_control_count(store, paged, &activity);
+        residents->purged = 0;
         sq_visit visit = sq_visit_begin(store, paged, call);
         if (paged->is_plugin)
             sq_plugin_gather(store, paged, &activity);

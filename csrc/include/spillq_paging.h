@@ -51,6 +51,7 @@ typedef struct sq_view {
     uint64_t memory_used, memory_limit; /* by the stages of all queues; the limit is enforced */
     sq_rates rates;
     uint32_t priority; /* each has its own stages, and a hook is for one of them */
+    double drop_rate; /* as in `rates`, of ready messages that left unfetched, but not by a purge */
 } sq_view;
 
 /* What has happened since the last `rebalance`, in messages. */

@@ -160,6 +160,7 @@ void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too)
         if (stage == SQ_STAGE_HELD && !held_too)
             continue;
         residents->activity.dropped += residents->view.stages[stage].messages;
+        residents->purged += residents->view.stages[stage].messages;
         for (sq_place place = {0}; place.chunk < roster->count; sq_roster_advance(roster, &place))
             count_body(state, residents, stage, sq_roster_at(roster, place)->body, MINUS_ONE);
         count_chunks(state, residents, roster->count, 0);

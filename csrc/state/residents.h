@@ -19,6 +19,7 @@ struct sq_residents {
     sq_roster rosters[SQ_STAGES]; /* the disk's stays empty */
     sq_view view;
     sq_activity activity;
+    uint64_t purged; /* of `activity.dropped` */
     /* Of its bodies, and of each roster's chunks after the first. */
     uint64_t weight;
     uint64_t disk_floor; /* no message on disk has a lower id */

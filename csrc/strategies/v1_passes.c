@@ -75,7 +75,8 @@ static pass release_bodies(sq_v1 *v1, uint64_t target)
     const sq_rates *rates = &v1->pager->view->rates;
     uint64_t over = excess(ready_bodies(v1) + held_bodies(v1), target);
     uint64_t quota = sq_v1_least(over, PASS_QUOTA), left = quota;
-    if (rates->fetched - rates->settled > rates->readied - rates->fetched)
+    if (rates->fetched - rates->settled >
+        rates->readied - rates->fetched - v1->pager->view->drop_rate)
         left -= sq_v1_move(v1, from_held(v1, left)).messages;
     left -= move_while_over(v1, from_q1(v1, left), target);
     left -= move_while_over(v1, from_q4(left), target);

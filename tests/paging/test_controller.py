@@ -94,11 +94,51 @@ def test_there_is_no_target_at_disk_limit(open_store, clock, short):
 def test_the_target_is_lifted_once_memory_is_free(store, clock):
     queue = fill(store, "q", 1000, 12 * KIB)
     targets = []
-    for _ in range(6):
+    for _ in range(12):
         after(store, clock, 2.5)
         targets.append(queue.stats().ram_target)
+        queue.ack_many(queue.fetch_many(50))
     assert any(targets)
     assert targets[-1] is None
+
+
+def test_an_idle_queue_keeps_its_last_report(store, clock):
+    fill(store, "idle", 1000, 1 * KIB)
+    after(store, clock, 5)
+    after(store, clock, 1)
+    last_report = 1000 / (4 * 100 * 0.5 ** (1 / 5))
+    for _ in range(10):
+        after(store, clock, 5)
+
+    growing = fill(store, "growing", 1000, 12 * KIB)
+    used = store.stats().cache_bytes / BUDGET
+    after(store, clock, 5)
+    after(store, clock, 1)
+    desired = (last_report + 1000 / (4 * 100) + 1) / 2 / used
+    assert growing.stats().ram_target == math.floor(desired * 100 * 0.5 ** (1 / 5))
+
+
+@pytest.mark.parametrize("way", ["expired", "dropped", "cancelled", "purged"])
+def test_messages_that_leave_unfetched_count_as_out_unless_purged(store, clock, way):
+    queue = store.declare_queue("q", paging="v1")
+    extra = queue.enqueue_many([b""] * 500, ttl=0 if way == "expired" else None, persistent=False)
+    match way:
+        case "expired":
+            queue.sweep()
+        case "dropped":
+            queue.configure(max_length=1000)
+        case "cancelled":
+            assert all(map(queue.cancel, extra))
+        case "purged":
+            queue.purge()
+    queue.enqueue_many([bytes(12 * KIB)] * 1000, persistent=False)
+    assert getattr(queue.stats(), way) == 500
+    used = store.stats().cache_bytes / BUDGET
+    after(store, clock, 5)
+    after(store, clock, 1)
+    rate = 0.5 * (1500 if way == "purged" else 2000) / 5
+    desired = (1000 / (4 * rate) + 1) / used
+    assert queue.stats().ram_target == math.floor(desired * rate * 0.5 ** (1 / 5))
 
 
 @pytest.mark.parametrize("pinned", [None, 2000])
@@ -112,4 +152,5 @@ def test_a_pinned_target_is_left_alone(store, clock, pinned):
 
 def test_with_the_real_clock_it_runs_unasked(open_store):
     queue = fill(open_store(memory_budget=BUDGET, clock=None), "q", 1000, 12 * KIB)
-    wait_until(lambda: queue.stats().page_outs > 0)
+    # Only a queue with traffic reports, and so gets an answer.
+    wait_until(lambda: queue.enqueue(b"", persistent=False) and queue.stats().ram_target)
