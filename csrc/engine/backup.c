@@ -27,9 +27,10 @@ struct sq_backup {
     uint8_t chunk[CHUNK];
 };
 
+/* A new volume comes with lost+found. */
 static void note_file(void *found, const char *name)
 {
-    if (name[0] != '.' && strcmp(name, SQ_LOCK_FILE) != 0)
+    if (name[0] != '.' && strcmp(name, SQ_LOCK_FILE) != 0 && strcmp(name, "lost+found") != 0)
         *(bool *)found = true;
 }
 

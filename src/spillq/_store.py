@@ -27,6 +27,9 @@ from spillq._transaction import Transaction
 
 Table = Mapping[str, Any]
 
+# A directory that holds only these is empty. A new volume comes with the second.
+_NO_CONTENT = ("spillq.lock", "lost+found")
+
 
 class _QueuesView(Mapping[str, Queue]):
     """Iterates over snapshots, so that other threads may declare and delete meanwhile."""
@@ -252,7 +255,7 @@ class Store(Publisher):
         """Copies the store, as it is now, into a new or empty directory. It stays in use."""
         target = Path(_checks.directory(path))
         self._engine.check()
-        if target.is_dir() and any(entry.name != "spillq.lock" for entry in target.iterdir()):
+        if target.is_dir() and any(entry.name not in _NO_CONTENT for entry in target.iterdir()):
             raise ValueError(f"a backup needs a new or empty directory, not {str(target)!r}")
         with self._backing_up:
             self._engine.backup(str(target))

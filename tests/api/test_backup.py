@@ -41,6 +41,14 @@ def test_an_empty_store_into_an_empty_directory(store, open_store, target):
     assert len(open_store(target).queues) == 0
 
 
+def test_a_new_volume_counts_as_empty(store, queue, open_store, target):
+    (target / "lost+found").mkdir(parents=True)
+    queue.enqueue(b"a")
+    store.backup(target)
+    assert drain(open_store(target).queues["q"]) == [b"a"]
+    assert (target / "lost+found").is_dir()
+
+
 @pytest.mark.parametrize("occupant", ["notes", ".hidden", "spillq.root"])
 def test_a_directory_in_use_is_refused_and_left_as_it_was(store, target, occupant):
     target.mkdir()
