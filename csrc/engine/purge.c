@@ -20,6 +20,12 @@ static uint64_t count_kept(const sq_queue *queue)
     return queue->counts.held + queue->counts.delayed + queue->counts.dying;
 }
 
+static void count_removed(const purge *p, uint64_t count)
+{
+    *p->removed += count;
+    p->queue->runtime.purged += count;
+}
+
 /* The entries that stay move to a new shelf, and the old one is dropped with all the rest. */
 static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
 {
@@ -42,7 +48,7 @@ static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
                         .places = 2,
                         .lasting = queue->durable};
     SQ_TRY(sq_journal_write(store, &change, call));
-    *p->removed += ready;
+    count_removed(p, ready);
     return SQ_OK;
 }
 
@@ -63,7 +69,7 @@ static sq_status remove_in_place(sq_store *store, purge *p, bool all, sq_call *c
     } while (p->more && (all || others.count == 0 ||
                          (others.count < FITS_IN_RESERVE && sq_has_room_to_claim(store, call))));
     SQ_TRY(sq_select_write(store, &others, call));
-    *p->removed += ready - queue->counts.ready;
+    count_removed(p, ready - queue->counts.ready);
     return SQ_OK;
 }
 

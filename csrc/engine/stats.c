@@ -111,6 +111,7 @@ static sq_status describe_queue(sq_store *store, sq_queue *queue, sq_queue_stats
         .damaged = queue->counts.damaged,
         .dying = queue->counts.dying,
         .enqueued = runtime->enqueued,
+        .purged = runtime->purged,
         .refused = runtime->refused,
         .delivered = runtime->delivered,
         .dead_lettered = runtime->dead_lettered,

@@ -291,7 +291,7 @@ typedef struct sq_queue_stats {
     /* Since this open: */
     uint64_t enqueued, refused, delivered;
     sq_waits waits;
-    uint64_t removed[SQ_REMOVALS];
+    uint64_t removed[SQ_REMOVALS], purged;
     uint64_t dead_lettered, unroutable; /* dead letters that found a queue, and that did not */
     uint64_t page_ins;                  /* bodies read from the log, by a strategy or a fetch */
     uint64_t page_outs;                 /* bodies released while they were still needed */

@@ -42,7 +42,7 @@ typedef struct sq_queue_runtime {
     uint64_t last_enqueue;           /* which call last named it */
     uint64_t offered, offered_bytes; /* by the transaction that is being judged */
     uint64_t enqueued, delivered, refused, dead_lettered, unroutable;
-    uint64_t removed[SQ_REMOVALS];
+    uint64_t removed[SQ_REMOVALS], purged;
     sq_pace pace;
     sq_waits waits;
     atomic_bool has_prefetching_plugin; /* a hint, read without the lock */

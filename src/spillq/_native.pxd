@@ -98,6 +98,7 @@ cdef extern from "spillq.h":
         int64_t oldest_age
         uint64_t enqueued, refused, delivered, dead_lettered, unroutable
         uint64_t removed[7]
+        uint64_t purged
         double enqueue_rate, completion_rate
         sq_waits waits
         uint64_t page_ins, page_outs, resident_bytes, ram_target

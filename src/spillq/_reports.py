@@ -50,6 +50,7 @@ class QueueStats:
     exhausted: int
     cancelled: int
     coalesced: int
+    purged: int
     dead_lettered: int
     dead_letters_lost: int
     page_ins: int

@@ -34,6 +34,17 @@ _Counter, _Gauge = CounterMetricFamily, GaugeMetricFamily
 # A kind, a name, its help, and the figure; or else a label, and the figure for each of its values.
 _Row = tuple[_Family, str, str, str | tuple[str, tuple[str, ...]]]
 
+_REMOVALS = (
+    "acked",
+    "nacked",
+    "expired",
+    "dropped",
+    "exhausted",
+    "cancelled",
+    "coalesced",
+    "purged",
+)
+
 _QUEUE_ROWS: tuple[_Row, ...] = (
     (
         _Gauge,
@@ -51,10 +62,7 @@ _QUEUE_ROWS: tuple[_Row, ...] = (
         _Counter,
         "removed_messages",
         "Messages that left, by reason.",
-        (
-            "reason",
-            ("acked", "nacked", "expired", "dropped", "exhausted", "cancelled", "coalesced"),
-        ),
+        ("reason", _REMOVALS),
     ),
     (_Counter, "dead_letters_routed", "Dead letters that reached a queue.", "dead_lettered"),
     (_Counter, "dead_letters_lost", "Dead letters that reached none.", "dead_letters_lost"),

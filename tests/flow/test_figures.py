@@ -86,6 +86,16 @@ def test_the_collector_gives_the_figures_and_a_name_stays_text(store, clock):
     assert scrape(store) == {("spillq_store_up",): 0}
 
 
+def test_purged_messages_are_counted_as_removed(store, queue):
+    queue.enqueue_many([b""] * 7)
+    unacked = queue.fetch_many(5)
+    assert queue.purge() == 2  # fewer than stay, so they are removed one by one
+    queue.requeue_many(unacked[1:])
+    assert queue.purge() == 4
+    assert scrape(store)["spillq_queue_removed_messages_total", "q", "purged"] == 6
+    assert (queue.stats().purged, queue.stats().cancelled) == (6, 0)
+
+
 def test_one_collector_takes_several_stores_and_a_closed_one_hides_no_other(store, queue, tmp_path):
     with spillq.open(tmp_path / "other") as other:
         other.declare_queue("q").enqueue(b"abc")
@@ -93,7 +103,7 @@ def test_one_collector_takes_several_stores_and_a_closed_one_hides_no_other(stor
         samples = scrape({"a": store, "b": other})
     assert (samples["spillq_store_up", "a"], samples["spillq_store_up", "b"]) == (0, 1)
     assert samples["spillq_queue_ready_bytes", "q", "b"] == 3
-    assert sum(name.startswith("spillq_queue_") for name, *_ in samples) == 38
+    assert sum(name.startswith("spillq_queue_") for name, *_ in samples) == 39
 
 
 @pytest.mark.parametrize(
