@@ -86,3 +86,9 @@ def flip_bit(file, offset, bit=0):
         stream.seek(offset)
         [byte] = stream.read(1)
     overwrite(file, offset, bytes([byte ^ 1 << bit]))
+
+
+def step_clock(offset_file, seconds):
+    """For a process under libfaketime, which may be reading the file."""
+    (written := offset_file.with_suffix(".new")).write_text(f"{seconds:+}")
+    written.replace(offset_file)

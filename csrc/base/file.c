@@ -158,6 +158,22 @@ sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *
     return checked(result, "map", file->name.text, call);
 }
 
+sq_status sq_file_verify_name(const sq_file *file, sq_call *call)
+{
+    sq_disk *disk = file->disk;
+    sq_blocking(call);
+    if (!disk->verify_name || disk->verify_name(disk, file->handle, file->name.text) == 0)
+        return SQ_OK;
+    return SQ_FAIL(call, SQ_FAILED,
+                   "the store's directory, or a file in it, has been deleted, moved or replaced");
+}
+
+void sq_describe_lost_mapping(sq_call *call)
+{
+    sq_describe(call, "the mapped ring can no longer be written: the disk is full or failing, or "
+                      "another program has cut the file");
+}
+
 sq_status sq_disk_sync(sq_disk *disk, sq_call *call)
 {
     int result;

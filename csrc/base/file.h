@@ -44,6 +44,23 @@ sq_status sq_file_sync(const sq_file *file, sq_call *call);
 void sq_file_start_sync(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call);
 sq_status sq_file_map(const sq_file *file, size_t size, void **memory, sq_call *call);
 
+/* SQ_FAILED if the file or its directory has been deleted, moved or replaced: a sync of it then
+ * saves nothing that the next open would find. */
+sq_status sq_file_verify_name(const sq_file *file, sq_call *call);
+
+/* SQ_FAILED once what is stored in a mapping may not reach its file. */
+SQ_RARE void sq_describe_lost_mapping(sq_call *call);
+
+static inline sq_status sq_disk_check_mapping(const sq_disk *disk, sq_call *call)
+{
+    /* The handler that sets it may have run in this thread, at any store before this. */
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (!__atomic_load_n(&disk->mapping_lost, __ATOMIC_ACQUIRE))
+        return SQ_OK;
+    sq_describe_lost_mapping(call);
+    return SQ_FAILED;
+}
+
 sq_traffic sq_disk_traffic(const sq_disk *disk);
 sq_status sq_disk_sync(sq_disk *disk, sq_call *call);
 sq_status sq_disk_rename(sq_disk *disk, const char *from, const char *to, sq_call *call);

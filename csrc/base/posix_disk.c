@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
@@ -16,7 +15,9 @@
 
 #include "base/call.h"
 #include "base/file_lock.h"
+#include "base/file_system.h"
 #include "base/format.h"
+#include "base/mapping.h"
 #include "base/posix.h"
 
 #define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
@@ -25,6 +26,7 @@
 typedef struct posix_disk {
     sq_disk table;
     int directory;
+    char *path; /* absolute */
     sq_file_lock lock;
 } posix_disk;
 
@@ -35,8 +37,10 @@ static int directory_of(sq_disk *disk)
 
 static int posix_open(sq_disk *disk, const char *name, bool create)
 {
-    int flags = O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0);
-    return (int)sq_or_errno(openat(directory_of(disk), name, flags, 0600));
+    int file = openat(directory_of(disk), name, O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0), 0600);
+    if (file >= 0 && create) /* a full disk is drained by overwriting allocated space */
+        sq_prefer_overwriting(file);
+    return (int)sq_or_errno(file);
 }
 
 static void posix_close_file(sq_disk *disk, int file)
@@ -172,20 +176,40 @@ static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *
     return sq_posix_list(directory_of(disk), visit, context);
 }
 
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* Any other error, as after the process has given up its privileges, says nothing of the name. */
+static bool leads_elsewhere(int directory, const char *name, int descriptor)
+{
+    struct stat named, opened;
+    if (fstatat(directory, name, &named, 0) != 0)
+        return errno == ENOENT || errno == ENOTDIR;
+    return fstat(descriptor, &opened) == 0 && !is_same_file(&named, &opened);
+}
+
+static int posix_verify_name(sq_disk *disk, int file, const char *name)
+{
+    const posix_disk *self = (posix_disk *)disk;
+    bool gone = leads_elsewhere(self->directory, name, file);
+    /* The root stands for the store, so that the way to it is walked once for each commit. */
+    if (!gone && strcmp(name, SQ_ROOT_FILE) == 0)
+        gone = leads_elsewhere(AT_FDCWD, self->path, self->directory) ||
+               leads_elsewhere(self->directory, SQ_LOCK_FILE, self->lock.descriptor);
+    return gone ? -ENOENT : 0;
+}
+
 static int posix_map(sq_disk *disk, int file, size_t size, void **memory)
 {
-    (void)disk;
-    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (mapping == MAP_FAILED)
-        return -errno;
-    *memory = mapping;
-    return 0;
+    return -sq_mapping_open(file, size, &disk->mapping_lost, memory);
 }
 
 static void posix_unmap(sq_disk *disk, void *memory, size_t size)
 {
     (void)disk;
-    munmap(memory, size);
+    sq_mapping_close(memory, size);
 }
 
 static int64_t posix_free_space(sq_disk *disk)
@@ -200,6 +224,7 @@ static void posix_release(sq_disk *disk)
 {
     sq_file_lock_drop(&((posix_disk *)disk)->lock);
     close(directory_of(disk));
+    free(((posix_disk *)disk)->path);
     free(disk);
 }
 
@@ -225,6 +250,7 @@ static const sq_disk POSIX_TABLE = {
     .rename = posix_rename,
     .unlink = posix_unlink,
     .list = posix_list,
+    .verify_name = posix_verify_name,
     .map = posix_map,
     .unmap = posix_unmap,
     .free_space = posix_free_space,
@@ -272,9 +298,22 @@ static int open_with_parents(char *path)
     return open_or_make_directory(path);
 }
 
+/* Its links stay as they are, since one that is pointed elsewhere replaces the directory. */
+static char *absolute_path(const char *path)
+{
+    if (path[0] == '/')
+        return strdup(path);
+    char *here = getcwd(NULL, 0), *whole = NULL;
+    if (here && asprintf(&whole, "%s/%s", here, path) < 0)
+        whole = NULL;
+    free(here);
+    return whole;
+}
+
 static sq_status take_directory(posix_disk *disk, char *path, sq_call *call)
 {
-    disk->directory = open_with_parents(path);
+    disk->path = absolute_path(path);
+    disk->directory = disk->path ? open_with_parents(path) : -errno;
     if (disk->directory < 0)
         return sq_fail_os(call, -disk->directory, "open", "the store's directory");
     int error = sq_file_lock_take(&disk->lock, disk->directory, SQ_LOCK_FILE);
@@ -289,15 +328,18 @@ static sq_status take_directory(posix_disk *disk, char *path, sq_call *call)
 sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call)
 {
     sq_blocking(call);
-    posix_disk *made = malloc(sizeof *made);
+    posix_disk *made = calloc(1, sizeof *made);
     char *scratch = strdup(path);
     sq_status status = made && scratch ? take_directory(made, scratch, call) : SQ_FAIL_MEMORY(call);
     free(scratch);
     if (status != SQ_OK) {
+        free(made ? made->path : NULL);
         free(made);
         return status;
     }
     made->table = POSIX_TABLE;
+    if (sq_is_copy_on_write(made->directory))
+        made->table.map = NULL;
     *disk = &made->table;
     return SQ_OK;
 }

@@ -1,4 +1,4 @@
-/* What the core needs from its process: clocks, waits, threads, and news of a fork. */
+/* What the core needs from its process: waits, threads, and news of a fork. */
 #ifndef SQ_PROCESS_H
 #define SQ_PROCESS_H
 
@@ -6,14 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SQ_MILLISECOND INT64_C(1000)
-#define SQ_SECOND INT64_C(1000000)
-
-int64_t sq_wall_time(void);
-int64_t sq_steady_time(void);
-
-/* The wall time as of the kernel's last tick, a few milliseconds ago, which is cheaper to read. */
-int64_t sq_rough_time(void);
+#include "base/clock.h"
 
 void sq_condition_init(pthread_cond_t *condition);
 

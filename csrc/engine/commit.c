@@ -2,6 +2,14 @@
 
 #include "engine/watches.h"
 
+/* Runs without the lock. */
+static sq_status make_durable(sq_store *store, uint64_t position, sq_call *call)
+{
+    SQ_TRY(sq_log_sync(&store->state.log, position, call));
+    SQ_TRY(sq_file_verify_name(&store->roots.file, call));
+    return sq_file_verify_name(&store->state.tree.nodes.pages.file, call);
+}
+
 static sq_status lead(sq_store *store, sq_call *call)
 {
     sq_commits *commits = &store->commits;
@@ -17,7 +25,7 @@ static sq_status lead(sq_store *store, sq_call *call)
     commits->messages_waiting = 0;
 
     sq_unlock(store);
-    sq_status status = sq_log_sync(&store->state.log, end, call);
+    sq_status status = make_durable(store, end, call);
     sq_lock(store, call);
 
     commits->running = false;

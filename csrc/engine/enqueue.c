@@ -188,10 +188,11 @@ SQ_HOT sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t que
 {
     if (queue_count == 1 && is_plain(messages) && sq_enter_express(store)) {
         bool done = enqueue_plainly(store, queues[0], messages, first_id);
+        sq_status status = sq_conclude(store, SQ_OK, call);
         sq_unlock(store);
         verdicts[0] = SQ_ACCEPTED;
         if (done)
-            return SQ_OK;
+            return status;
     }
     return enqueue_in_full(store, (enqueue){{queues, queue_count, messages, verdicts}, first_id},
                            call);

@@ -303,9 +303,12 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
     if (limits->count == 1 && limits->lease == 0 && sq_enter_express(store)) {
         fetch f = {queue, &(sq_fetch_limits){.count = 1}, deliveries, .now = SQ_CLOCK_UNREAD};
         bool done = take_plainly(store, &f, call);
+        sq_status status = sq_conclude(store, SQ_OK, call);
         sq_unlock(store);
+        if (status != SQ_OK)
+            sq_deliveries_free(deliveries);
         if (done)
-            return SQ_OK;
+            return status;
     }
     return fetch_in_full((fetch){queue, limits, deliveries, .now = SQ_CLOCK_UNREAD}, call);
 }

@@ -84,9 +84,9 @@ sq_status sq_store_check(sq_store *store, sq_call *call)
     return sq_leave(store, SQ_OK, call);
 }
 
-int64_t sq_store_now(const sq_store *store)
+sq_clock sq_store_clock(const sq_store *store)
 {
-    return sq_now(store);
+    return store->clock;
 }
 
 bool sq_store_is_inherited(const sq_store *store)

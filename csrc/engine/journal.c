@@ -42,12 +42,14 @@ sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq
     if (logged && call->impatient &&
         !sq_log_has_room_at_hand(&store->state.log, sq_draft_size(&change->draft)))
         return SQ_WOULD_BLOCK;
+    sq_status status = SQ_OK;
+    call->insists = true;
     if (logged)
-        SQ_TRY(sq_log_append(&store->state.log, &change->draft, frame, call));
+        status = sq_log_append(&store->state.log, &change->draft, frame, call);
     else
         *frame = (sq_frame){.records = sq_parse(store->records.data, store->records.size)};
-    call->insists = true;
-    return SQ_OK;
+    call->insists = status == SQ_OK;
+    return status;
 }
 
 void sq_journal_notify(sq_store *store, bool lasting)

@@ -52,7 +52,7 @@ void sq_pace_sample(sq_queue *queue, int64_t now)
     sq_pace *pace = &runtime->pace;
     uint64_t completed =
         runtime->removed[SQ_REMOVED_BY_ACK] + runtime->removed[SQ_REMOVED_BY_REJECT];
-    if (!pace->started || now < pace->sampled_at - SQ_SECOND) /* the clock has been set back */
+    if (!pace->started)
         pace->sampled_at = pace->busy_since = now;
     double seconds = fmax(0, (double)(now - pace->sampled_at) / SQ_SECOND);
     decay over = decay_over(seconds, HALF_LIFE);

@@ -55,8 +55,9 @@ sq_status sq_leave_paged(sq_store *store, sq_status status, sq_call *call)
         return sq_leave(store, status, call);
     }
     sq_rebalance(store, call);
-    if (!store->paging.due)
-        return sq_leave(store, SQ_OK, call);
+    status = sq_conclude(store, SQ_OK, call);
+    if (status != SQ_OK || !store->paging.due)
+        return sq_leave(store, status, call);
     /* The call has ended as far as a close is concerned, since a hook may ask for one. */
     sq_end_call(store);
     sq_consult_plugins(store, call);

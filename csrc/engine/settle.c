@@ -156,8 +156,9 @@ SQ_HOT sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *recei
 {
     sq_store *store = queue->runtime.store;
     if (how == SQ_ACK && count == 1 && sq_enter_express(store)) {
-        sq_status status;
+        sq_status status = SQ_OK;
         bool done = acknowledge_plainly(store, queue, receipts, &status, call);
+        status = sq_conclude(store, status, call);
         sq_unlock(store);
         if (done)
             return status;

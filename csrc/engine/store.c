@@ -72,6 +72,7 @@ static sq_status open_files(sq_store *store, bool *has_state, sq_call *call)
     if (segment_size < SQ_MIN_SEGMENT || segment_size > SQ_MAX_SEGMENT)
         return SQ_FAIL(call, SQ_INVALID, "segment_size must be from 4 KiB to 1 GiB");
     SQ_TRY(open_root(store, &root, call));
+    store->clock = sq_clock_start(store->config.manual_clock, 0);
     *has_state = true;
     SQ_TRY(sq_state_open(&store->state, store->disk, &root, &store->config, call));
     return begin_epoch(store, &root, call);

@@ -90,6 +90,7 @@ struct sq_store {
     bool failed;
     bool reclaimed; /* the running call has already made what room it can */
     sq_config config;
+    sq_clock clock;
     sq_buffer records; /* of the frame being made */
     sq_state state;
     sq_commits commits;
@@ -112,15 +113,13 @@ struct sq_store {
 
 static inline int64_t sq_now(const sq_store *store)
 {
-    const int64_t *manual = store->config.manual_clock;
-    int64_t now = manual ? __atomic_load_n(manual, __ATOMIC_RELAXED) : sq_wall_time();
-    return now < 0 ? 0 : now < SQ_MAX_TIME ? now : SQ_MAX_TIME;
+    return sq_clock_read(&store->clock, sq_boot_time);
 }
 
 /* For statistics. */
 static inline int64_t sq_roughly_now(const sq_store *store)
 {
-    return store->config.manual_clock ? sq_now(store) : sq_rough_time();
+    return sq_clock_read(&store->clock, sq_rough_boot_time);
 }
 
 #define SQ_CLOCK_UNREAD (-1)
@@ -219,10 +218,19 @@ static inline void sq_end_call(sq_store *store)
         pthread_cond_broadcast(&store->changed);
 }
 
-static inline sq_status sq_leave(sq_store *store, sq_status status, const sq_call *call)
+/* A call's last word. No store into the ring reports an error, so this is where one shows. */
+static inline sq_status sq_conclude(sq_store *store, sq_status status, sq_call *call)
 {
+    if (sq_disk_check_mapping(store->disk, call) != SQ_OK)
+        status = SQ_FAILED;
     if (status == SQ_FAILED)
         sq_store_fail(store, call);
+    return status;
+}
+
+static inline sq_status sq_leave(sq_store *store, sq_status status, sq_call *call)
+{
+    status = sq_conclude(store, status, call);
     sq_end_call(store);
     sq_unlock(store);
     return status;

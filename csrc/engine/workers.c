@@ -67,6 +67,8 @@ static void *run_writer(void *argument)
         sq_unlock(store);
         sq_status status = sq_log_flush(&store->state.log, &call);
         sq_lock(store, &call);
+        if (status == SQ_FAILED)
+            sq_store_fail(store, &call);
         if (status != SQ_OK)
             recover_from(store, &store->writer, &call);
     }

@@ -4,7 +4,7 @@
  * described the cause in its `sq_call`. Only SQ_FAILED leaves the outcome in doubt: after any
  * other error the call has stored and removed nothing, unless its comment says otherwise.
  *
- * Times are microseconds. Instants count from the Unix epoch.
+ * Times are microseconds. Instants count from the Unix epoch, on the store's clock.
  */
 #ifndef SPILLQ_H
 #define SPILLQ_H
@@ -109,17 +109,35 @@ struct sq_disk {
     int (*rename)(sq_disk *disk, const char *from, const char *to);
     int (*unlink)(sq_disk *disk, const char *name);
     int (*list)(sq_disk *disk, void (*visit)(void *context, const char *name), void *context);
-    /* Maps the start of the file, shared. The mapping outlives the handle. */
+    /* Optional. ENOENT if another open of the store would not find this file under this name. */
+    int (*verify_name)(sq_disk *disk, int file, const char *name);
+    /* Optional. Maps the start of the file, shared. The mapping outlives the handle. */
     int (*map)(sq_disk *disk, int file, size_t size, void **memory);
     void (*unmap)(sq_disk *disk, void *memory, size_t size);
     int64_t (*free_space)(sq_disk *disk);
     /* The store is done with the disk. */
     void (*release)(sq_disk *disk);
     sq_traffic traffic; /* kept by the core */
+    /* Set atomically by the disk, once a mapping is no longer backed by its file. */
+    bool mapping_lost;
 };
 
 /* Creates the directory if need be, and locks it until `release`. SQ_LOCKED if it is taken. */
 sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call);
+
+/* ---- The clock ---- */
+
+/* A store's clock, which no step of the wall clock moves. A copy is as good as the original, for as
+ * long as the manual clock lives, if there is one. */
+typedef struct sq_clock {
+    const int64_t *manual;
+    int64_t offset;
+} sq_clock;
+
+int64_t sq_clock_now(const sq_clock *clock);
+
+/* How far it is ahead of the wall clock. It does not read the manual clock. */
+int64_t sq_clock_skew(const sq_clock *clock);
 
 /* ---- Stores ---- */
 
@@ -172,10 +190,9 @@ void sq_store_free(sq_store *store);
 /* SQ_OK if the store takes calls; otherwise the reason why not. */
 sq_status sq_store_check(sq_store *store, sq_call *call);
 
-/* Neither needs the lock. The first is true in a forked child, and the second reads the store's
- * clock. */
+/* Neither needs the lock. The first is true in a forked child. */
 bool sq_store_is_inherited(const sq_store *store);
-int64_t sq_store_now(const sq_store *store);
+sq_clock sq_store_clock(const sq_store *store);
 
 /* Returns when everything done so far is on disk. */
 sq_status sq_store_sync(sq_store *store, sq_call *call);

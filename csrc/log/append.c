@@ -207,6 +207,6 @@ uint64_t sq_log_growth(const sq_log *log, uint64_t size)
 bool sq_log_has_room_at_hand(const sq_log *log, uint64_t size)
 {
     uint64_t tail = sq_log_tail(log);
-    return log->ring.mapped && size < LARGE_PAYLOADS && size <= log->limit - tail &&
+    return size < LARGE_PAYLOADS && size <= log->limit - tail &&
            size <= sq_log_ring_room(log, tail);
 }

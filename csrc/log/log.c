@@ -192,8 +192,10 @@ static sq_status sync_to_tail(sq_log *log, sq_call *call)
     log->directory_unsynced = false;
     pthread_mutex_unlock(&log->flush_lock);
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         SQ_TRY(sq_file_sync(&files[i], call));
+        SQ_TRY(sq_file_verify_name(&files[i], call));
+    }
     if (directory_unsynced)
         SQ_TRY(sq_disk_sync(log->disk, call));
     sq_ring_stamp(&log->ring, end, call);

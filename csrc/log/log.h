@@ -113,7 +113,8 @@ SQ_OUTLINED sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_frame
 /* The size of the file that a frame of about `size` bytes would need to have made, or 0. */
 uint64_t sq_log_growth(const sq_log *log, uint64_t size);
 
-/* Whether a frame of about `size` bytes can be appended with no system call. */
+/* Whether a frame of about `size` bytes can be appended with no more than a copy into the page
+ * cache. */
 bool sq_log_has_room_at_hand(const sq_log *log, uint64_t size);
 
 /* Ends the active segment, so that it can be reclaimed. */

@@ -1,5 +1,6 @@
 #include "log/ring.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,7 +35,7 @@ static sq_status write_zeros(const sq_file *file, uint64_t size, sq_call *call)
     return status;
 }
 
-/* A store into a hole of a mapping would raise SIGBUS on a full disk, so there must be none. */
+/* A store into a hole would lose the mapping on a full disk, so there must be none. */
 static sq_status shape_file(const sq_file *file, uint64_t wanted, sq_call *call)
 {
     uint64_t size;
@@ -76,11 +77,11 @@ sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, const sq_config *config, ui
         return SQ_FAIL(call, SQ_INVALID, "ring_size must be a power of two from 4 KiB to 64 MiB");
     *ring = (sq_ring){.salt = salt};
     SQ_TRY(sq_file_open(&ring->file, disk, SQ_RING_FILE, SQ_CREATE, call));
-    SQ_TRY(find_memory(ring, size, config->map_ring, call));
+    SQ_TRY(find_memory(ring, size, config->map_ring && disk->map, call));
     ring->header->written = position;
     sq_ring_stamp(ring, position, call);
     sq_ring_stamp(ring, position, call);
-    return SQ_OK;
+    return sq_disk_check_mapping(disk, call);
 }
 
 sq_status sq_ring_load(sq_ring *ring, sq_disk *disk, uint32_t salt, sq_call *call)
@@ -150,7 +151,13 @@ sq_status sq_ring_write_out(const sq_ring *ring, uint64_t from, uint64_t to, con
 {
     while (from < to) {
         sq_bytes run = sq_ring_run(ring, from, to - from);
-        SQ_TRY(sq_file_write(segment, run.data, run.size, from - start, call));
+        sq_status status = sq_file_write(segment, run.data, run.size, from - start, call);
+        if (status == SQ_IO && call->os_error == EFAULT) { /* the kernel met the fault itself */
+            sq_describe_lost_mapping(call);
+            return SQ_FAILED;
+        }
+        SQ_TRY(status);
+        SQ_TRY(sq_disk_check_mapping(segment->disk, call));
         from += run.size;
     }
     return SQ_OK;

@@ -40,6 +40,9 @@ cdef extern from "spillq.h":
         const void *data
         size_t size
 
+    ctypedef struct sq_clock:
+        pass
+
     ctypedef struct sq_disk
     ctypedef struct sq_store
     ctypedef struct sq_backup
@@ -210,13 +213,16 @@ cdef extern from "spillq.h":
 
     sq_status sq_posix_disk_open(const char *, sq_disk **, sq_call *)
 
+    int64_t sq_clock_now(const sq_clock *)
+    int64_t sq_clock_skew(const sq_clock *)
+
     sq_config sq_config_default()
     sq_status sq_store_open(sq_disk *, const sq_config *, sq_store **, sq_call *)
     sq_status sq_store_close(sq_store *, sq_call *)
     void sq_store_free(sq_store *)
     sq_status sq_store_check(sq_store *, sq_call *)
     bint sq_store_is_inherited(const sq_store *)
-    int64_t sq_store_now(const sq_store *)
+    sq_clock sq_store_clock(const sq_store *)
     sq_status sq_store_sync(sq_store *, sq_call *)
     sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
     sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 
+import child_process
 import pytest
 from store_tools import KIB, MIB, bodies, body_for, disk_use, drain, ids, numbered
 
@@ -25,14 +26,17 @@ def command(*words):
 
 @pytest.fixture
 def mount(tmp_path):
-    point = tmp_path / "small"
+    point, image = tmp_path / "small", tmp_path / "image"
     point.mkdir()
 
     def mount(kind):
         if kind == "tmpfs":
             command("mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", point)
+        elif kind == "btrfs":
+            command("truncate", "--size", "160M", image)
+            command("mkfs.btrfs", "-q", image)
+            command("mount", "-o", "loop", image, point)
         else:
-            image = tmp_path / "image"
             command("mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-O", "^has_journal", image, "4M")
             command("mount", "-o", "loop", image, point)
         return point
@@ -407,3 +411,41 @@ def test_a_disk_full_of_fanouts_drains_a_call_at_a_time(open_small, size):
             queue.ack(delivery)
     store.close()
     assert open_small().stats().live_bytes == 0
+
+
+def use_a_full_btrfs(volume, snapshot):
+    import subprocess
+
+    store = spillq.open(volume / "store", segment_size=256 * KIB)
+    queue = store.declare_queue("q")
+    for body in numbered(20_000):
+        queue.enqueue(body)
+    store.sync()
+    if snapshot:
+        subprocess.run(["btrfs", "-q", "subvolume", "snapshot", volume, volume / "old"], check=True)
+    subprocess.run("cat /dev/zero >filler 2>&-; sync -f .", shell=True, cwd=volume)
+    acked = 0
+    try:
+        for body in numbered(20_000):
+            queue.ack(delivery := queue.fetch())
+            assert delivery.body == body
+            acked += 1
+        store.close()
+    except spillq.SpillqError as error:
+        print(acked, error)
+    os._exit(0)
+
+
+def test_a_full_btrfs_drains_under_default_settings(mount):
+    assert child_process.run(use_a_full_btrfs, mount("btrfs"), False) == ""
+
+
+def test_a_full_btrfs_that_cannot_overwrite_gives_an_error_and_loses_nothing(mount, open_store):
+    volume = mount("btrfs")
+    acked, error = child_process.run(use_a_full_btrfs, volume, True).split(maxsplit=1)
+    assert os.strerror(errno.ENOSPC) in error
+    (volume / "filler").unlink()
+    command("sync", "-f", volume)
+    left = drain(open_store(volume / "store").queues["q"])
+    assert 20_000 - len(left) - int(acked) in (0, 1)  # the last ack may have taken effect
+    assert left == numbered(20_000)[20_000 - len(left) :]

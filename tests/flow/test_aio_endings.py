@@ -8,19 +8,21 @@ import threading
 
 import pytest
 from loop_tools import on_a_loop, until
-from store_tools import PATIENCE
+from store_tools import MIB, PATIENCE
 
 import spillq
 from spillq import _alarms, aio
 
 
-@pytest.mark.parametrize("options", [{"sync": "always"}, {"ring": False}])
+@pytest.mark.parametrize(
+    ("options", "size"), [({"sync": "always"}, 0), ({}, MIB)], ids=["in a commit", "in a thread"]
+)
 @on_a_loop
-async def test_a_fetch_that_is_cancelled_just_before_a_close_is_not_counted(path, options):
+async def test_a_fetch_that_is_cancelled_just_before_a_close_is_not_counted(path, options, size):
     for _ in range(5):
         async with aio.open(path, **options) as store:
             queue = await store.declare_queue("q", delivery_limit=0)
-            await queue.enqueue(b"")
+            await queue.enqueue(bytes(size))
             task = asyncio.create_task(queue.fetch())
             await asyncio.sleep(0)
             while queue.blocking.peek():
@@ -107,12 +109,12 @@ async def test_a_call_is_made_once_where_no_thread_can_start(path, monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
-    with spillq.open(path, ring=False) as blocking:
+    with spillq.open(path) as blocking:
         blocking.declare_queue("q")
         queue = aio.Store(blocking).queues["q"]
         with monkeypatch.context() as patch:
             patch.setattr(threading.Thread, "start", refuse)
-            await queue.enqueue(b"")
+            await queue.enqueue(bytes(MIB))
         assert (await queue.stats()).enqueued == 1
 
 

@@ -33,3 +33,8 @@ cdef class ManualClock:
 
     def __repr__(self):
         return f"ManualClock(start={self.now()!r})"
+
+
+cdef inline double to_wall_time(const sq_clock *clock, int64_t instant) noexcept:
+    """In Unix seconds, as the wall clock now reckons them."""
+    return (instant - sq_clock_skew(clock)) / 1e6

@@ -5,6 +5,7 @@
 cdef Queue new_queue(Engine engine):
     cdef Queue queue = Queue(MADE_BY_SPILLQ, engine)
     queue.origin = Origin(MADE_BY_SPILLQ)
+    queue.origin.clock = engine.clock
     return queue
 
 

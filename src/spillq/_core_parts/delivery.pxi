@@ -60,11 +60,14 @@ cdef class Delivery:
 
     @property
     def enqueued_at(self):
-        return self.enqueued / 1e6
+        return self.wall_time(self.enqueued)
 
     @property
     def expires_at(self):
-        return None if self.expires == SQ_NEVER else self.expires / 1e6
+        return None if self.expires == SQ_NEVER else self.wall_time(self.expires)
+
+    cdef double wall_time(self, int64_t instant) noexcept:
+        return 0 if self.origin is None else to_wall_time(&self.origin.clock, instant)
 
     @property
     def delivery_count(self):

@@ -7,7 +7,8 @@ cdef class Engine:
     """An open store of the core. It closes when its Store and all of its queues are gone."""
 
     cdef sq_store *store
-    cdef ManualClock clock
+    cdef sq_clock clock
+    cdef ManualClock manual_clock  # which `clock` points into
     cdef readonly str path
     cdef readonly bint background, sync_always
     cdef readonly bint has_timer
@@ -32,7 +33,7 @@ cdef class Engine:
         cdef bytes encoded = os.fsencode(path)
         cdef const char *directory = encoded
         self.path = path
-        self.clock = clock
+        self.manual_clock = clock
         self.strategy_tables = {}
         self.origins = {}
         self.watches = set()
@@ -49,6 +50,7 @@ cdef class Engine:
         config.manual_clock = NULL if clock is None else &clock.micros
         self.finish(sq_posix_disk_open(directory, &disk, begin(&call)), &call)
         self.finish(sq_store_open(disk, &config, &self.store, begin(&call)), &call)
+        self.clock = sq_store_clock(self.store)
 
     def __dealloc__(self):
         try:
@@ -96,7 +98,11 @@ cdef class Engine:
         self.finish(sq_store_check(self.store, begin_in(&call, hurry)), &call)
 
     def now(self):
-        return sq_store_now(self.store) / 1e6
+        """On the store's clock, which is for durations."""
+        return sq_clock_now(&self.clock) / 1e6
+
+    def wall_time(self):
+        return to_wall_time(&self.clock, sq_clock_now(&self.clock))
 
     def sync(self):
         cdef sq_call call

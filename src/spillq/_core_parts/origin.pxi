@@ -14,6 +14,7 @@ cdef class Origin:
     deliveries and routing tables hold this."""
 
     cdef sq_queue *handle
+    cdef sq_clock clock  # the store's; only its skew may be asked for
     cdef readonly str name
     cdef readonly uint64_t number
     cdef readonly object definition

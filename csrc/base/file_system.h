@@ -1,0 +1,14 @@
+/* What differs on a copy-on-write file system, where overwriting takes new space. */
+#ifndef SQ_FILE_SYSTEM_H
+#define SQ_FILE_SYSTEM_H
+
+#include <stdbool.h>
+
+/* Whether the descriptor is on one. A mapped file is of no use there: when the disk is full, a
+ * store into it fails, or waits in the kernel for minutes. */
+bool sq_is_copy_on_write(int descriptor);
+
+/* Asks that an empty file be overwritten in place, as `chattr +C` does. Only Btrfs can. */
+void sq_prefer_overwriting(int descriptor);
+
+#endif

@@ -1,0 +1,69 @@
+"""A step of the wall clock, made with libfaketime, moves no lease, delay or deadline."""
+
+import time
+from pathlib import Path
+
+import child_process
+import pytest
+from store_tools import drain, step_clock
+
+import spillq
+
+LIBRARY = next(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"), None)
+
+pytestmark = pytest.mark.skipif(LIBRARY is None, reason="needs libfaketime")
+
+
+@pytest.fixture
+def offset(tmp_path, monkeypatch):
+    """A file that says how many seconds the wall clock of a child process is ahead."""
+    file = tmp_path / "offset"
+    file.write_text("+0")
+    monkeypatch.setenv("LD_PRELOAD", str(LIBRARY))
+    monkeypatch.setenv("FAKETIME_TIMESTAMP_FILE", str(file))
+    monkeypatch.setenv("FAKETIME_NO_CACHE", "1")
+    monkeypatch.setenv("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    monkeypatch.setenv("FAKETIME_FORCE_MONOTONIC_FIX", "0")
+    return file
+
+
+def step_forward(path, offset):
+    with spillq.open(path) as store:
+        queue = store.declare_queue("q")
+        queue.enqueue(b"leased")
+        queue.enqueue(b"in a consumer")
+        queue.enqueue(b"delayed", delay=300)
+        queue.enqueue(b"mortal", ttl=300)
+        leased, consumer = queue.fetch(lease=300), store.consumer(queue, lease=300)
+        consumed = consumer.fetch()
+        before = time.time()
+        step_clock(offset, 600)
+        assert time.time() - before > 599
+        store.sweep()
+        stats = queue.stats()
+        assert (stats.unacked, stats.delayed, stats.ready, consumer.unacked) == (2, 1, 1, 1)
+        assert stats.oldest_age < 100
+        queue.ack(leased)
+        consumer.ack(consumed)
+        mortal = queue.fetch()
+        assert 0 <= time.time() - mortal.enqueued_at < 100
+        assert round(mortal.expires_at - mortal.enqueued_at) == 300
+
+
+def step_back(path, offset):
+    with spillq.open(path) as store:
+        queue = store.declare_queue("q")
+        queue.enqueue(b"leased")
+        queue.fetch(lease=0.2)
+        queue.enqueue(b"delayed", delay=0.2)
+        queue.enqueue(b"mortal", ttl=0.2)
+        step_clock(offset, -600)
+        store.declare_queue("empty").fetch(timeout=0.3)  # time.sleep fails under libfaketime
+        store.sweep()
+        assert drain(queue) == [b"leased", b"delayed"]
+        assert queue.stats().expired == 1
+
+
+@pytest.mark.parametrize("step", [step_forward, step_back])
+def test_durations_hold_across_a_step(path, offset, step):
+    child_process.run(step, path, offset)
