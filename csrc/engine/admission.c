@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/demand.h"
 #include "engine/expiry.h"
 #include "engine/offer.h"
 #include "state/coalescing.h"
@@ -65,10 +66,27 @@ static uint8_t verdict_on(sq_store *store, sq_queue *queue, const sq_messages *m
     return late > 0 ? SQ_TOO_SLOW : verdict;
 }
 
+/* Those that a waiting consumer is about to take need no room. */
+static sq_status allow_for_demand(sq_store *store, sq_queue *queue, const sq_messages *messages,
+                                  growth *more, sq_call *call)
+{
+    const sq_queue_runtime *runtime = &queue->runtime;
+    SQ_TRY(sq_reserve_some(store, queue, more->count, more->bytes, call));
+    uint64_t unmet = queue->counts.ready == 0 ? sq_unmet_demand(queue) : 0;
+    if (unmet == 0)
+        return SQ_OK;
+    more->count -= sq_min(more->count, unmet);
+    more->bytes -= runtime->offered_bytes_in_demand;
+    for (size_t i = 0; i < messages->count && runtime->offered + i < unmet; i++)
+        more->bytes -= messages->bodies[i].size;
+    return SQ_OK;
+}
+
 sq_status sq_judge(sq_store *store, sq_queue *queue, const sq_messages *messages, uint8_t *verdict,
                    sq_call *call)
 {
-    growth more = {queue->runtime.offered + messages->count, queue->runtime.offered_bytes};
+    const sq_queue_runtime *runtime = &queue->runtime;
+    growth more = {runtime->offered + messages->count, runtime->offered_bytes};
     sq_item *replaced = NULL;
     if (messages->count == 0)
         return SQ_OK;
@@ -77,6 +95,9 @@ sq_status sq_judge(sq_store *store, sq_queue *queue, const sq_messages *messages
     /* A message that has expired must not cost a live one its place. */
     if (queue->runtime.policy.max_wait > 0 || verdict_on_room(queue, more) != SQ_ACCEPTED)
         SQ_TRY(sq_sweep_once(store, queue, call));
+    if (runtime->subscriptions && sq_refuses_overflow(queue) && messages->delay == 0 &&
+        verdict_on_room(queue, more) != SQ_ACCEPTED)
+        SQ_TRY(allow_for_demand(store, queue, messages, &more, call));
     if (messages->key)
         SQ_TRY(sq_keyed_entry(&store->state, queue, messages->key, &replaced, call));
     if (replaced && replaced->mark == SQ_MARK_READY) {

@@ -28,7 +28,7 @@ static sq_status browse(sq_store *store, sq_queue *queue, sq_bookmark *bookmark,
         bookmark->lane = sq_lane_of(entry->key);
         bookmark->next_id = entry->key.minor + 1;
         if (!sq_is_unfit(store, queue, entry, &now))
-            return sq_read_message(&store->state, queue, entry, delivery, call);
+            return sq_read_message(&store->state, queue, entry, false, delivery, call);
         if (skipped == LONG_SKIP)
             sq_blocking(call);
     }

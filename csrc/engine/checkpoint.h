@@ -43,7 +43,8 @@ static inline void sq_skip_ids(sq_store *store, uint64_t count)
 /* Whether the next checkpoint will let the segment go. */
 static inline bool sq_can_retire(const sq_store *store, const sq_segment *segment)
 {
-    return segment->live_payloads == 0 && segment->start >= store->checkpoints.pinned_before &&
+    return segment->live_payloads == 0 && segment->body_readers == 0 &&
+           segment->start >= store->checkpoints.pinned_before &&
            segment->start < sq_log_sealed_before(&store->state.log);
 }
 

@@ -167,8 +167,9 @@ static inline bool enqueue_plainly(sq_store *store, sq_queue *queue, const sq_me
     sq_lane *lane = sq_lane_find(&queue->lanes, sq_lane_for(queue, messages.priority));
     sq_publish publish = sq_offer_publish(&offer, store->state.next_id, sq_now(store));
     sq_target target = sq_offer_target(&offer, 0, publish.enqueued_at);
-    if (!lane || !sq_express_publish(store, queue, lane, &publish, target, messages.bodies[0],
-                                     messages.envelope))
+    if (!lane || target.deadline == publish.enqueued_at ||
+        !sq_express_publish(store, queue, lane, &publish, target, messages.bodies[0],
+                            messages.envelope))
         return false;
     sq_note_placed(store, queue, &publish, target);
     sq_note_unconfirmed(store, &publish, target);

@@ -1,5 +1,6 @@
 #include "engine/expiry.h"
 
+#include "engine/demand.h"
 #include "engine/exits.h"
 #include "engine/limits.h"
 #include "engine/upkeep.h"
@@ -39,6 +40,7 @@ static sq_exodus expiry_of(sq_queue *queue, int64_t now, bool at_head, uint64_t 
 
 sq_status sq_clear_head(sq_store *store, sq_queue *queue, int64_t now, bool *more, sq_call *call)
 {
+    SQ_TRY(sq_reserve_at_risk(store, queue, call));
     sq_exodus exodus = expiry_of(queue, now, true, SQ_STEP);
     SQ_TRY(sq_exodus_run(store, &exodus, call));
     if (exodus.count == 0) {

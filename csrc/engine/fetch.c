@@ -3,11 +3,13 @@
 #include "engine/exits.h"
 #include "engine/expiry.h"
 #include "engine/express.h"
+#include "engine/held.h"
 #include "engine/limits.h"
 #include "engine/pace.h"
 #include "engine/plugins.h"
 #include "engine/reading.h"
 #include "engine/space.h"
+#include "engine/spill.h"
 #include "engine/waking.h"
 
 enum {
@@ -21,11 +23,14 @@ typedef struct fetch {
     uint64_t body_bytes;
     int64_t now; /* read only when it matters */
     bool met_unfit;
+    sq_receipt unwritten; /* met a body to be streamed that is only in RAM, if its id is not 0 */
+    bool cannot_write;    /* so such bodies are given as they are */
 } fetch;
 
 /* What the next frame of a batch takes. */
 typedef struct haul {
     sq_selection taken;
+    size_t reserved; /* how many of them were */
     sq_key last;
     int64_t at; /* roughly */
     sq_waits waits;
@@ -38,23 +43,45 @@ static bool fits(sq_store *store, const fetch *f, const sq_item *entry, sq_call 
             sq_has_room_to_claim(store, call));
 }
 
+static bool is_to_be_streamed(const fetch *f, const sq_item *entry)
+{
+    return f->limits->stream_from > 0 && entry->entry.body_size >= f->limits->stream_from;
+}
+
+/* The reserved messages come first, and then the ready ones from `query` on. */
+static sq_status find_next(sq_store *store, sq_queue *queue, size_t place, sq_query *query,
+                           sq_cursor **cursor, sq_item **entry, sq_call *call)
+{
+    if (place < queue->runtime.reserved.count) {
+        *cursor = sq_held_cursor(queue, sq_reserved_at(queue, place));
+        SQ_TRY(sq_get_entry_of(store, queue, sq_reserved_at(queue, place), entry, call));
+    } else {
+        *cursor = &queue->lanes.top->head;
+        SQ_TRY(sq_entry_next(&store->state, queue, *cursor, query, entry, call));
+    }
+    return *entry ? SQ_OK : sq_miscounted_queue(call);
+}
+
 /* Reads messages until one is unfit, unreadable or past the limits. Changes nothing. */
 static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
 {
     sq_selection *taken = &h->taken;
     sq_queue *queue = f->queue;
     sq_deliveries *list = f->deliveries;
-    sq_cursor *cursor = &queue->lanes.top->head;
     sq_query query = sq_query_ready(queue);
-    while (list->count < f->limits->count && taken->count < queue->counts.ready) {
+    while (list->count < f->limits->count && taken->count < sq_fetchable(queue)) {
+        sq_cursor *cursor;
         sq_item *found;
-        SQ_TRY(sq_entry_next(&store->state, queue, cursor, &query, &found, call));
-        if (!found)
-            return sq_miscounted_queue(call);
-        f->met_unfit = sq_is_unfit(store, queue, found, &f->now);
+        SQ_TRY(find_next(store, queue, taken->count, &query, &cursor, &found, call));
+        bool reserved = found->mark == SQ_MARK_HELD, streamed = is_to_be_streamed(f, found);
+        f->met_unfit = !reserved && sq_is_unfit(store, queue, found, &f->now);
         if (f->met_unfit || !fits(store, f, found, call))
             break;
-        if (!sq_deliveries_grow(list, sq_min(f->limits->count, queue->counts.ready)))
+        if (streamed && sq_is_loose(found) && !f->cannot_write) {
+            f->unwritten = (sq_receipt){found->key.minor, .lane = sq_lane_of(found->key)};
+            break;
+        }
+        if (!sq_deliveries_grow(list, sq_min(f->limits->count, sq_fetchable(queue))))
             return SQ_FAIL_MEMORY(call);
         if (list->count == LONG_FETCH)
             sq_blocking(call);
@@ -65,11 +92,13 @@ static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
         if (claimed == SQ_CORRUPT)
             call->message_id = entry.key.minor;
         SQ_TRY(claimed);
-        SQ_TRY(sq_read_message(&store->state, queue, &entry, delivery, call));
+        SQ_TRY(sq_read_message(&store->state, queue, &entry, streamed && !sq_is_loose(&entry),
+                               delivery, call));
         delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
         list->count++;
         f->body_bytes += entry.entry.body_size;
         sq_select(taken, &entry);
+        h->reserved += reserved;
         h->last = entry.key;
         if (entry.entry.deliveries == 0)
             sq_count_wait(&h->waits, sq_waited(&entry, h->at));
@@ -77,15 +106,17 @@ static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
     return SQ_OK;
 }
 
-/* Sets the first ready message aside, and returns the report that is already in `call`. */
+/* Sets the first message aside, and returns the report that is already in `call`. */
 SQ_RARE static sq_status set_aside(sq_store *store, sq_queue *queue, sq_call *call)
 {
     sq_call aside = sq_aside(call);
     sq_query query = sq_query_ready(queue);
+    sq_cursor *cursor;
     sq_item *entry;
-    if (sq_entry_find(&store->state, queue, &queue->cursor, &query, &entry, &aside) == SQ_OK &&
-        entry && entry->key.minor == call->message_id) {
-        sq_entry_mark(&store->state, queue, &queue->cursor, entry, SQ_MARK_DAMAGED);
+    if (find_next(store, queue, 0, &query, &cursor, &entry, &aside) == SQ_OK &&
+        entry->key.minor == call->message_id) {
+        sq_reserved_remove(queue, entry->mark == SQ_MARK_HELD);
+        sq_entry_mark(&store->state, queue, cursor, entry, SQ_MARK_DAMAGED);
         sq_ready_left(store, queue);
     }
     return SQ_CORRUPT;
@@ -96,8 +127,11 @@ static int64_t lease_end(const sq_store *store, const fetch *f)
     return f->limits->lease > 0 ? sq_now(store) + f->limits->lease : 0;
 }
 
-static void note_taken(sq_store *store, sq_queue *queue, uint64_t count, int64_t lease_end)
+static void note_taken(sq_store *store, const fetch *f, uint64_t count, int64_t lease_end)
 {
+    sq_queue *queue = f->queue;
+    if (f->limits->demand)
+        sq_demand_set_room(f->limits->demand, 0);
     queue->runtime.delivered += count;
     if (lease_end > 0)
         sq_wake_by(store, queue, lease_end);
@@ -123,7 +157,7 @@ static inline bool deliver_express(sq_store *store, const fetch *f, sq_item *ent
     sq_apply_delivery(&store->state, queue, &lane->head, entry, lease);
     delivery->receipt.deliveries = entry->entry.deliveries;
     f->deliveries->count = 1;
-    note_taken(store, queue, 1, lease);
+    note_taken(store, f, 1, lease);
     return true;
 }
 
@@ -134,10 +168,12 @@ static bool take_express(sq_store *store, fetch *f, sq_call *call)
     sq_cursor *cursor = &queue->lanes.top->head;
     sq_query query = sq_query_ready_in(queue, queue->lanes.top);
     sq_item *entry;
-    return f->limits->count == 1 && !queue->deleted && queue->counts.ready > 0 &&
+    return f->limits->count == 1 && f->limits->stream_from == 0 && !queue->deleted &&
+           queue->counts.ready > 0 && queue->runtime.reserved.count == 0 &&
            sq_entry_find(&store->state, queue, cursor, &query, &entry, call) == SQ_OK && entry &&
            sq_is_express(store, cursor, entry) && !sq_is_unfit(store, queue, entry, &f->now) &&
-           sq_read_message(&store->state, queue, entry, f->deliveries->items, call) == SQ_OK &&
+           sq_read_message(&store->state, queue, entry, false, f->deliveries->items, call) ==
+               SQ_OK &&
            deliver_express(store, f, entry);
 }
 
@@ -149,7 +185,8 @@ static inline bool take_plainly(sq_store *store, fetch *f, sq_call *call)
     sq_delivery *delivery = f->deliveries->items;
     sq_query query = sq_query_ready_in(queue, lane);
     sq_item *entry;
-    if (lane->ready == 0 || queue->deleted || queue->runtime.wake_at != SQ_NEVER ||
+    if (lane->ready == 0 || queue->runtime.reserved.count > 0 || queue->deleted ||
+        queue->runtime.wake_at != SQ_NEVER ||
         sq_tree_find(&store->state.tree, &lane->head, &query, &entry, call) != SQ_OK || !entry ||
         !sq_is_plain(&lane->head, entry) || sq_is_unfit(store, queue, entry, &f->now))
         return false;
@@ -164,16 +201,20 @@ static inline bool take_plainly(sq_store *store, fetch *f, sq_call *call)
            deliver_express(store, f, entry);
 }
 
-static void note_haul(sq_store *store, sq_queue *queue, const haul *h)
+static void note_haul(sq_store *store, const fetch *f, const haul *h)
 {
+    sq_queue *queue = f->queue;
     sq_waits *waits = &queue->runtime.waits;
     for (unsigned bucket = 0; bucket <= SQ_WAIT_BOUNDS; bucket++)
         waits->counts[bucket] += h->waits.counts[bucket];
     waits->seconds += h->waits.seconds;
     sq_pace_keep_up(queue, h->at);
     store->upkeep.hauled += h->taken.count;
-    sq_lane_at(&queue->lanes, sq_lane_of(h->last))->floor = h->last.minor + 1;
-    note_taken(store, queue, h->taken.count, h->taken.record.due);
+    if (h->taken.count > h->reserved)
+        sq_lane_at(&queue->lanes, sq_lane_of(h->last))->floor = h->last.minor + 1;
+    sq_reserved_remove(queue, h->reserved);
+    queue->runtime.undelivered -= h->reserved;
+    note_taken(store, f, h->taken.count, h->taken.record.due);
 }
 
 static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
@@ -183,6 +224,7 @@ static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
     sq_record deliver = {.type = SQ_RECORD_DELIVER, .due = lease_end(store, f)};
     haul h = {sq_select_begin(store, queue, deliver), .at = sq_roughly_now(store)};
     f->met_unfit = false;
+    f->unwritten.id = 0;
     sq_status status = gather(store, f, &h, call);
     if (status == SQ_CORRUPT && f->deliveries->count == 0 && call->message_id != 0)
         return set_aside(store, queue, call);
@@ -193,8 +235,17 @@ static sq_status take_run(sq_store *store, fetch *f, sq_call *call)
         sq_deliveries_cut(f->deliveries, before);
         return status;
     }
-    note_haul(store, queue, &h);
+    note_haul(store, f, &h);
     return SQ_OK;
+}
+
+/* A reader needs the body in the log, or else it would keep all of it in RAM. */
+SQ_RARE static sq_status write_unwritten(sq_store *store, fetch *f, sq_call *call)
+{
+    sq_lane *lane = sq_lane_at(&f->queue->lanes, f->unwritten.lane);
+    sq_status status = sq_spill(store, f->queue, lane, &(uint64_t){f->unwritten.id}, 1, call);
+    f->cannot_write = status != SQ_OK;
+    return status == SQ_WOULD_BLOCK || status == SQ_FAILED ? status : sq_check_healthy(store, call);
 }
 
 static sq_status take_ready(sq_store *store, fetch *f, sq_call *call)
@@ -205,11 +256,13 @@ static sq_status take_ready(sq_store *store, fetch *f, sq_call *call)
         SQ_TRY(take_run(store, f, call));
         if (f->met_unfit)
             SQ_TRY(sq_clear_head(store, f->queue, f->now, &more, call));
+        if (f->unwritten.id != 0)
+            SQ_TRY(write_unwritten(store, f, call));
         if (more) {
             SQ_TRY(sq_pause(store, call));
             f->now = SQ_CLOCK_UNREAD;
         }
-    } while (f->met_unfit);
+    } while (f->met_unfit || f->unwritten.id != 0);
     return SQ_OK;
 }
 
@@ -300,7 +353,8 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
     deliveries->items = &deliveries->first;
     deliveries->count = 0;
     deliveries->capacity = 1;
-    if (limits->count == 1 && limits->lease == 0 && sq_enter_express(store)) {
+    if (limits->count == 1 && limits->lease == 0 && limits->stream_from == 0 && !limits->demand &&
+        sq_enter_express(store)) {
         fetch f = {queue, &(sq_fetch_limits){.count = 1}, deliveries, .now = SQ_CLOCK_UNREAD};
         bool done = take_plainly(store, &f, call);
         sq_status status = sq_conclude(store, SQ_OK, call);

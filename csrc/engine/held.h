@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "engine/demand.h"
 #include "engine/journal.h"
 
 /* The order of their entries. */
@@ -37,7 +38,7 @@ static inline sq_status sq_get_held(sq_store *store, sq_queue *queue, const sq_r
         return SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is named twice", receipt->id);
     SQ_TRY(sq_get_entry_of(store, queue, receipt, entry, call));
     if (*entry && (*entry)->mark == SQ_MARK_HELD &&
-        (*entry)->entry.deliveries == receipt->deliveries &&
+        (*entry)->entry.deliveries == receipt->deliveries && (*entry)->entry.due != SQ_RESERVED &&
         ((*entry)->entry.due == 0 || (*entry)->entry.due > sq_now(store)))
         return SQ_OK;
     return SQ_FAIL(call, SQ_STALE,

@@ -1,5 +1,6 @@
 #include "engine/limits.h"
 
+#include "engine/demand.h"
 #include "engine/exits.h"
 #include "engine/news.h"
 
@@ -24,6 +25,7 @@ static sq_status drop(sq_store *store, sq_queue *queue, bool *more, sq_call *cal
 
 sq_status sq_trim_step(sq_store *store, sq_queue *queue, sq_call *call)
 {
+    SQ_TRY(sq_reserve_at_risk(store, queue, call));
     for (bool more = false; !more && sq_needs_trimming(queue);)
         SQ_TRY(drop(store, queue, &more, call));
     return SQ_OK;

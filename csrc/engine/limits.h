@@ -13,6 +13,12 @@ static inline uint8_t sq_limits_verdict(const sq_queue *queue, uint64_t count, u
     return queue->counts.ready_bytes + bytes > policy->max_bytes ? SQ_TOO_MANY_BYTES : SQ_ACCEPTED;
 }
 
+static inline bool sq_exceeds_limits(const sq_queue *queue, uint64_t count, uint64_t bytes)
+{
+    return queue->runtime.policy.overflow != SQ_UNBOUNDED &&
+           sq_limits_verdict(queue, count, bytes) != SQ_ACCEPTED;
+}
+
 static inline bool sq_refuses_overflow(const sq_queue *queue)
 {
     return queue->runtime.policy.overflow >= SQ_REFUSE;
@@ -20,11 +26,11 @@ static inline bool sq_refuses_overflow(const sq_queue *queue)
 
 static inline bool sq_needs_trimming(const sq_queue *queue)
 {
-    return queue->runtime.policy.overflow != SQ_UNBOUNDED && !sq_refuses_overflow(queue) &&
-           !queue->deleted && sq_limits_verdict(queue, 0, 0) != SQ_ACCEPTED;
+    return sq_exceeds_limits(queue, 0, 0) && !sq_refuses_overflow(queue) && !queue->deleted;
 }
 
-/* Drops a bounded number of messages, if it needs trimming. */
+/* Reserves what waiting consumers have room for, and then drops a bounded number of messages, if it
+ * still needs trimming. */
 sq_status sq_trim_step(sq_store *store, sq_queue *queue, sq_call *call);
 
 SQ_OUTLINED sq_status sq_trim_fully(sq_store *store, sq_queue *queue, sq_call *call);
@@ -33,7 +39,9 @@ SQ_OUTLINED sq_status sq_trim_fully(sq_store *store, sq_queue *queue, sq_call *c
  * is left to a sweep. It drops the lock only between the steps of a long job. */
 static inline sq_status sq_trim(sq_store *store, sq_queue *queue, sq_call *call)
 {
-    return sq_needs_trimming(queue) ? sq_trim_fully(store, queue, call) : SQ_OK;
+    return sq_needs_trimming(queue) || queue->runtime.subscriptions
+               ? sq_trim_fully(store, queue, call)
+               : SQ_OK;
 }
 
 #endif

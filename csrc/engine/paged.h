@@ -47,7 +47,7 @@ static inline sq_paged *sq_paged_of(const sq_queue *queue)
 static inline uint64_t sq_page_ins(const sq_queue *queue)
 {
     const sq_queue_runtime *runtime = &queue->runtime;
-    return runtime->delivered - runtime->ram_hits + runtime->bodies_loaded;
+    return runtime->delivered + runtime->undelivered - runtime->ram_hits + runtime->bodies_loaded;
 }
 
 /* What a hook is given while it runs. */

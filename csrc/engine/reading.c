@@ -1,5 +1,24 @@
 #include "engine/reading.h"
 
+#include "engine/store.h"
+#include "log/body_reader.h"
+
+sq_status sq_open_body(sq_state *state, const sq_item *entry, sq_delivery *delivery, sq_call *call)
+{
+    sq_extent extent;
+    SQ_TRY(sq_references_locate(state, entry, &extent, call));
+    return sq_body_reader_open(&state->reader, extent, delivery->body_size, &delivery->body,
+                               &delivery->payload, call);
+}
+
+sq_status sq_read_body(sq_store *store, const sq_body_reader *body, uint64_t offset, void *data,
+                       size_t size, sq_call *call)
+{
+    SQ_TRY(sq_enter(store, call));
+    sq_status status = sq_body_reader_read(&store->state.reader, body, offset, data, size, call);
+    return sq_leave(store, status, call);
+}
+
 sq_status sq_read_history(sq_state *state, uint64_t address, sq_payload **history, sq_call *call)
 {
     sq_extent extent;

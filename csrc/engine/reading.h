@@ -18,6 +18,7 @@ static inline void sq_describe_entry(const sq_item *entry, sq_delivery *delivery
     delivery->receipt.deliveries = entry->entry.deliveries;
     delivery->receipt.lane = sq_lane_of(entry->key);
     delivery->payload = delivery->history = NULL;
+    delivery->body = NULL;
     delivery->enqueued_at = entry->entry.enqueued_at;
     delivery->expires_at = entry->deadline;
     delivery->body_size = entry->entry.body_size;
@@ -45,21 +46,29 @@ static inline void sq_delivery_release(const sq_delivery *delivery)
     sq_payload_release(delivery->payload);
     if (delivery->history)
         sq_payload_release(delivery->history);
+    if (delivery->body)
+        sq_body_reader_release(delivery->body);
 }
+
+/* For an entry whose payload is in the log. */
+SQ_OUTLINED sq_status sq_open_body(sq_state *state, const sq_item *entry, sq_delivery *delivery,
+                                   sq_call *call);
 
 /* If its body or its history is damaged, the error carries its id. */
 static inline sq_status sq_read_message(sq_state *state, sq_queue *queue, const sq_item *entry,
-                                        sq_delivery *delivery, sq_call *call)
+                                        bool streamed, sq_delivery *delivery, sq_call *call)
 {
     uint64_t history = sq_history_of(entry);
     sq_describe_entry(entry, delivery);
-    sq_status status = sq_read_payload(state, queue, entry, &delivery->payload, call);
+    sq_status status = streamed ? sq_open_body(state, entry, delivery, call)
+                                : sq_read_payload(state, queue, entry, &delivery->payload, call);
     if (status == SQ_OK && history)
         status = sq_read_history(state, history, &delivery->history, call);
     if (status == SQ_OK)
         return SQ_OK;
-    sq_payload_release(delivery->payload);
-    delivery->payload = NULL;
+    sq_delivery_release(delivery);
+    delivery->payload = delivery->history = NULL;
+    delivery->body = NULL;
     if (status == SQ_CORRUPT)
         call->message_id = delivery->receipt.id;
     return status;

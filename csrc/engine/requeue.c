@@ -18,6 +18,10 @@ static sq_status make_ready(sq_store *store, const sq_held *held, sq_call *call)
         sq_entry_claim(&store->state, sq_held_cursor(queue, &held->receipts[i]), entry);
     }
     SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), call));
+    /* What a fetch gives back stays ahead of the reserved messages that came after it. */
+    bool reserves = held->unseen && queue->runtime.reserved.count > 0 &&
+                    sq_reserved_prepend(queue, held->receipts, held->count);
+    queue->runtime.undelivered += reserves ? held->count : 0;
     call->insists = true;
     for (size_t i = 0; i < held->count; i++) {
         const sq_receipt *receipt = &held->receipts[i];
@@ -25,9 +29,10 @@ static sq_status make_ready(sq_store *store, const sq_held *held, sq_call *call)
             return SQ_FAILED; /* a page was evicted, and now some are requeued and some not */
         SQ_ASSERT(entry);
         deadline = entry->deadline < deadline ? entry->deadline : deadline;
-        sq_entry_mark(&store->state, queue, sq_held_cursor(queue, receipt), entry, SQ_MARK_READY);
+        sq_entry_mark(&store->state, queue, sq_held_cursor(queue, receipt), entry,
+                      reserves ? SQ_MARK_HELD : SQ_MARK_READY);
         entry->entry.deliveries -= held->unseen;
-        entry->entry.due = 0;
+        entry->entry.due = reserves ? SQ_RESERVED : 0;
     }
     call->insists = false;
     sq_became_ready(store, queue, deadline);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "engine/checkpoint.h"
+#include "log/body_reader.h"
 #include "state/entries.h"
 
 enum {
@@ -108,6 +109,7 @@ static bool checkpoint_would_free_space(const sq_store *store)
 sq_status sq_free_dead_space(sq_store *store, sq_call *call)
 {
     sq_log *log = &store->state.log;
+    sq_body_readers_prune(&store->state.reader, false);
     while (store->state.has_garbage) {
         SQ_TRY(sq_reap_some(store, call));
         sq_give_way(store, call);

@@ -50,11 +50,12 @@ sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *ca
     return sq_leave(store, SQ_OK, call);
 }
 
-sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call)
+sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, uint64_t *reserved, sq_call *call)
 {
     sq_store *store = queue->runtime.store;
     SQ_TRY(sq_enter(store, call));
     *ready = queue->counts.ready;
+    *reserved = queue->runtime.reserved.count;
     return sq_leave(store, sq_check_queue(queue, call), call);
 }
 

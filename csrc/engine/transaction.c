@@ -35,8 +35,12 @@ static sq_status judge_posting(sq_store *store, const sq_posting *posting, sq_ca
             return SQ_FAIL(call, SQ_REFUSED, "a queue is full");
         }
         if (posting->messages.delay == 0) {
+            const sq_queue *queue = posting->queues[i];
+            size_t size = posting->messages.bodies[0].size;
+            if (queue->counts.ready + runtime->offered < sq_unmet_demand(queue))
+                runtime->offered_bytes_in_demand += size;
             runtime->offered++;
-            runtime->offered_bytes += posting->messages.bodies[0].size;
+            runtime->offered_bytes += size;
         }
     }
     return SQ_OK;
@@ -51,7 +55,7 @@ static sq_status judge(sq_store *store, const transaction *t, sq_call *call)
     while (judged-- > 0) {
         for (size_t i = 0; i < t->postings[judged].queue_count; i++) {
             sq_queue_runtime *runtime = &t->postings[judged].queues[i]->runtime;
-            runtime->offered = runtime->offered_bytes = 0;
+            runtime->offered = runtime->offered_bytes = runtime->offered_bytes_in_demand = 0;
         }
     }
     return status;

@@ -7,6 +7,7 @@
 #include "engine/paging.h"
 #include "engine/repack.h"
 #include "engine/space.h"
+#include "log/body_reader.h"
 
 enum {
     DEAD_SEGMENTS_WORTH_A_CHECKPOINT = 8,
@@ -89,6 +90,7 @@ static sq_status reclaim(sq_store *store, bool idle, bool *worked, sq_call *call
 {
     sq_upkeep *upkeep = &store->upkeep;
     sq_checkpoint_kind kind = idle ? SQ_CHECKPOINT_TIDY : SQ_CHECKPOINT_BUSY;
+    sq_body_readers_prune(&store->state.reader, false);
     size_t dead = upkeep->repack ? 0 : count_dead_segments(store);
     bool due = sq_checkpoint_is_due(store, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT;
     unsigned owed = upkeep->steps_owed;

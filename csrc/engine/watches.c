@@ -18,7 +18,7 @@ static bool has_come(const sq_store *store, const sq_watch *watch)
         return true;
     if (watch->queue)
         return watch->queue->deleted ||
-               (watch->event == SQ_HAS_READY ? watch->queue->counts.ready > 0
+               (watch->event == SQ_HAS_READY ? sq_fetchable(watch->queue) > 0
                                              : room_is_settled(watch));
     switch (watch->event) {
     case SQ_HAS_CONFIRMED:

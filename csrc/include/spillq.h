@@ -60,7 +60,7 @@ typedef struct sq_call {
     uint64_t doomed;
     /* For an event loop: rather than wait for the disk, or long for the lock, the call is
      * SQ_WOULD_BLOCK. It never waits for a commit either. Only the calls on messages, transactions,
-     * dead letters and watches, sq_queue_length and sq_store_confirmed may be impatient. */
+     * dead letters, demand and watches, sq_queue_length and sq_store_confirmed may be impatient. */
     bool impatient;
     bool unfinished;     /* start with false; set if an impatient call has left a trim to a sweep */
     bool insists;        /* start with false; the core's, while a change cannot be given up */
@@ -249,6 +249,15 @@ typedef struct sq_payload sq_payload;
 sq_bytes sq_payload_bytes(const sq_payload *payload);
 void sq_payload_release(sq_payload *payload);
 
+/* A checked body that has been left in the log. It keeps its bytes there, even after the message is
+ * gone, until it is released, which may be after a close. */
+typedef struct sq_body_reader sq_body_reader;
+
+/* Each piece is checked again. */
+sq_status sq_read_body(sq_store *store, const sq_body_reader *body, uint64_t offset, void *data,
+                       size_t size, sq_call *call);
+void sq_body_reader_release(sq_body_reader *body);
+
 /* ---- Queues ---- */
 
 /* A counted handle. It stays valid after the queue is deleted, until sq_queue_release. */
@@ -345,7 +354,7 @@ sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call);
 sq_status sq_queue_delete_if_empty(sq_queue *queue, uint64_t *waiting, sq_call *call);
 
 sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_call *call);
-sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, sq_call *call);
+sq_status sq_queue_length(sq_queue *queue, uint64_t *ready, uint64_t *reserved, sq_call *call);
 sq_status sq_queue_get_stats(sq_queue *queue, sq_queue_stats *stats, sq_call *call);
 void sq_queue_release(sq_queue *queue);
 
@@ -379,6 +388,26 @@ sq_status sq_queue_page_by(sq_queue *queue, const sq_strategy *strategy, const v
  * nothing. */
 sq_status sq_queue_pin_ram_target(sq_queue *queue, uint64_t target, sq_call *call);
 sq_status sq_queue_page_out(sq_queue *queue, sq_call *call);
+
+/* ---- Demand: consumers that wait with room ----
+ *
+ * While one does, a message that would be dropped, refused or expired is reserved instead. It then
+ * counts as unacked, and the next fetch takes it ahead of the ready ones. */
+
+#define SQ_MAX_RESERVED 0x10000 /* for one queue */
+
+typedef struct sq_demand sq_demand;
+
+/* The room is for each of the queues. */
+sq_status sq_demand_open(sq_store *store, sq_queue *const *queues, size_t queue_count,
+                         uint64_t room, sq_demand **demand, sq_call *call);
+
+/* Needs no lock. Less room releases nothing that is reserved already. */
+void sq_demand_set_room(sq_demand *demand, uint64_t room);
+
+/* Frees it, unless the status is SQ_WOULD_BLOCK, which is the only error. A queue that is left with
+ * no demand has its reserved messages made ready again. Call it before sq_store_free. */
+sq_status sq_demand_close(sq_demand *demand, sq_call *call);
 
 /* ---- Messages ---- */
 
@@ -421,8 +450,9 @@ typedef struct sq_receipt {
 
 typedef struct sq_delivery {
     sq_receipt receipt;
-    sq_payload *payload; /* the body and then the envelope; the caller releases it */
-    sq_payload *history; /* of a dead letter, or NULL; likewise */
+    sq_payload *payload;  /* the body and then the envelope; the caller releases it */
+    sq_payload *history;  /* of a dead letter, or NULL; likewise */
+    sq_body_reader *body; /* if set, `payload` is only the envelope; likewise */
     int64_t enqueued_at, expires_at;
     uint32_t body_size;
     uint8_t priority;
@@ -438,9 +468,11 @@ typedef struct sq_deliveries {
 
 typedef struct sq_fetch_limits {
     size_t count;
-    uint64_t body_bytes; /* the first message is taken whatever its size */
-    int64_t timeout;     /* how long to wait for the first */
-    int64_t lease;       /* after which they are requeued; 0 for none */
+    uint64_t body_bytes;  /* the first message is taken whatever its size */
+    int64_t timeout;      /* how long to wait for the first */
+    int64_t lease;        /* after which they are requeued; 0 for none */
+    uint64_t stream_from; /* a body this large gets a reader, and is not loaded; 0 for none */
+    sq_demand *demand;    /* optional; its room ends as soon as a message is taken */
 } sq_fetch_limits;
 
 typedef enum sq_settlement {
@@ -541,7 +573,7 @@ sq_status sq_dead_letter_move(sq_store *store, sq_dead_letter *letter, sq_queue 
 /* ---- Watches: waiting without a thread inside the core ---- */
 
 typedef enum sq_event {
-    SQ_HAS_READY,     /* the queue has a ready message */
+    SQ_HAS_READY,     /* the queue has a ready or a reserved message */
     SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all, or never can */
     SQ_HAS_CONFIRMED, /* the store has confirmed the id `count` */
     SQ_HAS_SYNCED,    /* all that was done before the watch started is on disk */

@@ -130,7 +130,7 @@ static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry
 {
     uint64_t id = entry->key.minor;
     sq_delivery read;
-    sq_status status = sq_read_message(&c->state, queue, entry, &read, c->source->call);
+    sq_status status = sq_read_message(&c->state, queue, entry, false, &read, c->source->call);
     if (status != SQ_OK)
         return report_damage(c, status,
                              (sq_finding){.harm = SQ_HARM_MESSAGES,

@@ -63,11 +63,20 @@ static sq_status read_segment(sq_reader *reader, const sq_segment *segment, uint
     return sq_file_read(file, data, size, position - segment->start, call);
 }
 
-/* So that only the size of a file, never a number in the index, can make us allocate much. */
-SQ_OUTLINED static sq_status check_present(sq_reader *reader, const sq_segment *segment,
-                                           sq_extent extent, sq_call *call)
+static inline sq_status find_segment(sq_reader *reader, sq_extent extent, const sq_segment **found,
+                                     sq_call *call)
 {
+    const sq_segment *segment = *found = sq_segments_find(&reader->log->segments, extent.position);
+    if (!segment || extent.size > segment->start + segment->size - extent.position)
+        return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "an entry points outside the log");
+    return SQ_OK;
+}
+
+sq_status sq_reader_check_present(sq_reader *reader, sq_extent extent, sq_call *call)
+{
+    const sq_segment *segment;
     const sq_file *file;
+    SQ_TRY(find_segment(reader, extent, &segment, call));
     uint64_t size, offset = extent.position - segment->start;
     sq_blocking(call);
     if (extent.position >= reader->log->ring_floor) /* this open appended it */
@@ -124,8 +133,8 @@ SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
     return status;
 }
 
-static sq_status read_checked(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
-                              sq_extent extent, uint8_t *data, sq_call *call)
+static sq_status read_range(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
+                            sq_extent extent, uint8_t *data, sq_call *call)
 {
     const sq_log *log = reader->log;
     uint64_t tail = sq_log_tail(log), offset = extent.position - segment->start;
@@ -144,18 +153,30 @@ static sq_status read_checked(sq_reader *reader, sq_stream *stream, const sq_seg
     if (part.size < extent.size)
         sq_ring_read(&log->ring, extent.position + part.size, data + part.size,
                      extent.size - part.size);
-    if (sq_crc32c(0, data, extent.size) == extent.checksum)
-        return SQ_OK;
-    return SQ_FAIL_DAMAGE(call, sq_segment_name(segment->start).text, offset,
+    return SQ_OK;
+}
+
+sq_status sq_reader_read(sq_reader *reader, uint64_t position, void *data, size_t size,
+                         sq_call *call)
+{
+    sq_extent part = {position, .size = (uint32_t)size};
+    const sq_segment *segment;
+    SQ_TRY(find_segment(reader, part, &segment, call));
+    return read_range(reader, &(sq_stream){.last_end = UINT64_MAX / 2}, segment, part, data, call);
+}
+
+sq_status sq_reader_fail_checksum(sq_reader *reader, uint64_t position, sq_call *call)
+{
+    uint64_t start = sq_segments_find(&reader->log->segments, position)->start;
+    return SQ_FAIL_DAMAGE(call, sq_segment_name(start).text, position - start,
                           "the body fails its checksum");
 }
 
 static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
                              bool briefly, sq_payload **payload, sq_call *call)
 {
-    const sq_segment *segment = sq_segments_find(&reader->log->segments, extent.position);
-    if (!segment || extent.size > segment->start + segment->size - extent.position)
-        return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "an entry points outside the log");
+    const sq_segment *segment;
+    SQ_TRY(find_segment(reader, extent, &segment, call));
     if (shared) {
         *payload = sq_payloads_get(&reader->shared, extent.position);
         if (*payload && (*payload)->size == extent.size)
@@ -163,7 +184,7 @@ static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent ext
         sq_payload_release(*payload);
         *payload = NULL;
         if (extent.size > LONG_COPY)
-            SQ_TRY(check_present(reader, segment, extent, call));
+            SQ_TRY(sq_reader_check_present(reader, extent, call));
         sq_payloads_forget(&reader->shared, extent.position);
     }
     sq_payload *made = shared    ? sq_payloads_make(&reader->shared, extent.size)
@@ -171,7 +192,9 @@ static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent ext
                                  : sq_payload_new(extent.size);
     if (!made)
         return SQ_FAIL_MEMORY(call);
-    sq_status status = read_checked(reader, stream, segment, extent, made->bytes, call);
+    sq_status status = read_range(reader, stream, segment, extent, made->bytes, call);
+    if (status == SQ_OK && sq_crc32c(0, made->bytes, extent.size) != extent.checksum)
+        status = sq_reader_fail_checksum(reader, extent.position, call);
     if (status == SQ_OK && shared)
         status = sq_payloads_add(&reader->shared, extent.position, made, call);
     if (status != SQ_OK) {

@@ -35,6 +35,7 @@ typedef struct sq_reader {
         uint64_t start;
     } files[SQ_READER_FILES];
     unsigned next_file;
+    sq_body_reader *bodies; /* see log/body_reader.h */
 } sq_reader;
 
 void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget);
@@ -47,6 +48,17 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
 /* The same for one that will be kept for long. With `shared`, there is one copy however small. */
 sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
                          sq_payload **payload, sq_call *call);
+
+/* ---- The parts of a load, for one that goes in pieces ---- */
+
+/* So that only the size of a file, never a number in the index, can make us allocate much. */
+SQ_OUTLINED sq_status sq_reader_check_present(sq_reader *reader, sq_extent extent, sq_call *call);
+
+/* Some bytes of a payload that is present. They are not checked. */
+sq_status sq_reader_read(sq_reader *reader, uint64_t position, void *data, size_t size,
+                         sq_call *call);
+
+SQ_RARE sq_status sq_reader_fail_checksum(sq_reader *reader, uint64_t position, sq_call *call);
 
 /* A hint that this payload will be loaded soon. The numbers may be anything. */
 static inline void sq_reader_expect(const sq_reader *reader, uint64_t position, uint32_t size)

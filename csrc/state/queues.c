@@ -71,6 +71,7 @@ void sq_queue_release(sq_queue *queue)
     if (queue && atomic_fetch_sub(&queue->references, 1) == 1) {
         pthread_cond_destroy(&queue->runtime.became_ready);
         sq_lanes_free(&queue->lanes);
+        free(queue->runtime.reserved.items);
         free(queue);
     }
 }

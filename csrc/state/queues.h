@@ -26,6 +26,14 @@ typedef struct sq_pace {
     double served, serving, idle; /* the last two are seconds */
 } sq_pace;
 
+/* In order, from `first` on. */
+typedef struct sq_receipts {
+    sq_receipt *items;
+    size_t first, count, capacity;
+} sq_receipts;
+
+typedef struct sq_subscription sq_subscription;
+
 /* What the engine keeps for a queue. None of it is stored. */
 typedef struct sq_queue_runtime {
     sq_store *store;
@@ -39,8 +47,12 @@ typedef struct sq_queue_runtime {
     uint32_t limit_swept;  /* the `max_deliveries` that its ready messages have been held to */
     bool awaits_routing;   /* its sweep is put off until the dead letters have moved */
     sq_watch *watches;
-    uint64_t last_enqueue;           /* which call last named it */
-    uint64_t offered, offered_bytes; /* by the transaction that is being judged */
+    sq_subscription *subscriptions; /* see engine/demand.h */
+    sq_receipts reserved;
+    uint64_t undelivered;             /* reservations that no fetch has taken */
+    uint64_t last_enqueue;            /* which call last named it */
+    uint64_t offered, offered_bytes;  /* by the transaction that is being judged */
+    uint64_t offered_bytes_in_demand; /* of those that waiting consumers have room for */
     uint64_t enqueued, delivered, refused, dead_lettered, unroutable;
     uint64_t removed[SQ_REMOVALS], purged;
     sq_pace pace;
@@ -61,6 +73,12 @@ struct sq_queue {
     atomic_size_t references;
     sq_queue_runtime runtime;
 };
+
+/* How many messages a fetch can take. */
+static inline uint64_t sq_fetchable(const sq_queue *queue)
+{
+    return queue->runtime.reserved.count + queue->counts.ready;
+}
 
 /* In order of id. It holds a reference to each queue, as does the list of unsaved ones. */
 typedef struct sq_queues {

@@ -1,5 +1,6 @@
 #include "state/state.h"
 
+#include "log/body_reader.h"
 #include "log/recovery.h"
 #include "state/catalog.h"
 #include "state/loose.h"
@@ -41,6 +42,7 @@ void sq_state_close(sq_state *state)
     sq_loose_close(state);
     sq_queues_free(&state->queues);
     sq_nodes_close(&state->tree.nodes);
+    sq_body_readers_prune(&state->reader, true);
     sq_reader_close(&state->reader);
     sq_log_close(&state->log);
 }

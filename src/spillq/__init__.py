@@ -4,7 +4,7 @@ from spillq import paging
 from spillq._alarms import Alarm
 from spillq._backoff import Backoff
 from spillq._consumer import Consumer
-from spillq._core import Delivery, ManualClock, Outcome, Queue
+from spillq._core import Delivery, Demand, ManualClock, Outcome, Queue
 from spillq._errors import (
     ConflictError,
     CorruptionError,
@@ -33,6 +33,7 @@ __all__ = [
     "Consumer",
     "CorruptionError",
     "Delivery",
+    "Demand",
     "DiskFullError",
     "ManualClock",
     "NotFoundError",

@@ -20,7 +20,8 @@ class Consumer:
         self._changed = threading.Condition()
         self._listening = False  # one thread waits for the bell, and the others for that one
         self._closed = False
-        weakref.finalize(self, parts.rotation.stop).atexit = False
+        self._pause = 0.0  # why the last attempt was not made, or 0
+        weakref.finalize(self, parts.abandon).atexit = False
 
     def __enter__(self) -> Self:
         return self
@@ -43,16 +44,26 @@ class Consumer:
         self._engine.check_owner()
         with self._changed:
             try:
-                while not self._closed:
-                    if not (pause := self._parts.pause()) and (delivery := self._take()):
-                        return delivery
-                    self._engine.check()
-                    if deadline.has_passed:
-                        break
-                    self._wait(deadline.at_most(pause or LONGEST_PAUSE))
+                return self._take_if_allowed() or self._wait_and_take(deadline)
             finally:
                 self._changed.notify()
+
+    def _wait_and_take(self, deadline: Deadline) -> _core.Delivery | None:
+        with self._parts.waiting():
+            while not self._closed:
+                self._engine.check()
+                if deadline.has_passed:
+                    break
+                self._parts.subscribe()
+                self._parts.offer_room()
+                self._wait(deadline.at_most(self._pause or LONGEST_PAUSE))
+                if delivery := self._take_if_allowed():
+                    return delivery
         return None
+
+    def _take_if_allowed(self) -> _core.Delivery | None:
+        self._pause = self._parts.pause()
+        return None if self._pause or self._closed else self._take()
 
     def _take(self) -> _core.Delivery | None:
         rotation = self._parts.rotation

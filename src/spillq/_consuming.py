@@ -5,12 +5,18 @@ import contextlib
 import dataclasses
 import math
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from spillq import _checks, _core
 from spillq._bell import Bell
-from spillq._errors import NotFoundError, StaleDeliveryError, StoreClosedError, StoreFailedError
+from spillq._errors import (
+    NotFoundError,
+    SpillqError,
+    StaleDeliveryError,
+    StoreClosedError,
+    StoreFailedError,
+)
 
 MAX_PREFETCH = 1 << 24
 MAX_RATE = 1e9
@@ -37,6 +43,11 @@ class Pacer:
         lacking = (1 - self._tokens) / self._rate
         return lacking if lacking > 1e-7 else 0.0
 
+    @property
+    def tokens(self) -> int:
+        """As of the last `pause`, which has found one."""
+        return max(1, int(self._tokens))
+
     def spend(self) -> None:
         self._tokens -= 1
 
@@ -45,6 +56,21 @@ class Pacer:
 class Held:
     queue: _core.Queue
     lease_end: float = math.inf
+
+
+class Orphan:
+    """Goes with a delivery that has outlived its consumer, and requeues it when that is dropped."""
+
+    def __init__(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
+        self._queue, self._twin = weakref.ref(queue), _core.without_payload(delivery)
+
+    def __call__(self) -> None:
+        """In place of the reference to a window."""
+
+    def __del__(self) -> None:
+        if (queue := self._queue()) is not None:
+            with contextlib.suppress(SpillqError):  # it has been settled, or a reopen does as much
+                queue.requeue(self._twin)
 
 
 class Window:
@@ -65,6 +91,10 @@ class Window:
     def __len__(self) -> int:
         self._forget_stale()
         return len(self._held)
+
+    @property
+    def room(self) -> int:
+        return int(min(MAX_PREFETCH, self._size - len(self)))
 
     def hold(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
         self._held[delivery] = Held(queue)
@@ -111,6 +141,12 @@ class Window:
                 self._held.pop(delivery, None)
             else:
                 self._look_by(held.lease_end)
+
+    def abandon(self) -> None:
+        """The program may still settle a delivery on its queue, for as long as it has it."""
+        for delivery, held in self._held.copy().items():
+            _core.hold(delivery, Orphan(held.queue, delivery))
+        self._held.clear()
 
     def requeue_all(self) -> None:
         by_queue = collections.defaultdict(list)
@@ -199,7 +235,11 @@ class Parts:
         self._pacer = None if rate is None else Pacer(engine, rate, burst)
         self.bell = Bell()
         self.window = Window(engine, self.bell, prefetch, lease)
-        self.rotation = Rotation(engine, self.bell, dict.fromkeys(chosen))
+        distinct = dict.fromkeys(chosen)
+        self.rotation = Rotation(engine, self.bell, distinct)
+        self._origins = tuple(map(_core.origin_of, distinct))
+        self._demand: _core.Demand | None = None  # from its first wait on
+        self._waiters = 0
 
     def pause(self) -> float:
         """0 if a message may be taken now; or else how long to wait for the bell, at most."""
@@ -209,12 +249,49 @@ class Parts:
         pause = self.window.pause() or (self._pacer.pause() if self._pacer else 0.0)
         return min(pause, LONGEST_PAUSE if self._engine.has_timer else MANUAL_CLOCK_PAUSE)
 
+    def subscribe(self, hurry: _core.Hurry | None = None) -> None:
+        """Call before `offer_room`."""
+        if self._demand is None:
+            self._demand = _core.open_demand(self._engine, self._origins, 0, hurry)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around the waits of a fetch. Between fetches it has no room, whatever its prefetch."""
+        self._waiters += 1
+        try:
+            yield
+        finally:
+            self._waiters -= 1
+            if not self._waiters:
+                self._set_room(0)
+
+    def offer_room(self) -> None:
+        """Call inside `waiting`, before each wait."""
+        room = 0 if self.pause() else self.window.room
+        self._set_room(min(room, self._pacer.tokens) if self._pacer else room)
+
+    def _set_room(self, room: int) -> None:
+        if self._demand:
+            self._demand.room = room
+
     def took(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
         self.window.hold(queue, delivery)
         if self._pacer:
             self._pacer.spend()
+        if self._waiters:
+            self.offer_room()
+
+    def _stop(self) -> None:
+        self.rotation.stop()
+        if self._demand:
+            self._demand.close()
 
     def close(self) -> None:
-        self.rotation.stop()
+        self._stop()
         with contextlib.suppress(StoreClosedError, StoreFailedError):  # a reopen does as much
             self.window.requeue_all()
+
+    def abandon(self) -> None:
+        """For a consumer that has been dropped without a close."""
+        self._stop()
+        self.window.abandon()

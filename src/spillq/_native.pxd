@@ -48,6 +48,8 @@ cdef extern from "spillq.h":
     ctypedef struct sq_backup
     ctypedef struct sq_queue
     ctypedef struct sq_payload
+    ctypedef struct sq_body_reader
+    ctypedef struct sq_demand
 
     ctypedef struct sq_config:
         uint64_t segment_size, memory_budget, ring_size, disk_limit, min_free_disk, store_id
@@ -155,6 +157,7 @@ cdef extern from "spillq.h":
         sq_receipt receipt
         sq_payload *payload
         sq_payload *history
+        sq_body_reader *body
         int64_t enqueued_at, expires_at
         uint32_t body_size
         uint8_t priority
@@ -167,6 +170,8 @@ cdef extern from "spillq.h":
         size_t count
         uint64_t body_bytes
         int64_t timeout, lease
+        uint64_t stream_from
+        sq_demand *demand
 
     ctypedef enum sq_settlement:
         SQ_ACK
@@ -237,6 +242,12 @@ cdef extern from "spillq.h":
 
     sq_bytes sq_payload_bytes(const sq_payload *)
     void sq_payload_release(sq_payload *)
+    sq_status sq_read_body(sq_store *, const sq_body_reader *, uint64_t, void *, size_t, sq_call *)
+    void sq_body_reader_release(sq_body_reader *)
+
+    sq_status sq_demand_open(sq_store *, sq_queue **, size_t, uint64_t, sq_demand **, sq_call *)
+    void sq_demand_set_room(sq_demand *, uint64_t)
+    sq_status sq_demand_close(sq_demand *, sq_call *)
 
     sq_status sq_queue_create(sq_store *, bint, sq_bytes, sq_queue **, sq_call *)
     sq_status sq_queue_redefine(sq_queue *, sq_bytes, sq_call *)
@@ -246,7 +257,7 @@ cdef extern from "spillq.h":
     sq_status sq_queue_delete(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_delete_if_empty(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_sweep(sq_queue *, uint64_t, uint64_t *, sq_call *)
-    sq_status sq_queue_length(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_length(sq_queue *, uint64_t *, uint64_t *, sq_call *)
     sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)
     uint64_t sq_queue_id(const sq_queue *)
     void sq_queue_release(sq_queue *)

@@ -31,6 +31,7 @@ def test_the_timer_keeps_sweeping_while_reclamation_keeps_failing(open_store, pa
     queues = [store.declare_queue(f"q{number}") for number in range(300)]
     first = min(path.glob("*.seg"))
     queues[0].enqueue(bytes(100 * KIB))  # seals the first segment, which holds no payload
+    store.sync()
     first.unlink()
     first.mkdir()  # so that it can be neither reused nor removed
     wait_until(lambda: store.stats().background_error)

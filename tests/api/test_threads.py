@@ -57,8 +57,9 @@ def test_a_fetch_waits_out_its_timeout(queue, timeout):
 def test_a_blocked_fetch_takes_what_becomes_ready(store, queue, spawn, cause):
     queue.enqueue(b"a")
     held = queue.fetch()
-    waiter = spawn(queue.fetch_many, 5, timeout=None)
     queue.enqueue(b"expired", ttl=0)
+    waiter = spawn(queue.fetch_many, 5, timeout=None)
+    queue.enqueue(b"delayed", delay=1)
     store.declare_queue("other").enqueue(b"elsewhere")
     time.sleep(TIME_TO_BLOCK)
     assert not waiter.done()

@@ -87,7 +87,8 @@ def test_tickets_leave_a_full_disk_the_pages_that_a_drain_needs():
 
         assert 1 < sweep_unjudged(driver) < 12_000
 
-        assert lib.sq_queue_length(driver.handles[other], driver.number, driver.call) == lib.SQ_OK
+        lengths = driver.number, ffi.new("uint64_t *")
+        assert lib.sq_queue_length(driver.handles[other], *lengths, driver.call) == lib.SQ_OK
         assert driver.number[0] == 2000, "the queue that waits has held up the other's expiry"
 
 

@@ -1,7 +1,9 @@
 """Closes, cancellations, forks and garbage, in the middle of other calls."""
 
 import asyncio
+import contextlib
 import gc
+import itertools
 import subprocess
 import sys
 import threading
@@ -162,3 +164,24 @@ def test_a_forked_child_is_refused_at_once(path):
     command = [sys.executable, "-c", FORKING, path]
     printed = subprocess.check_output(command, text=True, timeout=PATIENCE)
     assert printed.split() == ["refused"] * 5 + ["parent"]
+
+
+@pytest.mark.parametrize("through", ["queue", "consumer"])
+@on_a_loop
+async def test_a_lone_consumer_whose_fetches_are_cancelled_gets_its_messages_in_order(
+    path, through
+):
+    async with aio.open(path) as store:
+        queue = await store.declare_queue("q")
+        sent = [await queue.enqueue(bytes(600_000 if n % 5 == 0 else 10)) for n in range(200)]
+        source = queue if through == "queue" else store.consumer(queue)
+        received = []
+        for patience in itertools.cycle([0.00005, 0.0002, 0.0005, PATIENCE]):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    delivery = await source.fetch(None)
+                received.append((delivery.id, delivery.delivery_count))
+                await source.ack(delivery)
+            if len(received) == len(sent):
+                break
+        assert received == [(id, 1) for id in sent]

@@ -158,3 +158,19 @@ def test_without_a_timer_its_fetch_ends_delays_and_leases_as_a_queues_does(store
             assert consumer.fetch() is None
             clock.advance(5)
             assert consumer.fetch().delivery_count == count
+
+
+def test_a_message_is_ready_again_once_its_consumer_and_its_delivery_are_dropped(store, queue):
+    queue.enqueue_many([b"dropped first", b"dropped later", b"acked", b"refetched"])
+    consumer = store.consumer(queue)
+    consumer.fetch()
+    later, acked, refetched = (consumer.fetch() for _ in range(3))
+    assert len(queue) == 0
+    del consumer
+    assert [each.body for each in queue.browse()] == [b"dropped first"]
+    queue.ack(acked)
+    queue.requeue(refetched)
+    unacked = queue.fetch_many(2)
+    del later, acked, refetched
+    assert [each.body for each in queue.browse()] == [b"dropped later"]
+    queue.ack_many(unacked)

@@ -139,6 +139,9 @@ cdef class QuickCall:
         timeout, lease = self.timeout, self.subject
         if timeout is not ZERO and timeout is not None:
             to_micros(timeout, "timeout")
+        if self.calls._returning:
+            self.rest = self.calls._fetch(timeout, lease)
+            return None
         try:
             delivery = queue.take_one(ZERO, lease)
         except _errors.WouldBlockError:
@@ -174,11 +177,13 @@ set_send_slots(QuickCall, send_to_call)
 
 cdef class QuickCalls:
     cdef Queue queue
+    # The chores that give back what cancelled fetches took. No fetch may overtake them.
+    cdef readonly set _returning
 
     def _attach(self, Queue queue not None):
         if queue.hurry is None or self.queue is not None:
             raise TypeError("a Queue comes from Store.declare_queue()")
-        self.queue = queue
+        self.queue, self._returning = queue, set()
 
     cdef inline QuickCall call(self, QuickKind kind, subject, timeout, dict message):
         if self.queue is None:

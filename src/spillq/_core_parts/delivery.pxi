@@ -18,6 +18,19 @@ cdef class SharedBody:
         sq_payload_release(self.payload)
 
 
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class StoredBody:
+    """Owns the reader of a body that has been left in the log."""
+
+    cdef sq_body_reader *reader
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        sq_body_reader_release(self.reader)
+
+
 @cython.no_gc
 @cython.freelist(64)
 cdef class Delivery:
@@ -30,7 +43,7 @@ cdef class Delivery:
     cdef bytes copied_body  # which is the attribute `body`: see shortcuts.pxi
     cdef bytes envelope, history
     cdef Origin origin
-    cdef object holder  # a weak reference to a consumer's window, or None
+    cdef object holder  # None, or else it is called for a consumer's window, which may be gone
 
     def __init__(self):
         raise TypeError("a Delivery comes from Queue.fetch()")
@@ -43,6 +56,11 @@ cdef class Delivery:
     def view(self):
         """A read-only view of the body, which stays valid after ack, compaction and close."""
         return memoryview(self.copied_body)
+
+    @property
+    def size(self):
+        """Of the body, in bytes."""
+        return len(self.copied_body)
 
     @property
     def headers(self):
@@ -131,27 +149,44 @@ cdef class Delivery:
 @cython.no_gc
 @cython.internal
 cdef class LargeDelivery(Delivery):
+    """Its body is shared with other deliveries, or has been left in the log."""
+
     cdef SharedBody shared_body
+    cdef StoredBody stored_body
 
     @property
     def body(self):
         """This makes a copy, where `view` does not."""
         if self.copied_body is None:
-            self.copied_body = bytes(self.shared_body)
+            self.copied_body = self.view.tobytes()
         return self.copied_body
 
     @property
     def view(self):
+        if self.stored_body is not None:
+            raise ValueError(
+                f"the body of message {self.id} was not loaded, since it is as large as "
+                "stream_from: use Queue.read_body"
+            )
         return memoryview(self.copied_body if self.shared_body is None else self.shared_body)
+
+    @property
+    def size(self):
+        return len(self.view) if self.stored_body is None else self.stored_body.size
 
     def drop_payload(self):
         Delivery.drop_payload(self)
-        self.shared_body = None
+        self.shared_body = self.stored_body = None
+
+
+cdef inline StoredBody stored_body_of(object delivery):
+    return (<LargeDelivery>delivery).stored_body if type(delivery) is LargeDelivery else None
 
 
 cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin origin) except -1:
     """All but the body. The payload may be NULL."""
     cdef sq_bytes stored
+    cdef size_t start = source.body_size if source.body == NULL else 0
     delivery.receipt = source.receipt
     delivery.enqueued = source.enqueued_at
     delivery.expires = source.expires_at
@@ -159,8 +194,8 @@ cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin orig
     delivery.origin = origin
     if source.payload != NULL:
         stored = sq_payload_bytes(source.payload)
-        if stored.size > source.body_size:
-            delivery.envelope = (<const char *>stored.data)[source.body_size:stored.size]
+        if stored.size > start:
+            delivery.envelope = (<const char *>stored.data)[start:stored.size]
     if source.history != NULL:
         stored = sq_payload_bytes(source.history)
         delivery.history = (<const char *>stored.data)[:stored.size]
@@ -170,7 +205,7 @@ cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin orig
 cdef Delivery wrap_delivery(sq_delivery *source, Origin origin, bint taken):
     """Takes the payload of a large message, and copies a small one so that it pins nothing."""
     cdef Delivery delivery
-    if source.body_size >= SQ_SHARE_FROM:
+    if source.body_size >= SQ_SHARE_FROM or source.body != NULL:
         return wrap_large_delivery(source, origin, taken)
     delivery = Delivery.__new__(Delivery)
     fill_details(delivery, source, origin)
@@ -185,6 +220,12 @@ cdef Delivery wrap_large_delivery(sq_delivery *source, Origin origin, bint taken
     cdef LargeDelivery delivery = LargeDelivery.__new__(LargeDelivery)
     fill_details(delivery, source, origin)
     delivery.taken = taken
+    if source.body != NULL:
+        delivery.stored_body = StoredBody.__new__(StoredBody)
+        delivery.stored_body.size = source.body_size
+        delivery.stored_body.reader = source.body
+        source.body = NULL
+        return delivery
     delivery.shared_body = SharedBody.__new__(SharedBody)
     delivery.shared_body.size = source.body_size
     delivery.shared_body.payload = source.payload
@@ -199,6 +240,14 @@ cdef inline bint is_delivery(object value) noexcept:
 def hold(Delivery delivery not None, window):
     """Has the window told when the delivery is settled, or its lease is extended, by any means."""
     delivery.holder = window
+
+
+def without_payload(Delivery delivery not None):
+    """Another that can settle the same delivery."""
+    cdef Delivery twin = Delivery.__new__(Delivery)
+    twin.receipt, twin.origin, twin.taken = delivery.receipt, delivery.origin, delivery.taken
+    twin.copied_body = b""
+    return twin
 
 
 cdef void release_payloads(sq_delivery *delivery) noexcept:

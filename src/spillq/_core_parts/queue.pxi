@@ -37,9 +37,16 @@ cdef class Queue:
 
     def __len__(self):
         cdef sq_call call
-        cdef uint64_t ready = 0
-        self.finish(sq_queue_length(self.handle, &ready, self.begin(&call)), &call)
+        cdef uint64_t ready = 0, reserved = 0
+        self.finish(sq_queue_length(self.handle, &ready, &reserved, self.begin(&call)), &call)
         return ready
+
+    def _has_message(self):
+        """Whether a fetch would find one, ready or reserved."""
+        cdef sq_call call
+        cdef uint64_t ready = 0, reserved = 0
+        self.finish(sq_queue_length(self.handle, &ready, &reserved, self.begin(&call)), &call)
+        return ready + reserved > 0
 
     def configure(self, **options):
         """Changes the options that are named, and keeps the rest."""
@@ -164,34 +171,50 @@ cdef class Queue:
 
     # ---- Consuming ----
 
-    cdef inline int take(
-        self, sq_deliveries *taken, size_t count, uint64_t body_bytes, object timeout, object lease
-    ) except -1:
+    cdef inline int take_now(self, sq_deliveries *taken, sq_fetch_limits *limits) except -1:
         cdef sq_call call
+        cdef sq_status status = sq_fetch(self.handle, limits, taken, self.begin(&call))
+        return self.follow_up_fetch(status, &call, taken) if needs_follow_up(status, &call) else 0
+
+    cdef inline int take(self, sq_deliveries *taken, sq_fetch_limits *limits, timeout) except -1:
         cdef Wait wait = to_wait(timeout)
-        cdef sq_fetch_limits limits = sq_fetch_limits(count, body_bytes, 0, to_lease(lease))
-        cdef sq_status status
-        while True:
-            limits.timeout = next_slice(&wait)
-            status = sq_fetch(self.handle, &limits, taken, self.begin(&call))
-            if needs_follow_up(status, &call):
-                self.follow_up_fetch(status, &call, taken)
-            if taken.count > 0 or count == 0:
-                return 0
-            sq_deliveries_free(taken)
-            if not keep_waiting(&wait):
-                return 0
+        self.take_now(taken, limits)
+        if taken.count == 0 and limits.count > 0 and wait.left > 0:
+            self.wait_and_take(taken, limits, &wait)
+        return 0
+
+    cdef int wait_and_take(
+        self, sq_deliveries *taken, sq_fetch_limits *limits, Wait *wait
+    ) except -1:
+        """The demand lasts over all the slices, so that no message can slip in between two."""
+        cdef Demand demand = new_demand(self.engine, &self.handle, 1, limits.count, None)
+        limits.demand = demand.handle
+        try:
+            while True:
+                sq_deliveries_free(taken)
+                limits.timeout = next_slice(wait)
+                self.take_now(taken, limits)
+                if taken.count > 0 or not keep_waiting(wait):
+                    return demand.shut(None)
+        except BaseException:
+            self.take_back(taken)
+            demand.shut(None)
+            raise
+
+    cdef void take_back(self, sq_deliveries *taken) noexcept:
+        cdef sq_call call
+        cdef size_t i
+        for i in reversed(range(taken.count)):
+            receipt = &taken.items[i].receipt
+            end(sq_settle(self.handle, SQ_TAKE_BACK, receipt, 1, begin(&call)), &call)
+        sq_deliveries_free(taken)
 
     cdef int follow_up_fetch(self, sq_status status, sq_call *call, sq_deliveries *taken) except -1:
         """If Ctrl-C comes while its dead letters are routed, what it took is ready again."""
-        cdef size_t i
         try:
             return self.engine.follow_up(status, call, self.origin.name, self.hurry)
         except BaseException:
-            for i in range(taken.count):
-                receipt = &taken.items[i].receipt
-                end(sq_settle(self.handle, SQ_TAKE_BACK, receipt, 1, begin(call)), call)
-            sq_deliveries_free(taken)
+            self.take_back(taken)
             raise
 
     def fetch(self, timeout=0, *, lease=None):
@@ -199,13 +222,7 @@ cdef class Queue:
         return self.take_one(timeout, lease)
 
     cdef inline object fetch_plainly(self):
-        cdef sq_call call
-        cdef sq_deliveries taken
-        cdef sq_fetch_limits limits = sq_fetch_limits(1, UINT64_MAX, 0, 0)
-        cdef sq_status status = sq_fetch(self.handle, &limits, &taken, self.begin(&call))
-        if needs_follow_up(status, &call):
-            self.follow_up_fetch(status, &call, &taken)
-        return self.only_delivery(&taken)
+        return self.take_one(ZERO, None)
 
     cdef inline object only_delivery(self, sq_deliveries *taken):
         try:
@@ -215,24 +232,55 @@ cdef class Queue:
 
     cdef inline object take_one(self, timeout, lease):
         cdef sq_deliveries taken
-        self.take(&taken, 1, UINT64_MAX, timeout, lease)
+        cdef sq_fetch_limits limits = sq_fetch_limits(1, UINT64_MAX, 0, to_lease(lease), 0, NULL)
+        self.take(&taken, &limits, timeout)
         return self.only_delivery(&taken)
 
-    def fetch_many(self, count, timeout=0, max_bytes=None, *, lease=None):
+    def fetch_many(self, count, timeout=0, max_bytes=None, *, lease=None, stream_from=None):
         """Takes up to `count` messages, waiting only for the first.
 
         `max_bytes` bounds the total of their bodies, but the first is taken whatever its size.
+        A body of `stream_from` bytes or more is checked but not loaded: use `read_body`.
         """
         cdef sq_deliveries taken
         cdef size_t i
-        self.take(
-            &taken, min(to_count(count, "count"), SIZE_MAX), to_limit(max_bytes, "max_bytes"),
-            timeout, lease,
+        cdef sq_fetch_limits limits = sq_fetch_limits(
+            min(to_count(count, "count"), SIZE_MAX), to_limit(max_bytes, "max_bytes"), 0,
+            to_lease(lease), 0, NULL,
         )
+        if stream_from is not None:
+            limits.stream_from = max(1, to_count(stream_from, "stream_from"))
+        self.take(&taken, &limits, timeout)
         try:
             return [wrap_delivery(&taken.items[i], self.origin, True) for i in range(taken.count)]
         finally:
             sq_deliveries_free(&taken)
+
+    def read_body(self, delivery, offset, size):
+        """Up to `size` bytes of the delivery's body, from `offset` on."""
+        cdef sq_call call
+        cdef uint64_t start = to_count(offset, "offset"), most = to_count(size, "size")
+        if not is_delivery(delivery):
+            raise TypeError(f"expected a Delivery, not {type_of(delivery)}")
+        if (<Delivery>delivery).origin is not self.origin:
+            self.refuse(delivery)
+        start = min(start, <uint64_t>delivery.size)
+        most = min(most, <uint64_t>delivery.size - start)
+        cdef StoredBody stored = stored_body_of(delivery)  # which another thread may drop
+        if stored is None:
+            return delivery.view[start:start + most].tobytes()
+        cdef bytes piece = PyBytes_FromStringAndSize(NULL, most)
+        cdef char *data = PyBytes_AS_STRING(piece)
+        self.finish(
+            sq_read_body(self.engine.store, stored.reader, start, data, most, self.begin(&call)),
+            &call,
+        )
+        return piece
+
+    def demand(self, room=0):
+        """Says that a consumer has room, for a broker that does not wait inside a fetch."""
+        len(self)  # which raises if the queue has been deleted
+        return new_demand(self.engine, &self.handle, 1, to_count(room, "room"), self.hurry)
 
     # ---- Settling ----
 

@@ -24,7 +24,7 @@ class Consumer:
         self._waiting = asyncio.Lock()  # so that the bell wakes only the first of the fetches
         self._closed = False
         # Not through the thread pool, in whose lock a garbage collection may start.
-        self._finalizer = weakref.finalize(self, parts.rotation.stop)
+        self._finalizer = weakref.finalize(self, parts.abandon)
         self._finalizer.atexit = False
 
     async def __aenter__(self) -> Self:
@@ -54,11 +54,17 @@ class Consumer:
         if delivery or deadline.has_passed or not await acquire(self._waiting, deadline):
             return delivery
         try:
-            while True:
-                delivery, pause = await self._attempt()
-                if delivery or self._closed or deadline.has_passed:
-                    return delivery
-                await self._listen(Deadline(deadline.at_most(pause) if pause else deadline.left()))
+            if not self._closed:
+                await self._runner.call(self._parts.subscribe)
+            with self._parts.waiting():
+                while True:
+                    self._parts.offer_room()
+                    delivery, pause = await self._attempt()
+                    if delivery or self._closed or deadline.has_passed:
+                        return delivery
+                    await self._listen(
+                        Deadline(deadline.at_most(pause) if pause else deadline.left())
+                    )
         finally:
             self._waiting.release()
 

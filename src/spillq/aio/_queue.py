@@ -17,6 +17,7 @@ from spillq._deadline import Deadline
 from spillq._errors import CorruptionError, NoRoomError, SpillqError, WouldBlockError
 from spillq._options import QueueOptions
 from spillq._reports import QueueStats
+from spillq.aio._demand import Demand, open_demand
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import Waker, acquire
 
@@ -61,6 +62,13 @@ class Queue(_core.QuickCalls):
 
     async def _in_thread(self, call: Callable[[_core.Queue], Result]) -> Result:
         return await self._runner.in_thread(functools.partial(call, self._blocking))
+
+    async def _read(self, call: Callable[[_core.Queue], Result]) -> Result:
+        """For a call that changes nothing."""
+        try:
+            return call(self._hurried)
+        except WouldBlockError:
+            return await self._in_thread(call)
 
     async def _catch_up_and_return(self, result: Result) -> Result:
         await self._runner.catch_up()
@@ -115,14 +123,18 @@ class Queue(_core.QuickCalls):
         max_bytes: int | None = None,
         *,
         lease: Duration | None = None,
+        stream_from: int | None = None,
     ) -> list[Delivery]:
         """Takes up to `count` messages, waiting only for the first."""
         deadline, hurry = Deadline(timeout), self._runner.hurry
         if hurry.should_give_way(1):
             await asyncio.sleep(0)
         taken = await self._take(
-            lambda queue: queue.fetch_many(count, 0, max_bytes, lease=lease),
+            lambda queue: queue.fetch_many(
+                count, 0, max_bytes, lease=lease, stream_from=stream_from
+            ),
             deadline if count else Deadline(0),
+            count,
         )
         hurry.messages += len(taken)
         return taken
@@ -130,29 +142,45 @@ class Queue(_core.QuickCalls):
     async def wait_ready(self, timeout: Duration | None = None) -> bool:
         """Waits until a message is ready, and takes none. Returns whether one is."""
         deadline = Deadline(timeout)
-        while not (ready := await self.length()) and not deadline.has_passed:
+        while not (ready := await self._read(_core.Queue._has_message)) and not deadline.has_passed:
             await self._wait_for_message(deadline)
-        return ready > 0
+        return ready
+
+    async def demand(self, room: int = 0) -> Demand:
+        """Says that a consumer has room, for a broker that does not wait inside a fetch."""
+        await self.length()  # which raises if the queue has been deleted
+        return await open_demand(self._runner, self._blocking, room)
+
+    async def read_body(self, delivery: Delivery, offset: int, size: int) -> bytes:
+        """Up to `size` bytes of the delivery's body, from `offset` on."""
+        return await self._read(lambda queue: queue.read_body(delivery, offset, size))
 
     async def _wait_for_message(self, deadline: Deadline) -> None:
         watch = _core.Watch(self._runner.bell, "ready", _core.origin_of(self._blocking))
         await self._runner.wait_for(watch, deadline)
 
     async def _fetch(self, timeout: object, lease: Duration | None) -> Delivery | None:
-        return await self._take(lambda queue: queue.fetch(lease=lease), Deadline(timeout))
+        return await self._take(lambda queue: queue.fetch(lease=lease), Deadline(timeout), 1)
 
-    async def _take(self, call: Callable[[_core.Queue], Taken], deadline: Deadline) -> Taken:
+    async def _take(
+        self, call: Callable[[_core.Queue], Taken], deadline: Deadline, room: int
+    ) -> Taken:
         taken = await self._take_now(call)
-        if taken or deadline.has_passed or not await acquire(self._waiting, deadline):
+        if taken or deadline.has_passed:
             return taken
-        try:
-            while not (taken := await self._take_now(call)) and not deadline.has_passed:
-                await self._wait_for_message(deadline)
-        finally:
-            self._waiting.release()
+        with await open_demand(self._runner, self._blocking, room):
+            if not await acquire(self._waiting, deadline):
+                return taken
+            try:
+                while not (taken := await self._take_now(call)) and not deadline.has_passed:
+                    await self._wait_for_message(deadline)
+            finally:
+                self._waiting.release()
         return taken
 
     async def _take_now(self, call: Callable[[_core.Queue], Taken]) -> Taken:
+        while returning := self._returning.copy():
+            await asyncio.wait(map(asyncio.wrap_future, returning))
         try:
             taken = call(self._hurried)
         except WouldBlockError:
@@ -160,7 +188,9 @@ class Queue(_core.QuickCalls):
         else:
             return await self._hand_over(taken) if self._runner.hurry.owes else taken
         return await self._runner.in_thread(
-            functools.partial(call, self._blocking), functools.partial(_take_back, self._blocking)
+            functools.partial(call, self._blocking),
+            functools.partial(_take_back, self._blocking),
+            self._returning,
         )
 
     async def _hand_over(self, taken: Taken) -> Taken:
@@ -170,7 +200,9 @@ class Queue(_core.QuickCalls):
             try:
                 _take_back(self._hurried, taken)
             except WouldBlockError:
-                self._runner.later(functools.partial(_take_back, self._blocking, taken))
+                self._runner.later(
+                    functools.partial(_take_back, self._blocking, taken), self._returning
+                )
             self._runner.put_off_debts()
             raise
         return taken
@@ -201,10 +233,7 @@ class Queue(_core.QuickCalls):
 
     async def length(self) -> int:
         """How many messages are ready."""
-        try:
-            return len(self._hurried)
-        except WouldBlockError:
-            return await self._in_thread(len)
+        return await self._read(len)
 
     # ---- The rest, which always go to a thread ----
 

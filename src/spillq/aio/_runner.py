@@ -16,6 +16,7 @@ from spillq.aio._waiting import resolve, wait_until
 
 Result = TypeVar("Result")
 Target = TypeVar("Target")
+Chores = set[Future[object]]
 
 THREADS = 4
 
@@ -28,7 +29,7 @@ class Runner:
         self.hurry.owes = engine.sync_always
         self.bell = Bell()
         self._threads = ThreadPoolExecutor(THREADS, "spillq-aio")
-        self._chores: set[Future[object]] = set()  # which a close waits for
+        self._chores: Chores = set()  # which a close waits for
         self._waiting: dict[_core.Watch, asyncio.Future[None]] = {}
         self._listening = False
 
@@ -45,7 +46,10 @@ class Runner:
         return future
 
     async def in_thread(
-        self, call: Callable[[], Result], undo: Callable[[Result], object] | None = None
+        self,
+        call: Callable[[], Result],
+        undo: Callable[[Result], object] | None = None,
+        undoing: Chores | None = None,
     ) -> Result:
         """A call that has begun runs on. If the task is cancelled, `undo` gets its result."""
         self.put_off_debts()  # of an attempt that gave up partway
@@ -54,15 +58,17 @@ class Runner:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             if undo and not future.cancel():
-                self.later(lambda: undo(future.result()))
+                self.later(lambda: future.exception() or undo(future.result()), undoing)
             raise
 
-    def later(self, call: Callable[[], object]) -> None:
+    def later(self, call: Callable[[], object], also_in: Chores | None = None) -> None:
         """In a thread, before any close, with nobody to hear how it went."""
-        if not self.engine.is_inherited:
-            chore = self._submit(call)
-            self._chores.add(chore)
-            chore.add_done_callback(self._chores.discard)
+        if self.engine.is_inherited:
+            return
+        chore = self._submit(call)
+        for chores in (self._chores,) if also_in is None else (self._chores, also_in):
+            chores.add(chore)
+            chore.add_done_callback(chores.discard)
 
     def check(self) -> None:
         """Raises if the store takes no calls, unless it is too busy to say."""

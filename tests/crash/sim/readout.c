@@ -115,8 +115,8 @@ static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
             status = sq_browse(queue, &bookmark, &delivery, &out->call);
         } else if (entry.mark) {
             row.due = entry.entry.due;
-            status =
-                sq_read_message(&queue->runtime.store->state, queue, &entry, &delivery, &out->call);
+            status = sq_read_message(&queue->runtime.store->state, queue, &entry, false, &delivery,
+                                     &out->call);
         }
         if (status == SQ_OK && delivery.payload) {
             put_message(out, row, &delivery);
@@ -132,7 +132,7 @@ static sq_status read_queue(sq_queue *queue, sq_bytes definition, sim_readout *o
 {
     sim_row row = {SIM_ROW_QUEUE, .due = (int64_t)queue->counts.delayed,
                    .tag = (uint32_t)queue->counts.dying};
-    SQ_TRY(sq_queue_length(queue, &row.id, &out->call));
+    SQ_TRY(sq_queue_length(queue, &row.id, &(uint64_t){0}, &out->call));
     put_row(out, row, definition);
     sq_status status = read_messages(queue, SQ_MARK_READY, out);
     if (status == SQ_OK)
@@ -157,7 +157,7 @@ static sq_status read_ticket(sq_state *state, sq_ticket_value ticket, sim_readou
         SQ_TRY(next_entry(queue, &run, &entry, &out->call));
         if (!entry.mark)
             return SQ_OK;
-        SQ_TRY(sq_read_message(state, queue, &entry, &delivery, &out->call));
+        SQ_TRY(sq_read_message(state, queue, &entry, false, &delivery, &out->call));
         row.tag = entry.seq;
         put_message(out, row, &delivery);
     }

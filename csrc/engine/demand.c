@@ -1,0 +1,156 @@
+#include "engine/demand.h"
+
+#include <stdlib.h>
+
+#include "engine/exits.h"
+#include "engine/limits.h"
+#include "engine/news.h"
+#include "engine/space.h"
+
+/* ---- The list of reserved messages ---- */
+
+static bool make_room(sq_receipts *list, size_t more)
+{
+    if (list->first > list->count) {
+        memmove(list->items, list->items + list->first, list->count * sizeof *list->items);
+        list->first = 0;
+    }
+    return sq_array_reserve((void *)&list->items, &list->capacity, list->first + list->count + more,
+                            sizeof *list->items);
+}
+
+void sq_reserved_remove(sq_queue *queue, size_t count)
+{
+    sq_receipts *list = &queue->runtime.reserved;
+    list->first += count;
+    list->count -= count;
+    if (list->count == 0) {
+        free(list->items);
+        *list = (sq_receipts){0};
+    }
+}
+
+bool sq_reserved_prepend(sq_queue *queue, const sq_receipt *receipts, size_t count)
+{
+    sq_receipts *list = &queue->runtime.reserved;
+    if (!make_room(list, count))
+        return false;
+    sq_receipt *first = list->items + list->first;
+    memmove(first + count, first, list->count * sizeof *first);
+    memcpy(first, receipts, count * sizeof *first);
+    list->count += count;
+    return true;
+}
+
+/* ---- Reserving ---- */
+
+typedef struct total {
+    uint64_t unmet;
+    int64_t since; /* the earliest */
+} total;
+
+static total add_up(const sq_queue *queue)
+{
+    total sum = {0, SQ_NEVER};
+    for (const sq_subscription *each = queue->runtime.subscriptions; each; each = each->next) {
+        uint64_t room = each->demand->room;
+        int64_t since = each->demand->since;
+        sum.unmet = sq_min(sum.unmet + room, SQ_MAX_RESERVED);
+        sum.since = room > 0 && since < sum.since ? since : sum.since;
+    }
+    sum.unmet -= sq_min(sum.unmet, queue->runtime.reserved.count);
+    return sum;
+}
+
+uint64_t sq_unmet_demand(const sq_queue *queue)
+{
+    return add_up(queue).unmet;
+}
+
+/* Whether it was ready and alive at some moment while a consumer had room. It is not known when a
+ * requeued message came back, so that has to be alive now. */
+static bool is_deliverable(const sq_queue *queue, const sq_item *entry, int64_t since, int64_t now)
+{
+    if (sq_is_spent(queue, entry->entry.deliveries))
+        return false;
+    if (entry->deadline > now)
+        return true;
+    return entry->entry.deliveries == 0 && entry->deadline >= since &&
+           entry->deadline >= entry->entry.due;
+}
+
+static sq_status reserve(sq_store *store, sq_queue *queue, sq_item *entry, sq_call *call)
+{
+    sq_receipts *list = &queue->runtime.reserved;
+    if (!make_room(list, 1))
+        return SQ_FAIL_MEMORY(call);
+    sq_tree_forget_claims(&store->state.tree);
+    sq_entry_claim(&store->state, &queue->cursor, entry);
+    SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), call));
+    sq_entry_mark(&store->state, queue, &queue->cursor, entry, SQ_MARK_HELD);
+    entry->entry.due = SQ_RESERVED;
+    list->items[list->first + list->count++] =
+        (sq_receipt){entry->key.minor, entry->entry.deliveries, sq_lane_of(entry->key)};
+    queue->runtime.undelivered++;
+    return SQ_OK;
+}
+
+typedef struct reserving {
+    sq_queue *queue;
+    uint64_t count, bytes; /* that are about to be added */
+    int64_t now;
+    sq_query rest; /* the ready messages that have not been looked at */
+} reserving;
+
+static sq_status find_risk(sq_store *store, const reserving *r, bool *at_risk, sq_call *call)
+{
+    sq_queue *queue = r->queue;
+    sq_query due = r->rest;
+    sq_item *entry = NULL;
+    due.due = r->now;
+    *at_risk = sq_exceeds_limits(queue, r->count, r->bytes);
+    if (!*at_risk && queue->runtime.sweep_at <= r->now)
+        SQ_TRY(sq_entry_find(&store->state, queue, &queue->cursor, &due, &entry, call));
+    *at_risk |= entry != NULL;
+    return SQ_OK;
+}
+
+static sq_status reserve_from_head(sq_store *store, reserving *r, sq_call *call)
+{
+    sq_queue *queue = r->queue;
+    total demand = add_up(queue);
+    for (unsigned passed = 0; demand.unmet > 0 && passed < SQ_STEP;) {
+        bool at_risk;
+        sq_item *entry = NULL;
+        SQ_TRY(find_risk(store, r, &at_risk, call));
+        if (at_risk)
+            SQ_TRY(sq_entry_next(&store->state, queue, &queue->cursor, &r->rest, &entry, call));
+        if (!entry)
+            break;
+        if (is_deliverable(queue, entry, demand.since, r->now)) {
+            SQ_TRY(reserve(store, queue, entry, call));
+            demand.unmet--;
+        } else {
+            passed++;
+        }
+    }
+    return SQ_OK;
+}
+
+sq_status sq_reserve_some(sq_store *store, sq_queue *queue, uint64_t count, uint64_t bytes,
+                          sq_call *call)
+{
+    int64_t now = SQ_CLOCK_UNREAD;
+    size_t before = queue->runtime.reserved.count;
+    if (queue->deleted || queue->counts.ready == 0 ||
+        !(sq_has_passed(store, queue->runtime.sweep_at, &now) ||
+          sq_exceeds_limits(queue, count, bytes)))
+        return SQ_OK;
+    sq_tell_strategies(store, call); /* of arrivals, which must be in their stages first */
+    SQ_TRY(sq_check_healthy(store, call));
+    reserving r = {queue, count, bytes, sq_now(store), sq_query_ready(queue)};
+    sq_status status = reserve_from_head(store, &r, call);
+    if (queue->runtime.reserved.count > before)
+        sq_ready_left(store, queue);
+    return status;
+}

@@ -1,0 +1,76 @@
+@cython.final
+@cython.no_gc
+cdef class Demand:
+    """A consumer that waits with room for so many messages. From `Queue.demand`."""
+
+    cdef sq_demand *handle  # NULL once it is closed
+    cdef Engine engine
+    cdef uint64_t wanted
+
+    def __cinit__(self, token=None):
+        refuse_outsiders(token, "a Demand comes from Queue.demand()")
+
+    def __dealloc__(self):
+        self.shut(None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.shut(None)
+
+    @property
+    def room(self):
+        """How many messages it could be sent now. Setting it never waits."""
+        return self.wanted
+
+    @room.setter
+    def room(self, room):
+        self.wanted = to_count(room, "room")
+        if self.handle != NULL:
+            sq_demand_set_room(self.handle, self.wanted)
+
+    def close(self):
+        """With a queue's last demand, its reserved messages are ready again."""
+        self.shut(None)
+
+    cdef int shut(self, Hurry hurry) except -1:
+        cdef sq_call call
+        cdef sq_demand *handle = self.handle
+        if handle == NULL:
+            return 0
+        self.handle = NULL  # before the core can drop the GIL
+        cdef sq_status status = sq_demand_close(handle, begin_in(&call, hurry))
+        if end(status, &call) != SQ_OK:
+            self.handle = handle
+        self.wanted = 0
+        return self.engine.follow_up(status, &call, None, hurry)
+
+
+cdef Demand new_demand(Engine engine, sq_queue **queues, size_t count, uint64_t room, Hurry hurry):
+    cdef sq_call call
+    cdef Demand demand = Demand(MADE_BY_SPILLQ)
+    demand.engine, demand.wanted = engine, room
+    engine.finish(
+        sq_demand_open(engine.store, queues, count, room, &demand.handle, begin_in(&call, hurry)),
+        &call,
+    )
+    return demand
+
+
+def open_demand(Engine engine not None, tuple origins not None, room=0, Hurry hurry=None):
+    """One demand, whose room is for each of the queues."""
+    cdef size_t count = len(origins), i
+    cdef sq_queue **queues = <sq_queue **>allocate(count, sizeof(sq_queue *))
+    try:
+        for i in range(count):
+            if type(origins[i]) is not Origin:
+                raise TypeError("a Demand is for the origins of queues")
+            queues[i] = (<Origin>origins[i]).handle
+        return new_demand(engine, queues, count, to_count(room, "room"), hurry)
+    finally:
+        PyMem_Free(queues)
+
+
+def close_demand(Demand demand not None, Hurry hurry):
+    demand.shut(hurry)
