@@ -66,10 +66,15 @@ bool sq_same_bytes(sq_bytes a, sq_bytes b)
     return first.low == second.low && first.high == second.high;
 }
 
-static inline sq_hash_entry **bucket_of(const sq_hash_table *table, uint64_t hash)
+static inline size_t bucket_of(const sq_hash_table *table, uint64_t hash)
 {
     size_t index = hash & table->mask;
-    return &table->buckets[index < table->used ? index : index & table->mask / 2];
+    return index < table->used ? index : index & table->mask / 2;
+}
+
+static inline uint16_t filter_bit(uint64_t hash)
+{
+    return (uint16_t)(1U << (hash >> 60));
 }
 
 void *sq_hash_find_digested(const sq_hash_table *table, uint64_t scope, sq_hash_key key)
@@ -77,7 +82,10 @@ void *sq_hash_find_digested(const sq_hash_table *table, uint64_t scope, sq_hash_
     if (table->count == 0)
         return NULL;
     uint64_t hash = hash_of(table, scope, key);
-    sq_hash_entry *entry = *bucket_of(table, hash);
+    size_t bucket = bucket_of(table, hash);
+    if (!(table->filters[bucket] & filter_bit(hash)))
+        return NULL;
+    sq_hash_entry *entry = table->buckets[bucket];
     while (entry &&
            !(entry->hash == hash && entry->scope == scope && sq_same_bytes(entry->key, key.bytes)))
         entry = entry->next;
@@ -89,14 +97,25 @@ void *sq_hash_find(const sq_hash_table *table, uint64_t scope, sq_bytes key)
     return sq_hash_find_digested(table, scope, sq_hash_digest(table, key));
 }
 
+/* Empties the bucket, and returns the chain that was in it. */
+static sq_hash_entry *take_chain(sq_hash_table *table, size_t bucket)
+{
+    sq_hash_entry *chain = table->buckets[bucket];
+    table->buckets[bucket] = NULL;
+    table->filters[bucket] = 0;
+    return chain;
+}
+
 /* Puts each entry of a chain into the bucket that it belongs in now. */
 static void distribute(sq_hash_table *table, sq_hash_entry *chain)
 {
     while (chain) {
-        sq_hash_entry *entry = chain, **bucket = bucket_of(table, entry->hash);
+        sq_hash_entry *entry = chain;
+        size_t bucket = bucket_of(table, entry->hash);
         chain = entry->next;
-        entry->next = *bucket;
-        *bucket = entry;
+        entry->next = table->buckets[bucket];
+        table->buckets[bucket] = entry;
+        table->filters[bucket] |= filter_bit(entry->hash);
     }
 }
 
@@ -106,25 +125,57 @@ static void add_bucket(sq_hash_table *table)
     if (added > table->mask)
         table->mask = table->mask * 2 + 1;
     table->buckets[added] = NULL;
-    sq_hash_entry **split = &table->buckets[added & table->mask / 2], *chain = *split;
-    *split = NULL;
-    distribute(table, chain);
+    table->filters[added] = 0;
+    distribute(table, take_chain(table, added & table->mask / 2));
 }
 
 static void drop_bucket(sq_hash_table *table)
 {
-    sq_hash_entry *chain = table->buckets[--table->used];
+    sq_hash_entry *chain = take_chain(table, --table->used);
     if (table->used == table->mask / 2 + 1)
         table->mask /= 2;
     distribute(table, chain);
 }
 
+/* An array that is too large does no harm, so neither does a failure. */
+static void *halve_if_sparse(void *items, size_t *capacity, size_t used, size_t item_size)
+{
+    void *fewer = used <= *capacity / 4 ? realloc(items, *capacity / 2 * item_size) : NULL;
+    if (!fewer)
+        return items;
+    *capacity /= 2;
+    return fewer;
+}
+
+static void shrink(sq_hash_table *table)
+{
+    if (table->count == 0) {
+        free(table->buckets);
+        free(table->filters);
+        *table = (sq_hash_table){.seed = table->seed};
+        return;
+    }
+    while (table->used > 2 * table->count)
+        drop_bucket(table);
+    table->buckets = halve_if_sparse(table->buckets, &table->bucket_capacity, table->used,
+                                     sizeof(sq_hash_entry *));
+    table->filters =
+        halve_if_sparse(table->filters, &table->filter_capacity, table->used, sizeof(uint16_t));
+}
+
+static bool reserve_buckets(sq_hash_table *table, size_t count)
+{
+    return sq_array_reserve(&table->buckets, &table->bucket_capacity, count,
+                            sizeof(sq_hash_entry *)) &&
+           sq_array_reserve(&table->filters, &table->filter_capacity, count, sizeof(uint16_t));
+}
+
 void *sq_hash_add(sq_hash_table *table, uint64_t scope, sq_bytes key, size_t size)
 {
-    sq_hash_entry *entry = calloc(1, size + key.size);
-    if (!entry || !sq_array_reserve(&table->buckets, &table->capacity, table->count + 1,
-                                    sizeof(sq_hash_entry *))) {
-        free(entry);
+    sq_hash_entry *entry =
+        reserve_buckets(table, table->count + 1) ? calloc(1, size + key.size) : NULL;
+    if (!entry) {
+        shrink(table);
         return NULL;
     }
     uint8_t *copy = (uint8_t *)entry + size;
@@ -139,30 +190,13 @@ void *sq_hash_add(sq_hash_table *table, uint64_t scope, sq_bytes key, size_t siz
     return entry;
 }
 
-static void shrink(sq_hash_table *table)
-{
-    if (table->count == 0) {
-        free(table->buckets);
-        *table = (sq_hash_table){.seed = table->seed};
-        return;
-    }
-    while (table->used > 2 * table->count)
-        drop_bucket(table);
-    if (table->used > table->capacity / 4)
-        return;
-    sq_hash_entry **fewer = realloc(table->buckets, table->capacity / 2 * sizeof(sq_hash_entry *));
-    if (fewer) {
-        table->buckets = fewer;
-        table->capacity /= 2;
-    }
-}
-
 void sq_hash_detach(sq_hash_table *table, sq_hash_entry *entry)
 {
-    sq_hash_entry **place = bucket_of(table, entry->hash);
+    sq_hash_entry *chain = take_chain(table, bucket_of(table, entry->hash)), **place = &chain;
     while (*place != entry)
         place = &(*place)->next;
     *place = entry->next;
+    distribute(table, chain);
     table->count--;
     shrink(table);
 }

@@ -5,6 +5,9 @@
  *
  *     mask / 2 < buckets in use <= mask + 1, unless it is empty
  *
+ * Most lookups in a trie find nothing. So each bucket has a filter, in which each of its items sets
+ * one bit. The filters are small enough to stay in the CPU's cache when the items do not.
+ *
  * An item starts with an `sq_hash_entry`, and is one allocation that ends with a copy of its key.
  * An empty table holds no memory, so a table is freed by deleting its items. */
 #ifndef SQ_ROUTING_HASH_TABLE_H
@@ -22,7 +25,9 @@ typedef struct sq_hash_entry {
 typedef struct sq_hash_table {
     const sq_hash_seed *seed;
     sq_hash_entry **buckets;
-    size_t used, capacity, mask; /* of the buckets */
+    uint16_t *filters;
+    size_t used, mask; /* of both */
+    size_t bucket_capacity, filter_capacity;
     size_t count;
 } sq_hash_table;
 
