@@ -7,9 +7,9 @@
 #define FUZZ_H
 
 #include "base/bytes.h"
-#include "base/file.h"
 #include "base/format.h"
 #include "log/frame.h"
+#include "os/file.h"
 #include "sim/disk.h"
 
 /* For what cannot fail unless the harness is wrong. */

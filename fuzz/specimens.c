@@ -46,7 +46,7 @@ static void publish(maker *m, unsigned first_queue, size_t queues, size_t size,
     MUST(sq_enqueue(m->store, m->queues + first_queue, queues, &messages, verdicts, &id, &m->call));
 }
 
-static sq_messages lasting(size_t count)
+static sq_messages durable(size_t count)
 {
     return (sq_messages){.count = count, .ttl = SQ_NEVER, .persistent = true};
 }
@@ -66,9 +66,9 @@ static void consume(maker *m, unsigned queue, size_t count, size_t spacing)
 static void leave_sparse_segments(maker *m)
 {
     for (unsigned round = 0; round < 4; round++) {
-        publish(m, 0, 1, 8, lasting(1));
-        publish(m, 0, 2, 8, lasting(1));
-        publish(m, 3, 1, 3400, lasting(1));
+        publish(m, 0, 1, 8, durable(1));
+        publish(m, 0, 2, 8, durable(1));
+        publish(m, 3, 1, 3400, durable(1));
     }
     uint64_t removed;
     MUST(sq_queue_purge(m->queues[3], &removed, &m->call));
@@ -77,14 +77,14 @@ static void leave_sparse_segments(maker *m)
 static void use_every_feature(maker *m)
 {
     uint64_t removed;
-    publish(m, 0, 1, 5, lasting(12));
-    publish(m, 0, 3, sizeof filler, lasting(1));
+    publish(m, 0, 1, 5, durable(12));
+    publish(m, 0, 3, sizeof filler, durable(1));
     publish(m, 0, 2, 0, (sq_messages){.count = 2, .ttl = SQ_NEVER});
     publish(
         m, 1, 1, 9,
         (sq_messages){.count = 3, .envelope = {filler, 4}, .ttl = LIFETIME, .persistent = true});
     consume(m, 0, 6, 3);
-    publish(m, 3, 1, 1, lasting(3));
+    publish(m, 3, 1, 1, durable(3));
     consume(m, 3, 1, 1);
     MUST(sq_queue_purge(m->queues[3], &removed, &m->call));
     MUST(sq_queue_delete(m->queues[3], &removed, &m->call));
@@ -106,7 +106,7 @@ static sq_receipt take(maker *m, unsigned queue)
 
 static sq_messages urgent(uint8_t priority)
 {
-    sq_messages messages = lasting(1);
+    sq_messages messages = durable(1);
     messages.priority = priority;
     return messages;
 }
@@ -143,8 +143,8 @@ static void declare_and_undeclare(maker *m)
 static void transact(maker *m, sq_receipt acked)
 {
     uint8_t verdicts[2][2];
-    sq_posting postings[] = {{m->queues, 2, lasting(1), verdicts[0], 0},
-                             {m->queues + 1, 1, lasting(1), verdicts[1], 0}};
+    sq_posting postings[] = {{m->queues, 2, durable(1), verdicts[0], 0},
+                             {m->queues + 1, 1, durable(1), verdicts[1], 0}};
     postings[0].messages.bodies = postings[1].messages.bodies = &(sq_bytes){filler, 6};
     MUST(sq_transact(m->store, postings, 2, &(sq_ack){m->queues[0], acked}, 1, &m->call));
 }
@@ -209,12 +209,12 @@ static void fill(maker *m, unsigned number)
 {
     for (unsigned queue = 0; queue < QUEUES; queue++)
         declare(m, queue, queue != 2);
-    publish(m, 0, 2, 3, lasting(2));
+    publish(m, 0, 2, 3, durable(2));
     if (number == 0)
         return;
     if (number == 4)
         for (unsigned round = 0; round < ROUNDS_PER_LEVEL; round++)
-            publish(m, 1, 1, 0, lasting(SQ_LEAF_ITEMS));
+            publish(m, 1, 1, 0, durable(SQ_LEAF_ITEMS));
     use_every_feature(m);
     use_every_rule(m);
     leave_sparse_segments(m);
@@ -225,7 +225,7 @@ static void fill(maker *m, unsigned number)
     use_every_rule(m);
     spill(m);
     MUST(sq_store_sync(m->store, &m->call));
-    publish(m, 0, 1, 2, lasting(2));
+    publish(m, 0, 1, 2, durable(2));
     consume(m, 1, 2, 2);
 }
 

@@ -53,21 +53,21 @@ static inline void sq_blocking(sq_call *call)
 }
 
 /* Where this is true, the answer to anything that needs the disk is SQ_WOULD_BLOCK. */
-static inline bool sq_is_impatient(const sq_call *call)
+static inline bool sq_is_non_blocking(const sq_call *call)
 {
-    return call->impatient && !call->insists;
+    return call->non_blocking && !call->insists;
 }
 
 static inline sq_status sq_may_wait(const sq_call *call)
 {
-    return sq_is_impatient(call) ? SQ_WOULD_BLOCK : SQ_OK;
+    return sq_is_non_blocking(call) ? SQ_WOULD_BLOCK : SQ_OK;
 }
 
 /* A call for best-effort work, whose error must not overwrite the one being reported. */
 static inline sq_call sq_aside(sq_call *call)
 {
     sq_blocking(call);
-    return (sq_call){.impatient = sq_is_impatient(call)};
+    return (sq_call){.non_blocking = sq_is_non_blocking(call)};
 }
 
 static inline uint64_t sq_min(uint64_t a, uint64_t b)

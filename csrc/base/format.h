@@ -48,10 +48,10 @@ typedef enum sq_record_type {
     SQ_RECORD_DELIVER,
     SQ_RECORD_REMOVE,
     SQ_RECORD_PURGE,
-    SQ_RECORD_REPACK_OWNED,
-    SQ_RECORD_REPACK_SHARED,
+    SQ_RECORD_COMPACT_OWNED,
+    SQ_RECORD_COMPACT_SHARED,
     SQ_RECORD_SPILL,
-    SQ_RECORD_DOOM,
+    SQ_RECORD_DEAD_LETTER,
     SQ_RECORD_MOVE,
     SQ_RECORD_HISTORY,
     SQ_RECORD_DECLARE,
@@ -104,19 +104,19 @@ typedef enum sq_kind {
     SQ_KIND_QUEUE = 1,   /* minor: the queue's id */
     SQ_KIND_DEFINITION,  /* major: the queue's id; minor: the chunk's number */
     SQ_KIND_SEGMENT,     /* minor: its first position */
-    SQ_KIND_DROPPED,     /* minor: a shelf whose entries await reaping */
+    SQ_KIND_DROPPED,     /* minor: a generation whose entries await reaping */
     SQ_KIND_LANE,        /* major: the queue's id; minor: a lane other than 0 */
     SQ_KIND_DECLARATION, /* major: its number; minor: the chunk's number */
     SQ_KIND_KEY,         /* minor: the slot of a coalescing key */
-    SQ_KIND_TICKET,      /* major: an epoch; minor: a number that grows within it */
+    SQ_KIND_OUTBOX,      /* major: an epoch; minor: a number that grows within it */
     SQ_KIND_SHARED,      /* minor: the payload's address */
-    SQ_KIND_ENTRY,       /* major: shelf and lane; minor: the message's id */
+    SQ_KIND_ENTRY,       /* major: generation and lane; minor: the message's id */
 } sq_kind;
 
 /* An item has one mark. A slot has the marks of all the items under it. */
 enum {
     SQ_MARK_READY = 1,
-    SQ_MARK_HELD = 2,
+    SQ_MARK_UNACKED = 2,
     SQ_MARK_DAMAGED = 4,
     SQ_MARK_GHOST = 8,    /* a transient message from before this open */
     SQ_MARK_DYING = 0x10, /* it has left its queue, and waits to be dead-lettered */
@@ -126,10 +126,10 @@ enum {
 };
 
 enum {
-    SQ_FLAG_SHARED = 1,     /* a SQ_KIND_SHARED item counts and locates the payload */
-    SQ_FLAG_WOULD_LAST = 2, /* a persistent message on a transient queue */
-    SQ_FLAG_KEYED = 4,      /* it has `key_slot` in place of `history` */
-    SQ_FLAG_LOOSE = 0x80,   /* never stored: see state/loose.h */
+    SQ_FLAG_SHARED = 1,         /* a SQ_KIND_SHARED item counts and locates the payload */
+    SQ_FLAG_PERSISTENT = 2,     /* a persistent message on a transient queue */
+    SQ_FLAG_KEYED = 4,          /* it has `key_slot` in place of `history` */
+    SQ_FLAG_MEMORY_ONLY = 0x80, /* never stored: see state/memory-only.h */
 };
 
 /* A payload that became shared after its publication, by a SPILL or a MOVE, has this plus its
@@ -158,7 +158,7 @@ typedef struct sq_segment_value {
 } sq_segment_value;
 
 typedef struct sq_queue_value {
-    uint64_t shelf, messages, body_bytes, next_seq, dying, delayed;
+    uint64_t generation, messages, body_bytes, next_seq, dying, delayed;
 } sq_queue_value;
 
 typedef struct sq_lane_value {
@@ -172,9 +172,9 @@ typedef struct sq_key_value {
 } sq_key_value;
 
 /* Names a run of messages that were doomed together. Some or all may be gone by now. */
-typedef struct sq_ticket_value {
+typedef struct sq_outbox_entry_value {
     uint64_t queue, first, count, lane;
-} sq_ticket_value;
+} sq_outbox_entry_value;
 
 typedef struct sq_item {
     sq_key key;
@@ -190,7 +190,7 @@ typedef struct sq_item {
         sq_queue_value queue;
         sq_lane_value lane;
         sq_key_value keyed;
-        sq_ticket_value ticket;
+        sq_outbox_entry_value outbox_entry;
         uint8_t chunk[SQ_CHUNK_SIZE];
     };
 } sq_item;

@@ -48,18 +48,19 @@ void sq_arrivals_prepare(sq_store *store, const sq_offer *offer, bool make_room,
 {
     const sq_messages *messages = offer->messages;
     uint64_t keepers = 0;
-    *arrivals = (sq_arrivals){offer, .loose = !messages->key, .payloads = &arrivals->first_payload,
-                              .bodies = &arrivals->first_body};
+    *arrivals =
+        (sq_arrivals){offer, .memory_only = !messages->key, .payloads = &arrivals->first_payload,
+                      .bodies = &arrivals->first_body};
     for (size_t i = 0; i < offer->queue_count; i++) {
         keepers += keeps_arrivals(offer, i);
         if (sq_offer_stores_on(offer, i))
-            arrivals->loose &=
+            arrivals->memory_only &=
                 keeps_arrivals(offer, i) && !(messages->persistent && offer->queues[i]->durable);
     }
     if (keepers == 0)
         return;
-    uint64_t cost =
-        keepers * messages->count * (RESIDENT_COST + (arrivals->loose ? SQ_LOOSE_ENTRY_COST : 0));
+    uint64_t cost = keepers * messages->count *
+                    (RESIDENT_COST + (arrivals->memory_only ? SQ_MEMORY_ONLY_ENTRY_COST : 0));
     for (size_t i = 0; i < messages->count; i++)
         cost += sq_payload_cost(messages->bodies[i].size + messages->envelope.size);
     if (cost > LONG_COPY)
@@ -83,7 +84,7 @@ void sq_arrivals_free(sq_arrivals *arrivals)
 
 static sq_key key_of(const sq_offer *offer, size_t i, uint64_t id)
 {
-    return sq_entry_key(offer->queues[i]->shelf, sq_offer_lane(offer, i)->number, id);
+    return sq_entry_key(offer->queues[i]->generation, sq_offer_lane(offer, i)->number, id);
 }
 
 /* A queue that reads the payload from the log is to get this copy too. */
@@ -114,37 +115,37 @@ void sq_arrivals_keep(sq_store *store, const sq_arrivals *arrivals, uint64_t fir
 }
 
 /* Does all that can fail. */
-static sq_status open_loose(sq_state *state, const sq_offer *offer, uint64_t first_id,
-                            sq_call *call)
+static sq_status open_memory_only(sq_state *state, const sq_offer *offer, uint64_t first_id,
+                                  sq_call *call)
 {
     size_t count = offer->messages->count, opened = 0;
     sq_status status = SQ_OK;
     for (sq_item *blank; status == SQ_OK && opened < count * offer->queue_count; opened++)
         if (sq_is_accepted(offer->verdicts[opened / count]))
-            status = sq_loose_open(state, key_of(offer, opened / count, first_id + opened % count),
-                                   &blank, call);
+            status = sq_memory_only_open(
+                state, key_of(offer, opened / count, first_id + opened % count), &blank, call);
     while (status != SQ_OK && opened-- > 0)
-        sq_loose_remove(state, offer->queues[opened / count],
-                        key_of(offer, opened / count, first_id + opened % count), call);
+        sq_memory_only_remove(state, offer->queues[opened / count],
+                              key_of(offer, opened / count, first_id + opened % count), call);
     return status;
 }
 
-sq_status sq_arrivals_place_loose(sq_store *store, const sq_arrivals *arrivals,
-                                  const sq_publish *publish, sq_call *call)
+sq_status sq_arrivals_place_memory_only(sq_store *store, const sq_arrivals *arrivals,
+                                        const sq_publish *publish, sq_call *call)
 {
     const sq_offer *offer = arrivals->offer;
     sq_state *state = &store->state;
-    SQ_TRY(open_loose(state, offer, publish->first_id, call));
+    SQ_TRY(open_memory_only(state, offer, publish->first_id, call));
     for (size_t q = 0; q < offer->queue_count; q++) {
         sq_target target = sq_offer_target(offer, q, publish->enqueued_at);
         sq_lane *lane = sq_offer_lane(offer, q);
         for (size_t i = 0; i < arrivals->count && sq_is_accepted(offer->verdicts[q]); i++) {
             sq_item *entry;
             sq_status reopened =
-                sq_loose_open(state, key_of(offer, q, publish->first_id + i), &entry, call);
+                sq_memory_only_open(state, key_of(offer, q, publish->first_id + i), &entry, call);
             SQ_ASSERT(reopened == SQ_OK);
-            sq_fill_loose_entry(state, offer->queues[q], lane, entry, publish, target,
-                                arrivals->payloads[i]);
+            sq_fill_memory_only_entry(state, offer->queues[q], lane, entry, publish, target,
+                                      arrivals->payloads[i]);
             sq_residents_keep(state, lane->residents, sq_resident_for(entry));
         }
     }

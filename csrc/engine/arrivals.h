@@ -7,8 +7,8 @@
 /* It points into itself, so it must not be copied. */
 typedef struct sq_arrivals {
     const sq_offer *offer;
-    size_t count; /* 0 if the bodies are not to be kept */
-    bool loose;   /* nothing needs them written */
+    size_t count;     /* 0 if the bodies are not to be kept */
+    bool memory_only; /* nothing needs them written */
     sq_payload **payloads;
     sq_bytes *bodies, envelope; /* in the payloads */
     sq_payload *first_payload;
@@ -25,8 +25,8 @@ void sq_arrivals_free(sq_arrivals *arrivals);
 void sq_arrivals_keep(sq_store *store, const sq_arrivals *arrivals, uint64_t first_id,
                       sq_call *call);
 
-/* For loose ones: all or none. */
-sq_status sq_arrivals_place_loose(sq_store *store, const sq_arrivals *arrivals,
-                                  const sq_publish *publish, sq_call *call);
+/* For memory-only ones: all or none. */
+sq_status sq_arrivals_place_memory_only(sq_store *store, const sq_arrivals *arrivals,
+                                        const sq_publish *publish, sq_call *call);
 
 #endif

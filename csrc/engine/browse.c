@@ -15,7 +15,7 @@ static sq_status browse(sq_store *store, sq_queue *queue, sq_bookmark *bookmark,
     if (bookmark->end_id == 0)
         bookmark->end_id = store->state.next_id;
     else
-        query.from = sq_entry_key(queue->shelf, bookmark->lane, bookmark->next_id);
+        query.from = sq_entry_key(queue->generation, bookmark->lane, bookmark->next_id);
     for (size_t skipped = 0;; skipped++) {
         sq_item *entry;
         SQ_TRY(sq_entry_next(&store->state, queue, &queue->cursor, &query, &entry, call));

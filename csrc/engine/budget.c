@@ -40,7 +40,7 @@ void sq_budget_forget(sq_store *store, sq_paged *paged)
 
 static uint64_t mean_weight(const sq_store *store)
 {
-    uint64_t held = store->state.reader.shared.pinned_bytes + store->state.roster_bytes;
+    uint64_t held = store->state.reader.shared.pinned_bytes + store->state.resident_list_bytes;
     return held / sq_max(store->paging.ring_size, 1);
 }
 
@@ -67,14 +67,15 @@ bool sq_budget_may_load(const sq_store *store, const sq_paged *paged, uint64_t s
 /* SQ_STAGE_DISK if nothing is in RAM. Held messages go last. */
 static unsigned stage_with_newest(const sq_residents *residents)
 {
-    unsigned best = residents->rosters[SQ_STAGE_HELD].count > 0 ? SQ_STAGE_HELD : SQ_STAGE_DISK;
+    unsigned best =
+        residents->resident_lists[SQ_STAGE_HELD].count > 0 ? SQ_STAGE_HELD : SQ_STAGE_DISK;
     uint64_t newest = 0;
     for (unsigned stage = SQ_STAGE_ARRIVED; stage < SQ_STAGES; stage++) {
-        const sq_roster *roster = &residents->rosters[stage];
-        sq_place last = {roster->count, 0};
-        if (stage != SQ_STAGE_HELD && sq_roster_retreat(roster, &last) &&
-            sq_roster_at(roster, last)->id >= newest) {
-            newest = sq_roster_at(roster, last)->id;
+        const sq_resident_list *resident_list = &residents->resident_lists[stage];
+        sq_place last = {resident_list->count, 0};
+        if (stage != SQ_STAGE_HELD && sq_resident_list_retreat(resident_list, &last) &&
+            sq_resident_list_at(resident_list, last)->id >= newest) {
+            newest = sq_resident_list_at(resident_list, last)->id;
             best = stage;
         }
     }
@@ -141,7 +142,7 @@ SQ_OUTLINED static void shed_until(sq_store *store, uint64_t bytes, sq_call *cal
             wanted = sq_min(wanted, spare_weight(store, paged));
         passed = wanted > 0 && shed(store, paged, wanted, call) ? 0 : passed + 1;
     }
-    sq_loose_tidy(&store->state, shortfall(store, bytes) > 0, call);
+    sq_memory_only_tidy(&store->state, shortfall(store, bytes) > 0, call);
 }
 
 /* Payloads that are only cached give way first. */
@@ -173,7 +174,7 @@ void sq_budget_enforce(sq_store *store, sq_call *call)
         paging->stuck_at = shortfall(store, 0) > 0 ? sq_memory_in_stages(store) : 0;
     }
     limit_cache(store, 0);
-    sq_loose_tidy(&store->state, false, call);
+    sq_memory_only_tidy(&store->state, false, call);
 }
 
 void sq_budget_return_memory(sq_store *store, sq_call *call)

@@ -10,7 +10,8 @@
 static inline uint64_t sq_memory_in_stages(const sq_store *store)
 {
     const sq_state *state = &store->state;
-    return state->reader.shared.pinned_bytes + state->roster_bytes + sq_loose_memory(state);
+    return state->reader.shared.pinned_bytes + state->resident_list_bytes +
+           sq_memory_only_memory(state);
 }
 
 static inline uint64_t sq_memory_for_reading(const sq_store *store)

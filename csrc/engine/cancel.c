@@ -16,7 +16,7 @@ static sq_status cancel_action(sq_store *store, void *arguments, sq_call *call)
     SQ_TRY(sq_check_queue(queue, call));
     for (const sq_lane *lane = &queue->lanes.plain; lane && !entry; lane = lane->higher)
         SQ_TRY(sq_entry_get(&store->state, queue, &queue->cursor,
-                            sq_entry_key(queue->shelf, lane->number, c->id), &entry, call));
+                            sq_entry_key(queue->generation, lane->number, c->id), &entry, call));
     if (!entry || !(entry->mark & (SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DAMAGED)))
         return SQ_OK;
     sq_selection one = sq_select_begin(store, queue, sq_removal_record(SQ_REMOVED_BY_CANCEL));

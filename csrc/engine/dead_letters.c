@@ -3,7 +3,7 @@
 #include "engine/offer.h"
 #include "engine/reading.h"
 #include "engine/space.h"
-#include "state/tickets.h"
+#include "state/outbox.h"
 
 enum {
     /* A move may pass `disk_limit` while its queues hold fewer messages than this. Otherwise a
@@ -37,12 +37,12 @@ static sq_status read_letter(sq_state *state, sq_queue *queue, sq_item entry,
 }
 
 /* Where there is no room to remove it, it is only passed over. */
-static sq_status discard_ticket(sq_store *store, sq_call *call)
+static sq_status discard_outbox_entry(sq_store *store, sq_call *call)
 {
     sq_tree_forget_claims(&store->state.tree);
     if (sq_has_room_to_claim(store, call))
-        return sq_tickets_discard(&store->state, call);
-    sq_tickets_skip(&store->state);
+        return sq_outbox_discard(&store->state, call);
+    sq_outbox_skip(&store->state);
     return SQ_OK;
 }
 
@@ -50,20 +50,21 @@ static sq_status find_letter(sq_store *store, uint64_t doomed, sq_dead_letter *l
                              sq_call *call)
 {
     for (;;) {
-        sq_item *ticket, *entry;
+        sq_item *outbox_entry, *entry;
         sq_queue *queue;
-        SQ_TRY(sq_tickets_first(&store->state, doomed, &ticket, call));
-        if (!ticket) {
+        SQ_TRY(sq_outbox_first(&store->state, doomed, &outbox_entry, call));
+        if (!outbox_entry) {
             sq_resume_sweeps(store);
             return SQ_OK;
         }
-        sq_status status = sq_ticket_follow(&store->state, ticket->ticket, &queue, &entry, call);
+        sq_status status =
+            sq_outbox_entry_follow(&store->state, outbox_entry->outbox_entry, &queue, &entry, call);
         if (status == SQ_CORRUPT)
-            sq_tickets_skip(&store->state);
+            sq_outbox_skip(&store->state);
         SQ_TRY(status);
         if (entry)
             return read_letter(&store->state, queue, *entry, letter, call);
-        SQ_TRY(discard_ticket(store, call));
+        SQ_TRY(discard_outbox_entry(store, call));
     }
 }
 
@@ -92,7 +93,7 @@ static sq_status get_source(sq_store *store, move *m, sq_item **entry, sq_call *
 {
     const sq_receipt *receipt = &m->letter->message.receipt;
     return sq_entry_get(&store->state, m->home, &m->home->cursor,
-                        sq_entry_key(m->home->shelf, receipt->lane, receipt->id), entry, call);
+                        sq_entry_key(m->home->generation, receipt->lane, receipt->id), entry, call);
 }
 
 static sq_status claim_source(sq_store *store, move *m, sq_call *call)
@@ -118,7 +119,7 @@ static sq_status put_reference(sq_store *store, const move *m, sq_record *record
     record->type = SQ_RECORD_MOVE;
     record->object = m->home->id;
     record->transfer.source = (sq_run){m->source.key.minor, 1, sq_lane_of(m->source.key)};
-    record->transfer.address = sq_lasting_address(&m->source);
+    record->transfer.address = sq_stable_address(&m->source);
     SQ_TRY(sq_references_locate(state, &m->source, &record->transfer.payload, call));
     SQ_TRY(sq_references_get_shared(state, record->transfer.address, &shared, call));
     sq_tree_claim(&state->tree, &state->shared_cursor);
@@ -141,7 +142,7 @@ static bool may_pass_limits(const sq_offer *offer)
 {
     bool few = true;
     for (size_t i = 0; few && i < offer->queue_count; i++)
-        few = offer->queues[i]->counts.ready + offer->queues[i]->counts.held < FEW_MESSAGES;
+        few = offer->queues[i]->counts.ready + offer->queues[i]->counts.unacked < FEW_MESSAGES;
     return few;
 }
 
@@ -153,7 +154,7 @@ static sq_status write_move(sq_store *store, move *m, const sq_publish *publish,
         .draft = {.bodies = m->copy ? payloads : payloads + 1, .body_count = m->copy ? 2 : 1},
         .new_items = 2,
         .places = 2,
-        .lasting = sq_entry_lasts(&m->source),
+        .durable = sq_entry_is_durable(&m->source),
         .adds = true,
         .moves = true,
         .passes_limits = may_pass_limits(&m->offer),
@@ -175,15 +176,15 @@ static sq_status write_loss(sq_store *store, move *m, sq_call *call)
     sq_journal_begin(store);
     SQ_TRY(claim_source(store, m, call));
     put_removal(store, m);
-    return sq_journal_write(store, &(sq_change){.lasting = sq_entry_lasts(&m->source)}, call);
+    return sq_journal_write(store, &(sq_change){.durable = sq_entry_is_durable(&m->source)}, call);
 }
 
 /* A replay knows nothing of a transient message, so one that is to last from here on is written
  * again, as is one that has never been written. If it cannot be read, it stays transient. */
 static sq_status copy_if_need_be(sq_store *store, move *m, sq_call *call)
 {
-    bool needed = sq_is_loose(&m->source);
-    for (size_t i = 0; i < m->offer.queue_count && !sq_entry_lasts(&m->source); i++)
+    bool needed = sq_is_memory_only(&m->source);
+    for (size_t i = 0; i < m->offer.queue_count && !sq_entry_is_durable(&m->source); i++)
         needed |= sq_offer_stores_on(&m->offer, i) && !sq_offer_target(&m->offer, i, 0).transient;
     sq_status status =
         needed ? sq_read_payload(&store->state, m->home, &m->source, &m->copy, call) : SQ_OK;
@@ -206,15 +207,16 @@ static sq_status place(sq_store *store, move *m, sq_call *call)
     return sq_offer_trim(store, &m->offer, call);
 }
 
-/* Another thread may have passed over it already, and then the first ticket is not its own. */
+/* Another thread may have passed over it already, and then the first outbox entry is not its own.
+ */
 static void pass_over(sq_state *state, const sq_dead_letter *letter, sq_call *call)
 {
     sq_call aside = sq_aside(call);
     sq_item *first;
-    if (sq_tickets_first(state, UINT64_MAX, &first, &aside) == SQ_OK && first &&
-        first->ticket.queue == letter->queue &&
-        letter->message.receipt.id - first->ticket.first < first->ticket.count)
-        sq_tickets_skip(state);
+    if (sq_outbox_first(state, UINT64_MAX, &first, &aside) == SQ_OK && first &&
+        first->outbox_entry.queue == letter->queue &&
+        letter->message.receipt.id - first->outbox_entry.first < first->outbox_entry.count)
+        sq_outbox_skip(state);
 }
 
 static sq_status move_action(sq_store *store, void *arguments, sq_call *call)

@@ -13,7 +13,7 @@ static sq_status declare_action(sq_store *store, void *arguments, sq_call *call)
     sq_state *state = &store->state;
     sq_change change = {.new_items = (uint32_t)d->text.size / SQ_CHUNK_SIZE + 1,
                         .places = 1,
-                        .lasting = true,
+                        .durable = true,
                         .adds = true};
     *d->number = state->next_object;
     sq_put_record(sq_journal_begin(store),
@@ -46,7 +46,7 @@ static sq_status undeclare_action(sq_store *store, void *arguments, sq_call *cal
         sq_put_record(records, &(sq_record){.type = SQ_RECORD_DECLARE, .object = u->numbers[i]});
         SQ_TRY(sq_catalog_claim_all(&store->state, SQ_KIND_DECLARATION, u->numbers[i], call));
     }
-    return u->count > 0 ? sq_journal_write(store, &(sq_change){.lasting = true}, call) : SQ_OK;
+    return u->count > 0 ? sq_journal_write(store, &(sq_change){.durable = true}, call) : SQ_OK;
 }
 
 sq_status sq_undeclare(sq_store *store, const uint64_t *numbers, size_t count, sq_call *call)

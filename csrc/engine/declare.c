@@ -16,7 +16,7 @@ static sq_change change_for(sq_bytes definition, bool durable)
     return (sq_change){
         .new_items = (uint32_t)definition.size / SQ_CHUNK_SIZE + 2,
         .places = 2,
-        .lasting = durable,
+        .durable = durable,
         .adds = true,
     };
 }
@@ -135,7 +135,7 @@ static sq_status delete_action(sq_store *store, void *arguments, sq_call *call)
     *c->removed = queue->counts.ready;
     sq_put_record(sq_journal_begin(store),
                   &(sq_record){.type = SQ_RECORD_DELETE_QUEUE, .object = queue->id});
-    sq_change change = {.new_items = 1, .places = 1, .lasting = queue->durable};
+    sq_change change = {.new_items = 1, .places = 1, .durable = queue->durable};
     sq_status status = sq_journal_write(store, &change, call);
     if (queue->deleted) {
         sq_schedule_set(&store->schedule, queue, SQ_NEVER);

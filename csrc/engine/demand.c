@@ -71,7 +71,7 @@ uint64_t sq_unmet_demand(const sq_queue *queue)
  * requeued message came back, so that has to be alive now. */
 static bool is_deliverable(const sq_queue *queue, const sq_item *entry, int64_t since, int64_t now)
 {
-    if (sq_is_spent(queue, entry->entry.deliveries))
+    if (sq_is_exhausted(queue, entry->entry.deliveries))
         return false;
     if (entry->deadline > now)
         return true;
@@ -87,7 +87,7 @@ static sq_status reserve(sq_store *store, sq_queue *queue, sq_item *entry, sq_ca
     sq_tree_forget_claims(&store->state.tree);
     sq_entry_claim(&store->state, &queue->cursor, entry);
     SQ_TRY(sq_ensure_pages(store, sq_pages_needed(store), call));
-    sq_entry_mark(&store->state, queue, &queue->cursor, entry, SQ_MARK_HELD);
+    sq_entry_mark(&store->state, queue, &queue->cursor, entry, SQ_MARK_UNACKED);
     entry->entry.due = SQ_RESERVED;
     list->items[list->first + list->count++] =
         (sq_receipt){entry->key.minor, entry->entry.deliveries, sq_lane_of(entry->key)};

@@ -18,7 +18,7 @@ static sq_status put_replacement(sq_store *store, sq_queue *queue, const sq_dige
     sq_selection old = sq_select_more(store, queue, sq_removal_record(SQ_REMOVED_BY_COALESCING));
     SQ_TRY(sq_select_to_remove(store, &old, &queue->cursor, entry, call));
     sq_end_runs(&old.runs);
-    change->lasting |= old.lasting;
+    change->durable |= old.durable;
     return SQ_OK;
 }
 
@@ -70,7 +70,7 @@ SQ_HOT SQ_OUTLINED static sq_status by_journal(sq_store *store, const sq_offer *
     if (messages->key)
         SQ_TRY(put_keys(store, offer, publish->first_id, &change, call));
     SQ_TRY(sq_journal_log(store, &change, &frame, call));
-    return sq_journal_applied(store, change.lasting, apply(store, offer, publish, &frame, call),
+    return sq_journal_applied(store, change.durable, apply(store, offer, publish, &frame, call),
                               call);
 }
 
@@ -117,8 +117,8 @@ static sq_status place_among_stages(sq_store *store, const sq_offer *offer,
     sq_status status = sq_check_healthy(store, call);
     if (status == SQ_OK && arrivals.count == 0)
         status = write_to_log(store, offer, publish, call);
-    else if (status == SQ_OK && arrivals.loose)
-        status = sq_arrivals_place_loose(store, &arrivals, publish, call);
+    else if (status == SQ_OK && arrivals.memory_only)
+        status = sq_arrivals_place_memory_only(store, &arrivals, publish, call);
     else if (status == SQ_OK)
         status = write_and_keep(store, &arrivals, publish, call);
     sq_arrivals_free(&arrivals);
@@ -180,7 +180,7 @@ static inline bool enqueue_plainly(sq_store *store, sq_queue *queue, const sq_me
 static inline bool is_plain(const sq_messages *messages)
 {
     return messages->count == 1 && !messages->key && messages->delay == 0 && messages->ttl >= 0 &&
-           (messages->bodies[0].size | messages->envelope.size) <= SQ_QUICK_PAYLOAD;
+           (messages->bodies[0].size | messages->envelope.size) <= SQ_FAST_PAYLOAD;
 }
 
 SQ_HOT sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,

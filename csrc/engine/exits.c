@@ -2,39 +2,39 @@
 
 #include "engine/news.h"
 #include "engine/space.h"
-#include "state/tickets.h"
+#include "state/outbox.h"
 
 enum {
-    TICKETS_TO_A_PAGE = 16,
+    OUTBOX_TO_A_PAGE = 16,
     /* The reserve lends room for so many that wait, and for a step of so many more. The rest of it
      * is for moving and draining them. */
-    FEW_TICKETS = 128,
+    FEW_OUTBOX = 128,
 };
 
 bool sq_routing_is_behind(const sq_store *store)
 {
-    return sq_tickets_waiting(&store->state) >= FEW_TICKETS;
+    return sq_outbox_waiting(&store->state) >= FEW_OUTBOX;
 }
 
-static uint64_t pages_for_tickets(const sq_store *store, uint64_t count, bool may_borrow)
+static uint64_t pages_for_outbox(const sq_store *store, uint64_t count, bool may_borrow)
 {
-    return count / TICKETS_TO_A_PAGE + (may_borrow ? 0 : sq_pages_in_reserve(store));
+    return count / OUTBOX_TO_A_PAGE + (may_borrow ? 0 : sq_pages_in_reserve(store));
 }
 
-sq_status sq_make_room_for_tickets(sq_store *store, uint64_t count, sq_call *call)
+sq_status sq_make_room_for_outbox(sq_store *store, uint64_t count, sq_call *call)
 {
     if (!sq_routing_is_behind(store))
         return SQ_OK;
-    return sq_ensure_pages(store, sq_pages_needed(store) + pages_for_tickets(store, count, false),
+    return sq_ensure_pages(store, sq_pages_needed(store) + pages_for_outbox(store, count, false),
                            call);
 }
 
 bool sq_step_has_room(sq_store *store, const sq_selection *step, uint64_t taken, sq_call *call)
 {
     uint64_t pages = sq_pages_needed(store) + SQ_MAX_LEVEL;
-    if (step->record.type == SQ_RECORD_DOOM)
-        pages += pages_for_tickets(store, step->count,
-                                   step->count < FEW_TICKETS && !sq_routing_is_behind(store));
+    if (step->record.type == SQ_RECORD_DEAD_LETTER)
+        pages += pages_for_outbox(store, step->count,
+                                  step->count < FEW_OUTBOX && !sq_routing_is_behind(store));
     return taken == 0 || (taken < SQ_STEP && sq_ensure_pages(store, pages, call) == SQ_OK);
 }
 

@@ -12,17 +12,17 @@ static inline sq_selection sq_select_exit(sq_store *store, sq_queue *queue, sq_r
 {
     sq_record record = sq_removal_record(reason);
     if (queue->runtime.policy.dead_letters && reason != SQ_REMOVED_BY_ACK)
-        record.type = SQ_RECORD_DOOM;
+        record.type = SQ_RECORD_DEAD_LETTER;
     return sq_select_begin(store, queue, record);
 }
 
-SQ_OUTLINED sq_status sq_make_room_for_tickets(sq_store *store, uint64_t count, sq_call *call);
+SQ_OUTLINED sq_status sq_make_room_for_outbox(sq_store *store, uint64_t count, sq_call *call);
 
 /* Writes the selection, and counts it under its reason. */
 static inline sq_status sq_write_exit(sq_store *store, sq_selection *selection, sq_call *call)
 {
-    if (selection->record.type == SQ_RECORD_DOOM && selection->count > 0)
-        SQ_TRY(sq_make_room_for_tickets(store, selection->count, call));
+    if (selection->record.type == SQ_RECORD_DEAD_LETTER && selection->count > 0)
+        SQ_TRY(sq_make_room_for_outbox(store, selection->count, call));
     SQ_TRY(sq_select_write(store, selection, call));
     selection->queue->runtime.removed[selection->record.reason] += selection->count;
     return SQ_OK;
@@ -36,7 +36,7 @@ bool sq_routing_is_behind(const sq_store *store);
 bool sq_step_has_room(sq_store *store, const sq_selection *step, uint64_t taken, sq_call *call);
 
 /* Whether it has had all the deliveries that its queue allows. */
-static inline bool sq_is_spent(const sq_queue *queue, uint32_t deliveries)
+static inline bool sq_is_exhausted(const sq_queue *queue, uint32_t deliveries)
 {
     return deliveries > queue->runtime.policy.max_deliveries - 1;
 }
@@ -46,7 +46,7 @@ static inline bool sq_is_unfit(const sq_store *store, const sq_queue *queue, con
                                int64_t *now)
 {
     return sq_has_passed(store, entry->deadline, now) ||
-           sq_is_spent(queue, entry->entry.deliveries);
+           sq_is_exhausted(queue, entry->entry.deliveries);
 }
 
 /* One frame's worth of ready messages that leave for one reason. */

@@ -5,7 +5,7 @@
 #include "engine/limits.h"
 #include "engine/upkeep.h"
 #include "engine/waking.h"
-#include "state/tickets.h"
+#include "state/outbox.h"
 
 enum {
     TIMER_QUEUES = 256, /* in one turn */
@@ -25,9 +25,9 @@ static bool has_expired(const sq_exodus *exodus, const sq_item *entry)
     return entry->deadline <= exodus->now;
 }
 
-static bool is_spent(const sq_exodus *exodus, const sq_item *entry)
+static bool is_exhausted(const sq_exodus *exodus, const sq_item *entry)
 {
-    return sq_is_spent(exodus->queue, entry->entry.deliveries);
+    return sq_is_exhausted(exodus->queue, entry->entry.deliveries);
 }
 
 static sq_exodus expiry_of(sq_queue *queue, int64_t now, bool at_head, uint64_t most)
@@ -45,7 +45,7 @@ sq_status sq_clear_head(sq_store *store, sq_queue *queue, int64_t now, bool *mor
     SQ_TRY(sq_exodus_run(store, &exodus, call));
     if (exodus.count == 0) {
         exodus = (sq_exodus){queue, SQ_REMOVED_BY_DELIVERY_LIMIT, sq_query_ready(queue), SQ_STEP,
-                             .takes = is_spent};
+                             .takes = is_exhausted};
         SQ_TRY(sq_exodus_run(store, &exodus, call));
     }
     *more = exodus.more;
@@ -67,7 +67,7 @@ static sq_status remove_spent(sq_store *store, sq_queue *queue, sq_call *call)
         more = entry != NULL;
         if (more && entry->entry.deliveries == 0)
             query.from = (sq_key){entry->key.major + 1, 0};
-        else if (more && sq_is_spent(queue, entry->entry.deliveries))
+        else if (more && sq_is_exhausted(queue, entry->entry.deliveries))
             SQ_TRY(sq_select_to_remove(store, &spent, &queue->cursor, entry, call));
     }
     SQ_TRY(sq_write_exit(store, &spent, call));
@@ -97,10 +97,10 @@ static sq_status next_deadline(sq_store *store, sq_queue *queue, int64_t *deadli
 static sq_status do_what_is_due(sq_store *store, sq_queue *queue, const sweep *s, int64_t *next,
                                 sq_call *call)
 {
-    uint64_t sleepers = queue->counts.held + queue->counts.delayed;
+    uint64_t sleepers = queue->counts.unacked + queue->counts.delayed;
     if (queue->runtime.wake_at <= s->now)
         SQ_TRY(sq_wake_step(store, queue, s->now, call));
-    bool woke = queue->counts.held + queue->counts.delayed < sleepers;
+    bool woke = queue->counts.unacked + queue->counts.delayed < sleepers;
     if (may_hold_spent(queue))
         SQ_TRY(remove_spent(store, queue, call));
     SQ_TRY(sq_trim_step(store, queue, call));
@@ -130,7 +130,7 @@ static void put_off(sq_store *store, sq_queue *queue, int64_t now)
 void sq_resume_sweeps(sq_store *store)
 {
     sq_state *state = &store->state;
-    if (sq_tickets_waiting(state) > 0)
+    if (sq_outbox_waiting(state) > 0)
         return;
     for (size_t i = 0; state->sweeps_put_off && i < state->queues.count; i++) {
         sq_queue *queue = state->queues.items[i];

@@ -7,7 +7,7 @@
 #define SQ_EXPRESS_H
 
 #include "engine/journal.h"
-#include "log/quick.h"
+#include "log/fast_path.h"
 #include "state/entries.h"
 #include "state/references.h"
 
@@ -30,17 +30,17 @@ static inline bool sq_express_publish(sq_store *store, sq_queue *queue, sq_lane 
                                       sq_bytes envelope)
 {
     sq_state *state = &store->state;
-    sq_key key = sq_entry_key(queue->shelf, target.lane, publish->first_id);
-    sq_quick_frame frame;
+    sq_key key = sq_entry_key(queue->generation, target.lane, publish->first_id);
+    sq_fast_frame frame;
     if (sq_has_disk_limits(store) || !sq_spares_are_stocked(&state->log.spares) ||
-        !sq_quick_begin(&state->log, body.size + envelope.size, &frame))
+        !sq_fast_begin(&state->log, body.size + envelope.size, &frame))
         return false;
     sq_item *entry = sq_tree_extend(&lane->tail, key);
     if (!entry)
         return false;
-    sq_extent payload = sq_quick_payload(&frame, body, envelope);
+    sq_extent payload = sq_fast_payload(&frame, body, envelope);
     frame.records = sq_write_target(sq_write_publish(frame.records, publish), publish, target);
-    sq_quick_end(&state->log, &frame);
+    sq_fast_end(&state->log, &frame);
 
     sq_fill_entry(state, queue, lane, entry, publish, target, payload, 0);
     sq_references_pin(&state->log.segments, sq_segments_last(&state->log.segments), payload.size);
@@ -56,7 +56,7 @@ static inline bool sq_is_plain(const sq_cursor *cursor, const sq_item *entry)
 
 static inline bool sq_is_express(sq_store *store, const sq_cursor *cursor, const sq_item *entry)
 {
-    if (sq_is_plain(cursor, entry) || sq_is_loose(entry))
+    if (sq_is_plain(cursor, entry) || sq_is_memory_only(entry))
         return true;
     return (entry->flags & SQ_FLAG_SHARED) && !sq_has_attachment(entry) && cursor->leaf->dirty &&
            sq_references_are_at_hand(&store->state, entry->entry.address);
@@ -66,13 +66,13 @@ static inline bool sq_is_express(sq_store *store, const sq_cursor *cursor, const
 static inline bool sq_express_log(sq_store *store, const sq_record *record, const sq_item *entry)
 {
     sq_run run = {.first = entry->key.minor, .count = 1, .lane = sq_lane_of(entry->key)};
-    sq_quick_frame frame;
-    if (!sq_entry_lasts(entry))
+    sq_fast_frame frame;
+    if (!sq_entry_is_durable(entry))
         return true;
-    if (!sq_quick_begin(&store->state.log, 0, &frame))
+    if (!sq_fast_begin(&store->state.log, 0, &frame))
         return false;
     frame.records = sq_write_last_run(sq_write_record(frame.records, record), run);
-    sq_quick_end(&store->state.log, &frame);
+    sq_fast_end(&store->state.log, &frame);
     sq_journal_notify(store, true);
     return true;
 }

@@ -73,11 +73,11 @@ static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
         sq_cursor *cursor;
         sq_item *found;
         SQ_TRY(find_next(store, queue, taken->count, &query, &cursor, &found, call));
-        bool reserved = found->mark == SQ_MARK_HELD, streamed = is_to_be_streamed(f, found);
+        bool reserved = found->mark == SQ_MARK_UNACKED, streamed = is_to_be_streamed(f, found);
         f->met_unfit = !reserved && sq_is_unfit(store, queue, found, &f->now);
         if (f->met_unfit || !fits(store, f, found, call))
             break;
-        if (streamed && sq_is_loose(found) && !f->cannot_write) {
+        if (streamed && sq_is_memory_only(found) && !f->cannot_write) {
             f->unwritten = (sq_receipt){found->key.minor, .lane = sq_lane_of(found->key)};
             break;
         }
@@ -92,7 +92,7 @@ static sq_status gather(sq_store *store, fetch *f, haul *h, sq_call *call)
         if (claimed == SQ_CORRUPT)
             call->message_id = entry.key.minor;
         SQ_TRY(claimed);
-        SQ_TRY(sq_read_message(&store->state, queue, &entry, streamed && !sq_is_loose(&entry),
+        SQ_TRY(sq_read_message(&store->state, queue, &entry, streamed && !sq_is_memory_only(&entry),
                                delivery, call));
         delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
         list->count++;
@@ -115,7 +115,7 @@ SQ_RARE static sq_status set_aside(sq_store *store, sq_queue *queue, sq_call *ca
     sq_item *entry;
     if (find_next(store, queue, 0, &query, &cursor, &entry, &aside) == SQ_OK &&
         entry->key.minor == call->message_id) {
-        sq_reserved_remove(queue, entry->mark == SQ_MARK_HELD);
+        sq_reserved_remove(queue, entry->mark == SQ_MARK_UNACKED);
         sq_entry_mark(&store->state, queue, cursor, entry, SQ_MARK_DAMAGED);
         sq_ready_left(store, queue);
     }
@@ -288,7 +288,7 @@ SQ_OUTLINED static sq_status wake_what_is_due(sq_store *store, sq_queue *queue, 
     if (queue->deleted || queue->runtime.wake_at > now)
         return SQ_OK;
     sq_status status = SQ_OK;
-    count = sq_min(count, queue->counts.delayed + queue->counts.held);
+    count = sq_min(count, queue->counts.delayed + queue->counts.unacked);
     for (size_t woken = 0; status == SQ_OK && woken <= count && queue->runtime.wake_at <= now;
          woken += SQ_STEP)
         status = sq_wake_step(store, queue, now, call);

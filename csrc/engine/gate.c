@@ -16,7 +16,7 @@ void sq_wait_for_lock(sq_store *store, sq_call *call)
 
 sq_status sq_contend(sq_store *store, sq_call *call)
 {
-    if (!call->impatient) {
+    if (!call->non_blocking) {
         sq_wait_for_lock(store, call);
         return SQ_OK;
     }

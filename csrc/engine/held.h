@@ -17,7 +17,7 @@ static inline int sq_compare_receipts(const sq_receipt *a, const sq_receipt *b)
 
 static inline sq_cursor *sq_held_cursor(sq_queue *queue, const sq_receipt *receipt)
 {
-    return &sq_lane_at(&queue->lanes, receipt->lane)->held;
+    return &sq_lane_at(&queue->lanes, receipt->lane)->unacked;
 }
 
 /* Whatever its mark, under sq_held_cursor. */
@@ -25,7 +25,7 @@ static inline sq_status sq_get_entry_of(sq_store *store, sq_queue *queue, const 
                                         sq_item **entry, sq_call *call)
 {
     return sq_entry_get(&store->state, queue, sq_held_cursor(queue, receipt),
-                        sq_entry_key(queue->shelf, receipt->lane, receipt->id), entry, call);
+                        sq_entry_key(queue->generation, receipt->lane, receipt->id), entry, call);
 }
 
 /* `previous` is the receipt before it in a sorted batch of this queue's, or NULL. */
@@ -37,7 +37,7 @@ static inline sq_status sq_get_held(sq_store *store, sq_queue *queue, const sq_r
     if (previous && previous->id == receipt->id)
         return SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is named twice", receipt->id);
     SQ_TRY(sq_get_entry_of(store, queue, receipt, entry, call));
-    if (*entry && (*entry)->mark == SQ_MARK_HELD &&
+    if (*entry && (*entry)->mark == SQ_MARK_UNACKED &&
         (*entry)->entry.deliveries == receipt->deliveries && (*entry)->entry.due != SQ_RESERVED &&
         ((*entry)->entry.due == 0 || (*entry)->entry.due > sq_now(store)))
         return SQ_OK;

@@ -30,16 +30,16 @@ static sq_status secure_space(sq_store *store, const sq_change *change, bool log
 
 sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call)
 {
-    bool logged = change->lasting || change->draft.body_count > 0;
+    bool logged = change->durable || change->draft.body_count > 0;
     if (store->records.failed)
         return SQ_FAIL_MEMORY(call);
     change->draft.records = (sq_bytes){store->records.data, store->records.size};
     change->draft.may_take_reserve = !change->adds;
-    change->draft.sync_follows = change->lasting;
+    change->draft.sync_follows = change->durable;
     if (change->new_items > LONG_APPLY)
         sq_blocking(call);
     SQ_TRY(secure_space(store, change, logged, call));
-    if (logged && call->impatient &&
+    if (logged && call->non_blocking &&
         !sq_log_has_room_at_hand(&store->state.log, sq_draft_size(&change->draft)))
         return SQ_WOULD_BLOCK;
     sq_status status = SQ_OK;
@@ -52,19 +52,19 @@ sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq
     return status;
 }
 
-void sq_journal_notify(sq_store *store, bool lasting)
+void sq_journal_notify(sq_store *store, bool durable)
 {
     const sq_log *log = &store->state.log;
-    if (lasting)
+    if (durable)
         sq_commit_soon(store);
     if (sq_log_wants_flush(log))
         sq_wake(&store->writer);
 }
 
-sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call)
+sq_status sq_journal_applied(sq_store *store, bool durable, sq_status status, sq_call *call)
 {
     call->insists = false;
-    sq_journal_notify(store, lasting);
+    sq_journal_notify(store, durable);
     if (store->state.has_garbage || sq_checkpoint_is_due(store, 1))
         sq_wake(&store->janitor);
     if (sq_scan_wants_more(&store->state.tree.nodes.pages.scan))
@@ -79,7 +79,7 @@ sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call)
 {
     sq_frame frame;
     SQ_TRY(sq_journal_log(store, change, &frame, call));
-    return sq_journal_applied(store, change->lasting, sq_state_apply(&store->state, &frame, call),
+    return sq_journal_applied(store, change->durable, sq_state_apply(&store->state, &frame, call),
                               call);
 }
 

@@ -16,7 +16,7 @@ typedef struct sq_change {
     sq_draft draft;     /* apart from its records, which are `store->records` */
     uint32_t new_items; /* in the index */
     uint32_t places;    /* how many separate places they go to */
-    bool lasting;       /* a reopen must see it */
+    bool durable;       /* a reopen must see it */
     bool adds;          /* it may not use the reserve */
     bool moves;         /* though it may use the part that is for moving dead letters */
     bool passes_limits; /* as a drain does, once nothing more can be reclaimed */
@@ -35,10 +35,10 @@ sq_status sq_journal_write(sq_store *store, sq_change *change, sq_call *call);
 
 /* The same in two halves, for a caller that applies the frame itself and reports how that went. */
 sq_status sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call);
-sq_status sq_journal_applied(sq_store *store, bool lasting, sq_status status, sq_call *call);
+sq_status sq_journal_applied(sq_store *store, bool durable, sq_status status, sq_call *call);
 
 /* Tells the background threads what the latest frame asks of them. */
-void sq_journal_notify(sq_store *store, bool lasting);
+void sq_journal_notify(sq_store *store, bool durable);
 
 /* A change made of one record and its list of runs, built from entries given in order. */
 typedef struct sq_selection {
@@ -46,7 +46,7 @@ typedef struct sq_selection {
     sq_queue *queue;
     sq_run_writer runs;
     uint64_t count;
-    bool lasting;
+    bool durable;
 } sq_selection;
 
 /* Adds to a change that has begun. */
@@ -71,7 +71,7 @@ static inline sq_record sq_removal_record(sq_removal reason)
 static inline void sq_select(sq_selection *selection, const sq_item *entry)
 {
     sq_add_to_runs(&selection->runs, sq_lane_of(entry->key), entry->key.minor);
-    selection->lasting |= sq_entry_lasts(entry);
+    selection->durable |= sq_entry_is_durable(entry);
     selection->count++;
 }
 
@@ -100,16 +100,16 @@ static inline sq_status sq_select_write(sq_store *store, sq_selection *selection
     if (selection->count == 0)
         return SQ_OK;
     sq_end_runs(&selection->runs);
-    bool dooms = selection->record.type == SQ_RECORD_DOOM;
+    bool dooms = selection->record.type == SQ_RECORD_DEAD_LETTER;
     sq_change change = {.new_items = dooms ? (uint32_t)selection->count : 0,
                         .places = dooms,
-                        .lasting = selection->lasting};
+                        .durable = selection->durable};
     sq_frame frame;
     SQ_TRY(sq_journal_log(store, &change, &frame, call));
     sq_status status = sq_select_apply(store, selection, &frame, call);
     if (dooms)
-        call->doomed = store->state.next_ticket;
-    return sq_journal_applied(store, selection->lasting, status, call);
+        call->doomed = store->state.next_outbox_entry;
+    return sq_journal_applied(store, selection->durable, status, call);
 }
 
 /* ---- Calls that make changes ---- */
@@ -177,7 +177,7 @@ static inline sq_status sq_run_action(sq_store *store, sq_action action, void *a
                                       sq_call *call)
 {
     return sq_run_action_and_commit(store, action, arguments,
-                                    store->config.sync_always && !call->impatient, call);
+                                    store->config.sync_always && !call->non_blocking, call);
 }
 
 #endif

@@ -63,13 +63,13 @@ sq_status sq_offer_put_targets(sq_store *store, const sq_offer *offer, const sq_
             continue;
         sq_target target = sq_offer_target(offer, i, publish->enqueued_at);
         sq_cursor *tail = &sq_offer_lane(offer, i)->tail;
-        SQ_TRY(sq_tree_seek(tree, tail,
-                            sq_entry_key(offer->queues[i]->shelf, target.lane, publish->first_id),
-                            call));
+        SQ_TRY(sq_tree_seek(
+            tree, tail, sq_entry_key(offer->queues[i]->generation, target.lane, publish->first_id),
+            call));
         sq_tree_claim(tree, tail);
         sq_put_target(&store->records, publish, target);
-        change->lasting |= !target.transient;
-        change->new_items += (uint32_t)publish->count + target.doomed;
+        change->durable |= !target.transient;
+        change->new_items += (uint32_t)publish->count + target.dying;
         change->places++;
     }
     change->new_items += publish->target_count > 1 ? (uint32_t)publish->count : 0;
@@ -94,8 +94,8 @@ void sq_offer_placed(sq_store *store, const sq_offer *offer, const sq_publish *p
         if (!sq_offer_stores_on(offer, i))
             continue;
         sq_note_unconfirmed(store, publish, target);
-        if (target.doomed)
-            call->doomed = store->state.next_ticket;
+        if (target.dying)
+            call->doomed = store->state.next_outbox_entry;
     }
 }
 

@@ -59,8 +59,8 @@ static inline sq_target sq_offer_target(const sq_offer *offer, size_t i, int64_t
         .lane = sq_lane_for(queue, messages->priority),
         .deadline = ttl > SQ_MAX_TIME ? SQ_NEVER : now + ttl,
         .transient = !queue->durable || !messages->persistent,
-        .would_last = !queue->durable && messages->persistent,
-        .doomed = !sq_is_accepted(offer->verdicts[i]),
+        .persistent = !queue->durable && messages->persistent,
+        .dying = !sq_is_accepted(offer->verdicts[i]),
     };
 }
 

@@ -32,7 +32,7 @@ static void sample_service(sq_queue *queue, double seconds, double completed, in
 {
     sq_pace *pace = &queue->runtime.pace;
     double half_life = fmax(HALF_LIFE, (double)queue->runtime.policy.max_wait / SQ_SECOND);
-    bool empty = queue->counts.ready + queue->counts.held == 0;
+    bool empty = queue->counts.ready + queue->counts.unacked == 0;
     if (empty && completed == 0) {
         seconds = fmin(seconds, fmax(0, IDLE_SHARE * half_life - pace->idle));
         pace->idle += seconds;

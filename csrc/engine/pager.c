@@ -42,7 +42,7 @@ static walk begin_walk(sq_visit *visit, sq_choice choice)
                   .left_on_disk = visit->paged->residents.view.stages[SQ_STAGE_DISK].messages};
 }
 
-/* A message is on disk if it is ready and in no roster. */
+/* A message is on disk if it is ready and in no resident list. */
 static bool step_on_disk(walk *w, sq_resident *found)
 {
     sq_residents *residents = &w->visit->paged->residents;
@@ -71,20 +71,22 @@ static bool step_on_disk(walk *w, sq_resident *found)
     return false;
 }
 
-static bool step_in_roster(walk *w, sq_resident *found)
+static bool step_in_resident_list(walk *w, sq_resident *found)
 {
     const sq_choice *choice = &w->choice;
-    const sq_roster *roster = &w->visit->paged->residents.rosters[choice->stage];
+    const sq_resident_list *resident_list =
+        &w->visit->paged->residents.resident_lists[choice->stage];
     if (!w->placed)
-        w->place = sq_roster_seek(roster, choice->newest_first ? choice->end_id : choice->first_id);
+        w->place = sq_resident_list_seek(resident_list,
+                                         choice->newest_first ? choice->end_id : choice->first_id);
     w->placed = true;
     do {
-        if (choice->newest_first ? !sq_roster_retreat(roster, &w->place)
-                                 : w->place.chunk == roster->count)
+        if (choice->newest_first ? !sq_resident_list_retreat(resident_list, &w->place)
+                                 : w->place.chunk == resident_list->count)
             return false;
-        *found = *sq_roster_at(roster, w->place);
+        *found = *sq_resident_list_at(resident_list, w->place);
         if (!choice->newest_first)
-            sq_roster_advance(roster, &w->place);
+            sq_resident_list_advance(resident_list, &w->place);
         if (found->id < choice->first_id || found->id >= choice->end_id)
             return false;
     } while (found->size < choice->min_size);
@@ -101,7 +103,8 @@ static bool step(walk *w, sq_resident *found)
     sq_choice *choice = &w->choice;
     if (choice->most == 0)
         return false;
-    if (!(choice->stage == SQ_STAGE_DISK ? step_on_disk(w, found) : step_in_roster(w, found)) ||
+    if (!(choice->stage == SQ_STAGE_DISK ? step_on_disk(w, found)
+                                         : step_in_resident_list(w, found)) ||
         seq_of(w->visit, found) < choice->first_seq || seq_of(w->visit, found) >= choice->end_seq) {
         choice->most = 0;
         return false;
@@ -184,7 +187,7 @@ SQ_OUTLINED static sq_payload *load(sq_visit *visit, uint64_t id)
     sq_item *entry;
     sq_extent extent;
     sq_lane *lane = visit->paged->residents.lane;
-    sq_key key = sq_entry_key(queue->shelf, lane->number, id);
+    sq_key key = sq_entry_key(queue->generation, lane->number, id);
     if (sq_tree_get(&state->tree, &lane->head, key, &entry, visit->call) != SQ_OK || !entry)
         return NULL;
     bool shared = entry->flags & SQ_FLAG_SHARED;
@@ -201,13 +204,13 @@ static bool relocate(const mover *m, sq_resident resident, sq_payload *body)
     sq_state *state = &m->visit->store->state;
     sq_residents *residents = &m->visit->paged->residents;
     unsigned from = m->move->from.stage, to = m->move->to;
-    sq_place place = sq_roster_seek(&residents->rosters[from], resident.id);
+    sq_place place = sq_resident_list_seek(&residents->resident_lists[from], resident.id);
     resident.body = body;
-    resident.loose &= body != NULL;
+    resident.memory_only &= body != NULL;
     if (from == to) {
-        sq_resident *kept = sq_roster_at(&residents->rosters[from], place);
+        sq_resident *kept = sq_resident_list_at(&residents->resident_lists[from], place);
         sq_residents_set_body(state, residents, from, kept, body);
-        kept->loose = resident.loose;
+        kept->memory_only = resident.memory_only;
         return true;
     }
     if (to != SQ_STAGE_DISK && !sq_residents_add(state, residents, to, resident))
@@ -255,7 +258,7 @@ static bool move_batch(mover *m, walk *w)
            !has_done_enough(m->move, &foreseen) && step(w, &picked[count])) {
         const sq_resident *resident = &picked[count++];
         count_move(m, resident, &foreseen);
-        if (resident->loose && !wants_body(m, resident)) {
+        if (resident->memory_only && !wants_body(m, resident)) {
             unwritten[unwritten_count++] = resident->id;
             unwritten_bytes += resident->size;
         }

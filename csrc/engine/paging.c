@@ -11,7 +11,7 @@ static void check_counts(const sq_paged *paged)
     for (unsigned stage = 0; stage < SQ_STAGES; stage++)
         staged += stages[stage].messages;
     SQ_ASSERT(staged - stages[SQ_STAGE_HELD].messages == paged->residents.lane->ready);
-    SQ_ASSERT(stages[SQ_STAGE_HELD].messages <= paged->residents.queue->counts.held);
+    SQ_ASSERT(stages[SQ_STAGE_HELD].messages <= paged->residents.queue->counts.unacked);
 }
 
 void sq_tell_strategies(sq_store *store, sq_call *call)
@@ -66,11 +66,12 @@ sq_status sq_leave_paged(sq_store *store, sq_status status, sq_call *call)
     return SQ_OK;
 }
 
-/* Whether the first ready message is in a roster, as far as the floor shows. */
+/* Whether the first ready message is in a resident list, as far as the floor shows. */
 static bool is_head_resident(const sq_residents *residents)
 {
     for (unsigned stage = SQ_STAGES - 1; stage != SQ_STAGE_DISK; stage--) {
-        const sq_resident *first = sq_roster_at(&residents->rosters[stage], (sq_place){0});
+        const sq_resident *first =
+            sq_resident_list_at(&residents->resident_lists[stage], (sq_place){0});
         if (stage != SQ_STAGE_HELD && first && first->id < residents->disk_floor)
             return true;
     }

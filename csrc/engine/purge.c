@@ -17,7 +17,7 @@ typedef struct purge {
 
 static uint64_t count_kept(const sq_queue *queue)
 {
-    return queue->counts.held + queue->counts.delayed + queue->counts.dying;
+    return queue->counts.unacked + queue->counts.delayed + queue->counts.dying;
 }
 
 static void count_removed(const purge *p, uint64_t count)
@@ -26,15 +26,16 @@ static void count_removed(const purge *p, uint64_t count)
     p->queue->runtime.purged += count;
 }
 
-/* The entries that stay move to a new shelf, and the old one is dropped with all the rest. */
-static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
+/* The entries that stay move to a new generation, and the old one is dropped with all the rest. */
+static sq_status change_generation(sq_store *store, const purge *p, sq_call *call)
 {
     sq_state *state = &store->state;
     sq_queue *queue = p->queue;
     uint64_t ready = queue->counts.ready;
     sq_selection held = sq_select_begin(
-        store, queue, (sq_record){.type = SQ_RECORD_PURGE, .shelf = state->next_object});
-    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_HELD | SQ_MARK_DELAYED | SQ_MARK_DYING);
+        store, queue, (sq_record){.type = SQ_RECORD_PURGE, .generation = state->next_object});
+    sq_query query =
+        sq_query_generation(queue->generation, SQ_MARK_UNACKED | SQ_MARK_DELAYED | SQ_MARK_DYING);
     while (held.count < count_kept(queue)) {
         sq_item *entry;
         SQ_TRY(sq_entry_next(state, queue, &queue->cursor, &query, &entry, call));
@@ -46,7 +47,7 @@ static sq_status change_shelf(sq_store *store, const purge *p, sq_call *call)
     sq_end_runs(&held.runs);
     sq_change change = {.new_items = (uint32_t)sq_min(held.count + 1, UINT32_MAX),
                         .places = 2,
-                        .lasting = queue->durable};
+                        .durable = queue->durable};
     SQ_TRY(sq_journal_write(store, &change, call));
     count_removed(p, ready);
     return SQ_OK;
@@ -58,7 +59,7 @@ static sq_status remove_in_place(sq_store *store, purge *p, bool all, sq_call *c
     sq_queue *queue = p->queue;
     uint64_t ready = queue->counts.ready;
     sq_selection others = sq_select_begin(store, queue, sq_removal_record(SQ_REMOVED_BY_CANCEL));
-    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_READY | SQ_MARK_DAMAGED);
+    sq_query query = sq_query_generation(queue->generation, SQ_MARK_READY | SQ_MARK_DAMAGED);
     SQ_TRY(sq_check_queue(queue, call));
     do {
         sq_item *entry;
@@ -102,7 +103,7 @@ static sq_status purge_action(sq_store *store, void *arguments, sq_call *call)
         sq_blocking(call);
     p->end_id = store->state.next_id;
     sq_status status = unwanted < count_kept(p->queue) ? remove_in_place(store, p, true, call)
-                                                       : change_shelf(store, p, call);
+                                                       : change_generation(store, p, call);
     if (status == SQ_DISK_FULL && store->reclaimed && work > FITS_IN_RESERVE)
         status = remove_in_steps(store, p, call);
     sq_tell_watches(store, &p->queue->runtime.watches);

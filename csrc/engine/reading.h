@@ -8,7 +8,7 @@
 
 static inline bool sq_was_persistent(const sq_item *entry)
 {
-    return sq_entry_lasts(entry) || (entry->flags & SQ_FLAG_WOULD_LAST);
+    return sq_entry_is_durable(entry) || (entry->flags & SQ_FLAG_PERSISTENT);
 }
 
 /* All but its payloads. */
@@ -31,7 +31,7 @@ static inline sq_status sq_read_payload(sq_state *state, sq_queue *queue, const 
 {
     const sq_residents *residents = sq_lane_of_entry(queue, entry)->residents;
     sq_extent extent;
-    *payload = residents || sq_is_loose(entry) ? sq_body_in_ram(residents, entry) : NULL;
+    *payload = residents || sq_is_memory_only(entry) ? sq_body_in_ram(residents, entry) : NULL;
     if (*payload)
         return SQ_OK;
     SQ_TRY(sq_references_locate(state, entry, &extent, call));

@@ -4,7 +4,7 @@
 
 #include "engine/journal.h"
 #include "engine/space.h"
-#include "state/survivors.h"
+#include "state/live_records.h"
 
 enum {
     PAYLOAD_OVERHEAD = 40, /* at least what the log spends on a repacked payload */
@@ -16,7 +16,7 @@ enum {
 
 typedef struct sq_repack {
     uint64_t start;
-    sq_survivors walk;
+    sq_live_records walk;
     sq_buffer bytes;
     sq_bytes bodies[STEP_PAYLOADS];
     uint32_t checksums[STEP_PAYLOADS];
@@ -76,7 +76,7 @@ void sq_repack_stop(sq_store *store)
 {
     sq_repack *repack = store->upkeep.repack;
     if (repack) {
-        sq_survivors_close(&repack->walk);
+        sq_live_records_close(&repack->walk);
         sq_buffer_free(&repack->bytes);
         free(repack);
     }
@@ -91,7 +91,7 @@ static sq_status start(sq_store *store, const sq_segment *victim, sq_call *call)
     if (!repack)
         return SQ_FAIL_MEMORY(call);
     repack->start = victim->start;
-    return sq_survivors_open(&repack->walk, &store->state, victim, call);
+    return sq_live_records_open(&repack->walk, &store->state, victim, call);
 }
 
 /* A damaged payload is copied as it is, with its old checksum, for a fetch to report. */
@@ -100,12 +100,12 @@ static sq_status gather(sq_store *store, sq_repack *repack, size_t *count, sq_ca
     sq_buffer *records = sq_journal_begin(store), *bytes = &repack->bytes;
     uint64_t most_bytes = sq_min(STEP_BYTES, store->config.segment_size / 16);
     sq_buffer_reset(bytes);
-    for (unsigned examined = 0; examined < STEP_EXAMINED && !sq_survivors_done(&repack->walk);
+    for (unsigned examined = 0; examined < STEP_EXAMINED && !sq_live_records_done(&repack->walk);
          examined++) {
         sq_extent payload;
         sq_record record;
         bool found;
-        SQ_TRY(sq_survivors_step(&repack->walk, &store->state, &found, &payload, &record, call));
+        SQ_TRY(sq_live_records_step(&repack->walk, &store->state, &found, &payload, &record, call));
         if (!found)
             continue;
         if (!sq_buffer_reserve(bytes, payload.size + (size_t)1))
@@ -181,8 +181,8 @@ static sq_status claim_some(sq_store *store, sq_call *call)
     sq_extent payload;
     sq_record record;
     bool found;
-    return sq_survivors_step(&store->upkeep.repack->walk, &store->state, &found, &payload, &record,
-                             call);
+    return sq_live_records_step(&store->upkeep.repack->walk, &store->state, &found, &payload,
+                                &record, call);
 }
 
 static sq_status copy_some_into_reserve(sq_store *store, sq_call *call)
@@ -196,7 +196,7 @@ static sq_status walk_all(sq_store *store, const victims *chosen,
     for (size_t i = 0; i < chosen->count; i++) {
         sq_segment *victim = victim_of(store, chosen->starts[i]);
         sq_status status = start(store, victim, call);
-        while (status == SQ_OK && !sq_survivors_done(&store->upkeep.repack->walk))
+        while (status == SQ_OK && !sq_live_records_done(&store->upkeep.repack->walk))
             status = step(store, call);
         victim = victim_of(store, chosen->starts[i]);
         if (victim && (status == SQ_CORRUPT || (status == SQ_OK && step == copy_some_into_reserve)))
@@ -258,7 +258,7 @@ sq_status sq_repack_some(sq_store *store, bool idle, bool *worked, sq_call *call
     if (status == SQ_OK)
         status = copy_some(store, false, call);
     victim = victim_of(store, victim_start);
-    bool finished = status == SQ_OK && sq_survivors_done(&store->upkeep.repack->walk);
+    bool finished = status == SQ_OK && sq_live_records_done(&store->upkeep.repack->walk);
     if (victim && (finished || status == SQ_CORRUPT))
         victim->repacked = true;
     if (status == SQ_DISK_FULL)

@@ -30,7 +30,7 @@ static sq_status make_ready(sq_store *store, const sq_held *held, sq_call *call)
         SQ_ASSERT(entry);
         deadline = entry->deadline < deadline ? entry->deadline : deadline;
         sq_entry_mark(&store->state, queue, sq_held_cursor(queue, receipt), entry,
-                      reserves ? SQ_MARK_HELD : SQ_MARK_READY);
+                      reserves ? SQ_MARK_UNACKED : SQ_MARK_READY);
         entry->entry.deliveries -= held->unseen;
         entry->entry.due = reserves ? SQ_RESERVED : 0;
     }
@@ -46,7 +46,7 @@ sq_status sq_spill_held(sq_store *store, const sq_held *held, sq_call *call)
         SQ_TRY(sq_get_held_at(store, held, i, &entry, call));
     for (size_t i = 0; i < held->count; i++) {
         SQ_TRY(sq_get_held_at(store, held, i, &entry, call));
-        if (sq_is_loose(entry))
+        if (sq_is_memory_only(entry))
             SQ_TRY(sq_spill(store, held->queue, sq_lane_of_entry(held->queue, entry),
                             &(uint64_t){entry->key.minor}, 1, call));
     }
@@ -76,7 +76,7 @@ static sq_status remove_spent(sq_store *store, const sq_held *held, sq_call *cal
     for (size_t i = 0; i < held->count; i++) {
         const sq_receipt *receipt = &held->receipts[i];
         sq_item *entry;
-        if (!sq_is_spent(queue, receipt->deliveries))
+        if (!sq_is_exhausted(queue, receipt->deliveries))
             continue;
         SQ_TRY(sq_get_entry_of(store, queue, receipt, &entry, call));
         SQ_ASSERT(entry);

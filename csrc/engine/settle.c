@@ -89,7 +89,7 @@ SQ_HOT static sq_status settle_action(sq_store *store, void *arguments, sq_call 
 {
     settle *s = arguments;
     s->too_large = false; /* for a spill, whose bodies would take as much room in parts */
-    if (s->delay > 0 && s->held.queue->loose > 0)
+    if (s->delay > 0 && s->held.queue->memory_only > 0)
         SQ_TRY(sq_spill_held(store, &s->held, call));
     sq_status status = s->how == SQ_ACK || s->how == SQ_REJECT
                            ? complete(store, s, call)
@@ -143,11 +143,11 @@ static inline bool acknowledge_plainly(sq_store *store, sq_queue *queue, const s
     sq_cursor *cursor = sq_held_cursor(queue, receipt);
     sq_item *entry;
     return sq_tree_get(&store->state.tree, cursor,
-                       sq_entry_key(queue->shelf, receipt->lane, receipt->id), &entry,
+                       sq_entry_key(queue->generation, receipt->lane, receipt->id), &entry,
                        call) == SQ_OK &&
-           entry && entry->mark == SQ_MARK_HELD && entry->entry.deliveries == receipt->deliveries &&
-           entry->entry.due == 0 && sq_is_plain(cursor, entry) && !queue->deleted &&
-           queue->runtime.policy.max_wait == 0 &&
+           entry && entry->mark == SQ_MARK_UNACKED &&
+           entry->entry.deliveries == receipt->deliveries && entry->entry.due == 0 &&
+           sq_is_plain(cursor, entry) && !queue->deleted && queue->runtime.policy.max_wait == 0 &&
            acknowledge_express(store, queue, cursor, entry, status, call);
 }
 

@@ -15,12 +15,12 @@ typedef struct spill {
     const sq_node *leaf, *shared_leaf; /* where the last message goes */
 } spill;
 
-static sq_status get_loose(const spill *s, uint64_t id, sq_item *copy)
+static sq_status get_memory_only(const spill *s, uint64_t id, sq_item *copy)
 {
     sq_item *entry;
-    sq_key key = sq_entry_key(s->queue->shelf, s->lane->number, id);
+    sq_key key = sq_entry_key(s->queue->generation, s->lane->number, id);
     SQ_TRY(sq_entry_get(s->state, s->queue, &s->queue->cursor, key, &entry, s->call));
-    SQ_ASSERT(entry && sq_is_loose(entry));
+    SQ_ASSERT(entry && sq_is_memory_only(entry));
     *copy = *entry;
     return SQ_OK;
 }
@@ -36,7 +36,7 @@ static void claim(spill *s, const sq_cursor *cursor, const sq_node **last)
 static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
 {
     sq_item entry, *written = NULL;
-    SQ_TRY(get_loose(s, id, &entry));
+    SQ_TRY(get_memory_only(s, id, &entry));
     SQ_TRY(sq_tree_seek(&s->state->tree, &s->lane->tail, entry.key, s->call));
     claim(s, &s->lane->tail, &s->leaf);
     bool shared = entry.flags & SQ_FLAG_SHARED;
@@ -48,7 +48,7 @@ static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
         sq_put_record(records, &(sq_record){SQ_RECORD_SPILL,
                                             shared ? 0 : s->queue->id,
                                             {.message = {id, 1, sq_lane_of(entry.key)}}});
-        s->bodies[s->change.draft.body_count++] = sq_payload_bytes(sq_loose_body(&entry));
+        s->bodies[s->change.draft.body_count++] = sq_payload_bytes(sq_memory_only_body(&entry));
     }
     return SQ_OK;
 }
@@ -56,7 +56,7 @@ static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
 /* Points the entry at its payload in the log, and counts that reference. */
 static sq_status refer(const spill *s, sq_item *entry, sq_frame *frame)
 {
-    sq_payload *body = sq_loose_body(entry);
+    sq_payload *body = sq_memory_only_body(entry);
     uint64_t address = entry->flags & SQ_FLAG_SHARED ? SQ_ADDRESSES_BY_ID + entry->key.minor : 0;
     sq_item *written = NULL;
     sq_extent payload;
@@ -72,7 +72,7 @@ static sq_status refer(const spill *s, sq_item *entry, sq_frame *frame)
         if (address || payload.size >= SQ_SHARE_FROM)
             sq_reader_offer(&s->state->reader, payload.position, body);
     }
-    entry->flags &= (uint8_t)~SQ_FLAG_LOOSE;
+    entry->flags &= (uint8_t)~SQ_FLAG_MEMORY_ONLY;
     entry->entry.address = address ? address : payload.position;
     entry->entry.checksum = payload.checksum;
     return SQ_OK;
@@ -83,16 +83,16 @@ static sq_status apply(const spill *s, uint64_t id, sq_frame *frame)
     sq_item entry, *stored;
     sq_place place;
     unsigned stage;
-    SQ_TRY(get_loose(s, id, &entry));
+    SQ_TRY(get_memory_only(s, id, &entry));
     SQ_TRY(refer(s, &entry, frame));
     SQ_TRY(sq_entry_open(s->state, s->queue, s->lane, id, &stored, s->call));
     *stored = entry;
     s->state->changes++;
-    sq_loose_remove(s->state, s->queue, entry.key, s->call);
+    sq_memory_only_remove(s->state, s->queue, entry.key, s->call);
     sq_resident *resident =
         s->lane->residents ? sq_residents_find(s->lane->residents, id, &stage, &place) : NULL;
     if (resident)
-        resident->loose = false;
+        resident->memory_only = false;
     return SQ_OK;
 }
 

@@ -1,4 +1,5 @@
-/* Writing loose messages to the log, after which they are transient messages like any other. */
+/* Writing memory-only messages to the log, after which they are transient messages like any other.
+ */
 #ifndef SQ_SPILL_H
 #define SQ_SPILL_H
 

@@ -13,7 +13,7 @@ sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *ca
     const sq_state *state = &store->state;
     const sq_nodes *nodes = &state->tree.nodes;
     sq_rebalance(store, call); /* background work may be partway through loading pages */
-    sq_payloads_drop_spent(&store->state.reader.shared);
+    sq_payloads_drop_retired(&store->state.reader.shared);
     sq_payloads_trim(&store->state.reader.shared, 0, 8); /* of what deliveries have let go */
     sq_traffic traffic = sq_disk_traffic(store->disk);
     *stats = (sq_store_stats){
@@ -41,7 +41,7 @@ sq_status sq_store_get_stats(sq_store *store, sq_store_stats *stats, sq_call *ca
     for (size_t i = 0; i < state->queues.count; i++) {
         const sq_queue *queue = state->queues.items[i];
         stats->ready += queue->counts.ready;
-        stats->unacked += queue->counts.held;
+        stats->unacked += queue->counts.unacked;
         stats->page_ins += sq_page_ins(queue);
         stats->page_outs += queue->runtime.bodies_released;
     }
@@ -107,7 +107,7 @@ static sq_status describe_queue(sq_store *store, sq_queue *queue, sq_queue_stats
         .waits = runtime->waits,
         .ready = queue->counts.ready,
         .ready_bytes = queue->counts.ready_bytes,
-        .unacked = queue->counts.held,
+        .unacked = queue->counts.unacked,
         .delayed = queue->counts.delayed,
         .damaged = queue->counts.damaged,
         .dying = queue->counts.dying,

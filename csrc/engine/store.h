@@ -5,8 +5,8 @@
 #ifndef SQ_STORE_H
 #define SQ_STORE_H
 
-#include "base/process.h"
 #include "index/root.h"
+#include "os/process.h"
 #include "state/state.h"
 
 typedef enum sq_phase {
@@ -159,7 +159,7 @@ static inline void sq_lock(sq_store *store, sq_call *call)
 
 SQ_RARE sq_status sq_contend(sq_store *store, sq_call *call);
 
-/* For the start of a call, which may be impatient. */
+/* For the start of a call, which may be non-blocking. */
 static inline sq_status sq_lock_to_start(sq_store *store, sq_call *call)
 {
     return pthread_mutex_trylock(&store->lock) == 0 ? SQ_OK : sq_contend(store, call);

@@ -126,14 +126,14 @@ typedef struct steer {
     uint64_t target;
 } steer;
 
-/* Those that are dying, or that a lack of memory once left out of the rosters. */
+/* Those that are dying, or that a lack of memory once left out of the resident lists. */
 static sq_status spill_strays(sq_store *store, sq_queue *queue, sq_call *call)
 {
-    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_ANY);
-    while (queue->loose > 0) {
+    sq_query query = sq_query_generation(queue->generation, SQ_MARK_ANY);
+    while (queue->memory_only > 0) {
         sq_item *entry;
-        SQ_TRY(sq_tree_find(&store->state.loose.tree, &store->state.loose.cursor, &query, &entry,
-                            call));
+        SQ_TRY(sq_tree_find(&store->state.memory_only.tree, &store->state.memory_only.cursor,
+                            &query, &entry, call));
         SQ_TRY(sq_spill(store, queue, sq_lane_of_entry(queue, entry), &(uint64_t){entry->key.minor},
                         1, call));
     }

@@ -106,7 +106,7 @@ sq_status sq_demand_close(sq_demand *demand, sq_call *call)
     demand->room = 0;
     SQ_TRY(sq_lock_to_start(store, call));
     bool releases = store->phase == SQ_PHASE_OPEN && !store->failed && has_reserved(demand);
-    if (releases && call->impatient) {
+    if (releases && call->non_blocking) {
         sq_unlock(store);
         return SQ_WOULD_BLOCK;
     }

@@ -78,7 +78,7 @@ static sq_status put_acks(sq_store *store, const transaction *t, size_t *next, s
         previous = receipt;
     }
     sq_end_runs(&acked.runs);
-    change->lasting |= acked.lasting;
+    change->durable |= acked.durable;
     return SQ_OK;
 }
 

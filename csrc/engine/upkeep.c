@@ -139,7 +139,7 @@ sq_status sq_upkeep_step(sq_store *store, bool idle, bool *worked, sq_call *call
 void sq_tick(sq_store *store, sq_call *call)
 {
     sq_payload_table *shared = &store->state.reader.shared;
-    sq_payloads_drop_spent(shared);
+    sq_payloads_drop_retired(shared);
     sq_payloads_trim(shared, 0, shared->count);
     store->free_disk = 0;
     store->paging.stuck_at = 0;

@@ -102,7 +102,7 @@ static void *run_committer(void *argument)
     return NULL;
 }
 
-/* ---- The janitor ---- */
+/* ---- The maintenance thread ---- */
 
 /* Each duty that fails is put off until the next tick, so that it cannot hold up the other. */
 typedef struct janitor {

@@ -1,6 +1,6 @@
 /* The background threads. The committer only commits, so that no other work can delay a confirm.
  * The writer empties the ring while the committer waits for the disk, so that callers do not have
- * to. The janitor runs the upkeep steps. */
+ * to. The maintenance thread runs the upkeep steps. */
 #ifndef SQ_WORKERS_H
 #define SQ_WORKERS_H
 

@@ -44,7 +44,7 @@ typedef enum sq_status {
     SQ_CLOSED,       /* the store is closed, or was inherited through fork */
     SQ_FAILED,       /* the store takes no more calls until it is reopened */
     SQ_NOT_FOUND,    /* the queue was deleted */
-    SQ_WOULD_BLOCK,  /* an impatient call would have had to wait; it has no message */
+    SQ_WOULD_BLOCK,  /* a non-blocking call would have had to wait; it has no message */
     SQ_REFUSED,      /* a queue is full */
     SQ_STALE,        /* the delivery is already settled, or its queue is gone */
 } sq_status;
@@ -60,10 +60,11 @@ typedef struct sq_call {
     uint64_t doomed;
     /* For an event loop: rather than wait for the disk, or long for the lock, the call is
      * SQ_WOULD_BLOCK. It never waits for a commit either. Only the calls on messages, transactions,
-     * dead letters, demand and watches, sq_queue_length and sq_store_confirmed may be impatient. */
-    bool impatient;
-    bool unfinished;     /* start with false; set if an impatient call has left a trim to a sweep */
-    bool insists;        /* start with false; the core's, while a change cannot be given up */
+     * dead letters, demand and watches, sq_queue_length and sq_store_confirmed may be non-blocking.
+     */
+    bool non_blocking;
+    bool unfinished; /* start with false; set if a non-blocking call has left a trim to a sweep */
+    bool insists;    /* start with false; the core's, while a change cannot be given up */
     double retry_after;  /* in seconds; written when a queue refuses a message */
     int os_error;        /* errno, or 0 */
     uint64_t message_id; /* the damaged message, or 0 */

@@ -160,9 +160,10 @@ sq_status sq_restore_ids(sq_store *store, uint64_t next_id, sq_call *call);
 sq_status sq_restore_find_key(sq_store *store, sq_queue *queue, const sq_digest *key,
                               int64_t *enqueued_at, sq_call *call);
 
-/* Where a message has been put. Its dying placements have tickets in turn, from `first_ticket`. */
+/* Where a message has been put. Its dying placements have outbox entries in turn, from
+ * `first_outbox_entry`. */
 typedef struct sq_restored {
-    uint64_t id, first_ticket;
+    uint64_t id, first_outbox_entry;
 } sq_restored;
 
 /* Stores the payload once and places it as described, on `queues[i]` for placement i. An id of 0
@@ -175,7 +176,7 @@ typedef struct sq_restored {
 sq_status sq_restore_message(sq_store *store, sq_queue *const *queues, sq_queue *lender,
                              const sq_message_facts *message, sq_restored *restored, sq_call *call);
 
-/* Sends the dying message that was restored with this ticket behind all the others. */
-sq_status sq_restore_death(sq_store *store, uint64_t ticket, sq_call *call);
+/* Sends the dying message that was restored with this outbox entry behind all the others. */
+sq_status sq_restore_death(sq_store *store, uint64_t outbox_entry, sq_call *call);
 
 #endif

@@ -236,7 +236,7 @@ static sq_page_link seal(sq_nodes *nodes, sq_node *node)
 
 static sq_status evict(sq_nodes *nodes, sq_node *node, sq_call *call)
 {
-    if (node->dirty && call->impatient) /* even where it insists, since this can be put off */
+    if (node->dirty && call->non_blocking) /* even where it insists, since this can be put off */
         return SQ_WOULD_BLOCK;
     if (node->dirty) {
         SQ_TRY(sq_pages_grow(&nodes->pages, 1, call));

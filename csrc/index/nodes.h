@@ -35,8 +35,8 @@ static inline sq_key sq_key_after(sq_key key)
 /* When the delay or lease of an item with this mark ends. */
 static inline int64_t sq_due_of(const sq_item *item, uint8_t mark)
 {
-    return (mark & (SQ_MARK_HELD | SQ_MARK_DELAYED)) && item->entry.due > 0 ? item->entry.due
-                                                                            : SQ_NEVER;
+    return (mark & (SQ_MARK_UNACKED | SQ_MARK_DELAYED)) && item->entry.due > 0 ? item->entry.due
+                                                                               : SQ_NEVER;
 }
 
 typedef struct sq_node sq_node;

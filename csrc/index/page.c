@@ -17,8 +17,8 @@ static bool item_is_valid(const sq_item *item)
     if (!is_message(item))
         return item->mark == SQ_MARK_PLAIN && item->reopened_mark == SQ_MARK_PLAIN;
     const unsigned reopened = SQ_MARK_READY | SQ_MARK_GHOST | SQ_MARK_DYING | SQ_MARK_DELAYED;
-    const unsigned flags = SQ_FLAG_SHARED | SQ_FLAG_WOULD_LAST | SQ_FLAG_KEYED;
-    return is_one_of(item->mark, reopened | SQ_MARK_HELD | SQ_MARK_DAMAGED) &&
+    const unsigned flags = SQ_FLAG_SHARED | SQ_FLAG_PERSISTENT | SQ_FLAG_KEYED;
+    return is_one_of(item->mark, reopened | SQ_MARK_UNACKED | SQ_MARK_DAMAGED) &&
            is_one_of(item->reopened_mark, reopened) && (item->flags & ~flags) == 0 &&
            item->key.minor < SQ_MAX_ID && item->deadline >= 0 && item->entry.due >= 0 &&
            item->entry.body_size <= item->entry.size &&

@@ -6,9 +6,9 @@
 #ifndef SQ_PAGES_H
 #define SQ_PAGES_H
 
-#include "base/file.h"
 #include "base/format.h"
 #include "index/scan.h"
+#include "os/file.h"
 
 typedef struct sq_pages {
     sq_file file;

@@ -6,8 +6,8 @@
 #ifndef SQ_ROOT_H
 #define SQ_ROOT_H
 
-#include "base/file.h"
 #include "base/format.h"
+#include "os/file.h"
 
 typedef struct sq_root_file {
     sq_file file;

@@ -4,7 +4,7 @@
 #ifndef SQ_SCAN_H
 #define SQ_SCAN_H
 
-#include "base/bytes.h"
+#include "base/call.h"
 
 enum {
     SQ_SCAN_NEAR = 64,   /* pages from the front that a read may be, and still be part of it */

@@ -157,37 +157,37 @@ sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query
 }
 
 static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, const sq_query *query,
-                                   int64_t *alarm, sq_call *call)
+                                   int64_t *due_time, sq_call *call)
 {
     if (sq_is_leaf(node)) {
         const sq_item *items = sq_items(node);
         for (unsigned i = place_for(node, query->from, 0);
              i < node->page.count && sq_key_less(items[i].key, query->to); i++)
-            if ((items[i].mark & query->marks) && sq_alarm_of(&items[i]) < *alarm)
-                *alarm = sq_alarm_of(&items[i]);
+            if ((items[i].mark & query->marks) && sq_due_time_of(&items[i]) < *due_time)
+                *due_time = sq_due_time_of(&items[i]);
         return SQ_OK;
     }
     for (unsigned first = slot_for(node, query->from), i = first; starts_before(node, i, query->to);
          i++) {
         int64_t earliest = earliest_under(fresh_slot(tree, node, i), query);
         sq_node *child;
-        if (earliest >= *alarm)
+        if (earliest >= *due_time)
             continue;
         if (i > first && starts_before(node, i + 1, query->to)) { /* all of it is in the range */
-            *alarm = earliest;
+            *due_time = earliest;
             continue;
         }
         SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
-        SQ_TRY(lower_to_earliest(tree, child, query, alarm, call));
+        SQ_TRY(lower_to_earliest(tree, child, query, due_time, call));
     }
     return SQ_OK;
 }
 
-sq_status sq_tree_earliest(sq_tree *tree, const sq_query *query, int64_t *alarm, sq_call *call)
+sq_status sq_tree_earliest(sq_tree *tree, const sq_query *query, int64_t *due_time, sq_call *call)
 {
     trim(tree, call);
-    *alarm = SQ_NEVER;
-    return lower_to_earliest(tree, tree->nodes.root, query, alarm, call);
+    *due_time = SQ_NEVER;
+    return lower_to_earliest(tree, tree->nodes.root, query, due_time, call);
 }
 
 static bool lies_beyond(const sq_slot *slot, uint64_t bound)

@@ -30,7 +30,7 @@ typedef struct sq_cursor {
     unsigned index;
 } sq_cursor;
 
-/* Matches the items in [from, to) that have one of `marks` and an alarm no later than `due`. That
+/* Matches the items in [from, to) that have one of `marks` and a due time no later than `due`. That
  * is the deadline of a ready message, or else the end of a delay or a lease. */
 typedef struct sq_query {
     sq_key from, to;
@@ -38,7 +38,7 @@ typedef struct sq_query {
     uint8_t marks;
 } sq_query;
 
-static inline int64_t sq_alarm_of(const sq_item *item)
+static inline int64_t sq_due_time_of(const sq_item *item)
 {
     return item->mark == SQ_MARK_READY ? item->deadline : sq_due_of(item, item->mark);
 }
@@ -46,7 +46,7 @@ static inline int64_t sq_alarm_of(const sq_item *item)
 static inline bool sq_item_matches(const sq_item *item, const sq_query *query)
 {
     return (item->mark & query->marks) &&
-           (query->due == SQ_NEVER || sq_alarm_of(item) <= query->due);
+           (query->due == SQ_NEVER || sq_due_time_of(item) <= query->due);
 }
 
 static inline bool sq_cursor_covers(const sq_cursor *cursor, sq_key key)
@@ -107,8 +107,8 @@ static inline sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_
     return sq_tree_search(tree, cursor, query, item, call);
 }
 
-/* The earliest alarm in the query's range: of ready items, or else of all that are not. */
-sq_status sq_tree_earliest(sq_tree *tree, const sq_query *query, int64_t *alarm, sq_call *call);
+/* The earliest due time in the query's range: of ready items, or else of all that are not. */
+sq_status sq_tree_earliest(sq_tree *tree, const sq_query *query, int64_t *due_time, sq_call *call);
 
 /* Returns the item for the caller to change. A new one is plain, with a value of zeros. */
 sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call);

@@ -166,7 +166,7 @@ static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry
 static sq_status tell_messages(contents *c, sq_queue *queue)
 {
     const uint8_t marks = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DYING;
-    for (sq_query query = sq_query_shelf(queue->shelf, marks);;) {
+    for (sq_query query = sq_query_generation(queue->generation, marks);;) {
         sq_item *found;
         sq_status status =
             sq_next_item(&c->state.tree, &queue->cursor, &query, &found, c->source->call);

@@ -8,15 +8,15 @@ sq_status sq_report_nonsense(sq_survey *survey, const char *what)
     return sq_report(&survey->source, sq_miscount(0), "the record of %s makes no sense", what);
 }
 
-static bool shelf_has_holes(const sq_survey *survey, const sq_known_queue *queue)
+static bool generation_has_holes(const sq_survey *survey, const sq_known_queue *queue)
 {
-    sq_query shelf = sq_query_shelf(queue->shelf, SQ_MARK_ANY);
-    return sq_holes_touch(survey, shelf.from, shelf.to);
+    sq_query generation = sq_query_generation(queue->generation, SQ_MARK_ANY);
+    return sq_holes_touch(survey, generation.from, generation.to);
 }
 
 bool sq_is_countable(const sq_survey *survey, const sq_known_queue *queue)
 {
-    return !queue->gone && !shelf_has_holes(survey, queue) &&
+    return !queue->gone && !generation_has_holes(survey, queue) &&
            !sq_in_hole(survey, sq_key_of(SQ_KIND_QUEUE, 0, queue->id));
 }
 
@@ -68,7 +68,7 @@ sq_status sq_check_counts(sq_survey *survey)
 {
     for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         SQ_TRY(check_queue(survey, &survey->ledger.queues[i]));
-        SQ_TRY(sq_check_tickets(survey, &survey->ledger.queues[i]));
+        SQ_TRY(sq_check_outbox(survey, &survey->ledger.queues[i]));
     }
     SQ_TRY(sq_check_lanes(survey));
     SQ_TRY(sq_check_keys(survey));
@@ -186,7 +186,7 @@ sq_status sq_check_rebuilt(sq_survey *survey)
     SQ_TRY(count_and_visit(survey, count_references));
     for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         sq_known_queue *queue = &survey->ledger.queues[i];
-        if (queue->indexed && shelf_has_holes(survey, queue))
+        if (queue->indexed && generation_has_holes(survey, queue))
             SQ_TRY(check_rebuilt_queue(survey, queue));
     }
     bool uncounted =

@@ -141,7 +141,7 @@ static sq_status is_known(sq_survey *survey, uint64_t number, bool *known)
     sq_note note;
     *known = sq_ledger_queue(&survey->ledger, number) != NULL;
     if (!*known)
-        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHELVES, number, &note, known));
+        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_GENERATIONS, number, &note, known));
     if (!*known)
         SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_DECLARATIONS, number, &note, known));
     return SQ_OK;

@@ -15,8 +15,8 @@ static void list_targets(sq_buffer *list, sq_parser *parser, const sq_publish *p
         put_number(list, (int64_t)target.queue);
         put_number(list, target.lane);
         put_number(list, target.transient);
-        put_number(list, target.would_last);
-        put_number(list, target.doomed);
+        put_number(list, target.persistent);
+        put_number(list, target.dying);
         put_number(list, target.deadline);
     }
 }
@@ -74,11 +74,11 @@ static sq_record_facts describe(const sq_record *record)
         list_details(list_transfer(facts.fields, &record->transfer), &record->publish);
         break;
     case SQ_RECORD_REMOVE:
-    case SQ_RECORD_DOOM:
+    case SQ_RECORD_DEAD_LETTER:
         facts.fields[0] = record->reason;
         break;
     case SQ_RECORD_PURGE:
-        facts.fields[0] = (int64_t)record->shelf;
+        facts.fields[0] = (int64_t)record->generation;
         break;
     case SQ_RECORD_DELAY:
         facts.fields[0] = record->due;
@@ -87,7 +87,7 @@ static sq_record_facts describe(const sq_record *record)
         facts.text = (sq_bytes){&record->digest, sizeof record->digest};
         list_message(facts.fields, record->message);
         break;
-    case SQ_RECORD_REPACK_OWNED:
+    case SQ_RECORD_COMPACT_OWNED:
     case SQ_RECORD_SPILL:
         list_message(facts.fields, record->message);
         break;

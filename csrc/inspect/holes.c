@@ -27,7 +27,7 @@ bool sq_holes_touch(const sq_survey *survey, sq_key from, sq_key to)
 static sq_status report_entries(sq_survey *survey, const sq_hole *hole, const sq_known_queue *queue,
                                 sq_finding finding)
 {
-    uint64_t plain_lane = sq_entry_key(queue->shelf, 0, 0).major;
+    uint64_t plain_lane = sq_entry_key(queue->generation, 0, 0).major;
     bool only_plain = !queue->has_lanes && !sq_kind_has_holes(survey, SQ_KIND_LANE);
     bool in_one_lane = hole->low.major == hole->high.major;
     finding.queue = queue->id;
@@ -52,9 +52,9 @@ static sq_status report_hole(sq_survey *survey, const sq_hole *hole)
                          hole->why));
     for (size_t i = 0; i < survey->ledger.queue_count; i++) {
         const sq_known_queue *queue = &survey->ledger.queues[i];
-        sq_query shelf = sq_query_shelf(queue->shelf, SQ_MARK_ANY);
-        if (queue->gone || !sq_key_less(hole->low, shelf.to) ||
-            !sq_key_less(shelf.from, hole->high))
+        sq_query generation = sq_query_generation(queue->generation, SQ_MARK_ANY);
+        if (queue->gone || !sq_key_less(hole->low, generation.to) ||
+            !sq_key_less(generation.from, hole->high))
             continue;
         SQ_TRY(report_entries(survey, hole, queue, finding));
         reported = true;

@@ -17,14 +17,14 @@ static sq_status take_queue(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
     if (item->key.minor >= survey->root.next_object ||
-        item->queue.shelf >= survey->root.next_object)
+        item->queue.generation >= survey->root.next_object)
         return sq_report_nonsense(survey, "a queue");
     SQ_TRY(sq_survey_queue(survey, item->key.minor, &queue));
     queue->stated = item->queue;
-    queue->shelf = item->queue.shelf;
+    queue->generation = item->queue.generation;
     queue->indexed = true;
     queue->gone = false;
-    return sq_note_shelf(survey, queue->shelf, queue->id);
+    return sq_note_generation(survey, queue->generation, queue->id);
 }
 
 static sq_status take_chunk(sq_survey *survey, const sq_item *item)
@@ -159,7 +159,7 @@ static sq_status take_entry(sq_survey *survey, const sq_item *item)
     sq_count_in(&queue->found, item->reopened_mark, item->entry.body_size);
     SQ_TRY(sq_count_in_lane(survey, queue, item));
     if (item->reopened_mark == SQ_MARK_DYING)
-        SQ_TRY(sq_count_ticket(survey, queue, item));
+        SQ_TRY(sq_count_outbox_entry(survey, queue, item));
     return put_message(survey, queue, item);
 }
 
@@ -173,15 +173,15 @@ static sq_status take_item(sq_survey *survey, const sq_item *item)
     case SQ_KIND_SEGMENT:
         return take_segment(survey, item);
     case SQ_KIND_DROPPED:
-        return sq_note_shelf(survey, item->key.minor, 0);
+        return sq_note_generation(survey, item->key.minor, 0);
     case SQ_KIND_LANE:
         return sq_take_lane(survey, item);
     case SQ_KIND_DECLARATION:
         return sq_take_declared(survey, item);
     case SQ_KIND_KEY:
         return sq_take_key(survey, item);
-    case SQ_KIND_TICKET:
-        return sq_take_ticket(survey, item);
+    case SQ_KIND_OUTBOX:
+        return sq_take_outbox_entry(survey, item);
     case SQ_KIND_SHARED:
         return take_shared(survey, item);
     case SQ_KIND_ENTRY:

@@ -51,7 +51,7 @@ sq_status sq_ledger_add_queue(sq_ledger *ledger, uint64_t id, sq_known_queue **q
     size_t place = ledger->queue_count++;
     for (; place > 0 && ledger->queues[place - 1].id > id; place--)
         ledger->queues[place] = ledger->queues[place - 1];
-    ledger->queues[place] = (sq_known_queue){.id = id, .shelf = id, .revived = -1};
+    ledger->queues[place] = (sq_known_queue){.id = id, .generation = id, .revived = -1};
     *queue = &ledger->queues[place];
     return SQ_OK;
 }

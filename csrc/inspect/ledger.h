@@ -17,18 +17,18 @@ typedef struct sq_loss {
 } sq_loss;
 
 typedef struct sq_known_queue {
-    uint64_t id, shelf;
-    uint64_t purged_at;    /* messages placed before this log position are gone */
-    sq_queue_value stated; /* by the index */
-    sq_queue_value found;  /* among the entries */
-    uint64_t unproven;     /* those that were rebuilt, and may not belong there */
-    uint64_t unticketed;   /* dying entries that nothing will come for */
-    uint64_t defined_at;   /* the log position of the definition, or 0 if the index has it */
+    uint64_t id, generation;
+    uint64_t purged_at;     /* messages placed before this log position are gone */
+    sq_queue_value stated;  /* by the index */
+    sq_queue_value found;   /* among the entries */
+    uint64_t unproven;      /* those that were rebuilt, and may not belong there */
+    uint64_t not_in_outbox; /* dying entries that nothing will come for */
+    uint64_t defined_at;    /* the log position of the definition, or 0 if the index has it */
     int64_t revived;
     sq_buffer definition;
     size_t definition_size; /* it is whole if it has this many bytes */
     sq_loss loss;
-    bool indexed;     /* `stated` is known, and `shelf` is certain */
+    bool indexed;     /* `stated` is known, and `generation` is certain */
     bool has_entries; /* in the index */
     bool has_lanes;   /* the index names some other than 0 */
     bool gone, unchecked;
@@ -65,8 +65,8 @@ typedef struct sq_ledger {
 /* A message's item is its entry, with these among its flags. One that is SQ_FLAG_KEYED has its
  * slot among its extras. */
 enum {
-    SQ_NOTE_LETTER = 0x02,    /* it has a history, in SQ_TABLE_HISTORIES */
-    SQ_NOTE_ADRIFT = 0x08,    /* its queue's record is lost, so its shelf may have been dropped */
+    SQ_NOTE_LETTER = 0x02, /* it has a history, in SQ_TABLE_HISTORIES */
+    SQ_NOTE_ADRIFT = 0x08, /* its queue's record is lost, so its generation may have been dropped */
     SQ_NOTE_UNCHECKED = 0x10, /* see sq_details */
     SQ_NOTE_BARE = 0x20,      /* only its payload is known */
     SQ_NOTE_REBUILT = 0x40,
@@ -114,8 +114,8 @@ static inline sq_standing *sq_standing_of(sq_item *message)
 
 /* The tables of notes. Each is keyed by a number. */
 typedef enum sq_table {
-    SQ_TABLE_SHELVES = 1, /* the id of the queue on it, or 0 if it was dropped */
-    SQ_TABLE_SHARED,      /* by address */
+    SQ_TABLE_GENERATIONS = 1, /* the id of the queue on it, or 0 if it was dropped */
+    SQ_TABLE_SHARED,          /* by address */
     SQ_TABLE_OWNERS,    /* the one queue of a message, by its id, if that queue's record is lost */
     SQ_TABLE_LIVE,      /* damaged payloads that a message names, by position */
     SQ_TABLE_HISTORIES, /* the address of a dead letter's, by its id */
@@ -126,9 +126,9 @@ typedef enum sq_table {
 } sq_table;
 
 /* Families of tables. An owner is added to each. */
-#define SQ_TABLES_TICKETS (UINT64_C(1) << 60) /* of an sq_lane_number: by last id */
-#define SQ_TABLES_CHUNKS (UINT64_C(1) << 61)  /* of a declaration, by their number */
-#define SQ_TABLES_EXTRAS (UINT64_C(1) << 62)  /* of a message's id, by queue */
+#define SQ_TABLES_OUTBOX (UINT64_C(1) << 60) /* of an sq_lane_number: by last id */
+#define SQ_TABLES_CHUNKS (UINT64_C(1) << 61) /* of a declaration, by their number */
+#define SQ_TABLES_EXTRAS (UINT64_C(1) << 62) /* of a message's id, by queue */
 
 static inline uint64_t sq_lane_number(uint64_t queue, uint8_t lane)
 {
@@ -148,10 +148,10 @@ typedef struct sq_declaration_note {
     bool indexed, gone, unchecked;
 } sq_declaration_note;
 
-typedef struct sq_ticket_note {
+typedef struct sq_outbox_entry_note {
     uint64_t first_id, number; /* the latter grows in the order of deaths, from 1 */
     bool logged;               /* the number comes from the log */
-} sq_ticket_note;
+} sq_outbox_entry_note;
 
 /* What few messages need, and their items have no room for. */
 typedef struct sq_extras {
@@ -164,7 +164,7 @@ typedef union sq_note {
     uint64_t queue, address;
     sq_extras extras;
     sq_key_value key;
-    sq_ticket_note ticket;
+    sq_outbox_entry_note outbox_entry;
     sq_shared_note shared;
     sq_declaration_note declaration;
     struct {

@@ -12,10 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/format.h"
-#include "base/posix.h"
 #include "inspect/shadow.h"
+#include "os/file.h"
+#include "os/posix.h"
 
 #define FOR_READING (O_RDONLY | O_CLOEXEC | O_NONBLOCK)
 

@@ -2,12 +2,12 @@
 #include "inspect/replay.h"
 
 /* Whether the index would have had this entry in one of its holes. If the queue's own record is
- * lost too, it may have moved to a shelf that no surviving record names. */
+ * lost too, it may have moved to a generation that no surviving record names. */
 static bool is_hidden(const sq_replay *r, const sq_known_queue *queue, uint8_t lane, uint64_t id)
 {
     if (!queue->indexed && !queue->has_entries)
         return sq_kind_has_holes(r->survey, SQ_KIND_ENTRY);
-    return sq_in_hole(r->survey, sq_entry_key(queue->shelf, lane, id));
+    return sq_in_hole(r->survey, sq_entry_key(queue->generation, lane, id));
 }
 
 static bool shared_is_hidden(const sq_replay *r, uint64_t address)
@@ -90,7 +90,7 @@ static sq_status place(sq_replay *r, const sq_publish *publish, sq_target target
     message.priority = publish->priority;
     message.entry.body_size -= publish->envelope_size;
     message.entry.enqueued_at = publish->enqueued_at;
-    if (target.doomed) {
+    if (target.dying) {
         sq_standing_of(&message)->mark = SQ_MARK_DYING;
         sq_standing_of(&message)->reason = SQ_REMOVED_BY_OVERFLOW;
     } else if (publish->delay > 0) {
@@ -177,7 +177,7 @@ static sq_status history(sq_replay *r, const sq_publish *publish)
 
 /* ---- Repacking and spilling ---- */
 
-static sq_status repack_owned(sq_replay *r, const sq_record *record)
+static sq_status compact_owned(sq_replay *r, const sq_record *record)
 {
     sq_extent copy = sq_frame_take_payload(r->frame);
     uint64_t id = record->message.first;
@@ -204,7 +204,7 @@ static sq_status repack_owned(sq_replay *r, const sq_record *record)
     return sq_ledger_put(r->ledger, key, &bare);
 }
 
-static sq_status repack_shared(sq_replay *r, const sq_record *record)
+static sq_status compact_shared(sq_replay *r, const sq_record *record)
 {
     sq_extent copy = sq_frame_take_payload(r->frame);
     uint64_t address = record->object;
@@ -238,10 +238,10 @@ sq_status sq_replay_placing(sq_replay *r, const sq_record *record)
         return move(r, record);
     case SQ_RECORD_HISTORY:
         return history(r, &record->publish);
-    case SQ_RECORD_REPACK_OWNED:
-        return repack_owned(r, record);
-    case SQ_RECORD_REPACK_SHARED:
-        return repack_shared(r, record);
+    case SQ_RECORD_COMPACT_OWNED:
+        return compact_owned(r, record);
+    case SQ_RECORD_COMPACT_SHARED:
+        return compact_shared(r, record);
     default:
         return spill(r, record);
     }

@@ -14,13 +14,13 @@ static sq_status define(sq_survey *survey, sq_known_queue *queue, sq_bytes defin
     return queue->definition.failed ? SQ_FAIL_MEMORY(survey->call) : SQ_OK;
 }
 
-static sq_status purge(sq_survey *survey, sq_known_queue *queue, uint64_t shelf)
+static sq_status purge(sq_survey *survey, sq_known_queue *queue, uint64_t generation)
 {
-    if (shelf < queue->shelf) /* the index knows of a later purge */
-        return sq_note_shelf(survey, shelf, 0);
-    SQ_TRY(sq_note_shelf(survey, queue->shelf, 0));
-    queue->shelf = shelf;
-    return sq_note_shelf(survey, shelf, queue->gone ? 0 : queue->id);
+    if (generation < queue->generation) /* the index knows of a later purge */
+        return sq_note_generation(survey, generation, 0);
+    SQ_TRY(sq_note_generation(survey, queue->generation, 0));
+    queue->generation = generation;
+    return sq_note_generation(survey, generation, queue->gone ? 0 : queue->id);
 }
 
 sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record, uint64_t position)
@@ -36,12 +36,12 @@ sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record, uint64_t
         return queue->gone ? SQ_OK : define(survey, queue, record->definition, position);
     case SQ_RECORD_PURGE:
         SQ_TRY(sq_survey_queue(survey, record->object, &queue));
-        return purge(survey, queue, record->shelf);
+        return purge(survey, queue, record->generation);
     case SQ_RECORD_DELETE_QUEUE:
         SQ_TRY(sq_survey_queue(survey, record->object, &queue));
         queue->gone = true;
         sq_buffer_free(&queue->definition);
-        return sq_note_shelf(survey, queue->shelf, 0);
+        return sq_note_generation(survey, queue->generation, 0);
     default:
         return SQ_OK;
     }
@@ -61,7 +61,7 @@ static sq_status note_owner(sq_survey *survey, uint64_t owner, uint64_t first, u
 static sq_status note_owners(sq_survey *survey, const sq_record *record, sq_parser list)
 {
     const sq_publish *publish = &record->publish;
-    if (record->type == SQ_RECORD_REPACK_OWNED)
+    if (record->type == SQ_RECORD_COMPACT_OWNED)
         return note_owner(survey, record->object, record->message.first, 1);
     if (!sq_record_has_targets(record) || publish->target_count != 1)
         return SQ_OK;

@@ -52,7 +52,7 @@ static sq_status apply_to_message(sq_replay *r, const sq_record *record, sq_item
     case SQ_RECORD_PURGE:
         *sq_placed_at(message) = r->frame->end;
         return SQ_OK;
-    case SQ_RECORD_DOOM:
+    case SQ_RECORD_DEAD_LETTER:
         standing->mark = SQ_MARK_DYING;
         standing->reason = (uint8_t)record->reason;
         return SQ_OK;

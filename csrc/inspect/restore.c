@@ -5,7 +5,7 @@
 #include "engine/reading.h"
 #include "inspect/source.h"
 #include "state/coalescing.h"
-#include "state/tickets.h"
+#include "state/outbox.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
  */
@@ -61,7 +61,7 @@ static sq_status get_entry(sq_store *store, sq_queue *queue, uint8_t lane, uint6
                            sq_item **entry, sq_call *call)
 {
     return sq_entry_get(&store->state, queue, &sq_lane_at(&queue->lanes, lane)->tail,
-                        sq_entry_key(queue->shelf, lane, id), entry, call);
+                        sq_entry_key(queue->generation, lane, id), entry, call);
 }
 
 static sq_status check_queue(const sq_store *store, const sq_queue *queue, sq_call *call)
@@ -116,7 +116,7 @@ static sq_status borrow(sq_store *store, const restore *r, sq_record *record, sq
         return SQ_OK;
     record->type = SQ_RECORD_MOVE;
     record->object = r->lender->id;
-    record->transfer = (sq_transfer){{twin, 1, 0}, .address = sq_lasting_address(&source)};
+    record->transfer = (sq_transfer){{twin, 1, 0}, .address = sq_stable_address(&source)};
     SQ_TRY(sq_references_get_shared(state, record->transfer.address, &shared, call));
     sq_tree_claim(&state->tree, &state->shared_cursor);
     return sq_references_locate(state, &source, &record->transfer.payload, call);
@@ -166,8 +166,8 @@ static void put_standing(sq_buffer *records, uint64_t queue, uint64_t id, const 
         put_with_runs(records, (sq_record){.type = SQ_RECORD_DELIVER, .object = queue}, p->lane, id,
                       sq_min(p->deliveries, LOGGED_DELIVERIES));
     if (is_dying(p))
-        put_with_runs(records, (sq_record){SQ_RECORD_DOOM, queue, {.reason = p->reason}}, p->lane,
-                      id, 1);
+        put_with_runs(records, (sq_record){SQ_RECORD_DEAD_LETTER, queue, {.reason = p->reason}},
+                      p->lane, id, 1);
     if (p->due > 0)
         put_with_runs(records, (sq_record){SQ_RECORD_DELAY, queue, {.due = p->due}}, p->lane, id,
                       1);
@@ -214,13 +214,13 @@ static sq_status write_frame(sq_store *store, const restore *r, uint64_t id, sq_
         .draft = {.bodies = payloads + borrows, .body_count = (size_t)!borrows + is_letter},
         .new_items = (uint32_t)count + (count > 1 || borrows) + is_letter,
         .places = (uint32_t)count + is_letter,
-        .lasting = true,
+        .durable = true,
         .adds = true,
     };
     store->enqueue_calls++;
     for (size_t i = 0; i < count; i++) {
         const sq_placement *placement = &message->placements[i];
-        bool has_item = is_dying(placement) || placement->keyed; /* a ticket, or a key */
+        bool has_item = is_dying(placement) || placement->keyed; /* an outbox entry, or a key */
         SQ_TRY(claim_place(store, r->queues[i], placement->lane, id, call));
         change.new_items += has_item;
         change.places += has_item;
@@ -266,7 +266,7 @@ static sq_status restore_action(sq_store *store, void *arguments, sq_call *call)
     const restore *r = arguments;
     const sq_message_facts *message = r->message;
     uint64_t id = message->id ? message->id : store->state.next_id;
-    *r->restored = (sq_restored){id, store->state.next_ticket};
+    *r->restored = (sq_restored){id, store->state.next_outbox_entry};
     if (message->id >= store->state.next_id)
         return SQ_FAIL(call, SQ_INVALID, "id %" PRIu64 " has not been set aside", id);
     SQ_TRY(write_frame(store, r, id, call));
@@ -287,42 +287,45 @@ sq_status sq_restore_message(sq_store *store, sq_queue *const *queues, sq_queue 
 
 /* ---- The order of deaths ---- */
 
-static sq_status get_ticket(sq_state *state, uint64_t number, sq_item **ticket, sq_call *call)
+static sq_status get_outbox_entry(sq_state *state, uint64_t number, sq_item **outbox_entry,
+                                  sq_call *call)
 {
-    return sq_tree_get(&state->tree, &state->ticket_cursor,
-                       sq_key_of(SQ_KIND_TICKET, state->tree.nodes.epoch, number), ticket, call);
+    return sq_tree_get(&state->tree, &state->outbox_cursor,
+                       sq_key_of(SQ_KIND_OUTBOX, state->tree.nodes.epoch, number), outbox_entry,
+                       call);
 }
 
-/* A second DOOM gives the message a new ticket, and shows the order to a salvage of the log. No
- * record discards the old ticket, so a kill can cost the order, but never the death. */
+/* A second DEAD_LETTER gives the message a new outbox entry, and shows the order to a salvage of
+ * the log. No record discards the old outbox entry, so a kill can cost the order, but never the
+ * death. */
 static sq_status death_action(sq_store *store, void *arguments, sq_call *call)
 {
     sq_state *state = &store->state;
     uint64_t number = *(const uint64_t *)arguments;
     sq_buffer *records = sq_journal_begin(store);
-    sq_item *ticket, *entry = NULL;
+    sq_item *outbox_entry, *entry = NULL;
     sq_queue *queue;
-    SQ_TRY(get_ticket(state, number, &ticket, call));
-    if (ticket) {
-        sq_tree_claim(&state->tree, &state->ticket_cursor);
-        SQ_TRY(sq_ticket_follow(state, ticket->ticket, &queue, &entry, call));
+    SQ_TRY(get_outbox_entry(state, number, &outbox_entry, call));
+    if (outbox_entry) {
+        sq_tree_claim(&state->tree, &state->outbox_cursor);
+        SQ_TRY(sq_outbox_entry_follow(state, outbox_entry->outbox_entry, &queue, &entry, call));
     }
     if (!entry)
-        return SQ_FAIL(call, SQ_INVALID, "no dying message has ticket %" PRIu64, number);
+        return SQ_FAIL(call, SQ_INVALID, "no dying message has outbox entry %" PRIu64, number);
     sq_entry_claim(state, &queue->cursor, entry);
     put_with_runs(records,
-                  (sq_record){SQ_RECORD_DOOM, queue->id, {.reason = (sq_removal)entry->seq}},
+                  (sq_record){SQ_RECORD_DEAD_LETTER, queue->id, {.reason = (sq_removal)entry->seq}},
                   sq_lane_of(entry->key), entry->key.minor, 1);
-    sq_change change = {.new_items = 1, .places = 1, .lasting = true};
+    sq_change change = {.new_items = 1, .places = 1, .durable = true};
     SQ_TRY(sq_journal_write(store, &change, call));
-    if (get_ticket(state, number, &ticket, call) != SQ_OK)
+    if (get_outbox_entry(state, number, &outbox_entry, call) != SQ_OK)
         return SQ_FAILED;
-    sq_tree_remove(&state->tree, &state->ticket_cursor, call);
+    sq_tree_remove(&state->tree, &state->outbox_cursor, call);
     state->ticketed--;
     return SQ_OK;
 }
 
-sq_status sq_restore_death(sq_store *store, uint64_t ticket, sq_call *call)
+sq_status sq_restore_death(sq_store *store, uint64_t outbox_entry, sq_call *call)
 {
-    return sq_run_action(store, death_action, &ticket, call);
+    return sq_run_action(store, death_action, &outbox_entry, call);
 }

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/call.h"
-#include "base/posix.h"
+#include "os/posix.h"
 
 enum {
     BLOCK = 4096

@@ -2,8 +2,8 @@
 #ifndef SQ_SOURCE_H
 #define SQ_SOURCE_H
 
-#include "base/file.h"
 #include "base/format.h"
+#include "os/file.h"
 #include "spillq_inspect.h"
 
 typedef struct sq_source {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/process.h"
+#include "os/process.h"
 
 /* Far more than the ids that crashes skip. */
 #define ID_MARGIN (UINT64_C(1) << 40)

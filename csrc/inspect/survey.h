@@ -64,13 +64,13 @@ typedef struct sq_survey {
     sq_scanner ring_copy; /* the ring laid out like a segment; closed if there is none */
 
     uint64_t highest_id;
-    uint64_t tickets;       /* how many have been numbered */
+    uint64_t outbox;        /* how many have been numbered */
     int64_t unclaimed_keys; /* in the index, less the entries that they rightly name */
     uint64_t missing_until; /* the end of the last gap of any cause */
     /* The first gap that may have held repacked messages whose ids no finding covers, since their
      * publish records were reclaimed before it. Its `to` is 0 if there is none. */
     sq_gap lost_copies;
-    bool met_reclaimed, walked_early_log, lacks_tickets, has_wrong_keys;
+    bool met_reclaimed, walked_early_log, lacks_outbox, has_wrong_keys;
     bool lacks_early_log; /* there are holes, and the log that would fill them has gaps */
     bool has_twins;       /* SQ_TABLE_TWINS is not empty */
 } sq_survey;
@@ -136,15 +136,15 @@ sq_status sq_take_lane(sq_survey *survey, const sq_item *item);
 sq_status sq_count_in_lane(sq_survey *survey, const sq_known_queue *queue, const sq_item *entry);
 sq_status sq_check_lanes(sq_survey *survey);
 
-/* ---- tickets.c ---- */
+/* ---- outbox entries.c ---- */
 
-sq_status sq_take_ticket(sq_survey *survey, const sq_item *item);
+sq_status sq_take_outbox_entry(sq_survey *survey, const sq_item *item);
 
-/* Looks for the ticket of a dying entry. */
-sq_status sq_count_ticket(sq_survey *survey, sq_known_queue *queue, const sq_item *entry);
-sq_status sq_check_tickets(sq_survey *survey, const sq_known_queue *queue);
+/* Looks for the outbox entry of a dying entry. */
+sq_status sq_count_outbox_entry(sq_survey *survey, sq_known_queue *queue, const sq_item *entry);
+sq_status sq_check_outbox(sq_survey *survey, const sq_known_queue *queue);
 
-/* Adds the tickets that the log implies, once the messages have been counted. */
+/* Adds the outbox entries that the log implies, once the messages have been counted. */
 sq_status sq_survey_deaths(sq_survey *survey);
 
 /* Fills in when a dying message's turn comes. */
@@ -165,10 +165,10 @@ sq_status sq_rejoin_keys(sq_survey *survey);
 /* Fills in the key, once the rest of the placement is known. */
 sq_status sq_find_key(sq_survey *survey, const sq_item *message, sq_placement *placement);
 
-/* ---- shelves.c ---- */
+/* ---- generations.c ---- */
 
-/* A `queue` of 0 means that the shelf was dropped. */
-sq_status sq_note_shelf(sq_survey *survey, uint64_t shelf, uint64_t queue);
+/* A `queue` of 0 means that the generation was dropped. */
+sq_status sq_note_generation(sq_survey *survey, uint64_t generation, uint64_t queue);
 
 /* NULL for garbage. */
 sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_queue **queue);

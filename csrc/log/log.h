@@ -34,14 +34,14 @@ typedef struct sq_log {
     sq_segments segments;
     sq_spares spares;
 
-    bool active;          /* the last segment takes more frames */
-    uint64_t limit;       /* where the active segment ends; `tail` if there is none */
-    uint64_t quick_limit; /* the ring has unbroken room from `tail` up to here */
-    uint64_t ring_floor;  /* the ring does not hold the log before this */
-    uint64_t cursor;      /* how far the frame being appended has got */
-    bool sync_follows;    /* that frame */
-    sq_buffer staging;    /* for payloads on their way past the ring */
-    sq_buffer contents;   /* of the latest frame */
+    bool active;         /* the last segment takes more frames */
+    uint64_t limit;      /* where the active segment ends; `tail` if there is none */
+    uint64_t fast_limit; /* the ring has unbroken room from `tail` up to here */
+    uint64_t ring_floor; /* the ring does not hold the log before this */
+    uint64_t cursor;     /* how far the frame being appended has got */
+    bool sync_follows;   /* that frame */
+    sq_buffer staging;   /* for payloads on their way past the ring */
+    sq_buffer contents;  /* of the latest frame */
     _Atomic uint64_t tail, written, synced;
 
     pthread_mutex_t sync_lock;

@@ -13,7 +13,7 @@ static sq_payload *start(sq_payload *payload, size_t size)
     atomic_init(&payload->references, 1);
     payload->size = size;
     payload->pins = 0;
-    payload->listed = payload->spent = payload->carved = false;
+    payload->listed = payload->retired = payload->carved = false;
     return payload;
 }
 
@@ -49,24 +49,24 @@ void sq_payload_release(sq_payload *payload)
         free(block);
 }
 
-sq_payload *sq_payload_carve(sq_quarry *quarry, size_t size)
+sq_payload *sq_payload_carve(sq_arena *arena, size_t size)
 {
     size_t taken = (sizeof(sq_payload) + size + alignof(sq_payload) - 1) & -alignof(sq_payload);
-    sq_payload *block = quarry->block;
+    sq_payload *block = arena->block;
     if (block && has_one_holder(block)) {
         atomic_store_explicit(&block->references, 2, memory_order_relaxed);
-        quarry->used = 0;
-    } else if (block && quarry->used + taken <= BLOCK_SIZE) {
+        arena->used = 0;
+    } else if (block && arena->used + taken <= BLOCK_SIZE) {
         sq_payload_retain(block);
     } else {
         block = sq_payload_new(BLOCK_SIZE);
         if (!block)
             return NULL;
-        sq_payload_release(quarry->block);
-        *quarry = (sq_quarry){sq_payload_retain(block), 0};
+        sq_payload_release(arena->block);
+        *arena = (sq_arena){sq_payload_retain(block), 0};
     }
-    sq_payload *payload = start((sq_payload *)(block->bytes + quarry->used), size);
-    quarry->used += taken;
+    sq_payload *payload = start((sq_payload *)(block->bytes + arena->used), size);
+    arena->used += taken;
     payload->carved = true;
     payload->block = block;
     return payload;
@@ -158,7 +158,7 @@ sq_payload *sq_payloads_get(sq_payload_table *table, uint64_t position)
 sq_status sq_payloads_add(sq_payload_table *table, uint64_t position, sq_payload *payload,
                           sq_call *call)
 {
-    SQ_ASSERT(!payload->spent);
+    SQ_ASSERT(!payload->retired);
     if (table->count == table->bucket_count && !grow(table))
         return SQ_FAIL_MEMORY(call);
     payload->position = position;
@@ -175,20 +175,20 @@ void sq_payloads_forget(sq_payload_table *table, uint64_t position)
     }
 }
 
-static void push_spent(sq_payload_table *table, sq_payload *payload)
+static void push_retired(sq_payload_table *table, sq_payload *payload)
 {
-    payload->spent = true;
+    payload->retired = true;
     payload->newer = NULL;
-    *(table->first_spent ? &table->last_spent->newer : &table->first_spent) = payload;
-    table->last_spent = payload;
+    *(table->first_retired ? &table->last_retired->newer : &table->first_retired) = payload;
+    table->last_retired = payload;
     table->bytes += payload->size;
 }
 
-static sq_payload *pop_spent(sq_payload_table *table)
+static sq_payload *pop_retired(sq_payload_table *table)
 {
-    sq_payload *payload = table->first_spent;
-    table->first_spent = payload->newer;
-    payload->spent = false;
+    sq_payload *payload = table->first_retired;
+    table->first_retired = payload->newer;
+    payload->retired = false;
     table->bytes -= payload->size;
     return payload;
 }
@@ -201,23 +201,23 @@ void sq_payloads_retire(sq_payload_table *table, uint64_t position)
     take_out(table, payload);
     if (payload->pins == 0 && payload->size >= SQ_SHARE_FROM &&
         table->bytes + payload->size <= table->budget)
-        push_spent(table, payload);
+        push_retired(table, payload);
     else
         sq_payload_release(payload);
 }
 
-void sq_payloads_drop_spent(sq_payload_table *table)
+void sq_payloads_drop_retired(sq_payload_table *table)
 {
-    while (table->first_spent)
-        sq_payload_release(pop_spent(table));
+    while (table->first_retired)
+        sq_payload_release(pop_retired(table));
 }
 
 /* The oldest spent one, cut to size, or NULL. */
-static sq_payload *reuse_spent(sq_payload_table *table, size_t size)
+static sq_payload *reuse_retired(sq_payload_table *table, size_t size)
 {
-    sq_payload *spent = pop_spent(table);
+    sq_payload *spent = pop_retired(table);
     if (!has_one_holder(spent)) {
-        push_spent(table, spent);
+        push_retired(table, spent);
         return NULL;
     }
     sq_payload *cut = spent->size >= size ? realloc(spent, sizeof *spent + size) : NULL;
@@ -231,7 +231,7 @@ static sq_payload *reuse_spent(sq_payload_table *table, size_t size)
 sq_payload *sq_payloads_make(sq_payload_table *table, size_t size)
 {
     sq_payload *made =
-        table->first_spent && size >= SQ_SHARE_FROM ? reuse_spent(table, size) : NULL;
+        table->first_retired && size >= SQ_SHARE_FROM ? reuse_retired(table, size) : NULL;
     sq_payloads_trim(table, size, TRIM_PATIENCE);
     return made ? made : sq_payload_new(size);
 }
@@ -272,8 +272,8 @@ void sq_payloads_unpin(sq_payload_table *table, sq_payload *payload)
 
 void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience)
 {
-    while (table->first_spent && table->bytes + extra > table->budget)
-        sq_payload_release(pop_spent(table));
+    while (table->first_retired && table->bytes + extra > table->budget)
+        sq_payload_release(pop_retired(table));
     while (table->oldest && table->bytes + extra > table->budget && patience > 0) {
         sq_payload *payload = table->oldest;
         SQ_ASSERT(!payload->older && payload->pins == 0);
@@ -289,7 +289,7 @@ void sq_payloads_trim(sq_payload_table *table, uint64_t extra, size_t patience)
 
 void sq_payloads_free(sq_payload_table *table)
 {
-    sq_payloads_drop_spent(table);
+    sq_payloads_drop_retired(table);
     for (sq_payload *payload = table->oldest, *newer; payload; payload = newer) {
         newer = payload->newer;
         sq_payload_release(payload);

@@ -12,7 +12,7 @@ struct sq_payload {
     bool carved; /* out of `block`, and then it is never listed or pinned */
     /* The rest is used only under the lock of a table's owner. */
     bool listed;
-    bool spent; /* it waits to be reused, and until that is over it cannot be listed */
+    bool retired; /* it waits to be reused, and until that is over it cannot be listed */
     uint32_t pins;
     union {
         uint64_t position;
@@ -39,13 +39,13 @@ static inline uint64_t sq_payload_cost(uint64_t size)
 
 /* Memory for small payloads that are held only briefly. Start with all zeros, and release `block`
  * at the end. A block lasts until all that was carved from it is released. */
-typedef struct sq_quarry {
+typedef struct sq_arena {
     sq_payload *block;
     size_t used;
-} sq_quarry;
+} sq_arena;
 
 /* The same as sq_payload_new for one smaller than SQ_SHARE_FROM, at much less cost. */
-sq_payload *sq_payload_carve(sq_quarry *quarry, size_t size);
+sq_payload *sq_payload_carve(sq_arena *arena, size_t size);
 
 /* Holds a reference to each. One that nobody else holds stays only while the budget allows.
  * Pinned payloads, listed or not, are counted apart, and are not in the line from old to new. */
@@ -55,7 +55,7 @@ typedef struct sq_payload_table {
     sq_payload *oldest, *newest;
     /* Those that no message needs any more, linked by `newer` and counted in `bytes`. Freed in a
      * batch, their memory would go back to the system, and cost the next batch a fault a page. */
-    sq_payload *first_spent, *last_spent;
+    sq_payload *first_retired, *last_retired;
     uint64_t bytes, budget, pinned_bytes;
 } sq_payload_table;
 
@@ -66,7 +66,7 @@ SQ_OUTLINED sq_status sq_payloads_add(sq_payload_table *table, uint64_t position
 SQ_OUTLINED void sq_payloads_forget(sq_payload_table *table, uint64_t position);
 /* The same for a large one that is done with, whose memory is kept for sq_payloads_make. */
 SQ_OUTLINED void sq_payloads_retire(sq_payload_table *table, uint64_t position);
-void sq_payloads_drop_spent(sq_payload_table *table);
+void sq_payloads_drop_retired(sq_payload_table *table);
 /* As sq_payload_new, after making room for it in the budget. */
 SQ_OUTLINED sq_payload *sq_payloads_make(sq_payload_table *table, size_t size);
 void sq_payloads_move(sq_payload_table *table, uint64_t from, uint64_t to);

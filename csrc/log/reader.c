@@ -25,7 +25,7 @@ void sq_reader_close(sq_reader *reader)
     for (unsigned i = 0; i < reader->window_count; i++)
         free(reader->windows[i].data);
     sq_payloads_free(&reader->shared);
-    sq_payload_release(reader->quarry.block);
+    sq_payload_release(reader->arena.block);
 }
 
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
@@ -188,7 +188,7 @@ static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent ext
         sq_payloads_forget(&reader->shared, extent.position);
     }
     sq_payload *made = shared    ? sq_payloads_make(&reader->shared, extent.size)
-                       : briefly ? sq_payload_carve(&reader->quarry, extent.size)
+                       : briefly ? sq_payload_carve(&reader->arena, extent.size)
                                  : sq_payload_new(extent.size);
     if (!made)
         return SQ_FAIL_MEMORY(call);
@@ -221,8 +221,8 @@ sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent,
 void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload)
 {
     sq_call unheard = {0}; /* without it there will only be a second copy */
-    /* A loose entry may have outlived all that were written with its payload. */
-    if (payload->listed || payload->spent)
+    /* A memory-only entry may have outlived all that were written with its payload. */
+    if (payload->listed || payload->retired)
         return;
     sq_payloads_forget(&reader->shared, position);
     (void)sq_payloads_add(&reader->shared, position, payload, &unheard);

@@ -25,7 +25,7 @@ typedef struct sq_stream {
 typedef struct sq_reader {
     sq_log *log;
     sq_payload_table shared;
-    sq_quarry quarry;
+    sq_arena arena;
     sq_window windows[SQ_MAX_WINDOWS];
     unsigned window_count, next_window;
     uint64_t window_bytes;

@@ -3,8 +3,8 @@
 #ifndef SQ_RING_H
 #define SQ_RING_H
 
-#include "base/file.h"
 #include "base/format.h"
+#include "os/file.h"
 
 typedef struct sq_ring {
     sq_file file;

@@ -2,8 +2,8 @@
 #ifndef SQ_SEGMENTS_H
 #define SQ_SEGMENTS_H
 
-#include "base/file.h"
 #include "base/format.h"
+#include "os/file.h"
 
 typedef struct sq_segment {
     uint64_t start;

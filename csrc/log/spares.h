@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "base/file.h"
+#include "os/file.h"
 
 enum {
     SQ_MAX_SPARES = 16

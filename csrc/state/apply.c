@@ -6,9 +6,9 @@
 #include "state/catalog.h"
 #include "state/coalescing.h"
 #include "state/entries.h"
+#include "state/outbox.h"
 #include "state/references.h"
 #include "state/residents.h"
-#include "state/tickets.h"
 
 void sq_describe_nonsense(const sq_applier *a)
 {
@@ -39,12 +39,12 @@ static sq_status create_queue(const sq_applier *a, const sq_record *record)
 
 static sq_status delete_queue(const sq_applier *a, sq_queue *queue)
 {
-    SQ_TRY(sq_drop_shelf(a->state, queue->shelf, a->call));
+    SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
     SQ_TRY(sq_catalog_remove(a->state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), a->call));
     SQ_TRY(sq_catalog_remove_all(a->state, SQ_KIND_DEFINITION, queue->id, a->call));
     if (queue->lanes.table)
         SQ_TRY(sq_catalog_remove_all(a->state, SQ_KIND_LANE, queue->id, a->call));
-    sq_loose_drop_shelf(a->state, queue, queue->shelf, a->call);
+    sq_memory_only_drop_generation(a->state, queue, queue->generation, a->call);
     sq_queues_remove(&a->state->queues, queue);
     return SQ_OK;
 }
@@ -64,7 +64,7 @@ void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor
 {
     entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
     entry->entry.due = lease_end;
-    sq_entry_mark(state, queue, cursor, entry, state->replaying ? entry->mark : SQ_MARK_HELD);
+    sq_entry_mark(state, queue, cursor, entry, state->replaying ? entry->mark : SQ_MARK_UNACKED);
 }
 
 /* Finds the run's first entry from `*key` on. It is nearly always at that very key. */
@@ -91,7 +91,7 @@ static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
         return SQ_OK;
     case SQ_RECORD_REMOVE:
         return sq_entry_remove(state, queue, cursor, entry, call);
-    case SQ_RECORD_DOOM:
+    case SQ_RECORD_DEAD_LETTER:
         sq_entry_mark_for_good(state, queue, cursor, entry, SQ_MARK_DYING);
         entry->seq = record->reason;
         return SQ_OK;
@@ -102,37 +102,37 @@ static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
             entry->entry.due = record->due;
         return SQ_OK;
     default:
-        return sq_entry_reshelve(state, queue, cursor, entry, call);
+        return sq_entry_carry_over(state, queue, cursor, entry, call);
     }
 }
 
 static inline sq_status apply_run(sq_state *state, const sq_record *record, sq_queue *queue,
-                                  uint64_t shelf, sq_run run, sq_call *call)
+                                  uint64_t generation, sq_run run, sq_call *call)
 {
     sq_lane *lane = sq_lane_at(&queue->lanes, run.lane);
-    sq_cursor *cursor = record->type == SQ_RECORD_DELIVER ? &lane->head : &lane->held;
+    sq_cursor *cursor = record->type == SQ_RECORD_DELIVER ? &lane->head : &lane->unacked;
     uint64_t end = run.first + run.count;
-    for (sq_key key = sq_entry_key(shelf, run.lane, run.first); key.minor < end; key.minor++) {
+    for (sq_key key = sq_entry_key(generation, run.lane, run.first); key.minor < end; key.minor++) {
         sq_item *entry;
         SQ_TRY(find_in_run(state, queue, cursor, &key, end, &entry, call));
         if (!entry)
             break;
         SQ_TRY(apply_to_entry(state, record, queue, cursor, entry, call));
     }
-    return record->type == SQ_RECORD_DOOM ? sq_tickets_add(state, queue, run, call) : SQ_OK;
+    return record->type == SQ_RECORD_DEAD_LETTER ? sq_outbox_add(state, queue, run, call) : SQ_OK;
 }
 
 sq_status sq_apply_run(sq_state *state, const sq_record *record, sq_queue *queue, sq_run run,
                        sq_call *call)
 {
-    return apply_run(state, record, queue, queue->shelf, run, call);
+    return apply_run(state, record, queue, queue->generation, run, call);
 }
 
-static sq_status change_shelf(const sq_applier *a, sq_queue *queue, uint64_t shelf)
+static sq_status change_generation(const sq_applier *a, sq_queue *queue, uint64_t generation)
 {
-    SQ_TRY(take_object(a, shelf));
-    SQ_TRY(sq_drop_shelf(a->state, queue->shelf, a->call));
-    sq_queue_move_to(queue, shelf);
+    SQ_TRY(take_object(a, generation));
+    SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
+    sq_queue_move_to(queue, generation);
     sq_queues_changed(&a->state->queues, queue);
     for (sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher)
         if (lane->residents)
@@ -143,28 +143,29 @@ static sq_status change_shelf(const sq_applier *a, sq_queue *queue, uint64_t she
 sq_status sq_apply_runs(sq_state *state, const sq_record *record, sq_queue *queue, sq_frame *frame,
                         sq_call *call)
 {
-    uint64_t shelf = queue->shelf;
+    uint64_t generation = queue->generation;
     if (record->type == SQ_RECORD_PURGE)
-        SQ_TRY(change_shelf(&(sq_applier){state, frame, call}, queue, record->shelf));
+        SQ_TRY(change_generation(&(sq_applier){state, frame, call}, queue, record->generation));
     for (sq_run run; sq_get_run(&frame->records, &run);)
-        SQ_TRY(apply_run(state, record, queue, shelf, run, call));
-    if (shelf != queue->shelf)
-        sq_loose_drop_shelf(state, queue, shelf, call);
+        SQ_TRY(apply_run(state, record, queue, generation, run, call));
+    if (generation != queue->generation)
+        sq_memory_only_drop_generation(state, queue, generation, call);
     return SQ_OK;
 }
 
 /* ---- Repacking. In a replay the payload may be a transient one that was left out. ---- */
 
-static sq_status repack_owned(const sq_applier *a, const sq_record *record)
+static sq_status compact_owned(const sq_applier *a, const sq_record *record)
 {
     sq_state *state = a->state;
     sq_extent copy = sq_frame_take_payload(a->frame);
     sq_queue *queue = sq_queues_find(&state->queues, record->object);
     sq_item *entry = NULL;
     if (queue)
-        SQ_TRY(sq_tree_get(&state->tree, &state->catalog_cursor,
-                           sq_entry_key(queue->shelf, record->message.lane, record->message.first),
-                           &entry, a->call));
+        SQ_TRY(sq_tree_get(
+            &state->tree, &state->catalog_cursor,
+            sq_entry_key(queue->generation, record->message.lane, record->message.first), &entry,
+            a->call));
     if (!entry)
         return SQ_OK;
     if (entry->entry.size != copy.size || (entry->flags & SQ_FLAG_SHARED))
@@ -173,7 +174,7 @@ static sq_status repack_owned(const sq_applier *a, const sq_record *record)
     return sq_references_move(state, &entry->entry.address, copy, a->call);
 }
 
-static sq_status repack_shared(const sq_applier *a, const sq_record *record)
+static sq_status compact_shared(const sq_applier *a, const sq_record *record)
 {
     sq_state *state = a->state;
     sq_extent copy = sq_frame_take_payload(a->frame);
@@ -216,10 +217,10 @@ static sq_status apply_record(const sq_applier *a, const sq_record *record)
                                 a->call);
     case SQ_RECORD_DECLARE:
         return declare(a, record);
-    case SQ_RECORD_REPACK_OWNED:
-        return repack_owned(a, record);
-    case SQ_RECORD_REPACK_SHARED:
-        return repack_shared(a, record);
+    case SQ_RECORD_COMPACT_OWNED:
+        return compact_owned(a, record);
+    case SQ_RECORD_COMPACT_SHARED:
+        return compact_shared(a, record);
     case SQ_RECORD_SPILL: /* only ever replayed, and the message is transient */
         (void)sq_frame_take_payload(a->frame);
         return SQ_OK;

@@ -17,9 +17,9 @@ void sq_fill_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *ent
                    const sq_publish *publish, sq_target target, sq_extent payload,
                    uint64_t shared_address);
 
-/* The same for a blank from sq_loose_open. No record goes with it. */
-void sq_fill_loose_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
-                         const sq_publish *publish, sq_target target, sq_payload *body);
+/* The same for a blank from sq_memory_only_open. No record goes with it. */
+void sq_fill_memory_only_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
+                               const sq_publish *publish, sq_target target, sq_payload *body);
 
 /* A DELIVER of one entry. */
 void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,

@@ -9,16 +9,16 @@ static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
 {
     sq_queue *queue;
     uint64_t most_entries = sq_pages_total(&state->tree.nodes.pages) * SQ_LEAF_ITEMS;
-    if (item->key.minor >= state->next_object || item->queue.shelf >= state->next_object ||
+    if (item->key.minor >= state->next_object || item->queue.generation >= state->next_object ||
         (item->queue.messages | item->queue.dying | item->queue.delayed) > 2 * most_entries)
         return nonsense("a queue", call);
     SQ_TRY(sq_queues_add(&state->queues, item->key.minor, true, &queue, call));
-    sq_queue_move_to(queue, item->queue.shelf);
-    queue->counts.ready = queue->counts.lasting = item->queue.messages;
-    queue->counts.ready_bytes = queue->counts.lasting_bytes = item->queue.body_bytes;
-    queue->counts.dying = queue->counts.lasting_dying = item->queue.dying;
-    queue->counts.delayed = queue->counts.lasting_delayed = item->queue.delayed;
-    queue->lanes.plain.ready = queue->lanes.plain.lasting = item->queue.messages;
+    sq_queue_move_to(queue, item->queue.generation);
+    queue->counts.ready = queue->counts.durable = item->queue.messages;
+    queue->counts.ready_bytes = queue->counts.durable_bytes = item->queue.body_bytes;
+    queue->counts.dying = queue->counts.durable_dying = item->queue.dying;
+    queue->counts.delayed = queue->counts.durable_delayed = item->queue.delayed;
+    queue->lanes.plain.ready = queue->lanes.plain.durable = item->queue.messages;
     queue->lanes.plain.next_seq = item->queue.next_seq;
     return SQ_OK;
 }
@@ -34,8 +34,8 @@ static sq_status load_lane(sq_state *state, const sq_item *item, sq_call *call)
     SQ_TRY(sq_queue_open_lane(&state->queues, queue, (uint8_t)item->key.minor, &lane, call));
     sq_lane *plain = &queue->lanes.plain;
     lane->next_seq = item->lane.next_seq;
-    lane->ready = lane->lasting = item->lane.messages;
-    plain->ready = plain->lasting = plain->lasting - lane->lasting;
+    lane->ready = lane->durable = item->lane.messages;
+    plain->ready = plain->durable = plain->durable - lane->durable;
     sq_lanes_rank(&queue->lanes, plain);
     sq_lanes_rank(&queue->lanes, lane);
     return SQ_OK;
@@ -104,16 +104,16 @@ static sq_status save_queue(sq_state *state, const sq_queue *queue, sq_call *cal
     sq_item *item;
     SQ_TRY(put(state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), &item, call));
     item->queue = (sq_queue_value){
-        .shelf = queue->shelf,
-        .messages = queue->counts.lasting,
-        .body_bytes = queue->counts.lasting_bytes,
+        .generation = queue->generation,
+        .messages = queue->counts.durable,
+        .body_bytes = queue->counts.durable_bytes,
         .next_seq = queue->lanes.plain.next_seq,
-        .dying = queue->counts.lasting_dying,
-        .delayed = queue->counts.lasting_delayed,
+        .dying = queue->counts.durable_dying,
+        .delayed = queue->counts.durable_delayed,
     };
     for (const sq_lane *lane = queue->lanes.plain.higher; lane; lane = lane->higher) {
         SQ_TRY(put(state, sq_key_of(SQ_KIND_LANE, queue->id, lane->number), &item, call));
-        item->lane = (sq_lane_value){lane->lasting, lane->next_seq};
+        item->lane = (sq_lane_value){lane->durable, lane->next_seq};
     }
     return SQ_OK;
 }

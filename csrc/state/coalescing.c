@@ -17,13 +17,13 @@ static sq_status get_slot(sq_state *state, uint64_t slot, sq_item **item, sq_cal
     return sq_tree_get(&state->tree, &state->key_cursor, key_at(slot), item, call);
 }
 
-/* A keyed message is never loose when it arrives. */
+/* A keyed message is never memory-only when it arrives. */
 static sq_status get_waiting(sq_state *state, sq_queue *queue, sq_run message, sq_item **entry,
                              sq_call *call)
 {
     const uint8_t waiting = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DAMAGED;
     SQ_TRY(sq_tree_get(&state->tree, &queue->cursor,
-                       sq_entry_key(queue->shelf, message.lane, message.first), entry, call));
+                       sq_entry_key(queue->generation, message.lane, message.first), entry, call));
     if (*entry && (!((*entry)->mark & waiting) || (*entry)->entry.deliveries > 0))
         *entry = NULL;
     return SQ_OK;

@@ -18,8 +18,8 @@ static inline void count_mark(sq_queue *queue, sq_lane *lane, const sq_item *ent
             sq_lane_gains(&queue->lanes, lane, entry->key.minor);
         else
             sq_lane_loses(&queue->lanes, lane, entry->key.minor);
-    } else if (entry->mark == SQ_MARK_HELD) {
-        counts->held += step;
+    } else if (entry->mark == SQ_MARK_UNACKED) {
+        counts->unacked += step;
     } else {
         counts->damaged += step * (entry->mark == SQ_MARK_DAMAGED);
         counts->dying += step * (entry->mark == SQ_MARK_DYING);
@@ -32,13 +32,13 @@ static inline void count_reopened_mark(sq_state *state, sq_queue *queue, sq_lane
 {
     sq_queue_counts *counts = &queue->counts;
     if (entry->reopened_mark == SQ_MARK_READY) {
-        counts->lasting += step;
-        counts->lasting_bytes += step * entry->entry.body_size;
-        lane->lasting += step;
+        counts->durable += step;
+        counts->durable_bytes += step * entry->entry.body_size;
+        lane->durable += step;
     } else if (entry->reopened_mark == SQ_MARK_DYING) {
-        counts->lasting_dying += step;
+        counts->durable_dying += step;
     } else if (entry->reopened_mark == SQ_MARK_DELAYED) {
-        counts->lasting_delayed += step;
+        counts->durable_delayed += step;
     } else {
         return;
     }
@@ -46,20 +46,20 @@ static inline void count_reopened_mark(sq_state *state, sq_queue *queue, sq_lane
 }
 
 sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_query *query,
-                              int64_t *alarm, sq_call *call)
+                              int64_t *due_time, sq_call *call)
 {
-    int64_t loose = SQ_NEVER;
-    if (queue->loose > 0)
-        SQ_TRY(sq_tree_earliest(&state->loose.tree, query, &loose, call));
-    SQ_TRY(sq_tree_earliest(&state->tree, query, alarm, call));
-    *alarm = loose < *alarm ? loose : *alarm;
+    int64_t memory_only = SQ_NEVER;
+    if (queue->memory_only > 0)
+        SQ_TRY(sq_tree_earliest(&state->memory_only.tree, query, &memory_only, call));
+    SQ_TRY(sq_tree_earliest(&state->tree, query, due_time, call));
+    *due_time = memory_only < *due_time ? memory_only : *due_time;
     return SQ_OK;
 }
 
 sq_status sq_entry_open(sq_state *state, const sq_queue *queue, sq_lane *lane, uint64_t id,
                         sq_item **entry, sq_call *call)
 {
-    SQ_TRY(sq_tree_put(&state->tree, &lane->tail, sq_entry_key(queue->shelf, lane->number, id),
+    SQ_TRY(sq_tree_put(&state->tree, &lane->tail, sq_entry_key(queue->generation, lane->number, id),
                        entry, call));
     if ((*entry)->mark != SQ_MARK_PLAIN)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "two messages have one id");
@@ -70,13 +70,13 @@ void sq_entry_count_in(sq_state *state, sq_queue *queue, sq_lane *lane, const sq
 {
     count_mark(queue, lane, entry, 1);
     count_reopened_mark(state, queue, lane, entry, 1);
-    state->changes += !sq_is_loose(entry);
+    state->changes += !sq_is_memory_only(entry);
 }
 
 void sq_entry_touch(sq_state *state, const sq_cursor *cursor, const sq_item *entry)
 {
-    if (sq_is_loose(entry)) {
-        sq_tree_touch(&state->loose.tree, &state->loose.cursor);
+    if (sq_is_memory_only(entry)) {
+        sq_tree_touch(&state->memory_only.tree, &state->memory_only.cursor);
     } else {
         sq_tree_touch(&state->tree, cursor);
         state->changes++;
@@ -100,7 +100,7 @@ void sq_entry_mark_for_good(sq_state *state, sq_queue *queue, const sq_cursor *c
 {
     sq_lane *lane = sq_lane_of_entry(queue, entry);
     count_reopened_mark(state, queue, lane, entry, MINUS_ONE);
-    if (sq_entry_lasts(entry))
+    if (sq_entry_is_durable(entry))
         entry->reopened_mark = mark;
     count_reopened_mark(state, queue, lane, entry, 1);
     sq_entry_mark(state, queue, cursor, entry, mark);
@@ -124,8 +124,8 @@ sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, c
         count_mark(queue, lane, &removed, MINUS_ONE);
         count_reopened_mark(state, queue, lane, &removed, MINUS_ONE);
     }
-    if (queue && sq_is_loose(&removed)) {
-        sq_loose_remove(state, queue, removed.key, call);
+    if (queue && sq_is_memory_only(&removed)) {
+        sq_memory_only_remove(state, queue, removed.key, call);
         return SQ_OK;
     }
     sq_tree_remove(&state->tree, cursor, call);
@@ -135,15 +135,15 @@ sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, c
     return sq_references_drop(state, &removed, call);
 }
 
-sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
-                            const sq_item *entry, sq_call *call)
+sq_status sq_entry_carry_over(sq_state *state, sq_queue *queue, sq_cursor *cursor,
+                              const sq_item *entry, sq_call *call)
 {
     sq_item copy = *entry, *moved;
     sq_lane *lane = sq_lane_of_entry(queue, entry);
-    copy.key = sq_entry_key(queue->shelf, lane->number, copy.key.minor);
-    if (sq_is_loose(&copy)) { /* the original goes with its shelf */
-        SQ_TRY(sq_loose_open(state, copy.key, &moved, call));
-        sq_loose_set_body(queue, &copy, sq_loose_body(&copy));
+    copy.key = sq_entry_key(queue->generation, lane->number, copy.key.minor);
+    if (sq_is_memory_only(&copy)) { /* the original goes with its generation */
+        SQ_TRY(sq_memory_only_open(state, copy.key, &moved, call));
+        sq_memory_only_set_body(queue, &copy, sq_memory_only_body(&copy));
     } else {
         sq_tree_remove(&state->tree, cursor, call);
         SQ_TRY(sq_entry_open(state, queue, lane, copy.key.minor, &moved, call));
@@ -172,16 +172,17 @@ sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, const
                                  sq_call *call)
 {
     sq_entry_claim(state, cursor, entry);
-    return sq_is_loose(entry) || sq_stands_alone(entry) ? SQ_OK
-                                                        : claim_references(state, *entry, call);
+    return sq_is_memory_only(entry) || sq_stands_alone(entry)
+               ? SQ_OK
+               : claim_references(state, *entry, call);
 }
 
-sq_status sq_drop_shelf(sq_state *state, uint64_t shelf, sq_call *call)
+sq_status sq_drop_generation(sq_state *state, uint64_t generation, sq_call *call)
 {
     sq_item *item;
     state->has_garbage = true;
-    return sq_tree_put(&state->tree, &state->catalog_cursor, sq_key_of(SQ_KIND_DROPPED, 0, shelf),
-                       &item, call);
+    return sq_tree_put(&state->tree, &state->catalog_cursor,
+                       sq_key_of(SQ_KIND_DROPPED, 0, generation), &item, call);
 }
 
 /* The pages are loaded first, so that a failed read is unlikely to leave a removal half done. */
@@ -224,8 +225,8 @@ sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
             break;
         }
         sq_key key = item->key;
-        SQ_TRY(reap_matches(state, sq_query_shelf(key.minor % SQ_MAX_OBJECT, SQ_MARK_ANY), &most,
-                            call));
+        SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_OBJECT, SQ_MARK_ANY),
+                            &most, call));
         if (most > 0) {
             SQ_TRY(sq_catalog_remove(state, key, call));
             state->changes++;

@@ -2,22 +2,22 @@
 #ifndef SQ_ENTRIES_H
 #define SQ_ENTRIES_H
 
-#include "state/loose.h"
+#include "state/memory_only.h"
 
-/* As sq_tree_find and sq_tree_get, but among the queue's loose entries too. The functions below
- * take what they found, with the cursor that they were given. */
+/* As sq_tree_find and sq_tree_get, but among the queue's memory-only entries too. The functions
+ * below take what they found, with the cursor that they were given. */
 static inline sq_status sq_entry_find(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
                                       const sq_query *query, sq_item **entry, sq_call *call)
 {
-    return queue->loose > 0 ? sq_loose_find(state, queue, cursor, query, entry, call)
-                            : sq_tree_find(&state->tree, cursor, query, entry, call);
+    return queue->memory_only > 0 ? sq_memory_only_find(state, queue, cursor, query, entry, call)
+                                  : sq_tree_find(&state->tree, cursor, query, entry, call);
 }
 
 static inline sq_status sq_entry_get(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
                                      sq_key key, sq_item **entry, sq_call *call)
 {
-    return queue->loose > 0 ? sq_loose_get(state, cursor, key, entry, call)
-                            : sq_tree_get(&state->tree, cursor, key, entry, call);
+    return queue->memory_only > 0 ? sq_memory_only_get(state, cursor, key, entry, call)
+                                  : sq_tree_get(&state->tree, cursor, key, entry, call);
 }
 
 /* Finds the next match, and moves the query past it. */
@@ -37,7 +37,7 @@ static inline sq_status sq_miscounted_queue(sq_call *call)
 
 /* As sq_tree_earliest. */
 sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_query *query,
-                              int64_t *alarm, sq_call *call);
+                              int64_t *due_time, sq_call *call);
 
 /* A history or a coalescing key. */
 static inline bool sq_has_attachment(const sq_item *entry)
@@ -48,7 +48,7 @@ static inline bool sq_has_attachment(const sq_item *entry)
 /* Whether it is in the index, and no other item there has to go when it does. */
 static inline bool sq_stands_alone(const sq_item *entry)
 {
-    return ((entry->flags & ~(unsigned)SQ_FLAG_WOULD_LAST) | entry->entry.history) == 0;
+    return ((entry->flags & ~(unsigned)SQ_FLAG_PERSISTENT) | entry->entry.history) == 0;
 }
 
 /* Makes a blank entry, which the caller fills in and then counts. */
@@ -69,14 +69,14 @@ SQ_OUTLINED void sq_entry_mark_for_good(sq_state *state, sq_queue *queue, const 
 sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
                           sq_call *call);
 
-/* Carries it to the queue's present shelf. */
-SQ_OUTLINED sq_status sq_entry_reshelve(sq_state *state, sq_queue *queue, sq_cursor *cursor,
-                                        const sq_item *entry, sq_call *call);
+/* Carries it to the queue's present generation. */
+SQ_OUTLINED sq_status sq_entry_carry_over(sq_state *state, sq_queue *queue, sq_cursor *cursor,
+                                          const sq_item *entry, sq_call *call);
 
 /* Claims the page that changing it will change. */
 static inline void sq_entry_claim(sq_state *state, const sq_cursor *cursor, const sq_item *entry)
 {
-    if (!sq_is_loose(entry))
+    if (!sq_is_memory_only(entry))
         sq_tree_claim(&state->tree, cursor);
 }
 
@@ -84,15 +84,15 @@ static inline void sq_entry_claim(sq_state *state, const sq_cursor *cursor, cons
 sq_status sq_entry_claim_removal(sq_state *state, const sq_cursor *cursor, const sq_item *entry,
                                  sq_call *call);
 
-static inline bool sq_entry_lasts(const sq_item *entry)
+static inline bool sq_entry_is_durable(const sq_item *entry)
 {
     return entry->reopened_mark != SQ_MARK_GHOST;
 }
 
-/* Hands a shelf to the reaper. */
-sq_status sq_drop_shelf(sq_state *state, uint64_t shelf, sq_call *call);
+/* Hands a generation to the reaper. */
+sq_status sq_drop_generation(sq_state *state, uint64_t generation, sq_call *call);
 
-/* Removes up to `most` entries of dropped shelves and of transient messages from before this
+/* Removes up to `most` entries of dropped generations and of transient messages from before this
  * open. Clears `has_garbage` when none are left. */
 sq_status sq_reap(sq_state *state, unsigned most, sq_call *call);
 

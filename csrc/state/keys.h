@@ -1,7 +1,7 @@
 /* Where each kind of item lies in the index.
  *
- * A queue's entries lie on its shelf, in order of delivery: by lane, highest first, and then by
- * id. Purging gives a queue a new shelf, and the old one is reaped in the background. */
+ * A queue's entries lie on its generation, in order of delivery: by lane, highest first, and then
+ * by id. Purging gives a queue a new generation, and the old one is reaped in the background. */
 #ifndef SQ_KEYS_H
 #define SQ_KEYS_H
 
@@ -22,9 +22,9 @@ static inline uint64_t sq_owner_of(sq_key key)
     return key.major & ((UINT64_C(1) << 56) - 1);
 }
 
-static inline sq_key sq_entry_key(uint64_t shelf, uint8_t lane, uint64_t id)
+static inline sq_key sq_entry_key(uint64_t generation, uint8_t lane, uint64_t id)
 {
-    return sq_key_of(SQ_KIND_ENTRY, shelf << 8 | (uint8_t)~lane, id);
+    return sq_key_of(SQ_KIND_ENTRY, generation << 8 | (uint8_t)~lane, id);
 }
 
 static inline uint8_t sq_lane_of(sq_key key)
@@ -32,7 +32,7 @@ static inline uint8_t sq_lane_of(sq_key key)
     return (uint8_t)~key.major;
 }
 
-static inline uint64_t sq_shelf_of(sq_key key)
+static inline uint64_t sq_generation_of(sq_key key)
 {
     return key.major << 8 >> 16;
 }
@@ -42,10 +42,10 @@ static inline sq_query sq_query_between(sq_key from, sq_key to, uint8_t marks)
     return (sq_query){.from = from, .to = to, .due = SQ_NEVER, .marks = marks};
 }
 
-static inline sq_query sq_query_shelf(uint64_t shelf, uint8_t marks)
+static inline sq_query sq_query_generation(uint64_t generation, uint8_t marks)
 {
-    return sq_query_between(sq_entry_key(shelf, UINT8_MAX, 0),
-                            sq_entry_key(shelf + 1, UINT8_MAX, 0), marks);
+    return sq_query_between(sq_entry_key(generation, UINT8_MAX, 0),
+                            sq_entry_key(generation + 1, UINT8_MAX, 0), marks);
 }
 
 static inline sq_query sq_query_kind(sq_kind kind)

@@ -49,7 +49,7 @@ void sq_lanes_clear(sq_lanes *lanes)
         memset(lanes->table->with_ready, 0, sizeof lanes->table->with_ready);
     lanes->top = &lanes->plain;
     for (sq_lane *lane = &lanes->plain; lane; lane = lane->higher)
-        lane->ready = lane->lasting = lane->floor = 0;
+        lane->ready = lane->durable = lane->floor = 0;
 }
 
 sq_lane *sq_lanes_below(sq_lanes *lanes, unsigned limit)
@@ -82,7 +82,7 @@ void sq_lanes_rank(sq_lanes *lanes, sq_lane *lane)
     uint64_t bit = UINT64_C(1) << lane->number % 64;
     if (lane->ready > 0) {
         *word |= bit;
-        lane->head = lane->held = lane->tail; /* most often that is where its one entry is */
+        lane->head = lane->unacked = lane->tail; /* most often that is where its one entry is */
         if (lane->number > lanes->top->number)
             lanes->top = lane;
         return;

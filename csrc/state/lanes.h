@@ -10,10 +10,10 @@ typedef struct sq_residents sq_residents;
 typedef struct sq_lane sq_lane;
 struct sq_lane {
     uint64_t ready;
-    uint64_t lasting; /* what will be ready after a reopen */
+    uint64_t durable; /* what will be ready after a reopen */
     uint64_t floor;   /* no ready entry has a lower id */
     uint64_t next_seq;
-    sq_cursor tail, head, held;
+    sq_cursor tail, head, unacked;
     sq_residents *residents; /* NULL if all are on disk, as under v2 */
     sq_lane *higher;
     uint8_t number;

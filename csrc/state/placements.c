@@ -1,20 +1,20 @@
 /* The records that make entries: PUBLISH, MOVE and HISTORY. */
 #include "state/applier.h"
 #include "state/entries.h"
+#include "state/outbox.h"
 #include "state/references.h"
 #include "state/residents.h"
-#include "state/tickets.h"
 
 static inline void fill_details(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
                                 const sq_publish *publish, sq_target target, uint32_t size)
 {
-    uint8_t mark = target.doomed ? SQ_MARK_DYING : publish->delay ? SQ_MARK_DELAYED : SQ_MARK_READY;
+    uint8_t mark = target.dying ? SQ_MARK_DYING : publish->delay ? SQ_MARK_DELAYED : SQ_MARK_READY;
     entry->deadline = target.deadline;
     entry->mark = mark;
     entry->reopened_mark = target.transient ? SQ_MARK_GHOST : mark;
     entry->priority = publish->priority;
-    entry->flags |= target.would_last ? SQ_FLAG_WOULD_LAST : 0;
-    entry->seq = target.doomed ? SQ_REMOVED_BY_OVERFLOW : (uint32_t)lane->next_seq++;
+    entry->flags |= target.persistent ? SQ_FLAG_PERSISTENT : 0;
+    entry->seq = target.dying ? SQ_REMOVED_BY_OVERFLOW : (uint32_t)lane->next_seq++;
     entry->entry.size = size;
     entry->entry.body_size = size - publish->envelope_size;
     entry->entry.enqueued_at = publish->enqueued_at;
@@ -35,19 +35,19 @@ void sq_fill_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *ent
     fill_details(state, queue, lane, entry, publish, target, payload.size);
 }
 
-void sq_fill_loose_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
-                         const sq_publish *publish, sq_target target, sq_payload *body)
+void sq_fill_memory_only_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
+                               const sq_publish *publish, sq_target target, sq_payload *body)
 {
     entry->flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0;
-    sq_loose_set_body(queue, entry, body);
+    sq_memory_only_set_body(queue, entry, body);
     fill_details(state, queue, lane, entry, publish, target, (uint32_t)body->size);
 }
 
-static sq_status ticket_if_doomed(sq_state *state, const sq_queue *queue, const sq_publish *publish,
-                                  sq_target target, sq_call *call)
+static sq_status outbox_entry_if_doomed(sq_state *state, const sq_queue *queue,
+                                        const sq_publish *publish, sq_target target, sq_call *call)
 {
     sq_run run = {publish->first_id, publish->count, target.lane};
-    return target.doomed ? sq_tickets_add(state, queue, run, call) : SQ_OK;
+    return target.dying ? sq_outbox_add(state, queue, run, call) : SQ_OK;
 }
 
 /* Leaves `*queue` NULL for a target that a replay leaves out. */
@@ -84,7 +84,7 @@ sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish 
         SQ_TRY(sq_entry_open(state, queue, lane, id, &entry, call));
         sq_fill_entry(state, queue, lane, entry, publish, target, payload, address);
     }
-    return ticket_if_doomed(state, queue, publish, target, call);
+    return outbox_entry_if_doomed(state, queue, publish, target, call);
 }
 
 sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
@@ -123,7 +123,7 @@ static sq_status get_source(const sq_applier *a, const sq_record *record, sq_que
     *entry = NULL;
     if (*queue)
         SQ_TRY(sq_tree_get(&a->state->tree, &(*queue)->cursor,
-                           sq_entry_key((*queue)->shelf, source.lane, source.first), entry,
+                           sq_entry_key((*queue)->generation, source.lane, source.first), entry,
                            a->call));
     if (*entry && (*entry)->mark != SQ_MARK_DYING)
         *entry = NULL;
@@ -142,7 +142,7 @@ static sq_status place_letter(const sq_applier *a, sq_queue *queue, const sq_pub
     SQ_TRY(sq_references_share(a->state, source, 1, a->call));
     SQ_TRY(sq_entry_open(a->state, queue, lane, publish->first_id, &entry, a->call));
     sq_fill_entry(a->state, queue, lane, entry, publish, target, payload, source->entry.address);
-    return ticket_if_doomed(a->state, queue, publish, target, a->call);
+    return outbox_entry_if_doomed(a->state, queue, publish, target, a->call);
 }
 
 sq_status sq_apply_move(const sq_applier *a, const sq_record *record)
@@ -182,7 +182,7 @@ sq_status sq_apply_history(const sq_applier *a, const sq_publish *publish)
             continue;
         sq_cursor *cursor = &sq_lane_at(&queue->lanes, target.lane)->tail;
         SQ_TRY(sq_tree_get(&a->state->tree, cursor,
-                           sq_entry_key(queue->shelf, target.lane, publish->first_id), &entry,
+                           sq_entry_key(queue->generation, target.lane, publish->first_id), &entry,
                            a->call));
         if (!entry || sq_has_attachment(entry))
             return sq_nonsense(a);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/process.h"
+#include "os/process.h"
 
 static size_t place_for(const sq_queues *queues, uint64_t id)
 {
@@ -23,9 +23,9 @@ sq_queue *sq_queues_from(const sq_queues *queues, uint64_t id)
     return place < queues->count ? queues->items[place] : NULL;
 }
 
-void sq_queue_move_to(sq_queue *queue, uint64_t shelf)
+void sq_queue_move_to(sq_queue *queue, uint64_t generation)
 {
-    queue->shelf = shelf;
+    queue->generation = generation;
     queue->counts = (sq_queue_counts){0};
     sq_lanes_clear(&queue->lanes);
 }

@@ -7,14 +7,14 @@
 #include "state/lanes.h"
 
 typedef struct sq_queue_counts {
-    uint64_t ready, ready_bytes, held, damaged, dying, delayed;
+    uint64_t ready, ready_bytes, unacked, damaged, dying, delayed;
     /* What will be ready, dying and delayed after a reopen. */
-    uint64_t lasting, lasting_bytes, lasting_dying, lasting_delayed;
+    uint64_t durable, durable_bytes, durable_dying, durable_delayed;
 } sq_queue_counts;
 
 static inline uint64_t sq_count_entries(const sq_queue_counts *counts)
 {
-    return counts->ready + counts->held + counts->damaged + counts->dying + counts->delayed;
+    return counts->ready + counts->unacked + counts->damaged + counts->dying + counts->delayed;
 }
 
 /* See engine/pace.h. Each sum decays. */
@@ -62,9 +62,9 @@ typedef struct sq_queue_runtime {
 } sq_queue_runtime;
 
 struct sq_queue {
-    uint64_t id, shelf;
+    uint64_t id, generation;
     sq_queue_counts counts;
-    uint64_t loose; /* how many of its entries are */
+    uint64_t memory_only; /* how many of its entries are */
     sq_lanes lanes;
     sq_cursor cursor; /* for searches across lanes */
     bool durable, deleted;
@@ -125,20 +125,21 @@ static inline void sq_queues_changed(sq_queues *queues, sq_queue *queue)
 /* Takes the first queue off the list of unsaved ones. */
 void sq_queues_saved(sq_queues *queues);
 
-void sq_queue_move_to(sq_queue *queue, uint64_t shelf);
+void sq_queue_move_to(sq_queue *queue, uint64_t generation);
 
 /* Matches the queue's ready entries. */
 static inline sq_query sq_query_ready(const sq_queue *queue)
 {
-    sq_query query = sq_query_shelf(queue->shelf, SQ_MARK_READY);
-    query.from = sq_entry_key(queue->shelf, queue->lanes.top->number, queue->lanes.top->floor);
+    sq_query query = sq_query_generation(queue->generation, SQ_MARK_READY);
+    query.from = sq_entry_key(queue->generation, queue->lanes.top->number, queue->lanes.top->floor);
     return query;
 }
 
 static inline sq_query sq_query_ready_in(const sq_queue *queue, const sq_lane *lane)
 {
-    return sq_query_between(sq_entry_key(queue->shelf, lane->number, lane->floor),
-                            sq_entry_key(queue->shelf, lane->number, SQ_MAX_ID), SQ_MARK_READY);
+    return sq_query_between(sq_entry_key(queue->generation, lane->number, lane->floor),
+                            sq_entry_key(queue->generation, lane->number, SQ_MAX_ID),
+                            SQ_MARK_READY);
 }
 
 static inline sq_lane *sq_lane_of_entry(sq_queue *queue, const sq_item *entry)

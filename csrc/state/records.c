@@ -3,7 +3,7 @@
 enum {
     MAX_WRITTEN = 16 * SQ_MAX_VARINT, /* by any one of the sq_write functions */
     TARGET_TRANSIENT = 1,
-    TARGET_WOULD_LAST = 2,
+    TARGET_PERSISTENT = 2,
     TARGET_DOOMED = 4,
     TARGET_LANE_SHIFT = 3,
 };
@@ -72,13 +72,13 @@ uint8_t *sq_write_record(uint8_t *at, const sq_record *record)
     case SQ_RECORD_PUBLISH:
         return sq_write_publish(at, &record->publish);
     case SQ_RECORD_REMOVE:
-    case SQ_RECORD_DOOM:
+    case SQ_RECORD_DEAD_LETTER:
         return SQ_WRITE_VARINTS(at, type, record->object, record->reason);
     case SQ_RECORD_PURGE:
-        return SQ_WRITE_VARINTS(at, type, record->object, record->shelf);
+        return SQ_WRITE_VARINTS(at, type, record->object, record->generation);
     case SQ_RECORD_DELAY:
         return SQ_WRITE_VARINTS(at, type, record->object, (uint64_t)record->due);
-    case SQ_RECORD_REPACK_OWNED:
+    case SQ_RECORD_COMPACT_OWNED:
     case SQ_RECORD_SPILL:
     case SQ_RECORD_KEY:
         at =
@@ -109,8 +109,8 @@ static uint64_t get_object(sq_parser *parser, sq_record_type type)
 {
     if (type == SQ_RECORD_PUBLISH || type == SQ_RECORD_HISTORY)
         return 0;
-    return sq_get_varint(parser, type == SQ_RECORD_REPACK_SHARED ? SQ_ADDRESSES_BY_ID + SQ_MAX_ID
-                                                                 : SQ_MAX_OBJECT - 2);
+    return sq_get_varint(parser, type == SQ_RECORD_COMPACT_SHARED ? SQ_ADDRESSES_BY_ID + SQ_MAX_ID
+                                                                  : SQ_MAX_OBJECT - 2);
 }
 
 static void get_key(sq_parser *parser, sq_record *record)
@@ -139,11 +139,11 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         get_details(parser, &record->publish, SQ_MAX_BATCH);
         break;
     case SQ_RECORD_REMOVE:
-    case SQ_RECORD_DOOM:
+    case SQ_RECORD_DEAD_LETTER:
         record->reason = (sq_removal)sq_get_varint(parser, SQ_REMOVALS - 1);
         break;
     case SQ_RECORD_PURGE:
-        record->shelf = sq_get_varint(parser, SQ_MAX_OBJECT - 2);
+        record->generation = sq_get_varint(parser, SQ_MAX_OBJECT - 2);
         break;
     case SQ_RECORD_DELAY:
         record->due = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
@@ -151,7 +151,7 @@ void sq_get_record(sq_frame *frame, sq_record *record)
     case SQ_RECORD_DELIVER:
         record->due = 0;
         break;
-    case SQ_RECORD_REPACK_OWNED:
+    case SQ_RECORD_COMPACT_OWNED:
     case SQ_RECORD_SPILL:
         record->message = get_message(parser);
         break;
@@ -166,7 +166,7 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->publish.target_count = sq_get_varint(parser, SQ_MAX_BATCH);
         break;
     case SQ_RECORD_DELETE_QUEUE:
-    case SQ_RECORD_REPACK_SHARED:
+    case SQ_RECORD_COMPACT_SHARED:
         break;
     default:
         sq_parser_fail(parser);
@@ -180,7 +180,7 @@ uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target targe
     bool expires = target.deadline != SQ_NEVER;
     uint64_t placing =
         (uint64_t)target.lane << TARGET_LANE_SHIFT | (target.transient ? TARGET_TRANSIENT : 0) |
-        (target.would_last ? TARGET_WOULD_LAST : 0) | (target.doomed ? TARGET_DOOMED : 0);
+        (target.persistent ? TARGET_PERSISTENT : 0) | (target.dying ? TARGET_DOOMED : 0);
     return SQ_WRITE_VARINTS(at, target.queue, placing,
                             expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
 }
@@ -200,8 +200,8 @@ sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
         .queue = queue,
         .lane = (uint8_t)(placing >> TARGET_LANE_SHIFT),
         .transient = placing & TARGET_TRANSIENT,
-        .would_last = placing & TARGET_WOULD_LAST,
-        .doomed = placing & TARGET_DOOMED,
+        .persistent = placing & TARGET_PERSISTENT,
+        .dying = placing & TARGET_DOOMED,
         .deadline = life > 0 ? publish->enqueued_at + life - 1 : SQ_NEVER,
     };
 }

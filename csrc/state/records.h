@@ -20,8 +20,8 @@ typedef struct sq_target {
     int64_t deadline;
     uint8_t lane;
     bool transient;
-    bool would_last; /* it is transient only because its queue is */
-    bool doomed;     /* the queue has refused it, so it is dying from the start */
+    bool persistent; /* it is transient only because its queue is */
+    bool dying;      /* the queue has refused it, so it is dying from the start */
 } sq_target;
 
 /* Messages with consecutive ids in one lane. A list of runs ends with a count of 0. */
@@ -43,15 +43,15 @@ typedef struct sq_record {
     union {
         bool durable;        /* CREATE_QUEUE */
         sq_bytes definition; /* DEFINE, DECLARE */
-        sq_removal reason;   /* REMOVE, DOOM */
-        uint64_t shelf;      /* PURGE */
+        sq_removal reason;   /* REMOVE, DEAD_LETTER */
+        uint64_t generation; /* PURGE */
         int64_t due;         /* DELAY. In a DELIVER, the end of the lease, which is not logged. */
         struct {
             sq_publish publish;   /* PUBLISH, MOVE; of a HISTORY, the id and the count of targets */
             sq_transfer transfer; /* MOVE */
         };
         struct {
-            sq_run message;   /* REPACK_OWNED, SPILL, KEY */
+            sq_run message;   /* COMPACT_OWNED, SPILL, KEY */
             sq_digest digest; /* KEY */
         };
     };
@@ -61,7 +61,7 @@ typedef struct sq_record {
 static inline bool sq_record_has_runs(const sq_record *record)
 {
     return record->type == SQ_RECORD_DELIVER || record->type == SQ_RECORD_REMOVE ||
-           record->type == SQ_RECORD_PURGE || record->type == SQ_RECORD_DOOM ||
+           record->type == SQ_RECORD_PURGE || record->type == SQ_RECORD_DEAD_LETTER ||
            record->type == SQ_RECORD_DELAY;
 }
 
@@ -75,7 +75,7 @@ static inline uint64_t sq_record_payloads(const sq_record *record)
 {
     if (record->type == SQ_RECORD_PUBLISH)
         return record->publish.count;
-    return record->type == SQ_RECORD_REPACK_OWNED || record->type == SQ_RECORD_REPACK_SHARED ||
+    return record->type == SQ_RECORD_COMPACT_OWNED || record->type == SQ_RECORD_COMPACT_SHARED ||
            record->type == SQ_RECORD_SPILL || record->type == SQ_RECORD_HISTORY;
 }
 

@@ -60,7 +60,7 @@ sq_status sq_references_share(sq_state *state, sq_item *entry, uint64_t more, sq
             return miscounted(call);
         sq_tree_touch(&state->tree, &state->shared_cursor);
     } else {
-        uint64_t address = sq_lasting_address(entry);
+        uint64_t address = sq_stable_address(entry);
         SQ_TRY(sq_tree_put(&state->tree, &state->shared_cursor, shared_key(address), &item, call));
         item->shared =
             (sq_shared_value){entry->entry.address, 1, entry->entry.size, entry->entry.checksum};

@@ -18,7 +18,7 @@ sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address
 void sq_references_pin(sq_segments *segments, sq_segment *segment, uint32_t size);
 
 /* The address that the entry's payload has, or will have once it is shared. */
-static inline uint64_t sq_lasting_address(const sq_item *entry)
+static inline uint64_t sq_stable_address(const sq_item *entry)
 {
     return entry->flags & SQ_FLAG_SHARED ? entry->entry.address
                                          : SQ_ADDRESSES_BY_ID + entry->key.minor;

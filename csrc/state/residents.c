@@ -6,11 +6,11 @@ sq_resident *sq_residents_find(const sq_residents *residents, uint64_t id, unsig
                                sq_place *place)
 {
     for (*stage = SQ_STAGES - 1; *stage != SQ_STAGE_DISK; --*stage) {
-        const sq_roster *roster = &residents->rosters[*stage];
-        if (roster->count == 0)
+        const sq_resident_list *resident_list = &residents->resident_lists[*stage];
+        if (resident_list->count == 0)
             continue;
-        *place = sq_roster_seek(roster, id);
-        sq_resident *resident = sq_roster_at(roster, *place);
+        *place = sq_resident_list_seek(resident_list, id);
+        sq_resident *resident = sq_resident_list_at(resident_list, *place);
         if (resident && resident->id == id)
             return resident;
     }
@@ -21,8 +21,8 @@ sq_payload *sq_body_in_ram(const sq_residents *residents, const sq_item *entry)
 {
     unsigned stage;
     sq_place place;
-    if (sq_is_loose(entry))
-        return sq_payload_retain(sq_loose_body(entry));
+    if (sq_is_memory_only(entry))
+        return sq_payload_retain(sq_memory_only_body(entry));
     const sq_resident *found =
         residents ? sq_residents_find(residents, entry->key.minor, &stage, &place) : NULL;
     return found && found->body ? sq_payload_retain(found->body) : NULL;
@@ -49,16 +49,16 @@ static void count_chunks(sq_state *state, sq_residents *residents, uint32_t befo
 {
     uint64_t change = (sq_max(after, 1) - sq_max(before, 1)) * SQ_CHUNK_COST;
     residents->weight += change;
-    state->roster_bytes += change;
+    state->resident_list_bytes += change;
 }
 
 bool sq_residents_add(sq_state *state, sq_residents *residents, unsigned stage,
                       sq_resident resident)
 {
-    sq_roster *roster = &residents->rosters[stage];
-    uint32_t chunks = roster->count;
-    bool added = sq_roster_insert(roster, &resident);
-    count_chunks(state, residents, chunks, roster->count);
+    sq_resident_list *resident_list = &residents->resident_lists[stage];
+    uint32_t chunks = resident_list->count;
+    bool added = sq_resident_list_insert(resident_list, &resident);
+    count_chunks(state, residents, chunks, resident_list->count);
     if (added) {
         residents->view.stages[stage].messages++;
         count_body(state, residents, stage, resident.body, 1);
@@ -68,12 +68,12 @@ bool sq_residents_add(sq_state *state, sq_residents *residents, unsigned stage,
 
 void sq_residents_remove(sq_state *state, sq_residents *residents, unsigned stage, sq_place place)
 {
-    sq_roster *roster = &residents->rosters[stage];
-    uint32_t chunks = roster->count;
-    count_body(state, residents, stage, sq_roster_at(roster, place)->body, MINUS_ONE);
+    sq_resident_list *resident_list = &residents->resident_lists[stage];
+    uint32_t chunks = resident_list->count;
+    count_body(state, residents, stage, sq_resident_list_at(resident_list, place)->body, MINUS_ONE);
     residents->view.stages[stage].messages--;
-    sq_roster_remove(roster, place);
-    count_chunks(state, residents, chunks, roster->count);
+    sq_resident_list_remove(resident_list, place);
+    count_chunks(state, residents, chunks, resident_list->count);
 }
 
 void sq_residents_set_body(sq_state *state, sq_residents *residents, unsigned stage,
@@ -140,12 +140,12 @@ void sq_residents_marking(sq_state *state, sq_residents *residents, const sq_ite
         return;
     if (mark == SQ_MARK_READY)
         note_requeued(state, residents, entry, resident);
-    else if (was_ready && mark == SQ_MARK_HELD)
+    else if (was_ready && mark == SQ_MARK_UNACKED)
         note_fetched(state, residents, resident);
     else if (was_ready)
         residents->activity.dropped++;
     else
-        residents->activity.settled += entry->mark == SQ_MARK_HELD;
+        residents->activity.settled += entry->mark == SQ_MARK_UNACKED;
     if (resident)
         sq_residents_remove(state, residents, stage, place);
     else
@@ -156,15 +156,17 @@ void sq_residents_marking(sq_state *state, sq_residents *residents, const sq_ite
 void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too)
 {
     for (unsigned stage = 0; stage < SQ_STAGES; stage++) {
-        sq_roster *roster = &residents->rosters[stage];
+        sq_resident_list *resident_list = &residents->resident_lists[stage];
         if (stage == SQ_STAGE_HELD && !held_too)
             continue;
         residents->activity.dropped += residents->view.stages[stage].messages;
         residents->purged += residents->view.stages[stage].messages;
-        for (sq_place place = {0}; place.chunk < roster->count; sq_roster_advance(roster, &place))
-            count_body(state, residents, stage, sq_roster_at(roster, place)->body, MINUS_ONE);
-        count_chunks(state, residents, roster->count, 0);
-        sq_roster_clear(roster);
+        for (sq_place place = {0}; place.chunk < resident_list->count;
+             sq_resident_list_advance(resident_list, &place))
+            count_body(state, residents, stage, sq_resident_list_at(resident_list, place)->body,
+                       MINUS_ONE);
+        count_chunks(state, residents, resident_list->count, 0);
+        sq_resident_list_clear(resident_list);
         residents->view.stages[stage].messages = 0;
     }
     sq_residents_stir(state, residents);

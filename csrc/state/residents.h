@@ -6,8 +6,8 @@
 #ifndef SQ_RESIDENTS_H
 #define SQ_RESIDENTS_H
 
-#include "state/loose.h"
-#include "state/roster.h"
+#include "state/memory_only.h"
+#include "state/resident_list.h"
 
 enum {
     SQ_CHUNK_COST = sizeof(sq_chunk) + 48 /* with the allocator's share, and the row's */
@@ -16,11 +16,11 @@ enum {
 struct sq_residents {
     sq_queue *queue;
     sq_lane *lane;
-    sq_roster rosters[SQ_STAGES]; /* the disk's stays empty */
+    sq_resident_list resident_lists[SQ_STAGES]; /* the disk's stays empty */
     sq_view view;
     sq_activity activity;
     uint64_t purged; /* of `activity.dropped` */
-    /* Of its bodies, and of each roster's chunks after the first. */
+    /* Of its bodies, and of each resident list's chunks after the first. */
     uint64_t weight;
     uint64_t disk_floor; /* no message on disk has a lower id */
     uint32_t embed_below;
@@ -46,12 +46,12 @@ static inline uint64_t sq_full_seq(const sq_lane *lane, uint32_t seq)
     return behind <= lane->next_seq ? lane->next_seq - behind : seq;
 }
 
-/* With its body only if it is loose. */
+/* With its body only if it is memory-only. */
 static inline sq_resident sq_resident_for(const sq_item *entry)
 {
-    bool loose = sq_is_loose(entry);
-    return (sq_resident){entry->key.minor, loose ? sq_loose_body(entry) : NULL, entry->seq,
-                         entry->entry.size & INT32_MAX, loose};
+    bool memory_only = sq_is_memory_only(entry);
+    return (sq_resident){entry->key.minor, memory_only ? sq_memory_only_body(entry) : NULL,
+                         entry->seq, entry->entry.size & INT32_MAX, memory_only};
 }
 
 /* NULL if the message is in no stage but the disk. */

@@ -3,7 +3,7 @@
 #include "log/body_reader.h"
 #include "log/recovery.h"
 #include "state/catalog.h"
-#include "state/loose.h"
+#include "state/memory_only.h"
 
 static sq_status replay_frame(void *context, sq_frame *frame, sq_call *call)
 {
@@ -20,8 +20,8 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
     *state = (sq_state){
         .next_id = root->next_id,
         .next_object = root->next_object,
-        .next_ticket = 1,
-        .first_ticket = sq_key_of(SQ_KIND_TICKET, 0, 0),
+        .next_outbox_entry = 1,
+        .first_outbox_entry = sq_key_of(SQ_KIND_OUTBOX, 0, 0),
         .has_garbage = true,
     };
     sq_log_init(&state->log, disk, root->store_id, config->segment_size);
@@ -39,7 +39,7 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
 
 void sq_state_close(sq_state *state)
 {
-    sq_loose_close(state);
+    sq_memory_only_close(state);
     sq_queues_free(&state->queues);
     sq_nodes_close(&state->tree.nodes);
     sq_body_readers_prune(&state->reader, true);

@@ -8,15 +8,15 @@
 
 #include "state/queues.h"
 
-/* See state/loose.h. It has no root until it is first used. */
-typedef struct sq_loose {
+/* See state/memory-only.h. It has no root until it is first used. */
+typedef struct sq_memory_only {
     sq_tree tree;
     sq_cursor cursor, tail_cursor;
-} sq_loose;
+} sq_memory_only;
 
-static inline bool sq_is_loose(const sq_item *entry)
+static inline bool sq_is_memory_only(const sq_item *entry)
 {
-    return entry->flags & SQ_FLAG_LOOSE;
+    return entry->flags & SQ_FLAG_MEMORY_ONLY;
 }
 
 typedef struct sq_state {
@@ -24,21 +24,21 @@ typedef struct sq_state {
     sq_reader reader;
     sq_tree tree;
     sq_queues queues;
-    sq_cursor shared_cursor, history_cursor, catalog_cursor, key_cursor, ticket_cursor;
+    sq_cursor shared_cursor, history_cursor, catalog_cursor, key_cursor, outbox_cursor;
     sq_stream history_stream;
     uint64_t next_id;     /* for a message */
-    uint64_t next_object; /* for a queue, a shelf or a declaration */
-    uint64_t next_ticket;
-    uint64_t ticketed;   /* about how many messages this open's waiting tickets name */
-    bool sweeps_put_off; /* some queue's, until no ticket waits */
-    sq_key first_ticket; /* those before it have been dealt with */
-    uint64_t changes;    /* to entries; a measure of how long a replay would take */
+    uint64_t next_object; /* for a queue, a generation or a declaration */
+    uint64_t next_outbox_entry;
+    uint64_t ticketed;         /* about how many messages this open's waiting outbox entries name */
+    bool sweeps_put_off;       /* some queue's, until no outbox entry waits */
+    sq_key first_outbox_entry; /* those before it have been dealt with */
+    uint64_t changes;          /* to entries; a measure of how long a replay would take */
     uint64_t replayed_frames;
     bool replaying;
     bool has_garbage;
     sq_residents *stirred; /* those with activity, in a list */
-    uint64_t roster_bytes;
-    sq_loose loose;
+    uint64_t resident_list_bytes;
+    sq_memory_only memory_only;
 } sq_state;
 
 /* Loads the checkpoint, recovers and replays the log, and starts the next epoch. No frame may be

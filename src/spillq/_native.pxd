@@ -28,7 +28,7 @@ cdef extern from "spillq.h":
         void (*before_blocking)(sq_call *) noexcept
         void *context
         uint64_t doomed
-        bint impatient, unfinished, insists
+        bint non_blocking, unfinished, insists
         double retry_after
         int os_error
         uint64_t message_id

@@ -22,7 +22,7 @@ from cli_tools import (
 
 import spillq
 
-TICKET = 8
+OUTBOX_ENTRY = 8
 
 
 def letters(path):
@@ -46,7 +46,7 @@ def test_a_copy_keeps_the_order(either, new, way):
         with open_small(new) as store:
             store.declare_queue("other").enqueue_many([b""] * 500)
         assert not transfer(either, new)["kept_ids"]
-    assert len(list(Index(new).items(TICKET))) == len(DEATHS)
+    assert len(list(Index(new).items(OUTBOX_ENTRY))) == len(DEATHS)
     assert letters(new) == letters(either) == DEATHS
 
 
@@ -89,13 +89,13 @@ def test_an_import_that_is_stopped_orders_what_it_has(closed, new, monkeypatch):
 
 
 @pytest.mark.parametrize("reclaimed", [False, True], ids=["logged", "reclaimed"])
-def test_a_damaged_page_of_tickets_costs_only_the_order_that_the_log_lacks(path, new, reclaimed):
+def test_a_damaged_page_of_outbox_costs_only_the_order_that_the_log_lacks(path, new, reclaimed):
     with dying_store(path, False, spacing=400 * reclaimed) as store:
         if reclaimed:
             reclaim_what_came_before(store)
-    assert (run("dump", path, "--frames").stdout.count("DOOM") < 100) == reclaimed
-    others = set().union(*(pages_of(path, kind) for kind in range(1, 11) if kind != TICKET))
-    flip(path / "spillq.index", min(pages_of(path, TICKET) - others) * PAGE + 10)
+    assert (run("dump", path, "--frames").stdout.count("DEAD_LETTER") < 100) == reclaimed
+    others = set().union(*(pages_of(path, kind) for kind in range(1, 11) if kind != OUTBOX_ENTRY))
+    flip(path / "spillq.index", min(pages_of(path, OUTBOX_ENTRY) - others) * PAGE + 10)
     found = report("repair", path, new, code=int(reclaimed))
     assert any("order_lost" in queue for queue in found["queues"]) == reclaimed
     assert sorted(letters(shutil.copytree(new, new.with_name("copy")))) == sorted(DEATHS)

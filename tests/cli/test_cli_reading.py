@@ -219,7 +219,7 @@ def test_dump_lists_frames_and_their_records(tmp_path):
     frames = listed("store", "--frames")
     assert [f["offset"] + f["size"] for f in frames[:-1]] == [f["offset"] for f in frames[1:]]
     target, run_of_one = (
-        {"lane": 0, "transient": False, "would_last": False, "doomed": False, "expires_at": 1005.0},
+        {"lane": 0, "transient": False, "persistent": False, "dying": False, "expires_at": 1005.0},
         [{"first_id": 1, "count": 1, "lane": 0}],
     )
     assert [record for frame in frames for record in frame["records"]] == [

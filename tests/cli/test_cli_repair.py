@@ -362,7 +362,7 @@ def repack_old_messages_and_ack_a_new_one(path):
     return {
         frame["file"]
         for frame in listed(path, "--frames")
-        if any(record["type"] in ("repack_owned", "remove") for record in frame["records"])
+        if any(record["type"] in ("compact_owned", "remove") for record in frame["records"])
     }
 
 

@@ -29,7 +29,7 @@ from ruled_stores import life_of, ruled, stop_routing
 
 from spillq import _options
 
-QUEUE, LANE, DECLARATION, TICKET, SHARED, ENTRY = 1, 5, 6, 8, 9, 10
+QUEUE, LANE, DECLARATION, OUTBOX_ENTRY, SHARED, ENTRY = 1, 5, 6, 8, 9, 10
 
 
 @pytest.fixture
@@ -156,13 +156,13 @@ def test_dump_names_the_fields_of_each_record(closed):
     frames = [frame["records"] for frame in listed(closed, "--frames")]
     first = {record["type"]: record for records in reversed(frames) for record in records}
     assert first["declare"]["exchange"]["name"] == "events"
-    assert (first["doom"]["reason"], first["delay"]["due"]) == ("reject", 1070)
+    assert (first["dead_letter"]["reason"], first["delay"]["due"]) == ("reject", 1070)
     move = first["move"]
     assert (move["id"], move["first_id"], move["size"] - move["envelope_size"]) == (1, 2, 9000)
     assert (first["history"]["id"], len(first["history"]["targets"])) == (2, 2)
     assert len(first["key"]["digest"]) == 48
     assert ["remove", "publish", "publish"] in ([r["type"] for r in records] for records in frames)
-    assert "(doomed)" in run("dump", closed, "--frames").stdout
+    assert "(dying)" in run("dump", closed, "--frames").stdout
 
 
 def test_stored_routing_cannot_drive_a_terminal(path):
@@ -230,7 +230,7 @@ def test_an_import_that_would_push_messages_out_is_refused(overfull):
         (QUEUE, add_one(64), "counts 2 dying and 2 delayed messages, but has entries for 1 and 2"),
         (QUEUE, add_one(72), "counts 1 dying and 3 delayed"),
         (LANE, add_one(32), "counts 3 messages of priority 2, but has entries for 2"),
-        (TICKET, add_one(40, -1), "no ticket names 1 dying"),
+        (OUTBOX_ENTRY, add_one(40, -1), "no outbox entry names 1 dying"),
         (SHARED, add_one(40, 1), "counts 2 references, but has 1"),
     ],
 )

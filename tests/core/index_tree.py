@@ -19,8 +19,8 @@ class Entry(NamedTuple):
     due: int = 0
 
 
-def key_of(shelf, id):
-    return (core.SQ_KIND_ENTRY << 56 | shelf << 8, id)
+def key_of(generation, id):
+    return (core.SQ_KIND_ENTRY << 56 | generation << 8, id)
 
 
 def pair(key):

@@ -15,7 +15,13 @@ import native
 
 HEADERS = (
     *("base/crc32c.h", "engine/schedule.h", "index/page.h", "log/recovery.h"),
-    *("log/quick.h", "log/scanner.h", "state/lanes.h", "state/records.h", "state/roster.h"),
+    *(
+        "log/fast_path.h",
+        "log/scanner.h",
+        "state/lanes.h",
+        "state/records.h",
+        "state/resident_list.h",
+    ),
 )
 OPAQUE = ("pthread_mutex_t", "pthread_cond_t", "pthread_t")
 PLAIN_C = (

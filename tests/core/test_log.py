@@ -57,13 +57,13 @@ class Log:
 
     def append_quickly(self, body, records):
         """Returns False if the frame would have to take the long way."""
-        frame = ffi.new("sq_quick_frame *")
-        if not core.sq_quick_begin(self.log, len(body), frame):
+        frame = ffi.new("sq_fast_frame *")
+        if not core.sq_fast_begin(self.log, len(body), frame):
             return False
-        extent = core.sq_quick_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
+        extent = core.sq_fast_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
         ffi.memmove(frame.records, records, len(records))
         frame.records += len(records)
-        core.sq_quick_end(self.log, frame)
+        core.sq_fast_end(self.log, frame)
         extent = (extent.position, extent.size, extent.checksum)
         self.frames.append((frame.position, records, [extent]))
         self.payloads.append((extent, body))
@@ -184,7 +184,7 @@ def test_a_random_mix_of_frames_flushes_and_syncs(new_log, seed):
 def test_quick_frames_keep_inside_the_ring_and_the_segment(new_log, segment_size):
     log, rng, quick = new_log(segment_size), random.Random(segment_size), 0
     for _ in range(1000):
-        body, records = rng.randbytes(rng.randrange(200)), noise(core.SQ_QUICK_RECORDS)
+        body, records = rng.randbytes(rng.randrange(200)), noise(core.SQ_FAST_RECORDS)
         if log.append_quickly(body, records):
             quick += 1
         else:

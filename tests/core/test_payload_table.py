@@ -93,7 +93,7 @@ def test_a_spent_payload_is_not_found_and_is_reused_only_once_nobody_holds_it(ta
     core.sq_payload_release(held)
     again = core.sq_payloads_make(table, LARGE - 1)
     assert (again.size, again.references, again.listed) == (LARGE - 1, 1, False)
-    assert (table.first_spent, table.bytes) == (ffi.NULL, 0)
+    assert (table.first_retired, table.bytes) == (ffi.NULL, 0)
     core.sq_payload_release(again)
 
 
@@ -108,16 +108,16 @@ def test_spent_payloads_keep_to_the_budget_and_give_way_to_useful_ones(table):
 
 
 def test_carved_payloads_keep_their_bytes_until_they_are_released():
-    quarry, held = ffi.new("sq_quarry *"), {}
+    arena, held = ffi.new("sq_arena *"), {}
     for number in range(600):
-        payload = core.sq_payload_carve(quarry, size := number * 37 % 4096)
+        payload = core.sq_payload_carve(arena, size := number * 37 % 4096)
         ffi.memmove(payload.bytes, body := bytes([number % 256]) * size, size)
         held[payload] = body
         if number % 50 == 49:
             for each in list(held)[number // 50 % 2 :]:
                 assert ffi.buffer(each.bytes, each.size)[:] == held.pop(each)
                 core.sq_payload_release(each)
-    core.sq_payload_release(quarry.block)
+    core.sq_payload_release(arena.block)
     [(last, body)] = held.items()
     assert ffi.buffer(last.bytes, last.size)[:] == body
     core.sq_payload_release(last)

@@ -18,12 +18,12 @@ LARGEST = {
     "delete": ({"type": DELETE, "object": OBJECT}, [DELETE, OBJECT]),
     "deliver": ({"type": DELIVER, "object": OBJECT}, [DELIVER, OBJECT]),
     "remove": ({"type": REMOVE, "object": OBJECT, "reason": 6}, [REMOVE, OBJECT, 6]),
-    "doom": ({"type": DOOM, "object": OBJECT, "reason": 6}, [DOOM, OBJECT, 6]),
+    "dead_letter": ({"type": DOOM, "object": OBJECT, "reason": 6}, [DOOM, OBJECT, 6]),
     "delay": (
         {"type": DELAY, "object": OBJECT, "due": 2 * MAX_TIME},
         [DELAY, OBJECT, 2 * MAX_TIME],
     ),
-    "purge": ({"type": PURGE, "object": OBJECT, "shelf": OBJECT}, [PURGE, OBJECT, OBJECT]),
+    "purge": ({"type": PURGE, "object": OBJECT, "generation": OBJECT}, [PURGE, OBJECT, OBJECT]),
     "owned": (
         {"type": OWNED, "object": OBJECT, "message": {"lane": 255, "first": ID}},
         [OWNED, OBJECT, 255, ID],
@@ -178,9 +178,7 @@ def test_a_definition_makes_the_round_trip(kind, size):
     life=st.none() | st.sampled_from([0, MAX_TIME]) | st.integers(0, MAX_TIME),
     queue=st.integers(0, OBJECT),
     lane=st.integers(0, 255),
-    flags=st.fixed_dictionaries(
-        dict.fromkeys(["transient", "would_last", "doomed"], st.booleans())
-    ),
+    flags=st.fixed_dictionaries(dict.fromkeys(["transient", "persistent", "dying"], st.booleans())),
 )
 def test_a_target_makes_the_round_trip(now, life, queue, lane, flags):
     publish = ffi.new("sq_publish *", {"enqueued_at": now})

@@ -18,9 +18,9 @@ def tree(disk):
         yield opened
 
 
-def fill(tree, ids, shelf=1):
+def fill(tree, ids, generation=1):
     for id in ids:
-        tree.put(key_of(shelf, id), Entry(id))
+        tree.put(key_of(generation, id), Entry(id))
 
 
 def values(tree, **query):
@@ -34,8 +34,8 @@ def test_one_queue_leaves_full_pages_behind_it(tree):
 
 def test_queues_that_grow_side_by_side_leave_nearly_full_pages(tree):
     for id in range(MANY // 5):
-        for shelf in range(5):
-            tree.put(key_of(shelf, id), Entry())
+        for generation in range(5):
+            tree.put(key_of(generation, id), Entry())
     assert tree.audit()[0] <= MANY / LEAF / 0.9
 
 

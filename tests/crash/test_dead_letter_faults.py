@@ -14,7 +14,7 @@ def fill_the_disk(driver):
 
 
 def scatter(driver, queue, count):
-    """No two have consecutive ids, so each needs a ticket of its own once it has expired."""
+    """No two have consecutive ids, so each needs an outbox entry of its own once it has expired."""
     for _ in range(count // 500):
         assert driver.transact([Posting([queue], [b""], ttl=1), Posting([], [b""])] * 500, [])
 
@@ -56,7 +56,7 @@ def test_a_letter_keeps_one_payload_and_its_history_through_a_repack_and_any_cra
         assert [drain(driver, queue) for queue in driver.queues] == [[], [], sent, sent]
 
 
-def test_a_replay_needs_no_room_for_the_tickets_of_letters_that_have_moved():
+def test_a_replay_needs_no_room_for_the_outbox_of_letters_that_have_moved():
     with Driver(1, segment_size=1 << 20, memory_budget=1 << 24) as driver:
         (queue,) = start(driver)
         driver.configure(queue, DOOMING)
@@ -74,7 +74,7 @@ def test_a_replay_needs_no_room_for_the_tickets_of_letters_that_have_moved():
         assert drain(driver, *driver.queues) == [b"round and round"]
 
 
-def test_tickets_leave_a_full_disk_the_pages_that_a_drain_needs():
+def test_outbox_leave_a_full_disk_the_pages_that_a_drain_needs():
     with Driver(2, segment_size=1 << 20, memory_budget=1 << 24) as driver:
         source, other = start(driver, queues=2)
         driver.configure(source, DOOMING)
@@ -92,7 +92,7 @@ def test_tickets_leave_a_full_disk_the_pages_that_a_drain_needs():
         assert driver.number[0] == 2000, "the queue that waits has held up the other's expiry"
 
 
-def test_a_sweep_that_had_no_room_for_tickets_goes_on_once_the_letters_have_moved():
+def test_a_sweep_that_had_no_room_for_outbox_goes_on_once_the_letters_have_moved():
     with Driver(3, segment_size=1 << 20, memory_budget=1 << 24) as driver:
         (queue,) = start(driver)
         driver.configure(queue, DOOMING)

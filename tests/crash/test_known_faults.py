@@ -211,7 +211,7 @@ def test_an_ack_on_a_full_disk_waits_for_the_pages_that_a_running_checkpoint_fre
         for _ in range(50):  # a checkpoint each time leaves few pages free
             driver.enqueue([queue], [b"m"] * 100)
             driver.checkpoint()
-        driver.reopen()  # which leaves the janitor to look for garbage
+        driver.reopen()  # which leaves the maintenance thread to look for garbage
         (queue,) = driver.queues
         driver.disk.plan.capacity = lib.sim_disk_used(driver.disk)
         taken = driver.fetch(queue, 5000)

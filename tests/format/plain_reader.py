@@ -96,8 +96,8 @@ class PlainReader:
         self.path = Path(path)
         self.index = (self.path / "spillq.index").read_bytes()
         self.files = {int(file.stem, 16): file.read_bytes() for file in self.path.glob("*.seg")}
-        self.shelf_of, self.definitions, self.shelves, self.shared = {}, {}, {}, {}
-        self.declarations, self.keyed, self.tickets = {}, {}, []
+        self.generation_of, self.definitions, self.generations, self.shared = {}, {}, {}, {}
+        self.declarations, self.keyed, self.outbox = {}, {}, []
         self.stated, self.counted, self.kinds = Counter(), Counter(), set()
         self.segments, self.pages, self.replayed = [], set(), set()
         self.read_root()
@@ -159,7 +159,7 @@ class PlainReader:
         value = struct.unpack_from("<6Q", item, 32)
         self.kinds.add(kind)
         if kind == 1:
-            self.shelf_of[minor], ready, size, _, dying, delayed = value
+            self.generation_of[minor], ready, size, _, dying, delayed = value
             counts = {READY: ready, "bytes": size, DYING: dying, DELAYED: delayed}
             self.stated.update({(value[0], what): count for what, count in counts.items()})
         elif kind in (2, 6):
@@ -168,15 +168,15 @@ class PlainReader:
         elif kind == 3:
             self.segments.append(minor)
         elif kind == 4:
-            assert minor not in self.shelf_of.values()
+            assert minor not in self.generation_of.values()
         elif kind == 5:
-            self.stated[self.shelf_of[rest], f"lane {minor}"] = value[0]
+            self.stated[self.generation_of[rest], f"lane {minor}"] = value[0]
         elif kind == 7:
             assert minor == slot_of(value[0], item[56:])
             self.keyed[minor] = value[0], (255 - value[2], value[1]), item[56:]
         elif kind == 8:
             queue, first, count, lane = value[:4]
-            self.tickets.append((queue, count, lane, first))
+            self.outbox.append((queue, count, lane, first))
         elif kind == 9:
             self.shared[minor] = (value[0], *struct.unpack_from("<II", item, 48))
             self.stated["references", minor] = value[1]
@@ -185,20 +185,20 @@ class PlainReader:
             self.load_entry(*divmod(rest, 256), minor, item)
         return deadline if mark == READY else NEVER, value[4] if mark == DELAYED else NEVER, mark
 
-    def load_entry(self, shelf, order, message, item):
+    def load_entry(self, generation, order, message, item):
         deadline, _, mark, priority, flags, seq = struct.unpack_from("<q4BI", item, 16)
         where, *facts, due, last = struct.unpack_from("<Q4IqqQ", item, 32)
         history = 0 if flags & 4 else last
         entry = Entry(where, bool(flags & 1), *facts, deadline, priority, mark, seq, due, history)
         named = [history, where if entry.shared else 0]
         self.counted.update(("references", address) for address in named if address)
-        if mark == GHOST or shelf not in self.shelf_of.values():
+        if mark == GHOST or generation not in self.generation_of.values():
             return
-        self.shelves.setdefault(shelf, {})[order, message] = entry
-        self.counted[shelf, mark] += 1
+        self.generations.setdefault(generation, {})[order, message] = entry
+        self.counted[generation, mark] += 1
         if mark == READY:
-            self.counted[shelf, "bytes"] += entry.body_size
-            self.counted[shelf, f"lane {255 - order}"] += order < 255
+            self.counted[generation, "bytes"] += entry.body_size
+            self.counted[generation, f"lane {255 - order}"] += order < 255
 
     def check_counts(self):
         assert +self.stated == +self.counted
@@ -254,7 +254,7 @@ class PlainReader:
             position += len(frame)
 
     def entries(self, queue):
-        return self.shelves.setdefault(self.shelf_of.get(queue), {})
+        return self.generations.setdefault(self.generation_of.get(queue), {})
 
     def apply(self, contents, payloads):
         kind = contents.varint()
@@ -280,9 +280,9 @@ class PlainReader:
         entries = self.entries(queue)
         if kind == 2:
             assert contents.varint() == 1
-            self.shelf_of[queue] = queue
+            self.generation_of[queue] = queue
         elif kind == 3:
-            del self.shelf_of[queue]
+            del self.generation_of[queue]
         elif kind == 4:
             self.definitions[queue] = contents.take(contents.varint())
         elif kind == 6:
@@ -293,14 +293,14 @@ class PlainReader:
             for key in contents.messages():
                 entries.pop(key, None)
         elif kind == 8:
-            self.shelf_of[queue] = contents.varint()
+            self.generation_of[queue] = contents.varint()
             self.entries(queue).update(
                 {k: entries[k] for k in entries.keys() & contents.messages()}
             )
         elif kind == 12:
             reason = contents.varint()
             for run in contents.runs():
-                self.tickets.append((queue, *run))
+                self.outbox.append((queue, *run))
                 for key in entries.keys() & keys_of(*run):
                     entries[key].mark, entries[key].reason = DYING, reason
         else:
@@ -347,7 +347,7 @@ class PlainReader:
     def place(self, contents, next_payload):
         first, count, at, delay, priority, envelope, target_count = contents.varints(7)
         targets = contents.targets(target_count)
-        self.tickets += [(queue, count, lane, first) for queue, lane, f, _ in targets if f & 4]
+        self.outbox += [(queue, count, lane, first) for queue, lane, f, _ in targets if f & 4]
         for message in range(first, first + count):
             where, shared, size, checksum = next_payload(target_count)
             entry = Entry(where, shared, size, checksum, size - envelope, 0, at, NEVER, priority)
@@ -421,14 +421,14 @@ class PlainReader:
                 for key, entry in sorted(self.entries(queue).items())
                 if entry.mark == READY or (entry.mark == DELAYED and entry.due <= now * 1e6)
             ]
-            for queue in self.shelf_of
+            for queue in self.generation_of
         }
 
     def dying(self):
         """The queue, reason and message of each, in the order of their deaths."""
         return [
             (self.name(queue), entry.reason, self.message(queue, key))
-            for queue, *run in self.tickets
+            for queue, *run in self.outbox
             for key in keys_of(*run)
             if (entry := self.entries(queue).get(key)) and entry.mark == DYING
         ]
@@ -445,7 +445,7 @@ class PlainReader:
         texts = self.declarations.items()
         declared = {number: msgspec.msgpack.decode(text) for number, text in texts if text}
         exchanges = {number: d for number, d in declared.items() if d["is"] == "exchange"}
-        ends = {queue: (self.name(queue), "queue") for queue in self.shelf_of}
+        ends = {queue: (self.name(queue), "queue") for queue in self.generation_of}
         ends |= {number: (d["name"], "exchange") for number, d in exchanges.items()}
         bindings = [
             (

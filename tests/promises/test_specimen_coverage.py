@@ -10,7 +10,7 @@ from promises import specimens, varied_specimens
 
 RECORDS, KINDS = set(range(1, 18)), set(range(1, 11))
 SPILL = 11
-UNACKED, SHARED, WOULD_LAST, KEYED = 2, 1, 2, 4
+UNACKED, SHARED, PERSISTENT, KEYED = 2, 1, 2, 4
 OVERFLOWS = {"drop-head", "drop-lowest", "reject-publish", "reject-publish-dlx", "block"}
 EXCHANGE_TYPES = ("direct", "fanout", "topic", "headers")
 REASONS = {"rejected": 1, "expired": 2, "maxlen": 4, "delivery_limit": 5}
@@ -35,15 +35,15 @@ class Census(PlainReader):
     """Keeps what a reopen forgets."""
 
     def __init__(self, path):
-        self.stored, self.spilled_from, self.indexed_tickets = [], set(), 0
+        self.stored, self.spilled_from, self.indexed_outbox = [], set(), 0
         super().__init__(path)
 
-    def load_entry(self, shelf, order, message, item):
+    def load_entry(self, generation, order, message, item):
         self.stored.append(Stored(*struct.unpack_from("<BBxB4xQ24xq", item, 24)))
-        super().load_entry(shelf, order, message, item)
+        super().load_entry(generation, order, message, item)
 
     def replay(self, position):
-        self.indexed_tickets = len(self.tickets)
+        self.indexed_outbox = len(self.outbox)
         super().replay(position)
 
     def apply_to_message(self, queue, key, kind, contents, payloads):
@@ -52,7 +52,7 @@ class Census(PlainReader):
         super().apply_to_message(queue, key, kind, contents, payloads)
 
     def options(self):
-        return {self.name(queue): self.definition(queue) for queue in self.shelf_of}
+        return {self.name(queue): self.definition(queue) for queue in self.generation_of}
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_one_recovery_meets_every_record_over_an_index_with_messages_and_keys(ce
 def test_another_finds_some_deaths_in_the_index_and_some_in_the_log(census):
     found = census("ringless-killed")
     assert any(entry.reopened_mark == DYING for entry in found.stored)
-    assert 0 < found.indexed_tickets < len(found.tickets)
+    assert 0 < found.indexed_outbox < len(found.outbox)
 
 
 @pytest.mark.parametrize("name", ["varied-closed", "ringless-closed"])
@@ -85,14 +85,14 @@ def test_an_index_has_every_kind_of_item_and_entry(census, name):
     assert (found.kinds, found.replayed) == (KINDS, set())
     assert {entry.reopened_mark for entry in found.stored} == {READY, GHOST, DYING, DELAYED}
     assert {entry.flags for entry in found.stored} >= {0, SHARED, KEYED, SHARED | KEYED}
-    assert any(entry.flags & WOULD_LAST for entry in found.stored)
+    assert any(entry.flags & PERSISTENT for entry in found.stored)
     leases = {entry.due for entry in found.stored if entry.mark == UNACKED}
     assert len([end for end in leases if specimens.START < end / 1e6 < 2 * specimens.START]) == 2
     assert any(entry.reopened_mark == GHOST and entry.address > BY_ID for entry in found.stored)
 
 
 def test_live_payloads_have_been_repacked(varied):
-    slow = varied.entries(next(q for q in varied.shelf_of if varied.name(q) == "slow"))
+    slow = varied.entries(next(q for q in varied.generation_of if varied.name(q) == "slow"))
     owned, shared = (entry for _, entry in sorted(slow.items())[2:4])
     # Both were first written before the row that gave the second its address.
     assert (owned.shared, shared.shared) == (False, True)

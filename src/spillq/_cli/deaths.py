@@ -8,7 +8,7 @@ from typing import IO
 from spillq._cli import scratch
 
 ROW = struct.Struct("qq")
-SCHEMA = "CREATE TABLE deaths (death_order, ticket)"
+SCHEMA = "CREATE TABLE deaths (death_order, outbox_entry)"
 
 
 class Deaths:
@@ -17,22 +17,24 @@ class Deaths:
         self._latest = 0
         self._in_order = True
 
-    def add(self, death_order: int, ticket: int) -> None:
-        self._rows.write(ROW.pack(death_order, ticket))
+    def add(self, death_order: int, outbox_entry: int) -> None:
+        self._rows.write(ROW.pack(death_order, outbox_entry))
         self._in_order &= death_order >= self._latest
         self._latest = death_order
 
-    def tickets_to_renew(self) -> Iterator[int]:
+    def outbox_to_renew(self) -> Iterator[int]:
         """All, in the order of death; or none, if they are in it already."""
         if self._in_order:
             return
-        self._in_order = True  # a ticket can be renewed only once
+        self._in_order = True  # an outbox entry can be renewed only once
         self._rows.seek(0)
         rows = map(ROW.unpack, iter(lambda: self._rows.read(ROW.size), b""))
         with scratch.database(SCHEMA) as table:
             table.executemany("INSERT INTO deaths VALUES (?, ?)", rows)
-            for (ticket,) in table.execute("SELECT ticket FROM deaths ORDER BY death_order, 1"):
-                yield ticket
+            for (outbox_entry,) in table.execute(
+                "SELECT outbox_entry FROM deaths ORDER BY death_order, 1"
+            ):
+                yield outbox_entry
 
     def close(self) -> None:
         self._rows.close()

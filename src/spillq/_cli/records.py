@@ -11,7 +11,7 @@ from spillq._routing.records import BindingRecord, ExchangeRecord
 NEVER = 2**63 - 1
 DETAILS = ("first_id", "count", "enqueued_at", "delay", "priority", "envelope_size")
 TRANSFER = ("lane", "id", "address", "position", "size", "checksum")
-FLAGS = ("transient", "would_last", "doomed")
+FLAGS = ("transient", "persistent", "dying")
 
 # By type: its name, what its object is, its fields, and what it lists.
 LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...], str | None]] = {
@@ -22,11 +22,11 @@ LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...], str | None]] = {
     5: ("publish", None, DETAILS, "targets"),
     6: ("deliver", "queue", (), "runs"),
     7: ("remove", "queue", ("reason",), "runs"),
-    8: ("purge", "queue", ("shelf",), "runs"),
-    9: ("repack_owned", "queue", ("lane", "id"), None),
-    10: ("repack_shared", "address", (), None),
+    8: ("purge", "queue", ("generation",), "runs"),
+    9: ("compact_owned", "queue", ("lane", "id"), None),
+    10: ("compact_shared", "address", (), None),
     11: ("spill", "queue", ("lane", "id"), None),
-    12: ("doom", "queue", ("reason",), "runs"),
+    12: ("dead_letter", "queue", ("reason",), "runs"),
     13: ("move", "queue", TRANSFER + DETAILS, "targets"),
     14: ("history", None, ("id",), "targets"),
     15: ("declare", "number", (), None),
@@ -110,5 +110,5 @@ def _run_in_words(run: dict[str, int]) -> str:
 
 
 def _target_in_words(target: dict[str, Any]) -> str:
-    flags = (f"({flag})" for flag in ("transient", "doomed") if target[flag])
+    flags = (f"({flag})" for flag in ("transient", "dying") if target[flag])
     return f"{target['queue']}{''.join(flags)}"

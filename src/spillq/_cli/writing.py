@@ -138,16 +138,16 @@ class Writer:
         if places:
             kept = msgspec.structs.replace(message, placements=[place for _, place in places])
             targets = [queue for queue, _ in places]
-            stored_id, first_ticket = _core.restore_message(targets, kept, id, self._lender)
-            for ticket, order in enumerate(orders, first_ticket):
-                self._deaths.add(order, ticket)
+            stored_id, first_outbox_entry = _core.restore_message(targets, kept, id, self._lender)
+            for outbox_entry, order in enumerate(orders, first_outbox_entry):
+                self._deaths.add(order, outbox_entry)
         self.coalesced += coalesced
         return stored_id
 
     def order_deaths(self) -> None:
         """Call after the last message."""
-        for ticket in self._deaths.tickets_to_renew():
-            _core.restore_death(self._engine, ticket)
+        for outbox_entry in self._deaths.outbox_to_renew():
+            _core.restore_death(self._engine, outbox_entry)
 
     def _open_lender(self) -> Queue:
         if self._lender is None:

@@ -20,7 +20,7 @@ cdef inline sq_call *begin(sq_call *call) noexcept:
     call.before_blocking = drop_gil
     call.context = NULL
     call.doomed = 0
-    call.impatient = call.unfinished = call.insists = False
+    call.non_blocking = call.unfinished = call.insists = False
     return call
 
 

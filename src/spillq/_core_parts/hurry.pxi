@@ -24,7 +24,7 @@ cdef class Hurry:
 
 
 cdef inline sq_call *begin_in(sq_call *call, Hurry hurry) noexcept:
-    begin(call).impatient = hurry is not None
+    begin(call).non_blocking = hurry is not None
     return call
 
 

@@ -86,7 +86,7 @@ cdef extern from "spillq_inspect.h":
     sq_status sq_inspect_salvage(const sq_inspector *, sq_call *) except? SQ_CLOSED
 
     ctypedef struct sq_restored:
-        uint64_t id, first_ticket
+        uint64_t id, first_outbox_entry
 
     sq_status sq_restore_find_key(sq_store *, sq_queue *, const digest_bytes *, int64_t *,
                                   sq_call *)

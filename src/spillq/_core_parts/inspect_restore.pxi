@@ -38,15 +38,15 @@ def restore_find_key(Queue queue not None, bytes key not None):
     return unless_negative(enqueued_at)
 
 
-def restore_death(Engine engine not None, uint64_t ticket):
+def restore_death(Engine engine not None, uint64_t outbox_entry):
     cdef sq_call call
-    engine.finish(sq_restore_death(engine.store, ticket, begin(&call)), &call)
+    engine.finish(sq_restore_death(engine.store, outbox_entry, begin(&call)), &call)
 
 
 def restore_message(list queues not None, message, uint64_t id, Queue lender):
     """Puts placement i on `queues[i]`. An id of 0 takes the next.
 
-    Returns the id, and the ticket of the first placement that is dying.
+    Returns the id, and the outbox entry of the first placement that is dying.
     """
     cdef sq_call call
     cdef sq_restored done
@@ -84,4 +84,4 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
     finally:
         PyMem_Free(placements)
         PyMem_Free(handles)
-    return done.id, done.first_ticket
+    return done.id, done.first_outbox_entry

@@ -3,8 +3,8 @@
 #ifndef SIM_DIRECTORY_H
 #define SIM_DIRECTORY_H
 
-#include "base/file.h"
 #include "contents.h"
+#include "os/file.h"
 
 typedef struct sim_file {
     sq_name name, saved_name; /* empty if it has none */

@@ -101,7 +101,7 @@ static sq_status put_damage(sim_readout *out, sim_row_kind kind)
 /* The ready ones come from a browse. */
 static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
 {
-    sq_query query = sq_query_shelf(queue->shelf, mark);
+    sq_query query = sq_query_generation(queue->generation, mark);
     sq_bookmark bookmark = {0};
     for (;;) {
         sim_row row = {.kind = SIM_ROW_MESSAGE};
@@ -140,17 +140,18 @@ static sq_status read_queue(sq_queue *queue, sq_bytes definition, sim_readout *o
     return status == SQ_CORRUPT ? put_damage(out, SIM_ROW_DAMAGED_REST) : status;
 }
 
-static sq_status read_ticket(sq_state *state, sq_ticket_value ticket, sim_readout *out)
+static sq_status read_outbox_entry(sq_state *state, sq_outbox_entry_value outbox_entry,
+                                   sim_readout *out)
 {
-    sq_queue *queue = sq_queues_find(&state->queues, ticket.queue);
+    sq_queue *queue = sq_queues_find(&state->queues, outbox_entry.queue);
     sim_row row = {.kind = SIM_ROW_LETTER};
     if (!queue)
         return SQ_OK;
     while (state->queues.items[row.due] != queue)
         row.due++;
-    sq_key first = sq_entry_key(queue->shelf, (uint8_t)ticket.lane, ticket.first);
-    sq_query run =
-        sq_query_between(first, (sq_key){first.major, first.minor + ticket.count}, SQ_MARK_DYING);
+    sq_key first = sq_entry_key(queue->generation, (uint8_t)outbox_entry.lane, outbox_entry.first);
+    sq_query run = sq_query_between(first, (sq_key){first.major, first.minor + outbox_entry.count},
+                                    SQ_MARK_DYING);
     for (;;) {
         sq_delivery delivery;
         sq_item entry;
@@ -165,13 +166,13 @@ static sq_status read_ticket(sq_state *state, sq_ticket_value ticket, sim_readou
 
 static sq_status read_letters(sq_state *state, sim_readout *out)
 {
-    sq_query tickets = sq_query_kind(SQ_KIND_TICKET);
+    sq_query outbox = sq_query_kind(SQ_KIND_OUTBOX);
     sq_cursor cursor = {0};
     for (sq_item *item;;) {
-        SQ_TRY(sq_next_item(&state->tree, &cursor, &tickets, &item, &out->call));
+        SQ_TRY(sq_next_item(&state->tree, &cursor, &outbox, &item, &out->call));
         if (!item)
             return SQ_OK;
-        SQ_TRY(read_ticket(state, item->ticket, out));
+        SQ_TRY(read_outbox_entry(state, item->outbox_entry, out));
     }
 }
 

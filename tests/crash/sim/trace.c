@@ -22,8 +22,8 @@ static bool describe(const sq_record *record, sim_event *event)
     event->queue = record->object;
     switch (record->type) {
     case SQ_RECORD_REMOVE:
-    case SQ_RECORD_DOOM:
-        event->kind = record->type == SQ_RECORD_DOOM ? SIM_DOOMED : SIM_REMOVED;
+    case SQ_RECORD_DEAD_LETTER:
+        event->kind = record->type == SQ_RECORD_DEAD_LETTER ? SIM_DOOMED : SIM_REMOVED;
         event->reason = record->reason;
         return record->reason == SQ_REMOVED_BY_EXPIRY || record->reason == SQ_REMOVED_BY_OVERFLOW ||
                record->reason == SQ_REMOVED_BY_DELIVERY_LIMIT;
@@ -57,7 +57,7 @@ sq_status __wrap_sq_journal_log(sq_store *store, sq_change *change, sq_frame *fr
 void __wrap_sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
                           uint8_t mark)
 {
-    bool returned = entry->mark == SQ_MARK_HELD && mark == SQ_MARK_READY;
+    bool returned = entry->mark == SQ_MARK_UNACKED && mark == SQ_MARK_READY;
     if (sim_traced.store && state == &sim_traced.store->state &&
         (returned || mark == SQ_MARK_DAMAGED))
         add((sim_event){.step = sim_traced.count,

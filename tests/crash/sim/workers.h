@@ -7,7 +7,7 @@
 /* Writes the ring out without syncing, as the writer does. */
 sq_status sim_flush(sq_store *store, sq_call *call);
 
-/* A step that does not commit first, as the janitor's does not. */
+/* A step that does not commit first, as the maintenance thread's does not. */
 sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call *call);
 
 /* True inside an I/O call of a checkpoint, if a call on the store would not have to wait. */

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/clock.h"
+#include "os/clock.h"
 
 void sq_condition_init(pthread_cond_t *condition);
 

@@ -1,21 +1,21 @@
-#include "state/survivors.h"
+#include "state/live_records.h"
 
 #include "state/references.h"
 
-sq_status sq_survivors_open(sq_survivors *walk, sq_state *state, const sq_segment *segment,
-                            sq_call *call)
+sq_status sq_live_records_open(sq_live_records *walk, sq_state *state, const sq_segment *segment,
+                               sq_call *call)
 {
-    *walk = (sq_survivors){.end = segment->start + segment->size, .frame.end = segment->start};
+    *walk = (sq_live_records){.end = segment->start + segment->size, .frame.end = segment->start};
     return sq_scanner_open(&walk->scanner, state->log.disk, segment->start, state->log.salt,
                            SQ_ANY_EPOCH, SQ_DAMAGE, call);
 }
 
-void sq_survivors_close(sq_survivors *walk)
+void sq_live_records_close(sq_live_records *walk)
 {
     sq_scanner_close(&walk->scanner);
 }
 
-static sq_status next_frame(sq_survivors *walk, sq_call *call)
+static sq_status next_frame(sq_live_records *walk, sq_call *call)
 {
     SQ_TRY(sq_scanner_expect_frame(&walk->scanner, walk->frame.end, walk->end, &walk->frame, call));
     if (sq_frame_payloads_left(&walk->frame) == 0)
@@ -23,7 +23,7 @@ static sq_status next_frame(sq_survivors *walk, sq_call *call)
     return SQ_OK;
 }
 
-static sq_status next_record(sq_survivors *walk, sq_call *call)
+static sq_status next_record(sq_live_records *walk, sq_call *call)
 {
     sq_parser *parser = &walk->frame.records;
     sq_record record = {0};
@@ -32,14 +32,14 @@ static sq_status next_record(sq_survivors *walk, sq_call *call)
     walk->addressed_in_place = false;
     if (record.type == SQ_RECORD_PUBLISH && record.publish.target_count == 1) {
         sq_target target = sq_get_target(parser, &record.publish);
-        walk->owner = (sq_record){SQ_RECORD_REPACK_OWNED,
+        walk->owner = (sq_record){SQ_RECORD_COMPACT_OWNED,
                                   target.queue,
                                   {.message = {record.publish.first_id, 1, target.lane}}};
     } else if (record.type == SQ_RECORD_SPILL && record.object == 0) {
-        walk->owner = (sq_record){.type = SQ_RECORD_REPACK_SHARED,
+        walk->owner = (sq_record){.type = SQ_RECORD_COMPACT_SHARED,
                                   .object = SQ_ADDRESSES_BY_ID + record.message.first};
     } else if (record.type == SQ_RECORD_SPILL) {
-        walk->owner.type = SQ_RECORD_REPACK_OWNED;
+        walk->owner.type = SQ_RECORD_COMPACT_OWNED;
     } else {
         walk->addressed_in_place = sq_record_has_targets(&record);
         sq_skip_record_list(parser, &record);
@@ -64,30 +64,30 @@ static sq_status is_live_and_shared(sq_state *state, uint64_t address, uint64_t 
 }
 
 /* A payload whose one owner is gone may have been dead-lettered, and then `record` is changed. */
-static sq_status is_live(sq_survivors *walk, sq_state *state, sq_record *record, uint64_t position,
-                         bool *live, sq_call *call)
+static sq_status is_live(sq_live_records *walk, sq_state *state, sq_record *record,
+                         uint64_t position, bool *live, sq_call *call)
 {
-    if (record->type == SQ_RECORD_REPACK_OWNED) {
+    if (record->type == SQ_RECORD_COMPACT_OWNED) {
         const sq_queue *queue = sq_queues_find(&state->queues, record->object);
         sq_run message = record->message;
         sq_item *item = NULL;
         if (queue)
             SQ_TRY(sq_tree_get(&state->tree, &walk->cursor,
-                               sq_entry_key(queue->shelf, message.lane, message.first), &item,
+                               sq_entry_key(queue->generation, message.lane, message.first), &item,
                                call));
         *live = item && item->entry.address == position && !(item->flags & SQ_FLAG_SHARED);
         if (*live) {
             sq_tree_claim(&state->tree, &walk->cursor);
             return SQ_OK;
         }
-        record->type = SQ_RECORD_REPACK_SHARED;
+        record->type = SQ_RECORD_COMPACT_SHARED;
         record->object = SQ_ADDRESSES_BY_ID + message.first;
     }
     return is_live_and_shared(state, record->object, position, live, call);
 }
 
-sq_status sq_survivors_step(sq_survivors *walk, sq_state *state, bool *found, sq_extent *payload,
-                            sq_record *record, sq_call *call)
+sq_status sq_live_records_step(sq_live_records *walk, sq_state *state, bool *found,
+                               sq_extent *payload, sq_record *record, sq_call *call)
 {
     *found = false;
     if (walk->left == 0)
@@ -97,7 +97,7 @@ sq_status sq_survivors_step(sq_survivors *walk, sq_state *state, bool *found, sq
     uint64_t address = sq_frame_next_address(&walk->frame);
     *payload = sq_frame_take_payload(&walk->frame);
     if (walk->addressed_in_place) {
-        *record = (sq_record){.type = SQ_RECORD_REPACK_SHARED, .object = address};
+        *record = (sq_record){.type = SQ_RECORD_COMPACT_SHARED, .object = address};
     } else {
         *record = walk->owner;
         walk->owner.message.first++;

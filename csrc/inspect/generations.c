@@ -1,13 +1,14 @@
-/* Tells whose shelf an entry lies on, even if the queue's record is lost.
+/* Tells whose generation an entry lies on, even if the queue's record is lost.
  *
- * A queue starts on the shelf with its own id, and a purge gives it another. If the record of that
- * purge has been reclaimed too, the entries go to a stand-in queue with the shelf's id, until one
- * of them is a message whose only queue the log names. */
+ * A queue starts on the generation with its own id, and a purge gives it another. If the record of
+ * that purge has been reclaimed too, the entries go to a stand-in queue with the generation's id,
+ * until one of them is a message whose only queue the log names. */
 #include "inspect/survey.h"
 
-sq_status sq_note_shelf(sq_survey *survey, uint64_t shelf, uint64_t queue)
+sq_status sq_note_generation(sq_survey *survey, uint64_t generation, uint64_t queue)
 {
-    return sq_note_put(&survey->ledger, SQ_TABLE_SHELVES, shelf, &(sq_note){.queue = queue});
+    return sq_note_put(&survey->ledger, SQ_TABLE_GENERATIONS, generation,
+                       &(sq_note){.queue = queue});
 }
 
 static sq_status put_moved(sq_ledger *ledger, sq_item *message, uint64_t to)
@@ -46,16 +47,16 @@ static sq_status hand_over(sq_survey *survey, sq_known_queue **queue, sq_known_q
                            uint64_t end_id)
 {
     sq_known_queue *stand_in = *queue;
-    bool current = !owner->gone && owner->shelf < stand_in->shelf;
+    bool current = !owner->gone && owner->generation < stand_in->generation;
     if (current && owner->has_entries)
         SQ_TRY(move_messages(&survey->ledger, owner->id, 0, SQ_MAX_ID));
     if (current && stand_in->has_entries)
         SQ_TRY(move_messages(&survey->ledger, stand_in->id, owner->id, end_id));
     if (current)
-        owner->shelf = stand_in->shelf;
+        owner->generation = stand_in->generation;
     stand_in->gone = true;
     *queue = current ? owner : NULL;
-    return sq_note_shelf(survey, stand_in->shelf, current ? owner->id : 0);
+    return sq_note_generation(survey, stand_in->generation, current ? owner->id : 0);
 }
 
 static sq_status look_for_owner(sq_survey *survey, uint64_t id, sq_known_queue **queue)
@@ -67,26 +68,26 @@ static sq_status look_for_owner(sq_survey *survey, uint64_t id, sq_known_queue *
     return owner && owner != *queue ? hand_over(survey, queue, owner, id) : SQ_OK;
 }
 
-static sq_status add_stand_in(sq_survey *survey, uint64_t shelf, sq_known_queue **queue)
+static sq_status add_stand_in(sq_survey *survey, uint64_t generation, sq_known_queue **queue)
 {
-    SQ_TRY(sq_survey_queue(survey, shelf, queue));
-    if ((*queue)->shelf != shelf) { /* it is a real queue, and has been purged since */
+    SQ_TRY(sq_survey_queue(survey, generation, queue));
+    if ((*queue)->generation != generation) { /* it is a real queue, and has been purged since */
         *queue = NULL;
         return SQ_OK;
     }
     (*queue)->gone = false;
-    return sq_note_shelf(survey, shelf, shelf);
+    return sq_note_generation(survey, generation, generation);
 }
 
 sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_queue **queue)
 {
-    uint64_t shelf = sq_shelf_of(entry->key);
+    uint64_t generation = sq_generation_of(entry->key);
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHELVES, shelf, &note, &found));
+    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_GENERATIONS, generation, &note, &found));
     *queue = note.queue ? sq_ledger_queue(&survey->ledger, note.queue) : NULL;
     if (!found && entry->reopened_mark != SQ_MARK_GHOST)
-        SQ_TRY(add_stand_in(survey, shelf, queue));
-    bool in_doubt = *queue && !(*queue)->indexed && (*queue)->id == shelf;
+        SQ_TRY(add_stand_in(survey, generation, queue));
+    bool in_doubt = *queue && !(*queue)->indexed && (*queue)->id == generation;
     return in_doubt ? look_for_owner(survey, entry->key.minor, queue) : SQ_OK;
 }

@@ -1,4 +1,4 @@
-#include "base/process.h"
+#include "os/process.h"
 
 #include <signal.h>
 #include <time.h>

@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "os/clock.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #define _DEFAULT_SOURCE /* for MAP_ANONYMOUS */
 #define _DARWIN_C_SOURCE
 
-#include "base/mapping.h"
+#include "os/mapping.h"
 
 #include <errno.h>
 #include <pthread.h>

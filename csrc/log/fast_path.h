@@ -1,37 +1,37 @@
 /* A short way to append a small frame with at most one payload, which nearly every frame is.
  * The caller writes its records straight into the ring. Nothing here can fail or block. */
-#ifndef SQ_QUICK_H
-#define SQ_QUICK_H
+#ifndef SQ_FAST_H
+#define SQ_FAST_H
 
 #include "log/log.h"
 
 enum {
-    SQ_QUICK_PAYLOAD = 16 * 1024,
-    SQ_QUICK_RECORDS = 160,
-    SQ_QUICK_OVERHEAD = SQ_FRAME_OVERHEAD + 1 + sizeof(sq_payload_row) + SQ_QUICK_RECORDS,
+    SQ_FAST_PAYLOAD = 16 * 1024,
+    SQ_FAST_RECORDS = 160,
+    SQ_FAST_OVERHEAD = SQ_FRAME_OVERHEAD + 1 + sizeof(sq_payload_row) + SQ_FAST_RECORDS,
 };
 
-typedef struct sq_quick_frame {
+typedef struct sq_fast_frame {
     uint64_t position;
     uint8_t *start, *contents;
-    uint8_t *records; /* the caller advances this, by at most SQ_QUICK_RECORDS */
+    uint8_t *records; /* the caller advances this, by at most SQ_FAST_RECORDS */
     uint8_t payload_count;
-} sq_quick_frame;
+} sq_fast_frame;
 
-/* Works out `quick_limit` afresh, a little past the `wanted` bytes if there is room. */
-SQ_OUTLINED void sq_quick_look_ahead(sq_log *log, uint64_t wanted);
+/* Works out `fast_limit` afresh, a little past the `wanted` bytes if there is room. */
+SQ_OUTLINED void sq_fast_look_ahead(sq_log *log, uint64_t wanted);
 
 /* False if the frame must take the long way. It writes nothing, so the caller may still give up:
  * the ring past the tail holds the oldest payloads that are read from it. */
-static inline bool sq_quick_begin(sq_log *log, size_t payload_size, sq_quick_frame *frame)
+static inline bool sq_fast_begin(sq_log *log, size_t payload_size, sq_fast_frame *frame)
 {
     uint64_t position = atomic_load_explicit(&log->tail, memory_order_relaxed);
-    uint64_t end = position + payload_size + SQ_QUICK_OVERHEAD;
-    if (payload_size > SQ_QUICK_PAYLOAD)
+    uint64_t end = position + payload_size + SQ_FAST_OVERHEAD;
+    if (payload_size > SQ_FAST_PAYLOAD)
         return false;
-    if (end > sq_min(log->quick_limit, log->limit)) {
-        sq_quick_look_ahead(log, end - position);
-        if (end > log->quick_limit)
+    if (end > sq_min(log->fast_limit, log->limit)) {
+        sq_fast_look_ahead(log, end - position);
+        if (end > log->fast_limit)
             return false;
     }
     frame->position = position;
@@ -42,8 +42,8 @@ static inline bool sq_quick_begin(sq_log *log, size_t payload_size, sq_quick_fra
     return true;
 }
 
-/* Comes before the records. The two parts make up the size given to sq_quick_begin. */
-static inline sq_extent sq_quick_payload(sq_quick_frame *frame, sq_bytes body, sq_bytes suffix)
+/* Comes before the records. The two parts make up the size given to sq_fast_begin. */
+static inline sq_extent sq_fast_payload(sq_fast_frame *frame, sq_bytes body, sq_bytes suffix)
 {
     uint8_t *at = frame->start + sizeof(sq_frame_header);
     size_t size = body.size + suffix.size;
@@ -58,7 +58,7 @@ static inline sq_extent sq_quick_payload(sq_quick_frame *frame, sq_bytes body, s
     return (sq_extent){frame->position + sizeof(sq_frame_header), row.size, row.checksum};
 }
 
-static inline void sq_quick_end(sq_log *log, const sq_quick_frame *frame)
+static inline void sq_fast_end(sq_log *log, const sq_fast_frame *frame)
 {
     size_t contents_size = (size_t)(frame->records - frame->contents);
     size_t payload_size = (size_t)(frame->contents - frame->start) - sizeof(sq_frame_header);

@@ -1,4 +1,4 @@
-#include "base/file.h"
+#include "os/file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -70,7 +70,7 @@ static sq_status read_cached(const sq_file *file, void *data, size_t size, uint6
 
 sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t offset, sq_call *call)
 {
-    if (sq_is_impatient(call))
+    if (sq_is_non_blocking(call))
         return read_cached(file, data, size, offset, call);
     for (uint8_t *at = data; size > 0;) {
         int64_t done;

@@ -14,11 +14,11 @@
 #include <unistd.h>
 
 #include "base/call.h"
-#include "base/file_lock.h"
-#include "base/file_system.h"
 #include "base/format.h"
-#include "base/mapping.h"
-#include "base/posix.h"
+#include "os/file_lock.h"
+#include "os/file_system.h"
+#include "os/mapping.h"
+#include "os/posix.h"
 
 #define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define MAX_TRANSFER ((size_t)1 << 30)
