@@ -1,7 +1,6 @@
-/* Coalescing keys. As in the index, a message names a slot, and the slot its latest message. */
-#include <inttypes.h>
+#include "inspect/coalescing.h"
 
-#include "inspect/survey.h"
+#include <inttypes.h>
 
 static uint64_t slot_of(const sq_key_value *key)
 {
@@ -10,90 +9,91 @@ static uint64_t slot_of(const sq_key_value *key)
     return start + key->queue;
 }
 
-static bool slot_is_hidden(const sq_survey *survey, uint64_t slot)
+static bool slot_is_hidden(const sq_key_survey *keys, uint64_t slot)
 {
-    return sq_in_hole(survey, sq_key_of(SQ_KIND_KEY, 0, slot));
+    return sq_in_hole(keys->holes, sq_key_of(SQ_KIND_KEY, 0, slot));
 }
 
 /* ---- From the index ---- */
 
-sq_status sq_take_key(sq_survey *survey, const sq_item *item)
+sq_status sq_take_key(sq_key_survey *keys, const sq_item *item)
 {
     if (item->keyed.id >= SQ_MAX_ID || slot_of(&item->keyed) != item->key.minor) {
-        survey->has_wrong_keys = true;
-        return sq_report_nonsense(survey, "a coalescing key");
+        keys->some_wrong = true;
+        return sq_report_nonsense(keys->source, "a coalescing key");
     }
-    survey->unclaimed_keys++;
-    return sq_note_put(&survey->ledger, SQ_TABLE_KEYS, item->key.minor,
+    keys->unclaimed++;
+    return sq_note_put(keys->salvage, SQ_TABLE_KEYS, item->key.minor,
                        &(sq_note){.key = item->keyed});
 }
 
-sq_status sq_count_key(sq_survey *survey, const sq_item *entry)
+sq_status sq_count_key(sq_key_survey *keys, const sq_item *entry)
 {
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_KEYS, entry->entry.key_slot, &note, &found));
-    survey->unclaimed_keys -=
+    SQ_TRY(sq_note_get(keys->salvage, SQ_TABLE_KEYS, entry->entry.key_slot, &note, &found));
+    keys->unclaimed -=
         found && note.key.id == entry->key.minor && note.key.lane == sq_lane_of(entry->key);
     return SQ_OK;
 }
 
 /* The converse is no damage: a later message takes the slot from one that has been delivered. */
-sq_status sq_check_keys(sq_survey *survey)
+sq_status sq_check_keys(sq_key_survey *keys)
 {
-    if (survey->unclaimed_keys <= 0 || sq_kind_has_holes(survey, SQ_KIND_ENTRY))
+    if (keys->unclaimed <= 0 || sq_kind_has_holes(keys->holes, SQ_KIND_ENTRY))
         return SQ_OK;
-    survey->has_wrong_keys = true;
-    return sq_report(&survey->source, sq_miscount(0),
+    keys->some_wrong = true;
+    return sq_report(keys->source, sq_miscount(0),
                      "some coalescing keys name no message that has them: %" PRId64,
-                     survey->unclaimed_keys);
+                     keys->unclaimed);
 }
 
 /* ---- From the log ---- */
 
-/* `message` is the ledger's latest. */
-static sq_status give_slot(sq_ledger *ledger, sq_item *message, uint64_t slot)
+/* `message` is the salvage index's latest. */
+static sq_status give_slot(sq_salvage_index *salvage, sq_item *message, uint64_t slot)
 {
-    sq_ledger_change(ledger);
+    sq_salvage_index_change(salvage);
     message->flags |= SQ_FLAG_KEYED;
-    return sq_put_slot(ledger, message->key, slot);
+    return sq_put_slot(salvage, message->key, slot);
 }
 
-sq_status sq_replay_key(sq_survey *survey, const sq_record *record, bool early)
+sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, bool early)
 {
     sq_key_value key = {record->object, record->message.first, record->message.lane,
                         record->digest};
     uint64_t slot = slot_of(&key);
     sq_item *message;
-    SQ_TRY(sq_ledger_get(&survey->ledger, sq_message_key(key.id, key.queue), &message));
+    SQ_TRY(sq_salvage_index_get(keys->salvage, sq_message_key(key.id, key.queue), &message));
     if (!message || (message->flags & SQ_NOTE_TRANSIENT))
         return SQ_OK;
     if (!early || (message->flags & SQ_NOTE_REBUILT))
-        SQ_TRY(give_slot(&survey->ledger, message, slot));
-    if (early && !slot_is_hidden(survey, slot))
+        SQ_TRY(give_slot(keys->salvage, message, slot));
+    if (early && !slot_is_hidden(keys, slot))
         return SQ_OK;
-    return sq_note_put(&survey->ledger, SQ_TABLE_KEYS, slot, &(sq_note){.key = key});
+    return sq_note_put(keys->salvage, SQ_TABLE_KEYS, slot, &(sq_note){.key = key});
 }
 
-sq_status sq_rejoin_keys(sq_survey *survey)
+sq_status sq_rejoin_keys(sq_key_survey *keys)
 {
-    sq_ledger *ledger = &survey->ledger;
+    sq_salvage_index *salvage = keys->salvage;
     for (uint64_t slot = 0;; slot++) {
         sq_note note;
         sq_item *message;
         bool found;
-        SQ_TRY(sq_note_next(ledger, SQ_TABLE_KEYS, &slot, &note, &found));
+        SQ_TRY(sq_note_next(salvage, SQ_TABLE_KEYS, &slot, &note, &found));
         if (!found)
             return SQ_OK;
-        SQ_TRY(sq_ledger_get(ledger, sq_message_key(note.key.id, note.key.queue), &message));
+        SQ_TRY(
+            sq_salvage_index_get(salvage, sq_message_key(note.key.id, note.key.queue), &message));
         if (message && (message->flags & SQ_NOTE_BARE))
-            SQ_TRY(give_slot(ledger, message, slot));
+            SQ_TRY(give_slot(salvage, message, slot));
     }
 }
 
 /* ---- What a message is left with ---- */
 
-sq_status sq_find_key(sq_survey *survey, const sq_item *message, sq_placement *placement)
+sq_status sq_find_key(sq_key_survey *keys, const sq_item *message, sq_placement *placement)
 {
     uint64_t id = sq_message_id(message->key);
     sq_extras extras;
@@ -102,12 +102,12 @@ sq_status sq_find_key(sq_survey *survey, const sq_item *message, sq_placement *p
     if (!(message->flags & SQ_FLAG_KEYED) || (message->flags & SQ_NOTE_LETTER) ||
         !sq_is_replaceable(placement))
         return SQ_OK;
-    SQ_TRY(sq_get_extras(&survey->ledger, message->key, &extras));
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_KEYS, extras.slot, &note, &found));
+    SQ_TRY(sq_get_extras(keys->salvage, message->key, &extras));
+    SQ_TRY(sq_note_get(keys->salvage, SQ_TABLE_KEYS, extras.slot, &note, &found));
     placement->keyed = found && note.key.id == id;
     placement->key = note.key.digest;
     placement->key_lost =
         !placement->keyed &&
-        (survey->has_wrong_keys || (note.key.id < id && slot_is_hidden(survey, extras.slot)));
+        (keys->some_wrong || (note.key.id < id && slot_is_hidden(keys, extras.slot)));
     return SQ_OK;
 }

@@ -1,6 +1,7 @@
-/* A store as an ordinary open finds it. */
-#ifndef SQ_CONTENTS_H
-#define SQ_CONTENTS_H
+/* A store as an ordinary open finds it. Recovery runs on the source's overlay, so the store does
+ * not change, and nothing of the recovered state outlives the call. */
+#ifndef SQ_INSPECT_CONTENTS_H
+#define SQ_INSPECT_CONTENTS_H
 
 #include "inspect/source.h"
 

@@ -1,29 +1,13 @@
-/* Whether the figures in the index agree with its entries. */
+#include "inspect/counts.h"
+
 #include <inttypes.h>
 
-#include "inspect/survey.h"
-
-sq_status sq_report_nonsense(sq_survey *survey, const char *what)
-{
-    return sq_report(&survey->source, sq_miscount(0), "the record of %s makes no sense", what);
-}
-
-static bool generation_has_holes(const sq_survey *survey, const sq_known_queue *queue)
-{
-    sq_query generation = sq_query_generation(queue->generation, SQ_MARK_ANY);
-    return sq_holes_touch(survey, generation.from, generation.to);
-}
-
-bool sq_is_countable(const sq_survey *survey, const sq_known_queue *queue)
-{
-    return !queue->gone && !generation_has_holes(survey, queue) &&
-           !sq_in_hole(survey, sq_key_of(SQ_KIND_QUEUE, 0, queue->id));
-}
+#include "inspect/lanes.h"
 
 static sq_status check_queue(sq_survey *survey, const sq_known_queue *queue)
 {
     const sq_queue_value *stated = &queue->stated, *found = &queue->found;
-    if (!sq_is_countable(survey, queue))
+    if (!sq_is_countable(&survey->holes, queue))
         return SQ_OK;
     if (found->messages != stated->messages || found->body_bytes != stated->body_bytes)
         SQ_TRY(sq_report(&survey->source, sq_miscount(queue->id),
@@ -43,7 +27,7 @@ static sq_status check_shared(sq_survey *survey)
     for (uint64_t address = 0;; address++) {
         sq_note note;
         bool found;
-        SQ_TRY(sq_note_next(&survey->ledger, SQ_TABLE_SHARED, &address, &note, &found));
+        SQ_TRY(sq_note_next(&survey->salvage, SQ_TABLE_SHARED, &address, &note, &found));
         if (!found)
             return SQ_OK;
         if (note.shared.stated != note.shared.counted)
@@ -66,13 +50,13 @@ static sq_status check_segment(sq_survey *survey, const sq_segment *segment)
 
 sq_status sq_check_counts(sq_survey *survey)
 {
-    for (size_t i = 0; i < survey->ledger.queue_count; i++) {
-        SQ_TRY(check_queue(survey, &survey->ledger.queues[i]));
-        SQ_TRY(sq_check_outbox(survey, &survey->ledger.queues[i]));
+    for (size_t i = 0; i < survey->salvage.queue_count; i++) {
+        SQ_TRY(check_queue(survey, &survey->salvage.queues[i]));
+        SQ_TRY(sq_check_outbox(&survey->outbox, &survey->salvage.queues[i]));
     }
-    SQ_TRY(sq_check_lanes(survey));
-    SQ_TRY(sq_check_keys(survey));
-    if (sq_holes_touch(survey, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY))
+    SQ_TRY(sq_check_lanes(&survey->salvage, &survey->holes, &survey->source));
+    SQ_TRY(sq_check_keys(&survey->keys));
+    if (sq_holes_touch(&survey->holes, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY))
         return SQ_OK;
     SQ_TRY(check_shared(survey));
     for (size_t i = 0; i < survey->segments.count; i++)
@@ -96,11 +80,11 @@ static sq_status count_references(sq_survey *survey, sq_item *message)
     if (!(message->flags & SQ_NOTE_REBUILT))
         return SQ_OK;
     if (message->flags & SQ_FLAG_SHARED)
-        SQ_TRY(sq_count_reference(survey, message->entry.address, false, &shared));
+        SQ_TRY(sq_count_reference(&survey->salvage, message->entry.address, false, &shared));
     if (message->flags & SQ_NOTE_LETTER)
-        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_HISTORIES, sq_message_id(message->key),
+        SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_HISTORIES, sq_message_id(message->key),
                            &history, &found));
-    return found ? sq_count_reference(survey, history.address, true, &shared) : SQ_OK;
+    return found ? sq_count_reference(&survey->salvage, history.address, true, &shared) : SQ_OK;
 }
 
 /* Only a dead letter can have the payload of a message with a lower id. */
@@ -109,26 +93,26 @@ static sq_status note_twin(sq_survey *survey, sq_item *message)
     if (!(message->flags & SQ_FLAG_SHARED) || !(message->flags & SQ_NOTE_LETTER))
         return SQ_OK;
     survey->has_twins = true;
-    return sq_note_put(&survey->ledger, SQ_TABLE_TWINS, message->entry.address,
+    return sq_note_put(&survey->salvage, SQ_TABLE_TWINS, message->entry.address,
                        &(sq_note){.twins.last = sq_message_id(message->key)});
 }
 
 static sq_status count_and_visit(sq_survey *survey, sq_status (*visit)(sq_survey *, sq_item *))
 {
-    sq_ledger *ledger = &survey->ledger;
+    sq_salvage_index *salvage = &survey->salvage;
     sq_query query = sq_query_messages();
-    for (size_t i = 0; i < ledger->queue_count; i++) {
-        ledger->queues[i].found = (sq_queue_value){0};
-        ledger->queues[i].unproven = 0;
+    for (size_t i = 0; i < salvage->queue_count; i++) {
+        salvage->queues[i].found = (sq_queue_value){0};
+        salvage->queues[i].unproven = 0;
     }
     for (uint64_t done = 0;; done++) {
         sq_item *found;
-        SQ_TRY(sq_source_progress(&survey->source, "counting", done, ledger->message_count));
-        SQ_TRY(sq_ledger_next(ledger, &query, &found));
+        SQ_TRY(sq_source_progress(&survey->source, "counting", done, salvage->message_count));
+        SQ_TRY(sq_salvage_index_next(salvage, &query, &found));
         if (!found)
             return SQ_OK;
         sq_item message = *found;
-        sq_known_queue *queue = sq_ledger_home(ledger, &message);
+        sq_known_queue *queue = sq_salvage_index_home(salvage, &message);
         if (!queue)
             continue;
         sq_count_in(&queue->found, sq_standing_of(&message)->mark, message.entry.body_size);
@@ -184,16 +168,16 @@ static sq_status check_rebuilt_queue(sq_survey *survey, sq_known_queue *queue)
 sq_status sq_check_rebuilt(sq_survey *survey)
 {
     SQ_TRY(count_and_visit(survey, count_references));
-    for (size_t i = 0; i < survey->ledger.queue_count; i++) {
-        sq_known_queue *queue = &survey->ledger.queues[i];
-        if (queue->indexed && generation_has_holes(survey, queue))
+    for (size_t i = 0; i < survey->salvage.queue_count; i++) {
+        sq_known_queue *queue = &survey->salvage.queues[i];
+        if (queue->indexed && sq_generation_has_holes(&survey->holes, queue))
             SQ_TRY(check_rebuilt_queue(survey, queue));
     }
-    bool uncounted =
-        sq_kind_has_holes(survey, SQ_KIND_QUEUE) && sq_kind_has_holes(survey, SQ_KIND_ENTRY);
+    bool uncounted = sq_kind_has_holes(&survey->holes, SQ_KIND_QUEUE) &&
+                     sq_kind_has_holes(&survey->holes, SQ_KIND_ENTRY);
     if (uncounted && survey->lost_copies.to > 0)
         return report_lost_copies(survey, 0, 0);
-    if (!uncounted || !survey->met_reclaimed || !sq_kind_has_holes(survey, SQ_KIND_SHARED))
+    if (!uncounted || !survey->met_reclaimed || !sq_kind_has_holes(&survey->holes, SQ_KIND_SHARED))
         return SQ_OK;
     /* The record of a move does not hold the body, so it may be reclaimed while that stays. */
     return sq_report(&survey->source, (sq_finding){.harm = SQ_HARM_MESSAGES, .file = SQ_INDEX_FILE},

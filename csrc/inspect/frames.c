@@ -1,7 +1,7 @@
 /* Lists the frames of the log and their records. */
 #include <stdlib.h>
 
-#include "inspect/survey.h"
+#include "inspect/items.h"
 
 static void put_number(sq_buffer *list, int64_t number)
 {
@@ -99,7 +99,7 @@ static sq_record_facts describe(const sq_record *record)
 
 static sq_status tell_record(sq_walk *walk, sq_frame *frame)
 {
-    sq_source *source = &walk->survey->source;
+    sq_source *source = walk->log->source;
     sq_buffer *list = walk->context;
     sq_record record;
     sq_buffer_reset(list);
@@ -124,7 +124,7 @@ static sq_status tell_record(sq_walk *walk, sq_frame *frame)
 
 static sq_status tell_frame(sq_walk *walk, sq_frame *frame)
 {
-    sq_source *source = &walk->survey->source;
+    sq_source *source = walk->log->source;
     sq_segment_head head;
     sq_frame_facts facts = {
         .file = walk->scanner->file.name.text,
@@ -148,21 +148,21 @@ static sq_status tell_frame(sq_walk *walk, sq_frame *frame)
 
 static sq_status tell_gap(sq_walk *walk, sq_gap gap)
 {
-    bool replayed = gap.from >= walk->survey->root.position;
+    bool replayed = gap.from >= walk->log->root->position;
     if (gap.cause == SQ_GAP_RECLAIMED)
         return SQ_OK;
-    return sq_report_gap(walk->survey, &gap, replayed ? SQ_HARM_HISTORY : SQ_HARM_NONE);
+    return sq_report_gap(walk->log, &gap, replayed ? SQ_HARM_HISTORY : SQ_HARM_NONE);
 }
 
 static sq_status list_frames(sq_survey *survey)
 {
     sq_buffer list = {0};
-    sq_walk walk = {survey, "log", tell_frame, tell_gap, .context = &list};
+    sq_walk walk = {&survey->log, "log", tell_frame, tell_gap, .context = &list};
     SQ_TRY(sq_survey_index(survey));
-    SQ_TRY(sq_report_holes(survey));
+    SQ_TRY(sq_report_holes(&survey->holes, &survey->salvage, &survey->source));
     sq_status status = sq_walk_log(&walk, 0, survey->root.position);
     if (status == SQ_OK)
-        status = sq_walk_log(&walk, survey->root.position, survey->end);
+        status = sq_walk_log(&walk, survey->root.position, survey->log.end);
     sq_buffer_free(&list);
     return status;
 }

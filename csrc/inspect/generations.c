@@ -1,70 +1,60 @@
-/* Tells whose generation an entry lies on, even if the queue's record is lost.
- *
- * A queue starts on the generation with its own id, and a purge gives it another. If the record of
- * that purge has been reclaimed too, the entries go to a stand-in queue with the generation's id,
- * until one of them is a message whose only queue the log names. */
-#include "inspect/survey.h"
+#include "inspect/generations.h"
 
-sq_status sq_note_generation(sq_survey *survey, uint64_t generation, uint64_t queue)
-{
-    return sq_note_put(&survey->ledger, SQ_TABLE_GENERATIONS, generation,
-                       &(sq_note){.queue = queue});
-}
-
-static sq_status put_moved(sq_ledger *ledger, sq_item *message, uint64_t to)
+static sq_status put_moved(sq_salvage_index *salvage, sq_item *message, uint64_t to)
 {
     sq_key key = {message->key.major, to};
     sq_extras extras;
-    SQ_TRY(sq_get_extras(ledger, message->key, &extras));
+    SQ_TRY(sq_get_extras(salvage, message->key, &extras));
     if (sq_standing_of(message)->mark == SQ_MARK_DELAYED)
-        SQ_TRY(sq_put_due(ledger, key, extras.due));
+        SQ_TRY(sq_put_due(salvage, key, extras.due));
     if (message->flags & SQ_FLAG_KEYED)
-        SQ_TRY(sq_put_slot(ledger, key, extras.slot));
-    return sq_ledger_put(ledger, key, message);
+        SQ_TRY(sq_put_slot(salvage, key, extras.slot));
+    return sq_salvage_index_put(salvage, key, message);
 }
 
 /* Gives one queue's messages below `end_id` to another, or drops them if `to` is 0. */
-static sq_status move_messages(sq_ledger *ledger, uint64_t from, uint64_t to, uint64_t end_id)
+static sq_status move_messages(sq_salvage_index *salvage, uint64_t from, uint64_t to,
+                               uint64_t end_id)
 {
     sq_query query = sq_query_messages();
     query.to = sq_message_key(end_id, 0);
     for (;;) {
         sq_item *found;
-        SQ_TRY(sq_ledger_next(ledger, &query, &found));
+        SQ_TRY(sq_salvage_index_next(salvage, &query, &found));
         if (!found)
             return SQ_OK;
         if (found->key.minor != from)
             continue;
         sq_item message = *found;
-        sq_ledger_remove(ledger);
+        sq_salvage_index_remove(salvage);
         if (to != 0)
-            SQ_TRY(put_moved(ledger, &message, to));
+            SQ_TRY(put_moved(salvage, &message, to));
     }
 }
 
-/* Shelves are met in the order that they were made, so what the owner has so far was purged. */
+/* Generations are met oldest first, so what the owner has so far was purged. */
 static sq_status hand_over(sq_survey *survey, sq_known_queue **queue, sq_known_queue *owner,
                            uint64_t end_id)
 {
     sq_known_queue *stand_in = *queue;
     bool current = !owner->gone && owner->generation < stand_in->generation;
     if (current && owner->has_entries)
-        SQ_TRY(move_messages(&survey->ledger, owner->id, 0, SQ_MAX_ID));
+        SQ_TRY(move_messages(&survey->salvage, owner->id, 0, SQ_MAX_ID));
     if (current && stand_in->has_entries)
-        SQ_TRY(move_messages(&survey->ledger, stand_in->id, owner->id, end_id));
+        SQ_TRY(move_messages(&survey->salvage, stand_in->id, owner->id, end_id));
     if (current)
         owner->generation = stand_in->generation;
     stand_in->gone = true;
     *queue = current ? owner : NULL;
-    return sq_note_generation(survey, stand_in->generation, current ? owner->id : 0);
+    return sq_note_generation(&survey->salvage, stand_in->generation, current ? owner->id : 0);
 }
 
 static sq_status look_for_owner(sq_survey *survey, uint64_t id, sq_known_queue **queue)
 {
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_OWNERS, id, &note, &found));
-    sq_known_queue *owner = found ? sq_ledger_queue(&survey->ledger, note.queue) : NULL;
+    SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_OWNERS, id, &note, &found));
+    sq_known_queue *owner = found ? sq_salvage_index_queue(&survey->salvage, note.queue) : NULL;
     return owner && owner != *queue ? hand_over(survey, queue, owner, id) : SQ_OK;
 }
 
@@ -76,7 +66,7 @@ static sq_status add_stand_in(sq_survey *survey, uint64_t generation, sq_known_q
         return SQ_OK;
     }
     (*queue)->gone = false;
-    return sq_note_generation(survey, generation, generation);
+    return sq_note_generation(&survey->salvage, generation, generation);
 }
 
 sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_queue **queue)
@@ -84,8 +74,8 @@ sq_status sq_queue_of_entry(sq_survey *survey, const sq_item *entry, sq_known_qu
     uint64_t generation = sq_generation_of(entry->key);
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_GENERATIONS, generation, &note, &found));
-    *queue = note.queue ? sq_ledger_queue(&survey->ledger, note.queue) : NULL;
+    SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_GENERATIONS, generation, &note, &found));
+    *queue = note.queue ? sq_salvage_index_queue(&survey->salvage, note.queue) : NULL;
     if (!found && entry->reopened_mark != SQ_MARK_GHOST)
         SQ_TRY(add_stand_in(survey, generation, queue));
     bool in_doubt = *queue && !(*queue)->indexed && (*queue)->id == generation;

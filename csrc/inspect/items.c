@@ -1,37 +1,31 @@
-/* Takes the items of the index into the ledger. Their order puts the catalog before the entries. */
-#include "inspect/survey.h"
-#include "state/references.h"
+#include "inspect/items.h"
 
-sq_status sq_survey_queue(sq_survey *survey, uint64_t id, sq_known_queue **queue)
-{
-    *queue = sq_ledger_queue(&survey->ledger, id);
-    if (*queue)
-        return SQ_OK;
-    SQ_TRY(sq_ledger_add_queue(&survey->ledger, id, queue));
-    (*queue)->gone =
-        id < survey->root.next_object && !sq_in_hole(survey, sq_key_of(SQ_KIND_QUEUE, 0, id));
-    return SQ_OK;
-}
+#include "inspect/declarations.h"
+#include "inspect/generations.h"
+#include "inspect/lanes.h"
+#include "inspect/pages.h"
+#include "inspect/rebuild.h"
+#include "state/references.h"
 
 static sq_status take_queue(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
     if (item->key.minor >= survey->root.next_object ||
         item->queue.generation >= survey->root.next_object)
-        return sq_report_nonsense(survey, "a queue");
+        return sq_report_nonsense(&survey->source, "a queue");
     SQ_TRY(sq_survey_queue(survey, item->key.minor, &queue));
     queue->stated = item->queue;
     queue->generation = item->queue.generation;
     queue->indexed = true;
     queue->gone = false;
-    return sq_note_generation(survey, queue->generation, queue->id);
+    return sq_note_generation(&survey->salvage, queue->generation, queue->id);
 }
 
 static sq_status take_chunk(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
     if (item->seq > SQ_MAX_DEFINITION)
-        return sq_report_nonsense(survey, "a definition");
+        return sq_report_nonsense(&survey->source, "a definition");
     SQ_TRY(sq_survey_queue(survey, sq_owner_of(item->key), &queue));
     sq_buffer *bytes = &queue->definition;
     queue->definition_size = item->seq;
@@ -46,7 +40,7 @@ static sq_status take_segment(sq_survey *survey, const sq_item *item)
     uint64_t start = item->key.minor, size = item->segment.size, end = survey->root.position;
     if (size == 0 || start > end || size > end - start ||
         (last && start < last->start + last->size))
-        return sq_report_nonsense(survey, "a segment");
+        return sq_report_nonsense(&survey->source, "a segment");
     SQ_TRY(sq_segments_reserve(&survey->segments, survey->call));
     sq_segments_add(&survey->segments, (sq_segment){
                                            .start = start,
@@ -62,12 +56,12 @@ static sq_status take_shared(sq_survey *survey, const sq_item *item)
 {
     const sq_shared_value *shared = &item->shared;
     if (shared->size > SQ_MAX_BODY + SQ_MAX_ENVELOPE)
-        return sq_report_nonsense(survey, "a shared body");
+        return sq_report_nonsense(&survey->source, "a shared body");
     sq_note note = {.shared = {.payload = {shared->location, shared->size, shared->checksum},
                                .stated = shared->references,
                                .indexed = true,
                                .located = true}};
-    return sq_note_put(&survey->ledger, SQ_TABLE_SHARED, item->key.minor, &note);
+    return sq_note_put(&survey->salvage, SQ_TABLE_SHARED, item->key.minor, &note);
 }
 
 static sq_status settle_catalog(sq_survey *survey)
@@ -75,21 +69,10 @@ static sq_status settle_catalog(sq_survey *survey)
     if (survey->catalog_settled)
         return SQ_OK;
     survey->catalog_settled = true;
-    SQ_TRY(sq_survey_map_log(survey));
-    bool lacking = sq_holes_touch(survey, SQ_FIRST_KEY, sq_key_of(SQ_KIND_SHARED, 0, 0));
+    sq_disk *scratch = survey->purpose == SQ_FOR_SALVAGE ? survey->salvage.disk : NULL;
+    SQ_TRY(sq_log_map_fill(&survey->log, &survey->segments, scratch));
+    bool lacking = sq_holes_touch(&survey->holes, SQ_FIRST_KEY, sq_key_of(SQ_KIND_SHARED, 0, 0));
     return lacking && survey->purpose != SQ_FOR_FRAMES ? sq_rebuild_queues(survey) : SQ_OK;
-}
-
-sq_status sq_count_reference(sq_survey *survey, uint64_t address, bool is_history,
-                             sq_shared_note *note)
-{
-    sq_note stored;
-    bool found;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHARED, address, &stored, &found));
-    stored.shared.counted++;
-    stored.shared.is_history |= is_history;
-    *note = stored.shared;
-    return sq_note_put(&survey->ledger, SQ_TABLE_SHARED, address, &stored);
 }
 
 /* Takes a payload off the live figures of its segment, which should end at zero. */
@@ -105,7 +88,7 @@ static void count_off(sq_survey *survey, uint64_t position, uint32_t size)
 static sq_status count_shared(sq_survey *survey, uint64_t address, bool is_history)
 {
     sq_shared_note note;
-    SQ_TRY(sq_count_reference(survey, address, is_history, &note));
+    SQ_TRY(sq_count_reference(&survey->salvage, address, is_history, &note));
     if (note.indexed && note.counted == 1)
         count_off(survey, note.payload.position, note.payload.size);
     return SQ_OK;
@@ -122,7 +105,7 @@ static sq_status count_payloads(sq_survey *survey, const sq_item *entry)
 
 static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, const sq_item *entry)
 {
-    sq_ledger *ledger = &survey->ledger;
+    sq_salvage_index *salvage = &survey->salvage;
     sq_item message = *entry;
     sq_key key = sq_message_key(entry->key.minor, queue->id);
     uint8_t mark = entry->reopened_mark;
@@ -135,13 +118,13 @@ static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, con
     *sq_placed_at(&message) = survey->root.position;
     *sq_counted_from(&message) = (int64_t)survey->root.position;
     if (mark == SQ_MARK_DELAYED)
-        SQ_TRY(sq_put_due(ledger, key, entry->entry.due));
+        SQ_TRY(sq_put_due(salvage, key, entry->entry.due));
     if (entry->flags & SQ_FLAG_KEYED)
-        SQ_TRY(sq_put_slot(ledger, key, entry->entry.key_slot));
+        SQ_TRY(sq_put_slot(salvage, key, entry->entry.key_slot));
     if (sq_history_of(entry))
-        SQ_TRY(sq_note_put(ledger, SQ_TABLE_HISTORIES, entry->key.minor,
+        SQ_TRY(sq_note_put(salvage, SQ_TABLE_HISTORIES, entry->key.minor,
                            &(sq_note){.address = entry->entry.history}));
-    return sq_ledger_put(ledger, key, &message);
+    return sq_salvage_index_put(salvage, key, &message);
 }
 
 static sq_status take_entry(sq_survey *survey, const sq_item *item)
@@ -150,21 +133,22 @@ static sq_status take_entry(sq_survey *survey, const sq_item *item)
     SQ_TRY(settle_catalog(survey));
     SQ_TRY(count_payloads(survey, item));
     if (item->flags & SQ_FLAG_KEYED)
-        SQ_TRY(sq_count_key(survey, item));
+        SQ_TRY(sq_count_key(&survey->keys, item));
     survey->highest_id = sq_max(survey->highest_id, item->key.minor);
     SQ_TRY(sq_queue_of_entry(survey, item, &queue));
     if (!queue)
         return SQ_OK;
     queue->has_entries = true;
     sq_count_in(&queue->found, item->reopened_mark, item->entry.body_size);
-    SQ_TRY(sq_count_in_lane(survey, queue, item));
+    SQ_TRY(sq_count_in_lane(&survey->salvage, queue, item));
     if (item->reopened_mark == SQ_MARK_DYING)
-        SQ_TRY(sq_count_outbox_entry(survey, queue, item));
+        SQ_TRY(sq_count_outbox_entry(&survey->outbox, queue, item));
     return put_message(survey, queue, item);
 }
 
-static sq_status take_item(sq_survey *survey, const sq_item *item)
+static sq_status take_item(void *context, const sq_item *item)
 {
+    sq_survey *survey = context;
     switch (sq_kind_of(item->key)) {
     case SQ_KIND_QUEUE:
         return take_queue(survey, item);
@@ -173,27 +157,29 @@ static sq_status take_item(sq_survey *survey, const sq_item *item)
     case SQ_KIND_SEGMENT:
         return take_segment(survey, item);
     case SQ_KIND_DROPPED:
-        return sq_note_generation(survey, item->key.minor, 0);
+        return sq_note_generation(&survey->salvage, item->key.minor, 0);
     case SQ_KIND_LANE:
-        return sq_take_lane(survey, item);
+        return sq_take_lane(&survey->salvage, &survey->source, item);
     case SQ_KIND_DECLARATION:
-        return sq_take_declared(survey, item);
+        return sq_take_declaration(survey, item);
     case SQ_KIND_KEY:
-        return sq_take_key(survey, item);
+        return sq_take_key(&survey->keys, item);
     case SQ_KIND_OUTBOX:
-        return sq_take_outbox_entry(survey, item);
+        return sq_take_outbox_entry(&survey->outbox, item);
     case SQ_KIND_SHARED:
         return take_shared(survey, item);
     case SQ_KIND_ENTRY:
         return take_entry(survey, item);
     default:
-        return sq_report_nonsense(survey, "an unknown kind of item");
+        return sq_report_nonsense(&survey->source, "an unknown kind of item");
     }
 }
 
 sq_status sq_survey_index(sq_survey *survey)
 {
     sq_key until = survey->purpose == SQ_FOR_FRAMES ? sq_key_of(SQ_KIND_DROPPED, 0, 0) : SQ_END_KEY;
-    SQ_TRY(sq_survey_pages(survey, until, take_item));
+    if (survey->has_root)
+        SQ_TRY(sq_walk_pages(&survey->source, &survey->root, &survey->holes,
+                             (sq_item_visitor){take_item, survey, until}));
     return settle_catalog(survey);
 }

@@ -1,55 +1,54 @@
-/* The counts of a queue's ready messages by priority. */
+#include "inspect/lanes.h"
+
 #include <inttypes.h>
 
-#include "inspect/survey.h"
-
-sq_status sq_take_lane(sq_survey *survey, const sq_item *item)
+sq_status sq_take_lane(sq_salvage_index *salvage, sq_source *source, const sq_item *item)
 {
-    sq_known_queue *queue = sq_ledger_queue(&survey->ledger, sq_owner_of(item->key));
+    sq_known_queue *queue = sq_salvage_index_queue(salvage, sq_owner_of(item->key));
     if (item->key.minor - 1 >= UINT8_MAX)
-        return sq_report_nonsense(survey, "a priority");
+        return sq_report_nonsense(source, "a priority");
     if (!queue)
         return SQ_OK;
     queue->has_lanes = true;
-    return sq_note_put(&survey->ledger, SQ_TABLE_LANES,
-                       sq_lane_number(queue->id, (uint8_t)item->key.minor),
+    return sq_note_put(salvage, SQ_TABLE_LANES, sq_lane_number(queue->id, (uint8_t)item->key.minor),
                        &(sq_note){.lane.stated = item->lane.messages});
 }
 
-sq_status sq_count_in_lane(sq_survey *survey, const sq_known_queue *queue, const sq_item *entry)
+sq_status sq_count_in_lane(sq_salvage_index *salvage, const sq_known_queue *queue,
+                           const sq_item *entry)
 {
-    sq_ledger *ledger = &survey->ledger;
     uint64_t lane = sq_lane_number(queue->id, sq_lane_of(entry->key));
     sq_note note;
     bool found;
     if (entry->reopened_mark != SQ_MARK_READY || sq_lane_of(entry->key) == 0)
         return SQ_OK;
-    SQ_TRY(sq_note_get(ledger, SQ_TABLE_LANES, lane, &note, &found));
+    SQ_TRY(sq_note_get(salvage, SQ_TABLE_LANES, lane, &note, &found));
     note.lane.counted++;
-    return sq_note_put(ledger, SQ_TABLE_LANES, lane, &note);
+    return sq_note_put(salvage, SQ_TABLE_LANES, lane, &note);
 }
 
-static sq_status check_lane(sq_survey *survey, uint64_t number, const sq_note *note)
+static sq_status check_lane(sq_salvage_index *salvage, const sq_holes *holes, sq_source *source,
+                            uint64_t number, const sq_note *note)
 {
-    const sq_known_queue *queue = sq_ledger_queue(&survey->ledger, number >> 8);
+    const sq_known_queue *queue = sq_salvage_index_queue(salvage, number >> 8);
     uint8_t lane = (uint8_t)number;
-    if (!queue || note->lane.stated == note->lane.counted || !sq_is_countable(survey, queue) ||
-        sq_in_hole(survey, sq_key_of(SQ_KIND_LANE, queue->id, lane)))
+    if (!queue || note->lane.stated == note->lane.counted || !sq_is_countable(holes, queue) ||
+        sq_in_hole(holes, sq_key_of(SQ_KIND_LANE, queue->id, lane)))
         return SQ_OK;
-    return sq_report(&survey->source, sq_miscount(queue->id),
+    return sq_report(source, sq_miscount(queue->id),
                      "a queue counts %" PRIu64
                      " messages of priority %u, but has entries for %" PRIu64,
                      note->lane.stated, lane, note->lane.counted);
 }
 
-sq_status sq_check_lanes(sq_survey *survey)
+sq_status sq_check_lanes(sq_salvage_index *salvage, const sq_holes *holes, sq_source *source)
 {
     for (uint64_t number = 0;; number++) {
         sq_note note;
         bool found;
-        SQ_TRY(sq_note_next(&survey->ledger, SQ_TABLE_LANES, &number, &note, &found));
+        SQ_TRY(sq_note_next(salvage, SQ_TABLE_LANES, &number, &note, &found));
         if (!found)
             return SQ_OK;
-        SQ_TRY(check_lane(survey, number, &note));
+        SQ_TRY(check_lane(salvage, holes, source, number, &note));
     }
 }

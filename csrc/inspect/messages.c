@@ -1,8 +1,8 @@
-/* Reads the payload of each message in the ledger, and reports the message or its loss. */
+#include "inspect/messages.h"
+
 #include <stdlib.h>
 
 #include "base/crc32c.h"
-#include "inspect/survey.h"
 
 /* Histories have one of their own, since a dead letter's lies far from its body. */
 typedef struct reader {
@@ -44,21 +44,21 @@ static sq_status read_payload(reader *r, sq_extent payload, sq_bytes *bytes, boo
                               const char **flaw)
 {
     sq_survey *survey = r->survey;
-    uint64_t start = sq_stretch_at(survey, payload.position)->start;
+    uint64_t start = sq_segment_range_at(&survey->log.ranges, payload.position)->start;
     const char *ring_flaw;
     if (r->segment.start != start || !r->segment.file.name.text[0]) {
         sq_scanner_close(&r->segment);
-        SQ_TRY(sq_scanner_open(&r->segment, survey->source.disk, start, survey->salt, SQ_ANY_EPOCH,
-                               SQ_SKIP, survey->call));
+        SQ_TRY(sq_scanner_open(&r->segment, survey->source.disk, start, survey->log.salt,
+                               SQ_ANY_EPOCH, SQ_SKIP, survey->call));
     }
     SQ_TRY(read_from(r, &r->segment, payload, flaw));
     if (*flaw) {
-        SQ_TRY(read_from(r, &survey->ring_copy, payload, &ring_flaw));
+        SQ_TRY(read_from(r, &survey->log.ring_copy, payload, &ring_flaw));
         *from_ring |= !ring_flaw;
         *flaw = ring_flaw ? *flaw : NULL;
     }
     *bytes = (sq_bytes){r->bytes.data, payload.size};
-    return *flaw ? sq_note_put(&survey->ledger, SQ_TABLE_LIVE, payload.position, &(sq_note){0})
+    return *flaw ? sq_note_put(&survey->salvage, SQ_TABLE_LIVE, payload.position, &(sq_note){0})
                  : SQ_OK;
 }
 
@@ -121,7 +121,7 @@ static sq_status read_body(reading *r, sq_extent *payload, sq_message_facts *fac
     if (r->first.flags & SQ_FLAG_SHARED) {
         sq_note note;
         bool found;
-        SQ_TRY(sq_note_get(&r->survey->ledger, SQ_TABLE_SHARED, entry->address, &note, &found));
+        SQ_TRY(sq_note_get(&r->survey->salvage, SQ_TABLE_SHARED, entry->address, &note, &found));
         *flaw = UNLOCATED;
         if (!note.shared.located)
             return SQ_OK;
@@ -139,8 +139,8 @@ static sq_status read_history(reading *r, sq_message_facts *facts)
     const char *flaw = UNLOCATED;
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_HISTORIES, facts->id, &note, &found));
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_SHARED, note.address, &note, &found));
+    SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_HISTORIES, facts->id, &note, &found));
+    SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_SHARED, note.address, &note, &found));
     sq_extent history = note.shared.payload;
     if (note.shared.located && history.size <= SQ_MAX_ENVELOPE) {
         SQ_TRY(read_payload(&r->histories, history, &facts->history, &facts->from_ring, &flaw));
@@ -162,15 +162,15 @@ static sq_status read_history(reading *r, sq_message_facts *facts)
 
 static sq_status find_twins(reading *r, sq_message_facts *facts)
 {
-    sq_ledger *ledger = &r->survey->ledger;
+    sq_salvage_index *salvage = &r->survey->salvage;
     uint64_t address = r->first.entry.address;
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(ledger, SQ_TABLE_TWINS, address, &note, &found));
+    SQ_TRY(sq_note_get(salvage, SQ_TABLE_TWINS, address, &note, &found));
     facts->twin = note.twins.previous;
     facts->has_later_twin = note.twins.last > facts->id;
     note.twins.previous = facts->id;
-    return facts->has_later_twin ? sq_note_put(ledger, SQ_TABLE_TWINS, address, &note) : SQ_OK;
+    return facts->has_later_twin ? sq_note_put(salvage, SQ_TABLE_TWINS, address, &note) : SQ_OK;
 }
 
 static sq_status finish_message(reading *r)
@@ -197,8 +197,8 @@ static sq_status finish_message(reading *r)
     if (!flaw && (first->flags & SQ_FLAG_SHARED) && r->survey->has_twins)
         SQ_TRY(find_twins(r, &facts));
     for (size_t i = 0; i < r->count; i++)
-        SQ_TRY(
-            account(r, sq_ledger_queue(&r->survey->ledger, r->placements[i].queue), payload, flaw));
+        SQ_TRY(account(r, sq_salvage_index_queue(&r->survey->salvage, r->placements[i].queue),
+                       payload, flaw));
     r->count = 0;
     return flaw ? SQ_OK : SQ_TELL(&r->survey->source, message, &facts);
 }
@@ -224,7 +224,7 @@ static sq_status add_placement(reading *r, sq_item *message)
     const sq_standing *standing = sq_standing_of(message);
     sq_extras extras = {0};
     if (standing->mark == SQ_MARK_DELAYED)
-        SQ_TRY(sq_get_extras(&r->survey->ledger, message->key, &extras));
+        SQ_TRY(sq_get_extras(&r->survey->salvage, message->key, &extras));
     sq_placement *placement = &r->placements[r->count++];
     *placement = (sq_placement){
         .queue = message->key.minor,
@@ -237,27 +237,27 @@ static sq_status add_placement(reading *r, sq_item *message)
     };
     sq_set_standing(placement, standing->mark, standing->reason, extras.due);
     return standing->mark == SQ_MARK_DYING
-               ? sq_find_death(r->survey, sq_message_id(message->key), placement)
-               : sq_find_key(r->survey, message, placement);
+               ? sq_find_death(&r->survey->outbox, sq_message_id(message->key), placement)
+               : sq_find_key(&r->survey->keys, message, placement);
 }
 
 static sq_status read_messages(reading *r)
 {
-    sq_ledger *ledger = &r->survey->ledger;
+    sq_salvage_index *salvage = &r->survey->salvage;
     sq_query query = sq_query_messages();
     for (uint64_t done = 0;; done++) {
         sq_item *found;
-        SQ_TRY(sq_source_progress(&r->survey->source, "messages", done, ledger->message_count));
-        SQ_TRY(sq_ledger_next(ledger, &query, &found));
+        SQ_TRY(sq_source_progress(&r->survey->source, "messages", done, salvage->message_count));
+        SQ_TRY(sq_salvage_index_next(salvage, &query, &found));
         if (!found)
             break;
         sq_item message = *found;
-        if (sq_ledger_home(ledger, &message))
+        if (sq_salvage_index_home(salvage, &message))
             SQ_TRY(add_placement(r, &message));
     }
     SQ_TRY(finish_message(r));
-    for (size_t i = 0; i < ledger->queue_count; i++)
-        SQ_TRY(report_loss(r->survey, ledger->queues[i].id, &ledger->queues[i].loss));
+    for (size_t i = 0; i < salvage->queue_count; i++)
+        SQ_TRY(report_loss(r->survey, salvage->queues[i].id, &salvage->queues[i].loss));
     return SQ_OK;
 }
 
@@ -265,12 +265,12 @@ static sq_status read_messages(reading *r)
 
 static bool is_orphan(const sq_survey *survey, uint64_t address, const sq_shared_note *note)
 {
-    bool entries_lost = survey->lacks_early_log && sq_kind_has_holes(survey, SQ_KIND_ENTRY);
+    bool entries_lost = survey->lacks_early_log && sq_kind_has_holes(&survey->holes, SQ_KIND_ENTRY);
     if (note->is_history)
         return false;
     if (note->indexed)
         return entries_lost && note->counted < note->stated;
-    return note->repacked && !note->published &&
+    return note->compacted && !note->published &&
            (entries_lost || (address >= survey->root.position && address < SQ_ADDRESSES_BY_ID));
 }
 
@@ -282,7 +282,7 @@ static sq_status read_orphans(reading *r)
         sq_note note;
         const char *flaw;
         bool found;
-        SQ_TRY(sq_note_next(&survey->ledger, SQ_TABLE_SHARED, &address, &note, &found));
+        SQ_TRY(sq_note_next(&survey->salvage, SQ_TABLE_SHARED, &address, &note, &found));
         if (!found)
             return SQ_OK;
         if (!is_orphan(survey, address, &note.shared))

@@ -1,7 +1,7 @@
 /* A disk that reads through to a directory and keeps every change in a nameless temporary file.
  * Recovery runs on it unchanged, and the directory stays as it was. For one thread only. */
-#ifndef SQ_OVERLAY_H
-#define SQ_OVERLAY_H
+#ifndef SQ_INSPECT_OVERLAY_H
+#define SQ_INSPECT_OVERLAY_H
 
 #include "base/call.h"
 

@@ -1,21 +1,22 @@
-/* The records that place messages or carry payloads, in a survey's replay. */
-#include "inspect/replay.h"
+#include "inspect/placing.h"
 
 /* Whether the index would have had this entry in one of its holes. If the queue's own record is
  * lost too, it may have moved to a generation that no surviving record names. */
-static bool is_hidden(const sq_replay *r, const sq_known_queue *queue, uint8_t lane, uint64_t id)
+static bool is_hidden(const sq_replay_cursor *r, const sq_known_queue *queue, uint8_t lane,
+                      uint64_t id)
 {
     if (!queue->indexed && !queue->has_entries)
-        return sq_kind_has_holes(r->survey, SQ_KIND_ENTRY);
-    return sq_in_hole(r->survey, sq_entry_key(queue->generation, lane, id));
+        return sq_kind_has_holes(&r->survey->holes, SQ_KIND_ENTRY);
+    return sq_in_hole(&r->survey->holes, sq_entry_key(queue->generation, lane, id));
 }
 
-static bool shared_is_hidden(const sq_replay *r, uint64_t address)
+static bool shared_is_hidden(const sq_replay_cursor *r, uint64_t address)
 {
-    return sq_in_hole(r->survey, sq_key_of(SQ_KIND_SHARED, 0, address));
+    return sq_in_hole(&r->survey->holes, sq_key_of(SQ_KIND_SHARED, 0, address));
 }
 
-static sq_item new_message(const sq_replay *r, sq_extent payload, uint8_t lane, unsigned flags)
+static sq_item new_message(const sq_replay_cursor *r, sq_extent payload, uint8_t lane,
+                           unsigned flags)
 {
     bool rebuilt = r->early || !r->survey->has_root;
     sq_item message = {
@@ -42,11 +43,11 @@ typedef struct sighting {
 } sighting;
 
 /* Before the checkpoint, a shared payload that the index does not count is known to be dead. */
-static sq_status note_shared(sq_replay *r, sighting seen, bool *live)
+static sq_status note_shared(sq_replay_cursor *r, sighting seen, bool *live)
 {
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_get(r->ledger, SQ_TABLE_SHARED, seen.address, &note, &found));
+    SQ_TRY(sq_note_get(r->salvage, SQ_TABLE_SHARED, seen.address, &note, &found));
     *live = found || !r->early || shared_is_hidden(r, seen.address);
     if (!*live || note.shared.published)
         return SQ_OK;
@@ -55,25 +56,25 @@ static sq_status note_shared(sq_replay *r, sighting seen, bool *live)
     note.shared.located = true;
     note.shared.published = seen.is_first;
     note.shared.is_history |= seen.is_history;
-    return sq_note_put(r->ledger, SQ_TABLE_SHARED, seen.address, &note);
+    return sq_note_put(r->salvage, SQ_TABLE_SHARED, seen.address, &note);
 }
 
 /* Dead letters in the index may have taken over this message's payload, by a lost MOVE. */
-static sq_status locate_heirs(sq_replay *r, uint64_t id, sq_extent payload)
+static sq_status locate_heirs(sq_replay_cursor *r, uint64_t id, sq_extent payload)
 {
     uint64_t address = SQ_ADDRESSES_BY_ID + id;
     sq_note note;
     bool found = false;
     if (r->early && shared_is_hidden(r, address))
-        SQ_TRY(sq_note_get(r->ledger, SQ_TABLE_SHARED, address, &note, &found));
+        SQ_TRY(sq_note_get(r->salvage, SQ_TABLE_SHARED, address, &note, &found));
     return found ? note_shared(r, (sighting){address, .payload = payload}, &found) : SQ_OK;
 }
 
 /* ---- PUBLISH, MOVE and HISTORY ---- */
 
 /* `address` is 0 unless the payload is shared. */
-static sq_status place(sq_replay *r, const sq_publish *publish, sq_target target, uint64_t id,
-                       sighting seen)
+static sq_status place(sq_replay_cursor *r, const sq_publish *publish, sq_target target,
+                       uint64_t id, sighting seen)
 {
     sq_known_queue *queue = NULL;
     sq_key key = sq_message_key(id, target.queue);
@@ -95,12 +96,12 @@ static sq_status place(sq_replay *r, const sq_publish *publish, sq_target target
         sq_standing_of(&message)->reason = SQ_REMOVED_BY_OVERFLOW;
     } else if (publish->delay > 0) {
         sq_standing_of(&message)->mark = SQ_MARK_DELAYED;
-        SQ_TRY(sq_put_due(r->ledger, key, publish->enqueued_at + publish->delay));
+        SQ_TRY(sq_put_due(r->salvage, key, publish->enqueued_at + publish->delay));
     }
-    return sq_ledger_put(r->ledger, key, &message);
+    return sq_salvage_index_put(r->salvage, key, &message);
 }
 
-static sq_status place_all(sq_replay *r, const sq_publish *publish, sq_target target,
+static sq_status place_all(sq_replay_cursor *r, const sq_publish *publish, sq_target target,
                            sq_frame payloads)
 {
     for (uint64_t id = publish->first_id; id < publish->first_id + publish->count; id++) {
@@ -114,7 +115,8 @@ static sq_status place_all(sq_replay *r, const sq_publish *publish, sq_target ta
     return SQ_OK;
 }
 
-static bool next_target(sq_replay *r, const sq_publish *publish, uint64_t *taken, sq_target *target)
+static bool next_target(sq_replay_cursor *r, const sq_publish *publish, uint64_t *taken,
+                        sq_target *target)
 {
     if ((*taken)++ == publish->target_count)
         return false;
@@ -122,7 +124,7 @@ static bool next_target(sq_replay *r, const sq_publish *publish, uint64_t *taken
     return !r->frame->records.failed;
 }
 
-static sq_status publish(sq_replay *r, const sq_publish *publish)
+static sq_status publish(sq_replay_cursor *r, const sq_publish *publish)
 {
     sq_target target;
     for (uint64_t taken = 0; next_target(r, publish, &taken, &target);)
@@ -133,7 +135,7 @@ static sq_status publish(sq_replay *r, const sq_publish *publish)
 }
 
 /* The record describes the payload, so the letter is placed even if its source is lost. */
-static sq_status move(sq_replay *r, const sq_record *record)
+static sq_status move(sq_replay_cursor *r, const sq_record *record)
 {
     const sq_transfer *transfer = &record->transfer;
     sighting seen = {transfer->address, transfer->payload,
@@ -145,14 +147,14 @@ static sq_status move(sq_replay *r, const sq_record *record)
     for (uint64_t taken = 0; next_target(r, &record->publish, &taken, &target);)
         if (live)
             SQ_TRY(place(r, &record->publish, target, record->publish.first_id, seen));
-    SQ_TRY(
-        sq_ledger_get(r->ledger, sq_message_key(transfer->source.first, record->object), &source));
+    SQ_TRY(sq_salvage_index_get(r->salvage, sq_message_key(transfer->source.first, record->object),
+                                &source));
     if (source && sq_may_change(r, source) && !r->frame->records.failed)
-        sq_ledger_remove(r->ledger);
+        sq_salvage_index_remove(r->salvage);
     return SQ_OK;
 }
 
-static sq_status history(sq_replay *r, const sq_publish *publish)
+static sq_status history(sq_replay_cursor *r, const sq_publish *publish)
 {
     uint64_t address = sq_frame_next_address(r->frame), id = publish->first_id;
     sq_target target;
@@ -160,24 +162,24 @@ static sq_status history(sq_replay *r, const sq_publish *publish)
     SQ_TRY(note_shared(r, (sighting){address, sq_frame_take_payload(r->frame), true, true}, &live));
     for (uint64_t taken = 0; next_target(r, publish, &taken, &target);) {
         sq_item *letter;
-        SQ_TRY(sq_ledger_get(r->ledger, sq_message_key(id, target.queue), &letter));
+        SQ_TRY(sq_salvage_index_get(r->salvage, sq_message_key(id, target.queue), &letter));
         if (!letter || !sq_may_change(r, letter))
             continue;
         if (live) {
-            sq_ledger_change(r->ledger);
+            sq_salvage_index_change(r->salvage);
             letter->flags |= SQ_NOTE_LETTER;
             given = true;
         } else {
-            sq_ledger_remove(r->ledger);
+            sq_salvage_index_remove(r->salvage);
         }
     }
-    return given ? sq_note_put(r->ledger, SQ_TABLE_HISTORIES, id, &(sq_note){.address = address})
+    return given ? sq_note_put(r->salvage, SQ_TABLE_HISTORIES, id, &(sq_note){.address = address})
                  : SQ_OK;
 }
 
-/* ---- Repacking and spilling ---- */
+/* ---- Compaction and spilling ---- */
 
-static sq_status compact_owned(sq_replay *r, const sq_record *record)
+static sq_status compact_owned(sq_replay_cursor *r, const sq_record *record)
 {
     sq_extent copy = sq_frame_take_payload(r->frame);
     uint64_t id = record->message.first;
@@ -186,10 +188,10 @@ static sq_status compact_owned(sq_replay *r, const sq_record *record)
     sq_item *message;
     r->survey->highest_id = sq_max(r->survey->highest_id, id);
     SQ_TRY(locate_heirs(r, id, copy));
-    SQ_TRY(sq_ledger_get(r->ledger, key, &message));
+    SQ_TRY(sq_salvage_index_get(r->salvage, key, &message));
     if (message) {
         if (sq_may_change(r, message) && message->entry.size == copy.size) {
-            sq_ledger_change(r->ledger);
+            sq_salvage_index_change(r->salvage);
             message->entry.address = copy.position;
             *sq_placed_at(message) = r->frame->position;
         }
@@ -201,27 +203,27 @@ static sq_status compact_owned(sq_replay *r, const sq_record *record)
     if (queue->gone || !(after_gap || is_hidden(r, queue, record->message.lane, id)))
         return SQ_OK;
     sq_item bare = new_message(r, copy, record->message.lane, SQ_NOTE_BARE | SQ_NOTE_REBUILT);
-    return sq_ledger_put(r->ledger, key, &bare);
+    return sq_salvage_index_put(r->salvage, key, &bare);
 }
 
-static sq_status compact_shared(sq_replay *r, const sq_record *record)
+static sq_status compact_shared(sq_replay_cursor *r, const sq_record *record)
 {
     sq_extent copy = sq_frame_take_payload(r->frame);
     uint64_t address = record->object;
     bool is_late = address >= r->survey->root.position && address < SQ_ADDRESSES_BY_ID, found;
     sq_note note;
-    SQ_TRY(sq_note_get(r->ledger, SQ_TABLE_SHARED, address, &note, &found));
+    SQ_TRY(sq_note_get(r->salvage, SQ_TABLE_SHARED, address, &note, &found));
     if (!found && !is_late && !shared_is_hidden(r, address))
         return SQ_OK;
     if (r->early && note.shared.indexed)
         return SQ_OK;
     note.shared.payload = copy;
-    note.shared.repacked = note.shared.located = true;
-    return sq_note_put(r->ledger, SQ_TABLE_SHARED, address, &note);
+    note.shared.compacted = note.shared.located = true;
+    return sq_note_put(r->salvage, SQ_TABLE_SHARED, address, &note);
 }
 
 /* The message is transient. It is noted so that a copy of it does not pass for an orphan. */
-static sq_status spill(sq_replay *r, const sq_record *record)
+static sq_status spill(sq_replay_cursor *r, const sq_record *record)
 {
     sighting seen = {SQ_ADDRESSES_BY_ID + record->message.first, sq_frame_take_payload(r->frame),
                      .is_first = true};
@@ -229,7 +231,7 @@ static sq_status spill(sq_replay *r, const sq_record *record)
     return record->object == 0 ? note_shared(r, seen, &live) : SQ_OK;
 }
 
-sq_status sq_replay_placing(sq_replay *r, const sq_record *record)
+sq_status sq_replay_placing(sq_replay_cursor *r, const sq_record *record)
 {
     switch (record->type) {
     case SQ_RECORD_PUBLISH:

@@ -1,5 +1,4 @@
-/* Follows the lives of queues through the log. */
-#include "inspect/survey.h"
+#include "inspect/rebuild.h"
 
 static sq_status define(sq_survey *survey, sq_known_queue *queue, sq_bytes definition,
                         uint64_t position)
@@ -17,10 +16,10 @@ static sq_status define(sq_survey *survey, sq_known_queue *queue, sq_bytes defin
 static sq_status purge(sq_survey *survey, sq_known_queue *queue, uint64_t generation)
 {
     if (generation < queue->generation) /* the index knows of a later purge */
-        return sq_note_generation(survey, generation, 0);
-    SQ_TRY(sq_note_generation(survey, queue->generation, 0));
+        return sq_note_generation(&survey->salvage, generation, 0);
+    SQ_TRY(sq_note_generation(&survey->salvage, queue->generation, 0));
     queue->generation = generation;
-    return sq_note_generation(survey, generation, queue->gone ? 0 : queue->id);
+    return sq_note_generation(&survey->salvage, generation, queue->gone ? 0 : queue->id);
 }
 
 sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record, uint64_t position)
@@ -41,7 +40,7 @@ sq_status sq_apply_to_queue(sq_survey *survey, const sq_record *record, uint64_t
         SQ_TRY(sq_survey_queue(survey, record->object, &queue));
         queue->gone = true;
         sq_buffer_free(&queue->definition);
-        return sq_note_generation(survey, queue->generation, 0);
+        return sq_note_generation(&survey->salvage, queue->generation, 0);
     default:
         return SQ_OK;
     }
@@ -53,7 +52,7 @@ static sq_status note_owner(sq_survey *survey, uint64_t owner, uint64_t first, u
     SQ_TRY(sq_survey_queue(survey, owner, &queue));
     for (uint64_t i = 0; !queue->indexed && i < count; i++)
         SQ_TRY(
-            sq_note_put(&survey->ledger, SQ_TABLE_OWNERS, first + i, &(sq_note){.queue = owner}));
+            sq_note_put(&survey->salvage, SQ_TABLE_OWNERS, first + i, &(sq_note){.queue = owner}));
     return SQ_OK;
 }
 
@@ -71,13 +70,15 @@ static sq_status note_owners(sq_survey *survey, const sq_record *record, sq_pars
     return note_owner(survey, target.queue, publish->first_id, publish->count);
 }
 
-static sq_status visit_record(sq_survey *survey, const sq_record *record, sq_frame frame)
+static sq_status visit_record(void *context, const sq_record *record, sq_frame frame)
 {
+    sq_survey *survey = context;
     SQ_TRY(sq_apply_to_queue(survey, record, frame.position));
     return note_owners(survey, record, frame.records);
 }
 
 sq_status sq_rebuild_queues(sq_survey *survey)
 {
-    return sq_walk_records(survey, "queues", 0, survey->root.position, visit_record);
+    return sq_walk_records(&survey->log, "queues", 0, survey->root.position,
+                           (sq_record_visitor){visit_record, survey});
 }

@@ -1,15 +1,25 @@
-/* Applies records to the ledger. Unlike the engine's replay it expects that some are missing:
- * a record may name a queue that was never created, or a message that was never published. */
+#include "inspect/replay.h"
+
 #include <stdlib.h>
 
-#include "inspect/replay.h"
+#include "inspect/declarations.h"
+#include "inspect/placing.h"
+#include "inspect/rebuild.h"
+
+typedef struct replay {
+    sq_replay_cursor at;
+    uint64_t published; /* the highest id so far */
+    sq_gap *gaps;       /* those since the last new id, which will bound theirs */
+    size_t gap_count, gap_capacity;
+} replay;
 
 /* ---- Gaps ---- */
 
-static sq_status report_gaps(sq_replay *r, uint64_t next_id)
+static sq_status report_gaps(replay *r, uint64_t next_id)
 {
-    sq_survey *survey = r->survey;
-    bool matters = !r->early || sq_holes_touch(survey, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY);
+    sq_survey *survey = r->at.survey;
+    bool matters =
+        !r->at.early || sq_holes_touch(&survey->holes, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY);
     for (size_t i = 0; i < r->gap_count; i++) {
         sq_gap *gap = &r->gaps[i];
         if (next_id == 0 || next_id > r->published + 1) {
@@ -17,7 +27,7 @@ static sq_status report_gaps(sq_replay *r, uint64_t next_id)
             gap->last_id = next_id - (next_id > 0);
         }
         if (matters || gap->cause == SQ_GAP_DAMAGE)
-            SQ_TRY(sq_report_gap(survey, gap, matters ? SQ_HARM_HISTORY : SQ_HARM_NONE));
+            SQ_TRY(sq_report_gap(&survey->log, gap, matters ? SQ_HARM_HISTORY : SQ_HARM_NONE));
     }
     r->gap_count = 0;
     return SQ_OK;
@@ -25,8 +35,8 @@ static sq_status report_gaps(sq_replay *r, uint64_t next_id)
 
 static sq_status visit_gap(sq_walk *walk, sq_gap gap)
 {
-    sq_replay *r = walk->context;
-    sq_survey *survey = r->survey;
+    replay *r = walk->context;
+    sq_survey *survey = r->at.survey;
     survey->missing_until = gap.to;
     survey->met_reclaimed |= gap.cause == SQ_GAP_RECLAIMED;
     if (gap.cause == SQ_GAP_RECLAIMED)
@@ -34,23 +44,23 @@ static sq_status visit_gap(sq_walk *walk, sq_gap gap)
     if (survey->met_reclaimed && survey->lost_copies.to == 0)
         survey->lost_copies = gap;
     if (!sq_array_reserve((void *)&r->gaps, &r->gap_capacity, r->gap_count + 1, sizeof gap))
-        return SQ_FAIL_MEMORY(r->survey->call);
+        return SQ_FAIL_MEMORY(r->at.survey->call);
     r->gaps[r->gap_count++] = gap;
     return SQ_OK;
 }
 
 /* ---- Records with runs ---- */
 
-static sq_status apply_to_message(sq_replay *r, const sq_record *record, sq_item *message)
+static sq_status apply_to_message(replay *r, const sq_record *record, sq_item *message)
 {
     sq_standing *standing = sq_standing_of(message);
-    sq_ledger_change(r->ledger);
+    sq_salvage_index_change(r->at.salvage);
     switch (record->type) {
     case SQ_RECORD_DELIVER:
         message->entry.deliveries += message->entry.deliveries < UINT32_MAX;
         return SQ_OK;
     case SQ_RECORD_PURGE:
-        *sq_placed_at(message) = r->frame->end;
+        *sq_placed_at(message) = r->at.frame->end;
         return SQ_OK;
     case SQ_RECORD_DEAD_LETTER:
         standing->mark = SQ_MARK_DYING;
@@ -58,76 +68,76 @@ static sq_status apply_to_message(sq_replay *r, const sq_record *record, sq_item
         return SQ_OK;
     case SQ_RECORD_DELAY:
         standing->mark = record->due > 0 ? SQ_MARK_DELAYED : SQ_MARK_READY;
-        return record->due > 0 ? sq_put_due(r->ledger, message->key, record->due) : SQ_OK;
+        return record->due > 0 ? sq_put_due(r->at.salvage, message->key, record->due) : SQ_OK;
     default:
-        sq_ledger_remove(r->ledger);
+        sq_salvage_index_remove(r->at.salvage);
         return SQ_OK;
     }
 }
 
-static sq_status apply_run(sq_replay *r, const sq_record *record, sq_run run)
+static sq_status apply_run(replay *r, const sq_record *record, sq_run run)
 {
     uint64_t queue = record->object, end = sq_min(run.first + run.count, SQ_MAX_ID);
     sq_query query =
         sq_query_between(sq_message_key(run.first, queue), sq_message_key(end, 0), SQ_MARK_ANY);
-    r->survey->highest_id = sq_max(r->survey->highest_id, end - 1);
+    r->at.survey->highest_id = sq_max(r->at.survey->highest_id, end - 1);
     while (sq_key_less(query.from, query.to)) {
         sq_item *message;
-        SQ_TRY(sq_ledger_next(r->ledger, &query, &message));
+        SQ_TRY(sq_salvage_index_next(r->at.salvage, &query, &message));
         if (!message)
             break;
         sq_key key = message->key;
         query.from = (sq_key){key.major + (key.minor >= queue), queue};
-        if (key.minor == queue && sq_may_change(r, message))
+        if (key.minor == queue && sq_may_change(&r->at, message))
             SQ_TRY(apply_to_message(r, record, message));
     }
     return SQ_OK;
 }
 
-static sq_status apply_runs(sq_replay *r, const sq_record *record)
+static sq_status apply_runs(replay *r, const sq_record *record)
 {
-    sq_known_queue *queue = sq_ledger_queue(r->ledger, record->object);
+    sq_known_queue *queue = sq_salvage_index_queue(r->at.salvage, record->object);
     if (queue && record->type == SQ_RECORD_PURGE)
-        queue->purged_at = r->frame->end;
-    for (sq_run run; sq_get_run(&r->frame->records, &run);)
+        queue->purged_at = r->at.frame->end;
+    for (sq_run run; sq_get_run(&r->at.frame->records, &run);)
         SQ_TRY(apply_run(r, record, run));
     return SQ_OK;
 }
 
 /* ---- Frames ---- */
 
-static sq_status give_ids(sq_replay *r, const sq_record *record)
+static sq_status give_ids(replay *r, const sq_record *record)
 {
     const sq_publish *publish = &record->publish;
     SQ_TRY(report_gaps(r, publish->first_id));
-    SQ_TRY(sq_replay_placing(r, record));
-    if (!r->frame->records.failed)
+    SQ_TRY(sq_replay_placing(&r->at, record));
+    if (!r->at.frame->records.failed)
         r->published = sq_max(r->published, publish->first_id + publish->count - 1);
     return SQ_OK;
 }
 
-static sq_status apply_record(sq_replay *r, const sq_record *record)
+static sq_status apply_record(replay *r, const sq_record *record)
 {
-    if (!r->early) /* sq_rebuild_queues has seen the early ones that matter */
-        SQ_TRY(sq_apply_to_queue(r->survey, record, r->frame->position));
+    if (!r->at.early) /* sq_rebuild_queues has seen the early ones that matter */
+        SQ_TRY(sq_apply_to_queue(r->at.survey, record, r->at.frame->position));
     if (record->type == SQ_RECORD_PUBLISH || record->type == SQ_RECORD_MOVE)
         return give_ids(r, record);
     if (record->type == SQ_RECORD_DECLARE)
-        return sq_replay_declared(r->survey, record, r->frame->position);
+        return sq_replay_declaration(r->at.survey, record, r->at.frame->position);
     if (record->type == SQ_RECORD_KEY)
-        return sq_replay_key(r->survey, record, r->early);
+        return sq_replay_key(&r->at.survey->keys, record, r->at.early);
     if (sq_record_payloads(record) > 0)
-        return sq_replay_placing(r, record);
+        return sq_replay_placing(&r->at, record);
     return sq_record_has_runs(record) ? apply_runs(r, record) : SQ_OK;
 }
 
 static sq_status visit_frame(sq_walk *walk, sq_frame *frame)
 {
-    sq_replay *r = walk->context;
+    replay *r = walk->context;
     sq_segment_head head;
     if (sq_frame_segment_head(frame, &head))
         return SQ_OK;
-    r->frame = frame;
+    r->at.frame = frame;
     while (!sq_parser_done(&frame->records)) {
         sq_record record;
         sq_get_record(frame, &record);
@@ -142,11 +152,12 @@ static sq_status visit_frame(sq_walk *walk, sq_frame *frame)
 
 sq_status sq_survey_replay(sq_survey *survey, uint64_t from, uint64_t to)
 {
-    sq_replay r = {
-        .survey = survey, .ledger = &survey->ledger, .early = from < survey->root.position};
-    sq_walk walk = {survey, r.early ? "rebuilding" : "replaying", visit_frame, visit_gap,
+    replay r = {.at = {.survey = survey,
+                       .salvage = &survey->salvage,
+                       .early = from < survey->root.position}};
+    sq_walk walk = {&survey->log, r.at.early ? "rebuilding" : "replaying", visit_frame, visit_gap,
                     .context = &r};
-    r.published = r.early ? 0 : survey->highest_id;
+    r.published = r.at.early ? 0 : survey->highest_id;
     sq_status status = sq_walk_log(&walk, from, to);
     if (status == SQ_OK)
         status = report_gaps(&r, survey->root.closed ? survey->root.next_id : 0);

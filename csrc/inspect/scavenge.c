@@ -1,12 +1,7 @@
-/* The last resort, for what the log has reclaimed and a hole hides.
- *
- * The index file keeps older copies of its pages, and those under a damaged page are mostly whole.
- * Their checksums were in their parents, so nothing vouches for them: they cannot show that a queue
- * or a message exists, and only fill in for one that does. A declaration is taken all the same,
- * since no other item would show it. What they give is marked as unchecked.
- */
+#include "inspect/scavenge.h"
+
 #include "index/page.h"
-#include "inspect/survey.h"
+#include "inspect/declarations.h"
 #include "state/references.h"
 
 typedef struct scavenge {
@@ -18,7 +13,7 @@ typedef struct scavenge {
 
 static sq_status take_chunk(scavenge *s, const sq_item *item)
 {
-    sq_known_queue *queue = sq_ledger_queue(&s->survey->ledger, sq_owner_of(item->key));
+    sq_known_queue *queue = sq_salvage_index_queue(&s->survey->salvage, sq_owner_of(item->key));
     if (!queue || queue->gone || sq_is_defined(queue) || item->seq > SQ_MAX_DEFINITION)
         return SQ_OK;
     sq_buffer *bytes = &queue->definition;
@@ -31,9 +26,9 @@ static sq_status take_chunk(scavenge *s, const sq_item *item)
     return bytes->failed ? SQ_FAIL_MEMORY(s->survey->call) : SQ_OK;
 }
 
-/* The page may be older than what the log has shown, so it can only take a message off its queue.
- */
-static sq_status take_standing(sq_ledger *ledger, sq_item *message, const sq_item *item)
+/* The page may be older than what the log has shown, so it can only make a message dying or
+ * delayed, and never ready again. */
+static sq_status take_standing(sq_salvage_index *salvage, sq_item *message, const sq_item *item)
 {
     sq_standing *standing = sq_standing_of(message);
     uint8_t mark = item->reopened_mark;
@@ -44,24 +39,24 @@ static sq_status take_standing(sq_ledger *ledger, sq_item *message, const sq_ite
     if (mark != SQ_MARK_DELAYED || standing->mark != SQ_MARK_READY)
         return SQ_OK;
     standing->mark = mark;
-    return sq_put_due(ledger, message->key, item->entry.due);
+    return sq_put_due(salvage, message->key, item->entry.due);
 }
 
 /* A message without details was never shared, so its id and checksum identify its entry. */
 static sq_status take_details(scavenge *s, const sq_item *item)
 {
-    sq_ledger *ledger = &s->survey->ledger;
+    sq_salvage_index *salvage = &s->survey->salvage;
     uint64_t id = item->key.minor;
     sq_query query =
         sq_query_between(sq_message_key(id, 0), sq_message_key(id + 1, 0), SQ_MARK_ANY);
     sq_item *message;
-    SQ_TRY(sq_ledger_next(ledger, &query, &message));
+    SQ_TRY(sq_salvage_index_next(salvage, &query, &message));
     if (!message || !(message->flags & (SQ_NOTE_BARE | SQ_NOTE_UNCHECKED)) ||
         message->entry.size != item->entry.size ||
         message->entry.checksum != item->entry.checksum || item->entry.enqueued_at > SQ_MAX_TIME ||
         item->deadline < item->entry.enqueued_at)
         return SQ_OK;
-    sq_ledger_change(ledger);
+    sq_salvage_index_change(salvage);
     message->flags = (uint8_t)((message->flags & ~SQ_NOTE_BARE) | SQ_NOTE_UNCHECKED |
                                (item->reopened_mark == SQ_MARK_GHOST ? SQ_NOTE_TRANSIENT : 0));
     message->deadline = item->deadline;
@@ -73,14 +68,14 @@ static sq_status take_details(scavenge *s, const sq_item *item)
     bool lacks_slot = item->flags & ~message->flags & SQ_FLAG_KEYED;
     message->flags |= item->flags & SQ_FLAG_KEYED;
     sq_key key = message->key;
-    SQ_TRY(take_standing(ledger, message, item));
+    SQ_TRY(take_standing(salvage, message, item));
     if (lacks_slot)
-        SQ_TRY(sq_put_slot(ledger, key, item->entry.key_slot));
+        SQ_TRY(sq_put_slot(salvage, key, item->entry.key_slot));
     if (!sq_history_of(item))
         return SQ_OK;
     sq_shared_note history;
-    SQ_TRY(sq_count_reference(s->survey, item->entry.history, true, &history));
-    return sq_note_put(ledger, SQ_TABLE_HISTORIES, id, &(sq_note){.address = item->entry.history});
+    SQ_TRY(sq_count_reference(&s->survey->salvage, item->entry.history, true, &history));
+    return sq_note_put(salvage, SQ_TABLE_HISTORIES, id, &(sq_note){.address = item->entry.history});
 }
 
 static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
@@ -95,7 +90,7 @@ static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
         if (kind == SQ_KIND_DEFINITION)
             SQ_TRY(take_chunk(s, &page.items[i]));
         else if (kind == SQ_KIND_DECLARATION)
-            SQ_TRY(sq_scavenge_declared(s->survey, &page.items[i]));
+            SQ_TRY(sq_scavenge_declaration(s->survey, &page.items[i]));
         else if (kind == SQ_KIND_ENTRY && for_details)
             SQ_TRY(take_details(s, &page.items[i]));
     }
@@ -104,25 +99,25 @@ static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
 
 static bool is_damaged(const sq_survey *survey, uint64_t page)
 {
-    for (size_t i = 0; i < survey->hole_count; i++)
-        if (survey->holes[i].page == page)
+    for (size_t i = 0; i < survey->holes.count; i++)
+        if (survey->holes.items[i].page == page)
             return true;
     return false;
 }
 
-static bool lacks_definitions(const sq_ledger *ledger)
+static bool lacks_definitions(const sq_salvage_index *salvage)
 {
-    for (size_t i = 0; i < ledger->queue_count; i++)
-        if (!ledger->queues[i].gone && !sq_is_defined(&ledger->queues[i]))
+    for (size_t i = 0; i < salvage->queue_count; i++)
+        if (!salvage->queues[i].gone && !sq_is_defined(&salvage->queues[i]))
             return true;
     return false;
 }
 
 static sq_status search_damaged(scavenge *s)
 {
-    for (size_t i = 0; !s->gained && i < s->survey->hole_count; i++)
-        if (s->survey->holes[i].page < s->pages)
-            SQ_TRY(search_page(s, s->survey->holes[i].page, false));
+    for (size_t i = 0; !s->gained && i < s->survey->holes.count; i++)
+        if (s->survey->holes.items[i].page < s->pages)
+            SQ_TRY(search_page(s, s->survey->holes.items[i].page, false));
     return SQ_OK;
 }
 
@@ -141,7 +136,7 @@ static sq_status search_file(scavenge *s)
                 SQ_TRY(search_page(s, page, first));
         SQ_TRY(search_damaged(s));
         first = false;
-    } while (s->gained && lacks_definitions(&survey->ledger));
+    } while (s->gained && lacks_definitions(&survey->salvage));
     s->gained = false;
     return search_damaged(s);
 }

@@ -1,7 +1,8 @@
 /* The bytes of one file of an overlay: the real file's, apart from the blocks that were written.
- * Results are those of the sq_disk table. */
-#ifndef SQ_SHADOW_H
-#define SQ_SHADOW_H
+ * Results are those of the sq_disk table. A shadow borrows its scratch file, and its owner closes
+ * `real` and frees `blocks`. */
+#ifndef SQ_INSPECT_SHADOW_H
+#define SQ_INSPECT_SHADOW_H
 
 #include "base/bytes.h"
 

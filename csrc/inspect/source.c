@@ -91,3 +91,8 @@ sq_status sq_report_call(sq_source *source, sq_finding finding)
     finding.offset = damage.offset;
     return sq_report(source, finding, "%s", after_place ? after_place + 2 : damage.message);
 }
+
+sq_status sq_report_nonsense(sq_source *source, const char *what)
+{
+    return sq_report(source, sq_miscount(0), "the record of %s makes no sense", what);
+}

@@ -1,6 +1,9 @@
-/* The directory under inspection, and the way to tell the inspector about it. */
-#ifndef SQ_SOURCE_H
-#define SQ_SOURCE_H
+/* The directory under inspection, and the way to tell the inspector about it.
+ *
+ * The source owns an overlay of the directory, so nothing done through `disk` changes the store.
+ * It borrows the inspector and the call. Every finding goes through sq_report. */
+#ifndef SQ_INSPECT_SOURCE_H
+#define SQ_INSPECT_SOURCE_H
 
 #include "base/format.h"
 #include "os/file.h"
@@ -60,5 +63,13 @@ sq_status sq_report(sq_source *source, sq_finding finding, const char *format, .
 
 /* Reports the damage that the call describes. */
 sq_status sq_report_call(sq_source *source, sq_finding finding);
+
+static inline sq_finding sq_miscount(uint64_t queue)
+{
+    return (sq_finding){.harm = SQ_HARM_STRUCTURE, .file = SQ_INDEX_FILE, .queue = queue};
+}
+
+/* Reports an item of the index that passes its checksum but cannot be true. */
+sq_status sq_report_nonsense(sq_source *source, const char *what);
 
 #endif

@@ -1,8 +1,6 @@
-/* Gathers the declarations. Each has a number of its own and never changes, so its chunks may come
- * from anywhere: the index, the log, or an old copy of a page. */
-#include <inttypes.h>
+#include "inspect/declarations.h"
 
-#include "inspect/survey.h"
+#include <inttypes.h>
 
 static uint64_t chunks_in(uint64_t size)
 {
@@ -18,14 +16,14 @@ static sq_status get_note(sq_survey *survey, uint64_t number, sq_declaration_not
                           bool *found)
 {
     sq_note stored;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_DECLARATIONS, number, &stored, found));
+    SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_DECLARATIONS, number, &stored, found));
     *note = stored.declaration;
     return SQ_OK;
 }
 
 static sq_status put_note(sq_survey *survey, uint64_t number, sq_declaration_note note)
 {
-    return sq_note_put(&survey->ledger, SQ_TABLE_DECLARATIONS, number,
+    return sq_note_put(&survey->salvage, SQ_TABLE_DECLARATIONS, number,
                        &(sq_note){.declaration = note});
 }
 
@@ -33,7 +31,7 @@ static sq_status put_chunk(sq_survey *survey, uint64_t number, uint64_t chunk, s
 {
     sq_note note = {0};
     memcpy(note.chunk, bytes.data, sq_min(bytes.size, SQ_CHUNK_SIZE));
-    return sq_note_put(&survey->ledger, SQ_TABLES_CHUNKS + number, chunk, &note);
+    return sq_note_put(&survey->salvage, SQ_TABLES_CHUNKS + number, chunk, &note);
 }
 
 static sq_status put_item(sq_survey *survey, const sq_item *chunk, sq_declaration_note note)
@@ -46,19 +44,19 @@ static sq_status put_item(sq_survey *survey, const sq_item *chunk, sq_declaratio
 /* For one of which the index shows no chunk. */
 static bool may_be_hidden(const sq_survey *survey, uint64_t number, uint64_t size)
 {
-    return sq_in_hole(survey, sq_key_of(SQ_KIND_DECLARATION, number, 0)) &&
-           sq_in_hole(survey, sq_key_of(SQ_KIND_DECLARATION, number, chunks_in(size) - 1));
+    return sq_in_hole(&survey->holes, sq_key_of(SQ_KIND_DECLARATION, number, 0)) &&
+           sq_in_hole(&survey->holes, sq_key_of(SQ_KIND_DECLARATION, number, chunks_in(size) - 1));
 }
 
-sq_status sq_take_declared(sq_survey *survey, const sq_item *chunk)
+sq_status sq_take_declaration(sq_survey *survey, const sq_item *chunk)
 {
     if (!is_sound(chunk) || sq_owner_of(chunk->key) >= survey->root.next_object)
-        return sq_report_nonsense(survey, "an exchange or a binding");
+        return sq_report_nonsense(&survey->source, "an exchange or a binding");
     return put_item(survey, chunk,
                     (sq_declaration_note){chunk->seq, survey->root.position, .indexed = true});
 }
 
-sq_status sq_replay_declared(sq_survey *survey, const sq_record *record, uint64_t position)
+sq_status sq_replay_declaration(sq_survey *survey, const sq_record *record, uint64_t position)
 {
     sq_bytes text = record->definition;
     uint64_t number = record->object;
@@ -77,7 +75,7 @@ sq_status sq_replay_declared(sq_survey *survey, const sq_record *record, uint64_
     return put_note(survey, number, note);
 }
 
-sq_status sq_scavenge_declared(sq_survey *survey, const sq_item *chunk)
+sq_status sq_scavenge_declaration(sq_survey *survey, const sq_item *chunk)
 {
     uint64_t number = sq_owner_of(chunk->key);
     sq_declaration_note note;
@@ -89,7 +87,7 @@ sq_status sq_scavenge_declared(sq_survey *survey, const sq_item *chunk)
     SQ_TRY(get_note(survey, number, &note, &found));
     if (found ? note.gone || note.size != chunk->seq : !may_be_hidden(survey, number, chunk->seq))
         return SQ_OK;
-    SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLES_CHUNKS + number, chunk->key.minor, &present,
+    SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLES_CHUNKS + number, chunk->key.minor, &present,
                        &found));
     note.size = chunk->seq;
     note.unchecked = true;
@@ -107,7 +105,7 @@ static sq_status tell_one(sq_survey *survey, uint64_t number, const sq_declarati
     for (uint64_t i = 0; i < chunks_in(note->size); i++) {
         sq_note chunk;
         bool found;
-        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLES_CHUNKS + number, i, &chunk, &found));
+        SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLES_CHUNKS + number, i, &chunk, &found));
         if (!found)
             return sq_report(&survey->source, LOSS,
                              "only a part of exchange or binding number %" PRIu64 " is left",
@@ -128,7 +126,7 @@ static sq_status tell_all(sq_survey *survey, sq_buffer *text)
     for (uint64_t number = 0;; number++) {
         sq_note note;
         bool found;
-        SQ_TRY(sq_note_next(&survey->ledger, SQ_TABLE_DECLARATIONS, &number, &note, &found));
+        SQ_TRY(sq_note_next(&survey->salvage, SQ_TABLE_DECLARATIONS, &number, &note, &found));
         if (!found)
             return SQ_OK;
         if (!note.declaration.gone)
@@ -139,11 +137,11 @@ static sq_status tell_all(sq_survey *survey, sq_buffer *text)
 static sq_status is_known(sq_survey *survey, uint64_t number, bool *known)
 {
     sq_note note;
-    *known = sq_ledger_queue(&survey->ledger, number) != NULL;
+    *known = sq_salvage_index_queue(&survey->salvage, number) != NULL;
     if (!*known)
-        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_GENERATIONS, number, &note, known));
+        SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_GENERATIONS, number, &note, known));
     if (!*known)
-        SQ_TRY(sq_note_get(&survey->ledger, SQ_TABLE_DECLARATIONS, number, &note, known));
+        SQ_TRY(sq_note_get(&survey->salvage, SQ_TABLE_DECLARATIONS, number, &note, known));
     return SQ_OK;
 }
 
@@ -167,10 +165,10 @@ static sq_status look_for_unknown(sq_survey *survey, const sq_hole *hole, sq_kin
 static sq_status report_unknown(sq_survey *survey)
 {
     bool found = !survey->has_root;
-    for (size_t i = 0; i < survey->hole_count; i++) {
-        SQ_TRY(look_for_unknown(survey, &survey->holes[i], SQ_KIND_DECLARATION, &found));
-        if (sq_kind_has_holes(survey, SQ_KIND_QUEUE))
-            SQ_TRY(look_for_unknown(survey, &survey->holes[i], SQ_KIND_DEFINITION, &found));
+    for (size_t i = 0; i < survey->holes.count; i++) {
+        SQ_TRY(look_for_unknown(survey, &survey->holes.items[i], SQ_KIND_DECLARATION, &found));
+        if (sq_kind_has_holes(&survey->holes, SQ_KIND_QUEUE))
+            SQ_TRY(look_for_unknown(survey, &survey->holes.items[i], SQ_KIND_DEFINITION, &found));
     }
     return found ? sq_report(&survey->source, LOSS,
                              "the damage may hide exchanges, bindings or empty queues that the log "
@@ -178,7 +176,7 @@ static sq_status report_unknown(sq_survey *survey)
                  : SQ_OK;
 }
 
-sq_status sq_tell_declared(sq_survey *survey)
+sq_status sq_tell_declarations(sq_survey *survey)
 {
     sq_buffer text = {0};
     sq_status status = tell_all(survey, &text);

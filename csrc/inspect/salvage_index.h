@@ -1,9 +1,10 @@
-/* What a survey has learnt: the queues in memory, and all else in a tree on a temporary disk.
+/* The salvage index holds what a survey has learnt: the queues in memory, and all else in a tree
+ * on a temporary disk, so that memory does not grow with the backlog. It owns both.
  *
- * Unlike the index, it orders messages by id and then by queue. So one pass meets them in the
- * order of the log, and meets all the places of a fanout together. */
-#ifndef SQ_LEDGER_H
-#define SQ_LEDGER_H
+ * Unlike the store's index, it orders messages by id and then by queue. So one pass meets them in
+ * the order of the log, and meets all the places of a fanout together. */
+#ifndef SQ_INSPECT_SALVAGE_INDEX_H
+#define SQ_INSPECT_SALVAGE_INDEX_H
 
 #include "log/frame.h"
 #include "spillq_inspect.h"
@@ -22,7 +23,7 @@ typedef struct sq_known_queue {
     sq_queue_value stated;  /* by the index */
     sq_queue_value found;   /* among the entries */
     uint64_t unproven;      /* those that were rebuilt, and may not belong there */
-    uint64_t not_in_outbox; /* dying entries that nothing will come for */
+    uint64_t not_in_outbox; /* dying entries that no outbox entry names */
     uint64_t defined_at;    /* the log position of the definition, or 0 if the index has it */
     int64_t revived;
     sq_buffer definition;
@@ -52,7 +53,7 @@ static inline bool sq_is_defined(const sq_known_queue *queue)
     return queue->definition_size > 0 && queue->definition.size == queue->definition_size;
 }
 
-typedef struct sq_ledger {
+typedef struct sq_salvage_index {
     sq_disk *disk;
     sq_tree tree;
     sq_cursor message_cursor, other_cursor;
@@ -60,7 +61,7 @@ typedef struct sq_ledger {
     size_t queue_count, queue_capacity;
     uint64_t message_count; /* for showing progress */
     sq_call *call;
-} sq_ledger;
+} sq_salvage_index;
 
 /* A message's item is its entry, with these among its flags. One that is SQ_FLAG_KEYED has its
  * slot among its extras. */
@@ -70,7 +71,7 @@ enum {
     SQ_NOTE_UNCHECKED = 0x10, /* see sq_details */
     SQ_NOTE_BARE = 0x20,      /* only its payload is known */
     SQ_NOTE_REBUILT = 0x40,
-    SQ_NOTE_TRANSIENT = 0x80, /* kept so that a repack record does not pass for a message */
+    SQ_NOTE_TRANSIENT = 0x80, /* kept so that a compaction record does not pass for a message */
 };
 
 #define SQ_MESSAGE_KEYS (UINT64_C(1) << 63)
@@ -140,7 +141,7 @@ typedef struct sq_shared_note {
     uint64_t stated, counted; /* references: by its item, and among the entries */
     bool indexed, located;    /* without the latter, `payload` is not known */
     bool published;           /* the log still has the record that made it shared */
-    bool repacked, is_history;
+    bool compacted, is_history;
 } sq_shared_note;
 
 typedef struct sq_declaration_note {
@@ -176,34 +177,43 @@ typedef union sq_note {
 } sq_note;
 
 /* Close it even after an error. */
-sq_status sq_ledger_open(sq_ledger *ledger, const char *scratch, sq_call *call);
-void sq_ledger_close(sq_ledger *ledger);
+sq_status sq_salvage_index_open(sq_salvage_index *salvage, const char *scratch, sq_call *call);
+void sq_salvage_index_close(sq_salvage_index *salvage);
 
 /* A pointer to a queue is valid until the next is added. */
-sq_known_queue *sq_ledger_queue(const sq_ledger *ledger, uint64_t id);
-sq_status sq_ledger_add_queue(sq_ledger *ledger, uint64_t id, sq_known_queue **queue);
+sq_known_queue *sq_salvage_index_queue(const sq_salvage_index *salvage, uint64_t id);
+sq_status sq_salvage_index_add_queue(sq_salvage_index *salvage, uint64_t id,
+                                     sq_known_queue **queue);
 
 /* Each gives an item that is valid until the next call. `change` is for the latest one. */
-sq_status sq_ledger_get(sq_ledger *ledger, sq_key key, sq_item **message);
-sq_status sq_ledger_next(sq_ledger *ledger, sq_query *query, sq_item **message);
-void sq_ledger_change(sq_ledger *ledger);
-void sq_ledger_remove(sq_ledger *ledger);
+sq_status sq_salvage_index_get(sq_salvage_index *salvage, sq_key key, sq_item **message);
+sq_status sq_salvage_index_next(sq_salvage_index *salvage, sq_query *query, sq_item **message);
+void sq_salvage_index_change(sq_salvage_index *salvage);
+void sq_salvage_index_remove(sq_salvage_index *salvage);
 
-sq_status sq_ledger_put(sq_ledger *ledger, sq_key key, const sq_item *message);
+sq_status sq_salvage_index_put(sq_salvage_index *salvage, sq_key key, const sq_item *message);
 
 /* The message's queue, or NULL if it is not on it any more. */
-sq_known_queue *sq_ledger_home(const sq_ledger *ledger, sq_item *message);
+sq_known_queue *sq_salvage_index_home(const sq_salvage_index *salvage, sq_item *message);
 
 /* A note that is not found reads as zeros. `next` finds the first from `*number` on. */
-sq_status sq_note_get(sq_ledger *ledger, uint64_t table, uint64_t number, sq_note *note,
+sq_status sq_note_get(sq_salvage_index *salvage, uint64_t table, uint64_t number, sq_note *note,
                       bool *found);
-sq_status sq_note_next(sq_ledger *ledger, uint64_t table, uint64_t *number, sq_note *note,
+sq_status sq_note_next(sq_salvage_index *salvage, uint64_t table, uint64_t *number, sq_note *note,
                        bool *found);
-sq_status sq_note_put(sq_ledger *ledger, uint64_t table, uint64_t number, const sq_note *note);
+sq_status sq_note_put(sq_salvage_index *salvage, uint64_t table, uint64_t number,
+                      const sq_note *note);
+
+/* Counts one more entry that names the shared payload or history, and gives its note. */
+sq_status sq_count_reference(sq_salvage_index *salvage, uint64_t address, bool is_history,
+                             sq_shared_note *note);
+
+/* A `queue` of 0 means that the generation was dropped. */
+sq_status sq_note_generation(sq_salvage_index *salvage, uint64_t generation, uint64_t queue);
 
 /* For the message with this key. Each `put` keeps the rest. */
-sq_status sq_get_extras(sq_ledger *ledger, sq_key key, sq_extras *extras);
-sq_status sq_put_due(sq_ledger *ledger, sq_key key, int64_t due);
-sq_status sq_put_slot(sq_ledger *ledger, sq_key key, uint64_t slot);
+sq_status sq_get_extras(sq_salvage_index *salvage, sq_key key, sq_extras *extras);
+sq_status sq_put_due(sq_salvage_index *salvage, sq_key key, int64_t due);
+sq_status sq_put_slot(sq_salvage_index *salvage, sq_key key, uint64_t slot);
 
 #endif
