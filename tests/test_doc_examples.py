@@ -14,7 +14,7 @@ from cli.cli_tools import run
 
 import spillq
 from spillq._cli import main
-from spillq.lab import _workload
+from spillq.lab._workload import definition
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -141,7 +141,7 @@ def check_export(text):
 
 
 def check_workload(text):
-    assert _workload.parse(text, "docs").messages > 0
+    assert definition.parse(text, "docs").messages > 0
 
 
 def check_diagram(text):

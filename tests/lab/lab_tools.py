@@ -9,8 +9,9 @@ import numpy as np
 from click.testing import CliRunner
 
 from spillq._cli import main
-from spillq.lab import _child, _journal, _workload
-from spillq.lab._model import Job
+from spillq.lab._run import child, journal
+from spillq.lab._run.model import Job
+from spillq.lab._workload import definition
 
 MIB = 1 << 20
 
@@ -26,7 +27,7 @@ def results_in(directory):
 
 def job_for(directory, workload, strategy="v2", **options):
     if isinstance(workload, str):
-        workload = _workload.parse(workload, "test")
+        workload = definition.parse(workload, "test")
     defaults = {
         "replay": None,
         "budget": MIB,
@@ -43,9 +44,9 @@ def run_here(directory, workload, strategy="v2", **options):
     """One run in virtual time, in this process."""
     with tempfile.TemporaryFile() as file:
         job = job_for(directory, workload, strategy, **options)
-        observed, _ = _child.run(job, _journal.Journal(file))
+        observed, _ = child.run(job, journal.Journal(file))
         file.seek(0)
-        rows = np.fromfile(file, np.int64).reshape(-1, _journal.WIDTH)
+        rows = np.fromfile(file, np.int64).reshape(-1, journal.WIDTH)
     return SimpleNamespace(**observed.figures, samples=observed.samples, rows=rows)
 
 

@@ -7,11 +7,11 @@ from itertools import pairwise
 import pytest
 from lab_tools import MIB, due_times, run_here
 
-from spillq.lab import _arrivals, _workload
 from spillq.lab._errors import RunError
-from spillq.lab._journal import ACKED, ENQUEUE, FETCH, REJECTED, SETTLE
-from spillq.lab._model import Replay
-from spillq.lab._on_spillq import SpillqEngine
+from spillq.lab._run.journal import ACKED, ENQUEUE, FETCH, REJECTED, SETTLE
+from spillq.lab._run.on_spillq import SpillqEngine
+from spillq.lab._workload import arrivals, definition
+from spillq.lab._workload.replay import Replay
 
 EVEN = 'arrivals = "even"\nbody = 100\n'
 DRAIN = '[[phase]]\nseconds = 9\nconsume = "max"\n'
@@ -79,17 +79,17 @@ def test_a_trace_gives_the_times_and_sizes(tmp_path):
 
 
 def test_poisson_arrivals_have_their_rate_and_follow_the_seed():
-    workload = _workload.parse("[[phase]]\nseconds = 10\npublish = 1000", "w")
-    first, again, other = ([a[0] for a in _arrivals.arrivals(workload, None, s)] for s in (1, 1, 2))
+    workload = definition.parse("[[phase]]\nseconds = 10\npublish = 1000", "w")
+    first, again, other = ([a[0] for a in arrivals.arrivals(workload, None, s)] for s in (1, 1, 2))
     assert first == again != other
     gaps = [later - earlier for earlier, later in pairwise(first)]
     assert statistics.mean(gaps) == pytest.approx(1e6, rel=0.05)
     assert statistics.stdev(gaps) == pytest.approx(1e6, rel=0.05)
 
 
-@pytest.mark.parametrize("name", _workload.built_in_names())
+@pytest.mark.parametrize("name", definition.built_in_names())
 def test_every_store_sees_the_same_history(tmp_path, name):
-    workload = _workload.scaled(_workload.load(name), length=0.15, load=0.15)
+    workload = definition.scaled(definition.load(name), length=0.15, load=0.15)
     runs = [run_here(tmp_path, workload, store) for store in ("v1", "lazy", "v2", "lmdb")]
     histories = [(due_times(run, ACKED), run.expired, run.left, run.requeued) for run in runs]
     assert runs[0].acked > 0

@@ -18,9 +18,11 @@ from hdrh.histogram import HdrHistogram
 from lab_tools import MIB, bench, job_for, results_in
 
 import spillq
-from spillq.lab import _child, _files, _linux, _machine, _runner, _workload
 from spillq.lab._errors import RunError
-from spillq.lab._model import Settings
+from spillq.lab._report import files
+from spillq.lab._run import child, linux, machine, runner
+from spillq.lab._run.model import Settings
+from spillq.lab._workload import definition
 
 NAME = "=[/red]<b>$x^$ 漢\\u001b[2J"
 SHOWN_NAME = "=[/red]<b>$x^$ 漢\N{REPLACEMENT CHARACTER}[2J"
@@ -49,7 +51,7 @@ def workload(tmp_path):
 @pytest.fixture
 def no_plots(monkeypatch):
     """They take longer than the runs."""
-    monkeypatch.setattr(_files._plots, "plots_of", lambda *_: [])
+    monkeypatch.setattr(files, "plots_of", lambda *_: [])
 
 
 class Page(HTMLParser):
@@ -148,7 +150,7 @@ def test_no_axis_goes_below_zero_when_there_is_never_a_backlog(tmp_path):
 
 
 def skip_without_a_device(directory):
-    if _machine.mount_of(directory)[0] not in ("ext4", "xfs", "btrfs"):
+    if machine.mount_of(directory)[0] not in ("ext4", "xfs", "btrfs"):
         pytest.skip("needs a file system that reads from a device")
 
 
@@ -156,15 +158,15 @@ def skip_without_a_device(directory):
 def test_eviction_sends_reads_to_the_device(tmp_path, store):
     skip_without_a_device(tmp_path)
     job = job_for(tmp_path, "[[phase]]\nseconds = 1", store)
-    engine = _child._opener(job, spillq.ManualClock())()
+    engine = child._opener(job, spillq.ManualClock())()
     for _ in range(6000):
         engine.publish(0, memoryview(bytes(3000)), None)
     engine.sync()
     engine.requeue(0, engine.fetch(0, 1500))  # LMDB now has these mapped.
-    _child.chill(engine, Path(os.fsdecode(job.directory)))
-    before = _linux.device_bytes()["device_bytes_read"]
+    child.chill(engine, Path(os.fsdecode(job.directory)))
+    before = linux.device_bytes()["device_bytes_read"]
     assert len(engine.fetch(0, 1500)) == 1500
-    assert _linux.device_bytes()["device_bytes_read"] - before > 3_000_000
+    assert linux.device_bytes()["device_bytes_read"] - before > 3_000_000
 
 
 @pytest.mark.usefixtures("no_plots")
@@ -199,11 +201,11 @@ def test_a_strategy_that_kills_its_run_leaves_the_others(tmp_path, workload):
     [("", [5]), ("ttl = 1", [3, 4, 5]), ("persistent = false\nttl = 1", [0])],
 )
 def test_recovery_must_bring_back_all_that_cannot_have_expired(options, accepted):
-    workload = _workload.parse(f"{options}\n[[phase]]\nseconds = 1", "w")
+    workload = definition.parse(f"{options}\n[[phase]]\nseconds = 1", "w")
     for recovered in range(7):
         refused = pytest.raises(RunError, match=f"{recovered} messages came back")
         with contextlib.nullcontext() if recovered in accepted else refused:
-            _runner._check_recovery(workload, left=2, refilled=3, recovered=recovered)
+            runner._check_recovery(workload, left=2, refilled=3, recovered=recovered)
 
 
 @pytest.mark.usefixtures("no_plots")
@@ -225,7 +227,7 @@ def test_a_narrow_terminal_gets_every_figure_on_lines_that_fit(tmp_path, workloa
 
 def test_repeats_are_interleaved_and_share_their_seeds():
     settings = Settings({"v1": "v1", "lmdb": "lmdb"}, (1, 2), 4, 7, "always", False, False, None)
-    runs = [run for _, run in _runner.plan([_workload.load("steady")], settings)]
+    runs = [run for _, run in runner.plan([definition.load("steady")], settings)]
     assert [run.seed for run in runs] == [seed for seed in (7, 8, 9, 10) for _ in range(3)]
     orders = {tuple((run.strategy, run.budget) for run in runs[n : n + 3]) for n in (0, 3, 6, 9)}
     assert len(orders) > 1
@@ -273,12 +275,12 @@ def test_an_interrupt_leaves_nothing_behind(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_runner, "_in_a_process", interrupt)
+    monkeypatch.setattr(runner, "_in_a_process", interrupt)
     assert (bench(tmp_path).exit_code, list(tmp_path.iterdir())) == (130, [])
 
 
 def test_an_interrupt_keeps_the_runs_that_had_ended(tmp_path, workload, monkeypatch):
-    measure, begun = _runner._measure, []
+    measure, begun = runner._measure, []
 
     def interrupt_the_second(run, job):
         begun.append(run.strategy)
@@ -286,7 +288,7 @@ def test_an_interrupt_keeps_the_runs_that_had_ended(tmp_path, workload, monkeypa
             raise KeyboardInterrupt
         measure(run, job)
 
-    monkeypatch.setattr(_runner, "_measure", interrupt_the_second)
+    monkeypatch.setattr(runner, "_measure", interrupt_the_second)
     options = ("--virtual", "--strategy", "v1", "--budget", "1MiB", "--budget", "2MiB")
     result = bench(tmp_path, workload, "steady", *options)
     assert result.exit_code == 130
@@ -299,7 +301,7 @@ def test_an_interrupt_keeps_the_runs_that_had_ended(tmp_path, workload, monkeypa
 
 def test_a_shown_workload_is_the_built_in_one(tmp_path):
     shown = bench(tmp_path, "--show", "fanout").stdout
-    assert _workload.parse(shown, "fanout") == _workload.load("fanout")
+    assert definition.parse(shown, "fanout") == definition.load("fanout")
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch):

@@ -9,8 +9,9 @@ from lab_tools import bench, job_for, results_in
 from paging_tools import build_library
 
 import spillq
-from spillq.lab import _child, _files, _on_lmdb, _runner, _strategies, _tables
 from spillq.lab._errors import RunError
+from spillq.lab._report import files, tables
+from spillq.lab._run import child, on_lmdb, runner, strategies
 
 WORKLOAD = """
 body = 5000
@@ -56,7 +57,7 @@ def compare(tmp_path):
 
 @pytest.fixture
 def only_mine(monkeypatch):
-    monkeypatch.setattr(_strategies, "choose", lambda asked: {"Mine": asked[-1]})
+    monkeypatch.setattr(strategies, "choose", lambda asked: {"Mine": asked[-1]})
 
 
 def strategy(directory, hook="rebalance", when="True", fault="raise ValueError('no luck')"):
@@ -123,16 +124,16 @@ def test_the_repeats_that_survive_are_not_summed_up(tmp_path, compare, monkeypat
     def measure(run, _):
         if (run.strategy, run.repeat) == ("v2", 1):
             raise RunError("It died.")
-        run.figures = dict.fromkeys(_tables._OUTCOMES, 1)
+        run.figures = dict.fromkeys(tables._OUTCOMES, 1)
 
-    monkeypatch.setattr(_runner, "_measure", measure)
-    monkeypatch.setattr(_files._plots, "plots_of", lambda *_: [])
+    monkeypatch.setattr(runner, "_measure", measure)
+    monkeypatch.setattr(files, "plots_of", lambda *_: [])
     assert compare("v2", "--repeats", 2).exit_code == 6
     assert [contender["strategy"] for contender in results_in(tmp_path)["summary"]] == ["lmdb"]
 
 
 def test_failed_background_work_fails_the_run(tmp_path):
-    engine = _child._opener(job_for(tmp_path, WORKLOAD), spillq.ManualClock())()
+    engine = child._opener(job_for(tmp_path, WORKLOAD), spillq.ManualClock())()
     engine.check()
     stats = SimpleNamespace(background_error="the disk is full")
     with engine._store:
@@ -142,7 +143,7 @@ def test_failed_background_work_fails_the_run(tmp_path):
 
 
 def test_a_failed_sync_of_the_baseline_fails_the_run(tmp_path):
-    engine = _on_lmdb.LmdbEngine(job_for(tmp_path, WORKLOAD, "lmdb"), spillq.ManualClock())
+    engine = on_lmdb.LmdbEngine(job_for(tmp_path, WORKLOAD, "lmdb"), spillq.ManualClock())
     engine.publish(0, memoryview(bytes(8)), None)
     engine._env.close()
     engine._keep_syncing()
@@ -153,4 +154,4 @@ def test_a_failed_sync_of_the_baseline_fails_the_run(tmp_path):
 def test_a_strategy_cannot_take_the_name_of_a_built_in_one(tmp_path):
     (tmp_path / "mine.py").write_text("from spillq.paging import Strategy as v2\n")
     mine = f"{tmp_path}/mine.py:v2"
-    assert list(_strategies.choose(["v1", mine])) == ["v1", mine]
+    assert list(strategies.choose(["v1", mine])) == ["v1", mine]

@@ -7,10 +7,18 @@ import pytest
 from hdrh.histogram import HdrHistogram
 from lab_tools import job_for
 
-from spillq.lab import _journal, _latency, _summary
-from spillq.lab._clients import Clients
-from spillq.lab._model import Run
-from spillq.lab._time import VirtualTime
+from spillq.lab._report import summary
+from spillq.lab._run import journal
+from spillq.lab._run.clients import Clients
+from spillq.lab._run.clocks import VirtualTime
+from spillq.lab._run.latency import (
+    DIGITS,
+    LONGEST,
+    analyse,
+    ends_with_a_perfect_generator,
+    histogram_of,
+)
+from spillq.lab._run.model import Run
 
 MS = 1_000_000
 
@@ -55,11 +63,11 @@ def measure(tmp_path, *, stalls=(), oversleeps=()):
     job = job_for(tmp_path, 'arrivals = "even"\n[[phase]]\nseconds = 1\npublish = 1000')
     time = ScriptedTime(dict(oversleeps))
     with tempfile.TemporaryFile() as file:
-        clients = Clients(job, time, _journal.Journal(file))
+        clients = Clients(job, time, journal.Journal(file))
         clients.run(ScriptedStore(time, dict(stalls)), 0)
         clients.finish()
         file.seek(0)
-        return _latency.analyse(np.fromfile(file, np.int64), 0, virtual=False)
+        return analyse(np.fromfile(file, np.int64), 0, virtual=False)
 
 
 def test_one_stall_is_charged_to_every_message_that_it_held_up(tmp_path):
@@ -95,15 +103,15 @@ def test_the_perfect_generator_follows_its_recurrence():
     expected = [0]
     for at, length in zip(due, taken, strict=True):
         expected.append(max(at, expected[-1]) + length)
-    assert _latency.ends_with_a_perfect_generator(due, taken).tolist() == expected[1:]
+    assert ends_with_a_perfect_generator(due, taken).tolist() == expected[1:]
 
 
 def test_a_histogram_is_the_one_that_recording_each_value_gives():
     values = np.random.default_rng(1).lognormal(12, 4, 3000).astype(np.int64)
-    plain = HdrHistogram(1, _latency.LONGEST, _latency.DIGITS)
+    plain = HdrHistogram(1, LONGEST, DIGITS)
     for value in values.tolist():
         plain.record_value(value)
-    assert _latency.histogram_of(values).encode() == plain.encode()
+    assert histogram_of(values).encode() == plain.encode()
 
 
 def test_repeats_pool_their_percentiles_and_keep_their_worst(tmp_path):
@@ -111,10 +119,10 @@ def test_repeats_pool_their_percentiles_and_keep_their_worst(tmp_path):
     for stall in (0, 0, 300):
         figures, latency = measure(tmp_path, stalls={1: stall * MS})
         runs.append(Run("w", "v2", 1, 0, 0, figures=figures, latency=latency))
-    figures = _summary._sum_up(runs).figures
+    figures = summary._sum_up(runs).figures
     assert figures["enqueue_p99"].value == pytest.approx(0.270, rel=0.001)
-    assert figures["enqueue_max"] == _summary.Spread(0.3, 0, 0.3)
-    assert figures["busy_seconds"] == _summary.Spread(0, 0, 0.3)
+    assert figures["enqueue_max"] == summary.Spread(0.3, 0, 0.3)
+    assert figures["busy_seconds"] == summary.Spread(0, 0, 0.3)
 
 
 @pytest.mark.parametrize(
@@ -131,5 +139,5 @@ def test_repeats_pool_their_percentiles_and_keep_their_worst(tmp_path):
 def test_overload_and_lag_each_get_a_note_and_a_stall_gets_none(tmp_path, trouble, note):
     figures, latency = measure(tmp_path, **trouble)
     runs = [Run("w", "v2", 1, 0, 0, figures=figures | {"seconds": 2.5}, latency=latency)]
-    notes = _summary._notes(runs, [_summary._sum_up(runs)], "--load")
+    notes = summary._notes(runs, [summary._sum_up(runs)], "--load")
     assert [text.startswith(note) for text in notes] == ([True] if note else [])

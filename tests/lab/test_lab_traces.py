@@ -8,8 +8,8 @@ from array import array
 
 import pytest
 
-from spillq.lab import _trace, _workload
 from spillq.lab._errors import InputError
+from spillq.lab._workload import definition, trace_file
 
 ISO = ["2024-03-05 09:59:59.500", "2024-03-05 10:00:00.000", "2024-03-05 10:00:01.750"]
 EPOCH = ["1709632799.5", "1709632800", "1709632801.75"]
@@ -30,7 +30,7 @@ def table(times=ISO, sizes=SIZES, header="Time,Size", separator=","):
 def read(tmp_path, text, *, encoding="utf-8", speedup=1, size="size", **columns):
     path = tmp_path / "trace.csv"
     path.write_bytes(text.encode(encoding))
-    return _trace.read(path, _trace.Columns(size=size, **columns), speedup)
+    return trace_file.read(path, trace_file.Columns(size=size, **columns), speedup)
 
 
 def arrivals(*arguments, **options):
@@ -222,12 +222,12 @@ def test_compact_times_are_read_by_the_pattern_that_the_refusal_gives(tmp_path):
 def test_a_compressed_trace_is_read_unless_it_is_damaged(tmp_path, ending, module):
     def read_as(name, data):
         (tmp_path / name).write_bytes(data)
-        return _trace.read(tmp_path / name, _trace.Columns(size="size"), 1)
+        return trace_file.read(tmp_path / name, trace_file.Columns(size="size"), 1)
 
     name, packed = f"calls.csv.{ending}", module.compress(table().encode())
     facts, replay = read_as(name, packed)
     assert replay == read(tmp_path, table())[1]
-    assert _trace.workload_for(facts, None).name == "calls"
+    assert trace_file.workload_for(facts, None).name == "calls"
     for damaged in (packed[:-9], packed[:30] + bytes(8) + packed[38:], table().encode()):
         with pytest.raises(InputError, match="cannot be decompressed"):
             read_as(name, damaged)
@@ -246,7 +246,7 @@ def test_by_default_a_long_trace_is_fitted_into_a_few_seconds(tmp_path):
 
 def test_a_workload_is_stretched_to_the_end_of_its_trace(tmp_path):
     facts, _ = read(tmp_path, table())
-    base = _workload.parse("[[phase]]\nseconds = 1\npublish = 9\nconsume = 5", "w")
-    (phase,) = _trace.workload_for(facts, base).phase
+    base = definition.parse("[[phase]]\nseconds = 1\npublish = 9\nconsume = 5", "w")
+    (phase,) = trace_file.workload_for(facts, base).phase
     assert (phase.publish, phase.consume) == (0, 5)
     assert 2.25 < phase.seconds < 2.26

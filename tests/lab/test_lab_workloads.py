@@ -7,8 +7,9 @@ import pytest
 
 from spillq._cli.bench import bench
 from spillq._sizes import parse_size
-from spillq.lab import _text, _workload
+from spillq.lab import _text
 from spillq.lab._errors import ChoiceError, InputError
+from spillq.lab._workload import definition
 
 ROOT = Path(__file__).parents[2]
 PHASE = "[[phase]]\nseconds = 2\npublish = 10\n"
@@ -17,20 +18,22 @@ PHASE = "[[phase]]\nseconds = 2\npublish = 10\n"
 def load(tmp_path, text, encoding="utf-8"):
     path = tmp_path / "mine.toml"
     path.write_bytes(text.encode(encoding))
-    return _workload.load(str(path))
+    return definition.load(str(path))
 
 
-@pytest.mark.parametrize("name", _workload.built_in_names())
+@pytest.mark.parametrize("name", definition.built_in_names())
 def test_a_built_in_workload_is_within_the_limits_and_documented(name):
-    workload = _workload.load(name)
-    _workload.check_size(workload, workload.messages)
+    workload = definition.load(name)
+    definition.check_size(workload, workload.messages)
     assert name in re.findall(r"[\w-]+", bench.help)
     assert f"`{name}`" in (ROOT / "docs/lab.md").read_text("utf-8")
 
 
 def test_the_examples_load():
     paths = sorted((ROOT / "examples").glob("*.toml"))
-    assert [_workload.load(str(path)).name for path in paths] == [path.stem for path in paths] != []
+    assert (
+        [definition.load(str(path)).name for path in paths] == [path.stem for path in paths] != []
+    )
 
 
 def test_a_file_from_windows_reads_the_same(tmp_path):
@@ -75,7 +78,7 @@ def test_a_refusal_names_the_place_and_the_cause(tmp_path, text, cause):
 def test_a_rate_too_low_to_schedule_is_refused(tmp_path, key):
     workload = load(tmp_path, f"{PHASE}[[phase]]\nseconds = 1\n{key} = 1e-320")
     with pytest.raises(InputError, match="a rate must be 0, or at least"):
-        _workload.check_size(workload, workload.messages)
+        definition.check_size(workload, workload.messages)
 
 
 def test_another_encoding_is_named(tmp_path):
@@ -85,12 +88,12 @@ def test_another_encoding_is_named(tmp_path):
 
 def test_an_unknown_name_lists_the_known():
     with pytest.raises(ChoiceError, match="burst, fanout"):
-        _workload.load("brust")
+        definition.load("brust")
 
 
 def test_scaling_changes_lengths_and_rates():
-    workload = _workload.parse(f"{PHASE}consume = 'max'\nstraggler = 4", "w")
-    (phase,) = _workload.scaled(workload, length=3, load=0.5).phase
+    workload = definition.parse(f"{PHASE}consume = 'max'\nstraggler = 4", "w")
+    (phase,) = definition.scaled(workload, length=3, load=0.5).phase
     assert (phase.seconds, phase.publish, phase.consume, phase.straggler) == (6, 5, "max", 2)
 
 

@@ -123,7 +123,7 @@ def bench(out: Path | None, show: str | None, as_json: bool, **request: Any) -> 
 
 
 def _show(name: str) -> Exit:
-    from spillq.lab._workload import built_in_text
+    from spillq.lab._workload.definition import built_in_text
 
     sys.stdout.write(built_in_text(name))
     return Exit.OK
@@ -134,7 +134,8 @@ def _compare(request: dict[str, Any], out: Path | None, as_json: bool) -> Exit:
     from spillq.lab._bench import Bench, Request
 
     comparison = Bench(Request(**request))
-    from spillq.lab import _files, _summary, _terminal
+    from spillq.lab._report import files, summary
+    from spillq.lab._report.terminal import show as show_tables
 
     out = out or Path(time.strftime("spillq-bench-%Y%m%d-%H%M%S"))
     is_new = not out.exists()
@@ -145,16 +146,14 @@ def _compare(request: dict[str, Any], out: Path | None, as_json: bool) -> Exit:
         if is_new:
             out.rmdir()
         raise
-    summaries = _summary.compare(results)
-    _files.write(out, results, summaries)
+    summaries = summary.compare(results)
+    files.write(out, results, summaries)
     if as_json:
-        terminal.show_json(_files.as_document(results, summaries))
+        terminal.show_json(files.as_document(results, summaries))
     else:
-        _terminal.show(results, summaries)
+        show_tables(results, summaries)
         terminal.show()
-        terminal.show(
-            f"The plots are in {out / _files.REPORT}, beside the results in JSON and CSV."
-        )
+        terminal.show(f"The plots are in {out / files.REPORT}, beside the results in JSON and CSV.")
     if results.interrupted:
         return Exit.INTERRUPTED
     return Exit.SYSTEM if any(run.error for run in results.runs) else Exit.OK

@@ -7,10 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from spillq._sizes import parse_size
-from spillq.lab import _machine, _runner, _strategies, _terminal, _text, _trace, _workload
+from spillq.lab import _text
 from spillq.lab._errors import ChoiceError
-from spillq.lab._model import Replay, Results, Settings, TraceFacts
-from spillq.lab._workload import Workload
+from spillq.lab._report import terminal
+from spillq.lab._run import machine, runner, strategies
+from spillq.lab._run.model import Results, Settings
+from spillq.lab._workload import definition, trace_file
+from spillq.lab._workload.definition import Workload
+from spillq.lab._workload.replay import Replay, TraceFacts
 
 FORMAT = 1
 DEFAULT_WORKLOAD = "burst"
@@ -49,7 +53,7 @@ class Bench:
         trace, self._replay = self._read_trace(request)
         self._workloads = self._load_workloads(request, trace)
         self._settings = Settings(
-            strategies=_strategies.choose(request.strategies),
+            strategies=strategies.choose(request.strategies),
             budgets=tuple(sorted(set(map(_budget, request.budgets or DEFAULT_BUDGETS)))),
             repeats=request.repeats or (1 if request.virtual else DEFAULT_REPEATS),
             seed=request.seed,
@@ -71,37 +75,37 @@ class Bench:
             )
         if request.cold and request.virtual:
             raise ChoiceError("--cold changes only timings, and --virtual takes none.")
-        file_system, _ = _machine.mount_of(request.directory)
-        if request.cold and file_system in _machine.IN_MEMORY:
+        file_system, _ = machine.mount_of(request.directory)
+        if request.cold and file_system in machine.IN_MEMORY:
             raise ChoiceError(f"--cold needs a disk, not {file_system}. Name one with --dir.")
 
     @staticmethod
     def _read_trace(request: Request) -> tuple[TraceFacts | None, Replay | None]:
         if request.trace is None:
             return None, None
-        columns = _trace.Columns(request.time_column, request.size_column, request.time_format)
-        return _trace.read(request.trace, columns, request.speedup)
+        columns = trace_file.Columns(request.time_column, request.size_column, request.time_format)
+        return trace_file.read(request.trace, columns, request.speedup)
 
     @staticmethod
     def _load_workloads(request: Request, trace: TraceFacts | None) -> list[Workload]:
         named = list(dict.fromkeys(request.workloads))
         if "all" in named:
-            named = list(dict.fromkeys([*_workload.built_in_names(), *named]))
+            named = list(dict.fromkeys([*definition.built_in_names(), *named]))
             named.remove("all")
         if trace and not named:
             if (request.scale, request.load) != (1, 1):
                 raise ChoiceError("--scale and --load change a workload. A trace takes --speedup.")
-            workloads = [_trace.workload_for(trace, None)]
+            workloads = [trace_file.workload_for(trace, None)]
         else:
             workloads = [
-                _workload.scaled(_workload.load(name), length=request.scale, load=request.load)
+                definition.scaled(definition.load(name), length=request.scale, load=request.load)
                 for name in named or [DEFAULT_WORKLOAD]
             ]
             if trace:
-                workloads = [_trace.workload_for(trace, workload) for workload in workloads]
+                workloads = [trace_file.workload_for(trace, workload) for workload in workloads]
         names = [workload.name for workload in workloads]
         for workload in workloads:
-            _workload.check_size(workload, trace.rows if trace else workload.messages)
+            definition.check_size(workload, trace.rows if trace else workload.messages)
             if names.count(workload.name) > 1:
                 raise ChoiceError(
                     f"Two workloads are named {workload.name!r}. Give one another `name`."
@@ -110,12 +114,12 @@ class Bench:
 
     def run(self, command: str) -> Results:
         """After Ctrl-C it returns the runs that had ended, if any had: they may be hours' work."""
-        planned = list(_runner.plan(self._workloads, self._settings))
+        planned = list(runner.plan(self._workloads, self._settings))
         results = Results(
             format=FORMAT,
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             command=_text.printable(command),
-            machine=_machine.describe(self._directory),
+            machine=machine.describe(self._directory),
             settings=self._settings,
             workloads=self._workloads,
             planned_runs=len(planned),
@@ -123,11 +127,11 @@ class Bench:
         )
         dismissed: set[str] = set()
         try:
-            with _terminal.progress_of(len(planned)) as begin:
+            with terminal.progress_of(len(planned)) as begin:
                 for workload, run in planned:
                     begin(run)
                     if run.strategy not in dismissed:
-                        _runner.carry_out(
+                        runner.carry_out(
                             run, workload, self._replay, self._settings, self._directory
                         )
                     if run.dismissed:
@@ -136,7 +140,7 @@ class Bench:
         except KeyboardInterrupt:
             if not results.runs:
                 raise
-        results.runs = _runner.withdraw_dismissed(results.runs)
+        results.runs = runner.withdraw_dismissed(results.runs)
         return results
 
 

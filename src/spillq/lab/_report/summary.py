@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from spillq.lab import _latency, _text
-from spillq.lab._model import Figures, Results, Run
-from spillq.lab._workload import Workload
+from spillq.lab import _text
+from spillq.lab._run.latency import percentiles, pooled
+from spillq.lab._run.model import Figures, Results, Run
+from spillq.lab._workload.definition import Workload
 
 # A generator that is this late, and this large a part of a percentile, spoils that percentile.
 NOTABLE_LAG = 0.001
@@ -65,17 +66,17 @@ def compare(results: Results) -> list[Comparison]:
 
 def _sum_up(runs: list[Run]) -> Contender:
     histograms = {
-        name: _latency.pooled(run.latency[name] for run in runs if name in run.latency)
+        name: pooled(run.latency[name] for run in runs if name in run.latency)
         for name in dict.fromkeys(name for run in runs for name in run.latency)
     }
-    pooled: Figures = {"longest_call": _worst(runs, "longest_call")}
+    overall: Figures = {"longest_call": _worst(runs, "longest_call")}
     for name, histogram in histograms.items():
-        pooled |= _latency.percentiles(name, histogram, _worst(runs, f"{name}_max"))
+        overall |= percentiles(name, histogram, _worst(runs, f"{name}_max"))
     figures = {}
     for name in dict.fromkeys(name for run in runs for name in run.figures):
         values = [value for run in runs if (value := run.figures.get(name)) is not None]
         if values:
-            value = pooled.get(name) or statistics.median(values)
+            value = overall.get(name) or statistics.median(values)
             figures[name] = Spread(value, min(values), max(values))
     return Contender(runs[0].strategy, runs[0].budget, runs, figures, histograms)
 

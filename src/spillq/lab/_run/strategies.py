@@ -14,7 +14,7 @@ from spillq import paging
 from spillq._sizes import parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError, DismissedError
-from spillq.lab._model import BASELINE
+from spillq.lab._run.model import BASELINE
 
 BUILT_IN = ("v1", "lazy", "v2", BASELINE)
 V1_OPTIONS = ("segment_entries", "embed_below")

@@ -6,11 +6,11 @@ from operator import attrgetter
 from typing import Any
 
 import spillq
-from spillq.lab._arrivals import EVERY_QUEUE
-from spillq.lab._engine import QueueState, Usage
 from spillq.lab._errors import RunError
-from spillq.lab._model import STAGES, Figures, Job
-from spillq.lab._strategies import check_not_dismissed
+from spillq.lab._run.engine import QueueState, Usage
+from spillq.lab._run.model import STAGES, Figures, Job
+from spillq.lab._run.strategies import check_not_dismissed
+from spillq.lab._workload.arrivals import EVERY_QUEUE
 
 _COUNTERS = (
     "page_ins",

@@ -1,4 +1,4 @@
-"""One run's process: `python -m spillq.lab._child run|recover ANSWER_FD JOURNAL_FD < JOB`.
+"""One run's process: `python -m spillq.lab._run.child run|recover ANSWER_FD JOURNAL_FD < JOB`.
 
 Its answer is what it measured, or a string that says why the strategy was dismissed.
 """
@@ -19,15 +19,16 @@ from typing import BinaryIO
 import msgspec
 
 import spillq
-from spillq.lab import _arrivals, _linux, _strategies
-from spillq.lab._clients import Clients, Tally
-from spillq.lab._engine import Engine
 from spillq.lab._errors import DismissedError, RunError
-from spillq.lab._journal import Journal
-from spillq.lab._model import BASELINE, Figures, Job, Observed
-from spillq.lab._sampler import Sampler
+from spillq.lab._run import linux, strategies
+from spillq.lab._run.clients import Clients, Tally
+from spillq.lab._run.clocks import RealTime, Time, VirtualTime
+from spillq.lab._run.engine import Engine
+from spillq.lab._run.journal import Journal
+from spillq.lab._run.model import BASELINE, Figures, Job, Observed
+from spillq.lab._run.sampler import Sampler
 from spillq.lab._text import MILLISECOND, SECOND
-from spillq.lab._time import RealTime, Time, VirtualTime
+from spillq.lab._workload.arrivals import arrivals, largest_body
 
 EVICT_EVERY = 0.25  # seconds
 # The spinning main thread hands the GIL to LMDB's syncs and to Python strategies within this.
@@ -37,18 +38,18 @@ SWITCH_INTERVAL = 50e-6
 def _opener(job: Job, clock: spillq.ManualClock | None) -> Callable[[], Engine]:
     """Loads all the code first, so that neither its memory nor its time is measured."""
     if job.strategy == BASELINE:
-        from spillq.lab._on_lmdb import LmdbEngine
+        from spillq.lab._run.on_lmdb import LmdbEngine
 
         return functools.partial(LmdbEngine, job, clock)
-    from spillq.lab._on_spillq import SpillqEngine
+    from spillq.lab._run.on_spillq import SpillqEngine
 
-    _strategies.warm_up(_strategies.paging_for(job.strategy))
-    return functools.partial(SpillqEngine, job, _strategies.paging_for(job.strategy), clock)
+    strategies.warm_up(strategies.paging_for(job.strategy))
+    return functools.partial(SpillqEngine, job, strategies.paging_for(job.strategy), clock)
 
 
 def chill(engine: Engine, directory: Path) -> None:
     engine.unmap()
-    _linux.evict(directory)
+    linux.evict(directory)
 
 
 def _keep_cold(engine: Engine, directory: Path) -> None:
@@ -63,9 +64,9 @@ def _counters(job: Job, engine: Engine) -> Figures:
     elsewhere = time.process_time() - time.thread_time()
     times: Figures = {
         "background_cpu_seconds": elsewhere,
-        "stolen_seconds": _linux.stolen_seconds(),
+        "stolen_seconds": linux.stolen_seconds(),
     }
-    return engine.counters() | _linux.device_bytes() | times
+    return engine.counters() | linux.device_bytes() | times
 
 
 def _audit(job: Job, engine: Engine, tally: Tally) -> Figures:
@@ -81,10 +82,10 @@ def _audit(job: Job, engine: Engine, tally: Tally) -> Figures:
 
 def _refill(job: Job, engine: Engine, count: int) -> int:
     """Puts at least `count` of the workload's messages on the queues, and returns how many."""
-    body = memoryview(os.urandom(_arrivals.largest_body(job.workload, job.replay)))
+    body = memoryview(os.urandom(largest_body(job.workload, job.replay)))
     needed = max(0, -(-count // job.workload.copies))
-    arrivals = _arrivals.arrivals(job.workload, job.replay, job.seed)
-    for _, queue, size, _ in itertools.islice(arrivals, needed):
+    timetable = arrivals(job.workload, job.replay, job.seed)
+    for _, queue, size, _ in itertools.islice(timetable, needed):
         engine.publish(queue, body[:size], None)
     return needed * job.workload.copies
 
@@ -93,7 +94,7 @@ def run(job: Job, journal: Journal) -> tuple[Observed, Engine]:
     timebase: Time = VirtualTime() if job.virtual else RealTime()
     open_engine = _opener(job, timebase.clock)
     clients = Clients(job, timebase, journal)
-    memory = None if job.virtual else _linux.Memory()
+    memory = None if job.virtual else linux.Memory()
     engine = open_engine()
     engine.sync()
     if job.cold:
@@ -128,7 +129,7 @@ def recover(job: Job) -> tuple[Figures, Engine]:
     """From the start of the open until every queue has made a delivery."""
     open_engine = _opener(job, spillq.ManualClock() if job.virtual else None)
     if job.cold:
-        _linux.evict(Path(os.fsdecode(job.directory)), sync_first=True)
+        linux.evict(Path(os.fsdecode(job.directory)), sync_first=True)
     began = time.perf_counter()
     engine = open_engine()
     for queue in range(job.workload.queues):

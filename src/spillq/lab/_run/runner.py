@@ -15,10 +15,13 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from spillq.lab import _journal, _latency, _text
+from spillq.lab import _text
 from spillq.lab._errors import DismissedError, RunError
-from spillq.lab._model import BASELINE, Figures, Job, Observed, Replay, Run, Settings
-from spillq.lab._workload import Workload
+from spillq.lab._run import latency
+from spillq.lab._run.journal import WIDTH
+from spillq.lab._run.model import BASELINE, Figures, Job, Observed, Run, Settings
+from spillq.lab._workload.definition import Workload
+from spillq.lab._workload.replay import Replay
 
 T = TypeVar("T")
 
@@ -94,7 +97,7 @@ def _measure(run: Run, job: Job) -> None:
     _check_recovery(
         job.workload, figures["left"] or 0, observed.refilled, figures["recovered"] or 0
     )
-    timing, run.latency = _latency.analyse(rows, observed.origin, job.virtual)
+    timing, run.latency = latency.analyse(rows, observed.origin, job.virtual)
     figures |= timing
     run.figures = figures | _ratios(figures)
     run.samples = observed.samples
@@ -109,7 +112,7 @@ def _make_room(journal: BinaryIO, job: Job) -> None:
     """The first touch of a page is slow, above all in a virtual machine, and would show as lag."""
     messages = len(job.replay.due) // 8 if job.replay else job.workload.messages
     rows = 4 * messages * job.workload.copies + 6000 * job.workload.seconds
-    size = 0 if job.virtual else min(MAX_ROOM, rows * _journal.WIDTH * 8)
+    size = 0 if job.virtual else min(MAX_ROOM, rows * WIDTH * 8)
     zeros = bytes(_text.MIB)
     for _ in range(math.ceil(size / len(zeros))):
         journal.write(zeros)
@@ -153,7 +156,7 @@ def _in_a_process(task: str, job: Job, journal: BinaryIO, answer_type: type[T]) 
     with _memory_file() as answer, _memory_file() as output:
         files = (answer.fileno(), journal.fileno())
         status = subprocess.run(
-            [sys.executable, "-P", "-m", "spillq.lab._child", task, *map(str, files)],
+            [sys.executable, "-P", "-m", "spillq.lab._run.child", task, *map(str, files)],
             input=msgspec.msgpack.encode(job),
             stdout=output,
             stderr=output,

@@ -4,32 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spillq.lab._workload import Workload
+from spillq.lab._workload.definition import Workload
+from spillq.lab._workload.replay import Replay, TraceFacts
 
 BASELINE = "lmdb"
 STAGES = ("q1", "q2", "delta", "q3", "q4")
 
 Figures = dict[str, float | None]
-
-
-class Replay(Struct, frozen=True):
-    """A trace's arrivals, as native 64-bit integers. `sizes` is empty if it has none."""
-
-    due: bytes
-    sizes: bytes
-
-
-class TraceFacts(Struct, frozen=True):
-    file: str
-    rows: int
-    rows_out_of_order: int  # Those that are earlier than the row above.
-    seconds: float
-    times: str
-    body_bytes: int | None
-    size_unit: int | None
-    sizes_raised: int
-    speedup: float
-    arrivals_sha256: str
 
 
 class Settings(Struct, frozen=True):

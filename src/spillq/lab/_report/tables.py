@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from spillq.lab import _text
-from spillq.lab._latency import PERCENTILES
-from spillq.lab._machine import IN_MEMORY
-from spillq.lab._model import Results, TraceFacts
-from spillq.lab._summary import Comparison, Spread
-from spillq.lab._workload import MIN_BODY
+from spillq.lab._report.summary import Comparison, Spread
+from spillq.lab._run.latency import PERCENTILES
+from spillq.lab._run.machine import IN_MEMORY
+from spillq.lab._run.model import Results
+from spillq.lab._workload.definition import MIN_BODY
+from spillq.lab._workload.replay import TraceFacts
 
 ABSENT = "-"
 NAMING_COLUMNS = 2  # The strategy and the budget.

@@ -6,11 +6,12 @@ from html import escape
 
 import msgspec
 
-from spillq.lab import _tables, _text
-from spillq.lab._model import Results
-from spillq.lab._plots import Plot
-from spillq.lab._summary import Comparison
-from spillq.lab._workload import Phase, Workload
+from spillq.lab import _text
+from spillq.lab._report import tables
+from spillq.lab._report.plots import Plot
+from spillq.lab._report.summary import Comparison
+from spillq.lab._run.model import Results
+from spillq.lab._workload.definition import Phase, Workload
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -66,7 +67,7 @@ _METHOD = {
 
 def page(results: Results, sections: Sequence[tuple[Comparison, list[Plot]]]) -> str:
     parts = [_HEAD, f"<p><code>{escape(results.command)}</code></p>"]
-    parts += [f'<p class="aside">{escape(line)}</p>' for line in _tables.conditions(results)]
+    parts += [f'<p class="aside">{escape(line)}</p>' for line in tables.conditions(results)]
     if len(sections) > 1:
         links = (
             f'<a href="#w{number}">{escape(comparison.workload.name)}</a>'
@@ -99,7 +100,7 @@ def _section(results: Results, comparison: Comparison, plots: list[Plot]) -> Ite
             f'<h3>{escape(plot.title)}</h3><figure><img alt="{escape(plot.title)}" src="{source}">'
             f"<figcaption>{escape(plot.caption)}</figcaption></figure>"
         )
-    for table in _tables.tables_of(comparison, results.settings.virtual):
+    for table in tables.tables_of(comparison, results.settings.virtual):
         yield f"<h3>{escape(table.title)}</h3>{_table(table)}"
 
 
@@ -120,18 +121,18 @@ def _workload(workload: Workload, results: Results) -> Iterator[str]:
         for key in dict.fromkeys(("name", *Phase.__struct_fields__))
         if any(getattr(phase, key) != getattr(default, key) for phase in workload.phase)
     ]
-    rows = [[_tables.Cell(_plain(getattr(phase, key))) for key in keys] for phase in workload.phase]
-    yield _table(_tables.Table("", ["phase" if key == "name" else key for key in keys], [rows]))
+    rows = [[tables.Cell(_plain(getattr(phase, key))) for key in keys] for phase in workload.phase]
+    yield _table(tables.Table("", ["phase" if key == "name" else key for key in keys], [rows]))
 
 
 def _plain(value: object) -> str:
     if isinstance(value, int | float):
         return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-    return str(value or _tables.ABSENT)
+    return str(value or tables.ABSENT)
 
 
-def _table(table: _tables.Table) -> str:
-    def cell(cell: _tables.Cell) -> str:
+def _table(table: tables.Table) -> str:
+    def cell(cell: tables.Cell) -> str:
         spread = f"<small>{escape(cell.spread)}</small>" if cell.spread else ""
         return f"<td>{escape(cell.value)}{spread}</td>"
 

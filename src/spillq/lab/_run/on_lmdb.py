@@ -19,10 +19,11 @@ from typing import Any, NamedTuple
 import lmdb
 
 import spillq
-from spillq.lab._arrivals import EVERY_QUEUE
-from spillq.lab._engine import UPKEEP_INTERVAL, QueueState, Usage
 from spillq.lab._errors import RunError
-from spillq.lab._model import Figures, Job
+from spillq.lab._run.engine import UPKEEP_INTERVAL, QueueState, Usage
+from spillq.lab._run.lmdb_tuning import open_lmdb
+from spillq.lab._run.model import Figures, Job
+from spillq.lab._workload.arrivals import EVERY_QUEUE
 
 MAP_SIZE = 1 << 38
 # A tree to itself lets a queue append, but every transaction pays for every open tree.
@@ -54,17 +55,12 @@ class LmdbEngine:
         workload = job.workload
         self._always = job.sync == "always" and workload.persistent
         self._directory = Path(os.fsdecode(job.directory)).resolve()
-        self._env = lmdb.open(
-            str(self._directory),
+        self._env = open_lmdb(
+            self._directory,
             map_size=MAP_SIZE,
-            max_dbs=MAX_TREES + 1,
-            sync=self._always,
-            metasync=self._always,
-            lock=False,
-            meminit=False,
-            # A writable map spares each commit its writes, but after every sync it takes page
-            # faults that cost more than those did.
             writemap=not workload.persistent,
+            trees=MAX_TREES + 1,
+            sync=self._always,
         )
         self._now = clock.now if clock else time.time
         self._persistent = workload.persistent

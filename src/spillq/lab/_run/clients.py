@@ -13,14 +13,25 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from spillq.lab import _arrivals, _journal
-from spillq.lab._arrivals import EVERY_QUEUE, Arrival
-from spillq.lab._engine import UPKEEP_INTERVAL, Delivery, Engine
-from spillq.lab._journal import ACKED, CONFIRMED, ENQUEUE, FETCH, REJECTED, SETTLE, STATS, UPKEEP
-from spillq.lab._model import Job
+from spillq.lab._run.clocks import Time
+from spillq.lab._run.engine import UPKEEP_INTERVAL, Delivery, Engine
+from spillq.lab._run.journal import (
+    ACKED,
+    CONFIRMED,
+    ENQUEUE,
+    FETCH,
+    FLUSH_AT,
+    REJECTED,
+    SETTLE,
+    STATS,
+    UPKEEP,
+    Journal,
+)
+from spillq.lab._run.model import Job
 from spillq.lab._text import SECOND
-from spillq.lab._time import Time
-from spillq.lab._workload import Pace, Phase
+from spillq.lab._workload import arrivals
+from spillq.lab._workload.arrivals import EVERY_QUEUE, Arrival
+from spillq.lab._workload.definition import Pace, Phase
 
 WATCH_EVERY = 200_000  # ns. Asking what is confirmed takes the store's lock.
 
@@ -50,14 +61,14 @@ class _Consumer:
 
 
 class Clients:
-    def __init__(self, job: Job, time: Time, journal: _journal.Journal) -> None:
+    def __init__(self, job: Job, time: Time, journal: Journal) -> None:
         self.tally = Tally()
         self._workload = job.workload
         self._time, self._now = time, time.now
         self._journal, self._note = journal, journal.add
-        self._arrivals = _arrivals.arrivals(job.workload, job.replay, job.seed)
+        self._arrivals = arrivals.arrivals(job.workload, job.replay, job.seed)
         self._chance = Random(f"{job.seed} clients").random
-        noise = Random(job.seed).randbytes(_arrivals.largest_body(job.workload, job.replay))
+        noise = Random(job.seed).randbytes(arrivals.largest_body(job.workload, job.replay))
         self._body = memoryview(bytearray(noise))
         self._consumers = [_Consumer(queue) for queue in range(job.workload.queues)]
         self._events: list[tuple[int, int, Callable[[int, Any], None], Any]] = []
@@ -88,7 +99,7 @@ class Clients:
             due, _, act, subject = heapq.heappop(events)
             wait(due, watch)
             act(due, subject)
-            flush(_journal.FLUSH_AT)
+            flush(FLUSH_AT)
         if self._unfinished:
             wait(end, watch)
 

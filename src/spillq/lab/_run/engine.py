@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from spillq.lab._model import Figures
+from spillq.lab._run.model import Figures
 
 UPKEEP_INTERVAL = 0.01  # seconds; spillq starts a group commit within as long
 

@@ -23,7 +23,7 @@ MAX_RATE = 10_000_000
 MIN_BODY = 8  # A body begins with the time at which it was meant to be sent.
 MAX_BODY = 64 * _text.MIB
 
-_BUILT_IN = resources.files("spillq.lab") / "workloads"
+_BUILT_IN = resources.files("spillq.lab._workload") / "built_in"
 
 Name = Annotated[str, Meta(max_length=60)]
 Seconds = Annotated[float, Meta(ge=1e-6, le=MAX_SECONDS)]

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from spillq.lab import _text
-from spillq.lab._model import BASELINE, STAGES, Settings
-from spillq.lab._summary import Comparison, Contender, title_of
-from spillq.lab._workload import Workload
+from spillq.lab._report.summary import Comparison, Contender, title_of
+from spillq.lab._run.model import BASELINE, STAGES, Settings
+from spillq.lab._workload.definition import Workload
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 _COLOURS = {"v1": "#D55E00", "lazy": "#009E73", "v2": "#0072B2", BASELINE: "#777777"}

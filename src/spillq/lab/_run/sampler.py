@@ -1,12 +1,12 @@
 """Looks at the store at intervals while a workload runs."""
 
-from spillq.lab import _journal
-from spillq.lab._clients import Clients
-from spillq.lab._engine import Engine, QueueState
-from spillq.lab._linux import Memory
-from spillq.lab._model import Job, Sample
+from spillq.lab._run.clients import Clients
+from spillq.lab._run.clocks import Time
+from spillq.lab._run.engine import Engine, QueueState
+from spillq.lab._run.journal import STATS, Journal
+from spillq.lab._run.linux import Memory
+from spillq.lab._run.model import Job, Sample
 from spillq.lab._text import MILLISECOND, SECOND
-from spillq.lab._time import Time
 
 INTERVAL = 10 * MILLISECOND
 MIN_GAP = MILLISECOND // 5
@@ -19,7 +19,7 @@ class Sampler:
     """Visits one queue at a time, spread over the interval, so as to cause no stall of its own."""
 
     def __init__(
-        self, job: Job, engine: Engine, time: Time, journal: _journal.Journal, memory: Memory | None
+        self, job: Job, engine: Engine, time: Time, journal: Journal, memory: Memory | None
     ) -> None:
         self.samples: list[Sample] = []
         self.peaks: dict[str, float] = {}
@@ -58,7 +58,7 @@ class Sampler:
         began = self._now()
         state = self._engine.queue_state(self._next)
         usage = self._engine.usage() if self._next == self._workload.queues - 1 else None
-        self._note((_journal.STATS, due, began, self._now(), 0))
+        self._note((STATS, due, began, self._now(), 0))
         self._add(state)
         # At once, since a round of many queues may outlast the run.
         self.peaks["oldest_age"] = max(state.oldest_age, self.peaks.get("oldest_age", 0))

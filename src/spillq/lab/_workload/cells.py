@@ -9,9 +9,10 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from spillq._sizes import parse_size
-from spillq.lab import _text, _units
-from spillq.lab._units import TIME_UNITS
-from spillq.lab._workload import MAX_BODY
+from spillq.lab import _text
+from spillq.lab._workload import units
+from spillq.lab._workload.definition import MAX_BODY
+from spillq.lab._workload.units import TIME_UNITS
 
 _NUMBER = re.compile(r"[+-]?(\d{1,20}(\.\d{0,20})?|\.\d{1,20})(e[+-]?\d{1,2})?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([\s'\u2019_.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
@@ -88,7 +89,7 @@ class SizeReader:
     """Reads one column as bytes."""
 
     def __init__(self, heading: str, separator: str) -> None:
-        self.unit = _units.size_unit_in(heading)
+        self.unit = units.size_unit_in(heading)
         self._separator = separator
         self._numbers = _Numbers(separator)
 
@@ -125,7 +126,7 @@ class TimeReader:
     """Reads one column as nanoseconds. Its first cell fixes the kind that all must be of."""
 
     def __init__(self, heading: str, time_format: str | None, separator: str) -> None:
-        if _units.names_gaps(heading):
+        if units.names_gaps(heading):
             raise ValueError(
                 f"column {_text.quoted(heading)} seems to hold the gaps between arrivals. Add them "
                 "up into a column of times, or rename it if it holds times already"
@@ -170,7 +171,7 @@ class TimeReader:
 
     def _from_number(self, cell: str, number: Decimal) -> tuple[str, int]:
         if not self.kind:
-            self._unit = self._unit or _units.time_unit_in(self._heading)
+            self._unit = self._unit or units.time_unit_in(self._heading)
         unit = self._unit or self._unit_by_magnitude(cell, number)
         last_digit = Decimal(1).scaleb(int(number.as_tuple().exponent))
         if number >= 10**9 and last_digit * TIME_UNITS[unit] > 100 * _text.SECOND:

@@ -5,9 +5,9 @@ from itertools import pairwise, repeat
 from random import Random
 from typing import TypeVar
 
-from spillq.lab._model import Replay
 from spillq.lab._text import SECOND
-from spillq.lab._workload import Workload
+from spillq.lab._workload.definition import Workload
+from spillq.lab._workload.replay import Replay
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import lmdb
 
-from spillq.lab import _linux
+from spillq.lab._run import linux
 
 IN_MEMORY = ("tmpfs", "ramfs")
 
 
 def describe(directory: Path) -> dict[str, str | int | float | None]:
-    cpu = _linux.fields_of("/proc/cpuinfo")
+    cpu = linux.fields_of("/proc/cpuinfo")
     device = directory.stat().st_dev
     disk = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
     disk = disk.parent if (disk / "partition").exists() else disk

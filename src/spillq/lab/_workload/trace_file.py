@@ -13,11 +13,12 @@ from typing import NamedTuple, TextIO
 import numpy as np
 from msgspec.structs import replace
 
-from spillq.lab import _layout, _text
-from spillq.lab._cells import SizeReader, TimeReader
+from spillq.lab import _text
 from spillq.lab._errors import InputError
-from spillq.lab._model import Replay, TraceFacts
-from spillq.lab._workload import MAX_MESSAGES, MAX_SECONDS, MIN_BODY, Phase, Workload
+from spillq.lab._workload.cells import SizeReader, TimeReader
+from spillq.lab._workload.definition import MAX_MESSAGES, MAX_SECONDS, MIN_BODY, Phase, Workload
+from spillq.lab._workload.layout import HEADER_WITHIN, find_layout
+from spillq.lab._workload.replay import Replay, TraceFacts
 
 MAX_LINE = 1 << 17
 # The modules are imported on use, since Python can be built without them.
@@ -136,10 +137,10 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _read_rows(lines: Iterator[str], columns: Columns) -> _Rows:
-    top = list(islice(lines, _layout.HEADER_WITHIN))
+    top = list(islice(lines, HEADER_WITHIN))
     if re.match(r'[\s\[]*\{\s*"', "".join(top)):
         raise InputError("it is JSON. Save the trace as CSV")
-    layout = _layout.find(top, columns.time, columns.time_format)
+    layout = find_layout(top, columns.time, columns.time_format)
     clock = TimeReader(layout.headings[layout.time], columns.time_format, layout.separator)
     size_at, scale = 0, None
     if columns.size is not None:

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
-from spillq.lab import _html, _plots
-from spillq.lab._model import Results
-from spillq.lab._summary import Comparison
+from spillq.lab._report import html_page
+from spillq.lab._report.plots import NAMES, plots_of
+from spillq.lab._report.summary import Comparison
+from spillq.lab._run.model import Results
 
 REPORT = "report.html"
 
@@ -34,16 +35,16 @@ def write(directory: Path, results: Results, comparisons: Sequence[Comparison]) 
     document = as_document(results, comparisons)
     (directory / "results.json").write_bytes(msgspec.json.encode(document) + b"\n")
     _write_csv(directory / "results.csv", results)
-    sections = [(each, _plots.plots_of(each, results.settings)) for each in comparisons]
+    sections = [(each, plots_of(each, results.settings)) for each in comparisons]
     for number, (comparison, plots) in enumerate(sections, 1):
         stem = re.sub(r"[^A-Za-z0-9]+", "-", comparison.workload.name)[:60].strip("-")
-        paths = {name: directory / f"{number}-{stem}-{name}.svg" for name in _plots.NAMES}
+        paths = {name: directory / f"{number}-{stem}-{name}.svg" for name in NAMES}
         for plot in plots:
             paths.pop(plot.name).write_bytes(plot.svg)
         # Left by an earlier comparison, they would pass for this one's.
         for path in paths.values():
             path.unlink(missing_ok=True)
-    (directory / REPORT).write_text(_html.page(results, sections), "utf-8")
+    (directory / REPORT).write_text(html_page.page(results, sections), "utf-8")
 
 
 def _write_csv(path: Path, results: Results) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from spillq.lab import _text
 from spillq.lab._errors import InputError
-from spillq.lab._units import TIME_WORDS
+from spillq.lab._workload.units import TIME_WORDS
 
 HEADER_WITHIN = 100  # lines
 SEPARATORS = ";\t|,"
@@ -112,7 +112,7 @@ class Layout:
         return cells
 
 
-def find(top: list[str], time_column: str | None, time_format: str | None) -> Layout:
+def find_layout(top: list[str], time_column: str | None, time_format: str | None) -> Layout:
     """`top` is the file's first lines. `time_column` is a heading, or a position from 1."""
 
     def split_by(split: Callable[[str], tuple[str, list[str]]]) -> list[_Row]:

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from spillq.lab import _tables
-from spillq.lab._model import Results, Run
-from spillq.lab._summary import Comparison, title_of
+from spillq.lab._report import tables
+from spillq.lab._report.summary import Comparison, title_of
+from spillq.lab._run.model import Results, Run
 
 UNLIMITED_WIDTH = 1000
 
@@ -46,12 +46,12 @@ def progress_of(total: int) -> Iterator[Callable[[Run], None]]:
 
 def show(results: Results, comparisons: Sequence[Comparison]) -> None:
     console = Console(highlight=False)
-    for line in _tables.conditions(results):
+    for line in tables.conditions(results):
         console.print(_text(line))
     for comparison in comparisons:
         workload = comparison.workload
         console.print(Text("\n") + _text(workload.name, "bold") + _text(f"  {workload.about}"))
-        for table in _tables.tables_of(comparison, results.settings.virtual):
+        for table in tables.tables_of(comparison, results.settings.virtual):
             console.print(Text("\n") + _text(table.title, "bold"))
             for columns in _columns_that_fit(table, console.width if console.is_terminal else None):
                 # A line that the terminal wraps is better than a figure cut short.
@@ -60,10 +60,10 @@ def show(results: Results, comparisons: Sequence[Comparison]) -> None:
             console.print(Text("\n") + _text(note, "yellow"))
 
 
-def _columns_that_fit(table: _tables.Table, width: int | None) -> Iterator[list[int]]:
+def _columns_that_fit(table: tables.Table, width: int | None) -> Iterator[list[int]]:
     """Splits a table that is too wide into several, which each begin with the rows' names."""
     measure = Console(width=UNLIMITED_WIDTH).measure
-    names = list(range(_tables.NAMING_COLUMNS))
+    names = list(range(tables.NAMING_COLUMNS))
     columns = names
     for column in range(len(names), len(table.headings)):
         if width and columns != names and measure(_grid(table, [*columns, column])).maximum > width:
@@ -73,7 +73,7 @@ def _columns_that_fit(table: _tables.Table, width: int | None) -> Iterator[list[
     yield columns
 
 
-def _grid(table: _tables.Table, columns: list[int]) -> Table:
+def _grid(table: tables.Table, columns: list[int]) -> Table:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for at in columns:
         grid.add_column(table.headings[at], justify="right" if at else "left", header_style="dim")

@@ -7,8 +7,8 @@ import numpy as np
 from hdrh.histogram import HdrHistogram
 from numpy.typing import NDArray
 
-from spillq.lab import _journal
-from spillq.lab._model import Figures, Latency
+from spillq.lab._run import journal
+from spillq.lab._run.model import Figures, Latency
 from spillq.lab._text import SECOND
 
 Integers = NDArray[np.int64]
@@ -21,12 +21,12 @@ SIGNIFICANT_BITS = 11  # All that a histogram of three digits tells apart.
 
 
 def analyse(rows: Integers, origin: int, virtual: bool) -> tuple[Figures, dict[str, Latency]]:
-    kind, due, began, ended, ids = rows.reshape(-1, _journal.WIDTH).T
+    kind, due, began, ended, ids = rows.reshape(-1, journal.WIDTH).T
     figures: Figures = {}
-    spans = {"end_to_end": (due[kind == _journal.ACKED], ended[kind == _journal.ACKED])}
+    spans = {"end_to_end": (due[kind == journal.ACKED], ended[kind == journal.ACKED])}
     if not virtual:
-        enqueues, fetches = kind == _journal.ENQUEUE, kind == _journal.FETCH
-        confirms, calls = kind == _journal.CONFIRMED, kind <= _journal.STATS
+        enqueues, fetches = kind == journal.ENQUEUE, kind == journal.FETCH
+        confirms, calls = kind == journal.CONFIRMED, kind <= journal.STATS
         spans["enqueue"] = due[enqueues], ended[enqueues]
         spans["fetch"] = due[fetches], ended[fetches]
         if confirms.any():
@@ -36,7 +36,7 @@ def analyse(rows: Integers, origin: int, virtual: bool) -> tuple[Figures, dict[s
         ideal = ends_with_a_perfect_generator(due[calls], taken)
         spans["enqueue_lag"] = ideal[enqueues[calls]], ended[enqueues]
         spans["fetch_lag"] = ideal[fetches[calls]], ended[fetches]
-        figures["busy_seconds"] = int(taken[kind[calls] != _journal.STATS].sum()) / SECOND
+        figures["busy_seconds"] = int(taken[kind[calls] != journal.STATS].sum()) / SECOND
         figures["longest_call"] = int(taken.max(initial=0)) / SECOND
 
     window = max(1, (int(ended.max(initial=origin)) - origin) // WINDOWS)

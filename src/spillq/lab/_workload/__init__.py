@@ -1,0 +1,1 @@
+"""What is to be sent and when: workloads from TOML, and arrivals from traces."""
