@@ -8,7 +8,7 @@ import pytest
 
 from bench.amqp.brokers import RABBITMQ, rabbitmq_server, spillq_serve
 from bench.amqp.load import Load, Work, build_pump
-from bench.report import Line, compare, select, with_spread
+from bench.report import Line, compare, in_thousands, select
 from bench.scale import MIB, QUICK, in_turns
 
 WORKS = {
@@ -62,7 +62,7 @@ def summarise(rounds):
         if not rates["spillq"]:
             continue
         if not rates["classic"]:
-            rate = with_spread([each / 1000 for each in rates["spillq"]], ".1f")
+            rate = in_thousands(rates["spillq"])
             yield Line(f"AMQP, {work}", f"{rate} in {median(memory['spillq']) / MIB:.0f} MiB")
             continue
         for peer in ("classic", "quorum"):

@@ -1,30 +1,21 @@
 """A call per step, awaited, beside the same calls made directly."""
 
 import asyncio
-import itertools
+from contextlib import closing
 
-import spillq
-from bench.bench_cycles import time_steps
+from bench.engines.on_spillq import SpillqQueue
 from bench.report import compare, select
-from bench.scale import make_bodies
+from bench.scale import in_turns, make_bodies
+from bench.timing import time_steps
 from spillq import aio
 
 TARGET = 0.5
 
 
 def plan(scale):
-    for backlog, turn in itertools.product((False, True), range(scale.rounds)):
-        for awaited in (turn % 2 == 1, turn % 2 == 0):
+    for backlog in (False, True):
+        for turn, awaited in in_turns((False, True), scale.rounds):
             yield {"backlog": backlog, "turn": turn, "awaited": awaited}
-
-
-def cycle(queue, bodies):
-    enqueue, fetch, ack = queue.enqueue, queue.fetch, queue.ack
-    for body in bodies:
-        enqueue(body)
-        delivery = fetch()
-        assert delivery.body == body
-        ack(delivery)
 
 
 async def cycle_awaited(queue, bodies):
@@ -36,23 +27,22 @@ async def cycle_awaited(queue, bodies):
         await ack(delivery)
 
 
-async def wrap(store):
-    return aio.Store(store).queues["q"]
+async def wrap(direct):
+    return aio.Store(direct.store).queues[direct.queue.name]
 
 
 def bench_rate(benchmark, record, directory, scale, backlog, turn, awaited):
     benchmark.group = f"asyncio, backlog={backlog}"
     bodies = make_bodies()
     sent = bodies * 10  # so that starting the loop counts for little
-    with spillq.open(directory) as store, asyncio.Runner() as runner:
-        queue = store.declare_queue("q")
-        queue.enqueue_many(bodies * (backlog * scale.standing_backlog // len(bodies)))
-        wrapped = runner.run(wrap(store))
+    with closing(SpillqQueue(directory, "calls")) as direct, asyncio.Runner() as runner:
+        direct.fill(bodies * (backlog * scale.standing_backlog // len(bodies)))
+        wrapped = runner.run(wrap(direct))
         time_steps(
             benchmark,
             (lambda: runner.run(cycle_awaited(wrapped, sent)))
             if awaited
-            else lambda: cycle(queue, sent),
+            else lambda: direct.cycle_calls(sent),
             scale.round_seconds,
         )
     record(rate=len(sent) / benchmark.stats["mean"])

@@ -6,8 +6,6 @@ up, and is timed for long enough to include the background work that it causes. 
 """
 
 import itertools
-import math
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,8 +13,17 @@ from dataclasses import dataclass
 from statistics import median
 
 from bench.engines import ENGINES, Pattern
-from bench.report import Line, compare, select, side_by_side, with_spread
-from bench.scale import BATCH, BODY_SIZE, KIB, make_bodies
+from bench.report import (
+    Line,
+    compare,
+    in_thousands,
+    ratios_by_turn,
+    select,
+    side_by_side,
+    with_spread,
+)
+from bench.scale import BATCH, BODY_SIZE, KIB, in_order, make_bodies
+from bench.timing import time_steps
 
 
 @dataclass(frozen=True)
@@ -50,10 +57,8 @@ WORKS = (
 
 
 def plan(scale):
-    names = list(ENGINES)
-    for turn, work in itertools.product(range(scale.rounds), WORKS):
-        first = turn % len(names)
-        for engine in names[first:] + names[:first]:
+    for turn in range(scale.rounds):
+        for work, engine in itertools.product(WORKS, in_order(ENGINES, turn)):
             yield {"work": work, "turn": turn, "engine": engine}
 
 
@@ -87,30 +92,15 @@ def run_producers(benchmark, queue, bodies, work, scale):
     return benchmark.stats["mean"]
 
 
-def time_steps(benchmark, step, seconds):
-    """Warms up for half of `seconds`, then times about `seconds`. Returns all the steps taken."""
-    warm_steps, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds / 2:
-        step()
-        warm_steps += 1
-    steps = math.ceil(warm_steps * seconds / elapsed)
-    # Rounds rather than iterations, after which pedantic() would take one more step, untimed.
-    benchmark.pedantic(step, rounds=steps)
-    return warm_steps + steps
-
-
 def summarise(rounds):
     for work in WORKS:
         rates = {name: select(rounds, "rate", work=work, engine=name) for name in ENGINES}
         if not any(rates.values()):
             continue
         figures = side_by_side([in_thousands(each) for each in rates.values()])
-        ratios = [
-            ours / theirs
-            for turn in set(select(rounds, "turn", work=work))
-            for ours in select(rounds, "rate", work=work, turn=turn, engine="spillq")
-            for theirs in select(rounds, "rate", work=work, turn=turn, engine="LMDB")
-        ]
+        ratios = ratios_by_turn(
+            rounds, "rate", {"work": work, "engine": "spillq"}, {"work": work, "engine": "LMDB"}
+        )
         result = with_spread(ratios, ".2f", "x LMDB") if ratios else ""
         if ratios and work.target:
             yield Line(
@@ -122,9 +112,3 @@ def summarise(rounds):
         select(rounds, "rate", work=each, engine="spillq") for each in (THREADS, ALONE)
     )
     yield from compare("Synced enqueues, 16 threads against 1", threads, alone, THREADS_TARGET)
-
-
-def in_thousands(rates):
-    if not rates:
-        return "-"
-    return with_spread([rate / 1000 for rate in rates], ",.0f" if median(rates) >= 1e5 else ".1f")

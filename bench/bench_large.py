@@ -11,11 +11,11 @@ import itertools
 from contextlib import closing
 from functools import partial
 
-from bench.bench_cycles import time_steps
 from bench.engines.on_a_file import PlainFile
 from bench.engines.on_spillq import SpillqQueue
 from bench.report import compare, select
 from bench.scale import KIB, in_turns, make_bodies
+from bench.timing import time_steps
 
 TARGET = 0.8
 WAYS = {

@@ -12,16 +12,15 @@ from statistics import median
 
 import spillq
 from bench.children import SPAWN, cycle_until_killed
-from bench.report import Line, select, with_spread
-from bench.scale import BATCH, make_bodies
+from bench.report import Line, ratios_by_turn, select, with_spread
+from bench.scale import BATCH, in_turns, make_bodies
 
 ABOUT_THE_SAME = 1.5
 
 
 def plan(scale):
-    for turn in range(scale.kills):
-        for backlog in scale.backlogs[:: -1 if turn % 2 else 1]:
-            yield {"turn": turn, "backlog": backlog}
+    for turn, backlog in in_turns(scale.backlogs, scale.kills):
+        yield {"turn": turn, "backlog": backlog}
 
 
 def bench_recovery(benchmark, record, lasting_directory, scale, turn, backlog):
@@ -63,12 +62,7 @@ def recover(directory):
 
 def summarise(rounds):
     backlogs = sorted(set(select(rounds, "backlog")))
-    ratios = [
-        large / small
-        for turn in set(select(rounds, "turn"))
-        for small in select(rounds, "seconds", turn=turn, backlog=backlogs[0])
-        for large in select(rounds, "seconds", turn=turn, backlog=backlogs[-1])
-    ]
+    ratios = ratios_by_turn(rounds, "seconds", {"backlog": backlogs[-1]}, {"backlog": backlogs[0]})
     for backlog in backlogs:
         times = [1000 * seconds for seconds in select(rounds, "seconds", backlog=backlog)]
         frames = with_spread(select(rounds, "replayed_frames", backlog=backlog), ",.0f", " frames")

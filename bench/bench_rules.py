@@ -5,9 +5,9 @@ import random
 from contextlib import closing
 
 import spillq
-from bench.bench_cycles import time_steps
 from bench.report import compare, select
-from bench.scale import BATCH, make_bodies
+from bench.scale import BATCH, in_turns, make_bodies
+from bench.timing import time_steps
 
 LEVELS = 256
 KEYS = 100_000
@@ -123,8 +123,8 @@ WORKS = {
 
 
 def plan(scale):
-    for work, turn in itertools.product(WORKS, range(scale.rounds)):
-        for other in (turn % 2 == 1, turn % 2 == 0):
+    for work in WORKS:
+        for turn, other in in_turns((False, True), scale.rounds):
             yield {"work": work, "turn": turn, "other": other}
 
 

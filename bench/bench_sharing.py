@@ -7,10 +7,10 @@ counts deliveries, of which a step has 20,000.
 
 from contextlib import closing
 
-from bench.bench_cycles import time_steps
 from bench.engines.fanning_out import LmdbFanout, SpillqFanout, stamps_of
 from bench.report import compare, select
 from bench.scale import KIB, in_turns, make_bodies
+from bench.timing import time_steps
 
 TARGET = 4
 ENGINES = {"spillq": SpillqFanout, "LMDB": LmdbFanout}

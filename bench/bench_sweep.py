@@ -9,9 +9,9 @@ from datetime import timedelta
 from statistics import median
 
 import spillq
-from bench.children import drain
+from bench.children import drain, fill
 from bench.report import Line, select, with_spread
-from bench.scale import BATCH, make_bodies
+from bench.scale import make_bodies
 
 DUE = 100
 TARGET = 0.02
@@ -27,8 +27,7 @@ def bench_sweep(benchmark, record, directory, scale, turn):
         queue = store.declare_queue("backlog", message_ttl=timedelta(days=1))
         for _ in range(DUE):
             queue.enqueue(b"due", ttl=timedelta(minutes=1))
-            for _ in range(scale.sweep_backlog // DUE // BATCH):
-                queue.enqueue_many(bodies)
+            fill(queue, bodies, scale.sweep_backlog // DUE)
 
     with spillq.open(directory, clock=clock) as store:
         queue = store.queues["backlog"]

@@ -28,6 +28,12 @@ def watch_memory():
     return lambda: _memory("VmHWM") - before
 
 
+def fill(queue, bodies, count, **message):
+    """Enqueues `bodies` over and over, a batch at a time."""
+    for _ in range(count // len(bodies)):
+        queue.enqueue_many(bodies, **message)
+
+
 def drain(queue, bodies):
     """Empties a queue that holds `bodies` over and over, and returns how many messages it had."""
     count = 0
@@ -44,8 +50,7 @@ def fill_and_drain(directory, backlog, memory_budget, paging, message):
     with spillq.open(directory, memory_budget=memory_budget, clock=clock) as store:
         queue = store.declare_queue("backlog", paging=paging)
         queue.set_ram_target(None)  # so that only the budget binds it
-        for _ in range(backlog // BATCH):
-            queue.enqueue_many(bodies, **message)
+        fill(queue, bodies, backlog, **message)
         if clock:
             assert queue.stats().delayed == backlog
             clock.advance(message["delay"])
@@ -61,8 +66,7 @@ def time_a_drain(directory, backlog, size, memory_budget):
     growth = watch_memory()
     with spillq.open(directory, memory_budget=memory_budget) as store:
         queue = store.declare_queue("backlog")
-        for _ in range(backlog // BATCH):
-            queue.enqueue_many(bodies)
+        fill(queue, bodies, backlog)
         store.sync()
         start = time.perf_counter()
         assert drain(queue, bodies) == backlog

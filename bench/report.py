@@ -43,14 +43,29 @@ def with_spread(values: Sequence[float], style: str, unit: str = "") -> str:
     return f"{text} ±{(max(values) - min(values)) / 2 / middle:.0%}"
 
 
+def ratios_by_turn(rounds: Sequence[Round], figure: str, above: Round, below: Round) -> list[float]:
+    """The figure with the parameters `above` over that with those `below`, within each round."""
+    return [
+        numerator / denominator
+        for turn in sorted(set(select(rounds, "turn")))
+        for numerator in select(rounds, figure, turn=turn, **above)
+        for denominator in select(rounds, figure, turn=turn, **below)
+    ]
+
+
+def in_thousands(rates: Sequence[float]) -> str:
+    if not rates:
+        return "-"
+    return with_spread([rate / 1000 for rate in rates], ",.0f" if median(rates) >= 1e5 else ".1f")
+
+
 def compare(
     title: str, rates: Sequence[float], plain: Sequence[float], target: float
 ) -> Iterator[Line]:
     """Two rates, round by round."""
     if rates and len(rates) == len(plain):
         shares = [ours / theirs for ours, theirs in zip(rates, plain, strict=True)]
-        style = ",.0f" if median(plain) >= 1e5 else ".1f"
-        figures = [with_spread([rate / 1000 for rate in each], style) for each in (rates, plain)]
+        figures = map(in_thousands, (rates, plain))
         result = with_spread(shares, ".2f", "x")
         yield Line(
             title, " against ".join(figures), result, f"≥ {target}x", median(shares) >= target
@@ -61,12 +76,14 @@ def side_by_side(cells: Sequence[str]) -> str:
     return "".join(cell.ljust(CELL_WIDTH) for cell in cells)
 
 
+def in_columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def render(lines: Sequence[Line]) -> Iterator[str]:
     heading = ("Work", side_by_side(list(ENGINES)), "Result", "Target", "")
-    rows = [heading, *(line.cells() for line in lines)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield from in_columns([heading, *(line.cells() for line in lines)])
     yield ""
     yield "Medians, ± half the range of the rounds. Rates are thousands of messages a second."
     yield "A ratio is the median of the ratios within each round."

@@ -1,8 +1,11 @@
 """How large the work is, and the messages that it is made of."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -69,12 +72,15 @@ QUICK = Scale(
 )
 
 
-def in_turns(names: Iterable[str], rounds: int) -> Iterator[tuple[int, str]]:
-    """Each name once in each round, and a different one first."""
-    order = list(names)
-    for turn in range(rounds):
-        yield from ((turn, name) for name in order)
-        order.append(order.pop(0))
+def in_order(choices: Iterable[T], turn: int) -> list[T]:
+    """In each round a different one goes first."""
+    order = list(choices)
+    first = turn % len(order)
+    return order[first:] + order[:first]
+
+
+def in_turns(choices: Collection[T], rounds: int) -> Iterator[tuple[int, T]]:
+    return ((turn, choice) for turn in range(rounds) for choice in in_order(choices, turn))
 
 
 def make_bodies(count: int = BATCH, size: int = BODY_SIZE) -> list[bytes]:

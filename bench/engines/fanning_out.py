@@ -4,15 +4,11 @@ A consumer gets a view of each body, so neither engine copies one for each queue
 view's length and its first bytes, which differ from body to body.
 """
 
-import struct
-
-import lmdb
-
 import spillq
+from bench.engines.keys import to_key, to_place
+from bench.engines.on_lmdb import open_environment
 
 STAMP = 16
-to_number = struct.Struct(">Q").pack
-to_place = struct.Struct(">IQ").pack
 
 
 def stamps_of(views):
@@ -55,16 +51,7 @@ class LmdbFanout:
     in a queue. The last ack deletes the body. A fetch writes nothing, and reads in place."""
 
     def __init__(self, directory, queues):
-        self.env = lmdb.open(
-            str(directory),
-            map_size=1 << 32,
-            max_dbs=3,
-            sync=False,
-            metasync=False,
-            lock=False,
-            meminit=False,
-            writemap=True,
-        )
+        self.env = open_environment(directory, writemap=True, trees=3)
         self.bodies, self.counts, self.index = map(self.env.open_db, (b"b", b"c", b"i"))
         self.queues = range(queues)
         self.numbers = range(0)
@@ -76,7 +63,7 @@ class LmdbFanout:
     def publish(self, bodies):
         """In one transaction, since nothing is promised before the sync."""
         self.numbers = range(self.numbers.stop, self.numbers.stop + len(bodies))
-        keys, count = list(map(to_number, self.numbers)), to_number(len(self.queues))
+        keys, count = list(map(to_key, self.numbers)), to_key(len(self.queues))
         with self.env.begin(write=True) as transaction:
             transaction.cursor(self.bodies).putmulti(zip(keys, bodies, strict=True), append=True)
             transaction.cursor(self.counts).putmulti(((key, count) for key in keys), append=True)
@@ -100,7 +87,7 @@ class LmdbFanout:
                 for key in keys:
                     index.delete()
                     if left := int.from_bytes(counts.get(key)) - 1:
-                        counts.put(key, to_number(left))
+                        counts.put(key, to_key(left))
                     else:
                         counts.delete()
                         transaction.delete(key, b"", self.bodies)
@@ -120,7 +107,7 @@ class LmdbFanout:
                 transaction = begin(counts, None, True)
                 transaction.delete(place, b"", index)
                 if left := int.from_bytes(transaction.get(key)) - 1:
-                    transaction.put(key, to_number(left))
+                    transaction.put(key, to_key(left))
                 else:
                     transaction.delete(key)
                     transaction.delete(key, b"", bodies)

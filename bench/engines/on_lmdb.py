@@ -1,26 +1,25 @@
-"""LMDB with no locks, no implicit syncs, and appends of ascending keys."""
+"""LMDB with no locks, no implicit syncs, and appends of ascending keys.
 
-import struct
+It is the least that a queue can do: a key is a counter, and a value is the body. The lab's baseline
+also keeps several queues, times and deadlines, and measuring against that would flatter spillq.
+"""
+
 import threading
 from itertools import islice
 
-import lmdb
+from bench.engines.keys import to_key
 
-to_key = struct.Struct(">Q").pack
+
+def open_environment(directory, **options):
+    # Imported only here, so that spillq's own rows also run on a commit whose lab lacks it.
+    from spillq.lab._run.lmdb_tuning import open_lmdb
+
+    return open_lmdb(directory, map_size=1 << 32, **options)
 
 
 class LmdbQueue:
     def __init__(self, directory, pattern):
-        self.env = lmdb.open(
-            str(directory),
-            map_size=1 << 32,
-            sync=False,
-            metasync=False,
-            lock=False,
-            meminit=False,
-            # Spares each commit its writes, but makes a sync dearer.
-            writemap=pattern == "calls",
-        )
+        self.env = open_environment(directory, writemap=pattern == "calls")
         self.writing = threading.Lock()
         self.head = self.tail = 0
 

@@ -1,11 +1,10 @@
 """RocksDB with raw bytes and no compression. Reads start at the head, past the tombstones."""
 
 import itertools
-import struct
 
 from rocksdict import DBCompressionType, Options, Rdict, WriteBatch, WriteOptions
 
-to_key = struct.Struct(">Q").pack
+from bench.engines.keys import to_key
 
 
 class RocksdictQueue:

@@ -4,19 +4,18 @@ import os
 import time
 from multiprocessing import parent_process
 
-import spillq
 from bench.children import SPAWN
-from bench.engines.on_lmdb import LmdbQueue, to_key
+from bench.engines.keys import to_key
+from bench.engines.on_lmdb import LmdbQueue
+from bench.engines.on_spillq import SpillqQueue
 
 COMMIT_DELAY = 0.005  # as spillq's
 
 
-class SteadySpillq:
+class SteadySpillq(SpillqQueue):
     def __init__(self, directory):
-        self.store = spillq.open(directory)
-        self.queue = self.store.declare_queue("steady")
+        super().__init__(directory, "calls")
         self.enqueue = self.queue.enqueue
-        self.close = self.store.close
 
     def consume(self, ack):
         delivery = self.queue.fetch()
