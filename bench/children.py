@@ -16,9 +16,14 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def kernel_figure(path, field):
+    """From a file under /proc that has a line such as `field: 12 kB`."""
+    lines = path.read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+
 def _memory(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) * KIB
+    return kernel_figure(Path("/proc/self/status"), field) * KIB
 
 
 def watch_memory():

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -31,6 +31,12 @@ class Scale:
     timed_enqueues: int
     deepest_backlog: int
     idle_queues: int
+    stall_rounds: int
+    bytes_paged: int
+    largest_body: int
+    largest_batch: int
+    widest_fanout: int
+    expiry_seconds: float
 
 
 FULL = Scale(
@@ -50,6 +56,24 @@ FULL = Scale(
     timed_enqueues=200_000,
     deepest_backlog=100_000_000,
     idle_queues=100_000,
+    stall_rounds=5,
+    bytes_paged=128 * MIB,
+    largest_body=64 * MIB,
+    largest_batch=1_000_000,
+    widest_fanout=100_000,
+    expiry_seconds=2,
+)
+
+# A comparison with another commit repeats this many times over, so its backlogs are smaller.
+ONE_ROUND = replace(
+    FULL,
+    rounds=1,
+    few_rounds=1,
+    stall_rounds=1,
+    kills=2,
+    backlogs=(1_000_000, 2_000_000),
+    deepest_backlog=5_000_000,
+    broker_seconds=2,
 )
 
 QUICK = Scale(
@@ -69,6 +93,12 @@ QUICK = Scale(
     timed_enqueues=2_000,
     deepest_backlog=100_000,
     idle_queues=1_000,
+    stall_rounds=1,
+    bytes_paged=4 * MIB,
+    largest_body=4 * MIB,
+    largest_batch=10_000,
+    widest_fanout=1_000,
+    expiry_seconds=1,
 )
 
 

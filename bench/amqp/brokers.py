@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.children import kernel_figure
 from bench.scale import KIB
 
 LOOPBACK = "127.0.0.1"
@@ -41,9 +42,8 @@ class Broker:
 
     def memory(self):
         """Resident bytes. A page that several processes share is counted once, in parts."""
-        rollups = [(each / "smaps_rollup").read_text() for each in set(self._processes())]
-        lines = [line for rollup in rollups for line in rollup.splitlines()]
-        return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) * KIB
+        rollups = (each / "smaps_rollup" for each in set(self._processes()))
+        return sum(kernel_figure(rollup, "Pss") for rollup in rollups) * KIB
 
     def cpu_seconds(self):
         fields = [
