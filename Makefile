@@ -20,7 +20,7 @@ CORE_SOURCES := $(wildcard csrc/*/*.c)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
-.PHONY: demo build test bench soak fuzz lint tidy format clean
+.PHONY: demo build test bench bench-compare soak fuzz lint tidy format clean
 
 demo: $(BUILT)
 	$(BIN)/python examples/survive_a_kill.py
@@ -32,6 +32,11 @@ test: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-lab $(VENV)/.extra-amqp
 
 bench: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 	$(BIN)/python -m pytest -c bench/pytest.ini bench $(ARGS)
+
+# Runs the benchmarks of spillq alone on this tree and on the commit BASE, in turns.
+bench-compare: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
+	$(BIN)/python -m bench.compare $(if $(ROUNDS),--rounds $(ROUNDS)) \
+		$(or $(BASE),$(error Name a commit, as in BASE=main)) $(ARGS)
 
 soak: $(BUILT) $(VENV)/.extra-test
 	PYTHONPATH=tests $(BIN)/python -m crash.soak $(if $(POINTS),--points $(POINTS)) \

@@ -29,21 +29,21 @@ WARM_UP = 0.25  # of the measured time
 def plan(scale):
     brokers = list(ARGUMENTS) if RABBITMQ.exists() and scale is not QUICK else ["spillq"]
     for work in WORKS:
-        for turn, broker in in_turns(brokers, scale.few_rounds):
-            yield {"work": work, "turn": turn, "broker": broker}
+        for turn, engine in in_turns(brokers, scale.few_rounds):
+            yield {"work": work, "turn": turn, "engine": engine}
 
 
 @pytest.fixture(scope="module")
-def pump(lasting_directory):
-    return build_pump(lasting_directory)
+def pump(module_directory):
+    return build_pump(module_directory)
 
 
-def bench_amqp(benchmark, record, scale, directory, pump, work, turn, broker):
+def bench_amqp(benchmark, record, scale, directory, pump, work, turn, engine):
     """Each round has a new broker, so that its memory is that of this work alone."""
     with contextlib.ExitStack() as stack:
-        start = spillq_serve if broker == "spillq" else rabbitmq_server
+        start = spillq_serve if engine == "spillq" else rabbitmq_server
         server = stack.enter_context(start(directory))
-        load = stack.enter_context(Load(pump, server.port, WORKS[work], ARGUMENTS[broker]))
+        load = stack.enter_context(Load(pump, server.port, WORKS[work], ARGUMENTS[engine]))
         load.run(scale.broker_seconds * WARM_UP)
         own_cpu, began = time.process_time(), time.perf_counter()
         count = benchmark.pedantic(load.run, (scale.broker_seconds,))
@@ -56,7 +56,7 @@ def bench_amqp(benchmark, record, scale, directory, pump, work, turn, broker):
 def summarise(rounds):
     for work in WORKS:
         rates, memory = (
-            {broker: select(rounds, figure, work=work, broker=broker) for broker in ARGUMENTS}
+            {broker: select(rounds, figure, work=work, engine=broker) for broker in ARGUMENTS}
             for figure in ("rate", "memory")
         )
         if not rates["spillq"]:

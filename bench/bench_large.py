@@ -18,6 +18,7 @@ from bench.scale import KIB, in_turns, make_bodies
 from bench.timing import time_steps
 
 TARGET = 0.8
+OURS = ("body", "view")
 WAYS = {
     "body": partial(SpillqQueue, pattern="batches"),
     "view": partial(SpillqQueue, pattern="batches"),
@@ -28,10 +29,10 @@ WAYS = {
 
 def plan(scale):
     for turn, way in in_turns(WAYS, scale.rounds):
-        yield {"turn": turn, "way": way}
+        yield {"turn": turn, "way": way, "engine": "spillq" if way in OURS else "file"}
 
 
-def bench_large(benchmark, record, directory, scale, turn, way):
+def bench_large(benchmark, record, directory, scale, turn, way, engine):
     benchmark.group = "large_and_plain"
     bodies = make_bodies(100, 64 * KIB)
     with closing(WAYS[way](directory)) as queue:
@@ -41,7 +42,7 @@ def bench_large(benchmark, record, directory, scale, turn, way):
 
 
 def summarise(rounds):
-    for pair in itertools.product(("body", "view"), ("appending", "overwriting")):
+    for pair in itertools.product(OURS, ("appending", "overwriting")):
         ours, plain = (select(rounds, "rate", way=way) for way in pair)
         yield from compare(
             "64 KiB by {} against a plain file, {}".format(*pair), ours, plain, TARGET

@@ -3,8 +3,8 @@
 One thread enqueues 50,000 messages of 256 B a second, on a fixed timetable, and after each it
 fetches and acks the oldest of a standing backlog. A latency runs from when the enqueue was due, so
 a stall in any call counts against every message that it holds up. Every 100th message is never
-acked, which pins each segment until it is repacked. The store is first aged until that is under
-way, and a round counts only if it saw checkpoints and repacking.
+acked, which pins each segment until it is compacted. The store is first aged until that is under
+way, and a round counts only if it saw checkpoints and compaction.
 
 At equal durability LMDB is synced every 5 ms as spillq is, by a process of its own. It runs with
 and without `writemap`, and the better of the two in each round is the one to beat. LMDB that never
@@ -21,7 +21,7 @@ from time import perf_counter_ns
 
 from bench.engines.steady import SteadyLmdb, SteadySpillq
 from bench.report import Line, select, with_spread
-from bench.scale import FULL, MIB, in_turns, make_bodies
+from bench.scale import MIB, QUICK, in_turns, make_bodies
 
 RATE = 50_000
 PIN_EVERY = 100
@@ -51,7 +51,7 @@ def bench_latency(benchmark, record, directory, scale, turn, engine):
             run_timetable, (queue, bodies, scale.timed_enqueues, 10**9 // RATE)
         )
         counted = {name: count - before[name] for name, count in queue.counters().items()}
-    assert scale is not FULL or all(counted.values())
+    assert scale is QUICK or all(counted.values())
     ranked = sorted(latencies)
     figures = {name: ranked[int(share * (len(ranked) - 1))] / 1e3 for name, share in SHARES.items()}
     record(**figures, **counted)
@@ -87,7 +87,7 @@ def summarise(rounds):
         yield Line(
             "p99.9 against synced LMDB",
             f"{commits:,.0f} commits, {checkpoints:.0f} checkpoints, "
-            f"{repacked / MIB:.1f} MiB repacked",
+            f"{repacked / MIB:.1f} MiB compacted",
             with_spread(ratios, ".2f", "x"),
             "≤ 1x",
             median(ratios) <= 1,

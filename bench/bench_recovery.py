@@ -23,8 +23,8 @@ def plan(scale):
         yield {"turn": turn, "backlog": backlog}
 
 
-def bench_recovery(benchmark, record, lasting_directory, scale, turn, backlog):
-    directory = lasting_directory / str(backlog)
+def bench_recovery(benchmark, record, module_directory, scale, turn, backlog):
+    directory = module_directory / str(backlog)
     cycles = random.Random(turn).randint(BATCH, scale.most_cycles_before_kill)
     acked_id = run_and_kill(directory, backlog, cycles)
     store, first = benchmark.pedantic(recover, (directory,))

@@ -1,5 +1,6 @@
 """Options, the order of rounds, clean directories and the closing table."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -22,6 +23,11 @@ def pytest_addoption(parser):
         default=Path(__file__).parent.parent / "build",
         help="where the stores go; not the temporary directory, which is often in RAM",
     )
+    parser.addoption(
+        "--for-comparison",
+        type=Path,
+        help="run one round of spillq alone, and add its figures to this file for bench.compare",
+    )
 
 
 def pytest_configure(config):
@@ -29,13 +35,17 @@ def pytest_configure(config):
 
 
 def chosen_scale(config):
-    return scale.QUICK if config.getoption("quick") else scale.FULL
+    if config.getoption("quick"):
+        return scale.QUICK
+    return scale.ONE_ROUND if config.getoption("for_comparison") else scale.FULL
 
 
 def pytest_generate_tests(metafunc):
     """Lets each module order its own rounds, since that order is what interleaves the engines."""
     if plan := getattr(metafunc.module, "plan", None):
         cases = list(plan(chosen_scale(metafunc.config)))
+        if metafunc.config.getoption("for_comparison"):
+            cases = [case for case in cases if case.get("engine", "spillq") == "spillq"]
         metafunc.parametrize(list(cases[0]), [tuple(case.values()) for case in cases], ids=str)
 
 
@@ -65,9 +75,18 @@ def directory(pytestconfig):
 
 
 @pytest.fixture(scope="module")
-def lasting_directory(pytestconfig):
+def module_directory(pytestconfig):
     with clean_directory(pytestconfig) as path:
         yield path
+
+
+def name_of_row(module, parameters):
+    words = [
+        value if isinstance(value, str) else f"{name}={value}"
+        for name, value in parameters.items()
+        if name not in ("turn", "engine")
+    ]
+    return " ".join([module.__name__.removeprefix("bench.bench_"), *words])
 
 
 @pytest.fixture
@@ -77,7 +96,11 @@ def record(request, benchmark):
     def record_figures(**figures):
         benchmark.extra_info.update(figures)
         rounds = request.config.stash[ROUNDS_BY_MODULE].setdefault(request.module, [])
-        rounds.append({**(benchmark.params or {}), **figures})
+        parameters = benchmark.params or {}
+        rounds.append(parameters | figures)
+        if path := request.config.getoption("for_comparison"):
+            with path.open("a") as file:
+                print(json.dumps([name_of_row(request.module, parameters), figures]), file=file)
 
     return record_figures
 
@@ -85,6 +108,8 @@ def record(request, benchmark):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     yield
+    if config.getoption("for_comparison"):
+        return
     rounds_by_module = config.stash[ROUNDS_BY_MODULE]
     lines = [
         line for module, rounds in rounds_by_module.items() for line in module.summarise(rounds)
