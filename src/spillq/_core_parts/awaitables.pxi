@@ -2,61 +2,50 @@
 # running a coroutine of `async def` costs as much as the call itself, so they return a lighter one.
 
 cdef extern from "Python.h":
-    """
-    /* Cython has no syntax for am_send, and its `raise StopIteration` builds a traceback. */
-    static PyObject *next_by_sending(PyObject *self)
-    {
-        PyObject *result;
-        if (PyIter_Send(self, Py_None, &result) != PYGEN_RETURN)
-            return result;
-        if (result == Py_None) {
-            Py_DECREF(result);
-            return NULL;
-        }
-        /* From Python 3.12 each await ends here, so the exception is made by the shortest way. */
-        PyTypeObject *type = (PyTypeObject *)PyExc_StopIteration;
-        PyObject *arguments = PyTuple_New(0), *stop = type->tp_new(type, arguments, NULL);
-        Py_DECREF(arguments);
-        if (stop) {
-            ((PyStopIterationObject *)stop)->value = Py_NewRef(result);
-            PyErr_Restore(Py_NewRef(PyExc_StopIteration), stop, NULL);
-        }
-        Py_DECREF(result);
-        return NULL;
-    }
+    enum:
+        Py_am_send
+        Py_tp_iternext
+        Py_TPFLAGS_DEFAULT
+        Py_TPFLAGS_IMMUTABLETYPE
 
-    static void set_send_slots(PyObject *type, sendfunc send)
-    {
-        ((PyTypeObject *)type)->tp_as_async->am_send = send;
-        ((PyTypeObject *)type)->tp_iternext = next_by_sending;
-    }
-    """
     ctypedef enum PySendResult:
         PYGEN_RETURN
         PYGEN_ERROR
         PYGEN_NEXT
-    ctypedef PySendResult (*sendfunc)(PyObject *, PyObject *, PyObject **) except PYGEN_ERROR
-    void set_send_slots(object, sendfunc)
+
+    ctypedef struct PyType_Slot:
+        int slot
+        void *pfunc
+
+    ctypedef struct PyType_Spec:
+        const char *name
+        int basicsize
+        int itemsize
+        unsigned int flags
+        PyType_Slot *slots
+
+    object PyType_FromSpecWithBases(PyType_Spec *, object)
     PySendResult PyIter_Send(object, object, PyObject **) except PYGEN_ERROR
+    void PyErr_Restore(PyObject *, PyObject *, PyObject *)
+    Py_ssize_t Py_REFCNT(object)
     int PyErr_WarnEx(object, const char *, Py_ssize_t) except -1
-    void Py_XINCREF(PyObject *)
-    void Py_XDECREF(PyObject *)
 
 
-cdef enum QuickKind:
-    QUICK_ENQUEUE
-    QUICK_FETCH
-    QUICK_ACK
+cdef enum Verb:
+    VERB_ENQUEUE
+    VERB_FETCH
+    VERB_ACK
 
 
-@cython.final
 @cython.internal
-@cython.freelist(8)
-cdef class QuickCall:
-    """A coroutine that tries its call at once, and hands over to `rest` if there is more to do."""
+cdef class FastPathCall:
+    """A coroutine that tries its call at once, and hands over to `rest` if there is more to do.
+
+    Every instance is of the subtype FastPathCoroutine.
+    """
 
     cdef QuickCalls calls
-    cdef QuickKind kind
+    cdef Verb verb
     cdef object subject  # the body, the lease or the delivery
     cdef object timeout
     cdef dict message
@@ -69,9 +58,6 @@ cdef class QuickCall:
 
     def __await__(self):
         return self
-
-    def __next__(self):
-        return self.send(None)
 
     def send(self, value):
         result = self.advance(value)
@@ -92,6 +78,7 @@ cdef class QuickCall:
         if self.rest is not None:
             self.rest.close()
 
+    @cython.final
     cdef inline object advance(self, value):
         """What it yields if it is then `running`, or else its result."""
         cdef PyObject *reference
@@ -99,11 +86,13 @@ cdef class QuickCall:
             raise RuntimeError("cannot reuse already awaited coroutine")
         self.unawaited = False
         if self.rest is None:
-            if self.kind != QUICK_ACK and self.calls.queue.hurry.should_give_way(1):
+            if self.verb != VERB_ACK and self.calls.queue.hurry.should_give_way(1):
                 return None  # as `asyncio.sleep(0)` does
             self.running = False
             result = self.attempt(self.calls.queue)
             if self.rest is None:
+                self.calls.spare = self
+                self.calls = self.subject = self.timeout = self.message = None
                 return result
         self.running = False
         self.running = PyIter_Send(self.rest, value, &reference) == PYGEN_NEXT
@@ -111,17 +100,21 @@ cdef class QuickCall:
         Py_XDECREF(reference)
         return result
 
+    @cython.final
     cdef inline object attempt(self, Queue queue):
-        if self.kind == QUICK_ENQUEUE:
+        if self.verb == VERB_ENQUEUE:
             return self.enqueue(queue)
-        return self.fetch(queue) if self.kind == QUICK_FETCH else self.ack(queue)
+        return self.fetch(queue) if self.verb == VERB_FETCH else self.ack(queue)
 
+    @cython.final
     cdef inline object enqueue(self, Queue queue):
         try:
             if self.message or self.timeout is not None:
                 id = queue.enqueue(self.subject, timeout=self.timeout, **self.message)
             else:
-                id = queue.enqueue_plainly(self.subject)
+                id = enqueue_one(
+                    queue, self.subject, None, None, ZERO, None, None, True, None, None
+                )
         except (_errors.WouldBlockError, _errors.NoRoomError):
             id = None
         except _errors.QueueFullError as refusal:
@@ -135,6 +128,7 @@ cdef class QuickCall:
             self.rest = self.calls._catch_up_and_return(id)
         return id
 
+    @cython.final
     cdef inline object fetch(self, Queue queue):
         timeout, lease = self.timeout, self.subject
         if timeout is not ZERO and timeout is not None:
@@ -143,7 +137,7 @@ cdef class QuickCall:
             self.rest = self.calls._fetch(timeout, lease)
             return None
         try:
-            delivery = queue.take_one(ZERO, lease)
+            delivery = fetch_one(queue, ZERO, lease)
         except _errors.WouldBlockError:
             self.rest = self.calls._fetch(timeout, lease)
             return None
@@ -153,9 +147,10 @@ cdef class QuickCall:
             self.rest = self.calls._hand_over(delivery)
         return delivery
 
+    @cython.final
     cdef inline object ack(self, Queue queue):
         try:
-            queue.settle(SQ_ACK, self.subject)
+            settle(queue, SQ_ACK, self.subject)
         except _errors.WouldBlockError:
             self.rest = self.calls._ack(self.subject)
             return None
@@ -164,44 +159,81 @@ cdef class QuickCall:
         return None
 
 
-cdef PySendResult send_to_call(PyObject *call, PyObject *value, PyObject **out) except PYGEN_ERROR:
-    out[0] = NULL
-    result = (<QuickCall>call).advance(<object>value)
-    out[0] = <PyObject *>result
-    Py_XINCREF(out[0])
-    return PYGEN_NEXT if (<QuickCall>call).running else PYGEN_RETURN
+cdef inline PyObject *new_reference(value) noexcept:
+    Py_XINCREF(<PyObject *>value)
+    return <PyObject *>value
 
 
-set_send_slots(QuickCall, send_to_call)
+cdef PySendResult send_to_call(FastPathCall call, value, PyObject **result) except PYGEN_ERROR:
+    result[0] = NULL
+    result[0] = new_reference(call.advance(value))
+    return PYGEN_NEXT if call.running else PYGEN_RETURN
+
+
+cdef type STOP = StopIteration
+
+
+cdef PyObject *next_of_call(FastPathCall call) except? NULL:
+    """From Python 3.12 every await ends here, and `raise` would cost as much as the call."""
+    result = call.advance(None)
+    if call.running:
+        return new_reference(result)
+    if result is not None:
+        stop = STOP.__new__(STOP)
+        stop.value = result
+        PyErr_Restore(new_reference(STOP), new_reference(stop), NULL)
+    return NULL
+
+
+cdef type make_coroutine_type():
+    """Adds the slots that Cython has no syntax for. Sending gives a result with no exception."""
+    cdef PyType_Slot[3] slots = [
+        PyType_Slot(Py_am_send, <void *>send_to_call),
+        PyType_Slot(Py_tp_iternext, <void *>next_of_call),
+        PyType_Slot(0, NULL),
+    ]
+    cdef PyType_Spec spec = PyType_Spec(
+        name=b"spillq._core.FastPathCoroutine", basicsize=0, itemsize=0,
+        flags=Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, slots=&slots[0],
+    )
+    return PyType_FromSpecWithBases(&spec, FastPathCall)
+
+
+cdef type FastPathCoroutine = make_coroutine_type()
 
 
 cdef class QuickCalls:
     cdef Queue queue
     # The chores that give back what cancelled fetches took. No fetch may overtake them.
     cdef readonly set _returning
+    cdef FastPathCall spare  # the last that ended at once
 
     def _attach(self, Queue queue not None):
         if queue.hurry is None or self.queue is not None:
             raise TypeError("a Queue comes from Store.declare_queue()")
         self.queue, self._returning = queue, set()
 
-    cdef inline QuickCall call(self, QuickKind kind, subject, timeout, dict message):
+    cdef inline FastPathCall call(self, Verb verb, subject, timeout, dict message):
         if self.queue is None:
             raise TypeError("a Queue comes from Store.declare_queue()")
-        cdef QuickCall call = QuickCall.__new__(QuickCall)
-        call.calls, call.kind = self, kind
+        cdef FastPathCall call = self.spare
+        self.spare = None
+        # Making one is a tenth of a call, so the spare is used again if nothing else refers to it.
+        if call is None or Py_REFCNT(call) != 1:
+            call = <FastPathCall>FastPathCoroutine.__new__(FastPathCoroutine)
+        call.calls, call.verb = self, verb
         call.subject, call.timeout, call.message = subject, timeout, message
         call.unawaited = call.running = True
         return call
 
     def enqueue(self, body, *, timeout=None, **message):
         """Adds a message, and returns its id. Only under overflow="block" does it wait."""
-        return self.call(QUICK_ENQUEUE, body, timeout, message)
+        return self.call(VERB_ENQUEUE, body, timeout, message)
 
     def fetch(self, timeout=0, *, lease=None):
         """Takes the next ready message, which becomes unacked; None if there is none in time."""
-        return self.call(QUICK_FETCH, lease, timeout, None)
+        return self.call(VERB_FETCH, lease, timeout, None)
 
     def ack(self, delivery):
         """Removes the message for good."""
-        return self.call(QUICK_ACK, delivery, None, None)
+        return self.call(VERB_ACK, delivery, None, None)

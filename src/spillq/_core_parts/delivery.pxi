@@ -1,3 +1,23 @@
+cdef extern from "structmember.h":
+    """
+    #include <stddef.h>
+    #define offset_of_body(delivery) offsetof(__typeof__(*(delivery)), copied_body)
+    """
+    enum:
+        T_OBJECT_EX
+        READONLY
+
+    ctypedef struct PyMemberDef:
+        const char *name
+        int type
+        Py_ssize_t offset
+        int flags
+        const char *doc
+
+    object PyDescr_NewMember(type, PyMemberDef *)
+    Py_ssize_t offset_of_body(Delivery)
+
+
 @cython.final
 @cython.no_gc
 @cython.internal
@@ -31,6 +51,12 @@ cdef class StoredBody:
         sq_body_reader_release(self.reader)
 
 
+cdef PyMemberDef body_member = PyMemberDef(
+    b"body", T_OBJECT_EX, offset_of_body(None), READONLY,
+    b"The body as bytes. For a large one, `view` saves a copy.",
+)
+
+
 @cython.no_gc
 @cython.freelist(64)
 cdef class Delivery:
@@ -40,10 +66,13 @@ cdef class Delivery:
     cdef int64_t enqueued, expires
     cdef uint8_t published_priority
     cdef bint taken
-    cdef bytes copied_body  # which is the attribute `body`: see shortcuts.pxi
+    cdef bytes copied_body
     cdef bytes envelope, history
     cdef Origin origin
     cdef object holder  # None, or else it is called for a consumer's window, which may be gone
+
+    # The interpreter reads a member without a call, but Cython makes only getters.
+    body = PyDescr_NewMember(Delivery, &body_member)
 
     def __init__(self):
         raise TypeError("a Delivery comes from Queue.fetch()")

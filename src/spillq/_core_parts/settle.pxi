@@ -1,0 +1,54 @@
+# Acking, requeueing and rejecting what one queue has delivered.
+
+cdef inline int read_receipt(QueueHandle queue, object delivery, sq_receipt *receipt) except -1:
+    if not is_delivery(delivery):
+        raise TypeError(f"expected a Delivery, not {type_of(delivery)}")
+    if (<Delivery>delivery).origin is not queue.origin or not (<Delivery>delivery).taken:
+        refuse_delivery(queue, delivery)
+    receipt[0] = (<Delivery>delivery).receipt
+    return 0
+
+
+cdef int refuse_delivery(QueueHandle queue, Delivery delivery) except -1:
+    queue.engine.check()
+    if delivery.queue_name() != queue.origin.name:
+        raise ValueError(
+            f"message {delivery.id} came from queue {delivery.queue_name()!r}, "
+            f"not {queue.origin.name!r}: settle it there"
+        )
+    cause = (
+        "was only looked at"
+        if delivery.origin is queue.origin
+        else "came from an earlier queue of this name, or from another open of a store"
+    )
+    raise _errors.StaleDeliveryError(
+        f"Queue {queue.origin.name!r}: message {delivery.id} {cause}. Fetch it to settle it."
+    )
+
+
+cdef inline int settle(QueueHandle queue, sq_settlement how, object delivery) except -1:
+    cdef sq_call call
+    cdef sq_receipt receipt
+    read_receipt(queue, delivery, &receipt)
+    queue.finish(sq_settle(queue.handle, how, &receipt, 1, queue.begin(&call)), &call)
+    return (<Delivery>delivery).settled()
+
+
+cdef int settle_many(QueueHandle queue, sq_settlement how, deliveries, int64_t delay) except -1:
+    cdef sq_call call
+    cdef tuple batch = to_batch(deliveries, "deliveries")
+    cdef size_t count = len(batch), i
+    cdef sq_receipt *receipts = <sq_receipt *>allocate(count, sizeof(sq_receipt))
+    try:
+        for i in range(count):
+            read_receipt(queue, batch[i], &receipts[i])
+        if delay > 0:
+            status = sq_requeue_later(queue.handle, receipts, count, delay, queue.begin(&call))
+        else:
+            status = sq_settle(queue.handle, how, receipts, count, queue.begin(&call))
+        queue.finish(status, &call)
+    finally:
+        PyMem_Free(receipts)
+    for i in range(count):
+        (<Delivery>batch[i]).settled()
+    return 0
