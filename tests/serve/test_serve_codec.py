@@ -48,7 +48,7 @@ tables = st.dictionaries(names, values, max_size=4)
 
 def new_reader():
     reader = Reader(4096)
-    reader.max_channel, reader.max_message_size = 2, 5000
+    reader.max_channels, reader.max_message_size = 2, 5000
     return reader
 
 

@@ -48,6 +48,31 @@ def test_a_wrong_login_is_refused(server, dial, user, password):
         dial(server).log_in(user, password)
 
 
+def test_channel_max_limits_how_many_channels_are_open_and_not_their_numbers(connect):
+    client = connect(channel_max=2)
+    client.channel().close()
+    client.channel()
+    last = client.channel(65_535)
+    last.publish(last.declare("q"), b"m")
+    assert last.get("q").body == b"m"
+    with closing_the("connection", 530, "channel_max of 2"):
+        client.channel()
+
+
+def test_no_more_messages_may_be_half_sent_than_there_may_be_channels(connect):
+    client = connect(channel_max=2)
+    client.write(b"".join(method_frame(Basic.Publish, bytes(5), number) for number in (1, 2, 3)))
+    with closing_the("connection", 504):
+        client.control.next()
+
+
+def test_after_its_close_the_client_is_left_to_close_the_socket(client):
+    client.control.call(Connection.Close(200, "", 0, 0))
+    client.socket.settimeout(0.1)
+    with pytest.raises(TimeoutError):
+        client.control.next()
+
+
 def test_configured_users_replace_guest(start_server, dial):
     server = start_server(users={"ann": "pässword"})
     dial(server).open(user="ann", password="pässword").close()
@@ -176,7 +201,6 @@ MALFORMED = {
     "second connection.open": (method_frame(Connection.Open, short(b"/") + bytes(2), 0), 503),
     "channel not open": (method_frame(Basic.Ack, bytes(9), 7), 504),
     "channel method on 0": (method_frame(Basic.Ack, bytes(9), 0), 504),
-    "channel past channel_max": (method_frame(ChannelMethod.Open, b"\0", 2048), 504),
     "channel opened twice": (method_frame(ChannelMethod.Open, b"\0"), 504),
 }
 

@@ -7,9 +7,9 @@ import threading
 import pytest
 from pamqp.commands import Basic, Confirm, Connection, Queue, Tx
 from store_tools import KIB, MIB, bodies, numbered, wait_until
-from wire_client import closing_the, short, sized
+from wire_client import HEARTBEAT, closing_the, short, sized
 
-from spillq.amqp import _flow, _transaction
+from spillq.amqp import _flow, _link, _transaction
 
 FIELDS = [
     b"t\x01",
@@ -206,6 +206,14 @@ def test_an_alarm_that_is_raised_at_the_start_blocks_the_first_publish(start_ser
     channel.publish(channel.declare("q"))
     assert channel.client.control.expect(Connection.Blocked).reason == "low on memory"
     assert len(server.store.queues["q"]) == 0
+
+
+def test_a_blocked_publisher_need_not_send_heartbeats(start_server, dial, monkeypatch):
+    monkeypatch.setattr(_link, "SILENT_BEATS", 1)
+    client = dial(start_server(alarms={"memory": 1})).open(heartbeat=1)
+    client.channel().publish("q")
+    client.control.expect(Connection.Blocked)
+    assert client.read_frame()[0] == client.read_frame()[0] == HEARTBEAT
 
 
 def test_a_blocked_publisher_that_leaves_gives_back_what_it_held(start_server, dial, monkeypatch):

@@ -37,7 +37,7 @@ class Message:
 class Reader:
     frame_max: int
     max_message_size: int
-    max_channel: int
+    max_channels: int
     is_derailed: bool
     def __new__(cls, frame_max: int) -> Self: ...
     @property

@@ -47,7 +47,9 @@ class Connection:
         name = self._link.name
         try:
             await self._serve(await self._open())
-            self._link.send(0, Method.CONNECTION_CLOSE_OK)
+            self._link.send_last(Method.CONNECTION_CLOSE_OK)
+            # As with RabbitMQ, the client is left to close the socket.
+            self._leftovers = Leftovers(self._broker, self._link, {})
         except LinkLost:
             pass
         except ConnectionFault as fault:
@@ -160,16 +162,18 @@ class Connection:
             raise unsupported(str(method))
         if method.is_for_connection:
             raise ConnectionFault(Reply.COMMAND_INVALID, f"unexpected {method} on channel {number}")
-        if not 0 < number <= link.reader.max_channel:
-            raise ConnectionFault(
-                Reply.CHANNEL_ERROR,
-                f"{method} on channel {number}, which is not from 1 to {link.reader.max_channel}",
-            )
+        if not number:
+            raise ConnectionFault(Reply.CHANNEL_ERROR, f"{method} on channel 0")
         if method is Method.CHANNEL_CLOSE_OK:
             self._closing.discard(number)
         elif method is Method.CHANNEL_OPEN:
             if number in self._channels:
                 raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is open already")
+            # As in RabbitMQ, this limits how many there are, and not their numbers.
+            if len(self._channels) >= (limit := link.reader.max_channels):
+                raise ConnectionFault(
+                    Reply.NOT_ALLOWED, f"the negotiated channel_max of {limit} is reached"
+                )
             self._closing.discard(number)
             self._channels[number] = Channel(self._broker, client, number, credit)
             link.send(number, Method.CHANNEL_OPEN_OK, b"")
@@ -196,7 +200,7 @@ class Connection:
                     await self._broker.commits.catch_up()
 
     async def _read_to_end(self) -> None:
-        """Until the client answers the close, or for a while.
+        """Until the client answers the server's close or hangs up, or for a while.
 
         It may have published before it heard, and a socket that is closed with unread input loses
         its last output.

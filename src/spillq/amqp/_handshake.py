@@ -72,7 +72,7 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
     vhost, *_ = await _expect(link, Method.CONNECTION_OPEN)
     if vhost != "/":
         raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost!r} not found: the only one is '/'")
-    link.reader.max_channel = channels
+    link.reader.max_channels = channels
     link.reader.max_message_size = settings.max_message_size
     capabilities = properties.get("capabilities")
     if not isinstance(capabilities, dict):

@@ -211,8 +211,8 @@ class Link(asyncio.Protocol):
             log.warning("%s has missed its heartbeats", self.name)
             self._transport.abort()
             return
-        # While the server does not read, silence says nothing of the client.
-        self._silent_beats += self._is_reading
+        # Silence says nothing of a client that is not read from, or that waits to be unblocked.
+        self._silent_beats += self._is_reading and not self._may_read_ahead
         if not self._has_sent and not self._is_behind:
             self.writer.heartbeat()
             self._flush()

@@ -65,7 +65,7 @@ cdef class Reader:
 
     cdef public uint32_t frame_max
     cdef public uint64_t max_message_size
-    cdef public int max_channel
+    cdef public int max_channels
     cdef readonly bint is_derailed  # where the next frame starts is not known, so all is ignored
 
     cdef bytearray inbox
@@ -170,7 +170,7 @@ cdef class Reader:
         return command
 
     cdef object start_message(self, int channel, list arguments):
-        if not 0 < channel <= self.max_channel:
+        if not channel or len(self.unfinished) >= self.max_channels:
             raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {channel} is not open")
         cdef Message message = Message.__new__(Message)
         message.channel = channel
