@@ -7,6 +7,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import amqp
 import pytest
 from pamqp.commands import Connection, Queue, Tx
 from servers import InThread, in_process
@@ -158,6 +159,20 @@ def test_a_blocked_publisher_that_leaves_loses_nothing_and_holds_nothing(
     assert consume(channel, 1 + len(sent))[1:] == sent
     wait_until(lambda: server.store.stats().ready == 1)
     assert channel.get("later").body == b"last"
+
+
+def test_py_amqp_is_closed_before_its_socket_times_out_and_loses_nothing(disk, server, channel):
+    block_publishers(disk, server, "low")
+    connection, sent = amqp.Connection(f"127.0.0.1:{server.port}"), []
+    connection.connect()
+    publisher = connection.channel()
+    with pytest.raises(amqp.ResourceError, match="publishers are blocked"):  # noqa: PT012
+        while True:
+            body = body_for(len(sent), 128 * KIB)
+            publisher.basic_publish(amqp.Message(body, delivery_mode=2), routing_key="q")
+            sent.append(body)
+    connection.collect()
+    assert consume(channel, 1 + len(sent))[1:] == sent
 
 
 def test_input_that_is_still_in_the_socket_outlives_a_reset(

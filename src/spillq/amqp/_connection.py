@@ -9,7 +9,7 @@ from spillq.amqp._broker import Broker
 from spillq.amqp._channel import HANDLERS, Channel
 from spillq.amqp._codec import Command, Message
 from spillq.amqp._faults import ChannelFault, ConnectionFault, Reply, unsupported
-from spillq.amqp._flow import Credit
+from spillq.amqp._flow import Credit, Overrun
 from spillq.amqp._handshake import Client, exchange_greetings, shake_hands
 from spillq.amqp._leftovers import Leftovers
 from spillq.amqp._link import LINGER, Link, LinkLost, log
@@ -92,7 +92,7 @@ class Connection:
         self._link.on_room = self._resume_consumers
         try:
             await self._take_commands(client)
-        except (LinkLost, DiskFullError):
+        except (LinkLost, DiskFullError, Overrun):
             self._leftovers = Leftovers(broker, self._link, self._channels)
             raise
         except ConnectionFault as fault:
@@ -109,7 +109,13 @@ class Connection:
 
     async def _take_commands(self, client: Client) -> None:
         link, alarms, channels = self._link, self._broker.alarms, self._channels
-        credit = Credit(link, self._broker.commits, alarms, tells_client=client.hears_blocked)
+        credit = Credit(
+            link,
+            self._broker.commits,
+            alarms,
+            tells_client=client.hears_blocked,
+            cannot_stall=client.cannot_stall,
+        )
         take = link.reader.next
         while True:
             self._method, self._message = 0, None
@@ -209,6 +215,7 @@ class Connection:
         leftovers = self._leftovers or Leftovers(self._broker, link, {})
         if not leftovers.channels:
             link.reader.max_message_size = 0
+        link.read_ahead(leftovers.may_read_ahead)
         try:
             if self._message:
                 await leftovers.take(self._message)

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from spillq import Alarm, DiskFullError, aio
-from spillq.amqp._faults import ChannelFault
-from spillq.amqp._link import Link, log
+from spillq.amqp._faults import ChannelFault, ConnectionFault, Reply
+from spillq.amqp._link import INBOX_LIMIT, Link, log
 from spillq.amqp._methods import Method
 from spillq.amqp._tasks import Tasks
 
@@ -18,6 +18,7 @@ CREDIT_MESSAGES = 10_000
 CREDIT_BYTES = 16 << 20
 PATIENCE = 1.0  # seconds without credit before the client is told that it is blocked
 PROBE_INTERVAL = 5.0  # seconds between looks at whether a blocked client is still there
+MAX_STALL = 0.5  # seconds without reading from a client that cannot bear a whole one
 FULL_DISK_LOG_INTERVAL = 60.0
 FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.02, 1.0
 
@@ -33,6 +34,10 @@ _REASONS = {
     "disk_free": "low on disk",
     "store_size": "the store is at its size limit",
 }
+
+
+class Overrun(ConnectionFault):
+    """Ends a connection that has done nothing wrong."""
 
 
 class Commits:
@@ -107,13 +112,23 @@ class Alarms:
 class Credit:
     """A connection's. It spends one half while the other half goes to disk."""
 
-    def __init__(self, link: Link, commits: Commits, alarms: Alarms, *, tells_client: bool) -> None:
+    def __init__(
+        self,
+        link: Link,
+        commits: Commits,
+        alarms: Alarms,
+        *,
+        tells_client: bool,
+        cannot_stall: bool,
+    ) -> None:
         self.owed = 0  # the id that must be on disk before the next publish
         self.uncommitted = 0  # bytes that its transactions hold
         self._link = link
         self._commits = commits
         self._alarms = alarms
         self._tells_client = tells_client
+        self._cannot_stall = cannot_stall
+        self._stall: asyncio.TimerHandle | None = None
         self._is_blocked = False
         self._messages = self._bytes = self._mark = 0
 
@@ -167,16 +182,29 @@ class Credit:
             raise
         finally:
             self._timer.cancel()
+            if self._stall:
+                self._stall.cancel()
+                self._stall = None
             self._alarms.blocked.discard(self._link)
             self._link.read_ahead(None)
         self._unblock()
 
     def _may_read_ahead(self) -> bool:
-        return (
+        has_room = (
             "memory" not in self._alarms.raised
             and self._link.reader.buffered < READ_AHEAD
             and sum(link.reader.buffered for link in self._alarms.blocked) < MAX_READ_AHEAD
         )
+        if not has_room and self._cannot_stall and not self._stall:
+            self._stall = asyncio.get_running_loop().call_later(MAX_STALL, self._end_stall)
+        return has_room
+
+    def _end_stall(self) -> None:
+        """The client fails either way. After a close, what it has sent is read and kept."""
+        self._stall = None
+        if self._link.reader.buffered > INBOX_LIMIT:
+            cause = "publishers are blocked, and this one has gone on publishing"
+            self._link.interrupt(Overrun(Reply.RESOURCE_ERROR, cause))
 
     def _note_long_wait(self) -> None:
         self._block("the disk is behind")  # an alarm has given its own reason by now

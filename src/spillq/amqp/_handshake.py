@@ -34,6 +34,9 @@ class Client:
     # Celery raises its prefetch for each task that it holds for later, with a qos that is not
     # global, and stalls unless that reaches the consumers that it has. It speaks through py-amqp.
     qos_reaches_consumers: bool
+    # py-amqp sets TCP_USER_TIMEOUT, so that its system drops the connection, with all that it has
+    # yet to send, once the server has not read for a second.
+    cannot_stall: bool
 
 
 async def exchange_greetings(link: Link) -> None:
@@ -77,12 +80,14 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
     capabilities = properties.get("capabilities")
     if not isinstance(capabilities, dict):
         capabilities = {}
+    is_py_amqp = properties.get("product") == "py-amqp"
     return Client(
         link,
         user.encode(),
         hears_blocked=bool(capabilities.get("connection.blocked")),
         hears_cancel=bool(capabilities.get("consumer_cancel_notify")),
-        qos_reaches_consumers=properties.get("product") == "py-amqp",
+        qos_reaches_consumers=is_py_amqp,
+        cannot_stall=is_py_amqp,
     )
 
 

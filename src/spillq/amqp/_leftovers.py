@@ -17,6 +17,7 @@ from spillq.amqp._mishaps import FATAL, LOCAL
 
 MAX_BYTES = 128 << 20  # that wait in memory, of all connections
 CONNECTION_OVERHEAD = 64 << 10
+MAX_IN_FLIGHT = 32 << 20
 RETRY_DELAY = 0.25
 
 # With no-wait, these may lie between publishes and decide where the later ones go.
@@ -38,6 +39,10 @@ class Leftovers:
         self._link = link
         self._lost = 0
         self._refused_size = math.inf  # of the smallest body that was given up
+
+    def may_read_ahead(self) -> bool:
+        """Enough for what lies in the buffers of both sockets, and for the message under way."""
+        return self._link.reader.buffered < MAX_IN_FLIGHT + self._link.reader.max_message_size
 
     async def take(self, command: Command | Message) -> None:
         if not (channel := self.channels.get(command.channel)):
