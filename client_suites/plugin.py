@@ -4,6 +4,7 @@ import os
 import sys
 import tomllib
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import docker_stand_in
@@ -29,7 +30,7 @@ sys.modules["tests.common"] = dramatiq_common
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for table, mark in MARKS.items():
         for start, reason in SUITE.get(table, {}).items():
-            if not (listed := [item for item in items if item.nodeid.startswith(start)]):
+            if not (listed := [item for item in items if fnmatchcase(item.nodeid, f"{start}*")]):
                 raise pytest.UsageError(f"suites.toml lists {start}, and there is no such test")
             for item in listed:
                 item.add_marker(mark(reason=reason))
