@@ -7,7 +7,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import amqp
+import kombu
 import pytest
 from pamqp.commands import Connection, Queue, Tx
 from servers import InThread, in_process
@@ -161,18 +161,25 @@ def test_a_blocked_publisher_that_leaves_loses_nothing_and_holds_nothing(
     assert channel.get("later").body == b"last"
 
 
-def test_py_amqp_is_closed_before_its_socket_times_out_and_loses_nothing(disk, server, channel):
+def test_kombu_waits_for_longer_than_its_socket_would_and_loses_nothing(
+    disk, server, channel, stack
+):
     block_publishers(disk, server, "low")
-    connection, sent = amqp.Connection(f"127.0.0.1:{server.port}"), []
-    connection.connect()
-    publisher = connection.channel()
-    with pytest.raises(amqp.ResourceError, match="publishers are blocked"):  # noqa: PT012
-        while True:
-            body = body_for(len(sent), 128 * KIB)
-            publisher.basic_publish(amqp.Message(body, delivery_mode=2), routing_key="q")
-            sent.append(body)
-    connection.collect()
+    connection = stack.enter_context(kombu.Connection(server.url))
+    sent, published = numbered(400, 128 * KIB), []
+
+    def publish():
+        producer = connection.Producer()
+        for body in sent:
+            producer.publish(body, routing_key="q", retry=True)
+            published.append(body)
+
+    publishing = in_background(stack, publish)
+    with pytest.raises(TimeoutError):
+        publishing.result(2.5)
+    assert len(published) < len(sent)
     assert consume(channel, 1 + len(sent))[1:] == sent
+    publishing.result(PATIENCE)
 
 
 def test_input_that_is_still_in_the_socket_outlives_a_reset(

@@ -25,6 +25,11 @@ class Channel:
         self._broker = broker
         self._credit = credit
 
+    @property
+    def is_answered(self) -> bool:
+        """Whether the client is told which of its publishes were taken."""
+        return bool(self.transaction or self.publisher.confirms)
+
     async def release(self) -> None:
         """The channel sends nothing once this has returned."""
         if self.publisher.confirms:

@@ -9,7 +9,7 @@ from spillq.amqp._broker import Broker
 from spillq.amqp._channel import HANDLERS, Channel
 from spillq.amqp._codec import Command, Message
 from spillq.amqp._faults import ChannelFault, ConnectionFault, Reply, unsupported
-from spillq.amqp._flow import Credit, Overrun
+from spillq.amqp._flow import Credit
 from spillq.amqp._handshake import Client, exchange_greetings, shake_hands
 from spillq.amqp._leftovers import Leftovers
 from spillq.amqp._link import LINGER, Link, LinkLost, log
@@ -28,6 +28,7 @@ class Connection:
         self._link = link
         self._channels: dict[int, Channel] = {}
         self._closing: set[int] = set()  # channels that owe a close-ok
+        self._halted: int | None = None  # a channel that owes one, and is served until it comes
         self._method = 0  # the one being carried out
         self._is_greeted = False
         self._message: Message | None = None  # taken from the input, and not yet stored
@@ -92,7 +93,7 @@ class Connection:
         self._link.on_room = self._resume_consumers
         try:
             await self._take_commands(client)
-        except (LinkLost, DiskFullError, Overrun):
+        except (LinkLost, DiskFullError):
             self._leftovers = Leftovers(broker, self._link, self._channels)
             raise
         except ConnectionFault as fault:
@@ -114,7 +115,7 @@ class Connection:
             self._broker.commits,
             alarms,
             tells_client=client.hears_blocked,
-            cannot_stall=client.cannot_stall,
+            halt=self._halt if client.cannot_stall else None,
         )
         take = link.reader.next
         while True:
@@ -157,6 +158,20 @@ class Connection:
                 arguments = fault.close_arguments(self._method)
                 link.send(command.channel, Method.CHANNEL_CLOSE, *arguments)
 
+    def _halt(self) -> bool:
+        """Closes the channel of the message that is held up, if it has no confirms or transactions.
+
+        py-amqp then opens it again and waits for the answer, which comes once all that it sent
+        before is stored. Only then does it raise the error, which Kombu takes for one to retry.
+        """
+        channel = self._channels.get(self._message.channel) if self._message else None
+        if not channel or channel.is_answered or self._halted:
+            return False
+        self._halted = channel.outlet.channel
+        fault = ChannelFault(Reply.RESOURCE_ERROR, "publishers were blocked: publish again")
+        self._link.send(self._halted, Method.CHANNEL_CLOSE, *fault.close_arguments(self._method))
+        return True
+
     def _check_closing(self, number: int) -> None:
         """A channel that the server has closed ignores what was on its way."""
         if number not in self._closing:
@@ -172,6 +187,10 @@ class Connection:
             raise ConnectionFault(Reply.CHANNEL_ERROR, f"{method} on channel 0")
         if method is Method.CHANNEL_CLOSE_OK:
             self._closing.discard(number)
+            if number == self._halted:
+                self._halted, credit.is_halting = None, False
+                if channel := self._channels.pop(number, None):
+                    await channel.release()
         elif method is Method.CHANNEL_OPEN:
             if number in self._channels:
                 raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is open already")
@@ -215,7 +234,6 @@ class Connection:
         leftovers = self._leftovers or Leftovers(self._broker, link, {})
         if not leftovers.channels:
             link.reader.max_message_size = 0
-        link.read_ahead(leftovers.may_read_ahead)
         try:
             if self._message:
                 await leftovers.take(self._message)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from spillq import Alarm, DiskFullError, aio
-from spillq.amqp._faults import ChannelFault, ConnectionFault, Reply
+from spillq.amqp._faults import ChannelFault
 from spillq.amqp._link import INBOX_LIMIT, Link, log
 from spillq.amqp._methods import Method
 from spillq.amqp._tasks import Tasks
@@ -26,6 +26,7 @@ FIRST_RETRY_DELAY, MAX_RETRY_DELAY = 0.02, 1.0
 # connection, and its system drops what it has yet to send. So a blocked one is read ahead.
 READ_AHEAD = 8 << 20
 MAX_READ_AHEAD = 32 << 20  # of all connections
+MAX_IN_FLIGHT = 128 << 20  # likewise, with what halted clients had under way
 
 Result = TypeVar("Result")
 
@@ -34,10 +35,6 @@ _REASONS = {
     "disk_free": "low on disk",
     "store_size": "the store is at its size limit",
 }
-
-
-class Overrun(ConnectionFault):
-    """Ends a connection that has done nothing wrong."""
 
 
 class Commits:
@@ -119,15 +116,16 @@ class Credit:
         alarms: Alarms,
         *,
         tells_client: bool,
-        cannot_stall: bool,
+        halt: Callable[[], bool] | None,
     ) -> None:
         self.owed = 0  # the id that must be on disk before the next publish
+        self.is_halting = False  # so that what its sockets hold is the last that it sends
         self.uncommitted = 0  # bytes that its transactions hold
         self._link = link
         self._commits = commits
         self._alarms = alarms
         self._tells_client = tells_client
-        self._cannot_stall = cannot_stall
+        self._halt = halt  # makes a client that cannot stall wait otherwise, or returns False
         self._stall: asyncio.TimerHandle | None = None
         self._is_blocked = False
         self._messages = self._bytes = self._mark = 0
@@ -190,21 +188,22 @@ class Credit:
         self._unblock()
 
     def _may_read_ahead(self) -> bool:
-        has_room = (
-            "memory" not in self._alarms.raised
-            and self._link.reader.buffered < READ_AHEAD
-            and sum(link.reader.buffered for link in self._alarms.blocked) < MAX_READ_AHEAD
-        )
-        if not has_room and self._cannot_stall and not self._stall:
+        link = self._link
+        total = sum(each.reader.buffered for each in self._alarms.blocked)
+        if self.is_halting:
+            return total < MAX_IN_FLIGHT
+        has_room = link.reader.buffered < READ_AHEAD and total < MAX_READ_AHEAD
+        if has_room and "memory" not in self._alarms.raised:
+            return True
+        if self._halt and not self._stall:
             self._stall = asyncio.get_running_loop().call_later(MAX_STALL, self._end_stall)
-        return has_room
+        return False
 
     def _end_stall(self) -> None:
-        """The client fails either way. After a close, what it has sent is read and kept."""
         self._stall = None
-        if self._link.reader.buffered > INBOX_LIMIT:
-            cause = "publishers are blocked, and this one has gone on publishing"
-            self._link.interrupt(Overrun(Reply.RESOURCE_ERROR, cause))
+        if self._halt and self._link.reader.buffered > INBOX_LIMIT and self._halt():
+            self.is_halting = True
+            self._link.read_ahead(self._may_read_ahead)
 
     def _note_long_wait(self) -> None:
         self._block("the disk is behind")  # an alarm has given its own reason by now

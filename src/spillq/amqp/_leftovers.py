@@ -17,7 +17,6 @@ from spillq.amqp._mishaps import FATAL, LOCAL
 
 MAX_BYTES = 128 << 20  # that wait in memory, of all connections
 CONNECTION_OVERHEAD = 64 << 10
-MAX_IN_FLIGHT = 32 << 20
 RETRY_DELAY = 0.25
 
 # With no-wait, these may lie between publishes and decide where the later ones go.
@@ -30,19 +29,13 @@ class Leftovers:
 
     def __init__(self, broker: Broker, link: Link, channels: dict[int, Channel]) -> None:
         self.channels = {
-            number: channel
-            for number, channel in channels.items()
-            if not channel.transaction and not channel.publisher.confirms
+            number: channel for number, channel in channels.items() if not channel.is_answered
         }
         self.waited = 0.0  # seconds, for room
         self._broker = broker
         self._link = link
         self._lost = 0
         self._refused_size = math.inf  # of the smallest body that was given up
-
-    def may_read_ahead(self) -> bool:
-        """Enough for what lies in the buffers of both sockets, and for the message under way."""
-        return self._link.reader.buffered < MAX_IN_FLIGHT + self._link.reader.max_message_size
 
     async def take(self, command: Command | Message) -> None:
         if not (channel := self.channels.get(command.channel)):
