@@ -1,5 +1,7 @@
 import contextlib
+import shutil
 import signal
+import subprocess
 
 import pytest
 from store_tools import KIB, START
@@ -61,3 +63,37 @@ def reopen(open_store):
         return open_store(**options)
 
     return reopen
+
+
+def _run_or_skip(*words):
+    """Skips the test where this machine will not make or mount a file system."""
+    if shutil.which(words[0]) is None:
+        pytest.skip(f"needs {words[0]}")
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        pytest.skip(f"cannot mount a small file system here: {done.stderr.strip()}")
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """Mounts a small, new file system of a kind, and returns its mount point."""
+    point, image = tmp_path / "small", tmp_path / "image"
+    point.mkdir()
+
+    def mount(kind, tmpfs_size="3m"):
+        if kind == "tmpfs":
+            _run_or_skip("mount", "-t", "tmpfs", "-o", f"size={tmpfs_size}", "tmpfs", point)
+        elif kind == "btrfs":
+            _run_or_skip("truncate", "--size", "160M", image)
+            _run_or_skip("mkfs.btrfs", "-q", image)
+            _run_or_skip("mount", "-o", "loop", image, point)
+        else:
+            _run_or_skip(
+                "mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-O", "^has_journal", image, "4M"
+            )
+            _run_or_skip("mount", "-o", "loop", image, point)
+        return point
+
+    yield mount
+    if point.is_mount():
+        subprocess.run(["umount", "--lazy", point], check=True)

@@ -15,37 +15,6 @@ import spillq
 SEGMENT = 64 * KIB
 
 
-def command(*words):
-    """Skips the test where this machine will not make or mount a file system."""
-    if shutil.which(words[0]) is None:
-        pytest.skip(f"needs {words[0]}")
-    done = subprocess.run(words, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        pytest.skip(f"cannot mount a small file system here: {done.stderr.strip()}")
-
-
-@pytest.fixture
-def mount(tmp_path):
-    point, image = tmp_path / "small", tmp_path / "image"
-    point.mkdir()
-
-    def mount(kind):
-        if kind == "tmpfs":
-            command("mount", "-t", "tmpfs", "-o", "size=3m", "tmpfs", point)
-        elif kind == "btrfs":
-            command("truncate", "--size", "160M", image)
-            command("mkfs.btrfs", "-q", image)
-            command("mount", "-o", "loop", image, point)
-        else:
-            command("mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-O", "^has_journal", image, "4M")
-            command("mount", "-o", "loop", image, point)
-        return point
-
-    yield mount
-    if point.is_mount():
-        subprocess.run(["umount", "--lazy", point], check=True)
-
-
 @pytest.fixture(params=["disk_limit", "tmpfs", "ext4"])
 def open_small(request, mount, open_store, path):
     limited = request.param == "disk_limit"
@@ -445,7 +414,7 @@ def test_a_full_btrfs_that_cannot_overwrite_gives_an_error_and_loses_nothing(mou
     acked, error = child_process.run(use_a_full_btrfs, volume, True).split(maxsplit=1)
     assert os.strerror(errno.ENOSPC) in error
     (volume / "filler").unlink()
-    command("sync", "-f", volume)
+    subprocess.run(["sync", "-f", volume], check=True)
     left = drain(open_store(volume / "store").queues["q"])
     assert 20_000 - len(left) - int(acked) in (0, 1)  # the last ack may have taken effect
     assert left == numbered(20_000)[20_000 - len(left) :]

@@ -48,6 +48,18 @@ def test_a_created_store_has_the_owner_of_the_empty_directory(theirs, tmp_path):
         assert owners(new, *new.iterdir()) == {owner}
 
 
+@pytest.mark.parametrize("command", ["repair", "import"])
+def test_a_store_on_a_new_volume_has_the_same_owner_as_elsewhere(theirs, new, command):
+    (new / "lost+found").mkdir(parents=True)
+    if command == "repair":
+        report("repair", theirs, new)
+    else:
+        os.chown(new, *OWNER)
+        transfer(theirs, new, "--create")
+    assert owners(new, *new.glob("*.*")) == {OWNER}
+    assert owners(new / "lost+found") == {(0, os.getegid())}
+
+
 def test_nothing_else_is_given_away(theirs, tmp_path):
     files = [tmp_path / "by a symbolic link", tmp_path / "by a hard link", theirs / "notes"]
     for file in files:

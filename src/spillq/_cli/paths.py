@@ -1,6 +1,7 @@
 """Where output may go, and how it appears there whole or not at all."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import sys
@@ -11,6 +12,9 @@ from typing import TextIO
 
 from spillq._cli import ownership
 from spillq._cli.exits import CommandError, Exit
+from spillq._store import _NO_CONTENT
+
+_LOCK, _ROOT = "spillq.lock", "spillq.root"
 
 
 def bytes_in(directory: Path) -> int:
@@ -31,9 +35,9 @@ def check_outside(target: Path, store: Path) -> None:
 
 def check_new_directory(path: Path) -> None:
     _check_parent(path)
-    if _real(path).is_mount():
-        raise CommandError(Exit.USAGE, f"{str(path)!r} is a mount point: name a directory in it.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if path.is_dir():
+        _check_empty(path)
+    elif path.exists():
         raise CommandError(Exit.USAGE, f"{str(path)!r} exists, and is not an empty directory.")
 
 
@@ -47,13 +51,21 @@ def check_new_file(path: Path, *, replace: bool) -> None:
 
 @contextlib.contextmanager
 def new_directory(path: Path, owned_like: Path) -> Iterator[Path]:
-    """Gives a directory beside `path`, which takes its name only if all goes well."""
+    """Gives a directory for a store, which appears at `path` only if all goes well."""
     path = _real(path)
-    partial = Path(tempfile.mkdtemp(prefix="spillq-partial-", dir=path.parent))
+    # A rename can replace neither a mount point nor a directory that holds lost+found.
+    stays = path.is_dir() and (path.is_mount() or any(path.iterdir()))
+    partial = Path(tempfile.mkdtemp(prefix="spillq-partial-", dir=path if stays else path.parent))
     try:
         with ownership.kept(partial, owned_like):
             yield partial
-        _publish(partial, path)
+        if stays:
+            with _locked(path):
+                _check_empty(path, but=partial.name)
+                with ownership.kept(path, _real(owned_like)):
+                    _move_store(partial, path)
+        else:
+            _publish(partial, path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -87,10 +99,49 @@ def _check_parent(path: Path) -> None:
         raise CommandError(Exit.USAGE, f"There is no directory {str(parent)!r}.")
 
 
+def _check_empty(directory: Path, but: str = "") -> None:
+    if names := {entry.name for entry in directory.iterdir()} - {*_NO_CONTENT, but}:
+        raise CommandError(
+            Exit.USAGE, f"{str(directory)!r} is not an empty directory: it holds {min(names)!r}."
+        )
+
+
+@contextlib.contextmanager
+def _locked(store: Path) -> Iterator[None]:
+    """Takes the lock that an open takes, so that nobody makes a store here meanwhile."""
+    lock = os.open(store / _LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CommandError(Exit.IN_USE, f"{str(store)!r} is in use.") from None
+        yield
+    finally:
+        os.close(lock)
+
+
+def _move_store(partial: Path, path: Path) -> None:
+    """The root goes last: an open refuses the other files without it, so no part passes for all."""
+    names = [file.name for file in partial.iterdir() if file.name not in (_LOCK, _ROOT)]
+    try:
+        for name in names:
+            (partial / name).replace(path / name)
+        _sync_directory(path)
+        _publish(partial / _ROOT, path / _ROOT)
+    except BaseException:
+        for name in (_ROOT, *names):
+            (path / name).unlink(missing_ok=True)
+        raise
+
+
 def _publish(partial: Path, path: Path) -> None:
     partial.replace(path)
-    parent = os.open(path.parent, os.O_RDONLY)
+    _sync_directory(path.parent)
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(parent)
+        os.fsync(descriptor)
     finally:
-        os.close(parent)
+        os.close(descriptor)
