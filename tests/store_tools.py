@@ -3,12 +3,14 @@
 import hashlib
 import os
 import signal
+import threading
 import time
 
 KIB = 1 << 10
 MIB = 1 << 20
 START = 1_700_000_000
 PATIENCE = 60  # seconds; reached only by a test that is failing
+TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
 
 
 def body_for(number, size=100):
@@ -44,6 +46,14 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
+def run_in_threads(*functions):
+    threads = [threading.Thread(target=function) for function in functions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -55,6 +65,10 @@ def file_sizes(path):
             return {file.name: file.stat().st_size for file in path.iterdir()}
         except FileNotFoundError:
             assert path.is_dir()
+
+
+def file_contents(path):
+    return {file.name: file.read_bytes() for file in path.iterdir()}
 
 
 def disk_use(path):
@@ -86,6 +100,15 @@ def flip_bit(file, offset, bit=0):
         stream.seek(offset)
         [byte] = stream.read(1)
     overwrite(file, offset, bytes([byte ^ 1 << bit]))
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 & -(crc & 1))
+    return crc ^ 0xFFFFFFFF
 
 
 def step_clock(offset_file, seconds):

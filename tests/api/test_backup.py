@@ -4,7 +4,7 @@ import stat
 
 import pytest
 from ruled_stores import life_of, ruled
-from store_tools import drain, flip_bit, locate, numbered
+from store_tools import drain, file_contents, flip_bit, locate, numbered
 
 import spillq
 
@@ -55,7 +55,7 @@ def test_a_directory_in_use_is_refused_and_left_as_it_was(store, target, occupan
     (target / occupant).write_bytes(b"mine")
     with pytest.raises(ValueError, match="empty"):
         store.backup(target)
-    assert {file.name: file.read_bytes() for file in target.iterdir()} == {occupant: b"mine"}
+    assert file_contents(target) == {occupant: b"mine"}
 
 
 def test_a_store_cannot_be_its_own_backup(store, queue, path):

@@ -8,7 +8,7 @@ import subprocess
 
 import child_process
 import pytest
-from store_tools import KIB, MIB, bodies, body_for, disk_use, drain, ids, numbered
+from store_tools import KIB, MIB, TO_DEAD, bodies, body_for, disk_use, drain, ids, numbered
 
 import spillq
 
@@ -38,6 +38,13 @@ def fill(enqueue, size=1000):
     return sent
 
 
+def take_one_by_one(queue, sent):
+    for body in sent:
+        delivery = queue.fetch()
+        assert delivery.body == body
+        queue.ack(delivery)
+
+
 def take_all_free_space(directory):
     with (directory / "filler").open("ab", buffering=0) as filler:
         for size in (64 * KIB, 512):
@@ -58,10 +65,7 @@ def test_a_full_store_reopens_drains_and_fills_again(open_small, size, ring):
         store.close()
         store = open_small(ring=ring)
         queue = store.queues["q"]
-        for body in sent:
-            delivery = queue.fetch()
-            assert delivery.body == body
-            queue.ack(delivery)
+        take_one_by_one(queue, sent)
         assert queue.fetch() is None
         counts.append(len(sent))
     assert counts[1] > counts[0] / 2
@@ -71,7 +75,7 @@ def test_a_full_store_reopens_drains_and_fills_again(open_small, size, ring):
 @pytest.mark.parametrize("size", [10, 3000])
 def test_a_store_that_is_full_of_dead_letters_drains(open_small, clock, size, durable):
     store = open_small()
-    options = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead", "message_ttl": 1}
+    options = {**TO_DEAD, "message_ttl": 1}
     queues = [store.declare_queue(name, durable=durable, **options) for name in "ab"]
     dead, other = store.declare_queue("dead"), store.declare_queue("other")
     other.enqueue_many([b"o"] * 3000)
@@ -340,7 +344,7 @@ def test_a_sweep_without_threads_is_not_failed_by_a_repack_that_has_no_room(moun
 
 def test_waiting_dead_letters_are_paged_out_after_their_twins_were_acked(open_store):
     store = open_store(segment_size=SEGMENT, disk_limit=3 * MIB, background=False)
-    options = {"paging": "v1", "dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+    options = {"paging": "v1", **TO_DEAD}
     twins, dying, blocking = (store.declare_queue(name, **options) for name in "abc")
     dead, other = store.declare_queue("dead"), store.declare_queue("other")
     dead.enqueue_many([b"ahead"] * 100)  # so that letters may not pass the limit
@@ -374,10 +378,7 @@ def test_a_disk_full_of_fanouts_drains_a_call_at_a_time(open_small, size):
     queues = [store.declare_queue(name) for name in "abc"]
     sent = fill(lambda body: store.fanout(queues, body), size)
     for queue in queues:
-        for body in sent:
-            delivery = queue.fetch()
-            assert delivery.body == body
-            queue.ack(delivery)
+        take_one_by_one(queue, sent)
     store.close()
     assert open_small().stats().live_bytes == 0
 

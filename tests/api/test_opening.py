@@ -7,25 +7,12 @@ import struct
 from pathlib import Path
 
 import pytest
-from store_tools import KIB, MIB, disk_use, drain, numbered
+from store_tools import KIB, MIB, crc32c, disk_use, drain, file_contents, numbered
 
 import spillq
 
 ROOT_COPY_SIZE = 4096
 ROOT_VERSION_AT, ROOT_CHECK_AT = 8, 12
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc ^ 0xFFFFFFFF
-
-
-def contents(path):
-    return {file.name: file.read_bytes() for file in path.iterdir()}
 
 
 def test_every_error_is_a_spillq_error():
@@ -110,11 +97,11 @@ def test_a_newer_format_is_refused_by_name_and_left_untouched(open_store, path):
         check = crc32c(root[start : start + ROOT_COPY_SIZE])
         struct.pack_into("<I", root, start + ROOT_CHECK_AT, check)
     (path / "spillq.root").write_bytes(root)
-    before = contents(path)
+    before = file_contents(path)
     with pytest.raises(spillq.SpillqError, match=r"format version 77.*[Uu]pgrade") as refusal:
         spillq.open(path)
     assert not isinstance(refusal.value, spillq.CorruptionError)
-    assert contents(path) == before
+    assert file_contents(path) == before
 
 
 def test_a_closed_store_refuses_every_call(store, queue):

@@ -9,7 +9,7 @@ import time
 
 import pytest
 from child_process import run, run_until_killed, started
-from store_tools import KIB, PATIENCE, die, drain
+from store_tools import KIB, PATIENCE, die, drain, file_contents
 
 import spillq
 
@@ -81,16 +81,13 @@ def test_a_forked_child_is_refused_and_neither_flushes_nor_unlocks(path, open_st
                 return str(refusal)
             raise AssertionError(f"{call} was not refused")
 
-        def contents():
-            return {file.name: file.read_bytes() for file in path.iterdir()}
-
         store = spillq.open(path, segment_size=64 * KIB)
         queue = store.declare_queue("q")
         queue.enqueue_many([bytes(8 * KIB), b"ready"])
         held = queue.fetch()
         store.sync()
         threading.Thread(target=store.wait_confirmed, args=(10**15,), daemon=True).start()
-        before = contents()
+        before = file_contents(path)
         if os.fork() == 0:
             for call in [
                 lambda: queue.enqueue(b"from the child"),
@@ -106,7 +103,7 @@ def test_a_forked_child_is_refused_and_neither_flushes_nor_unlocks(path, open_st
             refuses(spillq.StoreLockedError, lambda: spillq.open(path))
             sys.exit()
         assert os.wait()[1] == 0
-        assert contents() == before
+        assert file_contents(path) == before
         refuses(spillq.StoreLockedError, lambda: spillq.open(path))
         queue.ack(held)
         queue.enqueue(b"from the parent")

@@ -2,9 +2,7 @@
 
 import pytest
 from paging_tools import stages
-from store_tools import KIB, bodies, body_for, drain, wait_until
-
-TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+from store_tools import KIB, TO_DEAD, bodies, body_for, drain, wait_until
 
 
 @pytest.mark.parametrize(("budget", "in_q1"), [(64_000 * KIB, 3), (400 * KIB, 1)])

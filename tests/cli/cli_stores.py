@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cli_tools import open_small
 from ruled_stores import churn, ruled, stop_routing
+from store_tools import TO_DEAD
 
 import spillq
 
@@ -95,9 +96,6 @@ def ruled_phases(path, ring):
     stop_routing(store)
     churn(store, 4, 30)
     return store
-
-
-TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
 
 
 def keyed_store(path, ring):

@@ -3,14 +3,28 @@
 import hashlib
 import json
 import struct
-from pathlib import Path
+from enum import IntEnum
 
 from click.testing import CliRunner
+from store_tools import crc32c, flip_bit, locate
 
 import spillq
 from spillq._cli import main
 
 PAGE = 4096
+
+
+class Kind(IntEnum):
+    """Of an item in the index."""
+
+    QUEUE = 1
+    SEGMENT = 3
+    LANE = 5
+    DECLARATION = 6
+    KEY = 7
+    OUTBOX_ENTRY = 8
+    SHARED = 9
+    ENTRY = 10
 
 
 def run(*arguments, input=None):
@@ -82,10 +96,6 @@ def bodies(path):
     }
 
 
-def segments(path):
-    return sorted(Path(path).glob("*.seg"))
-
-
 def pages_of(path, kind):
     return {at // PAGE for at in Index(path).items(kind)}
 
@@ -112,16 +122,13 @@ def reclaim_what_came_before(store):
     store.compact()
 
 
-def flip(file, offset, mask=0x40):
-    data = bytearray(file.read_bytes())
-    data[offset] ^= mask
-    file.write_bytes(data)
+def flip(file, offset):
+    flip_bit(file, offset, bit=6)
 
 
 def damage_body(path, body):
     """Returns the name of its segment, and its offset there."""
-    (file,) = (file for file in segments(path) if body in file.read_bytes())
-    offset = file.read_bytes().index(body)
+    file, offset = locate(path, body)
     flip(file, offset + 1)
     return file.name, offset
 
@@ -175,12 +182,3 @@ class Index:
 
     def _checksum(self, page):
         return crc32c(self.data[page * PAGE : (page + 1) * PAGE])
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 & -(crc & 1))
-    return crc ^ 0xFFFFFFFF

@@ -4,9 +4,10 @@ import hashlib
 import shutil
 
 import pytest
-from cli_stores import TO_DEAD, keyed_store
+from cli_stores import keyed_store
 from cli_tools import (
     PAGE,
+    Kind,
     add_one,
     bodies,
     exported,
@@ -23,8 +24,8 @@ from cli_tools import (
     transfer,
 )
 from ruled_stores import LATER
+from store_tools import TO_DEAD
 
-KEY, ENTRY = 7, 10
 KEYS = ("plain", "urgent", "delayed", "both", "delivered", "again", "dying", "acked", "purged")
 # What stays of `keyed_store` once each key has been used again.
 UNREPLACED = {"a": [b"delivered", b"first again", b"no key"], "b": [], "dead": [b"dying"]}
@@ -217,7 +218,7 @@ def test_lines_that_were_written_by_hand_coalesce_too(new):
 )
 def test_verify_finds_a_key_that_is_wrong(path, new, field, words):
     holding(path, 1000, ("k", b"keyed"), (None, b"must never be replaced"))
-    forge(path, KEY, add_one(field))
+    forge(path, Kind.KEY, add_one(field))
     (finding,) = report("verify", path, code=1)["findings"]
     assert words in finding["what"]
     found = report("repair", path, new, code=int(field != 48))
@@ -226,7 +227,7 @@ def test_verify_finds_a_key_that_is_wrong(path, new, field, words):
     assert b"must never be replaced" in bodies(new)["q"]
 
 
-@pytest.mark.parametrize("kind", [KEY, ENTRY], ids=["keys", "entries"])
+@pytest.mark.parametrize("kind", [Kind.KEY, Kind.ENTRY], ids=["keys", "entries"])
 @pytest.mark.parametrize("reclaimed", [False, True], ids=["logged", "reclaimed"])
 def test_a_damaged_page_costs_only_the_keys_that_nothing_else_has(path, new, kind, reclaimed):
     with open_small(path, background=False) as store:
@@ -248,5 +249,5 @@ def test_a_damaged_page_costs_only_the_keys_that_nothing_else_has(path, new, kin
     keys = {message["body"]: message.get("key_digest") for message in listed(new)}
     lost = [body for body, key in keys.items() if key != digest(body)]
     assert len(keys) == 200
-    assert bool(lost) == (reclaimed and kind == KEY)
+    assert bool(lost) == (reclaimed and kind == Kind.KEY)
     assert len(lost) == account.get("key_lost", {"count": 0})["count"] < 52

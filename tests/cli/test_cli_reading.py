@@ -8,8 +8,9 @@ import sys
 import time
 
 import pytest
-from cli_stores import build_and_kill, numbered, unsynced, varied_store
-from cli_tools import contents, damage_body, fingerprint, listed, open_small, report, run, segments
+from cli_stores import build_and_kill, numbered, unsynced
+from cli_tools import contents, damage_body, fingerprint, listed, open_small, report, run
+from store_tools import segments
 
 import spillq
 
@@ -28,12 +29,6 @@ COMMAND = [sys.executable, "-m", "spillq"]
 @pytest.fixture(autouse=True)
 def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def store(tmp_path):
-    varied_store(tmp_path / "store", False).close()
-    return tmp_path / "store"
 
 
 @pytest.fixture(scope="module")
@@ -134,13 +129,13 @@ def test_info_divides_each_segment_into_live_dead_and_unused(tmp_path):
     assert sum(segment["live_bytes"] for segment in found) == 55 * 180
     assert found[0]["dead_bytes"] > 5 * 180
     assert {s["file"]: s["live_bytes"] + s["dead_bytes"] + s["unused_bytes"] for s in found} == {
-        file.name: file.stat().st_size for file in segments("store")
+        file.name: file.stat().st_size for file in segments(tmp_path / "store")
     }
 
 
 def test_info_notices_a_missing_segment(tmp_path):
     numbered(tmp_path / "store", False).close()
-    file = segments("store")[1]
+    file = segments(tmp_path / "store")[1]
     file.unlink()
     assert [found["file"] for found in report("info", "store", code=1)["findings"]] == [file.name]
     assert "is missing. This alone loses nothing" not in run("verify", "store").stdout
@@ -204,7 +199,7 @@ def test_dump_lists_messages_in_order(store):
 
 def test_dump_goes_on_past_a_damaged_body(tmp_path):
     numbered(tmp_path / "store", False).close()
-    damage_body("store", b"message 002 ")
+    damage_body(tmp_path / "store", b"message 002 ")
     result = run("dump", "store", "--json")
     assert result.exit_code == 1
     assert [json.loads(line)["id"] for line in result.stdout.splitlines()] == [1, *range(3, 61)]
@@ -244,7 +239,7 @@ def test_stored_bytes_cannot_drive_a_terminal(json_flag, tmp_path):
         queue = store.declare_queue(evil, metadata={evil: evil})
         queue.enqueue(evil.encode(), headers={evil: evil}, properties=evil.encode())
         queue.enqueue(b"to be damaged")
-    damage_body("store", b"to be damaged")
+    damage_body(tmp_path / "store", b"to be damaged")
     for words in (["info"], ["dump"], ["dump", "--frames"], ["verify"], ["export", "-"]):
         output = on("store", [*words, *json_flag]).output_bytes.decode()
         assert "[2J" in output

@@ -8,25 +8,21 @@ from cli_stores import build_and_kill, numbered, varied_store
 from cli_tools import (
     PAGE,
     Index,
+    Kind,
+    add_one,
     bodies,
     contents,
     damage_body,
     flip,
+    forge,
     listed,
     open_small,
     report,
     run,
-    segments,
 )
+from store_tools import segments
 
 import spillq
-
-QUEUE, SEGMENT, SHARED, ENTRY = 1, 3, 9, 10
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "store"
 
 
 def ids(path, queue="q"):
@@ -167,7 +163,7 @@ def test_a_damaged_page_names_its_queue_and_ids(path, new):
     numbered(path, False).close()
     index = Index(path)
     page = index.leaves[-1]
-    hidden = [at for at in index.items(ENTRY) if at // PAGE == page]
+    hidden = [at for at in index.items(Kind.ENTRY) if at // PAGE == page]
     flip(path / "spillq.index", page * PAGE + 100)
     (finding,) = report("verify", path, code=1)["findings"]
     assert pick(finding, "offset", "queue", "first_id") == (page * PAGE, "q", 61 - len(hidden))
@@ -266,20 +262,17 @@ def test_ids_are_not_reused_when_only_the_root_knew_them(path, new):
 @pytest.mark.parametrize(
     ("kind", "field", "words"),
     [
-        (QUEUE, 40, "a queue counts 4 messages"),
-        (QUEUE, 48, "a queue counts 3 messages of 14008 bytes"),
-        (SHARED, 40, "counts 3 references, but has 2"),
-        (SEGMENT, 48, "are off by 1 bodies and 0 bytes"),
-        (SEGMENT, 56, "are off by 0 bodies and 1 bytes"),
+        (Kind.QUEUE, 40, "a queue counts 4 messages"),
+        (Kind.QUEUE, 48, "a queue counts 3 messages of 14008 bytes"),
+        (Kind.SHARED, 40, "counts 3 references, but has 2"),
+        (Kind.SEGMENT, 48, "are off by 1 bodies and 0 bytes"),
+        (Kind.SEGMENT, 56, "are off by 0 bodies and 1 bytes"),
     ],
 )
 def test_counts_that_disagree_are_found(path, new, tmp_path, kind, field, words):
     varied_store(path, False).close()
     expected = contents(shutil.copytree(path, tmp_path / "copy"))
-    index = Index(path)
-    at = next(index.items(kind)) + field
-    struct.pack_into("<Q", index.data, at, struct.unpack_from("<Q", index.data, at)[0] + 1)
-    index.save_with_checksums()
+    forge(path, kind, add_one(field))
     (finding,) = report("verify", path, code=1)["findings"]
     assert words in finding["what"]
     report("repair", path, new)
@@ -303,7 +296,7 @@ def test_a_wrong_free_map_is_found(path, used, code, words):
 def test_an_entry_with_impossible_times_does_not_stop_a_repair(path, new):
     numbered(path, False).close()
     index = Index(path)
-    struct.pack_into("<q", index.data, next(index.items(ENTRY)) + 16, 5)
+    struct.pack_into("<q", index.data, next(index.items(Kind.ENTRY)) + 16, 5)
     index.save_with_checksums()
     assert report("repair", path, new, code=1)["queues"][0]["guessed"]["count"] == 1
     assert ids(new) == all_but()

@@ -9,6 +9,7 @@ from cli_stores import ruled_store
 from cli_tools import (
     PAGE,
     Index,
+    Kind,
     add_one,
     bodies,
     damage_body,
@@ -22,14 +23,12 @@ from cli_tools import (
     reclaim_what_came_before,
     report,
     run,
-    segments,
     transfer,
 )
 from ruled_stores import life_of, ruled, stop_routing
+from store_tools import TO_DEAD, segments
 
 from spillq import _options
-
-QUEUE, LANE, DECLARATION, OUTBOX_ENTRY, SHARED, ENTRY = 1, 5, 6, 8, 9, 10
 
 
 @pytest.fixture
@@ -186,8 +185,7 @@ def test_stored_routing_cannot_drive_a_terminal(path):
 def overfull(path):
     """An open would trim one queue, and move a dead letter."""
     with open_small(path) as store:
-        options = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
-        queue = store.declare_queue("q", max_length=2, **options)
+        queue = store.declare_queue("q", max_length=2, **TO_DEAD)
         store.declare_queue("dead")
         stop_routing(store)
         for body in (b"held", b"rejected"):
@@ -227,11 +225,15 @@ def test_an_import_that_would_push_messages_out_is_refused(overfull):
 @pytest.mark.parametrize(
     ("kind", "change", "words"),
     [
-        (QUEUE, add_one(64), "counts 2 dying and 2 delayed messages, but has entries for 1 and 2"),
-        (QUEUE, add_one(72), "counts 1 dying and 3 delayed"),
-        (LANE, add_one(32), "counts 3 messages of priority 2, but has entries for 2"),
-        (OUTBOX_ENTRY, add_one(40, -1), "no outbox entry names 1 dying"),
-        (SHARED, add_one(40, 1), "counts 2 references, but has 1"),
+        (
+            Kind.QUEUE,
+            add_one(64),
+            "counts 2 dying and 2 delayed messages, but has entries for 1 and 2",
+        ),
+        (Kind.QUEUE, add_one(72), "counts 1 dying and 3 delayed"),
+        (Kind.LANE, add_one(32), "counts 3 messages of priority 2, but has entries for 2"),
+        (Kind.OUTBOX_ENTRY, add_one(40, -1), "no outbox entry names 1 dying"),
+        (Kind.SHARED, add_one(40, 1), "counts 2 references, but has 1"),
     ],
 )
 def test_counts_that_disagree_are_found(closed, new, kind, change, words):
@@ -252,12 +254,12 @@ def test_a_binding_without_an_end_is_only_garbage(path, new, monkeypatch):
             patch.setattr("spillq._routing.Topology._discard", lambda *_: None)
             store.delete_queue("q")
         store.declare_queue("q")
-    assert len(list(Index(path).items(DECLARATION))) == 2
+    assert len(list(Index(path).items(Kind.DECLARATION))) == 2
     assert report("verify", path)["bindings"] == report("repair", path, new)["bindings"] == 0
 
 
 def test_an_exchange_that_cannot_be_decoded_is_lost_with_its_bindings(closed, new):
-    forge(closed, DECLARATION, add_one(32))
+    forge(closed, Kind.DECLARATION, add_one(32))
     for found in (report("verify", closed, code=1), report("repair", closed, new, code=1)):
         assert [finding["kind"] for finding in found["findings"]] == ["declarations"] * 3
         assert "to 'audit' with key 'job.#' has lost an end" in found["findings"][-1]["what"]
@@ -292,7 +294,7 @@ def test_routing_that_only_a_damaged_page_had_is_reported(path, new, ruined):
         reclaim_what_came_before(store)
     life = life_of(copy_of(path))
     index, file = Index(path), path / "spillq.index"
-    damaged = pages_of(path, DECLARATION)
+    damaged = pages_of(path, Kind.DECLARATION)
     for page in range(len(index.data) // PAGE):
         if page not in [*index.pages, index.map_page] or (ruined and page in damaged):
             index.data[page * PAGE : (page + 1) * PAGE] = b"\xff" * PAGE
@@ -330,7 +332,7 @@ def test_an_old_definition_in_the_log_does_not_replace_the_one_in_the_index(path
 
 def test_a_letter_whose_move_was_reclaimed_finds_its_body_without_the_index(path, new):
     with open_small(path) as store:
-        queue = store.declare_queue("q", dead_letter_exchange="", dead_letter_routing_key="dead")
+        queue = store.declare_queue("q", **TO_DEAD)
         dead = store.declare_queue("dead")
         queue.enqueue(b"stays where it is " * 200)
         for name in "abc":
@@ -347,7 +349,7 @@ def test_a_letter_whose_move_was_reclaimed_finds_its_body_without_the_index(path
     assert segments(path)[0].name == "0000000000000000.seg"
     assert "MOVE" not in run("dump", path, "--frames").stdout
     expected = listed(path, "--queue", "dead")
-    flip(path / "spillq.index", list(Index(path).items(SHARED))[-1] // PAGE * PAGE + 10)
+    flip(path / "spillq.index", list(Index(path).items(Kind.SHARED))[-1] // PAGE * PAGE + 10)
     run("repair", path, new)
     assert listed(new, "--queue", "dead") == expected
 

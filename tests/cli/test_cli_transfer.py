@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from cli_stores import numbered, varied_store
+from cli_stores import numbered
 from cli_tools import (
     bodies,
     contents,
@@ -45,12 +45,6 @@ def with_death(**fields):
 
 def nested(depth):
     return {"k": nested(depth - 1)} if depth else None
-
-
-@pytest.fixture
-def store(tmp_path):
-    varied_store(tmp_path / "store", False).close()
-    return tmp_path / "store"
 
 
 def test_everything_survives_a_round_trip(store, new, tmp_path):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from loop_tools import on_a_loop, until
-from store_tools import KIB, MIB, bodies, numbered
+from store_tools import KIB, MIB, TO_DEAD, bodies, numbered
 
 import spillq
 from spillq import aio
@@ -159,9 +159,7 @@ async def test_tasks_and_threads_wait_in_one_line_for_room(path):
 async def test_limits_and_dead_letters_hold_whenever_a_call_returns(path):
     async with aio.open(path, segment_size=4 * KIB) as store:
         dead = await store.declare_queue("dead")
-        queue = await store.declare_queue(
-            "q", max_length=3, dead_letter_exchange="", dead_letter_routing_key="dead"
-        )
+        queue = await store.declare_queue("q", max_length=3, **TO_DEAD)
         for number, body in enumerate(numbered(400), 1):
             await queue.enqueue(body)
             assert (len(queue.blocking), len(dead.blocking)) == (min(number, 3), max(0, number - 3))
@@ -267,11 +265,7 @@ async def test_the_dead_letters_of_a_refusal_have_moved_when_it_is_raised(path):
     async with aio.open(path, segment_size=4 * KIB) as store:
         dead = await store.declare_queue("dead")
         queue = await store.declare_queue(
-            "q",
-            max_length=0,
-            overflow="reject-publish-dlx",
-            dead_letter_exchange="",
-            dead_letter_routing_key="dead",
+            "q", max_length=0, overflow="reject-publish-dlx", **TO_DEAD
         )
         for number, body in enumerate(numbered(300), 1):
             with pytest.raises(spillq.QueueFullError):

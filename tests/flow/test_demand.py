@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 from loop_tools import on_a_loop
-from store_tools import PATIENCE, bodies, drain, flip_bit, locate, numbered, wait_until
+from store_tools import PATIENCE, TO_DEAD, bodies, drain, flip_bit, locate, numbered, wait_until
 
 import spillq
 from spillq import aio
@@ -110,7 +110,7 @@ def test_an_expired_message_is_not_delivered_again(queue):
 
 def test_a_dead_letter_and_a_requeue_reach_a_waiting_consumer(store):
     dead = store.declare_queue("dead", message_ttl=0, max_length=0)
-    work = store.declare_queue("work", dead_letter_exchange="", dead_letter_routing_key="dead")
+    work = store.declare_queue("work", **TO_DEAD)
     work.enqueue(b"letter")
     with dead.demand(1):
         work.reject(work.fetch())

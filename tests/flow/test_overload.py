@@ -1,6 +1,7 @@
 """Each policy at three times the service rate, on the manual clock, and then at half of it."""
 
 import pytest
+from store_tools import TO_DEAD
 
 import spillq
 
@@ -28,9 +29,8 @@ class Run:
         self.dead = store.declare_queue("dead")
         self.queue = store.declare_queue(
             "q",
-            dead_letter_exchange="",
-            dead_letter_routing_key="dead",
             paging=paging,
+            **TO_DEAD,
             **POLICIES[policy][0],
         )
         self.offered, self.refused, self.served = 0, set(), set()

@@ -3,7 +3,7 @@
 import statistics
 
 import pytest
-from store_tools import KIB, MIB, START, bodies, drain, numbered, wait_until
+from store_tools import KIB, MIB, START, TO_DEAD, bodies, drain, numbered, wait_until
 
 import spillq
 
@@ -11,9 +11,7 @@ import spillq
 @pytest.fixture(params=["v2", "v1", "lazy"])
 def queue(store, request):
     store.declare_queue("dead")
-    return store.declare_queue(
-        "q", paging=request.param, dead_letter_exchange="", dead_letter_routing_key="dead"
-    )
+    return store.declare_queue("q", paging=request.param, **TO_DEAD)
 
 
 def test_a_delayed_message_is_counted_apart_and_then_takes_its_place(store, queue, clock):

@@ -7,13 +7,12 @@ from types import SimpleNamespace
 
 import numpy as np
 from click.testing import CliRunner
+from store_tools import MIB
 
 from spillq._cli import main
 from spillq.lab._run import child, journal
 from spillq.lab._run.model import Job
 from spillq.lab._workload import definition
-
-MIB = 1 << 20
 
 
 def bench(directory, *arguments):

@@ -5,7 +5,8 @@ from array import array
 from itertools import pairwise
 
 import pytest
-from lab_tools import MIB, due_times, run_here
+from lab_tools import due_times, run_here
+from store_tools import MIB
 
 from spillq.lab._errors import RunError
 from spillq.lab._run.journal import ACKED, ENQUEUE, FETCH, REJECTED, SETTLE

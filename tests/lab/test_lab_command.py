@@ -15,7 +15,8 @@ from xml.etree import ElementTree
 
 import pytest
 from hdrh.histogram import HdrHistogram
-from lab_tools import MIB, bench, job_for, results_in
+from lab_tools import bench, job_for, results_in
+from store_tools import MIB
 
 import spillq
 from spillq.lab._errors import RunError
@@ -254,13 +255,19 @@ def test_repeats_are_interleaved_and_share_their_seeds():
         (["--cold", "--virtual"], 2, "--cold changes only timings"),
         (["all", "--repeats", "1000"], 2, "more than 10,000 runs"),
         (["--load", "100000"], 5, "the limit is 20,000,000"),
-        (["--trace", __file__], 5, "--time-column"),
     ],
 )
 def test_a_bad_request_is_refused_before_anything_is_made(tmp_path, arguments, code, cause):
     result = bench(tmp_path, *arguments)
     assert (result.exit_code, list(tmp_path.iterdir())) == (code, [])
     assert cause in result.stderr
+
+
+def test_a_trace_without_times_is_refused_before_anything_is_made(tmp_path):
+    (trace := tmp_path / "trace.csv").write_text("colour,shape\nred,round\n")
+    result = bench(tmp_path, "--trace", trace)
+    assert (result.exit_code, list(tmp_path.iterdir())) == (5, [trace])
+    assert "--time-column" in result.stderr
     assert "\x1b" not in result.stderr
 
 

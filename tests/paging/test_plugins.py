@@ -1,6 +1,7 @@
 """Strategies of the user's own, good and bad."""
 
 import asyncio
+import functools
 import logging
 import runpy
 import signal
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 from child_process import run
 from paging_tools import Erratic, build_library, check_stages, stages
-from store_tools import KIB, MIB, drain, numbered
+from store_tools import KIB, MIB, drain, numbered, run_in_threads
 
 import spillq
 from spillq.paging import Stage, Strategy
@@ -308,12 +309,10 @@ def test_threads_share_queues_of_every_strategy(open_store, sync):
             if len(got[number]) % 50 == 0:
                 store.declare_queue(queue.name, paging=pagings[len(got[number]) // 50 % 5])
 
-    threads = [threading.Thread(target=produce, args=[part]) for part in range(2)]
-    threads += [threading.Thread(target=consume, args=[number]) for number in range(len(queues))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_in_threads(
+        *(functools.partial(produce, part) for part in range(2)),
+        *(functools.partial(consume, number) for number in range(len(queues))),
+    )
     for queue, delivered in zip(queues, got, strict=True):
         assert sorted(delivered) == sorted(sent)
         check_stages(queue)

@@ -1,7 +1,5 @@
-import threading
-
 import pytest
-from store_tools import bodies, drain, numbered
+from store_tools import bodies, drain, numbered, run_in_threads
 
 import spillq
 
@@ -103,10 +101,6 @@ def test_no_thread_ever_sees_the_limit_passed(store, dead, overflow):
             refused.extend(store.fanout([queue], b"x").rejected)
             depths.add(len(queue))
 
-    threads = [threading.Thread(target=produce) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    run_in_threads(produce, produce, produce)
     assert max(depths) == 5
     assert len(dead) + len(refused) == 4500 - 5
