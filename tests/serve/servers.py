@@ -11,8 +11,8 @@ import uvloop
 from store_tools import KIB, PATIENCE
 
 from spillq import aio
-from spillq.amqp._server import Server
-from spillq.amqp._settings import Settings
+from spillq.amqp._broker.settings import Settings
+from spillq.amqp._server.server import Server
 
 
 class InThread:

@@ -25,9 +25,9 @@ from spillq.amqp._codec import (
     split_properties,
     split_table,
 )
-from spillq.amqp._faults import ConnectionFault
-from spillq.amqp._methods import Method
-from spillq.amqp._tables import encode_table
+from spillq.amqp._wire.faults import ConnectionFault
+from spillq.amqp._wire.methods import Method
+from spillq.amqp._wire.tables import encode_table
 
 MUTANTS = int(os.environ.get("SPILLQ_CODEC_MUTANTS", 20_000))
 SEED = int(os.environ.get("SPILLQ_CODEC_SEED", 1))

@@ -10,7 +10,7 @@ from store_tools import KIB, MIB, bodies, numbered, wait_until
 from wire_client import HungUp, closing_the
 
 from spillq import aio
-from spillq.amqp import _outlet
+from spillq.amqp._session import unacked
 
 
 def count_calls(monkeypatch, owner, method):
@@ -353,8 +353,8 @@ def test_running_out_of_memory_in_a_batch_strands_no_message(connect, channel, m
             raise MemoryError
         return properties_of(delivery)
 
-    properties_of = _outlet.properties_of
-    monkeypatch.setattr(_outlet, "properties_of", fail_at_the_fifth)
+    properties_of = unacked.properties_of
+    monkeypatch.setattr(unacked, "properties_of", fail_at_the_fifth)
     channel.fill("q", numbered(20))
     channel.sync()
     taker = connect().channel()

@@ -15,7 +15,9 @@ from store_tools import KIB, MIB, PATIENCE, bodies, body_for, drain, numbered, w
 from wire_client import closing_the
 
 import spillq
-from spillq.amqp import _disk, _flow, _leftovers, _link
+from spillq.amqp._broker import flow
+from spillq.amqp._session import leftovers
+from spillq.amqp._wire import link
 
 
 @pytest.fixture
@@ -71,9 +73,9 @@ def test_publishers_are_blocked_before_the_disk_is_full(
 
 
 def test_a_large_disk_keeps_no_more_free_than_the_reserve(disk, server, channel, monkeypatch):
-    monkeypatch.setattr(_disk, "MAX_RESERVE", MIB)
+    monkeypatch.setattr("spillq.amqp._broker.disk.MAX_RESERVE", MIB)
     channel.fill("q", [bytes(128 * KIB)] * 920, delivery_mode=2)
-    assert (channel.depth("q"), server._server._broker.alarms.raised) == (920, {})
+    assert (channel.depth("q"), server._server._broker.backpressure.alarms) == (920, {})
 
 
 @pytest.mark.parametrize("free", [0, 9 * MIB])
@@ -185,10 +187,10 @@ def test_kombu_waits_for_longer_than_its_socket_would_and_loses_nothing(
 def test_input_that_is_still_in_the_socket_outlives_a_reset(
     disk, server, connect, channel, monkeypatch
 ):
-    monkeypatch.setattr(_flow, "READ_AHEAD", 0)
-    monkeypatch.setattr(_flow, "PATIENCE", 0.01)
-    monkeypatch.setattr(_flow, "PROBE_INTERVAL", 0.01)
-    monkeypatch.setattr(_link, "INBOX_LIMIT", KIB)
+    monkeypatch.setattr(flow, "READ_AHEAD", 0)
+    monkeypatch.setattr(flow, "PATIENCE", 0.01)
+    monkeypatch.setattr(flow, "PROBE_INTERVAL", 0.01)
+    monkeypatch.setattr(link, "INBOX_LIMIT", KIB)
     publisher, sent = connect().channel(), numbered(20, 2 * KIB)
     publisher.declare("mine", exclusive=True)
     block_publishers(disk, server, "low")
@@ -218,7 +220,7 @@ def test_what_was_left_with_confirms_or_uncommitted_is_not_stored(disk, server, 
 def test_past_the_bound_on_memory_what_was_left_is_stored_despite_the_alarm(
     disk, server, connect, channel, monkeypatch
 ):
-    monkeypatch.setattr(_leftovers, "MAX_BYTES", MIB)
+    monkeypatch.setattr(leftovers, "MAX_BYTES", MIB)
     block_publishers(disk, server, "low")
     for _ in range(3):
         publisher = connect().channel()

@@ -19,10 +19,10 @@ from store_tools import PATIENCE, body_for, drain, wait_until
 from wire_client import LOOPBACK, HungUp, closing_the
 
 import spillq
-from spillq.amqp import _server
-from spillq.amqp._credentials import credentials_in, read_credentials
-from spillq.amqp._listening import listen
-from spillq.amqp._settings import Settings
+from spillq.amqp._broker.settings import Settings
+from spillq.amqp._server import server as serving
+from spillq.amqp._server.listening import listen
+from spillq.amqp._session.credentials import credentials_in, read_credentials
 
 
 def refusal(path, *flags, **variables):
@@ -216,7 +216,7 @@ def test_sighup_with_nothing_to_reload_says_so(path, dial):
 
 
 def test_a_stop_does_not_wait_for_a_tls_handshake(start_server, dial, monkeypatch):
-    monkeypatch.setattr(_server, "STOP_TIMEOUT", 3600)
+    monkeypatch.setattr(serving, "STOP_TIMEOUT", 3600)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     server = start_server(tls=context, handshake_timeout=3600)
     silent = dial(server)

@@ -9,7 +9,9 @@ from pamqp.commands import Basic, Confirm, Connection, Queue, Tx
 from store_tools import KIB, MIB, bodies, numbered, wait_until
 from wire_client import HEARTBEAT, closing_the, short, sized
 
-from spillq.amqp import _flow, _link, _transaction
+from spillq.amqp._broker import flow
+from spillq.amqp._session import transaction
+from spillq.amqp._wire import link
 
 FIELDS = [
     b"t\x01",
@@ -165,8 +167,8 @@ def test_a_shutdown_sends_the_confirms_under_way_and_no_more_deliveries(
 
 
 def test_a_publisher_that_outruns_the_disk_is_blocked(server, connect, channel, disk, monkeypatch):
-    monkeypatch.setattr(_flow, "CREDIT_MESSAGES", 20)
-    monkeypatch.setattr(_flow, "PATIENCE", 0.01)
+    monkeypatch.setattr(flow, "CREDIT_MESSAGES", 20)
+    monkeypatch.setattr(flow, "PATIENCE", 0.01)
     publisher = connect().channel(confirms=True)
     publisher.fill("q", numbered(100), delivery_mode=2)
     assert publisher.client.control.expect(Connection.Blocked).reason == "the disk is behind"
@@ -184,7 +186,7 @@ def test_an_alarm_stops_publishers_and_lets_consumers_clear_it(start_server, dia
     for body in sent:
         server.store.queues["q"].enqueue(body)
     server.store.sync()
-    wait_until(lambda: server._server._broker.alarms.raised)
+    wait_until(lambda: server._server._broker.backpressure.alarms)
     publisher.publish("q", b"held back", delivery_mode=2)
     assert "size limit" in publisher.client.control.expect(Connection.Blocked).reason
     assert consumer.depth("q") == len(sent)
@@ -209,7 +211,7 @@ def test_an_alarm_that_is_raised_at_the_start_blocks_the_first_publish(start_ser
 
 
 def test_a_blocked_publisher_need_not_send_heartbeats(start_server, dial, monkeypatch):
-    monkeypatch.setattr(_link, "SILENT_BEATS", 1)
+    monkeypatch.setattr(link, "SILENT_BEATS", 1)
     client = dial(start_server(alarms={"memory": 1})).open(heartbeat=1)
     client.channel().publish("q")
     client.control.expect(Connection.Blocked)
@@ -217,8 +219,8 @@ def test_a_blocked_publisher_need_not_send_heartbeats(start_server, dial, monkey
 
 
 def test_a_blocked_publisher_that_leaves_gives_back_what_it_held(start_server, dial, monkeypatch):
-    monkeypatch.setattr(_flow, "PATIENCE", 0.01)
-    monkeypatch.setattr(_flow, "PROBE_INTERVAL", 0.01)
+    monkeypatch.setattr(flow, "PATIENCE", 0.01)
+    monkeypatch.setattr(flow, "PROBE_INTERVAL", 0.01)
     server = start_server(alarms={"memory": 1})
     worker = dial(server).open(heartbeat=0).channel()
     server.store.queues[worker.declare("q")].enqueue(b"held")
@@ -286,7 +288,7 @@ def test_a_commit_that_a_queue_refuses_changes_nothing(client, channel):
 
 
 def test_the_transactions_of_a_connection_share_one_limit(client, channel, monkeypatch):
-    monkeypatch.setattr(_transaction, "MAX_BYTES", 100 * KIB)
+    monkeypatch.setattr(transaction, "MAX_BYTES", 100 * KIB)
     body = bytes(60 * KIB)
     first, second, third = (client.channel() for _ in range(3))
     for each in (first, second, third):

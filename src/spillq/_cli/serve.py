@@ -78,9 +78,10 @@ def serve(store: Path, **options: Any) -> None:
 
 
 def _serve(store: Path, given: dict[str, Any]) -> None:
-    from spillq.amqp import _credentials, _main
-    from spillq.amqp._reloading import Reloader
-    from spillq.amqp._settings import Settings
+    from spillq.amqp._broker.settings import Settings
+    from spillq.amqp._server import main
+    from spillq.amqp._server.reloading import Reloader
+    from spillq.amqp._session import credentials
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("spillq.amqp").setLevel(logging.INFO)
@@ -89,6 +90,6 @@ def _serve(store: Path, given: dict[str, Any]) -> None:
     store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
     metrics_port = given.pop("metrics_port", None)
     with Reloader(*files) as reloader:
-        users = reloader.read_users() or _credentials.credentials_in(os.environ)
+        users = reloader.read_users() or credentials.credentials_in(os.environ)
         settings = Settings(users=users, tls=reloader.read_tls(), alarms=alarms, **given)
-        _main.serve(store, settings, store_options, metrics_port, reloader)
+        main.serve(store, settings, store_options, metrics_port, reloader)

@@ -1,6 +1,6 @@
 from typing import Any, Self, final
 
-from spillq.amqp._methods import Method
+from spillq.amqp._wire.methods import Method
 
 GREETING: bytes
 PROPERTIES_MARK: bytes

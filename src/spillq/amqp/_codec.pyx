@@ -10,9 +10,9 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from spillq.amqp._faults import ConnectionFault, Reply, unsupported
-from spillq.amqp._methods import Method
-from spillq.amqp._tables import Timestamp
+from spillq.amqp._wire.faults import ConnectionFault, Reply, unsupported
+from spillq.amqp._wire.methods import Method
+from spillq.amqp._wire.tables import Timestamp
 
 cdef extern from "Python.h":
     int PyByteArray_Resize(object array, Py_ssize_t size) except -1

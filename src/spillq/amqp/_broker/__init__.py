@@ -1,0 +1,1 @@
+"""What all connections share: queues, exchanges, dispatch and flow control."""

@@ -1,0 +1,1 @@
+"""The process: its listening sockets, its signals and its event loop."""

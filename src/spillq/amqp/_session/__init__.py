@@ -1,0 +1,1 @@
+"""One client: its connection, its channels, and the methods that it sends."""

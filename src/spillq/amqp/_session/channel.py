@@ -1,0 +1,118 @@
+"""A channel: which part answers which method."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from spillq.amqp._broker.broker import Broker
+from spillq.amqp._broker.flow import Credit
+from spillq.amqp._session.consuming import Consuming
+from spillq.amqp._session.declaring import Declaring
+from spillq.amqp._session.handshake import Client
+from spillq.amqp._session.publishing import Publisher
+from spillq.amqp._session.transaction import Transaction
+from spillq.amqp._session.unacked import Outlet, Verdict
+from spillq.amqp._wire.faults import precondition_failed, unsupported
+from spillq.amqp._wire.methods import Method
+
+
+class Channel:
+    def __init__(self, broker: Broker, client: Client, number: int, credit: Credit) -> None:
+        self.publisher = Publisher(broker, client, number, credit)
+        self.outlet = Outlet(client, number)
+        self.consuming = Consuming(broker, self.outlet)
+        self.declaring = Declaring(broker, client.link, number)
+        self.transaction: Transaction | None = None
+        self._broker = broker
+        self._credit = credit
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether the client is told which of its publishes were taken."""
+        return bool(self.transaction or self.publisher.confirms)
+
+    async def release(self) -> None:
+        """The channel sends nothing once this has returned."""
+        if self.publisher.confirms:
+            self.publisher.confirms.abandon()
+        if self.transaction:
+            self.transaction.roll_back()
+        await self.consuming.release()
+
+    def _reply(self, method: Method, *arguments: object) -> None:
+        self.outlet.link.send(self.outlet.channel, method, *arguments)
+
+    async def settle(self, tag: int, multiple: bool, verdict: Verdict) -> None:
+        tags = self.outlet.select(tag, multiple)
+        if self.transaction:
+            self.transaction.settle(tags, verdict)
+        else:
+            await self.outlet.settle(tags, verdict)
+
+    async def flow(self, active: bool) -> None:
+        if not active:
+            raise unsupported("channel.flow with active=false")
+        self._reply(Method.CHANNEL_FLOW_OK, True)
+
+    async def grant_access(self, *_: object) -> None:
+        """A remnant of AMQP 0-8 that some clients still send."""
+        self._reply(Method.ACCESS_REQUEST_OK, 1)
+
+    async def select_confirms(self, no_wait: bool) -> None:
+        if self.transaction:
+            raise precondition_failed("cannot switch from tx to confirm mode")
+        self.publisher.start_confirms()
+        if not no_wait:
+            self._reply(Method.CONFIRM_SELECT_OK)
+
+    async def select_transactions(self) -> None:
+        if self.publisher.confirms:
+            raise precondition_failed("cannot switch from confirm to tx mode")
+        if not self.transaction:
+            self.transaction = Transaction(self._broker, self.publisher, self.outlet, self._credit)
+        self._reply(Method.TX_SELECT_OK)
+
+    async def commit(self) -> None:
+        await self._open_transaction().commit()
+        self._reply(Method.TX_COMMIT_OK)
+
+    async def roll_back(self) -> None:
+        self._open_transaction().roll_back()
+        self._reply(Method.TX_ROLLBACK_OK)
+
+    def _open_transaction(self) -> Transaction:
+        if not self.transaction:
+            raise precondition_failed("channel is not transactional")
+        return self.transaction
+
+
+def _refusal(requeue: bool) -> Verdict:
+    return Verdict.REQUEUE if requeue else Verdict.REJECT
+
+
+# Each takes the channel and the method's arguments.
+HANDLERS: dict[Method, Callable[[Channel, list[Any]], Awaitable[None]]] = {
+    Method.ACCESS_REQUEST: lambda c, a: c.grant_access(*a),
+    Method.BASIC_ACK: lambda c, a: c.settle(a[0], a[1], Verdict.ACK),
+    Method.BASIC_CANCEL: lambda c, a: c.consuming.cancel(*a),
+    Method.BASIC_CONSUME: lambda c, a: c.consuming.consume(c.declaring.queue_name(a[0]), *a[1:]),
+    Method.BASIC_GET: lambda c, a: c.consuming.get(c.declaring.queue_name(a[0]), a[1]),
+    Method.BASIC_NACK: lambda c, a: c.settle(a[0], a[1], _refusal(a[2])),
+    Method.BASIC_QOS: lambda c, a: c.consuming.qos(*a),
+    Method.BASIC_RECOVER: lambda c, a: c.consuming.recover(*a),
+    Method.BASIC_RECOVER_ASYNC: lambda c, a: c.consuming.recover(*a, answered=False),
+    Method.BASIC_REJECT: lambda c, a: c.settle(a[0], False, _refusal(a[1])),
+    Method.CHANNEL_FLOW: lambda c, a: c.flow(*a),
+    Method.CONFIRM_SELECT: lambda c, a: c.select_confirms(*a),
+    Method.EXCHANGE_BIND: lambda c, a: c.declaring.bind_exchange(*a),
+    Method.EXCHANGE_DECLARE: lambda c, a: c.declaring.declare_exchange(*a),
+    Method.EXCHANGE_DELETE: lambda c, a: c.declaring.delete_exchange(*a),
+    Method.EXCHANGE_UNBIND: lambda c, a: c.declaring.unbind_exchange(*a),
+    Method.QUEUE_BIND: lambda c, a: c.declaring.bind_queue(*a),
+    Method.QUEUE_DECLARE: lambda c, a: c.declaring.declare_queue(*a),
+    Method.QUEUE_DELETE: lambda c, a: c.declaring.delete_queue(*a),
+    Method.QUEUE_PURGE: lambda c, a: c.declaring.purge_queue(*a),
+    Method.QUEUE_UNBIND: lambda c, a: c.declaring.unbind_queue(*a),
+    Method.TX_COMMIT: lambda c, _: c.commit(),
+    Method.TX_ROLLBACK: lambda c, _: c.roll_back(),
+    Method.TX_SELECT: lambda c, _: c.select_transactions(),
+}

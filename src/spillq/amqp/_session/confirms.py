@@ -1,0 +1,56 @@
+"""A channel's publisher confirms."""
+
+import asyncio
+from collections import deque
+
+from spillq.amqp._broker.flow import Commits
+from spillq.amqp._wire.link import Link
+from spillq.amqp._wire.methods import Method
+
+
+class Confirms:
+    """Acks go out in order, so one frame answers all that a commit has covered."""
+
+    def __init__(self, link: Link, channel: int, commits: Commits) -> None:
+        self.pending: deque[tuple[int, int]] = deque()  # the id to wait for, and the tag
+        self._link = link
+        self._channel = channel
+        self._commits = commits
+        self._tag = 0
+        self._is_following = False
+
+    def ack_after(self, message_id: int) -> None:
+        """An id of 0 waits for nothing but the acks before it."""
+        self._tag += 1
+        if not message_id and not self.pending:
+            asyncio.get_running_loop().call_soon(self.send_due)
+        self.pending.append((message_id, self._tag))
+        if self._is_following:
+            self._commits.include(message_id)
+        elif message_id:
+            self._is_following = True
+            self._commits.follow(message_id, self._note_commit)
+
+    def nack(self) -> None:
+        self.send_due()
+        self._tag += 1
+        self._link.send(self._channel, Method.BASIC_NACK, self._tag, False, False)
+
+    def send_due(self) -> None:
+        pending, confirmed = self.pending, self._commits.confirmed
+        count = tag = 0
+        while pending and pending[0][0] <= confirmed:
+            tag = pending.popleft()[1]
+            count += 1
+        if count:
+            self._link.send(self._channel, Method.BASIC_ACK, tag, count > 1)
+
+    def _note_commit(self) -> bool:
+        self.send_due()
+        self._is_following = bool(self.pending)
+        return self._is_following
+
+    def abandon(self) -> None:
+        """The channel is closing, and its number may soon be another's."""
+        self.send_due()
+        self.pending.clear()

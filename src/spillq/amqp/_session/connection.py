@@ -1,0 +1,265 @@
+"""A connection from its greeting to its end. One task carries out its commands in order."""
+
+import asyncio
+import contextlib
+import functools
+
+from spillq import DiskFullError
+from spillq.amqp._broker.broker import Broker
+from spillq.amqp._broker.error_policy import FATAL
+from spillq.amqp._broker.flow import Credit
+from spillq.amqp._codec import Command, Message
+from spillq.amqp._session.channel import HANDLERS, Channel
+from spillq.amqp._session.handshake import Client, exchange_greetings, shake_hands
+from spillq.amqp._session.leftovers import Leftovers
+from spillq.amqp._wire.faults import ChannelFault, ConnectionFault, Reply, unsupported
+from spillq.amqp._wire.link import LINGER, Link, LinkLost, log
+from spillq.amqp._wire.methods import Method
+
+CONFIRM_GRACE = 1.0  # seconds that a shutdown waits for the confirms under way
+
+# What a client may say in answer to the server, and the server need not hear.
+_IGNORED = frozenset({Method.BASIC_CANCEL_OK, Method.CHANNEL_FLOW_OK})
+
+
+class Connection:
+    def __init__(self, broker: Broker, link: Link) -> None:
+        self._broker = broker
+        self._link = link
+        self._channels: dict[int, Channel] = {}
+        self._closing: set[int] = set()  # channels that owe a close-ok
+        self._halted: int | None = None  # a channel that owes one, and is served until it comes
+        self._method = 0  # the one being carried out
+        self._is_greeted = False
+        self._message: Message | None = None  # taken from the input, and not yet stored
+        self._leftovers: Leftovers | None = None
+
+    async def run(self) -> None:
+        """Raises only when the store can serve nobody any more."""
+        try:
+            if fault := await self._converse():
+                self._link.send_last(Method.CONNECTION_CLOSE, *fault.close_arguments(self._method))
+            if fault or self._leftovers:
+                await self._read_to_end()
+        finally:
+            await self._link.close()
+
+    async def _converse(self) -> ConnectionFault | None:
+        name = self._link.name
+        try:
+            await self._serve(await self._open())
+            self._link.send_last(Method.CONNECTION_CLOSE_OK)
+            # As with RabbitMQ, the client is left to close the socket.
+            self._leftovers = Leftovers(self._broker, self._link, {})
+        except LinkLost:
+            pass
+        except ConnectionFault as fault:
+            if fault.reply is not Reply.CONNECTION_FORCED:
+                log.warning("closing %s: %s", name, fault)
+            return fault if self._is_greeted else None
+        except DiskFullError as error:
+            log.error("closing %s: %r", name, error)
+            return ConnectionFault(Reply.RESOURCE_ERROR, "the disk is full")
+        except FATAL:
+            failure = ConnectionFault(Reply.INTERNAL_ERROR, "the store has failed")
+            self._link.send(0, Method.CONNECTION_CLOSE, *failure.close_arguments(self._method))
+            raise
+        except Exception:
+            log.exception("closing %s after an error of the server's", name)
+            return ConnectionFault(Reply.INTERNAL_ERROR, "see the server's log")
+        return None
+
+    async def _open(self) -> Client:
+        settings, link = self._broker.settings, self._link
+        try:
+            async with asyncio.timeout(settings.handshake_timeout):
+                await exchange_greetings(link)
+                self._is_greeted = True
+                client = await shake_hands(link, settings)
+        except TimeoutError:
+            log.warning("%s did not finish its handshake in time", link.name)
+            raise LinkLost from None
+        if self._broker.connection_count >= settings.max_connections:
+            raise ConnectionFault(
+                Reply.NOT_ALLOWED, f"the limit of {settings.max_connections} connections is reached"
+            )
+        link.send(0, Method.CONNECTION_OPEN_OK, b"")
+        return client
+
+    async def _serve(self, client: Client) -> None:
+        """Returns when the client asks to close, with all that it held released."""
+        broker = self._broker
+        broker.connection_count += 1
+        self._link.on_room = self._resume_consumers
+        try:
+            await self._take_commands(client)
+        except (LinkLost, DiskFullError):
+            self._leftovers = Leftovers(broker, self._link, self._channels)
+            raise
+        except ConnectionFault as fault:
+            if fault.reply is Reply.CONNECTION_FORCED:
+                self._leftovers = Leftovers(broker, self._link, self._channels)
+                await self._await_confirms()
+            raise
+        finally:
+            broker.connection_count -= 1
+            self._link.stop_deliveries()
+            while self._channels:
+                await self._channels.popitem()[1].release()
+            await broker.queues.delete_owned(self._link)
+
+    async def _take_commands(self, client: Client) -> None:
+        link, backpressure, channels = self._link, self._broker.backpressure, self._channels
+        credit = Credit(
+            link,
+            self._broker.commits,
+            backpressure,
+            tells_client=client.hears_blocked,
+            halt=self._halt if client.cannot_stall else None,
+        )
+        take = link.reader.next
+        while True:
+            self._method, self._message = 0, None
+            if link.is_clogged or link.interruption:
+                await link.wait()
+                continue
+            if (command := take()) is None:
+                await link.wait_for_input()
+                continue
+            channel = channels.get(command.channel)
+            try:
+                if isinstance(command, Message):
+                    self._method, self._message = Method.BASIC_PUBLISH, command
+                    if channel is None:
+                        self._check_closing(command.channel)
+                        continue
+                    if credit.owed or backpressure.alarms:
+                        await credit.wait()
+                    if channel.transaction:
+                        channel.transaction.publish(command)
+                        continue
+                    try:
+                        await channel.publisher.publish(command)
+                    except DiskFullError:
+                        publish = functools.partial(channel.publisher.publish, command)
+                        await credit.retry(self._broker.disk.retrying(publish, [command]))
+                    continue
+                method = self._method = command.method
+                if channel and (handler := HANDLERS.get(method)):
+                    await handler(channel, command.arguments)
+                elif method is Method.CONNECTION_CLOSE and not command.channel:
+                    return
+                else:
+                    await self._manage_channel(command, client, credit)
+            except ChannelFault as fault:
+                log.warning("closing channel %d of %s: %s", command.channel, link.name, fault)
+                await channels.pop(command.channel).release()
+                self._closing.add(command.channel)
+                arguments = fault.close_arguments(self._method)
+                link.send(command.channel, Method.CHANNEL_CLOSE, *arguments)
+
+    def _halt(self) -> bool:
+        """Closes the channel of the message that is held up, if it has no confirms or transactions.
+
+        py-amqp then opens it again and waits for the answer, which comes once all that it sent
+        before is stored. Only then does it raise the error, which Kombu takes for one to retry.
+        """
+        channel = self._channels.get(self._message.channel) if self._message else None
+        if not channel or channel.is_answered or self._halted:
+            return False
+        self._halted = channel.outlet.channel
+        fault = ChannelFault(Reply.RESOURCE_ERROR, "publishers were blocked: publish again")
+        self._link.send(self._halted, Method.CHANNEL_CLOSE, *fault.close_arguments(self._method))
+        return True
+
+    def _check_closing(self, number: int) -> None:
+        """A channel that the server has closed ignores what was on its way."""
+        if number not in self._closing:
+            raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is not open")
+
+    async def _manage_channel(self, command: Command, client: Client, credit: Credit) -> None:
+        link, number, method = self._link, command.channel, command.method
+        if method is Method.CONNECTION_UPDATE_SECRET:
+            raise unsupported(str(method))
+        if method.is_for_connection:
+            raise ConnectionFault(Reply.COMMAND_INVALID, f"unexpected {method} on channel {number}")
+        if not number:
+            raise ConnectionFault(Reply.CHANNEL_ERROR, f"{method} on channel 0")
+        if method is Method.CHANNEL_CLOSE_OK:
+            self._closing.discard(number)
+            if number == self._halted:
+                self._halted, credit.is_halting = None, False
+                if channel := self._channels.pop(number, None):
+                    await channel.release()
+        elif method is Method.CHANNEL_OPEN:
+            if number in self._channels:
+                raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is open already")
+            # As in RabbitMQ, this limits how many there are, and not their numbers.
+            if len(self._channels) >= (limit := link.reader.max_channels):
+                raise ConnectionFault(
+                    Reply.NOT_ALLOWED, f"the negotiated channel_max of {limit} is reached"
+                )
+            self._closing.discard(number)
+            self._channels[number] = Channel(self._broker, client, number, credit)
+            link.send(number, Method.CHANNEL_OPEN_OK, b"")
+        elif number not in self._channels:
+            self._check_closing(number)
+            if method is Method.CHANNEL_CLOSE:
+                link.send(number, Method.CHANNEL_CLOSE_OK)
+        elif method is Method.CHANNEL_CLOSE:
+            await self._channels.pop(number).release()
+            link.send(number, Method.CHANNEL_CLOSE_OK)
+        elif method not in _IGNORED:
+            raise ConnectionFault(Reply.COMMAND_INVALID, f"only a server sends {method}")
+
+    def _resume_consumers(self) -> None:
+        for channel in self._channels.values():
+            if channel.outlet.stalled:
+                channel.outlet.resume_stalled()
+
+    async def _await_confirms(self) -> None:
+        confirms = [each.publisher.confirms for each in self._channels.values()]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CONFIRM_GRACE):
+                if any(each.pending for each in confirms if each):
+                    await self._broker.commits.catch_up()
+
+    async def _read_to_end(self) -> None:
+        """Until the client answers the server's close or hangs up, or for a while.
+
+        It may have published before it heard, and a socket that is closed with unread input loses
+        its last output.
+        """
+        link, loop = self._link, asyncio.get_running_loop()
+        leftovers = self._leftovers or Leftovers(self._broker, link, {})
+        if not leftovers.channels:
+            link.reader.max_message_size = 0
+        try:
+            if self._message:
+                await leftovers.take(self._message)
+            has_answered = await self._take_input(leftovers)
+            deadline = loop.time() + LINGER - leftovers.waited
+            with contextlib.suppress(TimeoutError, LinkLost):
+                while not has_answered:
+                    async with asyncio.timeout_at(deadline + leftovers.waited):
+                        with contextlib.suppress(ConnectionFault):  # the server is stopping
+                            await link.wait_for_input()
+                    has_answered = await self._take_input(leftovers)
+        finally:
+            await leftovers.finish()
+
+    async def _take_input(self, leftovers: Leftovers) -> bool:
+        """Whether it ended with the client's close or close-ok."""
+        link = self._link
+        while not link.reader.is_derailed:
+            with contextlib.suppress(ConnectionFault):
+                if (command := link.reader.next()) is None:
+                    return False
+                if isinstance(command, Command) and not command.channel:
+                    if command.method is Method.CONNECTION_CLOSE:
+                        link.send_last(Method.CONNECTION_CLOSE_OK)
+                    if command.method in {Method.CONNECTION_CLOSE, Method.CONNECTION_CLOSE_OK}:
+                        return True
+                await leftovers.take(command)
+        link.stop_sending()
+        return False

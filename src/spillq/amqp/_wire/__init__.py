@@ -1,0 +1,1 @@
+"""Frames, fields and reply codes, and the socket that carries them."""

@@ -1,0 +1,262 @@
+"""One socket: frames in and out, bounded buffers and heartbeats."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from typing import cast
+
+from spillq.amqp._codec import Reader, Writer
+from spillq.amqp._wire.methods import Method
+
+INBOX_LIMIT = 256 << 10
+OUTBOX_LIMIT = 256 << 10
+REPLY_LIMIT = 1 << 20
+LINGER = 2.0  # seconds for a client to take the last frames
+SILENT_BEATS = 4  # each is half of the agreed interval
+
+log = logging.getLogger("spillq.amqp")
+
+
+class LinkLost(Exception):
+    pass
+
+
+class Link(asyncio.Protocol):
+    """One task takes from `reader`, and does all its waiting in `wait`.
+
+    Deliveries stop as soon as the client falls behind. Commands go on until their replies pile up
+    too, since a client may read nothing while it is in the middle of a write.
+    """
+
+    def __init__(self, name: str, frame_max: int) -> None:
+        self.name = name
+        self.reader = Reader(frame_max)
+        self.writer = Writer()
+        self.is_lost = False
+        self.takes_deliveries = True
+        self.is_clogged = False  # with replies
+        self.interruption: Exception | None = None
+        self.on_room: Callable[[], None] = lambda: None
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._is_reading = True
+        self._may_read_ahead: Callable[[], bool] | None = None
+        self._is_behind = False
+        self._is_ending = False
+        self._is_mute = False
+        self._has_said_close = False
+        self._flush_is_due = False
+        self._unread_replies = 0
+        self._silent_beats = 0
+        self._has_sent = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = asyncio.Event()
+
+    # ---- From the transport ----
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(OUTBOX_LIMIT)
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_beats = 0
+        self.reader.feed(data)
+        if self._is_reading and self.reader.buffered > INBOX_LIMIT and not self._reads_ahead():
+            self._is_reading = False
+            self._transport.pause_reading()
+        self.wake()
+
+    def eof_received(self) -> None:
+        self._lose()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if exc:
+            self._read_rest()
+        self._closed.set()
+        self._lose()
+
+    def _read_rest(self) -> None:
+        """A failed write ends the transport, though the socket may still hold input."""
+        if self._transport.get_extra_info("sslcontext") is None:
+            with contextlib.suppress(OSError):
+                descriptor = self._transport.get_extra_info("socket").fileno()
+                while data := os.read(descriptor, INBOX_LIMIT):
+                    self.reader.feed(data)
+
+    def pause_writing(self) -> None:
+        self._is_behind, self.takes_deliveries = True, False
+
+    def resume_writing(self) -> None:
+        self._is_behind = False
+        self._note_room()
+
+    def _lose(self) -> None:
+        self.is_lost, self.takes_deliveries, self.is_clogged = True, False, False
+        self.wake()
+
+    def _note_room(self) -> None:
+        self._unread_replies = 0
+        if self.is_clogged:
+            self.is_clogged = False
+            self.wake()
+        if not self.takes_deliveries and not self.is_lost and not self._is_ending:
+            self.takes_deliveries = True
+            self.on_room()
+
+    # ---- Waiting ----
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def interrupt(self, error: Exception) -> None:
+        """The task raises it between two commands, so that none is left half done."""
+        self.interruption = error
+        self.wake()
+
+    def check_interruption(self) -> None:
+        if error := self.interruption:
+            self.interruption = None
+            raise error
+
+    async def wait(self) -> None:
+        """Until anything happens."""
+        self.check_interruption()
+        if self.is_lost:
+            raise LinkLost
+        self._waiter = self._loop.create_future()
+        await self._waiter
+
+    async def wait_for_input(self) -> None:
+        self._resume_reading()
+        await self.wait()
+
+    def read_ahead(self, condition: Callable[[], bool] | None) -> None:
+        """Reads past the usual limit for as long as the condition holds."""
+        self._may_read_ahead = condition
+        if self._reads_ahead():
+            self._resume_reading()
+
+    def _reads_ahead(self) -> bool:
+        return self._may_read_ahead is not None and self._may_read_ahead()
+
+    def _resume_reading(self) -> None:
+        if not self._is_reading and not self.is_lost:
+            self._is_reading = True
+            self._transport.resume_reading()
+
+    # ---- Sending ----
+
+    def send(self, channel: int, method: Method, *arguments: object) -> None:
+        before = self.writer.size
+        self.writer.method(channel, method, arguments)
+        self._count_reply(before)
+
+    def send_message(
+        self,
+        channel: int,
+        method: Method,
+        arguments: tuple[object, ...],
+        properties: bytes,
+        body: bytes | bytearray | memoryview,
+    ) -> None:
+        before = self.writer.size
+        self.writer.message(channel, method, arguments, properties, body)
+        self._count_reply(before)
+
+    def _count_reply(self, size_before: int) -> None:
+        self._unread_replies += self.writer.size - size_before
+        self.is_clogged = self._unread_replies > REPLY_LIMIT and not self.is_lost
+        self.flush_soon()
+
+    def flush_soon(self) -> None:
+        """What one turn of the loop writes goes out in one system call."""
+        if self.writer.size > OUTBOX_LIMIT:
+            self._flush()
+        elif not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_is_due = False
+        pieces = self.writer.take()
+        if not pieces or self.is_lost or self._is_mute or self._transport.is_closing():
+            return
+        if self._has_said_close:
+            return
+        self._has_sent = True
+        # In early 3.12 releases, asyncio's `writelines` never pauses the protocol. `write` does.
+        if len(pieces) > 1:
+            self._transport.writelines(pieces[:-1])
+        self._transport.write(pieces[-1])
+        if not self._is_behind:
+            self._note_room()
+
+    def send_greeting(self, greeting: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(greeting)
+
+    # ---- Heartbeats and the end ----
+
+    def keep_alive(self, interval: int) -> None:
+        if not self.is_lost:
+            self._timer = self._loop.call_later(interval / 2, self._beat, interval)
+
+    def _beat(self, interval: int) -> None:
+        if self._silent_beats >= SILENT_BEATS:
+            log.warning("%s has missed its heartbeats", self.name)
+            self._transport.abort()
+            return
+        # Silence says nothing of a client that is not read from, or that waits to be unblocked.
+        self._silent_beats += self._is_reading and not self._may_read_ahead
+        if not self._has_sent and not self._is_behind:
+            self.writer.heartbeat()
+            self._flush()
+        self._has_sent = False
+        self.keep_alive(interval)
+
+    def probe(self) -> None:
+        """A client's leaving hides behind its unread input, and only a write brings it to light.
+
+        The protocol has a client discard a heartbeat that it did not ask for.
+        """
+        if not self._is_reading and not self._is_behind:
+            self.writer.heartbeat()
+            self._flush()
+
+    def stop_deliveries(self) -> None:
+        self._is_ending, self.takes_deliveries = True, False
+
+    def send_last(self, method: Method, *arguments: object) -> None:
+        """A close or a close-ok, after which only another of those goes out."""
+        self._flush()
+        self._has_said_close = False
+        self.send(0, method, *arguments)
+        self._flush()
+        self._has_said_close = True
+
+    def stop_sending(self) -> None:
+        self._flush()
+        self._is_mute = True
+        if not self._transport.is_closing() and self._transport.can_write_eof():
+            self._transport.write_eof()
+
+    async def close(self) -> None:
+        """Returns when the socket is closed, which a client cannot put off for long."""
+        self._flush()
+        self._transport.close()
+        try:
+            async with asyncio.timeout(LINGER):
+                await self._closed.wait()
+        except TimeoutError:
+            pass
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        if not self._closed.is_set():
+            self._transport.abort()

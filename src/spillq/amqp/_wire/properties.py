@@ -1,0 +1,81 @@
+"""The properties that a delivery goes out with."""
+
+from typing import Any
+
+from spillq import Delivery
+from spillq.amqp._codec import PROPERTIES_MARK, is_amqp, split_properties, split_table
+from spillq.amqp._wire.faults import ConnectionFault
+from spillq.amqp._wire.tables import Timestamp, encode_field, encode_table, join_fields
+
+# Places among the fields of `split_properties`.
+_HEADERS, _PRIORITY, _EXPIRATION = 2, 4, 7
+
+_NO_PROPERTIES = PROPERTIES_MARK + bytes(2)
+_EMPTY_TABLE = encode_table({})
+
+
+def properties_of(delivery: Delivery) -> bytes:
+    """The bytes that were published, unless the message has died since."""
+    stored = delivery.properties
+    if stored is None or not is_amqp(stored):
+        stored = _made_up_for(delivery)
+    if not delivery.deaths:
+        return stored
+    try:
+        return _with_deaths(stored, delivery)
+    except ConnectionFault:  # another program's bytes, which only look like headers
+        return _with_deaths(_made_up_for(delivery), delivery)
+
+
+def _joined(fields: list[bytes]) -> bytes:
+    flags = sum(0x8000 >> index for index, field in enumerate(fields) if field)
+    return b"".join([PROPERTIES_MARK, flags.to_bytes(2), *fields])
+
+
+def _made_up_for(delivery: Delivery) -> bytes:
+    """For a message that a program stored through the Python API."""
+    fields = split_properties(_NO_PROPERTIES)
+    if headers := delivery.headers:
+        fields[_HEADERS] = encode_table(headers)
+    if delivery.priority:
+        fields[_PRIORITY] = bytes([delivery.priority])
+    return _joined(fields)
+
+
+def _with_deaths(stored: bytes, delivery: Delivery) -> bytes:
+    """The other headers, and the other properties, keep their bytes."""
+    added = _death_headers(delivery)
+    replaced = {name.encode() for name in added}
+    fields = split_properties(stored)
+    published = split_table(fields[_HEADERS] or _EMPTY_TABLE)
+    fields[_HEADERS] = join_fields(
+        [field for name, field in published if name not in replaced]
+        + [encode_field(name, value) for name, value in added.items()]
+    )
+    fields[_EXPIRATION] = b""  # or a client that passed it on would have it expire again
+    return _joined(fields)
+
+
+def _death_headers(delivery: Delivery) -> dict[str, object]:
+    deaths = delivery.deaths
+    headers: dict[str, object] = {"x-death": [_entry(death) for death in deaths]}
+    first = min(reversed(deaths), key=lambda death: death.time)
+    for which, death in (("first", first), ("last", deaths[0])):
+        headers[f"x-{which}-death-exchange"] = death.exchange
+        headers[f"x-{which}-death-queue"] = death.queue
+        headers[f"x-{which}-death-reason"] = death.reason
+    return headers
+
+
+def _entry(death: Any) -> dict[str, object]:
+    entry = {
+        "count": death.count,
+        "reason": death.reason,
+        "queue": death.queue,
+        "time": Timestamp(max(death.time, 0)),
+        "exchange": death.exchange,
+        "routing-keys": [death.routing_key],
+    }
+    if death.original_ttl is not None:
+        entry["original-expiration"] = str(round(death.original_ttl * 1000))
+    return entry
