@@ -10,7 +10,7 @@ from store_tools import KIB, MIB, bodies, numbered, wait_until
 from wire_client import HungUp, closing_the
 
 from spillq import aio
-from spillq.amqp._session import unacked
+from spillq.amqp._wire import link
 
 
 def count_calls(monkeypatch, owner, method):
@@ -265,38 +265,6 @@ def test_an_exclusive_consumer_shares_with_nobody(client, channel):
         channel.consume("q", "plain")
 
 
-@pytest.mark.parametrize("limit", [{"x-max-length": 1}, {"x-max-length-bytes": 250}])
-def test_a_burst_does_not_overflow_a_queue_whose_consumer_has_room(channel, limit):
-    channel.declare("short", limit)
-    channel.consume("short")
-    channel.fill("short", numbered(300))
-    assert bodies(channel.deliveries(300)) == numbered(300)
-
-
-def test_a_burst_through_an_exchange_overflows_none_of_its_queues(client, channel):
-    takers = {limit: client.channel() for limit in (1, 3, 7)}
-    for limit, taker in takers.items():
-        taker.declare(str(limit), {"x-max-length": limit})
-        taker.bind(str(limit), "amq.fanout")
-        taker.consume(str(limit))
-    channel.fill("", numbered(100), exchange="amq.fanout")
-    for taker in takers.values():
-        assert bodies(taker.deliveries(100)) == numbered(100)
-
-
-@pytest.mark.parametrize(("exchange", "limit"), [("amq.direct", 10_000), ("", 1)])
-def test_a_short_queue_does_not_make_each_publish_visit_the_others(
-    channel, monkeypatch, exchange, limit
-):
-    for number, length in enumerate([1] + [limit] * 20):
-        channel.consume(channel.declare(str(number), {"x-max-length": length}))
-    channel.bind("q", "amq.direct", "q")
-    visits = count_calls(monkeypatch, aio.Queue, "length")
-    channel.fill("q", numbered(100), exchange=exchange)
-    assert channel.depth("q") == 100
-    assert len(visits) < 100 * 2
-
-
 def test_a_dead_letter_says_where_and_why_it_died(channel):
     channel.declare("work", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"})
     channel.publish("work", b"m", headers={"mine": 1}, expiration="60000", message_id="id")
@@ -353,8 +321,8 @@ def test_running_out_of_memory_in_a_batch_strands_no_message(connect, channel, m
             raise MemoryError
         return properties_of(delivery)
 
-    properties_of = unacked.properties_of
-    monkeypatch.setattr(unacked, "properties_of", fail_at_the_fifth)
+    properties_of = link.properties_of
+    monkeypatch.setattr(link, "properties_of", fail_at_the_fifth)
     channel.fill("q", numbered(20))
     channel.sync()
     taker = connect().channel()

@@ -61,3 +61,12 @@ class Writer:
         stored: bytes,
         body: bytes | bytearray | memoryview,
     ) -> None: ...
+    def message_head(
+        self,
+        channel: int,
+        method: Method,
+        arguments: tuple[object, ...],
+        stored: bytes,
+        body_size: int,
+    ) -> None: ...
+    def body(self, channel: int, piece: bytes) -> None: ...

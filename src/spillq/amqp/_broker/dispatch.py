@@ -1,16 +1,16 @@
 """Hands a queue's messages to its consumers in turn."""
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from typing import Protocol
 
 from spillq import CorruptionError, Delivery, NotFoundError, StaleDeliveryError, aio
 from spillq.amqp._broker.error_policy import FATAL, LOCAL, pass_over
 from spillq.amqp._broker.tasks import Tasks
 from spillq.amqp._wire.link import log
+from spillq.amqp._wire.outbox import SendBudget
 
 MAX_BATCH = 256
-BATCH_BYTES = 256 << 10
 MAX_FETCHES = 4  # at a time, which bounds the bytes on their way to a slow client
 RETRY_DELAY = 1.0
 
@@ -21,23 +21,46 @@ class Subscriber(Protocol):
     def reserve(self, wanted: int) -> int:
         """Room for so many messages. After a 0, the subscriber calls `resume` when it has more."""
 
-    def unreserve(self, count: int) -> None: ...
+    def end_reservation(self, used: int) -> None:
+        """So many messages are about to be delivered, and the rest of the room is free again."""
 
-    def deliver(self, delivery: Delivery) -> None: ...
+    def deliver(self, delivery: Delivery, stream_from: int) -> None:
+        """A body of at least `stream_from` bytes has been left in the store."""
 
     def notice_deletion(self) -> None: ...
 
 
-class Dispatcher:
-    """Room is reserved before a fetch, so no message leaves the queue without a subscriber."""
+class Fetcher:
+    """Keeps what fetches bring into memory within the send budget."""
 
-    def __init__(self, queue: aio.Queue, fetches: asyncio.Semaphore, tasks: Tasks) -> None:
+    def __init__(self, budget: SendBudget) -> None:
+        self.slots = asyncio.Semaphore(MAX_FETCHES)  # a caller of `fetch` has one
+        self._budget = budget
+
+    async def fetch(self, queue: aio.Queue, count: int) -> tuple[list[Delivery], int]:
+        """Also returns the size from which a body was only checked, and left in the store."""
+        size = self._budget.piece_size
+        return await queue.fetch_many(count, max_bytes=size, stream_from=size), size
+
+
+class Dispatcher:
+    """Room is reserved before a fetch, so no message leaves the queue without a subscriber.
+
+    The subscribers report their room to `add_room`, so that the queue neither drops nor expires
+    a message that one of them is waiting for.
+    """
+
+    def __init__(
+        self, queue: aio.Queue, demand: aio.Demand, fetcher: Fetcher, tasks: Tasks
+    ) -> None:
         self.queue = queue
+        self.demand = demand
+        self._room = 0
         self.subscribers: set[Subscriber] = set()
         self._turns: OrderedDict[Subscriber, None] = OrderedDict()  # those that may have room
         self._has_turns = asyncio.Event()
         self._feeding = asyncio.Lock()
-        self._fetches = fetches
+        self._fetcher = fetcher
         self._batch = 1
         self._task = tasks.start(self._run())
 
@@ -45,21 +68,30 @@ class Dispatcher:
         self.subscribers.add(subscriber)
         self.resume(subscriber)
 
+    def add_room(self, change: int) -> None:
+        self._room += change
+        self.demand.room = self._room
+
     def resume(self, subscriber: Subscriber) -> None:
         if subscriber not in self._turns and subscriber in self.subscribers:
             self._turns[subscriber] = None
             self._has_turns.set()
 
+    def suspend(self, subscriber: Subscriber) -> None:
+        """Until its next `resume`."""
+        self._turns.pop(subscriber, None)
+
     async def remove(self, subscriber: Subscriber) -> None:
         """The subscriber gets nothing once this has returned."""
         async with self._feeding:
             self.subscribers.discard(subscriber)
-            self._turns.pop(subscriber, None)
+            self.suspend(subscriber)
 
     async def stop(self) -> None:
         async with self._feeding:
             self._turns.clear()
             self._task.cancel()
+            self.demand.close()
 
     async def _run(self) -> None:
         trouble = ""  # which is logged once, however long it lasts
@@ -69,7 +101,7 @@ class Dispatcher:
                 await self._has_turns.wait()
             try:
                 await self.queue.wait_ready()
-                if await self.feed():
+                if await self._feed():
                     trouble = ""
             except (NotFoundError, StaleDeliveryError):
                 return  # the queue is deleted
@@ -83,25 +115,25 @@ class Dispatcher:
             # Queues that share a channel's prefetch, and the sockets, get their turn.
             await asyncio.sleep(0)
 
-    async def feed(self) -> int:
+    async def _feed(self) -> int:
         """Delivers one batch, and returns its length."""
         async with self._feeding:
-            async with self._fetches:
+            async with self._fetcher.slots:
                 subscribers = self._reserve()
                 deliveries: list[Delivery] = []
                 try:
                     if subscribers:
-                        deliveries = await self.queue.fetch_many(
-                            len(subscribers), max_bytes=BATCH_BYTES
+                        deliveries, stream_from = await self._fetcher.fetch(
+                            self.queue, len(subscribers)
                         )
                 except CorruptionError as error:
                     pass_over(error, self.queue.name)
                 finally:
-                    self._unreserve(subscribers[len(deliveries) :])
+                    self._end_reservations(subscribers, len(deliveries))
             self._batch = min(MAX_BATCH, 2 * len(deliveries) + 1)
             settled = []
             for subscriber, delivery in zip(subscribers, deliveries, strict=False):
-                subscriber.deliver(delivery)
+                subscriber.deliver(delivery, stream_from)
                 if subscriber.no_ack:
                     settled.append(delivery)
             if settled:
@@ -121,10 +153,13 @@ class Dispatcher:
                 del turns[subscriber]
         return subscribers
 
-    def _unreserve(self, unserved: list[Subscriber]) -> None:
-        """They keep their places in line."""
-        if unserved:
-            for subscriber, count in reversed(Counter(unserved).items()):
-                subscriber.unreserve(count)
-                self.resume(subscriber)
-                self._turns.move_to_end(subscriber, last=False)
+    def _end_reservations(self, subscribers: list[Subscriber], served: int) -> None:
+        """Those that went short keep their places in line."""
+        used = dict.fromkeys(subscribers, 0)
+        for subscriber in subscribers[:served]:
+            used[subscriber] += 1
+        for subscriber, count in used.items():
+            subscriber.end_reservation(count)
+        for subscriber in reversed(dict.fromkeys(subscribers[served:])):
+            self.resume(subscriber)
+            self._turns.move_to_end(subscriber, last=False)

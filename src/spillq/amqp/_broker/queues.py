@@ -7,9 +7,8 @@ from contextlib import ExitStack
 from typing import Any, Literal
 
 from spillq import aio
-from spillq.amqp._broker.bounded import BoundedQueues
 from spillq.amqp._broker.changes import Changes
-from spillq.amqp._broker.dispatch import MAX_FETCHES, Dispatcher, Subscriber
+from spillq.amqp._broker.dispatch import Dispatcher, Fetcher, Subscriber
 from spillq.amqp._broker.error_policy import logging_failure
 from spillq.amqp._broker.exchanges import (
     RESERVED_PREFIX,
@@ -72,16 +71,16 @@ class Queues:
         store: aio.Store,
         changes: Changes,
         exchanges: Exchanges,
+        fetcher: Fetcher,
         tasks: Tasks,
         expiry: Literal["anywhere", "head"],
     ) -> None:
-        self.bounded = BoundedQueues()
         self._store = store
         self._changes = changes
         self._exchanges = exchanges
         self._tasks = tasks
         self._expiry = expiry
-        self._fetches = asyncio.Semaphore(MAX_FETCHES)
+        self._fetcher = fetcher
         self._is_stopping = False
         self._owned: defaultdict[Link, set[Queue]] = defaultdict(set)
         self._table = {name: Queue(stored, None) for name, stored in store.queues.items()}
@@ -173,15 +172,15 @@ class Queues:
 
     # ---- Consumers ----
 
-    def dispatcher_for(self, queue: Queue, *, sole: bool) -> Dispatcher:
+    async def dispatcher_for(self, queue: Queue, *, sole: bool) -> Dispatcher:
         """The caller adds a consumer to it at once."""
         if queue.has_sole_consumer or (sole and queue.dispatcher):
             raise ChannelFault(
                 Reply.ACCESS_REFUSED, f"queue {queue.stored.name!r} in exclusive use"
             )
         if not queue.dispatcher:
-            queue.dispatcher = Dispatcher(queue.stored, self._fetches, self._tasks)
-            self.bounded.add(queue.dispatcher)
+            demand = await queue.stored.demand()
+            queue.dispatcher = Dispatcher(queue.stored, demand, self._fetcher, self._tasks)
             self._end_lease(queue)
         queue.has_sole_consumer = sole
         return queue.dispatcher
@@ -202,7 +201,6 @@ class Queues:
 
     async def _stop_dispatch(self, queue: Queue, dispatcher: Dispatcher) -> None:
         queue.dispatcher, queue.has_sole_consumer = None, False
-        self.bounded.discard(dispatcher)
         await dispatcher.stop()
 
     # ---- x-expires ----

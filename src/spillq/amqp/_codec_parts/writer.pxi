@@ -58,6 +58,23 @@ cdef class Writer:
         finally:
             PyBuffer_Release(&view)
 
+    def message_head(
+        self, uint16_t channel, method, tuple arguments not None, bytes stored not None,
+        Py_ssize_t body_size,
+    ):
+        """For a message whose body follows in pieces."""
+        cdef Cursor properties = unmarked(stored)
+        self.method(channel, method, arguments)
+        self.put_header(channel, properties, body_size)
+
+    def body(self, uint16_t channel, bytes piece not None):
+        cdef Py_buffer view
+        PyObject_GetBuffer(piece, &view, PyBUF_SIMPLE)
+        try:
+            self.put_body(channel, piece, &view)
+        finally:
+            PyBuffer_Release(&view)
+
     # ---- Frames ----
 
     cdef int put_method(self, int channel, method, tuple arguments) except -1:

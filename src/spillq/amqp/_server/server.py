@@ -107,7 +107,9 @@ class Server:
             if open_links >= self.settings.max_connections + SPARE_SOCKETS:
                 accepted.close()
             else:
-                link = Link(f"connection {host}:{port}", self.settings.frame_max)
+                link = Link(
+                    f"connection {host}:{port}", self.settings.frame_max, self._broker.send_budget
+                )
                 self._links.add(link)
                 self._connections.start(self._serve(accepted, link))
             await asyncio.sleep(0)  # a flood of connections must not starve those that exist

@@ -5,24 +5,28 @@ from typing import Any
 
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.flow import Credit
+from spillq.amqp._session.consumers import Consumers
 from spillq.amqp._session.consuming import Consuming
 from spillq.amqp._session.declaring import Declaring
 from spillq.amqp._session.handshake import Client
 from spillq.amqp._session.publishing import Publisher
 from spillq.amqp._session.transaction import Transaction
-from spillq.amqp._session.unacked import Outlet, Verdict
+from spillq.amqp._session.unacked import Unacked, Verdict
 from spillq.amqp._wire.faults import precondition_failed, unsupported
 from spillq.amqp._wire.methods import Method
 
 
 class Channel:
     def __init__(self, broker: Broker, client: Client, number: int, credit: Credit) -> None:
+        self.number = number
         self.publisher = Publisher(broker, client, number, credit)
-        self.outlet = Outlet(client, number)
-        self.consuming = Consuming(broker, self.outlet)
+        self.unacked = Unacked()
+        self.consumers = Consumers(client, number, self.unacked)
+        self.consuming = Consuming(broker, self.consumers)
         self.declaring = Declaring(broker, client.link, number)
         self.transaction: Transaction | None = None
         self._broker = broker
+        self._link = client.link
         self._credit = credit
 
     @property
@@ -39,14 +43,14 @@ class Channel:
         await self.consuming.release()
 
     def _reply(self, method: Method, *arguments: object) -> None:
-        self.outlet.link.send(self.outlet.channel, method, *arguments)
+        self._link.send(self.number, method, *arguments)
 
     async def settle(self, tag: int, multiple: bool, verdict: Verdict) -> None:
-        tags = self.outlet.select(tag, multiple)
+        tags = self.unacked.select(tag, multiple)
         if self.transaction:
             self.transaction.settle(tags, verdict)
         else:
-            await self.outlet.settle(tags, verdict)
+            await self.unacked.settle(tags, verdict)
 
     async def flow(self, active: bool) -> None:
         if not active:
@@ -68,7 +72,7 @@ class Channel:
         if self.publisher.confirms:
             raise precondition_failed("cannot switch from confirm to tx mode")
         if not self.transaction:
-            self.transaction = Transaction(self._broker, self.publisher, self.outlet, self._credit)
+            self.transaction = Transaction(self._broker, self.publisher, self.unacked, self._credit)
         self._reply(Method.TX_SELECT_OK)
 
     async def commit(self) -> None:

@@ -90,7 +90,7 @@ class Connection:
         """Returns when the client asks to close, with all that it held released."""
         broker = self._broker
         broker.connection_count += 1
-        self._link.on_room = self._resume_consumers
+        self._link.on_stall_change = self._report_demand
         try:
             await self._take_commands(client)
         except (LinkLost, DiskFullError):
@@ -167,7 +167,7 @@ class Connection:
         channel = self._channels.get(self._message.channel) if self._message else None
         if not channel or channel.is_answered or self._halted:
             return False
-        self._halted = channel.outlet.channel
+        self._halted = channel.number
         fault = ChannelFault(Reply.RESOURCE_ERROR, "publishers were blocked: publish again")
         self._link.send(self._halted, Method.CHANNEL_CLOSE, *fault.close_arguments(self._method))
         return True
@@ -212,10 +212,9 @@ class Connection:
         elif method not in _IGNORED:
             raise ConnectionFault(Reply.COMMAND_INVALID, f"only a server sends {method}")
 
-    def _resume_consumers(self) -> None:
+    def _report_demand(self) -> None:
         for channel in self._channels.values():
-            if channel.outlet.stalled:
-                channel.outlet.resume_stalled()
+            channel.consumers.demand.report_all()
 
     async def _await_confirms(self) -> None:
         confirms = [each.publisher.confirms for each in self._channels.values()]

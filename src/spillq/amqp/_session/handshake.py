@@ -67,8 +67,7 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
     channels, frame_max, heartbeat = await _expect(link, Method.CONNECTION_TUNE_OK)
     channels = _agreed("channel_max", channels, 1, settings.max_channels)
     frame_max = _agreed("frame_max", frame_max, MIN_FRAME_MAX, settings.frame_max)
-    link.reader.frame_max = frame_max
-    link.writer.limit_frames(frame_max)
+    link.limit_frames(frame_max)
     if heartbeat:
         link.keep_alive(heartbeat)
 

@@ -75,10 +75,6 @@ class Publisher:
         """After a `DiskFullError` nothing has changed, and it can be called again."""
         ttl = self.check(message)
         broker, confirms = self._broker, self.confirms
-        if broker.queues.bounded.members:
-            await broker.queues.bounded.make_room(
-                message.exchange, message.routing_key, message.size
-            )
         try:
             outcome = await broker.store.publish(
                 message.exchange,

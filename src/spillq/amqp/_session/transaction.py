@@ -10,26 +10,26 @@ from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.flow import Credit
 from spillq.amqp._codec import Message
 from spillq.amqp._session.publishing import Publisher
-from spillq.amqp._session.unacked import Held, Outlet, Verdict, carry_out
+from spillq.amqp._session.unacked import Entry, Unacked, Verdict, carry_out, free_prefetch
 from spillq.amqp._wire.faults import precondition_failed, refusals_as_faults
 
 MAX_BYTES = 1 << 30  # in all the transactions of a connection
-MESSAGE_OVERHEAD = 1024  # what a held message counts for, beside its own bytes
+MESSAGE_OVERHEAD = 1024  # what an uncommitted message counts for, beside its own bytes
 
 
 class Transaction:
     """Publishes and acks take effect together or not at all. Nacks and rejects follow them."""
 
     def __init__(
-        self, broker: Broker, publisher: Publisher, outlet: Outlet, credit: Credit
+        self, broker: Broker, publisher: Publisher, unacked: Unacked, credit: Credit
     ) -> None:
         self._credit = credit
         self._broker = broker
         self._publisher = publisher
-        self._outlet = outlet
+        self._unacked = unacked
         self._messages: list[tuple[Message, float | None]] = []
         self._bytes = 0
-        self._settled: dict[Verdict, dict[int, Held]] = {verdict: {} for verdict in Verdict}
+        self._settled: dict[Verdict, dict[int, Entry]] = {verdict: {} for verdict in Verdict}
 
     def publish(self, message: Message) -> None:
         ttl = self._publisher.check(message)
@@ -49,7 +49,7 @@ class Transaction:
 
     def settle(self, tags: list[int], verdict: Verdict) -> None:
         for tag in tags:
-            self._settled[verdict][tag] = self._outlet.unacked.pop(tag)
+            self._settled[verdict][tag] = self._unacked.by_tag.pop(tag)
 
     async def commit(self) -> None:
         store = self._broker.store
@@ -66,7 +66,7 @@ class Transaction:
         for verdict, settled in self._settled.items():
             if verdict is not Verdict.ACK:
                 await carry_out(list(settled.values()), verdict)
-            self._outlet.free(settled.values())
+            free_prefetch(settled.values())
             settled.clear()
         await store.sync()
         await self._broker.disk.check()
@@ -97,8 +97,8 @@ class Transaction:
         """The deliveries are unacked again."""
         self._drop_messages()
         if any(self._settled.values()):
-            unacked = self._outlet.unacked
+            unacked = self._unacked.by_tag
             for settled in self._settled.values():
                 unacked.update(settled)
                 settled.clear()
-            self._outlet.unacked = OrderedDict(sorted(unacked.items()))
+            self._unacked.by_tag = OrderedDict(sorted(unacked.items()))

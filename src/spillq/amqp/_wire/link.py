@@ -7,12 +7,15 @@ import os
 from collections.abc import Callable
 from typing import cast
 
+from spillq import Delivery, aio
 from spillq.amqp._codec import Reader, Writer
 from spillq.amqp._wire.methods import Method
+from spillq.amqp._wire.outbox import Outbox, SendBudget
+from spillq.amqp._wire.properties import properties_of
 
 INBOX_LIMIT = 256 << 10
-OUTBOX_LIMIT = 256 << 10
 REPLY_LIMIT = 1 << 20
+DELIVERY_OVERHEAD = 1024  # more than the frames around a message's properties and body
 LINGER = 2.0  # seconds for a client to take the last frames
 SILENT_BEATS = 4  # each is half of the agreed interval
 
@@ -30,7 +33,7 @@ class Link(asyncio.Protocol):
     too, since a client may read nothing while it is in the middle of a write.
     """
 
-    def __init__(self, name: str, frame_max: int) -> None:
+    def __init__(self, name: str, frame_max: int, budget: SendBudget) -> None:
         self.name = name
         self.reader = Reader(frame_max)
         self.writer = Writer()
@@ -38,12 +41,15 @@ class Link(asyncio.Protocol):
         self.takes_deliveries = True
         self.is_clogged = False  # with replies
         self.interruption: Exception | None = None
-        self.on_room: Callable[[], None] = lambda: None
+        self.on_stall_change: Callable[[], None] = lambda: None
+        # Called when it takes deliveries again. Those that had the last ones go last.
+        self.stalled: dict[Callable[[], None], None] = {}
+        self.last_served: dict[Callable[[], None], None] = {}
+        self._budget = budget
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._is_reading = True
         self._may_read_ahead: Callable[[], bool] | None = None
-        self._is_behind = False
         self._is_ending = False
         self._is_mute = False
         self._has_said_close = False
@@ -58,7 +64,9 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(OUTBOX_LIMIT)
+        self._outbox = Outbox(self._transport, self._budget, self._note_room, self._give_up)
+        # With a high mark of 0, a TLS transport would pause while it is empty.
+        self._transport.set_write_buffer_limits(high=1, low=0)
 
     def data_received(self, data: bytes) -> None:
         self._silent_beats = 0
@@ -76,6 +84,7 @@ class Link(asyncio.Protocol):
             self._timer.cancel()
         if exc:
             self._read_rest()
+        self._outbox.discard()
         self._closed.set()
         self._lose()
 
@@ -88,11 +97,21 @@ class Link(asyncio.Protocol):
                     self.reader.feed(data)
 
     def pause_writing(self) -> None:
-        self._is_behind, self.takes_deliveries = True, False
+        self._outbox.pause()
+        self._stall()
 
     def resume_writing(self) -> None:
-        self._is_behind = False
-        self._note_room()
+        self._outbox.resume()
+
+    def _stall(self) -> None:
+        if self.takes_deliveries:
+            self.takes_deliveries = False
+            self.on_stall_change()
+
+    def _give_up(self, error: Exception) -> None:
+        """The protocol has no way to take back half of a message."""
+        log.error("dropping %s in the middle of a message: %r", self.name, error)
+        self.abort()
 
     def _lose(self) -> None:
         self.is_lost, self.takes_deliveries, self.is_clogged = True, False, False
@@ -105,7 +124,12 @@ class Link(asyncio.Protocol):
             self.wake()
         if not self.takes_deliveries and not self.is_lost and not self._is_ending:
             self.takes_deliveries = True
-            self.on_room()
+            self.on_stall_change()
+            line = [*self.stalled, *self.last_served]
+            self.stalled.clear()
+            self.last_served.clear()
+            for resume in line:
+                resume()
 
     # ---- Waiting ----
 
@@ -151,10 +175,16 @@ class Link(asyncio.Protocol):
 
     # ---- Sending ----
 
+    def limit_frames(self, frame_max: int) -> None:
+        self.reader.frame_max = frame_max
+        self.writer.limit_frames(frame_max)
+        self._outbox.framer.limit_frames(frame_max)
+
     def send(self, channel: int, method: Method, *arguments: object) -> None:
         before = self.writer.size
         self.writer.method(channel, method, arguments)
-        self._count_reply(before)
+        self._count_reply(self.writer.size - before)
+        self._flush_soon()
 
     def send_message(
         self,
@@ -166,34 +196,59 @@ class Link(asyncio.Protocol):
     ) -> None:
         before = self.writer.size
         self.writer.message(channel, method, arguments, properties, body)
-        self._count_reply(before)
+        self._count_reply(self.writer.size - before)
+        self._flush_soon()
 
-    def _count_reply(self, size_before: int) -> None:
-        self._unread_replies += self.writer.size - size_before
+    def send_delivery(
+        self,
+        channel: int,
+        method: Method,
+        arguments: tuple[object, ...],
+        delivery: Delivery,
+        source: aio.Queue | None,
+        *,
+        is_reply: bool = False,
+    ) -> None:
+        """With a queue, the body is read from it in pieces. The payload is dropped afterwards."""
+        properties = properties_of(delivery)
+        if is_reply:
+            self._count_reply(DELIVERY_OVERHEAD + len(properties) + delivery.size)
+        if source is not None and self._may_send():
+            self.writer.message_head(channel, method, arguments, properties, delivery.size)
+            self._outbox.add_frames(self.writer)
+            self._outbox.add_body(channel, source, delivery)
+            self._stall()
+            return
+        if source is None:
+            self.writer.message(channel, method, arguments, properties, delivery.view)
+            self._flush_soon()
+        delivery.drop_payload()
+
+    def _count_reply(self, size: int) -> None:
+        self._unread_replies += size
         self.is_clogged = self._unread_replies > REPLY_LIMIT and not self.is_lost
-        self.flush_soon()
 
-    def flush_soon(self) -> None:
+    def _flush_soon(self) -> None:
         """What one turn of the loop writes goes out in one system call."""
-        if self.writer.size > OUTBOX_LIMIT:
+        if self.writer.size > self._budget.piece_size:
             self._flush()
         elif not self._flush_is_due:
             self._flush_is_due = True
             self._loop.call_soon(self._flush)
 
+    def _may_send(self) -> bool:
+        return not (
+            self.is_lost or self._is_mute or self._has_said_close or self._transport.is_closing()
+        )
+
     def _flush(self) -> None:
         self._flush_is_due = False
-        pieces = self.writer.take()
-        if not pieces or self.is_lost or self._is_mute or self._transport.is_closing():
-            return
-        if self._has_said_close:
+        if not self.writer.size or not self._may_send():
+            self.writer.take()
             return
         self._has_sent = True
-        # In early 3.12 releases, asyncio's `writelines` never pauses the protocol. `write` does.
-        if len(pieces) > 1:
-            self._transport.writelines(pieces[:-1])
-        self._transport.write(pieces[-1])
-        if not self._is_behind:
+        self._outbox.add_frames(self.writer)
+        if self._outbox.is_empty:
             self._note_room()
 
     def send_greeting(self, greeting: bytes) -> None:
@@ -213,7 +268,7 @@ class Link(asyncio.Protocol):
             return
         # Silence says nothing of a client that is not read from, or that waits to be unblocked.
         self._silent_beats += self._is_reading and not self._may_read_ahead
-        if not self._has_sent and not self._is_behind:
+        if not self._has_sent and self._outbox.is_empty:
             self.writer.heartbeat()
             self._flush()
         self._has_sent = False
@@ -224,7 +279,7 @@ class Link(asyncio.Protocol):
 
         The protocol has a client discard a heartbeat that it did not ask for.
         """
-        if not self._is_reading and not self._is_behind:
+        if not self._is_reading and self._outbox.is_empty:
             self.writer.heartbeat()
             self._flush()
 
@@ -242,15 +297,15 @@ class Link(asyncio.Protocol):
     def stop_sending(self) -> None:
         self._flush()
         self._is_mute = True
-        if not self._transport.is_closing() and self._transport.can_write_eof():
-            self._transport.write_eof()
+        self._outbox.add_eof()
 
     async def close(self) -> None:
         """Returns when the socket is closed, which a client cannot put off for long."""
         self._flush()
-        self._transport.close()
         try:
             async with asyncio.timeout(LINGER):
+                await self._outbox.wait_for_backlog()
+                self._transport.close()
                 await self._closed.wait()
         except TimeoutError:
             pass
