@@ -1,4 +1,4 @@
-from spillq._cli import main
+from _spillq_launcher import main
 
 if __name__ == "__main__":
-    main(prog_name="spillq")
+    main()

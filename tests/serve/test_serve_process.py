@@ -7,9 +7,12 @@ import signal
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 import time
+import tomllib
 import urllib.request
+from pathlib import Path
 
 import pytest
 import trustme
@@ -207,6 +210,39 @@ def test_sighup_never_kills_it_from_its_start_to_its_exit(path, tmp_path):
             assert server.returncode == 0
         finally:
             server.kill()
+
+
+HANG_UP_AT_AN_IMPORT = """
+import os, pkgutil, runpy, signal, sys
+entry, module = sys.argv.pop(1), sys.argv.pop(1)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+def hang_up(event, arguments):
+    if event == "import" and arguments[0] == module:
+        print("sending SIGHUP", flush=True)
+        os.kill(os.getpid(), signal.SIGHUP)
+
+sys.addaudithook(hang_up)
+if entry == "-m":
+    runpy.run_module("spillq", run_name="__main__")
+else:
+    pkgutil.resolve_name(entry)()
+"""
+
+
+@pytest.mark.parametrize(("way", "module"), [("script", "spillq._core"), ("-m", "click")])
+@pytest.mark.parametrize(("name", "status"), [("serve", 0), ("verify", -signal.SIGHUP)])
+def test_sighup_during_the_imports_spares_only_the_server(way, module, name, status):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    entry = project["project"]["scripts"]["spillq"] if way == "script" else way
+    done = subprocess.run(
+        [sys.executable, "-c", HANG_UP_AT_AN_IMPORT, entry, module, name, "--help"],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert done.stdout.startswith("sending SIGHUP")
+    assert done.returncode == status
 
 
 def test_sighup_with_nothing_to_reload_says_so(path, dial):

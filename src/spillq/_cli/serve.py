@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +65,6 @@ def serve(store: Path, **options: Any) -> None:
     may log in, and the host must be loopback. SIGHUP reloads the credentials
     file and the certificate.
     """
-    # Until the server has its own handler. The files are read later than that, so none is stale.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         require_extra("serve", "amqp", ("uvloop", "prometheus_client"))
         _serve(store, {name: value for name, value in options.items() if value is not None})
