@@ -203,3 +203,14 @@ def test_damage_in_the_middle_of_sending_drops_the_connection(server, path, chan
         slow.next()
     assert "in the middle of a message: CorruptionError" in caplog.text
     wait_until(lambda: channel.depth("q") == 1 and budget_of(server).used == 0)
+
+
+def test_large_headers_shorten_the_batches(server, dial, channel):
+    channel.fill("q", numbered(300), headers={"large": "x" * 100 * KIB})
+    channel.sync()
+    slow = dial(server, receive_buffer=64 * KIB).open().channel()
+    slow.consume("q")
+    wait_until(lambda: budget_of(server).used)
+    channel.sync()
+    assert budget_of(server).used < 3 * outbox.MAX_PIECE
+    assert bodies(slow.deliveries(300)) == numbered(300)

@@ -24,8 +24,8 @@ class Subscriber(Protocol):
     def end_reservation(self, used: int) -> None:
         """So many messages are about to be delivered, and the rest of the room is free again."""
 
-    def deliver(self, delivery: Delivery, stream_from: int) -> None:
-        """A body of at least `stream_from` bytes has been left in the store."""
+    def deliver(self, delivery: Delivery, stream_from: int) -> int:
+        """Returns the size of its properties. A body from `stream_from` bytes is in the store."""
 
     def notice_deletion(self) -> None: ...
 
@@ -35,11 +35,11 @@ class Fetcher:
 
     def __init__(self, budget: SendBudget) -> None:
         self.slots = asyncio.Semaphore(MAX_FETCHES)  # a caller of `fetch` has one
-        self._budget = budget
+        self.budget = budget
 
     async def fetch(self, queue: aio.Queue, count: int) -> tuple[list[Delivery], int]:
         """Also returns the size from which a body was only checked, and left in the store."""
-        size = self._budget.piece_size
+        size = self.budget.piece_size
         return await queue.fetch_many(count, max_bytes=size, stream_from=size), size
 
 
@@ -130,12 +130,15 @@ class Dispatcher:
                     pass_over(error, self.queue.name)
                 finally:
                     self._end_reservations(subscribers, len(deliveries))
-            self._batch = min(MAX_BATCH, 2 * len(deliveries) + 1)
-            settled = []
+            settled, largest = [], 1
             for subscriber, delivery in zip(subscribers, deliveries, strict=False):
-                subscriber.deliver(delivery, stream_from)
+                if (size := subscriber.deliver(delivery, stream_from)) > largest:
+                    largest = size
                 if subscriber.no_ack:
                     settled.append(delivery)
+            # A fetch limits only the bytes of bodies, so large headers need shorter batches.
+            fitting = self._fetcher.budget.piece_size // largest + 1
+            self._batch = min(MAX_BATCH, 2 * len(deliveries) + 1, fitting)
             if settled:
                 await self.queue.ack_many(settled)
             return len(deliveries)

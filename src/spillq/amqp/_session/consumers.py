@@ -151,14 +151,15 @@ class Consumer:
             self._is_full = False
             self.resume()
 
-    def deliver(self, delivery: Delivery, stream_from: int) -> None:
+    def deliver(self, delivery: Delivery, stream_from: int) -> int:
         siblings, stored = self._siblings, self.queue.stored
         link, unacked = siblings.link, siblings.unacked
         tag = unacked.last_tag = unacked.last_tag + 1
         if not self.no_ack:
             unacked.by_tag[tag] = (delivery, stored, self)
+        properties_size = 0
         try:
-            link.send_delivery(
+            properties_size = link.send_delivery(
                 siblings.channel,
                 Method.BASIC_DELIVER,
                 (self.tag, tag, delivery.redelivered, delivery.exchange, delivery.routing_key),
@@ -172,6 +173,7 @@ class Consumer:
         if not link.takes_deliveries:
             self.dispatcher.suspend(self)
             link.last_served[self.resume] = None
+        return properties_size
 
     def notice_deletion(self) -> None:
         siblings = self._siblings

@@ -208,8 +208,11 @@ class Link(asyncio.Protocol):
         source: aio.Queue | None,
         *,
         is_reply: bool = False,
-    ) -> None:
-        """With a queue, the body is read from it in pieces. The payload is dropped afterwards."""
+    ) -> int:
+        """Returns the size of its properties, and drops its payload once that is sent.
+
+        With a `source`, the body is read from that queue in pieces.
+        """
         properties = properties_of(delivery)
         if is_reply:
             self._count_reply(DELIVERY_OVERHEAD + len(properties) + delivery.size)
@@ -218,11 +221,12 @@ class Link(asyncio.Protocol):
             self._outbox.add_frames(self.writer)
             self._outbox.add_body(channel, source, delivery)
             self._stall()
-            return
-        if source is None:
-            self.writer.message(channel, method, arguments, properties, delivery.view)
-            self._flush_soon()
-        delivery.drop_payload()
+        else:
+            if source is None:
+                self.writer.message(channel, method, arguments, properties, delivery.view)
+                self._flush_soon()
+            delivery.drop_payload()
+        return len(properties)
 
     def _count_reply(self, size: int) -> None:
         self._unread_replies += size
