@@ -103,7 +103,7 @@ static void move_letters(user *u)
         uint8_t verdicts[MAX_QUEUES];
         sq_dead_letter letter;
         SQ_ASSERT(moves < MAX_LETTERS);
-        if (!ok(u, sq_dead_letter_next(u->store, UINT64_MAX, &letter, &u->call)))
+        if (!ok(u, sq_dead_letter_next(u->store, &letter, &u->call)))
             continue;
         if (letter.queue == 0)
             return;

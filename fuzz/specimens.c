@@ -1,7 +1,7 @@
 /* The stores that the fuzzers start from. Between them they hold each kind of record and item. */
-#include "engine/store.h"
 #include "fuzz.h"
 #include "state/records.h"
+#include "store/store.h"
 
 enum {
     QUEUES = 4,
@@ -122,7 +122,7 @@ static void move_letters(maker *m, size_t queues)
 {
     for (sq_dead_letter letter;;) {
         uint8_t verdicts[QUEUES];
-        MUST(sq_dead_letter_next(m->store, UINT64_MAX, &letter, &m->call));
+        MUST(sq_dead_letter_next(m->store, &letter, &m->call));
         if (letter.queue == 0)
             return;
         MUST(sq_dead_letter_move(m->store, &letter, m->queues + 1, queues, (sq_bytes){filler, 11},
@@ -200,7 +200,7 @@ static void spill(maker *m)
 static void repack(maker *m)
 {
     bool worked = true;
-    while (worked && m->store->upkeep.repacked_bytes == 0)
+    while (worked && m->store->maintenance.compactor.copied_bytes == 0)
         MUST(sq_store_step(m->store, true, &worked, &m->call));
     SQ_ASSERT(worked);
 }

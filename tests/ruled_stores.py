@@ -10,7 +10,7 @@ LATER = 10_000  # seconds on the manual clock, by when every delay is over
 
 def stop_routing(store):
     """From now on messages stay dying, as they do in a store that is killed before a move."""
-    store._shared.dead_letters.route = lambda *_: None
+    spillq._core.move_dead_letters(store._engine, False)
 
 
 def ruled(store):

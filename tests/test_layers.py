@@ -1,6 +1,8 @@
-"""Includes and imports go only down the table of layers in docs/architecture.md."""
+"""Dependencies go only down the table of layers in docs/architecture.md, and never in a circle."""
 
 import ast
+import collections
+import functools
 import graphlib
 import re
 from pathlib import Path
@@ -11,13 +13,12 @@ from promises import public_names
 ROOT = Path(__file__).parent.parent
 PACKAGE, CORE = ROOT / "src/spillq", ROOT / "csrc"
 SOURCES = {".c", ".h", ".py", ".pyx", ".pxd", ".pxi"}
-# It parses text such as "64MiB" and imports nothing of spillq's. The lab and the command share it.
-NO_PART_OF_THE_STORE = "spillq._sizes"
 
 
 def read_layers():
     """The paths of each, from the bottom up. A bare name lies beside the path before it."""
-    table = (ROOT / "docs/architecture.md").read_text("utf-8").split("\n\n")[2]
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    table = re.search(r"(?m)^\| Layer .*\n(\|.*\n)+", page)[0]
     for row in reversed(table.splitlines()[2:]):
         first, *rest = re.findall(r"`(.+?)`", row.split("|")[1])
         yield [first, *(f"{Path(first).parent}/{name}" for name in rest)]
@@ -58,10 +59,41 @@ def includes(file):
         yield (CORE / name if "/" in name else CORE / "include" / name).resolve(strict=True)
 
 
-def test_includes_go_down():
-    pairs = [(file, used) for file in C_FILES for used in includes(file)]
+def code_of(file):
+    return re.sub(r'(?s)/\*.*?\*/|"(?:\\.|[^"\\\n])*"', "", file.read_text("utf-8"))
+
+
+@functools.cache
+def uses_in_c():
+    """What each file includes, and where the functions are that it calls through any header."""
+    defined = {
+        name: file
+        for file in C_FILES
+        if file.suffix == ".c"
+        for name in re.findall(r"(?m)^(?!.*static)\w[^(\n]*?\b(sq_\w+)\([^;{]*\{", code_of(file))
+    }
+    assert {"sq_enqueue", "sq_apply_record", "sq_log_append"} <= defined.keys()
+    uses = {file: set(includes(file)) for file in C_FILES}
+    for file in C_FILES:
+        declared = re.findall(r"(?m)^\w[^(\n]*?\b(sq_\w+)\([^;{]*;", code_of(file))
+        called = set(re.findall(r"\w+", code_of(file))) - set(declared)
+        uses[file] |= {defined[name] for name in called & defined.keys()}
+    return uses
+
+
+def test_includes_and_calls_go_down():
+    pairs = [(file, used) for file, all_used in uses_in_c().items() for used in all_used]
     assert len(pairs) > len(C_FILES)
     assert [(short(a), short(b)) for a, b in pairs if HEIGHTS[b] > HEIGHTS[a]] == []
+
+
+def test_no_two_c_files_depend_on_each_other():
+    """A source and its header count as one."""
+    graph = collections.defaultdict(set)
+    for file, all_used in uses_in_c().items():
+        unit = short(file.with_suffix(""))
+        graph[unit] |= {short(used.with_suffix("")) for used in all_used} - {unit}
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_the_core_knows_nothing_of_python():
@@ -69,8 +101,9 @@ def test_the_core_knows_nothing_of_python():
 
 
 def test_a_strategy_sees_only_the_interface():
-    used = {header for file in files_at("csrc/strategies") for header in includes(file)}
-    assert {header.parent.name for header in used} == {"include", "strategies"}
+    strategies = files_at("csrc/paging/v[12]*")
+    used = {header for file in strategies for header in includes(file)} - strategies
+    assert {header.parent.name for header in used} == {"include"}
 
 
 def test_the_binding_sees_only_the_interface():
@@ -83,11 +116,22 @@ def test_the_binding_sees_only_the_interface():
 # ---- Python and Cython ----
 
 
-def at_run_time(node):
-    yield node
-    if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from at_run_time(child)
+def only_replacement_fields(text):
+    return " ".join(re.findall(r"\{.*?\}", text[0]))
+
+
+def test_each_part_of_the_binding_uses_only_earlier_parts():
+    parts = re.findall(r'(?m)^include "(.+)"', (PACKAGE / "_core.pyx").read_text("utf-8"))
+    assert {PACKAGE / part for part in parts} == files_at("src/spillq/_core_parts")
+    later = {}
+    for part in reversed(parts):
+        text = (PACKAGE / part).read_text("utf-8")
+        code = re.sub(r'(?s)""".*?"""|#[^\n]*|"[^"\n]*"', only_replacement_fields, text)
+        own = re.findall(r"(?m)^(?:c?p?def|class) (?!extern|enum:)[^(:=\n]*?(\w+) *[(:=]", code)
+        used = set(re.findall(r"(?<![.\w])(?<!def )(?:[A-Z]\w*|\w+(?=\())", code)) - set(own)
+        assert {name: later[name] for name in used if name in later} == {}, part
+        later |= dict.fromkeys(own, part)
+    assert {"Engine", "Queue", "begin"} <= later.keys()
 
 
 def parse(file):
@@ -123,8 +167,8 @@ def test_imports_go_down():
     assert [(short(a), short(b)) for a, b in pairs if HEIGHTS[b] > HEIGHTS[a]] == []
 
 
-def test_no_import_at_run_time_is_circular():
-    graph = {file: {*map(file_of, imported(at_run_time(parse(file))))} for file in MODULES}
+def test_no_import_is_circular_even_for_type_checking():
+    graph = {file: {*map(file_of, imported(ast.walk(parse(file))))} for file in MODULES}
     graphlib.TopologicalSorter(graph).prepare()
 
 
@@ -144,12 +188,10 @@ def test_an_extra_uses_only_public_names(extra):
     files = files_at(f"src/spillq/{extra}")
     pinned = public_names.LISTING.read_text("utf-8")
     names = {name for file in files for name in imported(ast.walk(parse(file)))}
-    own = (f"spillq.{extra}.", f"{NO_PART_OF_THE_STORE}.")
-    foreign = {name for name in names if not name.startswith(own)}
+    foreign = {name for name in names if not name.startswith(f"spillq.{extra}.")}
     assert foreign
     assert foreign - set(re.findall(r"(?m)^spillq[\w.]*", pinned)) == set()
 
     text = "\n".join(file.read_text("utf-8") for file in files)
     defined = set(re.findall(r"(?:def |self\.)(_\w+)", text))
     assert private_attributes(files) - defined == set()
-    assert imported(ast.walk(parse(file_of(NO_PART_OF_THE_STORE)))) == []

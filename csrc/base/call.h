@@ -67,7 +67,23 @@ static inline sq_status sq_may_wait(const sq_call *call)
 static inline sq_call sq_aside(sq_call *call)
 {
     sq_blocking(call);
-    return (sq_call){.non_blocking = sq_is_non_blocking(call)};
+    return (sq_call){
+        .non_blocking = sq_is_non_blocking(call), .insists = call->insists, .task = call->task};
+}
+
+/* The same for work that may well not block. Hand it back to sq_end_inner_call. */
+static inline sq_call sq_inner_call(const sq_call *call)
+{
+    return (sq_call){call->before_blocking, call->context, call->non_blocking, .task = call->task};
+}
+
+static inline void sq_end_inner_call(sq_call *call, const sq_call *inner)
+{
+    call->before_blocking = inner->before_blocking;
+    call->context = inner->context;
+    call->unfinished |= inner->unfinished;
+    call->has_notices |= inner->has_notices;
+    call->moved_letters |= inner->moved_letters;
 }
 
 static inline uint64_t sq_min(uint64_t a, uint64_t b)

@@ -10,6 +10,7 @@
 #define SQ_INDEX_FILE "spillq.index"
 #define SQ_RING_FILE "spillq.ring"
 #define SQ_SPARE_PREFIX "spillq.spare."
+#define SQ_STAGED_PREFIX "spillq.staged."
 #define SQ_LOCK_FILE "spillq.lock"
 
 #define SQ_MAGIC UINT64_C(0x0a00716c6c697073) /* "spillq\0\n" */
@@ -100,6 +101,10 @@ typedef struct sq_key {
     uint64_t major, minor;
 } sq_key;
 
+/* Format 1 has one outbox, keyed by epoch and number. An old key and a new one could be equal, so
+ * a migrated store's numbers start above any that an open can have reached. */
+#define SQ_MIGRATED_OUTBOX (UINT64_C(1) << 60)
+
 typedef enum sq_kind {
     SQ_KIND_QUEUE = 1,   /* minor: the queue's id */
     SQ_KIND_DEFINITION,  /* major: the queue's id; minor: the chunk's number */
@@ -108,7 +113,7 @@ typedef enum sq_kind {
     SQ_KIND_LANE,        /* major: the queue's id; minor: a lane other than 0 */
     SQ_KIND_DECLARATION, /* major: its number; minor: the chunk's number */
     SQ_KIND_KEY,         /* minor: the slot of a coalescing key */
-    SQ_KIND_OUTBOX,      /* major: an epoch; minor: a number that grows within it */
+    SQ_KIND_OUTBOX,      /* major: a queue; minor: a number that grows across the store */
     SQ_KIND_SHARED,      /* minor: the payload's address */
     SQ_KIND_ENTRY,       /* major: generation and lane; minor: the message's id */
 } sq_kind;
@@ -171,7 +176,7 @@ typedef struct sq_key_value {
     sq_digest digest;
 } sq_key_value;
 
-/* Names a run of messages that were doomed together. Some or all may be gone by now. */
+/* Names a run of messages that died together. Some or all may be gone by now. */
 typedef struct sq_outbox_entry_value {
     uint64_t queue, first, count, lane;
 } sq_outbox_entry_value;
@@ -246,6 +251,10 @@ typedef struct sq_root {
     uint32_t map_words;
     uint32_t epoch; /* of the frames after `position` */
     uint8_t tree_level, closed, zeros[6];
+    /* These are zeros in version 1. */
+    uint64_t next_outbox_entry;
+    int64_t
+        skew; /* how far the store's clock, and so each stored instant, is ahead of the wall's */
 } sq_root;
 
 _Static_assert(sizeof(sq_frame_header) == 20, "frame header layout");
@@ -255,6 +264,6 @@ _Static_assert(sizeof(sq_item) == 80, "item layout");
 _Static_assert(sizeof(sq_slot) == 64, "slot layout");
 _Static_assert(sizeof(sq_page) == SQ_PAGE_SIZE, "page layout");
 _Static_assert(sizeof(sq_map_page) == SQ_PAGE_SIZE, "map page layout");
-_Static_assert(sizeof(sq_root) == 152, "root layout");
+_Static_assert(sizeof(sq_root) == 168, "root layout");
 
 #endif

@@ -15,7 +15,7 @@
 
 #include "spillq_paging.h"
 
-#define SQ_FORMAT_VERSION 1
+#define SQ_FORMAT_VERSION 2
 #define SQ_NEVER INT64_MAX
 #define SQ_MAX_TIME (INT64_MAX / 4)
 
@@ -49,22 +49,25 @@ typedef enum sq_status {
     SQ_STALE,        /* the delivery is already settled, or its queue is gone */
 } sq_status;
 
-/* Owned by the caller, who sets the fields up to `insists`. The rest is written only on error. */
+typedef struct sq_task sq_task;
+
+/* Owned by the caller, who sets the first three fields, and zeros the next five. The rest is
+ * written only on error. */
 typedef struct sq_call {
     /* Optional. Runs at most once, before the call first waits for a lock or the disk, or starts
      * long work. It must not call into the core. A binding drops its interpreter lock here. */
     void (*before_blocking)(struct sq_call *call);
     void *context;
-    /* Start with 0. Set, whatever the status, if the call has left letters for sq_dead_letter_next.
-     */
-    uint64_t doomed;
     /* For an event loop: rather than wait for the disk, or long for the lock, the call is
      * SQ_WOULD_BLOCK. It never waits for a commit either. Only the calls on messages, transactions,
-     * dead letters, demand and watches, sq_queue_length and sq_store_confirmed may be non-blocking.
-     */
+     * demand and watches, sq_queue_length and sq_store_confirmed may be non-blocking. */
     bool non_blocking;
-    bool unfinished; /* start with false; set if a non-blocking call has left a trim to a sweep */
-    bool insists;    /* start with false; the core's, while a change cannot be given up */
+    /* Set, whatever the status, if a non-blocking call has left work for sq_store_catch_up, and if
+     * there is something for sq_next_notice. */
+    bool unfinished, has_notices;
+    bool moved_letters;  /* set if it has moved a dead letter, which may be due where it is now */
+    bool insists;        /* the core's, while a change cannot be given up */
+    sq_task *task;       /* the core's */
     double retry_after;  /* in seconds; written when a queue refuses a message */
     int os_error;        /* errno, or 0 */
     uint64_t message_id; /* the damaged message, or 0 */
@@ -210,6 +213,9 @@ sq_status sq_store_wait_confirmed(sq_store *store, uint64_t id, int64_t timeout,
  * ends delays and leases, and where no timer does, it runs the controller of RAM targets. */
 sq_status sq_store_sweep(sq_store *store, uint64_t limit, uint64_t *expired, sq_call *call);
 
+/* Does what non-blocking calls have left `unfinished`: trims, and moves of dead letters. */
+sq_status sq_store_catch_up(sq_store *store, sq_call *call);
+
 /* Writes a checkpoint now, so that recovery has nothing to replay. */
 sq_status sq_store_checkpoint(sq_store *store, sq_call *call);
 
@@ -283,6 +289,7 @@ typedef enum sq_overflow {
     SQ_DROP_LOWEST,
     SQ_REFUSE,
     SQ_REFUSE_AND_DEAD_LETTER,
+    SQ_BLOCK, /* as SQ_REFUSE, but a dead letter waits for room */
 } sq_overflow;
 
 typedef struct sq_policy {
@@ -346,12 +353,16 @@ sq_status sq_queue_set_policy(sq_queue *queue, sq_policy policy, sq_call *call);
 /* Unique among all the queues and declarations that a reopen can bring back. */
 uint64_t sq_queue_id(const sq_queue *queue);
 
+/* The caller's own pointer, which the core never follows. Neither needs the lock. */
+void sq_queue_set_context(sq_queue *queue, void *context);
+void *sq_queue_context(const sq_queue *queue);
+
 /* Both count the ready messages that they remove. A purge takes time for those or for the ones that
  * stay, whichever are fewer, and a delete for neither. */
 sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call);
 sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call);
 
-/* Counts the ready and delayed messages, and deletes the queue only if there are none. */
+/* Counts the ready, delayed and dying messages, and deletes the queue only if there are none. */
 sq_status sq_queue_delete_if_empty(sq_queue *queue, uint64_t *waiting, sq_call *call);
 
 sq_status sq_queue_sweep(sq_queue *queue, uint64_t limit, uint64_t *expired, sq_call *call);
@@ -376,6 +387,8 @@ typedef struct sq_v1_settings {
     uint32_t segment_entries, embed_below;
     bool lazy;
 } sq_v1_settings;
+
+extern const sq_v1_settings sq_v1_defaults;
 
 /* These two run under the store's lock. The first takes an sq_v1_settings. */
 extern const sq_strategy sq_strategy_v1, sq_strategy_v2;
@@ -412,6 +425,17 @@ sq_status sq_demand_close(sq_demand *demand, sq_call *call);
 
 /* ---- Messages ---- */
 
+/* An envelope is a run of fields. The core reads these to route a dead letter, and no others. */
+typedef enum sq_envelope_tag {
+    SQ_ENVELOPE_HEADERS = 1,
+    SQ_ENVELOPE_PROPERTIES,
+    SQ_ENVELOPE_ROUTE,
+    SQ_ENVELOPE_TTL,
+} sq_envelope_tag;
+
+/* Points `field` into the envelope, or at NULL. False if the envelope is cut short before that. */
+bool sq_envelope_find(sq_bytes envelope, sq_envelope_tag tag, sq_bytes *field);
+
 /* Stands for a coalescing key. It must come from a strong hash. */
 typedef struct sq_digest {
     uint8_t bytes[24];
@@ -420,7 +444,7 @@ typedef struct sq_digest {
 typedef struct sq_messages {
     const sq_bytes *bodies;
     size_t count;
-    sq_bytes envelope; /* opaque; stored after each body */
+    sq_bytes envelope; /* stored after each body */
     int64_t ttl;       /* or SQ_NEVER */
     int64_t delay;
     /* Optional, and only for one message. It replaces the one with this key that still waits for
@@ -437,9 +461,10 @@ enum {
     SQ_ACCEPTED,
     SQ_COALESCED, /* accepted, in place of another */
     SQ_SKIPPED,
-    SQ_TOO_MANY,       /* for `max_length` */
-    SQ_TOO_MANY_BYTES, /* for `max_bytes` */
-    SQ_TOO_SLOW,       /* for `max_wait` */
+    SQ_TOO_MANY,         /* for `max_length` */
+    SQ_TOO_MANY_BYTES,   /* for `max_bytes` */
+    SQ_TOO_SLOW,         /* for `max_wait` */
+    SQ_TOO_MANY_LETTERS, /* of its own that wait: SQ_MAX_WAITING_LETTERS */
 };
 
 /* Names one delivery of one message. */
@@ -547,8 +572,12 @@ sq_status sq_transact(sq_store *store, sq_posting *postings, size_t posting_coun
 
 /* ---- Dead letters ----
  *
- * Each waits, in order and across a crash, until the caller has routed it. Threads may race to do
- * so: one moves it, and the others find it gone. */
+ * Each waits in its queue's outbox, in order and across a crash, until it has been moved. A store
+ * moves them itself once it has routes: see spillq_routing.h. Without that, the caller may route
+ * them, with these two functions. */
+
+/* While so many of a queue's letters wait for their targets, it refuses messages. */
+#define SQ_MAX_WAITING_LETTERS 0x10000
 
 typedef struct sq_dead_letter {
     uint64_t queue; /* its id, or 0 if there is no letter */
@@ -559,14 +588,14 @@ typedef struct sq_dead_letter {
     bool moved;   /* by the caller, rather than by another thread */
 } sq_dead_letter;
 
-/* The oldest of those up to the ones that `doomed`, from an sq_call, stands for. After SQ_CORRUPT
- * from either function, the letter is passed over until the next open. */
-sq_status sq_dead_letter_next(sq_store *store, uint64_t doomed, sq_dead_letter *letter,
-                              sq_call *call);
+/* The oldest in the store. After SQ_CORRUPT from either function, the letter is passed over until
+ * the next open. */
+sq_status sq_dead_letter_next(sq_store *store, sq_dead_letter *letter, sq_call *call);
 
 /* In one atomic step, takes the letter off its queue, and gives each of `queues` that will have it
- * a reference to its payload, with a new id and this history. It never waits for a commit, since a
- * crash would only leave the move to be made again. */
+ * a reference to its payload, with a new id and this history. SQ_REFUSED, with no change, if one of
+ * them is full and blocks. It never waits for a commit, since a crash would only leave the move to
+ * be made again. */
 sq_status sq_dead_letter_move(sq_store *store, sq_dead_letter *letter, sq_queue *const *queues,
                               size_t queue_count, sq_bytes history, uint8_t *verdicts,
                               sq_call *call);
@@ -578,14 +607,14 @@ typedef enum sq_event {
     SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all, or never can */
     SQ_HAS_CONFIRMED, /* the store has confirmed the id `count` */
     SQ_HAS_SYNCED,    /* all that was done before the watch started is on disk */
-    SQ_HAS_ABANDONED, /* there are dead letters that no running call will report in time */
+    SQ_HAS_NOTICES,   /* there is something for sq_next_notice that no call will report */
 } sq_event;
 
 typedef struct sq_watch sq_watch;
 struct sq_watch {
     /* Runs once, in any thread and under the store's lock, so it must be brief and make no call.
      * It also runs if the queue is deleted, or the store fails or closes. */
-    void (*ring)(sq_watch *watch);
+    void (*notify)(sq_watch *watch);
     void *context;
     sq_event event;
     sq_queue *queue;
@@ -593,8 +622,9 @@ struct sq_watch {
     sq_watch *next, **link; /* the core's; start with NULL */
 };
 
-/* It rings at once if the event has come, which for SQ_HAS_SYNCED may be by a close. Until it has
- * rung or been stopped it must stay as it is. Stopping one that is not running does nothing. */
+/* It is notified at once if the event has come, which for SQ_HAS_SYNCED may be by a close. Until it
+ * has been notified or been stopped it must stay as it is. Stopping one that is not running does
+ * nothing. */
 sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call);
 sq_status sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call);
 

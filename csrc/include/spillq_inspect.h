@@ -72,7 +72,7 @@ typedef struct sq_placement {
     uint8_t lane;
     bool rebuilt;      /* it came from the log, for want of its part of the index */
     bool doubtful;     /* a lost part of the log may have removed it */
-    bool undercounted; /* one may have delivered, delayed or doomed it */
+    bool undercounted; /* one may have delivered, delayed or dead-lettered it */
 } sq_placement;
 
 /* How well a message's times, priority and `body_size` are known. Its bytes are always checked. */
@@ -176,7 +176,8 @@ typedef struct sq_restored {
 sq_status sq_restore_message(sq_store *store, sq_queue *const *queues, sq_queue *lender,
                              const sq_message_facts *message, sq_restored *restored, sq_call *call);
 
-/* Sends the dying message that was restored with this outbox entry behind all the others. */
-sq_status sq_restore_death(sq_store *store, uint64_t outbox_entry, sq_call *call);
+/* Sends the dying message that was restored with this outbox entry behind the others of the queue
+ * with this id. */
+sq_status sq_restore_death(sq_store *store, uint64_t queue, uint64_t outbox_entry, sq_call *call);
 
 #endif

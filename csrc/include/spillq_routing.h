@@ -120,4 +120,67 @@ typedef struct sq_route {
 sq_status sq_router_route(sq_router *router, const sq_route_request *request, sq_route *route,
                           sq_call *call);
 
+/* ---- Routes: a router that a store uses too, to move its dead letters ---- */
+
+/* A router and its lock. Its queues are sq_queue handles, which the caller keeps alive while they
+ * are in it. */
+typedef struct sq_routes sq_routes;
+
+sq_status sq_routes_new(const sq_hash_seed *seed, sq_routes **routes, sq_call *call);
+
+/* No open store may have them. NULL is allowed. */
+void sq_routes_free(sq_routes *routes);
+
+/* A store only ever routes, so finding and listing bindings needs no lock against it. */
+sq_router *sq_routes_router(const sq_routes *routes);
+
+/* Around a change or a routing. Make no call on a store meanwhile. */
+void sq_routes_lock(sq_routes *routes);
+void sq_routes_unlock(sq_routes *routes);
+
+typedef struct sq_dead_letter_route {
+    sq_bytes queue; /* the name of the queue that the letters come from */
+    sq_bytes exchange;
+    const sq_bytes *key; /* or NULL, for each letter's own */
+    /* The exchange was transient, and is expected to be declared and bound again. Until it has
+     * been, a letter with no route waits. */
+    bool awaits_exchange;
+} sq_dead_letter_route;
+
+/* It is copied, and like a policy is not stored. With NULL, the queue's letters are dropped. */
+sq_status sq_queue_set_dead_letter_route(sq_queue *queue, const sq_dead_letter_route *route,
+                                         sq_call *call);
+
+/* From now on the store moves its dead letters itself, starting with those that wait. The call that
+ * causes a death moves the letter before it returns, unless that has to wait. NULL ends that. */
+sq_status sq_store_use_routes(sq_store *store, sq_routes *routes, sq_call *call);
+
+/* Call after adding a binding, for the letters that wait for one. */
+sq_status sq_store_routes_changed(sq_store *store, sq_call *call);
+
+typedef enum sq_notice_kind {
+    SQ_NOTICE_NONE,
+    /* A letter has been dropped, since */
+    SQ_LOST_WITHOUT_ROUTE,  /* its queue has no dead-letter exchange any more */
+    SQ_LOST_NO_EXCHANGE,    /* there is no exchange of that name */
+    SQ_LOST_UNROUTABLE,     /* the exchange has no route for it */
+    SQ_LOST_IN_CYCLE,       /* it would go round in a cycle */
+    SQ_LOST_TO_FULL_QUEUE,  /* the queue `target` refuses it */
+    SQ_LETTER_IS_DAMAGED,   /* It is routed by what is left of it. */
+    SQ_LETTERS_CANNOT_MOVE, /* They are kept, and `error` says why. */
+} sq_notice_kind;
+
+/* Something for the caller's log. Of a queue's losses, the first 10 get one, and every 10,000th. */
+typedef struct sq_notice {
+    sq_notice_kind kind;
+    uint64_t queue, target; /* ids */
+    uint64_t letter, losses;
+    sq_removal reason;
+    char exchange[SQ_MAX_NAME + 1], key[SQ_MAX_NAME + 1];
+    char error[400];
+} sq_notice;
+
+/* The oldest, or one of the kind SQ_NOTICE_NONE. A store keeps at most 256. */
+sq_status sq_next_notice(sq_store *store, sq_notice *notice, sq_call *call);
+
 #endif

@@ -1,6 +1,6 @@
 #include "index/page.h"
 
-#include "index/nodes.h"
+#include "index/items.h"
 
 static bool is_message(const sq_item *item)
 {

@@ -24,7 +24,6 @@ static sq_status write_next_copy(sq_root_file *roots, const sq_root *root, sq_ca
     memset(&copy, 0, sizeof copy);
     copy.root = *root;
     copy.root.magic = SQ_MAGIC;
-    copy.root.version = SQ_FORMAT_VERSION;
     copy.root.serial = ++roots->serial;
     copy.root.check = check_of(&copy);
     SQ_TRY(sq_file_write(&roots->file, &copy, sizeof copy, roots->next_copy * sizeof copy, call));
@@ -52,6 +51,8 @@ sq_status sq_root_install(sq_disk *disk, const sq_root *root, sq_call *call)
 sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
 {
     sq_root empty = {
+        .version = SQ_FORMAT_VERSION,
+        .next_outbox_entry = 1,
         .store_id = store_id,
         .next_id = 1,
         .next_object = 1,
@@ -69,7 +70,8 @@ static bool is_intact(root_copy *copy)
 
 static bool is_plausible(const sq_root *root)
 {
-    return root->version == SQ_FORMAT_VERSION && root->position < SQ_MAX_POSITION &&
+    return root->version > 0 && root->skew >= -SQ_MAX_TIME && root->skew <= SQ_MAX_TIME &&
+           root->next_outbox_entry < SQ_MAX_ID && root->position < SQ_MAX_POSITION &&
            root->next_id > 0 && root->next_id < SQ_MAX_ID && root->next_object < SQ_MAX_OBJECT &&
            root->tree_level <= SQ_MAX_LEVEL && root->epoch < UINT32_MAX;
 }

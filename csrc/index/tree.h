@@ -113,8 +113,12 @@ sq_status sq_tree_earliest(sq_tree *tree, const sq_query *query, int64_t *due_ti
 /* Returns the item for the caller to change. A new one is plain, with a value of zeros. */
 sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call);
 
-/* Adds a new item only if that needs no I/O and dirties no page; otherwise returns NULL. */
-sq_item *sq_tree_extend(sq_cursor *cursor, sq_key key);
+/* Whether putting that key would need no I/O and no memory, and would dirty no page. */
+static inline bool sq_cursor_has_room_for(const sq_cursor *cursor, sq_key key)
+{
+    return sq_cursor_covers(cursor, key) && cursor->leaf->dirty &&
+           cursor->leaf->page.count < SQ_LEAF_ITEMS;
+}
 
 /* Call on changing the item under the cursor. */
 static inline void sq_tree_touch(sq_tree *tree, const sq_cursor *cursor)

@@ -127,15 +127,6 @@ sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **it
     return SQ_OK;
 }
 
-sq_item *sq_tree_extend(sq_cursor *cursor, sq_key key)
-{
-    sq_node *leaf = cursor->leaf;
-    if (!sq_cursor_covers(cursor, key) || !leaf->stale || leaf->page.count == SQ_LEAF_ITEMS)
-        return NULL;
-    sq_cursor_settle(cursor, key);
-    return sq_cursor_is_on(cursor, key) ? NULL : open_gap(leaf, cursor->index, key);
-}
-
 /* ---- Removal ---- */
 
 static bool is_thin(const sq_node *node)

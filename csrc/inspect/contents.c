@@ -1,7 +1,9 @@
 #include "inspect/contents.h"
 
-#include "engine/reading.h"
 #include "state/catalog.h"
+#include "state/garbage.h"
+#include "state/opening.h"
+#include "state/reading.h"
 
 #define MEMORY_BUDGET (UINT64_C(16) << 20)
 
@@ -22,7 +24,8 @@ static sq_status open_contents(contents *c)
     config.map_ring = config.threads = false;
     SQ_TRY(sq_source_read_root(source, &root));
     c->has_state = true;
-    SQ_TRY(sq_state_open(&c->state, source->disk, &root, &config, source->call));
+    SQ_TRY(sq_state_open(&c->state, source->disk, &root, &config, sizeof(sq_queue_state),
+                         source->call));
     source->facts.closed = root.closed;
     source->facts.next_id = c->state.next_id;
     return SQ_OK;
@@ -47,7 +50,7 @@ static sq_status report_damage(contents *c, sq_status status, sq_finding finding
     return status == SQ_CORRUPT ? sq_report_call(c->source, finding) : status;
 }
 
-static sq_status find_oldest(contents *c, sq_queue *queue, int64_t *oldest)
+static sq_status find_oldest(contents *c, sq_queue_state *queue, int64_t *oldest)
 {
     for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher) {
         sq_query query = sq_query_ready_in(queue, lane);
@@ -59,7 +62,7 @@ static sq_status find_oldest(contents *c, sq_queue *queue, int64_t *oldest)
     return SQ_OK;
 }
 
-static sq_status tell_queue(contents *c, sq_queue *queue)
+static sq_status tell_queue(contents *c, sq_queue_state *queue)
 {
     sq_call *call = c->source->call;
     sq_payload *definition;
@@ -126,7 +129,7 @@ static sq_status find_key(contents *c, const sq_item *entry, sq_placement *place
                          (sq_finding){.harm = SQ_HARM_STRUCTURE, .queue = placement->queue});
 }
 
-static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry)
+static sq_status tell_message(contents *c, sq_queue_state *queue, const sq_item *entry)
 {
     uint64_t id = entry->key.minor;
     sq_delivery read;
@@ -163,7 +166,7 @@ static sq_status tell_message(contents *c, sq_queue *queue, const sq_item *entry
 }
 
 /* A damaged page ends this queue, but not the others. */
-static sq_status tell_messages(contents *c, sq_queue *queue)
+static sq_status tell_messages(contents *c, sq_queue_state *queue)
 {
     const uint8_t marks = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DYING;
     for (sq_query query = sq_query_generation(queue->generation, marks);;) {
@@ -192,7 +195,7 @@ static sq_status reap(contents *c)
 
 static sq_status tell_contents(contents *c, uint64_t only)
 {
-    const sq_queues *queues = &c->state.queues;
+    const sq_queue_table *queues = &c->state.queues;
     const sq_segments *segments = &c->state.log.segments;
     SQ_TRY(SQ_TELL(c->source, store, &c->source->facts));
     for (size_t i = 0; i < queues->count; i++) {

@@ -138,10 +138,10 @@ static sq_status report_lost_copies(sq_survey *survey, uint64_t queue, uint64_t 
                           .queue = queue};
     if (most == 0)
         return sq_report(&survey->source, finding,
-                         "older messages may have been repacked into this or a later gap, and the "
+                         "older messages may have been compacted into this or a later gap, and the "
                          "index has lost count of them");
     return sq_report(&survey->source, finding,
-                     "older messages may have been repacked into this or a later gap; the queue's "
+                     "older messages may have been compacted into this or a later gap; the queue's "
                      "count leaves room for up to %" PRIu64,
                      most);
 }

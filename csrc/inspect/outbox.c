@@ -9,10 +9,12 @@ static uint64_t table_of(uint64_t queue, uint8_t lane)
     return SQ_TABLES_OUTBOX + sq_lane_number(queue, lane);
 }
 
-static sq_status put_outbox_entry(sq_outbox_survey *outbox, uint64_t queue, sq_run run, bool logged)
+static sq_status put_outbox_entry(sq_outbox_survey *outbox, uint64_t queue, sq_run run,
+                                  uint64_t number, bool logged)
 {
+    outbox->numbered = sq_max(outbox->numbered, number);
     return sq_note_put(outbox->salvage, table_of(queue, run.lane), run.first + run.count - 1,
-                       &(sq_note){.outbox_entry = {run.first, ++outbox->numbered, logged}});
+                       &(sq_note){.outbox_entry = {run.first, number, logged}});
 }
 
 /* Runs are the same or else apart. One that is not found has a `number` of 0. */
@@ -34,8 +36,12 @@ sq_status sq_take_outbox_entry(sq_outbox_survey *outbox, const sq_item *item)
     const sq_outbox_entry_value *value = &item->outbox_entry;
     if (value->lane > UINT8_MAX || value->first > SQ_MAX_ID || value->count - 1 >= SQ_MAX_ID)
         return sq_report_nonsense(outbox->source, "a run of dead letters");
+    /* Format 1 has them in order, and later ones by queue. */
+    uint64_t number =
+        outbox->root->version == 1 ? outbox->numbered : item->key.minor % SQ_MIGRATED_OUTBOX;
     return put_outbox_entry(outbox, value->queue,
-                            (sq_run){value->first, value->count, (uint8_t)value->lane}, false);
+                            (sq_run){value->first, value->count, (uint8_t)value->lane}, number + 1,
+                            false);
 }
 
 sq_status sq_count_outbox_entry(sq_outbox_survey *outbox, sq_known_queue *queue,
@@ -67,14 +73,14 @@ static sq_status note_deaths(void *context, const sq_record *record, sq_frame fr
     const sq_publish *publish = &record->publish;
     sq_parser *list = &frame.records;
     for (sq_run run; record->type == SQ_RECORD_DEAD_LETTER && sq_get_run(list, &run);)
-        SQ_TRY(put_outbox_entry(outbox, record->object, run, true));
+        SQ_TRY(put_outbox_entry(outbox, record->object, run, outbox->numbered + 1, true));
     if (record->type != SQ_RECORD_PUBLISH && record->type != SQ_RECORD_MOVE)
         return SQ_OK;
     for (uint64_t i = 0; i < publish->target_count && !list->failed; i++) {
         sq_target target = sq_get_target(list, publish);
         sq_run run = {publish->first_id, publish->count, target.lane};
         if (target.dying && run.count > 0 && !list->failed)
-            SQ_TRY(put_outbox_entry(outbox, target.queue, run, true));
+            SQ_TRY(put_outbox_entry(outbox, target.queue, run, outbox->numbered + 1, true));
     }
     return SQ_OK;
 }

@@ -1,7 +1,7 @@
 /* The order in which messages died: first that of the index's dead-letter outbox, and then that of
  * the log's records.
  *
- * Each run of deaths gets the next number, in a note of the salvage index. The pointers are
+ * Each run of deaths gets a number, in a note of the salvage index. The pointers are
  * borrowed. */
 #ifndef SQ_INSPECT_OUTBOX_H
 #define SQ_INSPECT_OUTBOX_H
@@ -13,7 +13,8 @@ typedef struct sq_outbox_survey {
     sq_source *source;
     sq_salvage_index *salvage;
     const sq_holes *holes;
-    uint64_t numbered; /* runs so far */
+    const sq_root *root;
+    uint64_t numbered; /* the highest so far */
     bool incomplete;   /* the index lacks outbox entries, so the whole log must be read */
 } sq_outbox_survey;
 

@@ -13,7 +13,7 @@ static sq_status open_survey(sq_survey *survey, const sq_inspector *inspector)
     SQ_TRY(sq_find_root(source, &survey->root, &survey->has_root));
     survey->log = (sq_log_map){source, &survey->root, holes, survey->has_root,
                                .salt = sq_salt(survey->root.store_id)};
-    survey->outbox = (sq_outbox_survey){source, &survey->salvage, .holes = holes};
+    survey->outbox = (sq_outbox_survey){source, &survey->salvage, holes, .root = &survey->root};
     survey->keys = (sq_key_survey){source, &survey->salvage, .holes = holes};
     if (survey->has_root)
         return SQ_OK;

@@ -29,7 +29,8 @@ static sq_status read_blocks(sq_reader *reader, const sq_body_reader *body, size
                              size_t count, uint8_t *buffer, uint32_t *noted, sq_call *call)
 {
     uint64_t offset = (uint64_t)first * BLOCK, size = sq_min(count * BLOCK, body->size - offset);
-    SQ_TRY(sq_reader_read(reader, body->position + offset, buffer, size, call));
+    SQ_TRY_IO(call, sq_reader_read(reader, body->position + offset, buffer, size, call));
+    sq_count_work(call, (uint32_t)size / SQ_BYTES_TO_A_UNIT);
     for (size_t at = 0, block = first; at < size; at += BLOCK, block++) {
         uint32_t sum = sq_crc32c(body->checksums[block], buffer + at, sq_min(BLOCK, size - at));
         if (noted)
@@ -47,8 +48,8 @@ static sq_status check_payload(sq_reader *reader, sq_body_reader *body, sq_paylo
     for (size_t first = 0; first < blocks; first += BLOCKS_AT_ONCE)
         SQ_TRY(read_blocks(reader, body, first, BLOCKS_AT_ONCE, buffer, body->checksums, call));
     if (envelope->size > 0)
-        SQ_TRY(sq_reader_read(reader, body->position + body->size, envelope->bytes, envelope->size,
-                              call));
+        SQ_TRY_IO(call, sq_reader_read(reader, body->position + body->size, envelope->bytes,
+                                       envelope->size, call));
     if (sq_crc32c(body->checksums[blocks], envelope->bytes, envelope->size) != checksum)
         return sq_reader_fail_checksum(reader, body->position, call);
     return SQ_OK;
@@ -64,6 +65,7 @@ sq_status sq_body_reader_open(sq_reader *reader, sq_extent payload, uint32_t bod
     sq_payload *rest = sq_payload_new(payload.size - body_size);
     uint8_t *buffer = malloc(BLOCKS_AT_ONCE * BLOCK);
     sq_status status = made && rest && buffer ? SQ_OK : SQ_FAIL_MEMORY(call);
+    sq_segments_find(&reader->log->segments, payload.position)->readers++;
     if (status == SQ_OK) {
         made->position = payload.position;
         made->size = body_size;
@@ -71,12 +73,12 @@ sq_status sq_body_reader_open(sq_reader *reader, sq_extent payload, uint32_t bod
     }
     free(buffer);
     if (status != SQ_OK) {
+        sq_segments_find(&reader->log->segments, payload.position)->readers--;
         free(made);
         sq_payload_release(rest);
         return status;
     }
     sq_body_readers_prune(reader, false);
-    sq_segments_find(&reader->log->segments, payload.position)->body_readers++;
     atomic_init(&made->references, 2);
     made->owner = reader;
     made->next = reader->bodies;
@@ -113,7 +115,7 @@ void sq_body_readers_prune(sq_reader *reader, bool all)
         }
         *link = body->next;
         body->owner = NULL;
-        sq_segments_find(&reader->log->segments, body->position)->body_readers--;
+        sq_segments_find(&reader->log->segments, body->position)->readers--;
         sq_body_reader_release(body);
     }
 }

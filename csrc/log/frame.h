@@ -54,7 +54,7 @@ static inline size_t sq_frame_payloads_left(const sq_frame *frame)
     return (size_t)(frame->rows.end - frame->rows.at) / sizeof(sq_payload_row);
 }
 
-/* The lasting address of the next payload if it is shared: the position of its row in the table.
+/* The stable address of the next payload if it is shared: the position of its row in the table.
  * Its own position would not do, because an empty payload has the same one as the next. */
 static inline uint64_t sq_frame_next_address(const sq_frame *frame)
 {

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
+#include "log/staging.h"
+
 #define STILL_ACTIVE UINT64_MAX
-#define SYNC_STRIDE (UINT64_C(1) << 19)
 
 void sq_log_init(sq_log *log, sq_disk *disk, uint64_t store_id, uint64_t segment_size)
 {
@@ -26,7 +27,7 @@ void sq_log_close(sq_log *log)
     sq_segments_free(&log->segments);
     sq_spares_destroy(&log->spares);
     sq_buffer_free(&log->contents);
-    sq_buffer_free(&log->staging);
+    sq_buffer_free(&log->past_ring);
     pthread_mutex_destroy(&log->sync_lock);
     pthread_mutex_destroy(&log->flush_lock);
 }
@@ -46,7 +47,7 @@ static void activate(sq_log *log, const sq_file *file, const sq_segment *segment
 static sq_status resume_last_segment(sq_log *log, sq_call *call)
 {
     const sq_segment *last = sq_segments_last(&log->segments);
-    if (!last || last->start + last->size != sq_log_tail(log) || last->size == last->capacity ||
+    if (!last || last->start + last->size != sq_log_tail(log) || sq_is_filled(log, last) ||
         last->capacity > SQ_MAX_SEGMENT)
         return SQ_OK;
     sq_file file;
@@ -81,6 +82,7 @@ sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, 
     log->epoch = epoch;
     log->tail = log->written = log->synced = position;
     log->limit = log->ring_floor = position;
+    SQ_TRY(sq_staged_remove_all(log->disk, call));
     SQ_TRY(remove_strays(log, call));
     const sq_segment *last = sq_segments_last(&log->segments);
     SQ_TRY(sq_spares_adopt(&log->spares, last ? last->capacity : 0, call));
@@ -138,26 +140,15 @@ sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call)
     return status;
 }
 
-/* So that the disk works while the rest is copied. Only whole strides, which are not written to
- * again. */
-static void start_sync(const sq_file *file, uint64_t from, uint64_t to, sq_call *call)
-{
-    from -= from % SYNC_STRIDE;
-    to -= to % SYNC_STRIDE;
-    if (from < to)
-        sq_file_start_sync(file, from, to - from, call);
-}
-
-sq_status sq_log_write_through(sq_log *log, sq_bytes bytes, sq_call *call)
+sq_status sq_log_write_through(sq_log *log, const sq_draft *draft, void *rows, sq_call *call)
 {
     pthread_mutex_lock(&log->flush_lock);
     const sq_unsynced_segment *active = &log->unsynced[log->unsynced_count - 1];
-    uint64_t offset = log->cursor - active->start;
-    sq_status status = sq_file_write(&active->file, bytes.data, bytes.size, offset, call);
+    sq_status status = rows ? sq_draft_write_payloads(draft, &log->past_ring, &active->file,
+                                                      log->cursor - active->start, rows, call)
+                            : SQ_OK;
     if (status == SQ_OK) {
-        if (log->sync_follows)
-            start_sync(&active->file, offset, offset + bytes.size, call);
-        log->cursor += bytes.size;
+        log->cursor += sq_draft_payloads_size(draft);
         set_written(log, log->cursor);
     }
     pthread_mutex_unlock(&log->flush_lock);
@@ -250,7 +241,7 @@ void sq_log_seal(sq_log *log, sq_call *call)
     pthread_mutex_unlock(&log->flush_lock);
 }
 
-static bool too_many_unsynced(sq_log *log)
+bool sq_log_has_too_many_unsynced(sq_log *log)
 {
     pthread_mutex_lock(&log->flush_lock);
     bool full = log->unsynced_count == SQ_MAX_UNSYNCED_SEGMENTS;
@@ -258,16 +249,28 @@ static bool too_many_unsynced(sq_log *log)
     return full;
 }
 
-sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_call *call)
+static sq_status adopt_staged(sq_file *staged, sq_name name, sq_file *file, sq_call *call)
+{
+    SQ_TRY(sq_disk_rename(staged->disk, staged->name.text, name.text, call));
+    *file = *staged;
+    file->name = name;
+    *staged = (sq_file){0};
+    return SQ_OK;
+}
+
+sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_file *staged,
+                             sq_call *call)
 {
     sq_file file;
     uint64_t start = sq_log_tail(log);
+    sq_name name = sq_segment_name(start);
     sq_blocking(call);
-    if (too_many_unsynced(log))
+    if (sq_log_has_too_many_unsynced(log))
         SQ_TRY(sq_log_sync(log, start, call));
     SQ_TRY(sq_segments_reserve(&log->segments, call));
-    SQ_TRY(sq_spares_take(&log->spares, sq_segment_name(start).text, capacity, may_take_reserve,
-                          &file, call));
+    SQ_TRY(staged
+               ? adopt_staged(staged, name, &file, call)
+               : sq_spares_take(&log->spares, name.text, capacity, may_take_reserve, &file, call));
     sq_log_seal(log, call);
     sq_segment segment = {.start = start, .capacity = capacity, .unsaved = true};
     activate(log, &file, sq_segments_add(&log->segments, segment));

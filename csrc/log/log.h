@@ -11,13 +11,14 @@
 #ifndef SQ_LOG_H
 #define SQ_LOG_H
 
-#include "log/frame.h"
+#include "log/draft.h"
 #include "log/ring.h"
 #include "log/segments.h"
 #include "log/spares.h"
 
 enum {
-    SQ_MAX_UNSYNCED_SEGMENTS = 12
+    SQ_MAX_UNSYNCED_SEGMENTS = 12,
+    SQ_RECORDS_SLACK = 64, /* by which a staged frame's numbers may grow before it is appended */
 };
 
 /* Kept open until it is synced, since a write error may be forgotten with its last descriptor. */
@@ -34,14 +35,15 @@ typedef struct sq_log {
     sq_segments segments;
     sq_spares spares;
 
-    bool active;         /* the last segment takes more frames */
-    uint64_t limit;      /* where the active segment ends; `tail` if there is none */
-    uint64_t fast_limit; /* the ring has unbroken room from `tail` up to here */
-    uint64_t ring_floor; /* the ring does not hold the log before this */
-    uint64_t cursor;     /* how far the frame being appended has got */
-    bool sync_follows;   /* that frame */
-    sq_buffer staging;   /* for payloads on their way past the ring */
-    sq_buffer contents;  /* of the latest frame */
+    bool active;           /* the last segment takes more frames */
+    uint64_t limit;        /* where the active segment ends; `tail` if there is none */
+    uint64_t fast_limit;   /* the ring has unbroken room from `tail` up to here */
+    uint64_t ring_floor;   /* the ring does not hold the log before this */
+    uint64_t cursor;       /* how far the frame being appended has got */
+    sq_buffer past_ring;   /* for payloads on their way past it */
+    uint64_t stagings;     /* how many have begun */
+    uint64_t staged_bytes; /* in files that are not segments yet */
+    sq_buffer contents;    /* of the latest frame */
     _Atomic uint64_t tail, written, synced;
 
     pthread_mutex_t sync_lock;
@@ -52,33 +54,6 @@ typedef struct sq_log {
     size_t unsynced_count;
     bool directory_unsynced;
 } sq_log;
-
-/* What to append. Each payload is a body followed by the suffix. */
-typedef struct sq_draft {
-    sq_bytes records;
-    const sq_bytes *bodies;
-    size_t body_count;
-    sq_bytes suffix;
-    const sq_bytes *suffixes;  /* if set, one for each body, and `suffix` is empty */
-    const uint32_t *checksums; /* if set, recorded in place of those of the payloads' bytes */
-    bool may_take_reserve;
-    bool sync_follows;
-} sq_draft;
-
-static inline uint64_t sq_draft_payloads_size(const sq_draft *draft)
-{
-    uint64_t size = draft->suffix.size * draft->body_count;
-    for (size_t i = 0; i < draft->body_count; i++)
-        size += draft->bodies[i].size + (draft->suffixes ? draft->suffixes[i].size : 0);
-    return size;
-}
-
-/* A few bytes more than its frame will take. */
-static inline uint64_t sq_draft_size(const sq_draft *draft)
-{
-    return SQ_FRAME_OVERHEAD + SQ_MAX_VARINT + sq_draft_payloads_size(draft) +
-           draft->body_count * sizeof(sq_payload_row) + draft->records.size;
-}
 
 void sq_log_init(sq_log *log, sq_disk *disk, uint64_t store_id, uint64_t segment_size);
 
@@ -104,18 +79,6 @@ static inline uint64_t sq_log_sealed_before(const sq_log *log)
 {
     return log->active ? sq_segments_last(&log->segments)->start : sq_log_tail(log);
 }
-
-/* Appends a frame, which then survives a kill. `frame` is valid until the next append.
- * After any error but SQ_FAILED, the frame will never be seen. */
-SQ_OUTLINED sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_frame *frame,
-                                    sq_call *call);
-
-/* The size of the file that a frame of about `size` bytes would need to have made, or 0. */
-uint64_t sq_log_growth(const sq_log *log, uint64_t size);
-
-/* Whether a frame of about `size` bytes can be appended with no more than a copy into the page
- * cache. */
-bool sq_log_has_room_at_hand(const sq_log *log, uint64_t size);
 
 /* Ends the active segment, so that it can be reclaimed. */
 void sq_log_seal(sq_log *log, sq_call *call);
@@ -156,10 +119,31 @@ static inline void sq_log_advance(sq_log *log, uint64_t end)
     atomic_store_explicit(&log->tail, end, memory_order_release);
 }
 
-sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_call *call);
+/* Call after that. Without a mapping the frame has yet to be written, and part of it may reach the
+ * file, so after a failure its fate is unknown. */
+static inline sq_status sq_log_outlive_kill(sq_log *log, sq_call *call)
+{
+    return log->ring.mapped || sq_log_flush(log, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
+/* A frame that is larger than a segment has one to itself, whatever slack that was made with. */
+static inline bool sq_is_filled(const sq_log *log, const sq_segment *segment)
+{
+    return segment->capacity - segment->size <=
+           (segment->capacity > log->segment_size ? 2 * SQ_RECORDS_SLACK : 0);
+}
+
+/* Whether adding a segment would first have to sync. */
+bool sq_log_has_too_many_unsynced(sq_log *log);
+
+/* Starts a segment in a spare or a new file. If `staged` is set, it takes and closes that one. */
+sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_file *staged,
+                             sq_call *call);
 sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call);
-/* Writes at the cursor, straight to the segment. The ring must be written out up to there. */
-sq_status sq_log_write_through(sq_log *log, sq_bytes bytes, sq_call *call);
+
+/* Moves the cursor past the draft's payloads. They are written straight to the segment, and `rows`
+ * filled in, unless that is NULL since they are there already. The ring must be written out. */
+sq_status sq_log_write_through(sq_log *log, const sq_draft *draft, void *rows, sq_call *call);
 void sq_log_abandon_frame(sq_log *log);
 
 #endif

@@ -212,19 +212,19 @@ void sq_payloads_drop_retired(sq_payload_table *table)
         sq_payload_release(pop_retired(table));
 }
 
-/* The oldest spent one, cut to size, or NULL. */
+/* The oldest retired one, cut to size, or NULL. */
 static sq_payload *reuse_retired(sq_payload_table *table, size_t size)
 {
-    sq_payload *spent = pop_retired(table);
-    if (!has_one_holder(spent)) {
-        push_retired(table, spent);
+    sq_payload *retired = pop_retired(table);
+    if (!has_one_holder(retired)) {
+        push_retired(table, retired);
         return NULL;
     }
-    sq_payload *cut = spent->size >= size ? realloc(spent, sizeof *spent + size) : NULL;
+    sq_payload *cut = retired->size >= size ? realloc(retired, sizeof *retired + size) : NULL;
     if (cut)
         cut->size = size;
     else
-        free(spent);
+        free(retired);
     return cut;
 }
 

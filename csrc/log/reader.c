@@ -93,10 +93,10 @@ static bool covers(const sq_window *window, uint64_t position, size_t size)
     return position >= window->start && position + size <= window->end;
 }
 
-/* Reads ahead as far as `limit`. On failure the window is left empty, and the caller's own read
- * decides whether the trouble concerns its payload. */
-static void fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
-                        uint64_t position, uint64_t limit, sq_call *call)
+/* Reads ahead as far as `limit`. On failure the window is left empty, and unless it only missed the
+ * cache, the caller's own read decides whether the trouble concerns its payload. */
+static sq_status fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
+                             uint64_t position, uint64_t limit, sq_call *call)
 {
     sq_window *window = &reader->windows[stream->window];
     if (!covers(window, stream->last_end, 0)) { /* another stream has taken it over */
@@ -108,10 +108,12 @@ static void fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *
         window->data = malloc(WINDOW_SIZE);
         reader->window_bytes += window->data ? WINDOW_SIZE : 0;
     }
-    bool filled =
-        window->data && read_segment(reader, segment, position, window->data, size, call) == SQ_OK;
+    sq_status status = window->data
+                           ? read_segment(reader, segment, position, window->data, size, call)
+                           : SQ_NO_MEMORY;
     window->start = position;
-    window->end = filled ? position + size : 0;
+    window->end = status == SQ_OK ? position + size : 0;
+    return status == SQ_WOULD_BLOCK ? status : SQ_OK;
 }
 
 SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
@@ -121,7 +123,7 @@ SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
     bool streaming = part.position - stream->last_end < WORTH_READING_AHEAD;
     if (streaming && part.size <= WINDOW_SIZE / 4 &&
         !covers(&reader->windows[stream->window], part.position, part.size))
-        fill_window(reader, stream, segment, part.position, limit, call);
+        SQ_TRY(fill_window(reader, stream, segment, part.position, limit, call));
     const sq_window *window = &reader->windows[stream->window];
     sq_status status = SQ_OK;
     if (covers(window, part.position, part.size))
@@ -172,6 +174,42 @@ sq_status sq_reader_fail_checksum(sq_reader *reader, uint64_t position, sq_call 
                           "the body fails its checksum");
 }
 
+/* A large one is copied in turns, between which the call may pause. Its segment is kept meanwhile.
+ */
+SQ_OUTLINED static sq_status read_large(sq_reader *reader, sq_extent extent, uint8_t *data,
+                                        uint32_t *checksum, sq_call *call)
+{
+    sq_status status = SQ_OK;
+    sq_segments_find(&reader->log->segments, extent.position)->readers++;
+    for (size_t done = 0, size; status == SQ_OK && done < extent.size; done += size) {
+        size = sq_min(LONG_COPY, extent.size - done);
+        SQ_WITH_IO(status, call,
+                   sq_reader_read(reader, extent.position + done, data + done, size, call));
+        if (status == SQ_OK)
+            *checksum = sq_crc32c(*checksum, data + done, size);
+        sq_count_work(call, SQ_TURN);
+    }
+    sq_segments_find(&reader->log->segments, extent.position)->readers--;
+    return status;
+}
+
+static inline sq_status read_checked(sq_reader *reader, sq_stream *stream,
+                                     const sq_segment *segment, sq_extent extent, uint8_t *data,
+                                     sq_call *call)
+{
+    uint32_t checksum = 0;
+    if (extent.size > LONG_COPY) {
+        SQ_TRY(read_large(reader, extent, data, &checksum, call));
+        sq_payloads_forget(&reader->shared,
+                           extent.position); /* another call may have read it too */
+    } else {
+        SQ_TRY(read_range(reader, stream, segment, extent, data, call));
+        checksum = sq_crc32c(0, data, extent.size);
+    }
+    return checksum == extent.checksum ? SQ_OK
+                                       : sq_reader_fail_checksum(reader, extent.position, call);
+}
+
 static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
                              bool briefly, sq_payload **payload, sq_call *call)
 {
@@ -192,9 +230,7 @@ static inline sq_status load(sq_reader *reader, sq_stream *stream, sq_extent ext
                                  : sq_payload_new(extent.size);
     if (!made)
         return SQ_FAIL_MEMORY(call);
-    sq_status status = read_range(reader, stream, segment, extent, made->bytes, call);
-    if (status == SQ_OK && sq_crc32c(0, made->bytes, extent.size) != extent.checksum)
-        status = sq_reader_fail_checksum(reader, extent.position, call);
+    sq_status status = read_checked(reader, stream, segment, extent, made->bytes, call);
     if (status == SQ_OK && shared)
         status = sq_payloads_add(&reader->shared, extent.position, made, call);
     if (status != SQ_OK) {

@@ -10,9 +10,9 @@ typedef struct sq_segment {
     uint64_t size;     /* of its frames; the next segment starts where they end */
     uint64_t capacity; /* of its file */
     uint64_t live_payloads, live_bytes;
-    uint32_t body_readers; /* that keep it, even if it is dead */
-    bool unsaved;          /* the index has older figures */
-    bool repacked;         /* repacking it again would gain nothing */
+    uint32_t readers; /* calls and body readers that keep it, even if it is dead */
+    bool unsaved;     /* the index has older figures */
+    bool compacted;   /* compacting it again would gain nothing */
 } sq_segment;
 
 /* In order of position. */

@@ -17,6 +17,11 @@ static unsigned lowest_bit(unsigned bits)
     return (unsigned)__builtin_ctz(bits);
 }
 
+static unsigned highest_bit(unsigned bits)
+{
+    return 31U - (unsigned)__builtin_clz(bits);
+}
+
 void sq_spares_init(sq_spares *spares, sq_disk *disk, uint64_t file_size)
 {
     *spares = (sq_spares){.disk = disk, .file_size = file_size, .kept = 1};
@@ -155,7 +160,7 @@ sq_status sq_spares_stock(sq_spares *spares, unsigned count, sq_call *call)
 
 static sq_status reuse(sq_spares *spares, const char *name, sq_file *file, sq_call *call)
 {
-    unsigned number = lowest_bit(spares->present);
+    unsigned number = highest_bit(spares->present);
     sq_name spare = spare_name(number);
     /* Opened first, so that no failure can strand the reserve under another name. */
     SQ_TRY(sq_file_open(file, spares->disk, spare.text, SQ_SKIP, call));

@@ -72,6 +72,8 @@ static int64_t wall_time_of_boot(void)
 
 sq_clock sq_clock_start(const int64_t *manual, int64_t skew)
 {
+    if (!manual && skew + sq_wall_time() <= 0) /* the wall clock is wrong again, as it was before */
+        skew = 0;
     return (sq_clock){manual, manual ? skew : skew + wall_time_of_boot()};
 }
 

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#define WARM_CHUNK ((size_t)1 << 18)
 #define DIRECTORY "the store's directory"
 
 #define UNINTERRUPTED(result, call, operation)                                                     \
@@ -72,6 +74,10 @@ sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t of
 {
     if (sq_is_non_blocking(call))
         return read_cached(file, data, size, offset, call);
+    if (sq_defers_io(call) && !sq_is_warm(call->task, file->name.text, offset, size))
+        return read_cached(file, data, size, offset, call) == SQ_OK
+                   ? SQ_OK
+                   : sq_note_miss(call->task, file->name.text, offset, size);
     for (uint8_t *at = data; size > 0;) {
         int64_t done;
         UNINTERRUPTED(done, call, file->disk->read(file->disk, file->handle, at, size, offset));
@@ -86,6 +92,21 @@ sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t of
         offset += (uint64_t)done;
     }
     return SQ_OK;
+}
+
+/* It has a handle of its own, since another thread may close the one that missed. */
+void sq_disk_warm(sq_disk *disk, const sq_file_range *range)
+{
+    size_t chunk = sq_min(range->size, WARM_CHUNK);
+    void *scratch = malloc(chunk + 1);
+    int handle = scratch ? disk->open(disk, range->name, false) : -ENOMEM;
+    int64_t done = 1;
+    for (uint64_t at = 0; handle >= 0 && done > 0 && at < range->size; at += (uint64_t)done)
+        done =
+            disk->read(disk, handle, scratch, sq_min(chunk, range->size - at), range->offset + at);
+    if (handle >= 0)
+        disk->close(disk, handle);
+    free(scratch);
 }
 
 void sq_file_start_read(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call)

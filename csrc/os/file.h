@@ -3,7 +3,7 @@
 #ifndef SQ_FILE_H
 #define SQ_FILE_H
 
-#include "base/call.h"
+#include "base/task.h"
 
 typedef struct sq_name {
     char text[32];
@@ -31,9 +31,12 @@ sq_status sq_file_open(sq_file *file, sq_disk *disk, const char *name, sq_if_mis
                        sq_call *call);
 void sq_file_close(sq_file *file);
 
-/* Bytes past the end of the file read as zeros, which no checksum accepts in place of data. */
+/* Bytes past the end of the file read as zeros, which no checksum accepts in place of data. If the
+ * call is non-blocking or can pause, what the page cache lacks is SQ_WOULD_BLOCK. */
 sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t offset,
                        sq_call *call);
+/* Brings a range into the page cache. Any error is left for the read that follows to meet. */
+void sq_disk_warm(sq_disk *disk, const sq_file_range *range);
 void sq_file_start_read(const sq_file *file, uint64_t offset, uint64_t size, sq_call *call);
 sq_status sq_file_write(const sq_file *file, const void *data, size_t size, uint64_t offset,
                         sq_call *call);

@@ -7,15 +7,21 @@
 #include <sys/ioctl.h>
 #include <sys/vfs.h>
 
-/* Their f_type. Only the first is in every version of the kernel's headers. */
+/* Their f_type. Not all are in every version of the kernel's headers. */
 #define BTRFS UINT32_C(0x9123683e)
 #define BCACHEFS UINT32_C(0xca451a4e)
+#define TMPFS UINT32_C(0x01021994)
 #define ZFS UINT32_C(0x2fc12fc1)
 
 static uint32_t type_of(int descriptor)
 {
     struct statfs system;
     return fstatfs(descriptor, &system) == 0 ? (uint32_t)system.f_type : 0;
+}
+
+bool sq_is_in_memory(int descriptor)
+{
+    return type_of(descriptor) == TMPFS;
 }
 
 bool sq_is_copy_on_write(int descriptor)
@@ -34,6 +40,12 @@ void sq_prefer_overwriting(int descriptor)
 }
 
 #else
+
+bool sq_is_in_memory(int descriptor)
+{
+    (void)descriptor;
+    return false;
+}
 
 /* APFS and ZFS are the usual ones elsewhere. */
 bool sq_is_copy_on_write(int descriptor)

@@ -338,6 +338,8 @@ sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call)
         return status;
     }
     made->table = POSIX_TABLE;
+    if (sq_is_in_memory(made->directory))
+        made->table.read_cached = posix_read;
     if (sq_is_copy_on_write(made->directory))
         made->table.map = NULL;
     *disk = &made->table;

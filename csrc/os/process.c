@@ -37,6 +37,11 @@ void sq_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, 
     pthread_cond_timedwait(condition, mutex, &until);
 }
 
+void sq_sleep(int64_t microseconds)
+{
+    nanosleep(&(struct timespec){microseconds / SQ_SECOND, microseconds % SQ_SECOND * 1000}, NULL);
+}
+
 int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
 {
     sigset_t blocked, before;

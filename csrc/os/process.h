@@ -1,4 +1,4 @@
-/* What the core needs from its process: waits, threads, and news of a fork. */
+/* What the core needs from its process: waits, threads, and notice of a fork. */
 #ifndef SQ_PROCESS_H
 #define SQ_PROCESS_H
 
@@ -12,6 +12,8 @@ void sq_condition_init(pthread_cond_t *condition);
 
 /* `deadline` is in steady time. Like any such wait, it may also end early. */
 void sq_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+
+void sq_sleep(int64_t microseconds);
 
 /* Starts a thread that leaves asynchronous signals to the host's threads. Returns an errno. */
 int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

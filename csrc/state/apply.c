@@ -1,22 +1,12 @@
-/* The meaning of each record.
- *
- * Replay differs in two ways, both because a reopen follows it: it leaves out transient messages,
- * and a delivered message stays ready. So a run may name messages that are not there. */
-#include "state/applier.h"
+#include "state/apply.h"
+
 #include "state/catalog.h"
 #include "state/coalescing.h"
 #include "state/entries.h"
 #include "state/outbox.h"
+#include "state/placements.h"
 #include "state/references.h"
 #include "state/residents.h"
-
-void sq_describe_nonsense(const sq_applier *a)
-{
-    const sq_segment *segment = sq_segments_find(&a->state->log.segments, a->frame->position);
-    uint64_t start = segment ? segment->start : a->frame->position;
-    sq_describe_damage(a->call, sq_segment_name(start).text, a->frame->position - start,
-                       "a frame's records make no sense");
-}
 
 static sq_status take_object(const sq_applier *a, uint64_t object)
 {
@@ -30,14 +20,14 @@ static sq_status take_object(const sq_applier *a, uint64_t object)
 
 static sq_status create_queue(const sq_applier *a, const sq_record *record)
 {
-    sq_queue *queue;
+    sq_queue_state *queue;
     SQ_TRY(take_object(a, record->object));
     SQ_TRY(sq_queues_add(&a->state->queues, record->object, record->durable, &queue, a->call));
     sq_queues_changed(&a->state->queues, queue);
     return SQ_OK;
 }
 
-static sq_status delete_queue(const sq_applier *a, sq_queue *queue)
+static sq_status delete_queue(const sq_applier *a, sq_queue_state *queue)
 {
     SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
     SQ_TRY(sq_catalog_remove(a->state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), a->call));
@@ -59,16 +49,8 @@ static sq_status declare(const sq_applier *a, const sq_record *record)
 
 /* ---- Records with runs ---- */
 
-void sq_apply_delivery(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
-                       int64_t lease_end)
-{
-    entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
-    entry->entry.due = lease_end;
-    sq_entry_mark(state, queue, cursor, entry, state->replaying ? entry->mark : SQ_MARK_UNACKED);
-}
-
 /* Finds the run's first entry from `*key` on. It is nearly always at that very key. */
-static inline sq_status find_in_run(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
+static inline sq_status find_in_run(sq_state *state, const sq_queue_state *queue, sq_cursor *cursor,
                                     sq_key *key, uint64_t end, sq_item **entry, sq_call *call)
 {
     const uint8_t counted = SQ_MARK_ANY & ~(SQ_MARK_GHOST | SQ_MARK_PLAIN);
@@ -82,12 +64,16 @@ static inline sq_status find_in_run(sq_state *state, const sq_queue *queue, sq_c
     return SQ_OK;
 }
 
-static inline sq_status apply_to_entry(sq_state *state, const sq_record *record, sq_queue *queue,
-                                       sq_cursor *cursor, sq_item *entry, sq_call *call)
+static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
+                                       sq_queue_state *queue, sq_cursor *cursor, sq_item *entry,
+                                       sq_call *call)
 {
     switch (record->type) {
     case SQ_RECORD_DELIVER:
-        sq_apply_delivery(state, queue, cursor, entry, record->due);
+        entry->entry.deliveries += entry->entry.deliveries < UINT32_MAX;
+        entry->entry.due = record->due;
+        sq_entry_mark(state, queue, cursor, entry,
+                      state->replaying ? entry->mark : SQ_MARK_UNACKED);
         return SQ_OK;
     case SQ_RECORD_REMOVE:
         return sq_entry_remove(state, queue, cursor, entry, call);
@@ -106,14 +92,17 @@ static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
     }
 }
 
-static inline sq_status apply_run(sq_state *state, const sq_record *record, sq_queue *queue,
-                                  uint64_t generation, sq_run run, sq_call *call)
+static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
+                                  sq_queue_state *queue, uint64_t generation, sq_run run)
 {
+    sq_state *state = a->state;
+    sq_call *call = a->call;
     sq_lane *lane = sq_lane_at(&queue->lanes, run.lane);
     sq_cursor *cursor = record->type == SQ_RECORD_DELIVER ? &lane->head : &lane->unacked;
     uint64_t end = run.first + run.count;
     for (sq_key key = sq_entry_key(generation, run.lane, run.first); key.minor < end; key.minor++) {
         sq_item *entry;
+        sq_count_entry(a);
         SQ_TRY(find_in_run(state, queue, cursor, &key, end, &entry, call));
         if (!entry)
             break;
@@ -122,13 +111,7 @@ static inline sq_status apply_run(sq_state *state, const sq_record *record, sq_q
     return record->type == SQ_RECORD_DEAD_LETTER ? sq_outbox_add(state, queue, run, call) : SQ_OK;
 }
 
-sq_status sq_apply_run(sq_state *state, const sq_record *record, sq_queue *queue, sq_run run,
-                       sq_call *call)
-{
-    return apply_run(state, record, queue, queue->generation, run, call);
-}
-
-static sq_status change_generation(const sq_applier *a, sq_queue *queue, uint64_t generation)
+static sq_status change_generation(const sq_applier *a, sq_queue_state *queue, uint64_t generation)
 {
     SQ_TRY(take_object(a, generation));
     SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
@@ -140,26 +123,27 @@ static sq_status change_generation(const sq_applier *a, sq_queue *queue, uint64_
     return SQ_OK;
 }
 
-sq_status sq_apply_runs(sq_state *state, const sq_record *record, sq_queue *queue, sq_frame *frame,
-                        sq_call *call)
+static sq_status apply_runs(const sq_applier *a, const sq_record *record, sq_queue_state *queue)
 {
     uint64_t generation = queue->generation;
+    if (a->only)
+        return apply_run(a, record, queue, generation, a->only->run);
     if (record->type == SQ_RECORD_PURGE)
-        SQ_TRY(change_generation(&(sq_applier){state, frame, call}, queue, record->generation));
-    for (sq_run run; sq_get_run(&frame->records, &run);)
-        SQ_TRY(apply_run(state, record, queue, generation, run, call));
+        SQ_TRY(change_generation(a, queue, record->generation));
+    for (sq_run run; sq_get_run(&a->frame->records, &run);)
+        SQ_TRY(apply_run(a, record, queue, generation, run));
     if (generation != queue->generation)
-        sq_memory_only_drop_generation(state, queue, generation, call);
+        sq_memory_only_drop_generation(a->state, queue, generation, a->call);
     return SQ_OK;
 }
 
-/* ---- Repacking. In a replay the payload may be a transient one that was left out. ---- */
+/* ---- Compaction. In a replay the payload may be a transient one that was left out. ---- */
 
 static sq_status compact_owned(const sq_applier *a, const sq_record *record)
 {
     sq_state *state = a->state;
     sq_extent copy = sq_frame_take_payload(a->frame);
-    sq_queue *queue = sq_queues_find(&state->queues, record->object);
+    sq_queue_state *queue = sq_queues_find(&state->queues, record->object);
     sq_item *entry = NULL;
     if (queue)
         SQ_TRY(sq_tree_get(
@@ -189,7 +173,8 @@ static sq_status compact_shared(const sq_applier *a, const sq_record *record)
 /* A frame that is logged for other reasons may name a transient queue, which a replay lacks. */
 static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
 {
-    sq_queue *queue = sq_queues_find(&a->state->queues, record->object);
+    sq_queue_state *queue =
+        a->only ? a->only->queue : sq_queues_find(&a->state->queues, record->object);
     if (!queue) {
         sq_skip_record_list(&a->frame->records, record);
         return record->type == SQ_RECORD_REMOVE || record->type == SQ_RECORD_KEY ? SQ_OK
@@ -197,11 +182,10 @@ static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
     }
     if (record->type == SQ_RECORD_KEY)
         return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
-    return sq_record_has_runs(record) ? sq_apply_runs(a->state, record, queue, a->frame, a->call)
-                                      : delete_queue(a, queue);
+    return sq_record_has_runs(record) ? apply_runs(a, record, queue) : delete_queue(a, queue);
 }
 
-static sq_status apply_record(const sq_applier *a, const sq_record *record)
+sq_status sq_apply_record(const sq_applier *a, const sq_record *record)
 {
     switch (record->type) {
     case SQ_RECORD_PUBLISH:
@@ -229,14 +213,14 @@ static sq_status apply_record(const sq_applier *a, const sq_record *record)
     }
 }
 
-SQ_OUTLINED sq_status sq_state_apply(sq_state *state, sq_frame *frame, sq_call *call)
+SQ_HOT sq_status sq_apply_frame(sq_state *state, sq_frame *frame, sq_call *call)
 {
-    const sq_applier a = {state, frame, call};
+    const sq_applier a = {state, frame, call, NULL};
     while (!sq_parser_done(&frame->records)) {
         sq_record record;
         sq_get_record(frame, &record);
         if (!frame->records.failed)
-            SQ_TRY(apply_record(&a, &record));
+            SQ_TRY(sq_apply_record(&a, &record));
     }
     return frame->records.failed ? sq_nonsense(&a) : SQ_OK;
 }

@@ -7,7 +7,7 @@ static sq_status nonsense(const char *what, sq_call *call)
 
 static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
 {
-    sq_queue *queue;
+    sq_queue_state *queue;
     uint64_t most_entries = sq_pages_total(&state->tree.nodes.pages) * SQ_LEAF_ITEMS;
     if (item->key.minor >= state->next_object || item->queue.generation >= state->next_object ||
         (item->queue.messages | item->queue.dying | item->queue.delayed) > 2 * most_entries)
@@ -26,7 +26,7 @@ static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
 /* The plain lane has whatever the others have not. */
 static sq_status load_lane(sq_state *state, const sq_item *item, sq_call *call)
 {
-    sq_queue *queue = sq_queues_find(&state->queues, sq_owner_of(item->key));
+    sq_queue_state *queue = sq_queues_find(&state->queues, sq_owner_of(item->key));
     sq_lane *lane;
     if (!queue || item->key.minor - 1 >= UINT8_MAX ||
         item->lane.messages > queue->lanes.plain.ready)
@@ -99,7 +99,7 @@ static sq_status put(sq_state *state, sq_key key, sq_item **item, sq_call *call)
     return sq_tree_put(&state->tree, &state->catalog_cursor, key, item, call);
 }
 
-static sq_status save_queue(sq_state *state, const sq_queue *queue, sq_call *call)
+static sq_status save_queue(sq_state *state, const sq_queue_state *queue, sq_call *call)
 {
     sq_item *item;
     SQ_TRY(put(state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), &item, call));
@@ -134,9 +134,11 @@ static sq_status save_segment(sq_state *state, sq_segment *segment, sq_call *cal
 
 sq_status sq_catalog_save(sq_state *state, sq_call *call)
 {
-    for (sq_queues *queues = &state->queues; queues->unsaved; sq_queues_saved(queues))
+    for (sq_queue_table *queues = &state->queues; queues->unsaved; sq_count_work(call, 1)) {
         if (!queues->unsaved->deleted)
             SQ_TRY(save_queue(state, queues->unsaved, call));
+        sq_queues_saved(queues);
+    }
     for (size_t i = 0; i < state->log.segments.count; i++)
         if (state->log.segments.items[i].unsaved)
             SQ_TRY(save_segment(state, &state->log.segments.items[i], call));

@@ -1,10 +1,10 @@
 #include "state/coalescing.h"
 
-static uint64_t slot_for(const sq_queue *queue, const sq_digest *digest)
+uint64_t sq_key_slot(uint64_t queue, const sq_digest *digest)
 {
     uint64_t start;
     memcpy(&start, digest->bytes, sizeof start);
-    return start + queue->id;
+    return start + queue;
 }
 
 static sq_key key_at(uint64_t slot)
@@ -18,8 +18,8 @@ static sq_status get_slot(sq_state *state, uint64_t slot, sq_item **item, sq_cal
 }
 
 /* A keyed message is never memory-only when it arrives. */
-static sq_status get_waiting(sq_state *state, sq_queue *queue, sq_run message, sq_item **entry,
-                             sq_call *call)
+static sq_status get_waiting(sq_state *state, sq_queue_state *queue, sq_run message,
+                             sq_item **entry, sq_call *call)
 {
     const uint8_t waiting = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DAMAGED;
     SQ_TRY(sq_tree_get(&state->tree, &queue->cursor,
@@ -29,12 +29,12 @@ static sq_status get_waiting(sq_state *state, sq_queue *queue, sq_run message, s
     return SQ_OK;
 }
 
-sq_status sq_keyed_entry(sq_state *state, sq_queue *queue, const sq_digest *digest, sq_item **entry,
-                         sq_call *call)
+sq_status sq_keyed_entry(sq_state *state, sq_queue_state *queue, const sq_digest *digest,
+                         sq_item **entry, sq_call *call)
 {
     sq_item *item;
     *entry = NULL;
-    SQ_TRY(get_slot(state, slot_for(queue, digest), &item, call));
+    SQ_TRY(get_slot(state, sq_key_slot(queue->id, digest), &item, call));
     sq_tree_claim(&state->tree, &state->key_cursor);
     if (!item || item->keyed.queue != queue->id ||
         memcmp(&item->keyed.digest, digest, sizeof *digest) != 0)
@@ -43,10 +43,10 @@ sq_status sq_keyed_entry(sq_state *state, sq_queue *queue, const sq_digest *dige
                        call);
 }
 
-sq_status sq_key_give(sq_state *state, sq_queue *queue, sq_run message, const sq_digest *digest,
-                      sq_call *call)
+sq_status sq_key_give(sq_state *state, sq_queue_state *queue, sq_run message,
+                      const sq_digest *digest, sq_call *call)
 {
-    uint64_t slot = slot_for(queue, digest);
+    uint64_t slot = sq_key_slot(queue->id, digest);
     sq_item *entry, *item;
     SQ_TRY(get_waiting(state, queue, message, &entry, call));
     if (!entry || entry->entry.history != 0)

@@ -8,14 +8,16 @@
 #include "state/records.h"
 #include "state/state.h"
 
+uint64_t sq_key_slot(uint64_t queue, const sq_digest *digest);
+
 /* The entry with that key if it has never been delivered, or NULL. It claims the key's page, and
  * leaves the queue's cursor on the entry. */
-sq_status sq_keyed_entry(sq_state *state, sq_queue *queue, const sq_digest *digest, sq_item **entry,
-                         sq_call *call);
+sq_status sq_keyed_entry(sq_state *state, sq_queue_state *queue, const sq_digest *digest,
+                         sq_item **entry, sq_call *call);
 
 /* A KEY record. */
-sq_status sq_key_give(sq_state *state, sq_queue *queue, sq_run message, const sq_digest *digest,
-                      sq_call *call);
+sq_status sq_key_give(sq_state *state, sq_queue_state *queue, sq_run message,
+                      const sq_digest *digest, sq_call *call);
 
 /* For a copy of a keyed entry that is about to be removed, and one that has been. */
 SQ_OUTLINED sq_status sq_key_claim(sq_state *state, const sq_item *entry, sq_call *call);

@@ -8,7 +8,8 @@
 #define MINUS_ONE UINT64_MAX
 
 /* `step` is 1 or MINUS_ONE. */
-static inline void count_mark(sq_queue *queue, sq_lane *lane, const sq_item *entry, uint64_t step)
+static inline void count_mark(sq_queue_state *queue, sq_lane *lane, const sq_item *entry,
+                              uint64_t step)
 {
     sq_queue_counts *counts = &queue->counts;
     if (entry->mark == SQ_MARK_READY) {
@@ -27,7 +28,7 @@ static inline void count_mark(sq_queue *queue, sq_lane *lane, const sq_item *ent
     }
 }
 
-static inline void count_reopened_mark(sq_state *state, sq_queue *queue, sq_lane *lane,
+static inline void count_reopened_mark(sq_state *state, sq_queue_state *queue, sq_lane *lane,
                                        const sq_item *entry, uint64_t step)
 {
     sq_queue_counts *counts = &queue->counts;
@@ -45,7 +46,7 @@ static inline void count_reopened_mark(sq_state *state, sq_queue *queue, sq_lane
     sq_queues_changed(&state->queues, queue);
 }
 
-sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_query *query,
+sq_status sq_entries_earliest(sq_state *state, const sq_queue_state *queue, const sq_query *query,
                               int64_t *due_time, sq_call *call)
 {
     int64_t memory_only = SQ_NEVER;
@@ -56,7 +57,7 @@ sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_q
     return SQ_OK;
 }
 
-sq_status sq_entry_open(sq_state *state, const sq_queue *queue, sq_lane *lane, uint64_t id,
+sq_status sq_entry_open(sq_state *state, const sq_queue_state *queue, sq_lane *lane, uint64_t id,
                         sq_item **entry, sq_call *call)
 {
     SQ_TRY(sq_tree_put(&state->tree, &lane->tail, sq_entry_key(queue->generation, lane->number, id),
@@ -66,7 +67,7 @@ sq_status sq_entry_open(sq_state *state, const sq_queue *queue, sq_lane *lane, u
     return SQ_OK;
 }
 
-void sq_entry_count_in(sq_state *state, sq_queue *queue, sq_lane *lane, const sq_item *entry)
+void sq_entry_count_in(sq_state *state, sq_queue_state *queue, sq_lane *lane, const sq_item *entry)
 {
     count_mark(queue, lane, entry, 1);
     count_reopened_mark(state, queue, lane, entry, 1);
@@ -83,7 +84,7 @@ void sq_entry_touch(sq_state *state, const sq_cursor *cursor, const sq_item *ent
     }
 }
 
-void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
+void sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor, sq_item *entry,
                    uint8_t mark)
 {
     sq_lane *lane = sq_lane_of_entry(queue, entry);
@@ -95,7 +96,7 @@ void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq
     count_mark(queue, lane, entry, 1);
 }
 
-void sq_entry_mark_for_good(sq_state *state, sq_queue *queue, const sq_cursor *cursor,
+void sq_entry_mark_for_good(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor,
                             sq_item *entry, uint8_t mark)
 {
     sq_lane *lane = sq_lane_of_entry(queue, entry);
@@ -113,8 +114,8 @@ SQ_OUTLINED static sq_status drop_attachment(sq_state *state, const sq_item *ent
                : sq_references_drop_history(state, entry->entry.history, call);
 }
 
-sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
-                          sq_call *call)
+sq_status sq_entry_remove(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
+                          const sq_item *entry, sq_call *call)
 {
     sq_item removed = *entry;
     if (queue) {
@@ -135,7 +136,7 @@ sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, c
     return sq_references_drop(state, &removed, call);
 }
 
-sq_status sq_entry_carry_over(sq_state *state, sq_queue *queue, sq_cursor *cursor,
+sq_status sq_entry_carry_over(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
                               const sq_item *entry, sq_call *call)
 {
     sq_item copy = *entry, *moved;
@@ -183,55 +184,4 @@ sq_status sq_drop_generation(sq_state *state, uint64_t generation, sq_call *call
     state->has_garbage = true;
     return sq_tree_put(&state->tree, &state->catalog_cursor,
                        sq_key_of(SQ_KIND_DROPPED, 0, generation), &item, call);
-}
-
-/* The pages are loaded first, so that a failed read is unlikely to leave a removal half done. */
-static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, bool *found,
-                          sq_call *call)
-{
-    sq_item *item;
-    SQ_TRY(sq_next_item(&state->tree, cursor, query, &item, call));
-    *found = item != NULL;
-    if (!item)
-        return SQ_OK;
-    sq_key key = item->key;
-    SQ_TRY(sq_entry_claim_removal(state, cursor, item, call));
-    SQ_TRY(sq_tree_seek(&state->tree, cursor, key, call));
-    sq_status status = sq_entry_remove(state, NULL, cursor, sq_cursor_item(cursor), call);
-    return status == SQ_OK ? SQ_OK : SQ_FAILED;
-}
-
-static sq_status reap_matches(sq_state *state, sq_query query, unsigned *most, sq_call *call)
-{
-    sq_cursor cursor = {0};
-    for (bool found = true; *most > 0; --*most) {
-        SQ_TRY(reap_one(state, &cursor, &query, &found, call));
-        if (!found)
-            break;
-    }
-    return SQ_OK;
-}
-
-sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
-{
-    sq_query dropped = sq_query_owner(SQ_KIND_DROPPED, 0);
-    SQ_TRY(reap_matches(state, sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_GHOST), &most,
-                        call));
-    while (most > 0) {
-        sq_item *item;
-        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &dropped, &item, call));
-        if (!item) {
-            state->has_garbage = false;
-            break;
-        }
-        sq_key key = item->key;
-        SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_OBJECT, SQ_MARK_ANY),
-                            &most, call));
-        if (most > 0) {
-            SQ_TRY(sq_catalog_remove(state, key, call));
-            state->changes++;
-            most--;
-        }
-    }
-    return SQ_OK;
 }

@@ -6,23 +6,25 @@
 
 /* As sq_tree_find and sq_tree_get, but among the queue's memory-only entries too. The functions
  * below take what they found, with the cursor that they were given. */
-static inline sq_status sq_entry_find(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
-                                      const sq_query *query, sq_item **entry, sq_call *call)
+static inline sq_status sq_entry_find(sq_state *state, const sq_queue_state *queue,
+                                      sq_cursor *cursor, const sq_query *query, sq_item **entry,
+                                      sq_call *call)
 {
     return queue->memory_only > 0 ? sq_memory_only_find(state, queue, cursor, query, entry, call)
                                   : sq_tree_find(&state->tree, cursor, query, entry, call);
 }
 
-static inline sq_status sq_entry_get(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
-                                     sq_key key, sq_item **entry, sq_call *call)
+static inline sq_status sq_entry_get(sq_state *state, const sq_queue_state *queue,
+                                     sq_cursor *cursor, sq_key key, sq_item **entry, sq_call *call)
 {
     return queue->memory_only > 0 ? sq_memory_only_get(state, cursor, key, entry, call)
                                   : sq_tree_get(&state->tree, cursor, key, entry, call);
 }
 
 /* Finds the next match, and moves the query past it. */
-static inline sq_status sq_entry_next(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
-                                      sq_query *query, sq_item **entry, sq_call *call)
+static inline sq_status sq_entry_next(sq_state *state, const sq_queue_state *queue,
+                                      sq_cursor *cursor, sq_query *query, sq_item **entry,
+                                      sq_call *call)
 {
     SQ_TRY(sq_entry_find(state, queue, cursor, query, entry, call));
     if (*entry)
@@ -36,7 +38,7 @@ static inline sq_status sq_miscounted_queue(sq_call *call)
 }
 
 /* As sq_tree_earliest. */
-sq_status sq_entries_earliest(sq_state *state, const sq_queue *queue, const sq_query *query,
+sq_status sq_entries_earliest(sq_state *state, const sq_queue_state *queue, const sq_query *query,
                               int64_t *due_time, sq_call *call);
 
 /* A history or a coalescing key. */
@@ -52,25 +54,25 @@ static inline bool sq_stands_alone(const sq_item *entry)
 }
 
 /* Makes a blank entry, which the caller fills in and then counts. */
-sq_status sq_entry_open(sq_state *state, const sq_queue *queue, sq_lane *lane, uint64_t id,
+sq_status sq_entry_open(sq_state *state, const sq_queue_state *queue, sq_lane *lane, uint64_t id,
                         sq_item **entry, sq_call *call);
-void sq_entry_count_in(sq_state *state, sq_queue *queue, sq_lane *lane, const sq_item *entry);
+void sq_entry_count_in(sq_state *state, sq_queue_state *queue, sq_lane *lane, const sq_item *entry);
 
 /* Call on changing it. */
 void sq_entry_touch(sq_state *state, const sq_cursor *cursor, const sq_item *entry);
 
 /* A reopen forgets the first, and keeps the second. */
-void sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
+void sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor, sq_item *entry,
                    uint8_t mark);
-SQ_OUTLINED void sq_entry_mark_for_good(sq_state *state, sq_queue *queue, const sq_cursor *cursor,
-                                        sq_item *entry, uint8_t mark);
+SQ_OUTLINED void sq_entry_mark_for_good(sq_state *state, sq_queue_state *queue,
+                                        const sq_cursor *cursor, sq_item *entry, uint8_t mark);
 
 /* `queue` is NULL for garbage, which no queue counts. */
-sq_status sq_entry_remove(sq_state *state, sq_queue *queue, sq_cursor *cursor, const sq_item *entry,
-                          sq_call *call);
+sq_status sq_entry_remove(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
+                          const sq_item *entry, sq_call *call);
 
 /* Carries it to the queue's present generation. */
-SQ_OUTLINED sq_status sq_entry_carry_over(sq_state *state, sq_queue *queue, sq_cursor *cursor,
+SQ_OUTLINED sq_status sq_entry_carry_over(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
                                           const sq_item *entry, sq_call *call);
 
 /* Claims the page that changing it will change. */
@@ -91,9 +93,5 @@ static inline bool sq_entry_is_durable(const sq_item *entry)
 
 /* Hands a generation to the reaper. */
 sq_status sq_drop_generation(sq_state *state, uint64_t generation, sq_call *call);
-
-/* Removes up to `most` entries of dropped generations and of transient messages from before this
- * open. Clears `has_garbage` when none are left. */
-sq_status sq_reap(sq_state *state, unsigned most, sq_call *call);
 
 #endif

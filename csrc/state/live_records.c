@@ -68,7 +68,7 @@ static sq_status is_live(sq_live_records *walk, sq_state *state, sq_record *reco
                          uint64_t position, bool *live, sq_call *call)
 {
     if (record->type == SQ_RECORD_COMPACT_OWNED) {
-        const sq_queue *queue = sq_queues_find(&state->queues, record->object);
+        const sq_queue_state *queue = sq_queues_find(&state->queues, record->object);
         sq_run message = record->message;
         sq_item *item = NULL;
         if (queue)
@@ -93,14 +93,15 @@ sq_status sq_live_records_step(sq_live_records *walk, sq_state *state, bool *fou
     if (walk->left == 0)
         return sq_parser_done(&walk->frame.records) ? next_frame(walk, call)
                                                     : next_record(walk, call);
+    sq_frame frame = walk->frame;
+    uint64_t address = sq_frame_next_address(&frame);
+    *payload = sq_frame_take_payload(&frame);
+    *record = walk->addressed_in_place
+                  ? (sq_record){.type = SQ_RECORD_COMPACT_SHARED, .object = address}
+                  : walk->owner;
+    SQ_TRY(is_live(walk, state, record, payload->position, found, call));
+    walk->frame = frame;
     walk->left--;
-    uint64_t address = sq_frame_next_address(&walk->frame);
-    *payload = sq_frame_take_payload(&walk->frame);
-    if (walk->addressed_in_place) {
-        *record = (sq_record){.type = SQ_RECORD_COMPACT_SHARED, .object = address};
-    } else {
-        *record = walk->owner;
-        walk->owner.message.first++;
-    }
-    return is_live(walk, state, record, payload->position, found, call);
+    walk->owner.message.first += !walk->addressed_in_place;
+    return SQ_OK;
 }

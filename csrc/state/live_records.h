@@ -10,7 +10,7 @@ typedef struct sq_live_records {
     sq_scanner scanner;
     uint64_t end;
     sq_frame frame;
-    sq_record owner; /* what it would take to repack the next payload */
+    sq_record owner; /* what it would take to move the next payload */
     uint64_t left;   /* payloads of the current record */
     bool addressed_in_place;
     sq_cursor cursor;
@@ -27,7 +27,7 @@ static inline bool sq_live_records_done(const sq_live_records *walk)
 }
 
 /* Takes one step. If that passed a live payload, it sets `*found` and the record that would move
- * it, and claims the page that the move would change. */
+ * it, and claims the page that the move would change. After SQ_WOULD_BLOCK it has not moved on. */
 sq_status sq_live_records_step(sq_live_records *walk, sq_state *state, bool *found,
                                sq_extent *payload, sq_record *record, sq_call *call);
 

@@ -12,7 +12,7 @@ sq_status sq_memory_only_open(sq_state *state, sq_key key, sq_item **entry, sq_c
     return sq_tree_put(&memory_only->tree, &memory_only->tail_cursor, key, entry, call);
 }
 
-void sq_memory_only_set_body(sq_queue *queue, sq_item *entry, sq_payload *body)
+void sq_memory_only_set_body(sq_queue_state *queue, sq_item *entry, sq_payload *body)
 {
     sq_payload_retain(body);
     memcpy(&entry->entry.address, (const void *)&body, sizeof(sq_payload *));
@@ -36,7 +36,7 @@ static sq_item *get(sq_memory_only *memory_only, sq_key key, sq_call *call)
     return entry;
 }
 
-void sq_memory_only_remove(sq_state *state, sq_queue *queue, sq_key key, sq_call *call)
+void sq_memory_only_remove(sq_state *state, sq_queue_state *queue, sq_key key, sq_call *call)
 {
     const sq_item *entry = get(&state->memory_only, key, call);
     if (!entry)
@@ -48,7 +48,7 @@ void sq_memory_only_remove(sq_state *state, sq_queue *queue, sq_key key, sq_call
     sq_tree_remove(&state->memory_only.tree, &state->memory_only.cursor, call);
 }
 
-void sq_memory_only_drop_generation(sq_state *state, sq_queue *queue, uint64_t generation,
+void sq_memory_only_drop_generation(sq_state *state, sq_queue_state *queue, uint64_t generation,
                                     sq_call *call)
 {
     sq_query query = sq_query_generation(generation, SQ_MARK_ANY);
@@ -59,7 +59,7 @@ void sq_memory_only_drop_generation(sq_state *state, sq_queue *queue, uint64_t g
     }
 }
 
-sq_status sq_memory_only_find(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
+sq_status sq_memory_only_find(sq_state *state, const sq_queue_state *queue, sq_cursor *cursor,
                               const sq_query *query, sq_item **entry, sq_call *call)
 {
     sq_item *memory_only = find(&state->memory_only, query, call);

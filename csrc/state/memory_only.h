@@ -21,16 +21,17 @@ static inline sq_payload *sq_memory_only_body(const sq_item *entry)
 /* Makes a blank item, which no search of a queue matches. Remove it, or else fill it in as any
  * entry and give it a body. */
 sq_status sq_memory_only_open(sq_state *state, sq_key key, sq_item **entry, sq_call *call);
-void sq_memory_only_set_body(sq_queue *queue, sq_item *entry, sq_payload *body);
+void sq_memory_only_set_body(sq_queue_state *queue, sq_item *entry, sq_payload *body);
 
 /* Takes out the item, if it is there, and releases any body. The counts are the caller's. */
-void sq_memory_only_remove(sq_state *state, sq_queue *queue, sq_key key, sq_call *call);
-void sq_memory_only_drop_generation(sq_state *state, sq_queue *queue, uint64_t generation,
+void sq_memory_only_remove(sq_state *state, sq_queue_state *queue, sq_key key, sq_call *call);
+void sq_memory_only_drop_generation(sq_state *state, sq_queue_state *queue, uint64_t generation,
                                     sq_call *call);
 
 /* Each looks in both trees. See state/entries.h. */
-SQ_OUTLINED sq_status sq_memory_only_find(sq_state *state, const sq_queue *queue, sq_cursor *cursor,
-                                          const sq_query *query, sq_item **entry, sq_call *call);
+SQ_OUTLINED sq_status sq_memory_only_find(sq_state *state, const sq_queue_state *queue,
+                                          sq_cursor *cursor, const sq_query *query, sq_item **entry,
+                                          sq_call *call);
 SQ_OUTLINED sq_status sq_memory_only_get(sq_state *state, sq_cursor *cursor, sq_key key,
                                          sq_item **entry, sq_call *call);
 

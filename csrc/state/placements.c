@@ -1,12 +1,13 @@
-/* The records that make entries: PUBLISH, MOVE and HISTORY. */
-#include "state/applier.h"
+#include "state/placements.h"
+
 #include "state/entries.h"
 #include "state/outbox.h"
 #include "state/references.h"
 #include "state/residents.h"
 
-static inline void fill_details(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
-                                const sq_publish *publish, sq_target target, uint32_t size)
+static inline void fill_details(sq_state *state, sq_queue_state *queue, sq_lane *lane,
+                                sq_item *entry, const sq_publish *publish, sq_target target,
+                                uint32_t size)
 {
     uint8_t mark = target.dying ? SQ_MARK_DYING : publish->delay ? SQ_MARK_DELAYED : SQ_MARK_READY;
     entry->deadline = target.deadline;
@@ -25,9 +26,10 @@ static inline void fill_details(sq_state *state, sq_queue *queue, sq_lane *lane,
         sq_residents_placed(state, lane->residents, entry);
 }
 
-void sq_fill_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
-                   const sq_publish *publish, sq_target target, sq_extent payload,
-                   uint64_t shared_address)
+/* `shared_address` is 0 for a payload with one owner. */
+static void fill_entry(sq_state *state, sq_queue_state *queue, sq_lane *lane, sq_item *entry,
+                       const sq_publish *publish, sq_target target, sq_extent payload,
+                       uint64_t shared_address)
 {
     entry->flags = shared_address ? SQ_FLAG_SHARED : 0;
     entry->entry.address = shared_address ? shared_address : payload.position;
@@ -35,15 +37,16 @@ void sq_fill_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *ent
     fill_details(state, queue, lane, entry, publish, target, payload.size);
 }
 
-void sq_fill_memory_only_entry(sq_state *state, sq_queue *queue, sq_lane *lane, sq_item *entry,
-                               const sq_publish *publish, sq_target target, sq_payload *body)
+void sq_fill_memory_only_entry(sq_state *state, sq_queue_state *queue, sq_lane *lane,
+                               sq_item *entry, const sq_publish *publish, sq_target target,
+                               sq_payload *body)
 {
     entry->flags = publish->target_count > 1 ? SQ_FLAG_SHARED : 0;
     sq_memory_only_set_body(queue, entry, body);
     fill_details(state, queue, lane, entry, publish, target, (uint32_t)body->size);
 }
 
-static sq_status outbox_entry_if_doomed(sq_state *state, const sq_queue *queue,
+static sq_status add_to_outbox_if_dying(sq_state *state, sq_queue_state *queue,
                                         const sq_publish *publish, sq_target target, sq_call *call)
 {
     sq_run run = {publish->first_id, publish->count, target.lane};
@@ -52,8 +55,13 @@ static sq_status outbox_entry_if_doomed(sq_state *state, const sq_queue *queue,
 
 /* Leaves `*queue` NULL for a target that a replay leaves out. */
 static sq_status next_target(const sq_applier *a, const sq_publish *publish, sq_target *target,
-                             sq_queue **queue)
+                             sq_queue_state **queue)
 {
+    if (a->only) {
+        *target = a->only->target;
+        *queue = a->only->queue;
+        return SQ_OK;
+    }
     *target = sq_get_target(&a->frame->records, publish);
     *queue = NULL;
     if (target->transient && a->state->replaying)
@@ -69,53 +77,51 @@ static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *f
     return publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
 }
 
-sq_status sq_apply_placement(sq_state *state, sq_queue *queue, const sq_publish *publish,
-                             sq_target target, sq_frame *frame, sq_call *call)
+static sq_status place(const sq_applier *a, sq_queue_state *queue, const sq_publish *publish,
+                       sq_target target)
 {
-    sq_frame payloads = *frame; /* a copy, since every target takes the same ones */
+    sq_state *state = a->state;
+    sq_frame payloads = *a->frame; /* a copy, since every target takes the same ones */
     sq_lane *lane;
-    SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &lane, call));
-    for (uint64_t id = publish->first_id; id < publish->first_id + publish->count; id++) {
+    SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &lane, a->call));
+    for (uint64_t i = 0; i < publish->count; i++) {
         uint64_t address = next_shared_address(publish, &payloads);
         sq_extent payload = sq_frame_take_payload(&payloads);
         sq_item *entry;
         if (payload.size < publish->envelope_size)
-            return sq_nonsense(&(sq_applier){state, frame, call});
-        SQ_TRY(sq_entry_open(state, queue, lane, id, &entry, call));
-        sq_fill_entry(state, queue, lane, entry, publish, target, payload, address);
+            return sq_nonsense(a);
+        SQ_TRY(sq_entry_open(state, queue, lane, publish->first_id + i, &entry, a->call));
+        fill_entry(state, queue, lane, entry, publish, target, payload, address);
+        sq_count_entry(a);
     }
-    return outbox_entry_if_doomed(state, queue, publish, target, call);
-}
-
-sq_status sq_apply_publication(sq_state *state, const sq_publish *publish, uint64_t placements,
-                               sq_frame *frame, sq_call *call)
-{
-    for (uint64_t i = 0; i < publish->count; i++) {
-        uint64_t address = next_shared_address(publish, frame);
-        SQ_TRY(sq_references_add(state, sq_frame_take_payload(frame), address, placements, call));
-    }
-    state->next_id = sq_max(state->next_id, publish->first_id + publish->count);
-    return SQ_OK;
+    return add_to_outbox_if_dying(state, queue, publish, target, a->call);
 }
 
 sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
 {
     uint64_t placements = 0;
+    a->state->next_id = sq_max(a->state->next_id, publish->first_id + publish->count);
     for (uint64_t i = 0; i < publish->target_count; i++) {
         sq_target target;
-        sq_queue *queue;
+        sq_queue_state *queue;
         SQ_TRY(next_target(a, publish, &target, &queue));
         if (queue)
-            SQ_TRY(sq_apply_placement(a->state, queue, publish, target, a->frame, a->call));
+            SQ_TRY(place(a, queue, publish, target));
         placements += queue != NULL;
     }
-    return sq_apply_publication(a->state, publish, placements, a->frame, a->call);
+    for (uint64_t i = 0; i < publish->count; i++) {
+        uint64_t address = next_shared_address(publish, a->frame);
+        SQ_TRY(sq_references_add(a->state, sq_frame_take_payload(a->frame), address, placements,
+                                 a->call));
+        sq_count_entry(a);
+    }
+    return SQ_OK;
 }
 
 /* ---- MOVE ---- */
 
 /* Only a replay lacks the source, which was transient then, and so are all of the targets. */
-static sq_status get_source(const sq_applier *a, const sq_record *record, sq_queue **queue,
+static sq_status get_source(const sq_applier *a, const sq_record *record, sq_queue_state **queue,
                             sq_item **entry)
 {
     sq_run source = record->transfer.source;
@@ -130,7 +136,7 @@ static sq_status get_source(const sq_applier *a, const sq_record *record, sq_que
     return SQ_OK;
 }
 
-static sq_status place_letter(const sq_applier *a, sq_queue *queue, const sq_publish *publish,
+static sq_status place_letter(const sq_applier *a, sq_queue_state *queue, const sq_publish *publish,
                               sq_target target, sq_item *source)
 {
     sq_extent payload = {0, source->entry.size, source->entry.checksum};
@@ -141,14 +147,14 @@ static sq_status place_letter(const sq_applier *a, sq_queue *queue, const sq_pub
     SQ_TRY(sq_queue_open_lane(&a->state->queues, queue, target.lane, &lane, a->call));
     SQ_TRY(sq_references_share(a->state, source, 1, a->call));
     SQ_TRY(sq_entry_open(a->state, queue, lane, publish->first_id, &entry, a->call));
-    sq_fill_entry(a->state, queue, lane, entry, publish, target, payload, source->entry.address);
-    return outbox_entry_if_doomed(a->state, queue, publish, target, a->call);
+    fill_entry(a->state, queue, lane, entry, publish, target, payload, source->entry.address);
+    return add_to_outbox_if_dying(a->state, queue, publish, target, a->call);
 }
 
 sq_status sq_apply_move(const sq_applier *a, const sq_record *record)
 {
     const sq_publish *publish = &record->publish;
-    sq_queue *home, *queue;
+    sq_queue_state *home, *queue;
     sq_item *entry, source = {0};
     SQ_TRY(get_source(a, record, &home, &entry));
     if (entry)
@@ -175,7 +181,7 @@ sq_status sq_apply_history(const sq_applier *a, const sq_publish *publish)
     sq_extent history = sq_frame_take_payload(a->frame);
     for (uint64_t i = 0; i < publish->target_count; i++) {
         sq_target target;
-        sq_queue *queue;
+        sq_queue_state *queue;
         sq_item *entry;
         SQ_TRY(next_target(a, publish, &target, &queue));
         if (!queue)

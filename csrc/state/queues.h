@@ -17,138 +17,105 @@ static inline uint64_t sq_count_entries(const sq_queue_counts *counts)
     return counts->ready + counts->unacked + counts->damaged + counts->dying + counts->delayed;
 }
 
-/* See engine/pace.h. Each sum decays. */
-typedef struct sq_pace {
-    bool started;
-    int64_t sampled_at, busy_since;
-    uint64_t enqueued, completed; /* the queue's counts at that sample */
-    double arrivals, completions, seconds;
-    double served, serving, idle; /* the last two are seconds */
-} sq_pace;
+/* What has become of its bodies since the open. */
+typedef struct sq_body_counts {
+    uint64_t ram_hits;         /* they were in RAM when their messages became unacked */
+    uint64_t loaded, released; /* by a strategy */
+} sq_body_counts;
 
-/* In order, from `first` on. */
-typedef struct sq_receipts {
-    sq_receipt *items;
-    size_t first, count, capacity;
-} sq_receipts;
-
-typedef struct sq_subscription sq_subscription;
-
-/* What the engine keeps for a queue. None of it is stored. */
-typedef struct sq_queue_runtime {
-    sq_store *store;
-    sq_policy policy;
-    sq_stream stream;
-    pthread_cond_t became_ready;
-    unsigned waiters;
-    size_t schedule_place; /* counted from 1; 0 if it is not scheduled */
-    int64_t sweep_at;      /* nothing expires or falls due earlier */
-    int64_t wake_at;       /* no delay or lease ends earlier */
-    uint32_t limit_swept;  /* the `max_deliveries` that its ready messages have been held to */
-    bool awaits_routing;   /* its sweep is put off until the dead letters have moved */
-    sq_watch *watches;
-    sq_subscription *subscriptions; /* see engine/demand.h */
-    sq_receipts reserved;
-    uint64_t undelivered;             /* reservations that no fetch has taken */
-    uint64_t last_enqueue;            /* which call last named it */
-    uint64_t offered, offered_bytes;  /* by the transaction that is being judged */
-    uint64_t offered_bytes_in_demand; /* of those that waiting consumers have room for */
-    uint64_t enqueued, delivered, refused, dead_lettered, unroutable;
-    uint64_t removed[SQ_REMOVALS], purged;
-    sq_pace pace;
-    sq_waits waits;
-    atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
-    uint64_t ram_hits, bodies_loaded, bodies_released;
-} sq_queue_runtime;
-
-struct sq_queue {
+/* It starts the queue's block of memory. The layers above keep their own fields after it. */
+typedef struct sq_queue_state {
     uint64_t id, generation;
     sq_queue_counts counts;
     uint64_t memory_only; /* how many of its entries are */
+    uint64_t user;        /* the serial of the task that last used it */
     sq_lanes lanes;
     sq_cursor cursor; /* for searches across lanes */
+    sq_stream stream;
+    uint64_t outbox_from; /* its outbox entries with lower numbers have been dealt with */
+    sq_body_counts bodies;
     bool durable, deleted;
     bool unsaved; /* the index has older figures */
-    sq_queue *next_unsaved;
+    struct sq_queue_state *next_unsaved, *same_bucket;
     atomic_size_t references;
-    sq_queue_runtime runtime;
-};
-
-/* How many messages a fetch can take. */
-static inline uint64_t sq_fetchable(const sq_queue *queue)
-{
-    return queue->runtime.reserved.count + queue->counts.ready;
-}
+} sq_queue_state;
 
 /* In order of id. It holds a reference to each queue, as does the list of unsaved ones. */
-typedef struct sq_queues {
-    sq_queue **items;
+typedef struct sq_queue_table {
+    sq_queue_state **items;
     size_t count, capacity;
-    sq_queue *recent;
-    sq_queue *unsaved;
+    sq_queue_state **buckets; /* by the low bits of the id */
+    size_t bucket_count;
+    sq_queue_state *unsaved;
     size_t unsaved_count;
+    size_t queue_size; /* of each block */
     size_t lane_count; /* of all queues, apart from their plain ones */
-} sq_queues;
+} sq_queue_table;
 
 /* `id` must be above all others. */
-sq_status sq_queues_add(sq_queues *queues, uint64_t id, bool durable, sq_queue **queue,
+sq_status sq_queues_add(sq_queue_table *queues, uint64_t id, bool durable, sq_queue_state **queue,
                         sq_call *call);
-void sq_queues_remove(sq_queues *queues, sq_queue *queue);
-void sq_queues_free(sq_queues *queues);
+void sq_queues_remove(sq_queue_table *queues, sq_queue_state *queue);
+void sq_queues_free(sq_queue_table *queues);
 
 /* The queue with the lowest id that is at least `id`, or NULL. */
-sq_queue *sq_queues_from(const sq_queues *queues, uint64_t id);
+sq_queue_state *sq_queues_from(const sq_queue_table *queues, uint64_t id);
 
-static inline sq_queue *sq_queues_find(sq_queues *queues, uint64_t id)
+static inline sq_queue_state *sq_queues_find(const sq_queue_table *queues, uint64_t id)
 {
-    if (!queues->recent || queues->recent->id != id)
-        queues->recent = sq_queues_from(queues, id);
-    return queues->recent && queues->recent->id == id ? queues->recent : NULL;
+    sq_queue_state *queue =
+        queues->count > 0 ? queues->buckets[id & (queues->bucket_count - 1)] : NULL;
+    while (queue && queue->id != id)
+        queue = queue->same_bucket;
+    return queue;
 }
 
-static inline sq_queue *sq_queue_retain(sq_queue *queue)
+/* Needs no lock. NULL is allowed. */
+void sq_queue_state_release(sq_queue_state *queue);
+
+static inline sq_queue_state *sq_queue_state_retain(sq_queue_state *queue)
 {
     atomic_fetch_add(&queue->references, 1);
     return queue;
 }
 
-static inline void sq_queues_changed(sq_queues *queues, sq_queue *queue)
+static inline void sq_queues_changed(sq_queue_table *queues, sq_queue_state *queue)
 {
     if (queue->unsaved || !queue->durable)
         return;
     queue->unsaved = true;
     queue->next_unsaved = queues->unsaved;
-    queues->unsaved = sq_queue_retain(queue);
+    queues->unsaved = sq_queue_state_retain(queue);
     queues->unsaved_count++;
 }
 
 /* Takes the first queue off the list of unsaved ones. */
-void sq_queues_saved(sq_queues *queues);
+void sq_queues_saved(sq_queue_table *queues);
 
-void sq_queue_move_to(sq_queue *queue, uint64_t generation);
+void sq_queue_move_to(sq_queue_state *queue, uint64_t generation);
 
 /* Matches the queue's ready entries. */
-static inline sq_query sq_query_ready(const sq_queue *queue)
+static inline sq_query sq_query_ready(const sq_queue_state *queue)
 {
     sq_query query = sq_query_generation(queue->generation, SQ_MARK_READY);
     query.from = sq_entry_key(queue->generation, queue->lanes.top->number, queue->lanes.top->floor);
     return query;
 }
 
-static inline sq_query sq_query_ready_in(const sq_queue *queue, const sq_lane *lane)
+static inline sq_query sq_query_ready_in(const sq_queue_state *queue, const sq_lane *lane)
 {
     return sq_query_between(sq_entry_key(queue->generation, lane->number, lane->floor),
                             sq_entry_key(queue->generation, lane->number, SQ_MAX_ID),
                             SQ_MARK_READY);
 }
 
-static inline sq_lane *sq_lane_of_entry(sq_queue *queue, const sq_item *entry)
+static inline sq_lane *sq_lane_of_entry(sq_queue_state *queue, const sq_item *entry)
 {
     return sq_lane_at(&queue->lanes, sq_lane_of(entry->key));
 }
 
 /* Finds the lane, or else adds it. */
-sq_status sq_queue_open_lane(sq_queues *queues, sq_queue *queue, uint8_t number, sq_lane **lane,
-                             sq_call *call);
+sq_status sq_queue_open_lane(sq_queue_table *queues, sq_queue_state *queue, uint8_t number,
+                             sq_lane **lane, sq_call *call);
 
 #endif

@@ -4,7 +4,7 @@ enum {
     MAX_WRITTEN = 16 * SQ_MAX_VARINT, /* by any one of the sq_write functions */
     TARGET_TRANSIENT = 1,
     TARGET_PERSISTENT = 2,
-    TARGET_DOOMED = 4,
+    TARGET_DYING = 4,
     TARGET_LANE_SHIFT = 3,
 };
 
@@ -105,6 +105,18 @@ void sq_put_record(sq_buffer *buffer, const sq_record *record)
         sq_put_bytes(buffer, record->definition.data, record->definition.size);
 }
 
+void sq_insert_record(sq_buffer *buffer, const sq_record *record, size_t list_size)
+{
+    uint8_t written[MAX_WRITTEN];
+    size_t size = (size_t)(sq_write_record(written, record) - written);
+    if (!sq_buffer_reserve(buffer, size))
+        return;
+    uint8_t *list = sq_buffer_end(buffer) - list_size;
+    memmove(list + size, list, list_size);
+    memcpy(list, written, size);
+    buffer->size += size;
+}
+
 static uint64_t get_object(sq_parser *parser, sq_record_type type)
 {
     if (type == SQ_RECORD_PUBLISH || type == SQ_RECORD_HISTORY)
@@ -180,7 +192,7 @@ uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target targe
     bool expires = target.deadline != SQ_NEVER;
     uint64_t placing =
         (uint64_t)target.lane << TARGET_LANE_SHIFT | (target.transient ? TARGET_TRANSIENT : 0) |
-        (target.persistent ? TARGET_PERSISTENT : 0) | (target.dying ? TARGET_DOOMED : 0);
+        (target.persistent ? TARGET_PERSISTENT : 0) | (target.dying ? TARGET_DYING : 0);
     return SQ_WRITE_VARINTS(at, target.queue, placing,
                             expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
 }
@@ -201,7 +213,7 @@ sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
         .lane = (uint8_t)(placing >> TARGET_LANE_SHIFT),
         .transient = placing & TARGET_TRANSIENT,
         .persistent = placing & TARGET_PERSISTENT,
-        .dying = placing & TARGET_DOOMED,
+        .dying = placing & TARGET_DYING,
         .deadline = life > 0 ? publish->enqueued_at + life - 1 : SQ_NEVER,
     };
 }

@@ -87,6 +87,11 @@ uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target targe
 uint8_t *sq_write_last_run(uint8_t *at, sq_run run);
 
 void sq_put_record(sq_buffer *buffer, const sq_record *record);
+
+/* Puts it before the last `list_size` bytes, which are its targets or its runs. A call can so pause
+ * while it builds those, and take the record's id or generation afterwards. */
+void sq_insert_record(sq_buffer *buffer, const sq_record *record, size_t list_size);
+
 void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target);
 
 /* Builds a list of runs from messages given in order. */

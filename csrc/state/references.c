@@ -10,18 +10,17 @@ static sq_key shared_key(uint64_t address)
     return sq_key_of(SQ_KIND_SHARED, 0, address);
 }
 
-void sq_references_pin(sq_segments *segments, sq_segment *segment, uint32_t size)
-{
-    SQ_ASSERT(segment);
-    segment->live_payloads++;
-    segment->live_bytes += size;
-    segment->unsaved = true;
-    segments->live_bytes += size;
-}
-
+/* A new payload is nearly always in the last segment, which leaves the table's hint to readers. */
 static void pin(sq_segments *segments, sq_extent payload)
 {
-    sq_references_pin(segments, sq_segments_find(segments, payload.position), payload.size);
+    sq_segment *segment = sq_segments_last(segments);
+    if (segment && payload.position < segment->start)
+        segment = sq_segments_find(segments, payload.position);
+    SQ_ASSERT(segment);
+    segment->live_payloads++;
+    segment->live_bytes += payload.size;
+    segment->unsaved = true;
+    segments->live_bytes += payload.size;
 }
 
 static sq_status unpin(sq_segments *segments, uint64_t position, uint32_t size, sq_call *call)

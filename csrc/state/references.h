@@ -2,7 +2,7 @@
  *
  * Most payloads have one owner, whose entry says where they are, and they cost nothing more. One
  * placed on several queues has an item of its own that counts the entries and locates it. Its
- * entries know it by a lasting address, so repacking it changes only that item. A dead letter's
+ * entries know it by a stable address, so compaction changes only that item. A dead letter's
  * payload and its history are both shared in that way. */
 #ifndef SQ_REFERENCES_H
 #define SQ_REFERENCES_H
@@ -13,9 +13,6 @@
  * unless it is shared. */
 sq_status sq_references_add(sq_state *state, sq_extent payload, uint64_t address,
                             uint64_t references, sq_call *call);
-
-/* The same for a payload with one owner, in a segment that the caller has at hand. */
-void sq_references_pin(sq_segments *segments, sq_segment *segment, uint32_t size);
 
 /* The address that the entry's payload has, or will have once it is shared. */
 static inline uint64_t sq_stable_address(const sq_item *entry)

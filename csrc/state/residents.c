@@ -113,7 +113,7 @@ static void note_fetched(sq_state *state, sq_residents *residents, const sq_resi
     residents->activity.fetched++;
     residents->activity.missed += !resident || !resident->body;
     if (resident && resident->body) {
-        residents->queue->runtime.ram_hits++;
+        residents->queue->bodies.ram_hits++;
         (void)sq_residents_add(state, residents, SQ_STAGE_HELD, *resident);
     }
 }

@@ -14,7 +14,7 @@ enum {
 };
 
 struct sq_residents {
-    sq_queue *queue;
+    sq_queue_state *queue;
     sq_lane *lane;
     sq_resident_list resident_lists[SQ_STAGES]; /* the disk's stays empty */
     sq_view view;

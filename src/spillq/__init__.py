@@ -1,11 +1,8 @@
 """A message-queue storage engine: one checksummed log, shared payloads and flat memory."""
 
 from spillq import paging
-from spillq._alarms import Alarm
-from spillq._backoff import Backoff
-from spillq._consumer import Consumer
 from spillq._core import Delivery, Demand, ManualClock, Outcome, Queue
-from spillq._errors import (
+from spillq._data._errors import (
     ConflictError,
     CorruptionError,
     DiskFullError,
@@ -18,12 +15,16 @@ from spillq._errors import (
     StoreLockedError,
     UnroutableError,
 )
-from spillq._include import get_include
+from spillq._data._sizes import parse_size
+from spillq._flow._alarms import Alarm
+from spillq._flow._backoff import Backoff
+from spillq._flow._consumer import Consumer
+from spillq._flow._producer import Producer
 from spillq._open import open
-from spillq._producer import Producer
+from spillq._settings._include import get_include
+from spillq._settings._v1 import V1
 from spillq._store import Store
 from spillq._transaction import Transaction
-from spillq._v1 import V1
 
 __all__ = [
     "V1",
@@ -52,4 +53,5 @@ __all__ = [
     "get_include",
     "open",
     "paging",
+    "parse_size",
 ]

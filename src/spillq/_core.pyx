@@ -21,6 +21,7 @@ from posix.unistd cimport write
 from spillq._native cimport *
 
 import datetime
+import logging
 import numbers
 import operator
 import os
@@ -34,11 +35,11 @@ from types import MappingProxyType
 
 import msgspec
 
-from spillq import _errors, _facts, _history
-from spillq._reports import QueueStats, Stages, StoreStats, Waits
+from spillq._data import _errors, _facts, _history
+from spillq._data._reports import QueueStats, Stages, StoreStats, Waits
 
 include "_core_parts/calls.pxi"
-include "_core_parts/hurry.pxi"
+include "_core_parts/non_blocking.pxi"
 include "_core_parts/arguments.pxi"
 include "_core_parts/clock.pxi"
 include "_core_parts/router_native.pxi"
@@ -47,22 +48,23 @@ include "_core_parts/envelope.pxi"
 include "_core_parts/outgoing.pxi"
 include "_core_parts/origin.pxi"
 include "_core_parts/delivery.pxi"
+include "_core_parts/route.pxi"
+include "_core_parts/router.pxi"
+include "_core_parts/notices.pxi"
 include "_core_parts/engine.pxi"
 include "_core_parts/demand.pxi"
 include "_core_parts/queue_handle.pxi"
 include "_core_parts/enqueue.pxi"
 include "_core_parts/fetch.pxi"
 include "_core_parts/settle.pxi"
+include "_core_parts/stats.pxi"
 include "_core_parts/queue.pxi"
 include "_core_parts/declaring.pxi"
-include "_core_parts/route.pxi"
-include "_core_parts/router.pxi"
 include "_core_parts/publishing.pxi"
 include "_core_parts/transaction.pxi"
 include "_core_parts/dead_letters.pxi"
 include "_core_parts/watches.pxi"
 include "_core_parts/awaitables.pxi"
-include "_core_parts/stats.pxi"
 include "_core_parts/paging.pxi"
 include "_core_parts/inspect_native.pxi"
 include "_core_parts/inspect.pxi"

@@ -5,13 +5,14 @@ import dataclasses
 import threading
 from collections.abc import Iterator, Mapping
 
-from spillq import _arguments, _checks, _core, _options
-from spillq._blocking import enqueue_in_turn
-from spillq._core import Engine, Queue, Router
-from spillq._dead_letters import ALL, DeadLetters
-from spillq._errors import ConflictError, SpillqError
+from spillq import _core
+from spillq._core import Engine, Queue
+from spillq._data._errors import ConflictError, SpillqError
+from spillq._flow._blocking import enqueue_in_turn
 from spillq._routing import Topology
-from spillq._strategy import Strategy
+from spillq._routing.dead_letters import DeadLetters
+from spillq._settings import _arguments, _checks, _options
+from spillq._settings._strategy import Strategy
 
 Registry = dict[str, Queue]
 
@@ -26,8 +27,7 @@ class Shared:
     enqueue_in_turn = staticmethod(enqueue_in_turn)
 
     def __init__(self) -> None:
-        self.router = Router()
-        self.dead_letters = DeadLetters(self.router)
+        self.dead_letters = DeadLetters()
         self._declaring = threading.RLock()
         self._switching: set[str] = set()
 
@@ -40,20 +40,17 @@ class Shared:
     def load(self, engine: Engine, registry: Registry) -> None:
         _core.load_queues(engine, registry, _options.decode)
         for queue in registry.values():
-            self.router.add_queue(_core.origin_of(queue))
+            engine.router.add_queue(_core.origin_of(queue))
             if settings := _options.settings_of(_core.origin_of(queue).definition.paging):
                 _core.page_by(queue, settings)
-        Topology(engine, self.router).load()
-        engine.shared = self
-        # Only now, since a letter that found no route would be dropped.
-        if any(queue.options.dead_letter_exchange is not None for queue in registry.values()):
-            self.dead_letters.expect(engine)
-        self.dead_letters.route(engine, ALL)
+        Topology(engine, self.dead_letters).load()
+        engine.policies = self
 
     def _begin(self, engine: Engine, queue: Queue) -> None:
-        self.router.add_queue(_core.origin_of(queue))
-        if queue.options.dead_letter_exchange is not None:
-            self.dead_letters.expect(engine)
+        origin = _core.origin_of(queue)
+        if origin.definition.dead_letter_exchange is not None:
+            self.dead_letters.set_route(engine, origin, origin.definition)
+        engine.router.add_queue(origin)
 
     def declare(
         self,
@@ -76,7 +73,7 @@ class Shared:
                     "same options, take it from store.queues, or change it with configure()."
                 )
             if "paging" in named:
-                self._change(queue, {"paging": named["paging"]})
+                self._change(engine, queue, {"paging": named["paging"]})
             return queue
 
     def _create(
@@ -91,7 +88,7 @@ class Shared:
             raise
         try:
             if isinstance(paging, Strategy):
-                self._change(queue, {"paging": paging})
+                self._change(engine, queue, {"paging": paging})
             elif settings := _options.settings_of(definition.paging):
                 _core.page_by(queue, settings)
         except (ValueError, TypeError):  # the strategy has been refused
@@ -109,13 +106,16 @@ class Shared:
             raise ValueError("durable cannot be changed: delete the queue and declare it again")
         with self.declaring(engine):
             len(queue)  # which raises if it has been deleted
-            self.dead_letters.route(engine, ALL)  # by the options that they died under
-            if named.get("dead_letter_exchange") is not None:
-                self.dead_letters.expect(engine)
-            self._change(queue, named)
+            self._change(engine, queue, named)
 
-    def _change(self, queue: Queue, named: Mapping[str, object]) -> None:
-        definition = _options.revise(_core.origin_of(queue).definition, named)
+    def _change(self, engine: Engine, queue: Queue, named: Mapping[str, object]) -> None:
+        origin = _core.origin_of(queue)
+        before, definition = origin.definition, _options.revise(origin.definition, named)
+
+        def set_route() -> None:
+            if _route_of(definition) != _route_of(before):
+                self.dead_letters.set_route(engine, origin, definition)
+
         current, strategy = queue.options.paging, named.get("paging")
         wanted = (
             current
@@ -129,7 +129,10 @@ class Shared:
             self._page_by(queue, wanted)
         try:
             _core.redefine_queue(
-                queue, definition, dataclasses.replace(definition.options(), paging=wanted)
+                queue,
+                definition,
+                dataclasses.replace(definition.options(), paging=wanted),
+                set_route,
             )
         except SpillqError:
             if switches:
@@ -143,7 +146,9 @@ class Shared:
         self._switching.add(queue.name)
         try:
             if isinstance(paging, Strategy):
-                from spillq import _plugins  # cffi takes a while to load, and few programs need it
+                from spillq._settings import (
+                    _plugins,  # cffi takes a while to load, and few programs need it
+                )
 
                 _core.page_by(queue, _plugins.plug_in(paging, queue.name))
             else:
@@ -158,8 +163,6 @@ class Shared:
         with self.declaring(engine):
             if (queue := registry.get(name)) is None:
                 return 0
-            if queue.options.dead_letter_exchange is not None:
-                self.dead_letters.route(engine, ALL)
             try:
                 removed = _core.delete_queue(registry, queue, if_empty)
                 self._forget(engine, queue)
@@ -170,8 +173,11 @@ class Shared:
             return removed
 
     def _forget(self, engine: Engine, queue: Queue) -> None:
-        self.dead_letters.forget(_core.origin_of(queue))
-        Topology(engine, self.router).forget_queue(_core.origin_of(queue))
+        Topology(engine, self.dead_letters).forget_queue(_core.origin_of(queue))
+
+
+def _route_of(definition: _options.Definition) -> tuple[str | None, str | None]:
+    return definition.dead_letter_exchange, definition.dead_letter_routing_key
 
 
 def _is_running(queue: Queue, wanted: _options.Paging | Strategy) -> bool:

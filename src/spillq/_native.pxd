@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "spillq.h":
     const int64_t SQ_NEVER, SQ_MAX_TIME
-    const size_t SQ_MAX_BATCH, SQ_MAX_BODY, SQ_SHARE_FROM
+    const size_t SQ_MAX_BATCH, SQ_MAX_BODY, SQ_SHARE_FROM, SQ_MAX_WAITING_LETTERS
 
     ctypedef enum sq_status:
         SQ_OK
@@ -27,8 +27,8 @@ cdef extern from "spillq.h":
     ctypedef struct sq_call:
         void (*before_blocking)(sq_call *) noexcept
         void *context
-        uint64_t doomed
-        bint non_blocking, unfinished, insists
+        void *task
+        bint non_blocking, unfinished, has_notices, moved_letters, insists
         double retry_after
         int os_error
         uint64_t message_id
@@ -82,6 +82,7 @@ cdef extern from "spillq.h":
         SQ_DROP_LOWEST
         SQ_REFUSE
         SQ_REFUSE_AND_DEAD_LETTER
+        SQ_BLOCK
 
     ctypedef struct sq_policy:
         int64_t message_ttl
@@ -147,6 +148,13 @@ cdef extern from "spillq.h":
         SQ_TOO_MANY
         SQ_TOO_MANY_BYTES
         SQ_TOO_SLOW
+        SQ_TOO_MANY_LETTERS
+
+    ctypedef enum sq_envelope_tag:
+        SQ_ENVELOPE_HEADERS
+        SQ_ENVELOPE_PROPERTIES
+        SQ_ENVELOPE_ROUTE
+        SQ_ENVELOPE_TTL
 
     ctypedef struct sq_receipt:
         uint64_t id
@@ -194,21 +202,15 @@ cdef extern from "spillq.h":
         sq_queue *queue
         sq_receipt receipt
 
-    ctypedef struct sq_dead_letter:
-        uint64_t queue
-        sq_removal reason
-        sq_delivery message
-        bint damaged, moved
-
     ctypedef enum sq_event:
         SQ_HAS_READY
         SQ_HAS_ROOM
         SQ_HAS_CONFIRMED
         SQ_HAS_SYNCED
-        SQ_HAS_ABANDONED
+        SQ_HAS_NOTICES
 
     ctypedef struct sq_watch:
-        void (*ring)(sq_watch *) noexcept nogil
+        void (*notify)(sq_watch *) noexcept nogil
         void *context
         sq_event event
         sq_queue *queue
@@ -232,6 +234,7 @@ cdef extern from "spillq.h":
     sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
     sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)
     sq_status sq_store_sweep(sq_store *, uint64_t, uint64_t *, sq_call *)
+    sq_status sq_store_catch_up(sq_store *, sq_call *)
     sq_status sq_store_step(sq_store *, bint, sq_bool *, sq_call *)
     sq_status sq_store_compact(sq_store *, sq_compaction *, sq_bool *, sq_call *)
     sq_status sq_store_get_stats(sq_store *, sq_store_stats *, sq_call *)
@@ -260,6 +263,8 @@ cdef extern from "spillq.h":
     sq_status sq_queue_length(sq_queue *, uint64_t *, uint64_t *, sq_call *)
     sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)
     uint64_t sq_queue_id(const sq_queue *)
+    void sq_queue_set_context(sq_queue *, void *)
+    void *sq_queue_context(const sq_queue *)
     void sq_queue_release(sq_queue *)
 
     sq_status sq_declare(sq_store *, sq_bytes, uint64_t *, sq_call *)
@@ -282,9 +287,7 @@ cdef extern from "spillq.h":
 
     sq_status sq_transact(sq_store *, sq_posting *, size_t, sq_ack *, size_t, sq_call *)
 
-    sq_status sq_dead_letter_next(sq_store *, uint64_t, sq_dead_letter *, sq_call *)
-    sq_status sq_dead_letter_move(sq_store *, sq_dead_letter *, sq_queue **, size_t, sq_bytes,
-                                  uint8_t *, sq_call *)
+    bint sq_envelope_find(sq_bytes, sq_envelope_tag, sq_bytes *)
 
     sq_status sq_watch_start(sq_store *, sq_watch *, sq_call *)
     sq_status sq_watch_stop(sq_store *, sq_watch *, sq_call *)

@@ -6,9 +6,9 @@ import logging
 import weakref
 from typing import Literal
 
-from spillq import _checks
 from spillq._core import Engine, ManualClock
-from spillq._errors import SpillqError, StoreClosedError
+from spillq._data._errors import SpillqError, StoreClosedError
+from spillq._settings import _checks
 from spillq._store import Store
 
 KIB = 1 << 10

@@ -11,18 +11,18 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
-from spillq import _checks, _options
-from spillq._alarms import Alarm, Alarms, Kind
-from spillq._consumer import Consumer
-from spillq._consuming import Parts
 from spillq._core import Engine, Publisher, Queue
+from spillq._data._reports import StoreStats
 from spillq._declaring import Shared
-from spillq._producer import Producer
-from spillq._producing import Credit
-from spillq._reports import StoreStats
+from spillq._flow._alarms import Alarm, Alarms, Kind
+from spillq._flow._consumer import Consumer
+from spillq._flow._consuming import Parts
+from spillq._flow._producer import Producer
+from spillq._flow._producing import Credit
 from spillq._routing import Binding, Exchange, Topology
 from spillq._routing.listing import ExchangeType
-from spillq._strategy import Strategy
+from spillq._settings import _checks, _options
+from spillq._settings._strategy import Strategy
 from spillq._transaction import Transaction
 
 Table = Mapping[str, Any]
@@ -63,8 +63,8 @@ class Store(Publisher):
         if not isinstance(engine, Engine):
             raise TypeError("a Store comes from spillq.open()")
         self._shared = Shared()
-        self._attach(engine, self._shared.router)
-        self._topology = Topology(engine, self._shared.router)
+        self._attach(engine)
+        self._topology = Topology(engine, self._shared.dead_letters)
         self._alarms = Alarms(engine)
         self._backing_up = threading.RLock()
         self._queues: dict[str, Queue] = {}

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack
 
-from spillq import _checks, _core
+from spillq import _core
+from spillq._settings import _checks
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -19,9 +19,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 import spillq
-from spillq import _checks
-from spillq._alarms import Kind
-from spillq._reports import QueueStats, StoreStats
+from spillq._data._reports import QueueStats, StoreStats
+from spillq._flow._alarms import Kind
+from spillq._settings import _checks
 
 __all__ = ["Collector"]
 

@@ -345,11 +345,10 @@ def test_a_sweep_without_threads_is_not_failed_by_a_repack_that_has_no_room(moun
 def test_waiting_dead_letters_are_paged_out_after_their_twins_were_acked(open_store):
     store = open_store(segment_size=SEGMENT, disk_limit=3 * MIB, background=False)
     options = {"paging": "v1", **TO_DEAD}
-    twins, dying, blocking = (store.declare_queue(name, **options) for name in "abc")
-    dead, other = store.declare_queue("dead"), store.declare_queue("other")
-    dead.enqueue_many([b"ahead"] * 100)  # so that letters may not pass the limit
-    blocking.enqueue(bytes(4 * MIB), persistent=False)
-    blocking.reject(blocking.fetch())
+    twins, dying = (store.declare_queue(name, **options) for name in "ab")
+    dead = store.declare_queue("dead", max_length=100, overflow="block")
+    other = store.declare_queue("other")
+    dead.enqueue_many([b"ahead"] * 100)  # so that letters wait
     sent = [body_for(number, 8 * KIB) for number in range(8)]
     for body in sent:
         store.fanout([twins, dying], body, persistent=False)
@@ -367,9 +366,7 @@ def test_waiting_dead_letters_are_paged_out_after_their_twins_were_acked(open_st
     other.requeue_many(other.fetch_many(len(later)))
     store.stats()  # which frees the memory that waits to be used again
     assert drain(other) == later
-    assert drain(dead) == [b"ahead"] * 100
-    store.sweep()
-    assert drain(dead) == [bytes(4 * MIB), *sent]
+    assert drain(dead) == [b"ahead"] * 100 + sent
 
 
 @pytest.mark.parametrize("size", [10, 5000])

@@ -218,7 +218,7 @@ def test_dump_lists_frames_and_their_records(tmp_path):
         [{"first_id": 1, "count": 1, "lane": 0}],
     )
     assert [record for frame in frames for record in frame["records"]] == [
-        {"type": "segment", "version": 1, "capacity": 4096},
+        {"type": "segment", "version": 2, "capacity": 4096},
         {"type": "create_queue", "queue": 1, "durable": True},
         {"type": "define", "queue": 1, "name": "a"},
         {"type": "create_queue", "queue": 2, "durable": True},

@@ -317,11 +317,11 @@ def test_a_repair_that_is_stopped_leaves_nothing_behind(path, new, monkeypatch, 
 def test_a_newer_format_is_refused(path, new):
     numbered(path, False).close()
     index = Index(path)
-    struct.pack_into("<I", index.root, 8, 2)
+    struct.pack_into("<I", index.root, 8, 3)
     index.save_with_checksums()
     result = run("repair", path, new)
     assert (result.exit_code, new.exists()) == (6, False)
-    assert "format version 2" in result.stderr
+    assert "format version 3" in result.stderr
 
 
 def test_repair_writes_only_into_a_new_directory(path, new, tmp_path):
@@ -375,7 +375,7 @@ def test_messages_that_come_back_do_not_hide_the_loss_of_repacked_ones(tmp_path,
     (warning,) = (
         finding
         for finding in findings
-        if "repacked" in finding["what"] and finding["queue"] == ("q" if counted else None)
+        if "compacted" in finding["what"] and finding["queue"] == ("q" if counted else None)
     )
     assert (warning["kind"], warning["count"], warning["first_id"]) == ("messages", None, None)
     assert warning["what"].endswith("up to 4" if counted else "lost count of them")

@@ -28,7 +28,7 @@ from cli_tools import (
 from ruled_stores import life_of, ruled, stop_routing
 from store_tools import TO_DEAD, segments
 
-from spillq import _options
+from spillq._settings import _options
 
 
 @pytest.fixture

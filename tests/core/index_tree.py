@@ -77,13 +77,11 @@ class Tree:
         self.open()
 
     def put(self, key, entry, cursor=0):
-        """Any cursor but the first tries the short way."""
-        item = core.sq_tree_extend(self.cursors[cursor], key) if cursor else None
-        if item:
-            assert self.cursors[cursor].leaf.stale
-        else:
-            must(core.sq_tree_put, self.tree, self.cursors[cursor], key, self.found)
-            item = self.found[0]
+        at = self.cursors[cursor]
+        has_room, dirty = core.sq_cursor_has_room_for(at, key), self.nodes.dirty
+        must(core.sq_tree_put, self.tree, at, key, self.found)
+        assert not has_room or self.nodes.dirty == dirty
+        item = self.found[0]
         item.entry.address, item.mark, item.reopened_mark, item.deadline, item.entry.due = entry
 
     def get(self, key, cursor=0):

@@ -14,9 +14,11 @@ import cffi
 import native
 
 HEADERS = (
-    *("base/crc32c.h", "engine/schedule.h", "index/page.h", "log/recovery.h"),
+    *("base/crc32c.h", "queue/schedule.h", "index/page.h", "index/root.h", "log/recovery.h"),
     *(
+        "log/append.h",
         "log/fast_path.h",
+        "state/queues.h",
         "log/scanner.h",
         "state/lanes.h",
         "state/records.h",
@@ -79,7 +81,7 @@ def _load():
     text = _preprocess() + "\nstatic inline void free(void *memory)\n{\n}"
     inline_names = [match[2] for match in INLINE.finditer(text)]
     text = INLINE.sub(r"extern \1(*inline_\2)\3;", text)
-    types = [*OPAQUE, *re.findall(r"^\} (sq_\w+);", text, flags=re.M), "sq_queue", "sq_node"]
+    types = [*OPAQUE, *re.findall(r"^\} (sq_\w+);", text, flags=re.M), "sq_node"]
     expressions = sorted({*SIZEOF.findall(text), *(f"sizeof({name})" for name in types)})
     library = _build_exports(inline_names, expressions)
     sizes = _read_sizes(library, expressions)

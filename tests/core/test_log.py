@@ -48,7 +48,7 @@ class Log:
         draft = {"bodies": array, "body_count": len(bodies), "sync_follows": sync_follows}
         draft |= {"records": as_bytes(records), "suffix": as_bytes(suffix)}
         frame = ffi.new("sq_frame *")
-        must(core.sq_log_append, self.log, ffi.new("sq_draft *", draft), frame)
+        must(core.sq_log_append, self.log, ffi.new("sq_draft *", draft), ffi.NULL, frame)
         extents = extents_of(frame)
         assert remaining(frame.records) == records
         self.frames.append((frame.position, records, extents))
@@ -60,10 +60,12 @@ class Log:
         frame = ffi.new("sq_fast_frame *")
         if not core.sq_fast_begin(self.log, len(body), frame):
             return False
-        extent = core.sq_fast_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
+        payloads = core.sq_fast_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
+        extent = core.sq_frame_take_payload(ffi.addressof(payloads))
         ffi.memmove(frame.records, records, len(records))
         frame.records += len(records)
         core.sq_fast_end(self.log, frame)
+        must(core.sq_log_outlive_kill, self.log)
         extent = (extent.position, extent.size, extent.checksum)
         self.frames.append((frame.position, records, [extent]))
         self.payloads.append((extent, body))
@@ -192,7 +194,7 @@ def test_quick_frames_keep_inside_the_ring_and_the_segment(new_log, segment_size
         if rng.random() < 0.02:
             core.sq_log_seal(log.log, ffi.new("sq_call *"))
         assert log.log.tail <= min(log.log.limit, log.log.written + RING)
-    assert quick > 500 if log.config.map_ring else quick == 0
+    assert quick > 500
     log.check()
 
 

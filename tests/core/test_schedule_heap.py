@@ -13,15 +13,15 @@ QUEUES = 20
 )
 def test_queues_come_due_soonest_first(first, changes):
     schedule = ffi.new("sq_schedule *")
-    queues = [ffi.new("sq_queue *", {"id": id}) for id in range(QUEUES)]
+    timers = ffi.new("sq_timer[]", QUEUES)
     must(core.sq_schedule_reserve, schedule, QUEUES)
     times = {}
     for id, when in [*enumerate(first), *changes]:
-        core.sq_schedule_set(schedule, queues[id], when)
+        core.sq_schedule_set(schedule, timers + id, when)
         times[id] = when
         assert core.sq_schedule_next(schedule) == min(times.values())
     while (when := core.sq_schedule_next(schedule)) != NEVER:
-        assert when == min(times.values()) == times.pop(schedule.items[0].id)
+        assert when == min(times.values()) == times.pop(schedule.items[0] - timers)
         core.sq_schedule_set(schedule, schedule.items[0], NEVER)
     assert (schedule.count, set(times.values()) - {NEVER}) == (0, set())
     core.free(schedule.items)

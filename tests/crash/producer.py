@@ -9,8 +9,6 @@ from crash.checker import require
 from crash.referee import MAY_HAVE_HAPPENED, Referee, as_bytes, as_message
 from crash.simulator import ffi, lib
 
-ALL_LETTERS = 2**64 - 1
-
 
 class Posting(NamedTuple):
     queues: list
@@ -110,7 +108,7 @@ class Producer(Referee):
     def move_letter(self, queues, history):
         """Moves the oldest dead letter. Returns whether there was one, and it has moved."""
         letter = ffi.new("sq_dead_letter *")
-        status = self.attempt("next", lib.sq_dead_letter_next, self.store, ALL_LETTERS, letter)
+        status = self.attempt("next", lib.sq_dead_letter_next, self.store, letter)
         if status != lib.SQ_OK or not self._check_letter(letter):
             self.conclude(status)
             return False

@@ -2,7 +2,7 @@
 
 from crash.model import Policy
 from crash.operations import Driver
-from crash.producer import ALL_LETTERS, Posting
+from crash.producer import Posting
 from crash.simulator import ffi, lib
 from crash.test_known_faults import EVERY_CALL, compact, drain, first_segment, start
 
@@ -28,7 +28,7 @@ def sweep_unjudged(driver):
 def drop_letters(driver, count):
     letter, nowhere = ffi.new("sq_dead_letter *"), (ffi.NULL, 0, [ffi.NULL, 0], ffi.NULL)
     for _ in range(count + 1):
-        assert lib.sq_dead_letter_next(driver.store, ALL_LETTERS, letter, driver.call) == lib.SQ_OK
+        assert lib.sq_dead_letter_next(driver.store, letter, driver.call) == lib.SQ_OK
         assert lib.sq_dead_letter_move(driver.store, letter, *nowhere, driver.call) == lib.SQ_OK
     assert not letter.queue
 

@@ -13,7 +13,8 @@ from loop_tools import on_a_loop, until
 from store_tools import MIB, PATIENCE
 
 import spillq
-from spillq import _alarms, aio
+from spillq import aio
+from spillq._flow import _alarms
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from store_tools import KIB, MIB, drain, wait_until
 
 import spillq
-from spillq import _alarms
+from spillq._flow import _alarms
 
 
 @pytest.mark.parametrize(

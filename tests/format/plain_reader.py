@@ -107,14 +107,16 @@ class PlainReader:
         copies = [
             copy
             for copy in (data[:PAGE], data[PAGE:])
-            if copy[:12] == b"spillq\0\n\1\0\0\0"
+            if copy[:12] in (b"spillq\0\n\1\0\0\0", b"spillq\0\n\2\0\0\0")
             and struct.pack("<I", crc(0, copy[:12] + bytes(4) + copy[16:])) == copy[12:16]
         ]
         root = max(copies, key=lambda copy: struct.unpack_from("<Q", copy, 16))
         self.salt = crc(0, root[32:40])
         (position,) = struct.unpack_from("<Q", root, 40)
         words, self.epoch, level, closed = struct.unpack_from("<IIBB", root, 136)
+        self.version = root[8]
         self.walk(root[64:128], level)
+        self.outbox = [run for _, run in sorted(self.outbox)]
         assert self.pages == self.read_map(root[128:136], words)
         self.check_counts()
         if not closed:
@@ -176,7 +178,9 @@ class PlainReader:
             self.keyed[minor] = value[0], (255 - value[2], value[1]), item[56:]
         elif kind == 8:
             queue, first, count, lane = value[:4]
-            self.outbox.append((queue, count, lane, first))
+            assert self.version == 1 or rest == queue
+            order = (rest, minor) if self.version == 1 else minor
+            self.outbox.append((order, (queue, count, lane, first)))
         elif kind == 9:
             self.shared[minor] = (value[0], *struct.unpack_from("<II", item, 48))
             self.stated["references", minor] = value[1]
@@ -395,7 +399,7 @@ class PlainReader:
         exchange, routing_key, deaths = "", self.name(queue), []
         if entry.history:
             history = self.payload(*self.shared[entry.history])
-            exchange, routing_key, deaths = msgspec.msgpack.decode(history)
+            exchange, routing_key, deaths, *_ = msgspec.msgpack.decode(history)
         elif route := fields.get(3):
             exchange, routing_key = route[1 : 1 + route[0]].decode(), route[1 + route[0] :].decode()
         return {

@@ -16,7 +16,7 @@ from format.plain_reader import PlainReader, crc
 from ruled_stores import churn, ruled
 
 import spillq
-from spillq._options import Definition
+from spillq._settings._options import Definition
 
 FIELDS = (
     *("id", "body", "headers", "properties", "priority"),

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from spillq import parse_size
 from spillq._cli.bench import bench
-from spillq._sizes import parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError, InputError
 from spillq.lab._workload import definition

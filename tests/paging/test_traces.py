@@ -56,7 +56,7 @@ def test_trace(store, name, batched):
 
 
 def test_v1_needs_nothing_that_a_plug_in_does_not_have(store, tmp_path):
-    sources = sorted(ROOT.glob("csrc/strategies/v1*.c"))
+    sources = sorted(ROOT.glob("csrc/paging/v1*.c"))
     flags = [f"-I{ROOT}/csrc", f"-I{ROOT}/csrc/include", "-Dsq_strategy_v1=spillq_strategy"]
     library = spillq.paging.load(build_library(tmp_path / "v1.so", *sources, *flags))
     for name in ("requeue-three-ways", "drain-page-ins", "transient"):

@@ -89,7 +89,7 @@ def describe_member(kind, name):
     if name in PROTOCOLS or not callable(value):
         return f" = {value!r}" if isinstance(value, int | float | str) else ""
     awaited = inspect.iscoroutinefunction(value) or (
-        getattr(value, "__objclass__", None) is _core.QuickCalls
+        getattr(value, "__objclass__", None) is _core.FastPathQueue
     )
     return signature(value, is_method=True) + (", awaited" if awaited else "")
 

@@ -139,7 +139,7 @@ def leave_messages_dying(store):
     to_dead = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
     full = store.declare_queue("full", max_bytes=5, overflow="reject-publish-dlx", **to_dead)
     full.enqueue(b"fits")
-    store._shared.dead_letters.route = lambda *_: None
+    spillq._core.move_dead_letters(store._engine, False)
     store.queues["work"].reject(store.queues["work"].fetch())
     with contextlib.suppress(spillq.QueueFullError):
         full.enqueue(b"refused")

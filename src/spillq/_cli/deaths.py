@@ -7,8 +7,8 @@ from typing import IO
 
 from spillq._cli import scratch
 
-ROW = struct.Struct("qq")
-SCHEMA = "CREATE TABLE deaths (death_order, outbox_entry)"
+ROW = struct.Struct("qqq")
+SCHEMA = "CREATE TABLE deaths (death_order, queue, outbox_entry)"
 
 
 class Deaths:
@@ -17,24 +17,23 @@ class Deaths:
         self._latest = 0
         self._in_order = True
 
-    def add(self, death_order: int, outbox_entry: int) -> None:
-        self._rows.write(ROW.pack(death_order, outbox_entry))
+    def add(self, death_order: int, queue: int, outbox_entry: int) -> None:
+        self._rows.write(ROW.pack(death_order, queue, outbox_entry))
         self._in_order &= death_order >= self._latest
         self._latest = death_order
 
-    def outbox_to_renew(self) -> Iterator[int]:
-        """All, in the order of death; or none, if they are in it already."""
+    def outbox_to_renew(self) -> Iterator[tuple[int, int]]:
+        """The queue and number of each, in the order of death; or none, if they are in it."""
         if self._in_order:
             return
         self._in_order = True  # an outbox entry can be renewed only once
         self._rows.seek(0)
         rows = map(ROW.unpack, iter(lambda: self._rows.read(ROW.size), b""))
         with scratch.database(SCHEMA) as table:
-            table.executemany("INSERT INTO deaths VALUES (?, ?)", rows)
-            for (outbox_entry,) in table.execute(
-                "SELECT outbox_entry FROM deaths ORDER BY death_order, 1"
-            ):
-                yield outbox_entry
+            table.executemany("INSERT INTO deaths VALUES (?, ?, ?)", rows)
+            yield from table.execute(
+                "SELECT queue, outbox_entry FROM deaths ORDER BY death_order, 2"
+            )
 
     def close(self) -> None:
         self._rows.close()

@@ -8,10 +8,11 @@ from typing import Any
 import click
 import msgspec
 
-from spillq import _core, _facts, _history
+from spillq import _core
 from spillq._cli import findings, records, terminal, values
 from spillq._cli.exits import CommandError, Exit, store_command
 from spillq._cli.inspection import Inspection, catalog_of
+from spillq._data import _facts, _history
 
 SHOWN_BYTES = 80
 

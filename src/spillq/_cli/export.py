@@ -8,13 +8,13 @@ from typing import TextIO
 
 import click
 
-from spillq import _facts, _history
 from spillq._cli import paths, routing, salvage_report, schema, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
-from spillq._options import Definition
+from spillq._data import _facts, _history
 from spillq._routing.records import ExchangeRecord
+from spillq._settings._options import Definition
 
 
 class _Export(Salvage):

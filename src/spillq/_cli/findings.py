@@ -11,7 +11,7 @@ import msgspec
 from spillq._cli import terminal
 from spillq._cli.exits import Exit
 from spillq._cli.routing import Routing
-from spillq._facts import Finding, Harm
+from spillq._data._facts import Finding, Harm
 
 NameOf = Callable[[int], str | None]
 

@@ -14,15 +14,17 @@ from typing import IO
 import click
 import msgspec
 
-from spillq import Queue, SpillqError, _facts, _options
+from spillq import Queue, SpillqError
 from spillq._cli import ownership, paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
 from spillq._cli.limits import Limits
 from spillq._cli.lines import Item, Reader
 from spillq._cli.schema import MAX_TIME
-from spillq._options import Definition
+from spillq._data import _facts
 from spillq._routing.records import ExchangeRecord
+from spillq._settings import _options
+from spillq._settings._options import Definition
 
 
 @dataclass

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from spillq import _facts
 from spillq._cli import routing, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import Inspection
 from spillq._cli.paths import bytes_in
-from spillq._options import Definition
+from spillq._data import _facts
+from spillq._settings._options import Definition
 
 
 def _options_of(definition: Definition) -> dict[str, object]:

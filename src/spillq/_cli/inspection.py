@@ -7,11 +7,13 @@ from typing import Literal
 
 import msgspec
 
-from spillq import CorruptionError, _checks, _core, _facts, _options
+from spillq import CorruptionError, _core
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.routing import Routing
 from spillq._cli.terminal import Progress
-from spillq._options import Definition
+from spillq._data import _facts
+from spillq._settings import _checks, _options
+from spillq._settings._options import Definition
 
 LOST_AND_FOUND = "lost+found"
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spillq import _facts
 from spillq._cli import scratch, terminal
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import Inspection, excess_over
 from spillq._cli.writing import replaces
-from spillq._options import Definition
+from spillq._data import _facts
+from spillq._settings._options import Definition
 
 if TYPE_CHECKING:
     import sqlite3

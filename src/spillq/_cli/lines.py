@@ -9,12 +9,13 @@ from typing import IO, Any
 import msgspec
 from msgspec import Struct
 
-from spillq import _core, _facts, _history
+from spillq import _core
 from spillq._cli import routing, schema, terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import check_definition
-from spillq._options import Definition
+from spillq._data import _facts, _history
 from spillq._routing.records import ExchangeRecord, pack_metadata
+from spillq._settings._options import Definition
 
 MAX_LINE = 768 << 20
 BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")

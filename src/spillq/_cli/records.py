@@ -5,8 +5,8 @@ from typing import Any
 
 from spillq._cli import routing, terminal, values
 from spillq._cli.inspection import decode_definition
-from spillq._facts import Record, Removal
-from spillq._routing.records import BindingRecord, ExchangeRecord
+from spillq._data._facts import Record, Removal
+from spillq._routing.records import BindingRecord, ExchangeRecord, MissingExchangeRecord
 
 NEVER = 2**63 - 1
 DETAILS = ("first_id", "count", "enqueued_at", "delay", "priority", "envelope_size")
@@ -73,6 +73,8 @@ def _declared(text: bytes) -> dict[str, object]:
             return {"exchange": routing.describe_exchange(exchange)}
         case BindingRecord(source, destination, key):
             return {"binding": {"source": source, "destination": destination, "key": key}}
+        case MissingExchangeRecord(name):
+            return {"missing_exchange": name}
     return {"removed": not text}
 
 

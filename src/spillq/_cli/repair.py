@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from spillq import Queue, _facts
+from spillq import Queue
 from spillq._cli import paths, routing, salvage_report, terminal, writing
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
-from spillq._options import Definition
+from spillq._data import _facts
 from spillq._routing.records import ExchangeRecord
+from spillq._settings._options import Definition
 
 
 class _Repair(Salvage):

@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from spillq import CorruptionError, _checks, _core, _facts
+from spillq import CorruptionError, _core
 from spillq._cli import terminal, values
+from spillq._data import _facts
 from spillq._routing import records
 from spillq._routing.records import BindingRecord, ExchangeRecord
-from spillq._table import unpack
+from spillq._settings import _checks
+from spillq._settings._table import unpack
 
 DestinationType = Literal["queue", "exchange"]
 Identity = tuple[str, str, DestinationType, str, bytes]
@@ -90,7 +92,7 @@ def counts_in_words(exchanges: int, bindings: int) -> str:
     return f", with {counts}" if exchanges else ""
 
 
-def decode(text: bytes) -> ExchangeRecord | BindingRecord | None:
+def decode(text: bytes) -> records.Record | None:
     try:
         record = records.decode(text)
         if isinstance(record, ExchangeRecord):
@@ -128,7 +130,7 @@ class Routing:
                 self.undecodable.append(declaration.number)
             elif isinstance(record, BindingRecord):
                 self._add_binding(record, declaration)
-            elif latest[record.name] == declaration.number:
+            elif isinstance(record, ExchangeRecord) and latest[record.name] == declaration.number:
                 self.exchanges[record.name] = self._by_number[declaration.number] = record
                 self.numbers[record.name] = declaration.number
                 self._note_doubt(record, declaration)

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from spillq import CorruptionError, _core, _facts
+from spillq import CorruptionError, _core
 from spillq._cli import routing, terminal, values
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import LOST_AND_FOUND, Inspection
 from spillq._cli.schema import MAX_BODY
-from spillq._facts import Details, Harm
-from spillq._options import Definition
+from spillq._data import _facts
+from spillq._data._facts import Details, Harm
 from spillq._routing.records import ExchangeRecord
+from spillq._settings._options import Definition
 
 ORPHANS = 0  # in place of a queue's id
 MAX_ENVELOPE = 2 << 20

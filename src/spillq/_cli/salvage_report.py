@@ -9,7 +9,7 @@ from spillq._cli.exits import Exit
 from spillq._cli.findings import id_range
 from spillq._cli.inspection import excess_over
 from spillq._cli.salvage import ORPHANS, Salvage
-from spillq._facts import Harm
+from spillq._data._facts import Harm
 
 CAVEATS = {
     "rebuilt": "rebuilt from the log",

@@ -6,9 +6,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from spillq import _checks, _core, _history
+from spillq import _core
 from spillq._cli import routing, values
+from spillq._data import _history
 from spillq._routing.listing import ExchangeType
+from spillq._settings import _checks
 
 VERSION = 1
 MAX_BODY = 512 << 20
@@ -61,6 +63,8 @@ class History(Struct, forbid_unknown_fields=True):
     exchange: str
     routing_key: str
     deaths: Annotated[list[dict[str, Any]], Meta(max_length=_history.MAX_DEATHS)]
+    last_exchange: str | None = None
+    first_death: Annotated[int, Meta(ge=0)] | None = None
 
 
 class Place(Struct, forbid_unknown_fields=True):
@@ -150,7 +154,15 @@ def history_of(history: History) -> bytes:
         deaths.append(death)
     exchange = _checks.exchange_name(history.exchange)
     routing_key = _checks.text(history.routing_key, "routing_key")
-    return _history.encode(_history.History(exchange, routing_key, tuple(deaths)))
+    if history.last_exchange is not None:
+        _checks.exchange_name(history.last_exchange)
+    if history.first_death is not None and history.first_death >= len(deaths):
+        raise ValueError("first_death must be the place of one of the deaths, counted from 0")
+    return _history.encode(
+        _history.History(
+            exchange, routing_key, tuple(deaths), history.last_exchange, history.first_death
+        )
+    )
 
 
 def envelope_of(message: Message) -> bytes:

@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from spillq import CorruptionError, _core, _history
-from spillq._options import Definition
+from spillq import CorruptionError, _core
+from spillq._data import _history
+from spillq._settings._options import Definition
 
 MAX_EXACT_INT = 2**53  # most readers of JSON round any beyond this
 MAX_TEXT_BODY = 1 << 20
@@ -110,7 +111,8 @@ def history_field(stored: bytes) -> dict[str, Any]:
     if (history := history_of(stored)) is None:
         return {}
     deaths = [msgspec.structs.asdict(death) for death in history.deaths]
-    return {"history": msgspec.structs.asdict(history) | {"deaths": deaths}}
+    fields = msgspec.structs.asdict(history) | {"deaths": deaths}
+    return {"history": {name: value for name, value in fields.items() if value is not None}}
 
 
 def options_of(definition: Definition) -> Iterator[tuple[str, object, bool]]:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from spillq import _facts
 from spillq._cli import terminal
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import Inspection
-from spillq._facts import Harm
+from spillq._data import _facts
+from spillq._data._facts import Harm
 
 VERDICTS = {
     Exit.OK: "No damage.",

@@ -8,12 +8,14 @@ from typing import Self
 
 import msgspec
 
-from spillq import ManualClock, Queue, SpillqError, _core, _facts, _open, _options
+from spillq import ManualClock, Queue, SpillqError, _core, _open
 from spillq._cli.deaths import Deaths
 from spillq._cli.inspection import Inspection
 from spillq._cli.routing import Binding, Routing
-from spillq._options import Definition
+from spillq._data import _facts
 from spillq._routing.records import BindingRecord, ExchangeRecord
+from spillq._settings import _options
+from spillq._settings._options import Definition
 
 MEMORY_BUDGET = 16 << 20
 LENDER = "spillq.restoring"
@@ -131,7 +133,7 @@ class Writer:
             coalesced += since is not None
             if since is None or replaces(message.enqueued_at, since):
                 places.append((queue, placement))
-        orders = [placement.death_order for _, placement in places if placement.dying]
+        dying = [(queue, place.death_order) for queue, place in places if place.dying]
         if message.has_later_twin:
             places.append((self._open_lender(), _facts.Placement(0, dying=_facts.Removal.REJECT)))
         stored_id = 0
@@ -139,15 +141,15 @@ class Writer:
             kept = msgspec.structs.replace(message, placements=[place for _, place in places])
             targets = [queue for queue, _ in places]
             stored_id, first_outbox_entry = _core.restore_message(targets, kept, id, self._lender)
-            for outbox_entry, order in enumerate(orders, first_outbox_entry):
-                self._deaths.add(order, outbox_entry)
+            for outbox_entry, (queue, order) in enumerate(dying, first_outbox_entry):
+                self._deaths.add(order, _core.origin_of(queue).number, outbox_entry)
         self.coalesced += coalesced
         return stored_id
 
     def order_deaths(self) -> None:
         """Call after the last message."""
-        for outbox_entry in self._deaths.outbox_to_renew():
-            _core.restore_death(self._engine, outbox_entry)
+        for queue, outbox_entry in self._deaths.outbox_to_renew():
+            _core.restore_death(self._engine, queue, outbox_entry)
 
     def _open_lender(self) -> Queue:
         if self._lender is None:

@@ -44,7 +44,7 @@ cdef class FastPathCall:
     Every instance is of the subtype FastPathCoroutine.
     """
 
-    cdef QuickCalls calls
+    cdef FastPathQueue calls
     cdef Verb verb
     cdef object subject  # the body, the lease or the delivery
     cdef object timeout
@@ -86,7 +86,7 @@ cdef class FastPathCall:
             raise RuntimeError("cannot reuse already awaited coroutine")
         self.unawaited = False
         if self.rest is None:
-            if self.verb != VERB_ACK and self.calls.queue.hurry.should_give_way(1):
+            if self.verb != VERB_ACK and self.calls.queue.non_blocking.should_give_way(1):
                 return None  # as `asyncio.sleep(0)` does
             self.running = False
             result = self.attempt(self.calls.queue)
@@ -118,13 +118,13 @@ cdef class FastPathCall:
         except (_errors.WouldBlockError, _errors.NoRoomError):
             id = None
         except _errors.QueueFullError as refusal:
-            if not queue.hurry.owes:
+            if not queue.non_blocking.owes:
                 raise
             self.rest = self.calls._catch_up_and_raise(refusal)
             return None
         if id is None:
             self.rest = self.calls._put("enqueue", self.subject, self.timeout, self.message)
-        elif queue.hurry.owes:
+        elif queue.non_blocking.owes:
             self.rest = self.calls._catch_up_and_return(id)
         return id
 
@@ -143,7 +143,7 @@ cdef class FastPathCall:
             return None
         if delivery is None and timeout is not ZERO:
             self.rest = self.calls._fetch(timeout, lease)
-        elif queue.hurry.owes:
+        elif queue.non_blocking.owes:
             self.rest = self.calls._hand_over(delivery)
         return delivery
 
@@ -154,7 +154,7 @@ cdef class FastPathCall:
         except _errors.WouldBlockError:
             self.rest = self.calls._ack(self.subject)
             return None
-        if queue.hurry.owes:
+        if queue.non_blocking.owes:
             self.rest = self.calls._catch_up_and_return(None)
         return None
 
@@ -202,14 +202,14 @@ cdef type make_coroutine_type():
 cdef type FastPathCoroutine = make_coroutine_type()
 
 
-cdef class QuickCalls:
+cdef class FastPathQueue:
     cdef Queue queue
     # The chores that give back what cancelled fetches took. No fetch may overtake them.
     cdef readonly set _returning
     cdef FastPathCall spare  # the last that ended at once
 
     def _attach(self, Queue queue not None):
-        if queue.hurry is None or self.queue is not None:
+        if queue.non_blocking is None or self.queue is not None:
             raise TypeError("a Queue comes from Store.declare_queue()")
         self.queue, self._returning = queue, set()
 

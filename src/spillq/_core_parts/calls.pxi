@@ -19,8 +19,9 @@ cdef void drop_gil(sq_call *call) noexcept:
 cdef inline sq_call *begin(sq_call *call) noexcept:
     call.before_blocking = drop_gil
     call.context = NULL
-    call.doomed = 0
-    call.non_blocking = call.unfinished = call.insists = False
+    call.task = NULL
+    call.non_blocking = call.unfinished = call.has_notices = call.moved_letters = False
+    call.insists = False
     return call
 
 

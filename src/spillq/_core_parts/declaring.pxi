@@ -67,13 +67,18 @@ def create_queue(Engine engine not None, dict registry not None, definition, byt
     return queue
 
 
-def redefine_queue(Queue queue not None, definition, options):
+def redefine_queue(Queue queue not None, definition, options, set_route):
+    """`set_route` gives it the route of the definition, for as long as it makes dead letters."""
     cdef sq_call call
     cdef bytes stored = definition.encode()
     cdef sq_bytes span = span_of(stored)
     if stored != queue.origin.definition.encode():
         queue.finish(sq_queue_redefine(queue.handle, span, begin(&call)), &call)
+    if definition.dead_letter_exchange is not None:
+        set_route()
     adopt_definition(queue, definition, options)
+    if definition.dead_letter_exchange is None:
+        set_route()
 
 
 def delete_queue(dict registry not None, Queue queue not None, bint if_empty):
@@ -96,10 +101,10 @@ def origin_of(Queue queue not None):
     return queue.origin
 
 
-def hurried(Queue queue not None, Hurry hurry not None):
+def non_blocking_twin(Queue queue not None, NonBlocking non_blocking not None):
     """A twin for an event loop, which may only enqueue, fetch and settle, and never waits."""
     cdef Queue twin = Queue(MADE_BY_SPILLQ, queue.engine)
-    twin.origin, twin.handle, twin.hurry = queue.origin, queue.handle, hurry
+    twin.origin, twin.handle, twin.non_blocking = queue.origin, queue.handle, non_blocking
     return twin
 
 

@@ -94,12 +94,12 @@ cdef class Delivery:
     @property
     def headers(self):
         """A new dict of the headers, or None if the message has none."""
-        packed = find_field(self.envelope, HEADERS_TAG)
+        packed = find_field(self.envelope, SQ_ENVELOPE_HEADERS)
         return None if packed is None else unpack_table(packed)
 
     @property
     def properties(self):
-        return find_field(self.envelope, PROPERTIES_TAG)
+        return find_field(self.envelope, SQ_ENVELOPE_PROPERTIES)
 
     @property
     def priority(self):
@@ -135,9 +135,9 @@ cdef class Delivery:
     cdef str queue_name(self):
         return "" if self.origin is None else self.origin.name
 
-    cdef int tell_holder(self, str news, tuple arguments) except -1:
+    cdef int tell_holder(self, str event, tuple arguments) except -1:
         if (window := self.holder()) is not None:
-            getattr(window, news)(self, *arguments)
+            getattr(window, event)(self, *arguments)
         return 0
 
     cdef inline int settled(self) except -1:
@@ -161,6 +161,20 @@ cdef class Delivery:
     def deaths(self):
         """Where and why it has been dead-lettered, newest first."""
         return () if self.history is None else _history.decode(self.history).deaths
+
+    @property
+    def first_death(self):
+        """The earliest of `deaths`, or None. A repeat moves a death, so this need not be last."""
+        return self.ends_of_history()[0]
+
+    @property
+    def last_death(self):
+        """The first of `deaths` with the `exchange` of its latest time, or None."""
+        return self.ends_of_history()[1]
+
+    cdef tuple ends_of_history(self):
+        history = None if self.history is None else _history.decode(self.history)
+        return _history.first_and_last(history) if history and history.deaths else (None, None)
 
     def drop_payload(self):
         """Frees the body, headers, properties, route and deaths. It can still be settled."""

@@ -34,31 +34,37 @@ cdef class Demand:
         """With a queue's last demand, its reserved messages are ready again."""
         self.shut(None)
 
-    cdef int shut(self, Hurry hurry) except -1:
+    cdef int shut(self, NonBlocking non_blocking) except -1:
         cdef sq_call call
         cdef sq_demand *handle = self.handle
         if handle == NULL:
             return 0
         self.handle = NULL  # before the core can drop the GIL
-        cdef sq_status status = sq_demand_close(handle, begin_in(&call, hurry))
+        cdef sq_status status = sq_demand_close(handle, begin_in(&call, non_blocking))
         if end(status, &call) != SQ_OK:
             self.handle = handle
         self.wanted = 0
-        return self.engine.follow_up(status, &call, None, hurry)
+        return self.engine.follow_up(status, &call, None, non_blocking)
 
 
-cdef Demand new_demand(Engine engine, sq_queue **queues, size_t count, uint64_t room, Hurry hurry):
+cdef Demand new_demand(
+    Engine engine, sq_queue **queues, size_t count, uint64_t room, NonBlocking non_blocking
+):
     cdef sq_call call
     cdef Demand demand = Demand(MADE_BY_SPILLQ)
     demand.engine, demand.wanted = engine, room
     engine.finish(
-        sq_demand_open(engine.store, queues, count, room, &demand.handle, begin_in(&call, hurry)),
+        sq_demand_open(
+            engine.store, queues, count, room, &demand.handle, begin_in(&call, non_blocking)
+        ),
         &call,
     )
     return demand
 
 
-def open_demand(Engine engine not None, tuple origins not None, room=0, Hurry hurry=None):
+def open_demand(
+    Engine engine not None, tuple origins not None, room=0, NonBlocking non_blocking=None
+):
     """One demand, whose room is for each of the queues."""
     cdef size_t count = len(origins), i
     cdef sq_queue **queues = <sq_queue **>allocate(count, sizeof(sq_queue *))
@@ -67,10 +73,10 @@ def open_demand(Engine engine not None, tuple origins not None, room=0, Hurry hu
             if type(origins[i]) is not Origin:
                 raise TypeError("a Demand is for the origins of queues")
             queues[i] = (<Origin>origins[i]).handle
-        return new_demand(engine, queues, count, to_count(room, "room"), hurry)
+        return new_demand(engine, queues, count, to_count(room, "room"), non_blocking)
     finally:
         PyMem_Free(queues)
 
 
-def close_demand(Demand demand not None, Hurry hurry):
-    demand.shut(hurry)
+def close_demand(Demand demand not None, NonBlocking non_blocking):
+    demand.shut(non_blocking)

@@ -17,9 +17,10 @@ cdef class Engine:
     cdef readonly uint64_t deletions  # of queues
     cdef dict origins  # by number
     cdef set watches  # that the core may be pointing at
-    # The Python layer's share of the store. Nothing in it may lead back here, or to a Queue.
-    cdef public object shared
-    cdef dict strategy_tables  # which must outlive the store
+    cdef readonly Router router  # which must outlive the store
+    # What a Queue leaves to Python: see Policies in the stub. It may not lead back here.
+    cdef public object policies
+    cdef dict strategy_tables  # likewise
     cdef object __weakref__
 
     def __cinit__(
@@ -36,6 +37,7 @@ cdef class Engine:
         self.manual_clock = clock
         self.strategy_tables = {}
         self.origins = {}
+        self.router = Router()
         self.watches = set()
         self.has_timer = background and clock is None
         config.threads = self.background = background
@@ -59,22 +61,42 @@ cdef class Engine:
         finally:
             sq_store_free(self.store)
 
-    cdef inline int finish(self, sq_status status, sq_call *call, Hurry hurry=None) except -1:
-        return self.follow_up(status, call, None, hurry) if needs_follow_up(status, call) else 0
+    cdef inline int finish(
+        self, sq_status status, sq_call *call, NonBlocking non_blocking=None
+    ) except -1:
+        if needs_follow_up(status, call):
+            return self.follow_up(status, call, None, non_blocking)
+        return 0
 
-    cdef int follow_up(self, sq_status status, sq_call *call, str queue, Hurry hurry) except -1:
-        if call.unfinished:
-            hurry.owes = hurry.trim = True
-        if call.doomed:
-            self.route_dead_letters(call.doomed, hurry)
+    cdef int follow_up(
+        self, sq_status status, sq_call *call, str queue, NonBlocking non_blocking
+    ) except -1:
+        if call.unfinished and non_blocking is not None:
+            non_blocking.owes = non_blocking.unfinished = True
+        if call.has_notices:
+            self.log_notices(non_blocking)
         if status != SQ_OK:
             raise error_from(status, call, self.path, queue)
         return 0
 
-    cdef int route_dead_letters(self, uint64_t doomed, Hurry hurry) except -1:
-        if self.shared is not None:  # or else the store is being opened, and will see to them
-            self.shared.dead_letters.route(self, doomed, hurry)
-        return 0
+    cpdef log_notices(self, NonBlocking non_blocking=None):
+        """The call that made them has had its effect, so no error here is its caller's."""
+        cdef sq_call call
+        cdef sq_notice notice
+        cdef sq_status status
+        while True:
+            status = end(sq_next_notice(self.store, &notice, begin_in(&call, non_blocking)), &call)
+            if status == SQ_WOULD_BLOCK:
+                non_blocking.owes = non_blocking.unfinished = True
+            if status != SQ_OK or notice.kind == SQ_NOTICE_NONE:
+                return
+            log_notice(&notice, self.origins)
+
+    def catch_up(self):
+        """Does what non-blocking calls have left unfinished."""
+        cdef sq_call call
+        self.finish(sq_store_catch_up(self.store, begin(&call)), &call)
+        self.log_notices()
 
     @property
     def is_inherited(self):
@@ -92,10 +114,10 @@ cdef class Engine:
     def close(self):
         self.shut()
 
-    def check(self, Hurry hurry=None):
+    def check(self, NonBlocking non_blocking=None):
         """Raises if the store takes no calls."""
         cdef sq_call call
-        self.finish(sq_store_check(self.store, begin_in(&call, hurry)), &call)
+        self.finish(sq_store_check(self.store, begin_in(&call, non_blocking)), &call)
 
     def now(self):
         """On the store's clock, which is for durations."""
@@ -108,10 +130,10 @@ cdef class Engine:
         cdef sq_call call
         self.finish(sq_store_sync(self.store, begin(&call)), &call)
 
-    def confirmed(self, Hurry hurry=None):
+    def confirmed(self, NonBlocking non_blocking=None):
         cdef sq_call call
         cdef uint64_t highest = 0
-        self.finish(sq_store_confirmed(self.store, &highest, begin_in(&call, hurry)), &call)
+        self.finish(sq_store_confirmed(self.store, &highest, begin_in(&call, non_blocking)), &call)
         return highest
 
     def wait_confirmed(self, id, timeout):
@@ -133,11 +155,10 @@ cdef class Engine:
         cdef sq_call call
         cdef sq_bool worked = not self.background
         cdef uint64_t most = to_limit(limit, "limit")
-        self.route_dead_letters(UINT64_MAX, None)
         expired = sweep_in_slices(self, None, most)
         while worked:
             status = sq_store_step(self.store, False, &worked, begin(&call))
-            worked = worked and status != SQ_DISK_FULL  # a repack has to wait for room
+            worked = worked and status != SQ_DISK_FULL  # compaction has to wait for room
             self.finish(SQ_OK if status == SQ_DISK_FULL else status, &call)
             PyErr_CheckSignals()
         return expired
@@ -183,7 +204,7 @@ cdef class Engine:
         )
 
 
-cdef object sweep_in_slices(Engine engine, Queue queue, uint64_t limit):
+cdef object sweep_in_slices(Engine engine, Origin queue, uint64_t limit):
     cdef sq_call call
     cdef uint64_t total = 0, asked, expired = 0
     while True:
@@ -191,9 +212,11 @@ cdef object sweep_in_slices(Engine engine, Queue queue, uint64_t limit):
         if queue is None:
             engine.finish(sq_store_sweep(engine.store, asked, &expired, begin(&call)), &call)
         else:
-            queue.finish(sq_queue_sweep(queue.handle, asked, &expired, begin(&call)), &call)
+            status = sq_queue_sweep(queue.handle, asked, &expired, begin(&call))
+            if needs_follow_up(status, &call):
+                engine.follow_up(status, &call, queue.name, None)
         total += expired
         # A dead letter may be due at once where it has gone.
-        if (expired < asked and not call.doomed) or total == limit:
+        if (expired < asked and not call.moved_letters) or total == limit:
             return total
         PyErr_CheckSignals()

@@ -115,8 +115,8 @@ cdef object wait_for_room(QueueHandle queue, str method, what, dict message, cou
     if timeout is IN_TURN:
         return None
     attempt = operator.methodcaller(method, what, timeout=IN_TURN, **message)
-    if queue.hurry is not None or timeout is ON_A_LOOP:
+    if queue.non_blocking is not None or timeout is ON_A_LOOP:
         raise _errors.NoRoomError(attempt, count, size)
-    return queue.engine.shared.enqueue_in_turn(
+    return queue.engine.policies.enqueue_in_turn(
         queue.engine, queue.origin, partial(attempt, queue), count, size, timeout
     )

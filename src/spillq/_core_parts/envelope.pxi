@@ -2,10 +2,6 @@
 # a 32-bit size and that many bytes. A reader steps over tags that it does not know.
 
 cdef enum:
-    HEADERS_TAG = 1
-    PROPERTIES_TAG = 2
-    ROUTE_TAG = 3
-    TTL_TAG = 4
     FIELD_PREFIX = 5
     MAX_ROUTE_FIELD = FIELD_PREFIX + 1 + 2 * SQ_MAX_NAME
     MAX_HEADERS_SIZE = 128 * 1024
@@ -90,7 +86,7 @@ cdef inline size_t write_route_field(char *at, sq_bytes exchange, sq_bytes key) 
     if exchange.size == 0:
         return 0
     cdef size_t size = 1 + exchange.size + key.size
-    write_field_prefix(at, ROUTE_TAG, size)
+    write_field_prefix(at, SQ_ENVELOPE_ROUTE, size)
     at[FIELD_PREFIX] = <char>exchange.size
     # GCC makes a memcpy of a size that it knows to be small into `rep movs`, which starts slowly.
     memmove(at + FIELD_PREFIX + 1, exchange.data, exchange.size)
@@ -107,7 +103,7 @@ cdef bytes route_field(object exchange, object routing_key):
 
 cdef tuple find_route(bytes envelope):
     """The exchange and the routing key, or None."""
-    cdef bytes route = find_field(envelope, ROUTE_TAG)
+    cdef bytes route = find_field(envelope, SQ_ENVELOPE_ROUTE)
     if not route:
         return None
     cdef Py_ssize_t end = 1 + route[0]
@@ -115,12 +111,12 @@ cdef tuple find_route(bytes envelope):
 
 
 cdef inline bytes ttl_field(int64_t micros):
-    return envelope_field(TTL_TAG, sq_bytes(&micros, sizeof(micros)))
+    return envelope_field(SQ_ENVELOPE_TTL, sq_bytes(&micros, sizeof(micros)))
 
 
 cdef object find_ttl(bytes envelope):
     """In microseconds, or None."""
-    cdef bytes ttl = find_field(envelope, TTL_TAG)
+    cdef bytes ttl = find_field(envelope, SQ_ENVELOPE_TTL)
     return None if ttl is None else int.from_bytes(ttl, "little")
 
 
@@ -129,33 +125,24 @@ cdef bytes make_envelope(object headers, object properties):
     cdef bytes envelope = b""
     if headers is not None:
         _held = hold_buffer(pack_table(headers, "headers"), &span, "headers")
-        envelope = envelope_field(HEADERS_TAG, span)
+        envelope = envelope_field(SQ_ENVELOPE_HEADERS, span)
     if properties is not None:
         _held = hold_buffer(properties, &span, "properties")
         if span.size > MAX_PROPERTIES_SIZE:
             raise ValueError("properties can take at most 1 MiB")
-        envelope += envelope_field(PROPERTIES_TAG, span)
+        envelope += envelope_field(SQ_ENVELOPE_PROPERTIES, span)
     return envelope
 
 
-cdef int locate_field(bytes envelope, uint8_t tag, sq_bytes *field) except -1:
+cdef int locate_field(bytes envelope, sq_envelope_tag tag, sq_bytes *field) except -1:
     """Points `field` into the envelope, or at NULL."""
-    cdef Py_ssize_t at = 0, end = 0 if envelope is None else len(envelope)
-    cdef uint32_t size = 0
     field[0] = sq_bytes(NULL, 0)
-    while at < end:
-        if at + FIELD_PREFIX <= end:
-            memcpy(&size, PyBytes_AS_STRING(envelope) + at + 1, sizeof(size))
-        if at + FIELD_PREFIX + size > end:
-            raise _errors.CorruptionError("A stored envelope is cut short.")
-        if envelope[at] == tag:
-            field[0] = sq_bytes(PyBytes_AS_STRING(envelope) + at + FIELD_PREFIX, size)
-            break
-        at += FIELD_PREFIX + size
+    if envelope is not None and not sq_envelope_find(span_of(envelope), tag, field):
+        raise _errors.CorruptionError("A stored envelope is cut short.")
     return 0
 
 
-cdef bytes find_field(bytes envelope, uint8_t tag):
+cdef bytes find_field(bytes envelope, sq_envelope_tag tag):
     cdef sq_bytes field
     locate_field(envelope, tag, &field)
     return None if field.data == NULL else (<const char *>field.data)[:field.size]

@@ -90,7 +90,7 @@ cdef extern from "spillq_inspect.h":
 
     sq_status sq_restore_find_key(sq_store *, sq_queue *, const digest_bytes *, int64_t *,
                                   sq_call *)
-    sq_status sq_restore_death(sq_store *, uint64_t, sq_call *)
+    sq_status sq_restore_death(sq_store *, uint64_t, uint64_t, sq_call *)
     sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)
     sq_status sq_restore_message(sq_store *, sq_queue **, sq_queue *, const sq_message_facts *,
                                  sq_restored *, sq_call *)

@@ -7,10 +7,11 @@ def pack_envelope(headers, properties, str exchange="", str routing_key="", ttl_
 
 def unpack_envelope(bytes envelope not None):
     """The arguments of pack_envelope."""
-    packed = find_field(envelope, HEADERS_TAG)
+    packed = find_field(envelope, SQ_ENVELOPE_HEADERS)
     headers = None if packed is None else unpack_table(packed)
     exchange, routing_key = find_route(envelope) or ("", "")
-    return headers, find_field(envelope, PROPERTIES_TAG), exchange, routing_key, find_ttl(envelope)
+    properties = find_field(envelope, SQ_ENVELOPE_PROPERTIES)
+    return headers, properties, exchange, routing_key, find_ttl(envelope)
 
 
 def restore_ids(Engine engine not None, uint64_t next_id):
@@ -38,9 +39,9 @@ def restore_find_key(Queue queue not None, bytes key not None):
     return unless_negative(enqueued_at)
 
 
-def restore_death(Engine engine not None, uint64_t outbox_entry):
+def restore_death(Engine engine not None, uint64_t queue, uint64_t outbox_entry):
     cdef sq_call call
-    engine.finish(sq_restore_death(engine.store, outbox_entry, begin(&call)), &call)
+    engine.finish(sq_restore_death(engine.store, queue, outbox_entry, begin(&call)), &call)
 
 
 def restore_message(list queues not None, message, uint64_t id, Queue lender):

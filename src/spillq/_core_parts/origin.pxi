@@ -3,7 +3,7 @@ cdef dict OVERFLOWS = {
     "drop-lowest": SQ_DROP_LOWEST,
     "reject-publish": SQ_REFUSE,
     "reject-publish-dlx": SQ_REFUSE_AND_DEAD_LETTER,
-    "block": SQ_REFUSE,
+    "block": SQ_BLOCK,
 }
 
 
@@ -39,6 +39,8 @@ cdef class Origin:
     cdef object refusal(self, uint8_t verdict, double retry_after):
         if verdict == SQ_TOO_SLOW:
             cause = f"is too far behind for max_wait={self.definition.options().max_wait}"
+        elif verdict == SQ_TOO_MANY_LETTERS:
+            cause = f"has {SQ_MAX_WAITING_LETTERS:,} dead letters that cannot be moved yet"
         else:
             limit = "max_length" if verdict == SQ_TOO_MANY else "max_bytes"
             cause = f"has no room within {limit}={getattr(self.definition, limit)}"

@@ -23,17 +23,6 @@ def page_by(Queue queue not None, paging):
     queue.strategy_owner = owner
 
 
-cdef object describe_paging(sq_queue_stats *stats, dict figures):
-    cdef const uint64_t *size = stats.stages
-    figures["ram_target"] = None if stats.ram_target == UINT64_MAX else stats.ram_target
-    figures["paging_error"] = stats.paging_error.decode("utf-8", "replace") or None
-    # Messages that the strategy has yet to place count with the end of the queue that they are at.
-    figures["stages"] = None if not figures.pop("staged") else Stages(
-        size[SQ_STAGE_Q1] + size[SQ_STAGE_ARRIVED], size[SQ_STAGE_Q2], size[SQ_STAGE_DISK],
-        size[SQ_STAGE_Q3], size[SQ_STAGE_Q4] + size[SQ_STAGE_REQUEUED],
-    )
-
-
 cdef list interruptions = []
 
 

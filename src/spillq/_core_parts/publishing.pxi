@@ -4,6 +4,23 @@ cdef enum:
     FEW_QUEUES = 64
 
 
+cdef object routing_error(Engine engine, int status, sq_bytes exchange):
+    engine.check_owner()
+    if status == SQ_NOT_FOUND:
+        return undeclared("exchange", str_of(exchange))
+    return _errors.CorruptionError("Stored headers cannot be decoded.")
+
+
+cdef inline int find_targets(
+    Engine engine, const sq_route_request *request, Targets *targets
+) except -1:
+    """Unless it raises, the targets are the caller's to release."""
+    cdef int status = engine.router.route(request, targets)
+    if status != SQ_OK:
+        raise routing_error(engine, status, request.exchange)
+    return 0
+
+
 cdef Route route_to(Engine engine, object queues):
     cdef dict origins = {}
     for queue in to_batch(queues, "queues"):
@@ -20,7 +37,8 @@ cdef Route route_to(Engine engine, object queues):
 
 
 cdef Outcome send(
-    Engine engine, Hurry hurry, Targets *targets, object body, sq_messages *messages, object key
+    Engine engine, NonBlocking non_blocking, Targets *targets, object body, sq_messages *messages,
+    object key,
 ):
     cdef sq_call call
     cdef sq_bytes span
@@ -37,10 +55,10 @@ cdef Outcome send(
         engine.finish(
             sq_enqueue(
                 engine.store, targets.handles, targets.count, messages, verdicts, &first,
-                begin_in(&call, hurry),
+                begin_in(&call, non_blocking),
             ),
             &call,
-            hurry,
+            non_blocking,
         )
         return outcome_of(targets, first, verdicts)
     finally:
@@ -60,13 +78,12 @@ cdef class Publisher:
     """The calls of a Store that are too hot for a Python frame."""
 
     cdef readonly Engine _engine
-    cdef Hurry hurry
-    cdef Router router
+    cdef NonBlocking non_blocking
 
-    def _attach(self, Engine engine not None, Router router not None, Hurry hurry=None):
+    def _attach(self, Engine engine not None, NonBlocking non_blocking=None):
         if self._engine is not None:
             raise TypeError("a Store comes from spillq.open()")
-        self._engine, self.router, self.hurry = engine, router, hurry
+        self._engine, self.non_blocking = engine, non_blocking
 
     cdef inline Engine engine(self):
         if self._engine is None:
@@ -83,7 +100,7 @@ cdef class Publisher:
         _envelope = describe_messages(
             &messages, headers, properties, priority, ttl, delay, persistent
         )
-        return send(self._engine, self.hurry, &route.targets, body, &messages, coalesce_key)
+        return send(self._engine, self.non_blocking, &route.targets, body, &messages, coalesce_key)
 
     def publish(
         self, exchange, routing_key, body, *, mandatory=False, headers=None, properties=None,
@@ -107,9 +124,9 @@ cdef class Publisher:
         elif field_size > 0:  # the request points into the envelope, so that is kept as well
             _extended = extend_envelope(&messages, envelope, field[:field_size])
         messages.skip_deleted = True
-        self.router.route(engine, &request, &targets)
+        find_targets(engine, &request, &targets)
         try:
-            outcome = send(engine, self.hurry, &targets, body, &messages, coalesce_key)
+            outcome = send(engine, self.non_blocking, &targets, body, &messages, coalesce_key)
         finally:
             release_targets(&targets)
         if outcome.accepted == 0 and not outcome.rejected:

@@ -33,7 +33,7 @@ cdef class Queue(QueueHandle):
 
     def configure(self, **options):
         """Changes the options that are named, and keeps the rest."""
-        self.engine.shared.configure(self.engine, self, options)
+        self.engine.policies.configure(self.engine, self, options)
 
     # ---- Producing ----
 
@@ -94,7 +94,7 @@ cdef class Queue(QueueHandle):
     def demand(self, room=0):
         """Says that a consumer has room, for a broker that does not wait inside a fetch."""
         len(self)  # which raises if the queue has been deleted
-        return new_demand(self.engine, &self.handle, 1, to_count(room, "room"), self.hurry)
+        return new_demand(self.engine, &self.handle, 1, to_count(room, "room"), self.non_blocking)
 
     # ---- Settling ----
 
@@ -173,7 +173,7 @@ cdef class Queue(QueueHandle):
 
     def sweep(self, limit=None):
         """Expires up to `limit` of the ready messages that are due, and returns how many."""
-        return sweep_in_slices(self.engine, self, to_limit(limit, "limit"))
+        return sweep_in_slices(self.engine, self.origin, to_limit(limit, "limit"))
 
     def stats(self):
         cdef sq_call call

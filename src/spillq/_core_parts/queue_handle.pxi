@@ -6,14 +6,14 @@ cdef class QueueHandle:
     cdef sq_queue *handle  # the origin's
     cdef Engine engine
     cdef Origin origin
-    cdef Hurry hurry
+    cdef NonBlocking non_blocking
 
     @cython.final
     cdef inline sq_call *begin(self, sq_call *call) noexcept:
-        return begin_in(call, self.hurry)
+        return begin_in(call, self.non_blocking)
 
     @cython.final
     cdef inline int finish(self, sq_status status, sq_call *call) except -1:
         if needs_follow_up(status, call):
-            return self.engine.follow_up(status, call, self.origin.name, self.hurry)
+            return self.engine.follow_up(status, call, self.origin.name, self.non_blocking)
         return 0

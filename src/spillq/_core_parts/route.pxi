@@ -93,7 +93,7 @@ cdef Outcome outcome_of(const Targets *targets, uint64_t id, const uint8_t *verd
 @cython.final
 @cython.no_gc
 cdef class Route:
-    """Targets that outlive a call. `Route()` leads nowhere."""
+    """Targets that outlive a call."""
 
     cdef Targets targets
 
@@ -102,13 +102,3 @@ cdef class Route:
 
     def __len__(self):
         return self.targets.count
-
-    def without(self, names):
-        """A route to those of its queues that are not named."""
-        cdef Route rest = Route()
-        cdef size_t i
-        reserve_targets(&rest.targets, self.targets.count)
-        for i in range(self.targets.count):
-            if (<Origin>self.targets.origins[i]).name not in names:
-                add_target(&rest.targets, self.targets.origins[i])
-        return rest

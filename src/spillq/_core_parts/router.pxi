@@ -1,4 +1,5 @@
-# The core's router. The GIL is its lock.
+# The core's router. Against the store, which routes dead letters, it has a lock. Against other
+# Python threads it has the GIL.
 #
 # Any Python code may come back in to change it, be that a finalizer or another thread. So between
 # taking a pointer from the router and the last use of that, nothing here runs Python code or makes
@@ -49,7 +50,7 @@ cdef inline int describe_request(
     locate_address(exchange, routing_key, &request.exchange, &request.key)
     request.headers = sq_bytes(NULL, 0)
     if envelope is not None:
-        locate_field(envelope, HEADERS_TAG, &request.headers)
+        locate_field(envelope, SQ_ENVELOPE_HEADERS, &request.headers)
     request.first_death = request.last_death = NULL
     request.on_match = NULL
     return 0
@@ -60,8 +61,10 @@ cdef inline int describe_request(
 cdef class Router:
     """A store's queues, exchanges and bindings. A change that is made twice is made once."""
 
+    cdef sq_routes *routes
     cdef sq_router *router
-    # By name. The core's router points at the Origins, which `origins` alone keeps alive.
+    cdef bint is_shared  # some queue has a dead-letter exchange, so the store may be routing
+    # By name. The core's router points at the Origins' queues, which `origins` keeps alive.
     cdef dict origins
     cdef readonly dict exchanges
 
@@ -71,29 +74,39 @@ cdef class Router:
         cdef bytes random = os.urandom(sizeof(seed))
         memcpy(&seed, PyBytes_AS_STRING(random), sizeof(seed))
         self.origins, self.exchanges = {}, {}
-        check_change(sq_router_new(&seed, &self.router, &call), &call)
+        check_change(sq_routes_new(&seed, &self.routes, &call), &call)
+        self.router = sq_routes_router(self.routes)
 
     def __dealloc__(self):
-        sq_router_free(self.router)
+        sq_routes_free(self.routes)
+
+    cdef inline void lock(self) noexcept:
+        if self.is_shared:
+            sq_routes_lock(self.routes)
+
+    cdef inline void unlock(self) noexcept:
+        if self.is_shared:
+            sq_routes_unlock(self.routes)
 
     @property
     def queues(self):
         return MappingProxyType(self.origins)
 
-    cdef inline int route(
-        self, Engine engine, const sq_route_request *request, Targets *targets
-    ) except -1:
-        """Unless it raises, the targets are the caller's to release."""
+    cdef inline int route(self, const sq_route_request *request, Targets *targets) except -1:
+        """Returns the status. If that is SQ_OK, the targets are the caller's to release."""
         cdef sq_call call
         cdef sq_route found
         cdef size_t i
-        cdef sq_status status = sq_router_route(self.router, request, &found, &call)
-        if status != SQ_OK:
-            raise routing_error(engine, status, request.exchange)
-        reserve_targets(targets, found.count)
-        for i in range(found.count):
-            add_target(targets, <PyObject *>found.queues[i])
-        return 0
+        self.lock()
+        try:
+            status = sq_router_route(self.router, request, &found, &call)
+            if status == SQ_OK:
+                reserve_targets(targets, found.count)
+                for i in range(found.count):
+                    add_target(targets, <PyObject *>sq_queue_context(<sq_queue *>found.queues[i]))
+        finally:
+            self.unlock()
+        return status
 
     # ---- Queues and exchanges ----
 
@@ -102,16 +115,24 @@ cdef class Router:
         cdef sq_bytes name = utf8_of(origin.name)
         if self.origins.get(origin.name) is origin:
             return
-        sq_router_remove_queue(self.router, name)
+        self.remove_named_queue(name)
         self.origins[origin.name] = origin
-        cdef sq_status status = sq_router_add_queue(self.router, name, <void *>origin, &call)
+        sq_queue_set_context(origin.handle, <void *>origin)
+        self.lock()
+        cdef sq_status status = sq_router_add_queue(self.router, name, origin.handle, &call)
+        self.unlock()
         if status != SQ_OK:
             del self.origins[origin.name]
         check_change(status, &call)
 
+    cdef void remove_named_queue(self, sq_bytes name) noexcept:
+        self.lock()
+        sq_router_remove_queue(self.router, name)
+        self.unlock()
+
     def remove_queue(self, Origin origin not None):
         if self.origins.get(origin.name) is origin:
-            sq_router_remove_queue(self.router, utf8_of(origin.name))
+            self.remove_named_queue(utf8_of(origin.name))
             del self.origins[origin.name]
 
     def add_exchange(self, exchange):
@@ -125,23 +146,30 @@ cdef class Router:
         if name in self.exchanges:
             return
         self.exchanges[name] = exchange
+        self.lock()
         cdef sq_status status = sq_router_add_exchange(
             self.router, name_span, kind, NULL if alternate is None else &alternate_span, &call
         )
+        self.unlock()
         if status != SQ_OK:
             del self.exchanges[name]
         check_change(status, &call)
 
     def remove_exchange(self, exchange):
         name = exchange.listed.name
+        cdef sq_bytes span = utf8_of(name)
         if self.exchanges.get(name) is exchange:
-            sq_router_remove_exchange(self.router, utf8_of(name))
+            self.lock()
+            sq_router_remove_exchange(self.router, span)
+            self.unlock()
             del self.exchanges[name]
 
     def free_orphans(self):
         """Frees some of the bindings that have lost an end, and returns their numbers."""
         cdef uint64_t freed[ORPHANS_AT_A_TIME]
+        self.lock()
         cdef size_t count = sq_router_free_orphans(self.router, freed, ORPHANS_AT_A_TIME), i
+        self.unlock()
         return [freed[i] for i in range(count)]
 
     # ---- Bindings ----
@@ -151,7 +179,10 @@ cdef class Router:
         cdef sq_binding_facts facts
         _held = describe_binding(&facts, binding)
         if sq_router_find_binding(self.router, &facts) == NULL:
-            check_change(sq_router_bind(self.router, &facts, &call), &call)
+            self.lock()
+            status = sq_router_bind(self.router, &facts, &call)
+            self.unlock()
+            check_change(status, &call)
 
     cdef sq_binding *find(self, object binding) except? NULL:
         cdef sq_binding_facts facts
@@ -161,7 +192,9 @@ cdef class Router:
     def unbind(self, binding):
         cdef sq_binding *found = self.find(binding)
         if found != NULL:
+            self.lock()
             sq_binding_remove(found)
+            self.unlock()
 
     def number_of(self, binding):
         """The number that it was bound with, or None if it is not bound."""
@@ -183,10 +216,3 @@ cdef class Router:
             record_numbers.append(facts.number)
             binding = sq_binding_next(binding)
         return zip(destinations, kinds, keys, arguments, record_numbers)
-
-
-cdef object routing_error(Engine engine, sq_status status, sq_bytes exchange):
-    engine.check_owner()
-    if status == SQ_NOT_FOUND:
-        return undeclared("exchange", str_of(exchange))
-    return _errors.CorruptionError("Stored headers cannot be decoded.")

@@ -6,6 +6,7 @@ cdef extern from "spillq_routing.h":
         SQ_MAX_HEADERS_DEPTH
 
     ctypedef struct sq_router
+    ctypedef struct sq_routes
     ctypedef struct sq_binding
 
     ctypedef struct sq_hash_seed:
@@ -23,8 +24,7 @@ cdef extern from "spillq_routing.h":
         sq_bytes key, arguments
         uint64_t number
 
-    ctypedef struct sq_death:
-        sq_bytes queue, reason, exchange
+    ctypedef struct sq_death
 
     ctypedef struct sq_route_request:
         sq_bytes exchange, key, headers
@@ -36,8 +36,39 @@ cdef extern from "spillq_routing.h":
         void *const *queues
         size_t count
 
-    sq_status sq_router_new(const sq_hash_seed *, sq_router **, sq_call *)
-    void sq_router_free(sq_router *)
+    ctypedef struct sq_dead_letter_route:
+        sq_bytes queue, exchange
+        const sq_bytes *key
+        bint awaits_exchange
+
+    ctypedef enum sq_notice_kind:
+        SQ_NOTICE_NONE
+        SQ_LOST_WITHOUT_ROUTE
+        SQ_LOST_NO_EXCHANGE
+        SQ_LOST_UNROUTABLE
+        SQ_LOST_IN_CYCLE
+        SQ_LOST_TO_FULL_QUEUE
+        SQ_LETTER_IS_DAMAGED
+        SQ_LETTERS_CANNOT_MOVE
+
+    ctypedef struct sq_notice:
+        sq_notice_kind kind
+        uint64_t queue, target, letter, losses
+        sq_removal reason
+        char exchange[256]
+        char key[256]
+        char error[400]
+
+    sq_status sq_routes_new(const sq_hash_seed *, sq_routes **, sq_call *)
+    void sq_routes_free(sq_routes *)
+    sq_router *sq_routes_router(const sq_routes *)
+    void sq_routes_lock(sq_routes *)
+    void sq_routes_unlock(sq_routes *)
+
+    sq_status sq_queue_set_dead_letter_route(sq_queue *, const sq_dead_letter_route *, sq_call *)
+    sq_status sq_store_use_routes(sq_store *, sq_routes *, sq_call *)
+    sq_status sq_store_routes_changed(sq_store *, sq_call *)
+    sq_status sq_next_notice(sq_store *, sq_notice *, sq_call *)
 
     sq_status sq_router_add_queue(sq_router *, sq_bytes, void *, sq_call *)
     sq_status sq_router_add_exchange(

@@ -43,7 +43,7 @@ cdef class Posting:
         if route is None:
             describe_request(&request, self.exchange, self.routing_key, self.envelope)
             route = Route()
-            (<Router?>engine.shared.router).route(engine, &request, &route.targets)
+            find_targets(engine, &request, &route.targets)
             posting.messages.skip_deleted = True
             if route.targets.count == 0 and self.mandatory:
                 engine.returned += 1
@@ -79,7 +79,8 @@ cdef object first_refusal(list routes, const uint8_t *verdicts, double retry_aft
 
 
 cdef tuple transact(
-    Engine engine, Hurry hurry, sq_posting *postings, list routes, sq_ack *acks, size_t ack_count
+    Engine engine, NonBlocking non_blocking, sq_posting *postings, list routes, sq_ack *acks,
+    size_t ack_count,
 ):
     cdef sq_call call
     cdef size_t count = len(routes), places = 0, i
@@ -89,9 +90,9 @@ cdef tuple transact(
         postings[i].verdicts = first + places
         places += postings[i].queue_count
     cdef sq_status status = sq_transact(
-        engine.store, postings, count, acks, ack_count, begin_in(&call, hurry)
+        engine.store, postings, count, acks, ack_count, begin_in(&call, non_blocking)
     )
-    engine.finish(SQ_OK if status == SQ_REFUSED else status, &call, hurry)
+    engine.finish(SQ_OK if status == SQ_REFUSED else status, &call, non_blocking)
     if status == SQ_REFUSED:
         raise first_refusal(routes, first, call.retry_after)
     return tuple([
@@ -100,7 +101,10 @@ cdef tuple transact(
     ])
 
 
-def commit(Engine engine not None, tuple staged not None, tuple deliveries not None, Hurry hurry):
+def commit(
+    Engine engine not None, tuple staged not None, tuple deliveries not None,
+    NonBlocking non_blocking,
+):
     """Returns an Outcome for each of the postings."""
     cdef size_t count = len(staged), ack_count = len(deliveries), i
     cdef list routes = [], envelopes = []
@@ -116,7 +120,7 @@ def commit(Engine engine not None, tuple staged not None, tuple deliveries not N
             if type(staged[i]) is not Posting:
                 raise TypeError("expected a Posting")
             routes.append((<Posting>staged[i]).address(engine, &postings[i], envelopes))
-        outcomes = transact(engine, hurry, postings, routes, acks, ack_count)
+        outcomes = transact(engine, non_blocking, postings, routes, acks, ack_count)
     finally:
         PyMem_Free(postings)
         PyMem_Free(acks)

@@ -11,7 +11,7 @@ cdef dict EVENTS = {
     "room": SQ_HAS_ROOM,
     "confirmed": SQ_HAS_CONFIRMED,
     "synced": SQ_HAS_SYNCED,
-    "abandoned": SQ_HAS_ABANDONED,
+    "notices": SQ_HAS_NOTICES,
 }
 
 
@@ -19,63 +19,67 @@ cdef inline int swap_flag(int *flag, int value) noexcept nogil:
     return __atomic_exchange_n(flag, value, __ATOMIC_SEQ_CST)
 
 
-cdef class Ringable:
-    """The side of a Bell that the core's threads use."""
+cdef class PipeWriter:
+    """The side of a WakeUpPipe that the core's threads use."""
 
     cdef public int write_end
-    cdef int has_news
+    cdef int has_notified
 
-    def rung_among(self, watches):
-        """Those that have rung. Unless one has since the last call, it does not look."""
-        if not swap_flag(&self.has_news, 0):
+    def notified_among(self, watches):
+        """Those that have been notified. Unless one has since the last call, it does not look."""
+        if not swap_flag(&self.has_notified, 0):
             return ()
-        return [watch for watch in watches if (<Watch?>watch).has_rung()]
+        return [watch for watch in watches if (<Watch?>watch).is_notified()]
 
 
-cdef struct Cord:
+cdef struct Notifier:
     int descriptor
-    int *has_news
-    int rung
+    int *has_notified
+    int notified
 
 
-cdef void ring_bell(sq_watch *watch) noexcept nogil:
-    cdef Cord *cord = <Cord *>watch.context
-    swap_flag(&cord.rung, 1)
-    swap_flag(cord.has_news, 1)
-    write(cord.descriptor, b"!", 1)  # if the pipe is full then it has been rung already
+cdef void write_to_pipe(sq_watch *watch) noexcept nogil:
+    cdef Notifier *notifier = <Notifier *>watch.context
+    swap_flag(&notifier.notified, 1)
+    swap_flag(notifier.has_notified, 1)
+    write(notifier.descriptor, b"!", 1)  # if the pipe is full then it has been notified already
 
 
 @cython.final
 @cython.no_gc
 cdef class Watch:
-    """Rings a Bell once for each start. It does not keep the store open, and it must be stopped."""
+    """Writes to a pipe once for each start. It does not keep the store open. Stop it after use."""
 
     cdef sq_watch watch
-    cdef Cord cord
-    cdef Ringable bell
+    cdef Notifier notifier
+    cdef PipeWriter pipe
     cdef Origin origin
 
     def __cinit__(
-        self, Ringable bell not None, str event, Origin origin=None, count=0, uint64_t size=0
+        self, PipeWriter pipe not None, str event, Origin origin=None, count=0, uint64_t size=0
     ):
-        self.bell, self.origin = bell, origin
-        self.cord = Cord(bell.write_end, &bell.has_news, 0)
-        self.watch.ring = ring_bell
-        self.watch.context = &self.cord
+        self.pipe, self.origin = pipe, origin
+        self.notifier = Notifier(pipe.write_end, &pipe.has_notified, 0)
+        self.watch.notify = write_to_pipe
+        self.watch.context = &self.notifier
         self.watch.event = EVENTS[event]
         self.watch.queue = NULL if origin is None else origin.handle
         self.watch.count, self.watch.bytes = to_count(count, "id"), size
 
-    cdef inline bint has_rung(self) noexcept:
-        return __atomic_load_n(&self.cord.rung, __ATOMIC_SEQ_CST)
+    cdef inline bint is_notified(self) noexcept:
+        return __atomic_load_n(&self.notifier.notified, __ATOMIC_SEQ_CST)
 
-    def start(self, Engine engine not None, Hurry hurry=None):
+    def start(self, Engine engine not None, NonBlocking non_blocking=None):
         cdef sq_call call
-        swap_flag(&self.cord.rung, 0)
+        swap_flag(&self.notifier.notified, 0)
         engine.watches.add(self)
-        engine.finish(sq_watch_start(engine.store, &self.watch, begin_in(&call, hurry)), &call)
+        engine.finish(
+            sq_watch_start(engine.store, &self.watch, begin_in(&call, non_blocking)), &call
+        )
 
-    def stop(self, Engine engine not None, Hurry hurry=None):
+    def stop(self, Engine engine not None, NonBlocking non_blocking=None):
         cdef sq_call call
-        engine.finish(sq_watch_stop(engine.store, &self.watch, begin_in(&call, hurry)), &call)
+        engine.finish(
+            sq_watch_stop(engine.store, &self.watch, begin_in(&call, non_blocking)), &call
+        )
         engine.watches.discard(self)

@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
-from spillq import _checks, _core
-from spillq._errors import CorruptionError
+from spillq import _core
+from spillq._data._errors import CorruptionError
 from spillq._routing.listing import ExchangeType
-from spillq._table import checked_copy
+from spillq._settings import _checks
+from spillq._settings._table import checked_copy
 
 
 class _Record(
@@ -34,6 +35,15 @@ class BindingRecord(_Record, frozen=True, tag="binding"):
     arguments: bytes | None = None
 
 
+class MissingExchangeRecord(_Record, frozen=True, tag="missing_exchange"):
+    """Some queue sends its dead letters to this exchange, which does not exist."""
+
+    name: str
+
+
+Record = ExchangeRecord | BindingRecord | MissingExchangeRecord
+
+
 def pack_metadata(metadata: object) -> bytes | None:
     table = checked_copy(metadata, "metadata")
     return _checks.canonical(table) if table else None
@@ -49,12 +59,12 @@ def check_headers_arguments(table: dict[str, Any]) -> None:
     _core.check_headers_arguments(pack_arguments(table))
 
 
-_decode = msgspec.msgpack.Decoder(ExchangeRecord | BindingRecord).decode
+_decode = msgspec.msgpack.Decoder(Record).decode
 
 
-def decode(stored: bytes) -> ExchangeRecord | BindingRecord:
+def decode(stored: bytes) -> Record:
     try:
-        record: ExchangeRecord | BindingRecord = _decode(stored)
+        record: Record = _decode(stored)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise CorruptionError(f"A stored exchange or binding cannot be decoded: {error}") from None
     return record

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
-from spillq import _checks, _core
-from spillq._errors import ConflictError, CorruptionError, DiskFullError, NotFoundError
+from spillq import _core
+from spillq._data._errors import ConflictError, CorruptionError, DiskFullError, NotFoundError
 from spillq._routing import records
+from spillq._routing.dead_letters import DeadLetters
 from spillq._routing.declared import DeclaredBinding, DeclaredExchange
 from spillq._routing.listing import Binding, DestinationType, Exchange, ExchangeType
-from spillq._table import Table, checked_copy, unpack
+from spillq._settings import _checks
+from spillq._settings._table import Table, checked_copy, unpack
 
 REMOVALS_TO_A_FRAME = 1024
 
@@ -48,23 +50,27 @@ def _alternate(name: str, alternate: object, arguments: object) -> str | None:
 
 
 class Topology:
-    def __init__(self, engine: _core.Engine, router: _core.Router) -> None:
-        self._engine, self._router = engine, router
+    def __init__(self, engine: _core.Engine, dead_letters: DeadLetters) -> None:
+        self._engine, self._router, self._dead_letters = engine, engine.router, dead_letters
 
     def load(self) -> None:
         """The queues must be in the router. A record is always later than those that it names."""
         ends: dict[int, End] = {origin.number: origin for origin in self._router.queues.values()}
         orphans = []
+        missing = []
         for number, stored in _core.declarations(self._engine).items():
             record = records.decode(stored)
             try:
                 if isinstance(record, records.ExchangeRecord):
                     orphans += self._load_exchange(record, number, ends)
+                elif isinstance(record, records.MissingExchangeRecord):
+                    missing.append((record.name, number))
                 elif not self._load_binding(record, number, ends):
                     orphans.append(number)
             except ValueError as error:
                 raise CorruptionError(f"A stored exchange or binding is invalid: {error}") from None
         self._discard(orphans)
+        self._dead_letters.load(self._engine, missing)
 
     # A declaration that ran out of memory after it was logged may have been made a second time.
 
@@ -150,12 +156,16 @@ class Topology:
             _check_same(existing.listed, wanted)
             return
         stored = record.encode() if wanted.durable else None
+        self._dead_letters.before_declaring(self._engine, name)
         self._add(DeclaredExchange(wanted), stored, self._router.add_exchange)
+        self._dead_letters.routes_changed(self._engine)
 
     def delete_exchange(self, name: object) -> None:
-        if exchange := self._router.exchanges.get(_own_name(name, "deleted")):
+        name = _own_name(name, "deleted")
+        if exchange := self._router.exchanges.get(name):
             self._remove(exchange, self._router.remove_exchange)
             self._discard_orphans()
+        self._dead_letters.after_deleting(self._engine, name)
 
     # ---- Bindings ----
 
@@ -184,6 +194,7 @@ class Topology:
         record = records.BindingRecord(exchange.number, end.number, key, binding.arguments or None)
         durable = exchange.durable and end.durable
         self._add(binding, record.encode() if durable else None, self._router.bind)
+        self._dead_letters.routes_changed(self._engine)
 
     def unbind(
         self, source: object, destination: object, to_exchange: bool, key: object, arguments: object

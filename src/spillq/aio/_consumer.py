@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Self
 
 from spillq import _core
-from spillq._consuming import Parts
 from spillq._core import Delivery
-from spillq._deadline import Deadline
-from spillq._errors import NotFoundError
+from spillq._data._errors import NotFoundError
+from spillq._flow._consuming import Parts
+from spillq._flow._deadline import Deadline
 from spillq.aio._queue import Duration, Queue
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import acquire, resolve, wait_until
@@ -21,7 +21,7 @@ class Consumer:
     def __init__(self, runner: Runner, parts: Parts, queues: Mapping[_core.Queue, Queue]) -> None:
         self._runner, self._parts, self._queues = runner, parts, queues
         self._taking = asyncio.Lock()  # held over one attempt
-        self._waiting = asyncio.Lock()  # so that the bell wakes only the first of the fetches
+        self._waiting = asyncio.Lock()  # so that the pipe wakes only the first of the fetches
         self._closed = False
         # Not through the thread pool, in whose lock a garbage collection may start.
         self._finalizer = weakref.finalize(self, parts.abandon)
@@ -48,7 +48,7 @@ class Consumer:
     async def fetch(self, timeout: Duration | None = 0) -> Delivery | None:
         """The next message, or None if there is none in time or the consumer is closed."""
         deadline = Deadline(timeout)
-        if self._runner.hurry.should_give_way(1):
+        if self._runner.non_blocking.should_give_way(1):
             await asyncio.sleep(0)
         delivery, pause = await self._attempt()
         if delivery or deadline.has_passed or not await acquire(self._waiting, deadline):
@@ -98,14 +98,14 @@ class Consumer:
         return None
 
     async def _listen(self, deadline: Deadline) -> None:
-        loop, bell = self._runner.loop, self._parts.bell
-        rung = self._runner.new_event()
-        loop.add_reader(bell.read_end, resolve, rung)
+        loop, pipe = self._runner.loop, self._parts.pipe
+        notified = self._runner.new_event()
+        loop.add_reader(pipe.read_end, resolve, notified)
         try:
-            await wait_until(rung, deadline)
+            await wait_until(notified, deadline)
         finally:
-            loop.remove_reader(bell.read_end)
-        bell.silence()
+            loop.remove_reader(pipe.read_end)
+        pipe.clear()
 
     def _queue_of(self, delivery: Delivery) -> Queue:
         return self._queues[self._parts.window.queue_of(delivery)]
@@ -127,7 +127,7 @@ class Consumer:
         if self._runner.engine.is_inherited:
             return
         self._closed = True
-        self._parts.bell.ring()
+        self._parts.pipe.notify()
         await asyncio.shield(self._close())
 
     async def _close(self) -> None:

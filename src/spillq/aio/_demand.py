@@ -4,7 +4,7 @@ import functools
 from typing import Self
 
 from spillq import _core
-from spillq._errors import WouldBlockError
+from spillq._data._errors import WouldBlockError
 from spillq.aio._runner import Runner
 
 
@@ -32,7 +32,7 @@ class Demand:
     def close(self) -> None:
         """Its room ends at once. If messages are to be made ready again, a thread does that."""
         try:
-            _core.close_demand(self._blocking, self._runner.hurry)
+            _core.close_demand(self._blocking, self._runner.non_blocking)
         except WouldBlockError:
             self._runner.later(self._blocking.close)
 

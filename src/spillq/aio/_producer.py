@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from spillq import _checks, _core
-from spillq._alarms import Alarms
-from spillq._deadline import Deadline
-from spillq._producing import (
+from spillq import _core
+from spillq._flow._alarms import Alarms
+from spillq._flow._deadline import Deadline
+from spillq._flow._producing import (
     GLANCE,
     Credit,
     Result,
@@ -19,6 +19,7 @@ from spillq._producing import (
     gave_up,
     listening,
 )
+from spillq._settings import _checks
 from spillq.aio._queue import Queue
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import Waker, acquire
@@ -26,13 +27,20 @@ from spillq.aio._waiting import Waker, acquire
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-    from spillq.aio._store import Store
+
+class _Store(Protocol):
+    @property
+    def fanout(self) -> Callable[..., Awaitable[_core.Outcome]]: ...
+    @property
+    def publish(self) -> Callable[..., Awaitable[_core.Outcome]]: ...
+    async def confirmed(self) -> int: ...
+    async def wait_confirmed(self, id: int, timeout: Timeout = None) -> bool: ...
 
 
 class Producer:
     """From `aio.Store.producer`. A call waits up to `timeout`, and then raises QueueFullError."""
 
-    def __init__(self, store: Store, runner: Runner, alarms: Alarms, credit: Credit) -> None:
+    def __init__(self, store: _Store, runner: Runner, alarms: Alarms, credit: Credit) -> None:
         self._store, self._runner, self._alarms, self._credit = store, runner, alarms, credit
         self._lock = asyncio.Lock()
 

@@ -11,12 +11,12 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from spillq import _core
-from spillq._blocking import Turn
 from spillq._core import Delivery
-from spillq._deadline import Deadline
-from spillq._errors import CorruptionError, NoRoomError, SpillqError, WouldBlockError
-from spillq._options import QueueOptions
-from spillq._reports import QueueStats
+from spillq._data._errors import CorruptionError, NoRoomError, SpillqError, WouldBlockError
+from spillq._data._reports import QueueStats
+from spillq._flow._blocking import Turn
+from spillq._flow._deadline import Deadline
+from spillq._settings._options import QueueOptions
 from spillq.aio._demand import Demand, open_demand
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import Waker, acquire
@@ -31,14 +31,14 @@ Duration = float | timedelta
 BROWSE_BATCH = 64
 
 
-class Queue(_core.QuickCalls):
+class Queue(_core.FastPathQueue):
     """From `aio.Store.declare_queue`. `enqueue`, `fetch` and `ack` are compiled, and come here
     only when they cannot be done at once."""
 
     def __init__(self, runner: Runner, blocking: _core.Queue) -> None:
         self._runner, self._blocking = runner, blocking
-        self._hurried = _core.hurried(blocking, runner.hurry)
-        self._attach(self._hurried)
+        self._on_loop = _core.non_blocking_twin(blocking, runner.non_blocking)
+        self._attach(self._on_loop)
         self._waiting = asyncio.Lock()  # so that a message wakes only the first of the fetches
 
     def __repr__(self) -> str:
@@ -58,7 +58,7 @@ class Queue(_core.QuickCalls):
         return self._blocking.options
 
     async def _call(self, call: Callable[[_core.Queue], Result]) -> Result:
-        return await self._runner.change(call, self._hurried, self._blocking)
+        return await self._runner.change(call, self._on_loop, self._blocking)
 
     async def _in_thread(self, call: Callable[[_core.Queue], Result]) -> Result:
         return await self._runner.in_thread(functools.partial(call, self._blocking))
@@ -66,7 +66,7 @@ class Queue(_core.QuickCalls):
     async def _read(self, call: Callable[[_core.Queue], Result]) -> Result:
         """For a call that changes nothing."""
         try:
-            return call(self._hurried)
+            return call(self._on_loop)
         except WouldBlockError:
             return await self._in_thread(call)
 
@@ -85,7 +85,7 @@ class Queue(_core.QuickCalls):
     ) -> range:
         """Adds all of the messages or none, and returns the range of their ids."""
         batch = _core.batch(bodies, "bodies")
-        if self._runner.hurry.should_give_way(1 + len(batch)):
+        if self._runner.non_blocking.should_give_way(1 + len(batch)):
             await asyncio.sleep(0)
         result: range = await self._put("enqueue_many", batch, timeout, message)
         return result
@@ -111,7 +111,7 @@ class Queue(_core.QuickCalls):
                 turn.check_it_can_fit()
                 if deadline.has_passed:
                     break
-                await runner.wait_for(turn.watch(runner.bell), deadline)
+                await runner.wait_for(turn.watch(runner.pipe), deadline)
             raise turn.timed_out()
 
     # ---- Consuming ----
@@ -126,8 +126,8 @@ class Queue(_core.QuickCalls):
         stream_from: int | None = None,
     ) -> list[Delivery]:
         """Takes up to `count` messages, waiting only for the first."""
-        deadline, hurry = Deadline(timeout), self._runner.hurry
-        if hurry.should_give_way(1):
+        deadline, non_blocking = Deadline(timeout), self._runner.non_blocking
+        if non_blocking.should_give_way(1):
             await asyncio.sleep(0)
         taken = await self._take(
             lambda queue: queue.fetch_many(
@@ -136,7 +136,7 @@ class Queue(_core.QuickCalls):
             deadline if count else Deadline(0),
             count,
         )
-        hurry.messages += len(taken)
+        non_blocking.messages += len(taken)
         return taken
 
     async def wait_ready(self, timeout: Duration | None = None) -> bool:
@@ -156,7 +156,7 @@ class Queue(_core.QuickCalls):
         return await self._read(lambda queue: queue.read_body(delivery, offset, size))
 
     async def _wait_for_message(self, deadline: Deadline) -> None:
-        watch = _core.Watch(self._runner.bell, "ready", _core.origin_of(self._blocking))
+        watch = _core.Watch(self._runner.pipe, "ready", _core.origin_of(self._blocking))
         await self._runner.wait_for(watch, deadline)
 
     async def _fetch(self, timeout: object, lease: Duration | None) -> Delivery | None:
@@ -182,11 +182,11 @@ class Queue(_core.QuickCalls):
         while returning := self._returning.copy():
             await asyncio.wait(map(asyncio.wrap_future, returning))
         try:
-            taken = call(self._hurried)
+            taken = call(self._on_loop)
         except WouldBlockError:
             pass
         else:
-            return await self._hand_over(taken) if self._runner.hurry.owes else taken
+            return await self._hand_over(taken) if self._runner.non_blocking.owes else taken
         return await self._runner.in_thread(
             functools.partial(call, self._blocking),
             functools.partial(_take_back, self._blocking),
@@ -198,7 +198,7 @@ class Queue(_core.QuickCalls):
             await self._runner.catch_up()
         except asyncio.CancelledError:
             try:
-                _take_back(self._hurried, taken)
+                _take_back(self._on_loop, taken)
             except WouldBlockError:
                 self._runner.later(
                     functools.partial(_take_back, self._blocking, taken), self._returning

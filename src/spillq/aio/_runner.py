@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from spillq import _core
-from spillq._bell import Bell
-from spillq._deadline import Deadline
-from spillq._errors import QueueFullError, SpillqError, StoreClosedError, WouldBlockError
+from spillq._data._errors import QueueFullError, SpillqError, StoreClosedError, WouldBlockError
+from spillq._flow._deadline import Deadline
+from spillq._flow._wake_up import WakeUpPipe
 from spillq.aio._waiting import resolve, wait_until
 
 Result = TypeVar("Result")
@@ -25,9 +25,9 @@ class Runner:
     def __init__(self, engine: _core.Engine) -> None:
         self.engine = engine
         self.loop = asyncio.get_running_loop()
-        self.hurry = _core.Hurry()
-        self.hurry.owes = engine.sync_always
-        self.bell = Bell()
+        self.non_blocking = _core.NonBlocking()
+        self.non_blocking.owes = engine.sync_always
+        self.pipe = WakeUpPipe()
         self._threads = ThreadPoolExecutor(THREADS, "spillq-aio")
         self._chores: Chores = set()  # which a close waits for
         self._waiting: dict[_core.Watch, asyncio.Future[None]] = {}
@@ -73,35 +73,35 @@ class Runner:
     def check(self) -> None:
         """Raises if the store takes no calls, unless it is too busy to say."""
         with contextlib.suppress(WouldBlockError):
-            self.engine.check(self.hurry)
+            self.engine.check(self.non_blocking)
 
-    async def call(self, call: Callable[[_core.Hurry | None], Result]) -> Result:
+    async def call(self, call: Callable[[_core.NonBlocking | None], Result]) -> Result:
         try:
-            return call(self.hurry)
+            return call(self.non_blocking)
         except WouldBlockError:
             pass
         return await self.in_thread(functools.partial(call, None))
 
     async def change(
-        self, call: Callable[[Target], Result], hurried: Target, patient: Target
+        self, call: Callable[[Target], Result], on_loop: Target, in_thread: Target
     ) -> Result:
-        """Calls it with `hurried` on the loop, or else with `patient` in a thread."""
+        """Calls it with `on_loop` on the loop, or else with `in_thread` in a thread."""
         try:
-            result = call(hurried)
+            result = call(on_loop)
         except WouldBlockError:
             pass
         except QueueFullError:
-            if self.hurry.owes:  # for the dead letter of a refusal
+            if self.non_blocking.owes:  # for the dead letter of a refusal
                 await self.catch_up()
             raise
         else:
-            if self.hurry.owes:
+            if self.non_blocking.owes:
                 await self.catch_up()
             return result
-        return await self.in_thread(functools.partial(call, patient))
+        return await self.in_thread(functools.partial(call, in_thread))
 
     async def catch_up(self) -> None:
-        """Call when `hurry.owes` is set, after a call on the loop."""
+        """Call when `non_blocking.owes` is set, after a call on the loop."""
         if debts := self._take_debts():
             await asyncio.shield(asyncio.wrap_future(self._submit(debts)))
         if self.engine.sync_always:
@@ -112,30 +112,27 @@ class Runner:
             self.later(debts)
 
     def _take_debts(self) -> Callable[[], None] | None:
-        hurry = self.hurry
-        doomed, trim = hurry.doomed, hurry.trim
-        hurry.owes, hurry.doomed, hurry.trim = self.engine.sync_always, 0, False
-        return functools.partial(self._finish, doomed, trim) if doomed or trim else None
+        non_blocking = self.non_blocking
+        unfinished = non_blocking.unfinished
+        non_blocking.owes, non_blocking.unfinished = self.engine.sync_always, False
+        return self._finish if unfinished else None
 
-    def _finish(self, doomed: int, trim: bool) -> None:
+    def _finish(self) -> None:
         """The call has had its effect, so no error here is its caller's."""
-        assert self.engine.shared
-        self.engine.shared.dead_letters.route(self.engine, doomed)
-        if trim:
-            with contextlib.suppress(SpillqError):
-                self.engine.sweep(None)
+        with contextlib.suppress(SpillqError):
+            self.engine.catch_up()
 
     # ---- Events ----
 
     async def sync(self) -> None:
         """A close that comes meanwhile does as well, if it succeeds."""
-        watch = _core.Watch(self.bell, "synced")
+        watch = _core.Watch(self.pipe, "synced")
         try:
             await self.wait_for(watch, Deadline(None))
-            await self.call(self.engine.check)  # since a failure or a close rings it too
+            await self.call(self.engine.check)  # since a failure or a close notifies it too
         except StoreClosedError:
             await self.in_thread(self.engine.close)  # which waits for the one that has begun
-            await self.wait_for(_core.Watch(self.bell, "synced"), Deadline(None))
+            await self.wait_for(_core.Watch(self.pipe, "synced"), Deadline(None))
 
     def new_event(self) -> asyncio.Future[None]:
         self.engine.check_owner()  # since a forked child shares its parent's selector
@@ -146,14 +143,14 @@ class Runner:
         return self.loop.create_future()
 
     async def wait_for(self, watch: _core.Watch, deadline: Deadline) -> None:
-        """Returns when it rings, which a close also makes it do, or at the deadline."""
-        rung = self._waiting[watch] = self.new_event()
+        """Returns when it is notified, as a close also does, or at the deadline."""
+        notified = self._waiting[watch] = self.new_event()
         if not self._listening:
-            self.loop.add_reader(self.bell.read_end, self._answer)
+            self.loop.add_reader(self.pipe.read_end, self._answer)
             self._listening = True
         try:
             await self.start(watch)
-            await wait_until(rung, deadline)
+            await wait_until(notified, deadline)
         finally:
             del self._waiting[watch]
             self.stop(watch)
@@ -162,7 +159,7 @@ class Runner:
 
     async def start(self, watch: _core.Watch) -> None:
         try:
-            return watch.start(self.engine, self.hurry)
+            return watch.start(self.engine, self.non_blocking)
         except WouldBlockError:
             pass
         return await self.in_thread(
@@ -171,19 +168,19 @@ class Runner:
 
     def stop(self, watch: _core.Watch) -> None:
         try:
-            watch.stop(self.engine, self.hurry)
+            watch.stop(self.engine, self.non_blocking)
         except WouldBlockError:
             self.later(functools.partial(watch.stop, self.engine))
 
     def _answer(self) -> None:
-        self.bell.silence()
-        for watch in self.bell.rung_among(self._waiting):
+        self.pipe.clear()
+        for watch in self.pipe.notified_among(self._waiting):
             resolve(self._waiting[watch])
 
     def _rest(self) -> None:
         """The loop holds the store only while something waits."""
         if self._listening and not self._waiting:
-            self.loop.remove_reader(self.bell.read_end)
+            self.loop.remove_reader(self.pipe.read_end)
             self._listening = False
 
     def close(self, close_store: Callable[[], None]) -> None:

@@ -11,13 +11,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 import spillq
-from spillq import _checks, _core
-from spillq._alarms import Alarm, Kind
-from spillq._consuming import Parts
-from spillq._deadline import Deadline
-from spillq._errors import StoreClosedError
-from spillq._producing import Credit
+from spillq import _core
+from spillq._data._errors import StoreClosedError
+from spillq._flow._alarms import Alarm, Kind
+from spillq._flow._consuming import Parts
+from spillq._flow._deadline import Deadline
+from spillq._flow._producing import Credit
 from spillq._routing import Exchange
+from spillq._settings import _checks
 from spillq.aio._consumer import Consumer
 from spillq.aio._producer import Producer
 from spillq.aio._queue import Duration, Queue, unwrap_all
@@ -55,8 +56,8 @@ class Store:
             raise ValueError("spillq.aio needs a store with background=True")
         self._blocking = store
         self._runner = Runner(store._engine)
-        self._hurried = _core.Publisher()
-        self._hurried._attach(store._engine, store._shared.router, self._runner.hurry)
+        self._on_loop = _core.Publisher()
+        self._on_loop._attach(store._engine, self._runner.non_blocking)
         self._queues: dict[_core.Queue, Queue] = {}
         self._deletions = store._engine.deletions
 
@@ -131,9 +132,9 @@ class Store:
         return await self._send(lambda store: store.fanout(targets, body, **message))
 
     async def _send(self, call: Callable[[_core.Publisher], _core.Outcome]) -> _core.Outcome:
-        if self._runner.hurry.should_give_way(1):
+        if self._runner.non_blocking.should_give_way(1):
             await asyncio.sleep(0)
-        return await self._runner.change(call, self._hurried, self._blocking)
+        return await self._runner.change(call, self._on_loop, self._blocking)
 
     def transaction(self) -> Transaction:
         return Transaction(self._runner)
@@ -189,7 +190,7 @@ class Store:
     async def wait_confirmed(self, id: int, timeout: Duration | None = None) -> bool:
         """Starts a commit at once, and waits until `confirmed` reaches `id`."""
         runner, deadline = self._runner, Deadline(timeout)
-        watch = _core.Watch(runner.bell, "confirmed", None, id)
+        watch = _core.Watch(runner.pipe, "confirmed", None, id)
         await runner.call(runner.engine.check)
         if await self.confirmed() >= id:
             return True

@@ -42,6 +42,8 @@ class Transaction(Steps):
 
     async def commit(self) -> tuple[_core.Outcome, ...]:
         self._outcomes = await self._runner.change(
-            functools.partial(_core.commit, self._engine, *self._end()), self._runner.hurry, None
+            functools.partial(_core.commit, self._engine, *self._end()),
+            self._runner.non_blocking,
+            None,
         )
         return self._outcomes

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from spillq._deadline import Deadline
+from spillq._flow._deadline import Deadline
 
 
 def resolve(future: asyncio.Future[None]) -> None:

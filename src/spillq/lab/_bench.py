@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from spillq._sizes import parse_size
+from spillq import parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError
 from spillq.lab._report import terminal

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "engine/reading.h"
-#include "engine/store.h"
 #include "heap.h"
 #include "state/coalescing.h"
+#include "state/reading.h"
+#include "store/store.h"
 
 enum {
     MOST_STEPS = 100000,
@@ -68,7 +68,8 @@ static void put_message(sim_readout *out, sim_row row, const sq_delivery *delive
 static sq_status next_entry(sq_queue *queue, sq_query *query, sq_item *copy, sq_call *call)
 {
     sq_item *entry;
-    SQ_TRY(sq_entry_next(&queue->runtime.store->state, queue, &queue->cursor, query, &entry, call));
+    SQ_TRY(sq_entry_next(queue->engine->state, &queue->state, &queue->state.cursor, query, &entry,
+                         call));
     *copy = entry ? *entry : (sq_item){0};
     return SQ_OK;
 }
@@ -76,7 +77,7 @@ static sq_status next_entry(sq_queue *queue, sq_query *query, sq_item *copy, sq_
 /* Leaves `*key` at 0 unless an enqueue with the entry's key would replace it. */
 static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, sq_call *call)
 {
-    sq_state *state = &queue->runtime.store->state;
+    sq_state *state = queue->engine->state;
     sq_item *item = NULL;
     if (entry->flags & SQ_FLAG_KEYED)
         SQ_TRY(sq_tree_get(&state->tree, &state->key_cursor,
@@ -84,7 +85,7 @@ static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, 
     if (!item)
         return SQ_OK;
     sq_digest digest = item->keyed.digest;
-    SQ_TRY(sq_keyed_entry(state, queue, &digest, &item, call));
+    SQ_TRY(sq_keyed_entry(state, &queue->state, &digest, &item, call));
     *key = item && sq_key_equal(item->key, entry->key) ? digest.bytes[0] : 0;
     return SQ_OK;
 }
@@ -101,7 +102,7 @@ static sq_status put_damage(sim_readout *out, sim_row_kind kind)
 /* The ready ones come from a browse. */
 static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
 {
-    sq_query query = sq_query_generation(queue->generation, mark);
+    sq_query query = sq_query_generation(queue->state.generation, mark);
     sq_bookmark bookmark = {0};
     for (;;) {
         sim_row row = {.kind = SIM_ROW_MESSAGE};
@@ -115,7 +116,7 @@ static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
             status = sq_browse(queue, &bookmark, &delivery, &out->call);
         } else if (entry.mark) {
             row.due = entry.entry.due;
-            status = sq_read_message(&queue->runtime.store->state, queue, &entry, false, &delivery,
+            status = sq_read_message(queue->engine->state, &queue->state, &entry, false, &delivery,
                                      &out->call);
         }
         if (status == SQ_OK && delivery.payload) {
@@ -130,8 +131,8 @@ static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
 
 static sq_status read_queue(sq_queue *queue, sq_bytes definition, sim_readout *out)
 {
-    sim_row row = {SIM_ROW_QUEUE, .due = (int64_t)queue->counts.delayed,
-                   .tag = (uint32_t)queue->counts.dying};
+    sim_row row = {SIM_ROW_QUEUE, .due = (int64_t)queue->state.counts.delayed,
+                   .tag = (uint32_t)queue->state.counts.dying};
     SQ_TRY(sq_queue_length(queue, &row.id, &(uint64_t){0}, &out->call));
     put_row(out, row, definition);
     sq_status status = read_messages(queue, SQ_MARK_READY, out);
@@ -143,13 +144,14 @@ static sq_status read_queue(sq_queue *queue, sq_bytes definition, sim_readout *o
 static sq_status read_outbox_entry(sq_state *state, sq_outbox_entry_value outbox_entry,
                                    sim_readout *out)
 {
-    sq_queue *queue = sq_queues_find(&state->queues, outbox_entry.queue);
+    sq_queue *queue = sq_queue_of(sq_queues_find(&state->queues, outbox_entry.queue));
     sim_row row = {.kind = SIM_ROW_LETTER};
     if (!queue)
         return SQ_OK;
-    while (state->queues.items[row.due] != queue)
+    while (state->queues.items[row.due] != &queue->state)
         row.due++;
-    sq_key first = sq_entry_key(queue->generation, (uint8_t)outbox_entry.lane, outbox_entry.first);
+    sq_key first =
+        sq_entry_key(queue->state.generation, (uint8_t)outbox_entry.lane, outbox_entry.first);
     sq_query run = sq_query_between(first, (sq_key){first.major, first.minor + outbox_entry.count},
                                     SQ_MARK_DYING);
     for (;;) {
@@ -158,22 +160,37 @@ static sq_status read_outbox_entry(sq_state *state, sq_outbox_entry_value outbox
         SQ_TRY(next_entry(queue, &run, &entry, &out->call));
         if (!entry.mark)
             return SQ_OK;
-        SQ_TRY(sq_read_message(state, queue, &entry, false, &delivery, &out->call));
+        SQ_TRY(sq_read_message(state, &queue->state, &entry, false, &delivery, &out->call));
         row.tag = entry.seq;
         put_message(out, row, &delivery);
     }
 }
 
+static int compare_numbers(const void *left, const void *right)
+{
+    uint64_t a = ((const sq_item *)left)->key.minor, b = ((const sq_item *)right)->key.minor;
+    return (a > b) - (a < b);
+}
+
+/* In the order of their deaths, across all queues. */
 static sq_status read_letters(sq_state *state, sim_readout *out)
 {
     sq_query outbox = sq_query_kind(SQ_KIND_OUTBOX);
     sq_cursor cursor = {0};
-    for (sq_item *item;;) {
-        SQ_TRY(sq_next_item(&state->tree, &cursor, &outbox, &item, &out->call));
-        if (!item)
-            return SQ_OK;
-        SQ_TRY(read_outbox_entry(state, item->outbox_entry, out));
+    sq_item *item, *items = NULL;
+    size_t count = 0, capacity = 0;
+    sq_status status;
+    while ((status = sq_next_item(&state->tree, &cursor, &outbox, &item, &out->call)) == SQ_OK &&
+           item) {
+        items = sim_reserve(items, &capacity, count + 1, sizeof *items);
+        items[count++] = *item;
     }
+    if (count > 1)
+        qsort(items, count, sizeof *items, compare_numbers);
+    for (size_t i = 0; status == SQ_OK && i < count; i++)
+        status = read_outbox_entry(state, items[i].outbox_entry, out);
+    free(items);
+    return status;
 }
 
 static sq_status read_declarations(sq_store *store, sim_readout *out)
@@ -268,8 +285,8 @@ static sq_status move_letters(sq_store *store, sq_call *call)
     for (;;) {
         sq_dead_letter letter;
         uint8_t verdict;
-        SQ_TRY(sq_dead_letter_next(store, UINT64_MAX, &letter, call));
-        sq_queue *home = sq_queues_find(&store->state.queues, letter.queue);
+        SQ_TRY(sq_dead_letter_next(store, &letter, call));
+        sq_queue *home = sq_queue_of(sq_queues_find(&store->state.queues, letter.queue));
         if (!home)
             return SQ_OK;
         sq_delivery_release(&letter.message);

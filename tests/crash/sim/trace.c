@@ -1,11 +1,13 @@
 #include "trace.h"
 
-#include "engine/exits.h"
 #include "heap.h"
+#include "queue/removal.h"
+#include "store/store.h"
 
-sq_status __real_sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call);
-void __real_sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
-                          uint8_t mark);
+sq_status __real_sq_journal_log(sq_journal *journal, sq_change *change, sq_frame *frame,
+                                sq_call *call);
+void __real_sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor,
+                          sq_item *entry, uint8_t mark);
 
 sim_trace sim_traced;
 
@@ -38,12 +40,14 @@ static bool describe(const sq_record *record, sim_event *event)
     }
 }
 
-sq_status __wrap_sq_journal_log(sq_store *store, sq_change *change, sq_frame *frame, sq_call *call)
+sq_status __wrap_sq_journal_log(sq_journal *journal, sq_change *change, sq_frame *frame,
+                                sq_call *call)
 {
-    sq_status status = __real_sq_journal_log(store, change, frame, call);
-    if (store != sim_traced.store || (status != SQ_OK && status != SQ_FAILED))
+    sq_status status = __real_sq_journal_log(journal, change, frame, call);
+    if (!sim_traced.store || journal != &sim_traced.store->journal ||
+        (status != SQ_OK && status != SQ_FAILED))
         return status;
-    sq_frame written = {.records = sq_parse(store->records.data, store->records.size)};
+    sq_frame written = {.records = sq_parse(journal->records.data, journal->records.size)};
     sim_event event = {.step = sim_traced.count};
     sq_record record;
     sq_get_record(&written, &record);
@@ -54,8 +58,8 @@ sq_status __wrap_sq_journal_log(sq_store *store, sq_change *change, sq_frame *fr
     return status;
 }
 
-void __wrap_sq_entry_mark(sq_state *state, sq_queue *queue, const sq_cursor *cursor, sq_item *entry,
-                          uint8_t mark)
+void __wrap_sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor,
+                          sq_item *entry, uint8_t mark)
 {
     bool returned = entry->mark == SQ_MARK_UNACKED && mark == SQ_MARK_READY;
     if (sim_traced.store && state == &sim_traced.store->state &&
@@ -75,10 +79,10 @@ uint64_t sim_next_id(const sq_store *store)
 
 bool sim_has_failed(const sq_store *store)
 {
-    return store->failed;
+    return store->lock.failed;
 }
 
 bool sim_routing_is_behind(const sq_store *store)
 {
-    return sq_routing_is_behind(store);
+    return sq_outbox_is_crowded(&store->engine);
 }

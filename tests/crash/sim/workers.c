@@ -1,6 +1,6 @@
 #include "workers.h"
 
-#include "engine/checkpoint.h"
+#include "store/store.h"
 
 sq_status sim_flush(sq_store *store, sq_call *call)
 {
@@ -10,9 +10,9 @@ sq_status sim_flush(sq_store *store, sq_call *call)
 
 sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call *call)
 {
-    store->config.threads = true;
+    store->commits.has_committer = true;
     sq_status status = sq_store_step(store, idle, worked, call);
-    store->config.threads = false;
+    store->commits.has_committer = false;
     return status;
 }
 
@@ -24,7 +24,8 @@ static bool is_free(pthread_mutex_t *mutex)
 bool sim_can_interleave(sq_store *store)
 {
     sq_log *log = &store->state.log;
-    return store->checkpoints.running && !store->failed && is_free(&store->lock) &&
+    return store->checkpoints.running && !store->lock.failed && !store->lock.paused &&
+           !store->checkpoints.is_outrun && is_free(&store->lock.mutex) &&
            is_free(&log->sync_lock) && is_free(&log->flush_lock) && is_free(&log->spares.lock) &&
-           !sq_checkpoint_is_due(store, SQ_CHECKPOINT_OVERDUE - 1);
+           !sq_checkpoint_is_due(&store->checkpoints, SQ_CHECKPOINT_OVERDUE - 1);
 }

@@ -59,8 +59,8 @@ def _with_deaths(stored: bytes, delivery: Delivery) -> bytes:
 def _death_headers(delivery: Delivery) -> dict[str, object]:
     deaths = delivery.deaths
     headers: dict[str, object] = {"x-death": [_entry(death) for death in deaths]}
-    first = min(reversed(deaths), key=lambda death: death.time)
-    for which, death in (("first", first), ("last", deaths[0])):
+    for which, death in (("first", delivery.first_death), ("last", delivery.last_death)):
+        assert death
         headers[f"x-{which}-death-exchange"] = death.exchange
         headers[f"x-{which}-death-queue"] = death.queue
         headers[f"x-{which}-death-reason"] = death.reason

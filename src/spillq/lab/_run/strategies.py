@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import spillq
-from spillq import paging
-from spillq._sizes import parse_size
+from spillq import paging, parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError, DismissedError
 from spillq.lab._run.model import BASELINE

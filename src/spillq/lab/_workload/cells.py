@@ -8,7 +8,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from spillq._sizes import parse_size
+from spillq import parse_size
 from spillq.lab import _text
 from spillq.lab._workload import units
 from spillq.lab._workload.definition import MAX_BODY

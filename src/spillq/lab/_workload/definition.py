@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from spillq._sizes import parse_size
+from spillq import parse_size
 from spillq.lab import _text
 from spillq.lab._errors import ChoiceError, InputError
 

@@ -2,7 +2,7 @@
 
 import re
 
-from spillq._sizes import parse_size
+from spillq import parse_size
 from spillq.lab import _text
 
 TIME_UNITS = {

@@ -1,0 +1,11 @@
+/* Acknowledging and rejecting. */
+#ifndef SQ_ACK_H
+#define SQ_ACK_H
+
+#include "queue/unacked.h"
+
+/* Removes them all or none, for SQ_REMOVED_BY_ACK or SQ_REMOVED_BY_REJECT. */
+sq_status sq_complete(sq_engine *engine, const sq_unacked *unacked, sq_removal reason,
+                      sq_call *call);
+
+#endif

@@ -1,0 +1,40 @@
+#include "queue/deliveries.h"
+
+#include <stdlib.h>
+
+#include "state/reading.h"
+
+enum {
+    MOST_AT_FIRST = 8192
+};
+
+bool sq_deliveries_grow(sq_deliveries *list, size_t expected)
+{
+    if (list->count < list->capacity)
+        return true;
+    size_t capacity = sq_max(2 * list->capacity, sq_min(expected, MOST_AT_FIRST));
+    bool is_inline = list->items == &list->first;
+    sq_delivery *items = realloc(is_inline ? NULL : list->items, capacity * sizeof *items);
+    if (!items)
+        return false;
+    if (is_inline)
+        items[0] = list->first;
+    list->items = items;
+    list->capacity = capacity;
+    return true;
+}
+
+void sq_deliveries_cut(sq_deliveries *list, size_t count)
+{
+    while (list->count > count)
+        sq_delivery_release(&list->items[--list->count]);
+}
+
+void sq_deliveries_free(sq_deliveries *deliveries)
+{
+    sq_deliveries_cut(deliveries, 0);
+    if (deliveries->items != &deliveries->first)
+        free(deliveries->items);
+    deliveries->items = &deliveries->first;
+    deliveries->capacity = 1;
+}

@@ -1,0 +1,362 @@
+/* Fetching. A fetch picks each message under the lock, and pauses for whatever it has to read from
+ * the disk. It changes nothing until it has read all that one frame is to take. */
+#include "paging/plugins.h"
+#include "paging/prefetch.h"
+#include "paging/spill.h"
+#include "queue/deliveries.h"
+#include "queue/expiry.h"
+#include "queue/perform.h"
+#include "queue/rates.h"
+#include "queue/removal.h"
+#include "queue/reservations.h"
+#include "queue/trim.h"
+#include "queue/waking.h"
+#include "state/reading.h"
+#include "wal/fast_path.h"
+
+enum {
+    FAST_PAYLOAD = 64 * 1024 /* read in one turn */
+};
+
+typedef struct fetch {
+    sq_queue *queue;
+    const sq_fetch_limits *limits;
+    sq_deliveries *deliveries;
+    uint64_t body_bytes;
+    int64_t now;      /* read only when it matters */
+    int64_t deadline; /* in steady time, or 0 until it first waits */
+    bool met_unfit;
+    sq_receipt unwritten; /* met a body to be streamed that is only in RAM, if its id is not 0 */
+    bool cannot_write;    /* so such bodies are given as they are */
+} fetch;
+
+static int64_t lease_end(const sq_engine *engine, const fetch *f)
+{
+    return f->limits->lease > 0 ? sq_now(engine) + f->limits->lease : 0;
+}
+
+static void count_delivery(sq_delivery *delivery)
+{
+    delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
+}
+
+static inline void note_taken(sq_engine *engine, const fetch *f, uint64_t count, int64_t lease_end,
+                              int64_t at, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    if (f->limits->demand)
+        sq_demand_set_room(f->limits->demand, 0);
+    sq_keep_rates_fresh(queue, at);
+    queue->delivered += count;
+    if (lease_end > 0)
+        sq_wake_by(engine, queue, lease_end);
+    sq_ready_left(engine, queue, call);
+}
+
+/* ---- The fast path, for one message. What goes wrong here is left for a batch to meet again. ----
+ */
+
+static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    sq_lane *lane = queue->state.lanes.top;
+    sq_delivery *delivery = f->deliveries->items;
+    sq_query query = sq_query_ready_in(&queue->state, lane);
+    sq_item *entry;
+    if (f->limits->count != 1 || lane->ready == 0 || queue->reserved.count > 0 ||
+        sq_entry_find(engine->state, &queue->state, &lane->head, &query, &entry, call) != SQ_OK ||
+        !entry || entry->entry.size > sq_min(FAST_PAYLOAD, f->limits->stream_from - 1) ||
+        !sq_is_at_hand(engine->state, &lane->head, entry) ||
+        sq_is_unfit(engine, queue, entry, &f->now))
+        return false;
+    /* The payloads of one priority lie too far apart for the processor to see the next coming. */
+    if (queue->state.lanes.table && !sq_is_memory_only(entry) &&
+        lane->head.index + 1 < lane->head.leaf->page.count)
+        sq_reader_expect(&engine->state->reader, entry[1].entry.address, entry[1].entry.size);
+    if (sq_read_message(engine->state, &queue->state, entry, false, delivery, call) != SQ_OK)
+        return false;
+    const sq_record record = {SQ_RECORD_DELIVER, queue->state.id, {.due = lease_end(engine, f)}};
+    int64_t at = sq_roughly_now(engine), waited = sq_waited(entry, at);
+    lane->floor = entry->key.minor;
+    if (!sq_fast_change(engine->journal, &record, &queue->state, entry, status, call)) {
+        sq_delivery_release(delivery);
+        return false;
+    }
+    if (delivery->receipt.deliveries == 0)
+        sq_count_wait(&queue->waits, waited);
+    count_delivery(delivery);
+    f->deliveries->count = 1;
+    note_taken(engine, f, 1, record.due, at, call);
+    return true;
+}
+
+/* ---- A batch ---- */
+
+/* What its next frame takes. */
+typedef struct batch {
+    sq_selection taken;
+    sq_query rest;   /* the ready messages after those */
+    size_t reserved; /* how many of them were */
+    sq_key last;
+    int64_t at; /* roughly */
+    sq_waits waits;
+    bool is_full;
+} batch;
+
+static bool fits(sq_engine *engine, const fetch *f, const sq_item *entry, sq_call *call)
+{
+    return f->deliveries->count == 0 ||
+           (f->body_bytes + entry->entry.body_size <= f->limits->body_bytes &&
+            sq_has_room_to_claim(engine->journal->space, call));
+}
+
+static bool is_to_be_streamed(const fetch *f, const sq_item *entry)
+{
+    return f->limits->stream_from > 0 && entry->entry.body_size >= f->limits->stream_from;
+}
+
+/* The reserved messages come first, and then the ready ones that match. */
+static sq_status find_next(sq_engine *engine, sq_queue *queue, size_t place, const sq_query *query,
+                           sq_cursor **cursor, sq_item **entry, sq_call *call)
+{
+    if (place < queue->reserved.count) {
+        *cursor = sq_unacked_cursor(queue, sq_reserved_at(queue, place));
+        SQ_TRY(sq_get_entry(engine, queue, sq_reserved_at(queue, place), entry, call));
+    } else {
+        *cursor = &queue->state.lanes.top->head;
+        SQ_TRY(sq_entry_find(engine->state, &queue->state, *cursor, query, entry, call));
+    }
+    return *entry ? SQ_OK : sq_miscounted_queue(call);
+}
+
+static void add_to_batch(fetch *f, batch *b, const sq_item *entry)
+{
+    count_delivery(&f->deliveries->items[f->deliveries->count++]);
+    f->body_bytes += entry->entry.body_size;
+    sq_select(&b->taken, entry);
+    b->last = entry->key;
+    if (entry->mark == SQ_MARK_UNACKED)
+        b->reserved++;
+    else
+        b->rest.from = sq_key_after(entry->key);
+    if (entry->entry.deliveries == 0)
+        sq_count_wait(&b->waits, sq_waited(entry, b->at));
+}
+
+/* Reads one more message, unless it is unfit or past the limits. After a miss it starts again from
+ * the entry, since compaction may have moved the payload during the pause. */
+static sq_status read_next(sq_engine *engine, fetch *f, batch *b, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    sq_deliveries *list = f->deliveries;
+    sq_cursor *cursor;
+    sq_item *found;
+    SQ_TRY(find_next(engine, queue, b->taken.count, &b->rest, &cursor, &found, call));
+    const sq_item entry = *found;
+    bool streamed = is_to_be_streamed(f, &entry);
+    f->met_unfit = entry.mark != SQ_MARK_UNACKED && sq_is_unfit(engine, queue, &entry, &f->now);
+    b->is_full = f->met_unfit || !fits(engine, f, &entry, call);
+    if (!b->is_full && streamed && sq_is_memory_only(&entry) && !f->cannot_write) {
+        f->unwritten = (sq_receipt){entry.key.minor, .lane = sq_lane_of(entry.key)};
+        b->is_full = true;
+    }
+    if (b->is_full)
+        return SQ_OK;
+    if (!sq_deliveries_grow(list, sq_min(f->limits->count, sq_fetchable(queue))))
+        return SQ_FAIL_MEMORY(call);
+    /* So that a full disk has room to ack the batch. */
+    sq_status claimed = sq_entry_claim_removal(engine->state, cursor, &entry, call);
+    if (claimed == SQ_CORRUPT)
+        call->message_id = entry.key.minor;
+    SQ_TRY(claimed);
+    SQ_TRY(sq_read_message(engine->state, &queue->state, &entry,
+                           streamed && !sq_is_memory_only(&entry), &list->items[list->count],
+                           call));
+    add_to_batch(f, b, &entry);
+    sq_count_work(call, 1 + entry.entry.size / SQ_BYTES_TO_A_UNIT);
+    return SQ_OK;
+}
+
+static sq_status gather(sq_engine *engine, fetch *f, batch *b, sq_call *call)
+{
+    while (!b->is_full && f->deliveries->count < f->limits->count &&
+           b->taken.count < sq_fetchable(f->queue))
+        SQ_TRY_IO(call, read_next(engine, f, b, call));
+    return SQ_OK;
+}
+
+/* Sets the first message aside, and returns the report that is already in `call`. */
+SQ_RARE static sq_status set_aside(sq_engine *engine, sq_queue *queue, sq_call *call)
+{
+    sq_call aside = sq_aside(call);
+    sq_query query = sq_query_ready(&queue->state);
+    sq_cursor *cursor;
+    sq_item *entry;
+    sq_status status;
+    SQ_WITH_IO(status, &aside, find_next(engine, queue, 0, &query, &cursor, &entry, &aside));
+    if (status == SQ_OK && entry->key.minor == call->message_id) {
+        sq_reserved_remove(queue, entry->mark == SQ_MARK_UNACKED);
+        sq_entry_mark(engine->state, &queue->state, cursor, entry, SQ_MARK_DAMAGED);
+        sq_ready_left(engine, queue, call);
+    }
+    return SQ_CORRUPT;
+}
+
+static void note_batch(sq_engine *engine, const fetch *f, const batch *b, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    for (unsigned bucket = 0; bucket <= SQ_WAIT_BOUNDS; bucket++)
+        queue->waits.counts[bucket] += b->waits.counts[bucket];
+    queue->waits.seconds += b->waits.seconds;
+    engine->fetched_in_batches += b->taken.count;
+    if (b->taken.count > b->reserved)
+        sq_lane_at(&queue->state.lanes, sq_lane_of(b->last))->floor = b->last.minor + 1;
+    sq_reserved_remove(queue, b->reserved);
+    queue->undelivered -= b->reserved;
+    note_taken(engine, f, b->taken.count, b->taken.record.due, b->at, call);
+}
+
+static sq_status take_batch(sq_engine *engine, fetch *f, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    size_t before = f->deliveries->count;
+    batch b = {
+        sq_select_begin(engine->journal, &queue->state, (sq_record){.type = SQ_RECORD_DELIVER}),
+        sq_query_ready(&queue->state), .at = sq_roughly_now(engine)};
+    f->met_unfit = false;
+    f->unwritten.id = 0;
+    sq_status status = gather(engine, f, &b, call);
+    if (status == SQ_CORRUPT && f->deliveries->count == 0 && call->message_id != 0)
+        return set_aside(engine, queue, call);
+    if (b.taken.count == 0)
+        return status;
+    b.taken.record.due = lease_end(engine, f);
+    status =
+        sq_select_write(engine->journal, &b.taken, call); /* any other error will be met again */
+    if (status != SQ_OK) {
+        sq_deliveries_cut(f->deliveries, before);
+        return status;
+    }
+    note_batch(engine, f, &b, call);
+    return SQ_OK;
+}
+
+/* A reader needs the body in the log, or else it would keep all of it in RAM. */
+SQ_RARE static sq_status write_unwritten(sq_engine *engine, fetch *f, sq_call *call)
+{
+    sq_queue_state *queue = &f->queue->state;
+    sq_lane *lane = sq_lane_at(&queue->lanes, f->unwritten.lane);
+    sq_status status =
+        sq_spill(engine->journal, queue, lane, &(uint64_t){f->unwritten.id}, 1, call);
+    f->cannot_write = status != SQ_OK;
+    return status == SQ_WOULD_BLOCK || status == SQ_FAILED ? status
+                                                           : sq_check_healthy(engine->lock, call);
+}
+
+static sq_status take_batches(sq_engine *engine, fetch *f, sq_call *call)
+{
+    do {
+        bool more = false;
+        SQ_TRY(sq_hold_queue(engine, f->queue, call));
+        SQ_TRY(take_batch(engine, f, call));
+        if (f->met_unfit)
+            SQ_TRY(sq_clear_head(engine, f->queue, f->now, &more, call));
+        if (f->unwritten.id != 0)
+            SQ_TRY(write_unwritten(engine, f, call));
+        if (more) {
+            SQ_TRY(sq_between_steps(engine, f->queue, call));
+            f->now = SQ_CLOCK_UNREAD;
+        }
+    } while (f->met_unfit || f->unwritten.id != 0);
+    return SQ_OK;
+}
+
+/* ---- The verb ---- */
+
+/* So that a fetch does not depend on when the last sweep was. A failure is the sweep's to report.
+ */
+SQ_OUTLINED static sq_status wake_what_is_due(sq_engine *engine, sq_queue *queue, size_t count,
+                                              sq_call *call)
+{
+    int64_t now = sq_now(engine);
+    if (queue->wake_at > now)
+        return SQ_OK;
+    sq_status status = SQ_OK;
+    count = sq_min(count, queue->state.counts.delayed + queue->state.counts.unacked);
+    for (size_t woken = 0; status == SQ_OK && woken <= count && queue->wake_at <= now;
+         woken += SQ_STEP)
+        status = sq_wake_step(engine, queue, now, call);
+    if (status == SQ_FAILED || status == SQ_WOULD_BLOCK)
+        return status;
+    SQ_TRY(sq_check_healthy(engine->lock, call));
+    SQ_TRY(sq_trim(engine, queue, call));
+    return sq_hold_queue(engine, queue, call);
+}
+
+static inline sq_status prepare(sq_engine *engine, fetch *f, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    f->now = SQ_CLOCK_UNREAD;
+    SQ_TRY(sq_hold_queue(engine, queue, call));
+    if (queue->wake_at != SQ_NEVER)
+        SQ_TRY(wake_what_is_due(engine, queue, f->limits->count, call));
+    return sq_paged_of(&queue->state) ? sq_prefetch(engine->paging, &queue->state, f->limits, call)
+                                      : SQ_OK;
+}
+
+/* Its own dead letters are moved first, and may even come to this queue. */
+static sq_status wait_for_message(sq_engine *engine, const fetch *f, sq_call *call)
+{
+    SQ_TRY(sq_may_wait(call));
+    sq_follow_up(engine, call);
+    SQ_TRY(sq_check_open(engine->lock, call));
+    if (sq_fetchable(f->queue) == 0 && !f->queue->state.deleted)
+        sq_wait_for_message(engine, f->queue, f->deadline, call);
+    return sq_check_open(engine->lock, call);
+}
+
+SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_engine *engine, fetch *f, sq_call *call)
+{
+    int64_t timeout = f->limits->count > 0 ? f->limits->timeout : 0;
+    for (;;) {
+        f->body_bytes = 0;
+        sq_status status = take_batches(engine, f, call);
+        /* What has been taken is unacked now, so it must be returned if the store lives on. */
+        if (f->deliveries->count > 0 && status != SQ_FAILED && !engine->lock->failed)
+            return SQ_OK;
+        if (status != SQ_OK || timeout <= 0)
+            return status;
+        int64_t now = sq_steady_time();
+        if (f->deadline == 0)
+            f->deadline = now + (int64_t)sq_min((uint64_t)timeout, SQ_MAX_TIME);
+        if (now >= f->deadline)
+            return SQ_OK;
+        SQ_TRY(wait_for_message(engine, f, call));
+        SQ_TRY(prepare(engine, f, call));
+    }
+}
+
+SQ_HOT static sq_status fetch_action(sq_engine *engine, void *arguments, sq_call *call)
+{
+    sq_status status;
+    SQ_TRY(prepare(engine, arguments, call));
+    return take_fast(engine, arguments, &status, call) ? status
+                                                       : take_or_wait(engine, arguments, call);
+}
+
+SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
+                          sq_call *call)
+{
+    deliveries->items = &deliveries->first;
+    deliveries->count = 0;
+    deliveries->capacity = 1;
+    if ((uint64_t)limits->lease > SQ_MAX_TIME)
+        return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
+    if (atomic_load_explicit(&queue->has_prefetching_plugin, memory_order_relaxed))
+        sq_plugin_prefetch(queue->engine->paging, &queue->state, limits, call);
+    sq_status status = sq_perform(queue->engine, fetch_action,
+                                  &(fetch){queue, limits, .deliveries = deliveries}, call);
+    if (status != SQ_OK)
+        sq_deliveries_free(deliveries);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Where a queue's dead letters go. */
+#ifndef SQ_LETTER_ROUTE_H
+#define SQ_LETTER_ROUTE_H
+
+#include "queue/queue.h"
+
+/* One block of memory, into which its names point. */
+struct sq_letter_route {
+    sq_bytes queue, exchange, key;
+    bool has_key;
+    bool awaits_exchange; /* as in sq_dead_letter_route */
+    int64_t bound_at;     /* when that was first seen to have a binding, or SQ_NEVER */
+    uint64_t blocked_by;  /* the id of the queue in which the first letter waits for room */
+    char text[];
+};
+
+/* Errors: SQ_INVALID, SQ_NO_MEMORY. The caller frees it. */
+sq_status sq_letter_route_new(const sq_dead_letter_route *given, sq_letter_route **route,
+                              sq_call *call);
+
+#endif

@@ -1,0 +1,20 @@
+#include "queue/lifetime.h"
+
+#include <stdlib.h>
+
+#include "queue/notifications.h"
+
+void sq_queue_start(sq_engine *engine, sq_queue *queue)
+{
+    queue->engine = engine;
+    queue->policy.message_ttl = queue->sweep_at = queue->wake_at = SQ_NEVER;
+}
+
+void sq_queue_stop(sq_queue *queue)
+{
+    sq_queue_wake_all(queue);
+    free(queue->route);
+    free(queue->reserved.items);
+    queue->route = NULL;
+    queue->reserved = (sq_receipts){0};
+}

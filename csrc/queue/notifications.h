@@ -1,0 +1,72 @@
+/* What a change to a queue means for its timer, and for those who wait on it. */
+#ifndef SQ_NOTIFICATIONS_H
+#define SQ_NOTIFICATIONS_H
+
+#include "queue/letter_sources.h"
+
+/* Starts a watch for SQ_HAS_READY or SQ_HAS_ROOM. */
+void sq_queue_watch(sq_watch *watch);
+
+/* Notifies the watches whose event has come, or can no longer come. */
+SQ_OUTLINED void sq_check_watches(sq_queue *queue);
+
+/* Wakes as many blocked fetches as there are messages, those first that have waited longest. */
+SQ_OUTLINED void sq_wake_fetches(sq_queue *queue);
+
+/* For a queue that is deleted, or whose store fails or closes. */
+void sq_queue_wake_all(sq_queue *queue);
+
+/* Sleeps until one of those two wakes it, or the deadline in steady time. It drops the lock. */
+void sq_wait_for_message(sq_engine *engine, sq_queue *queue, int64_t deadline, sq_call *call);
+
+static inline void sq_set_sweep(sq_engine *engine, sq_queue *queue, int64_t when)
+{
+    queue->sweep_at = when;
+    sq_schedule_set(&engine->schedule, &queue->timer, when);
+}
+
+static inline void sq_sweep_by(sq_engine *engine, sq_queue *queue, int64_t when)
+{
+    if (when >= queue->sweep_at)
+        return;
+    if (when < sq_schedule_next(&engine->schedule) && !engine->clock.manual)
+        sq_wake(engine->lock, &engine->journal->maintenance);
+    sq_set_sweep(engine, queue, when);
+}
+
+/* Call with the end of a new delay or lease. */
+static inline void sq_wake_by(sq_engine *engine, sq_queue *queue, int64_t when)
+{
+    if (when < queue->wake_at)
+        queue->wake_at = when;
+    sq_sweep_by(engine, queue, when);
+}
+
+/* Call when it may have room that it did not have before. */
+static inline void sq_room_made(sq_engine *engine, sq_queue *queue, sq_call *call)
+{
+    if (queue->watches)
+        sq_check_watches(queue);
+    if (queue->blocks_letters)
+        sq_adopt_blocked(engine, queue, call);
+}
+
+/* Call when ready messages have left: there may be room, and the new head may be overdue. */
+static inline void sq_ready_left(sq_engine *engine, sq_queue *queue, sq_call *call)
+{
+    if (queue->policy.expire_at_head_only && queue->state.counts.ready > 0)
+        sq_sweep_by(engine, queue, 0);
+    sq_room_made(engine, queue, call);
+}
+
+/* Call when messages have become ready, with the earliest of their deadlines. */
+static inline void sq_became_ready(sq_engine *engine, sq_queue *queue, int64_t deadline)
+{
+    sq_sweep_by(engine, queue, deadline);
+    if (queue->fetches)
+        sq_wake_fetches(queue);
+    if (queue->watches)
+        sq_check_watches(queue);
+}
+
+#endif

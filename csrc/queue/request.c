@@ -1,0 +1,164 @@
+#include "queue/request.h"
+
+#include "paging/strategy.h"
+#include "queue/admission.h"
+#include "queue/trim.h"
+
+sq_status sq_request_check(const sq_request *request, sq_call *call)
+{
+    const sq_messages *messages = request->messages;
+    if (messages->count > SQ_MAX_BATCH || request->queue_count > SQ_MAX_BATCH ||
+        (uint64_t)messages->count * request->queue_count > SQ_MAX_BATCH)
+        return SQ_FAIL(call, SQ_INVALID, "one call can place at most %d messages: split the batch",
+                       SQ_MAX_BATCH);
+    if (messages->envelope.size > SQ_MAX_ENVELOPE)
+        return SQ_FAIL(call, SQ_INVALID, "an envelope is at most 2 MiB");
+    if (messages->ttl < 0 || (uint64_t)messages->delay > SQ_MAX_TIME)
+        return SQ_FAIL(call, SQ_INVALID, "a ttl or a delay is out of range");
+    if (messages->key && messages->count != 1)
+        return SQ_FAIL(call, SQ_INVALID, "a coalescing key is for one message");
+    for (size_t i = 0; i < messages->count; i++)
+        if (messages->bodies[i].size > SQ_MAX_BODY)
+            return SQ_FAIL(call, SQ_INVALID,
+                           "a body is at most 512 MiB, and this one has %zu bytes",
+                           messages->bodies[i].size);
+    return SQ_OK;
+}
+
+/* One queue is no work to speak of, and the commonest request by far. */
+static inline void count_target(const sq_request *request, sq_call *call)
+{
+    if (request->queue_count > 1)
+        sq_count_work(call, 1);
+}
+
+sq_status sq_request_hold(sq_engine *engine, const sq_request *request, sq_call *call)
+{
+    uint64_t number = request->queue_count > 1 ? ++engine->requests : 0;
+    for (size_t i = 0; i < request->queue_count; i++) {
+        sq_queue *queue = request->queues[i];
+        count_target(request, call);
+        SQ_TRY(sq_check_owner(engine, queue, call));
+        SQ_TRY(sq_hold(engine->lock, &queue->state, call));
+        if (!request->messages->skip_deleted)
+            SQ_TRY(sq_check_queue(queue, call));
+        if (number == 0)
+            continue;
+        if (queue->last_request == number)
+            return SQ_FAIL(call, SQ_INVALID, "a queue is named twice");
+        queue->last_request = number;
+    }
+    return SQ_OK;
+}
+
+sq_status sq_request_judge(sq_engine *engine, const sq_request *request, sq_call *call)
+{
+    const sq_messages *messages = request->messages;
+    for (size_t i = 0; i < request->queue_count; i++) {
+        sq_queue *queue = request->queues[i];
+        uint8_t lane = sq_lane_for(queue, messages->priority);
+        count_target(request, call);
+        request->verdicts[i] = queue->state.deleted ? SQ_SKIPPED : SQ_ACCEPTED;
+        if (queue->state.deleted)
+            continue;
+        if (!sq_lane_find(&queue->state.lanes, lane))
+            SQ_TRY(sq_open_lane(engine->paging, &queue->state, lane, call));
+        if (sq_has_too_many_letters(queue) && !request->is_letter && messages->count > 0) {
+            request->verdicts[i] = SQ_TOO_MANY_LETTERS;
+            call->retry_after = SQ_BLIND_RETRY;
+        } else if (sq_needs_judging(queue, messages)) {
+            SQ_TRY(sq_judge(engine, queue, messages, &request->verdicts[i], call));
+        }
+    }
+    return SQ_OK;
+}
+
+static inline sq_status claim_tail(sq_state *state, const sq_request *request, size_t i,
+                                   sq_call *call)
+{
+    sq_lane *lane = sq_request_lane(request, i);
+    sq_key key = sq_entry_key(request->queues[i]->state.generation, lane->number, state->next_id);
+    SQ_TRY(sq_tree_seek(&state->tree, &lane->tail, key, call));
+    sq_tree_claim(&state->tree, &lane->tail);
+    return SQ_OK;
+}
+
+sq_status sq_request_put_targets(sq_engine *engine, const sq_request *request,
+                                 const sq_publish *publish, bool may_pause, sq_change *change,
+                                 sq_call *call)
+{
+    for (size_t i = 0; i < request->queue_count; i++) {
+        if (!sq_request_stores_on(request, i))
+            continue;
+        if (may_pause) {
+            count_target(request, call);
+            SQ_TRY_IO(call, claim_tail(engine->state, request, i, call));
+        } else {
+            SQ_TRY(claim_tail(engine->state, request, i, call));
+        }
+        sq_target target = sq_request_target(request, i, publish->enqueued_at);
+        sq_put_target(&engine->journal->records, publish, target);
+        change->durable |= !target.transient;
+        change->need.new_items += publish->count + target.dying;
+        change->need.places++;
+    }
+    change->need.new_items += publish->target_count > 1 ? publish->count : 0;
+    return SQ_OK;
+}
+
+bool sq_request_lasts(const sq_request *request)
+{
+    for (size_t i = 0; request->messages->persistent && i < request->queue_count; i++)
+        if (request->queues[i]->state.durable && sq_request_stores_on(request, i))
+            return true;
+    return false;
+}
+
+static inline void note_accepted(sq_engine *engine, const sq_request *request, size_t i,
+                                 const sq_publish *publish, sq_call *call)
+{
+    sq_queue *queue = request->queues[i];
+    if (request->verdicts[i] == SQ_COALESCED) {
+        queue->removed[SQ_REMOVED_BY_COALESCING]++;
+        sq_ready_left(engine, queue, call);
+    }
+    sq_keep_rates_fresh(queue, publish->enqueued_at);
+    queue->enqueued += publish->count;
+    if (publish->delay > 0)
+        sq_wake_by(engine, queue, publish->enqueued_at + publish->delay);
+    else
+        sq_became_ready(engine, queue,
+                        sq_request_target(request, i, publish->enqueued_at).deadline);
+}
+
+SQ_OUTLINED static void note_refused(sq_engine *engine, const sq_request *request, size_t i,
+                                     sq_call *call)
+{
+    uint8_t verdict = request->verdicts[i];
+    if (!(request->messages->will_retry &&
+          (sq_lacks_room(verdict) || verdict == SQ_TOO_MANY_LETTERS)))
+        request->queues[i]->refused += request->messages->count;
+    if (sq_request_stores_on(request, i))
+        sq_adopt_letters(engine, request->queues[i], call);
+}
+
+void sq_request_placed(sq_engine *engine, const sq_request *request, const sq_publish *publish,
+                       sq_call *call)
+{
+    for (size_t i = 0; i < request->queue_count && publish->count > 0; i++) {
+        count_target(request, call);
+        if (sq_is_accepted(request->verdicts[i]))
+            note_accepted(engine, request, i, publish, call);
+        else if (request->verdicts[i] != SQ_SKIPPED)
+            note_refused(engine, request, i, call);
+    }
+}
+
+sq_status sq_request_trim(sq_engine *engine, const sq_request *request, sq_call *call)
+{
+    for (size_t i = 0; i < request->queue_count; i++) {
+        count_target(request, call);
+        SQ_TRY(sq_trim(engine, request->queues[i], call));
+    }
+    return SQ_OK;
+}

@@ -1,0 +1,229 @@
+/* Enqueues and acks over several queues, in one frame. */
+#include <stdlib.h>
+
+#include "queue/arrivals.h"
+#include "queue/perform.h"
+#include "queue/unacked.h"
+#include "wal/selection.h"
+
+enum {
+    LONG_TRANSACTION = 4096 /* postings and acks */
+};
+
+typedef struct transaction {
+    sq_posting *postings;
+    size_t posting_count;
+    const sq_ack *acks; /* by queue, and then in the order of their entries */
+    size_t ack_count;
+    sq_bytes *bodies, *envelopes; /* room for one of each posting */
+    int64_t now;
+} transaction;
+
+static sq_request request_of(const sq_posting *posting)
+{
+    return (sq_request){posting->queues, posting->queue_count, &posting->messages,
+                        posting->verdicts, false};
+}
+
+static sq_status hold(sq_engine *engine, const transaction *t, sq_call *call)
+{
+    for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1)) {
+        sq_request request = request_of(&t->postings[i]);
+        SQ_TRY(sq_request_hold(engine, &request, call));
+    }
+    for (size_t i = 0; i < t->ack_count; i++)
+        if (i == 0 || t->acks[i].queue != t->acks[i - 1].queue)
+            SQ_TRY(sq_hold(engine->lock, &t->acks[i].queue->state, call));
+    return SQ_OK;
+}
+
+/* ---- Judging: each message is weighed along with those before it ---- */
+
+static sq_status judge_posting(sq_engine *engine, const sq_posting *posting, sq_call *call)
+{
+    sq_request request = request_of(posting);
+    sq_count_work(call, 1);
+    SQ_TRY(sq_request_judge(engine, &request, call));
+    for (size_t i = 0; i < posting->queue_count; i++) {
+        sq_queue *queue = posting->queues[i];
+        if (posting->verdicts[i] > SQ_SKIPPED) {
+            queue->refused++;
+            return SQ_FAIL(call, SQ_REFUSED, "a queue is full");
+        }
+        if (posting->messages.delay == 0) {
+            size_t size = posting->messages.bodies[0].size;
+            if (queue->state.counts.ready + queue->requested < sq_unmet_demand(queue))
+                queue->requested_bytes_in_demand += size;
+            queue->requested++;
+            queue->requested_bytes += size;
+        }
+    }
+    return SQ_OK;
+}
+
+static sq_status judge(sq_engine *engine, const transaction *t, sq_call *call)
+{
+    sq_status status = SQ_OK;
+    size_t judged = 0;
+    while (status == SQ_OK && judged < t->posting_count)
+        status = judge_posting(engine, &t->postings[judged++], call);
+    while (judged-- > 0) {
+        for (size_t i = 0; i < t->postings[judged].queue_count; i++) {
+            sq_queue *queue = t->postings[judged].queues[i];
+            queue->requested = queue->requested_bytes = queue->requested_bytes_in_demand = 0;
+        }
+    }
+    return status;
+}
+
+/* ---- The frame ---- */
+
+/* Puts one record, for the acks of a queue from `*next` on. */
+static sq_status put_acks(sq_engine *engine, const transaction *t, size_t *next, sq_change *change,
+                          sq_call *call)
+{
+    sq_queue *queue = t->acks[*next].queue;
+    sq_selection acked =
+        sq_select_more(engine->journal, &queue->state, sq_removal_record(SQ_REMOVED_BY_ACK));
+    const sq_receipt *previous = NULL;
+    SQ_TRY(sq_hold_to_settle(engine, queue, call));
+    for (; *next < t->ack_count && t->acks[*next].queue == queue; ++*next) {
+        const sq_receipt *receipt = &t->acks[*next].receipt;
+        sq_item *entry;
+        SQ_TRY(sq_get_unacked(engine, queue, receipt, previous, &entry, call));
+        SQ_TRY(sq_select_to_remove(engine->journal, &acked, sq_unacked_cursor(queue, receipt),
+                                   entry, call));
+        previous = receipt;
+    }
+    sq_end_runs(&acked.runs);
+    change->durable |= acked.durable;
+    return SQ_OK;
+}
+
+static sq_status put_posting(sq_engine *engine, const transaction *t, const sq_posting *posting,
+                             sq_change *change, sq_call *call)
+{
+    sq_request request = request_of(posting);
+    sq_record record = {.type = SQ_RECORD_PUBLISH,
+                        .publish = sq_request_publish(&request, posting->first_id, t->now)};
+    if (record.publish.target_count == 0)
+        return SQ_OK;
+    t->bodies[change->draft.body_count] = posting->messages.bodies[0];
+    t->envelopes[change->draft.body_count++] = posting->messages.envelope;
+    change->need.adds = true;
+    if (sq_request_lasts(&request))
+        sq_count_persistent(change, &record.publish);
+    sq_put_record(&engine->journal->records, &record);
+    return sq_request_put_targets(engine, &request, &record.publish, false, change, call);
+}
+
+/* Nothing pauses between choosing the ids and taking them. */
+static sq_status write_frame(sq_engine *engine, const transaction *t, sq_call *call)
+{
+    sq_state *state = engine->state;
+    sq_change change = {.draft = {.bodies = t->bodies, .suffixes = t->envelopes}};
+    sq_frame frame;
+    sq_journal_begin(engine->journal);
+    for (size_t next = 0; next < t->ack_count;)
+        SQ_TRY(put_acks(engine, t, &next, &change, call));
+    for (size_t i = 0; i < t->posting_count; i++) {
+        t->postings[i].first_id = state->next_id + i;
+        SQ_TRY(put_posting(engine, t, &t->postings[i], &change, call));
+    }
+    change.need.places = sq_min(change.need.places, state->queues.count + state->queues.lane_count);
+    bool is_empty = t->ack_count + change.draft.body_count == 0;
+    if (!is_empty)
+        SQ_TRY(sq_journal_log(engine->journal, &change, &frame, call));
+    sq_skip_ids(state, t->posting_count);
+    return is_empty
+               ? SQ_OK
+               : sq_journal_applied(engine->journal, sq_apply_frame(state, &frame, call), call);
+}
+
+/* ---- Afterwards ---- */
+
+static void note_posted(sq_engine *engine, const transaction *t, const sq_posting *posting,
+                        sq_call *call)
+{
+    sq_request request = request_of(posting);
+    sq_publish publish = sq_request_publish(&request, posting->first_id, t->now);
+    sq_arrivals arrivals;
+    sq_arrivals_prepare(engine, &request, false, &arrivals, call);
+    sq_arrivals_keep(engine, &arrivals, posting->first_id, call);
+    sq_arrivals_free(&arrivals);
+    sq_request_placed(engine, &request, &publish, call);
+}
+
+static sq_status transact_action(sq_engine *engine, void *arguments, sq_call *call)
+{
+    transaction *t = arguments;
+    SQ_TRY(hold(engine, t, call));
+    SQ_TRY(judge(engine, t, call));
+    if (sq_needs_rebalancing(engine->paging))
+        sq_rebalance(engine->paging, call);
+    SQ_TRY(sq_check_healthy(engine->lock, call));
+    t->now = sq_now(engine);
+    SQ_TRY_IO(call, write_frame(engine, t, call));
+    for (size_t i = 0; i < t->ack_count; i++, sq_count_work(call, 1)) {
+        t->acks[i].queue->removed[SQ_REMOVED_BY_ACK]++;
+        sq_note_completion(engine, t->acks[i].queue);
+    }
+    for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1))
+        note_posted(engine, t, &t->postings[i], call);
+    for (size_t i = 0; i < t->posting_count; i++) {
+        sq_request request = request_of(&t->postings[i]);
+        SQ_TRY(sq_request_trim(engine, &request, call));
+    }
+    return SQ_OK;
+}
+
+static int compare_acks(const void *left, const void *right)
+{
+    const sq_ack *a = left, *b = right;
+    if (a->queue != b->queue)
+        return a->queue->state.id < b->queue->state.id ? -1 : 1;
+    return sq_compare_receipts(&a->receipt, &b->receipt);
+}
+
+static sq_status check(const sq_engine *engine, const transaction *t, sq_call *call)
+{
+    uint64_t work = t->ack_count + t->posting_count;
+    bool foreign = false;
+    for (size_t i = 0; i < t->posting_count; i++) {
+        const sq_posting *posting = &t->postings[i];
+        sq_request request = request_of(posting);
+        if (posting->messages.count != 1 || posting->messages.key)
+            return SQ_FAIL(call, SQ_INVALID, "a posting is one message, without a key");
+        SQ_TRY(sq_request_check(&request, call));
+        work += posting->queue_count - (posting->queue_count > 0);
+        for (size_t q = 0; q < posting->queue_count; q++) {
+            foreign |= posting->queues[q]->engine != engine;
+            posting->verdicts[q] = SQ_ACCEPTED;
+        }
+    }
+    for (size_t i = 0; i < t->ack_count; i++)
+        foreign |= t->acks[i].queue->engine != engine;
+    if (work > SQ_MAX_BATCH)
+        return SQ_FAIL(call, SQ_INVALID, "a transaction can place and ack at most %d messages",
+                       SQ_MAX_BATCH);
+    return foreign ? SQ_FAIL(call, SQ_INVALID, "a queue belongs to another store") : SQ_OK;
+}
+
+sq_status sq_transact(sq_store *store, sq_posting *postings, size_t posting_count, sq_ack *acks,
+                      size_t ack_count, sq_call *call)
+{
+    sq_engine *engine = sq_engine_of(store);
+    transaction t = {postings, posting_count, acks, .ack_count = ack_count};
+    if (posting_count + ack_count > LONG_TRANSACTION)
+        sq_blocking(call);
+    SQ_TRY(check(engine, &t, call));
+    if (ack_count > 1)
+        qsort(acks, ack_count, sizeof *acks, compare_acks);
+    t.bodies = malloc((2 * posting_count + 1) * sizeof(sq_bytes));
+    if (!t.bodies)
+        return SQ_FAIL_MEMORY(call);
+    t.envelopes = t.bodies + posting_count;
+    sq_status status = sq_perform(engine, transact_action, &t, call);
+    free(t.bodies);
+    return status;
+}

@@ -1,0 +1,77 @@
+#include "state/garbage.h"
+
+#include "state/catalog.h"
+#include "state/entries.h"
+#include "state/outbox.h"
+
+/* The pages are loaded first, so that a failed read is unlikely to leave a removal half done. */
+static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, bool *found,
+                          sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(sq_next_item(&state->tree, cursor, query, &item, call));
+    *found = item != NULL;
+    if (!item)
+        return SQ_OK;
+    sq_key key = item->key;
+    SQ_TRY(sq_entry_claim_removal(state, cursor, item, call));
+    SQ_TRY(sq_tree_seek(&state->tree, cursor, key, call));
+    call->insists = true;
+    sq_status status = sq_entry_remove(state, NULL, cursor, sq_cursor_item(cursor), call);
+    call->insists = false;
+    return status == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
+static sq_status reap_matches(sq_state *state, sq_query query, unsigned *most, sq_call *call)
+{
+    sq_cursor cursor = {0};
+    for (bool found = true; *most > 0; --*most) {
+        SQ_TRY(reap_one(state, &cursor, &query, &found, call));
+        if (!found)
+            break;
+    }
+    return SQ_OK;
+}
+
+static sq_status reap_outbox(sq_state *state, unsigned most, sq_call *call)
+{
+    sq_query query = sq_query_kind(SQ_KIND_OUTBOX);
+    while (most > 0) {
+        sq_item *item;
+        SQ_TRY(sq_next_item(&state->tree, &state->outbox_cursor, &query, &item, call));
+        if (!item) {
+            state->has_garbage = false;
+            break;
+        }
+        const sq_queue_state *queue = sq_queues_find(&state->queues, sq_owner_of(item->key));
+        if (queue && queue->counts.dying > 0) {
+            query.from = sq_outbox_key(queue->id + 1, 0);
+        } else {
+            SQ_TRY(sq_outbox_discard(state, item->key, call));
+            most--;
+        }
+    }
+    return SQ_OK;
+}
+
+sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
+{
+    sq_query dropped = sq_query_owner(SQ_KIND_DROPPED, 0);
+    SQ_TRY(reap_matches(state, sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_GHOST), &most,
+                        call));
+    while (most > 0) {
+        sq_item *item;
+        SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &dropped, &item, call));
+        if (!item)
+            return reap_outbox(state, most, call);
+        sq_key key = item->key;
+        SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_OBJECT, SQ_MARK_ANY),
+                            &most, call));
+        if (most > 0) {
+            SQ_TRY(sq_catalog_remove(state, key, call));
+            state->changes++;
+            most--;
+        }
+    }
+    return SQ_OK;
+}

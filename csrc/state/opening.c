@@ -1,0 +1,53 @@
+#include "state/opening.h"
+
+#include "log/body_reader.h"
+#include "log/recovery.h"
+#include "state/apply.h"
+#include "state/catalog.h"
+#include "state/memory_only.h"
+#include "state/migration.h"
+#include "state/outbox.h"
+
+static sq_status replay_frame(void *context, sq_frame *frame, sq_call *call)
+{
+    sq_state *state = context;
+    state->replayed_frames++;
+    return sq_apply_frame(state, frame, call);
+}
+
+sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
+                        const sq_config *config, size_t queue_size, sq_call *call)
+{
+    uint64_t end = root->position, for_index = config->memory_budget / 2;
+    uint32_t epoch = root->epoch + 1;
+    *state = (sq_state){
+        .next_id = root->next_id,
+        .next_object = root->next_object,
+        .next_outbox_entry = root->next_outbox_entry,
+        .queues.queue_size = queue_size,
+        .has_garbage = true,
+    };
+    sq_log_init(&state->log, disk, root->store_id, config->segment_size);
+    sq_reader_init(&state->reader, &state->log, config->memory_budget - for_index);
+    SQ_TRY(sq_nodes_open(&state->tree.nodes, disk, root, epoch, for_index, call));
+    SQ_TRY(sq_catalog_load(state, root->position, call));
+    SQ_TRY(sq_migrate(state, root, call));
+    sq_outbox_count(state, call);
+    if (!root->closed) {
+        SQ_TRY(sq_log_recover(&state->log, root->position, root->epoch, &end, call));
+        state->replaying = true;
+        SQ_TRY(sq_log_replay(&state->log, root->position, replay_frame, state, call));
+        state->replaying = false;
+    }
+    return sq_log_start(&state->log, config, end, epoch, call);
+}
+
+void sq_state_close(sq_state *state)
+{
+    sq_memory_only_close(state);
+    sq_queues_free(&state->queues);
+    sq_nodes_close(&state->tree.nodes);
+    sq_body_readers_prune(&state->reader, true);
+    sq_reader_close(&state->reader);
+    sq_log_close(&state->log);
+}

@@ -1,0 +1,213 @@
+/* Opening and closing a store. */
+#include <stdlib.h>
+
+#include "paging/plugins.h"
+#include "paging/strategy.h"
+#include "queue/lifetime.h"
+#include "queue/notices.h"
+#include "queue/notifications.h"
+#include "state/opening.h"
+#include "store/store.h"
+
+#define MIB (UINT64_C(1) << 20)
+
+sq_config sq_config_default(void)
+{
+    return (sq_config){
+        .segment_size = 8 * MIB,
+        .memory_budget = 64 * MIB,
+        .ring_size = 8 * MIB,
+        .map_ring = true,
+        .threads = true,
+    };
+}
+
+static void note_remains(void *found, const char *name)
+{
+    uint64_t start;
+    if (sq_segment_parse_name(name, &start) || strcmp(name, SQ_INDEX_FILE) == 0 ||
+        strcmp(name, SQ_RING_FILE) == 0)
+        *(bool *)found = true;
+}
+
+/* The root is the first file to be made, so any other without it is what is left of a store. */
+static sq_status open_root(sq_store *store, uint64_t store_id, sq_root *root, sq_call *call)
+{
+    bool remains = false;
+    SQ_TRY(sq_root_open(&store->root_file, store->disk, root, call));
+    if (sq_file_is_open(&store->root_file.file))
+        return SQ_OK;
+    SQ_TRY(sq_disk_list(store->disk, note_remains, &remains, call));
+    if (!remains) {
+        SQ_TRY(sq_root_create(store->disk, store_id, call));
+        SQ_TRY(sq_root_open(&store->root_file, store->disk, root, call));
+    }
+    if (sq_file_is_open(&store->root_file.file))
+        return SQ_OK;
+    return SQ_FAIL_DAMAGE(call, SQ_ROOT_FILE, 0, "the file is missing");
+}
+
+/* ---- Putting the parts together ---- */
+
+static void wake_all(void *owner)
+{
+    sq_store *store = owner;
+    for (size_t i = 0; i < store->state.queues.count; i++)
+        sq_queue_wake_all(sq_queue_of(store->state.queues.items[i]));
+    sq_announce_notices(&store->engine);
+    sq_commits_wake_all(&store->commits);
+    sq_signal(&store->lock, &store->journal.writer.condition);
+    sq_signal(&store->lock, &store->journal.maintenance.condition);
+}
+
+static void assemble(sq_store *store, sq_disk *disk, const sq_config *config)
+{
+    sq_lock *lock = &store->lock;
+    sq_state *state = &store->state;
+    store->disk = disk;
+    sq_lock_init(lock, disk, wake_all, store);
+    sq_commits_init(&store->commits, lock, state, &store->root_file.file);
+    store->checkpoints =
+        (sq_checkpoints){lock, state, &store->root_file, .clock = &store->engine.clock};
+    store->space = (sq_space){lock, state, &store->checkpoints, config->disk_limit,
+                              .min_free_disk = config->min_free_disk};
+    store->journal =
+        (sq_journal){lock, state, &store->commits, &store->checkpoints, .space = &store->space};
+    store->paging = (sq_paging){lock, state, &store->journal, &store->engine.clock,
+                                .memory_budget = config->memory_budget};
+    store->engine = (sq_engine){lock, state, &store->journal, &store->paging,
+                                .sync_always = config->sync_always};
+    store->maintenance = (sq_maintenance){&store->engine, .compactor.journal = &store->journal};
+    sq_condition_init(&store->journal.writer.condition);
+    sq_condition_init(&store->journal.maintenance.condition);
+}
+
+void sq_store_free(sq_store *store)
+{
+    if (!store || sq_is_inherited(&store->lock))
+        return;
+    SQ_ASSERT(store->lock.phase == SQ_PHASE_CLOSED);
+    pthread_cond_destroy(&store->journal.writer.condition);
+    pthread_cond_destroy(&store->journal.maintenance.condition);
+    sq_commits_destroy(&store->commits);
+    sq_lock_destroy(&store->lock);
+    free(store);
+}
+
+/* ---- Closing ---- */
+
+static void stop_calls_and_workers(sq_store *store, sq_call *call)
+{
+    sq_stop_calls(&store->lock, call);
+    sq_workers_join(&store->workers, &store->lock, call);
+    sq_compactor_stop(&store->maintenance.compactor);
+}
+
+static void release_files(sq_store *store, bool has_state)
+{
+    sq_notice notice;
+    sq_checkpoints_free(&store->checkpoints);
+    sq_paging_close(&store->paging);
+    sq_forget_waiting(&store->engine);
+    while (store->engine.notices)
+        sq_take_notice(&store->engine, &notice);
+    for (size_t i = 0; i < store->state.queues.count; i++)
+        sq_queue_stop(sq_queue_of(store->state.queues.items[i]));
+    if (has_state)
+        sq_state_close(&store->state);
+    sq_buffer_free(&store->journal.records);
+    free((void *)store->engine.schedule.items);
+    sq_file_close(&store->root_file.file);
+    store->disk->release(store->disk);
+    store->lock.phase = SQ_PHASE_CLOSED;
+    sq_announce_change(&store->lock);
+}
+
+static sq_status save_everything(sq_store *store, sq_call *call)
+{
+    /* A failed store has said so already, unless that leaves something unconfirmed. */
+    if (store->lock.failed && store->commits.wanted <= store->commits.done)
+        return SQ_OK;
+    SQ_TRY(sq_commit(&store->commits, sq_log_tail(&store->state.log), call));
+    sq_status status = sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_LAST, call);
+    if (status == SQ_OK)
+        return sq_spares_trim(&store->state.log.spares, call);
+    return status == SQ_DISK_FULL ? SQ_OK : status; /* the log has it all */
+}
+
+sq_status sq_store_close(sq_store *store, sq_call *call)
+{
+    sq_lock *lock = &store->lock;
+    sq_status status = SQ_OK;
+    if (sq_is_inherited(lock))
+        return SQ_OK;
+    sq_blocking(call);
+    sq_take_lock(lock, call);
+    if (lock->phase == SQ_PHASE_OPEN) {
+        stop_calls_and_workers(store, call);
+        status = save_everything(store, call);
+        release_files(store, true);
+    }
+    while (lock->phase != SQ_PHASE_CLOSED)
+        sq_wait_for_change(lock, call);
+    sq_consult_plugins(&store->paging, call);
+    if (!sq_is_inherited(lock))
+        sq_drop_lock(lock);
+    return status;
+}
+
+/* ---- Opening ---- */
+
+static sq_status begin_epoch(sq_store *store, const sq_root *root, bool threads, sq_call *call)
+{
+    sq_state *state = &store->state;
+    for (size_t i = 0; i < state->queues.count; i++)
+        sq_queue_start(&store->engine, sq_queue_of(state->queues.items[i]));
+    store->opened_at = store->commits.wanted = store->commits.done = sq_log_tail(&state->log);
+    SQ_TRY(sq_schedule_reserve(&store->engine.schedule, state->queues.count, call));
+    SQ_TRY(sq_checkpoints_start(&store->checkpoints, root, call));
+    SQ_TRY(sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_TIDY, call));
+    store->maintenance.skew = store->checkpoints.root.skew;
+    sq_status status = sq_spares_make_reserve(&state->log.spares, call);
+    if (status != SQ_DISK_FULL) /* a full disk must open, to be drained */
+        SQ_TRY(status);
+    return threads ? sq_workers_start(&store->workers, &store->maintenance, call) : SQ_OK;
+}
+
+static sq_status open_files(sq_store *store, const sq_config *config, bool *has_state,
+                            sq_call *call)
+{
+    sq_root root;
+    if (config->segment_size < SQ_MIN_SEGMENT || config->segment_size > SQ_MAX_SEGMENT)
+        return SQ_FAIL(call, SQ_INVALID, "segment_size must be from 4 KiB to 1 GiB");
+    SQ_TRY(open_root(store, config->store_id, &root, call));
+    store->engine.clock = sq_clock_start(config->manual_clock, root.skew);
+    *has_state = true;
+    SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, sizeof(sq_queue), call));
+    return begin_epoch(store, &root, config->threads, call);
+}
+
+sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opened, sq_call *call)
+{
+    sq_blocking(call);
+    sq_store *store = calloc(1, sizeof *store);
+    bool has_state = false;
+    if (!store) {
+        disk->release(disk);
+        return SQ_FAIL_MEMORY(call);
+    }
+    disk->traffic = (sq_traffic){0};
+    assemble(store, disk, config);
+    sq_take_lock(&store->lock, call);
+    sq_status status = open_files(store, config, &has_state, call);
+    if (status != SQ_OK) {
+        stop_calls_and_workers(store, call);
+        release_files(store, has_state);
+    }
+    sq_drop_lock(&store->lock);
+    if (status == SQ_OK)
+        *opened = store;
+    else
+        sq_store_free(store);
+    return status;
+}

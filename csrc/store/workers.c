@@ -1,0 +1,244 @@
+#include "store/workers.h"
+
+#include <stdio.h>
+
+#include "queue/expiry.h"
+#include "queue/forwarding.h"
+#include "queue/notices.h"
+#include "queue/perform.h"
+#include "queue/removal.h"
+
+#define COMMIT_DELAY (5 * SQ_MILLISECOND)
+#define RETRY_DELAY (100 * SQ_MILLISECOND)
+#define NAP (5 * SQ_MILLISECOND)
+#define LONG_SLEEP (60 * SQ_SECOND)
+#define FETCH_WEIGHT 64 /* about the bytes of log that a message takes if it is fetched alone */
+
+typedef struct worker {
+    sq_maintenance *maintenance;
+    sq_journal *journal;
+    sq_sleeper *sleeper;
+    sq_call call;
+} worker;
+
+static worker start_work(void *argument)
+{
+    sq_maintenance *maintenance = argument;
+    worker self = {maintenance, .journal = maintenance->engine->journal};
+    sq_take_lock(self.journal->lock, &self.call);
+    return self;
+}
+
+static bool keeps_working(const worker *self)
+{
+    return sq_takes_calls(self->journal->lock);
+}
+
+static void rest_until(worker *self, int64_t deadline, bool wakeable)
+{
+    self->sleeper->wants_waking = wakeable;
+    if (keeps_working(self))
+        sq_wait(self->journal->lock, &self->sleeper->condition, deadline, &self->call);
+    self->sleeper->wants_waking = false;
+}
+
+static void note_error(const worker *self)
+{
+    (void)snprintf(self->maintenance->error, sizeof self->maintenance->error, "%s",
+                   self->call.message);
+}
+
+static void recover(worker *self)
+{
+    note_error(self);
+    for (int64_t until = sq_steady_time() + RETRY_DELAY;
+         keeps_working(self) && sq_steady_time() < until;)
+        rest_until(self, until, false);
+}
+
+/* ---- The writer ---- */
+
+static void flush(worker *self)
+{
+    sq_lock *lock = self->journal->lock;
+    sq_drop_lock(lock);
+    sq_status status = sq_log_flush(&self->journal->state->log, &self->call);
+    sq_take_lock(lock, &self->call);
+    if (status == SQ_FAILED)
+        sq_fail_store(lock, &self->call);
+    if (status != SQ_OK)
+        recover(self);
+}
+
+static void read_ahead(worker *self, sq_pages *pages)
+{
+    sq_page_range range = sq_scan_take(&pages->scan);
+    sq_drop_lock(self->journal->lock);
+    sq_pages_expect(pages, range, &self->call);
+    sq_take_lock(self->journal->lock, &self->call);
+}
+
+/* It also reads the index ahead, since a drain leaves it nothing to write. */
+static void *run_writer(void *argument)
+{
+    worker self = start_work(argument);
+    sq_state *state = self.journal->state;
+    self.sleeper = &self.journal->writer;
+    while (keeps_working(&self)) {
+        if (sq_log_wants_flush(&state->log))
+            flush(&self);
+        else if (sq_scan_wants_more(&state->tree.nodes.pages.scan))
+            read_ahead(&self, &state->tree.nodes.pages);
+        else
+            rest_until(&self, sq_steady_time() + LONG_SLEEP, true);
+    }
+    sq_drop_lock(self.journal->lock);
+    return NULL;
+}
+
+/* ---- The committer ---- */
+
+static void *run_committer(void *argument)
+{
+    worker self = start_work(argument);
+    sq_commits *commits = self.journal->commits;
+    self.sleeper = &commits->committer;
+    for (bool was_busy = false; keeps_working(&self);) {
+        int64_t since = commits->waiting_since, now = sq_steady_time();
+        if (commits->wanted_at_once || (since != 0 && now >= since + COMMIT_DELAY)) {
+            commits->wanted_at_once = false;
+            if (sq_commit(commits, commits->wanted, &self.call) != SQ_OK)
+                recover(&self);
+        } else if (since != 0 || was_busy) {
+            /* Staying up a little spares a busy caller the system call that wakes a sleeper. */
+            rest_until(&self, (since != 0 ? since : now) + COMMIT_DELAY, false);
+        } else {
+            rest_until(&self, now + LONG_SLEEP, true);
+            since = now;
+        }
+        was_busy = since != 0;
+    }
+    sq_drop_lock(self.journal->lock);
+    return NULL;
+}
+
+/* ---- The maintenance thread ---- */
+
+/* Each duty that fails is put off until the next tick, so that it cannot hold up the other. */
+typedef struct duties {
+    int64_t next_tick;
+    uint64_t load; /* of callers, in bytes of log, up to the last tick */
+    bool idle;     /* they did little before that tick, and work is left from it */
+    bool sweep_failed, step_failed;
+} duties;
+
+static void tick(worker *self, duties *d)
+{
+    const sq_log *log = &self->journal->state->log;
+    sq_tick(self->maintenance, &self->call);
+    uint64_t load = sq_log_tail(log) - self->maintenance->compactor.copied_bytes +
+                    self->maintenance->engine->fetched_in_batches * FETCH_WEIGHT;
+    *d = (duties){
+        .next_tick = sq_steady_time() + SQ_TICK,
+        .load = load,
+        .idle = load - d->load < log->segment_size / 4,
+    };
+}
+
+/* Returns whether there was anything to do. */
+static bool run_timers(worker *self, duties *d)
+{
+    sq_engine *engine = self->maintenance->engine;
+    sq_call *call = &self->call;
+    uint64_t expired = 0;
+    bool due = !d->sweep_failed && !engine->clock.manual &&
+               sq_schedule_next(&engine->schedule) <= sq_now(engine);
+    sq_status status = due ? sq_attempt(engine, sq_sweep_some,
+                                        &(sq_sweep){.limit = SQ_STEP, .expired = &expired}, call)
+                           : SQ_OK;
+    if (status == SQ_FAILED)
+        sq_fail_store(engine->lock, call);
+    if (status != SQ_OK) {
+        d->sweep_failed = true;
+        note_error(self);
+    }
+    if (engine->has_letters_to_move)
+        sq_adopt_waiting(engine, 1U << SQ_AWAITS_TURN, call);
+    return sq_forward_letters(engine, call) > 0 || due;
+}
+
+static bool do_duties(worker *self, duties *d)
+{
+    sq_engine *engine = self->maintenance->engine;
+    sq_call *call = &self->call;
+    sq_operation operation;
+    bool worked = false;
+    sq_operation_begin(engine, &operation, call);
+    operation.is_background = true;
+    if (sq_steady_time() >= d->next_tick)
+        tick(self, d);
+    bool swept = run_timers(self, d);
+    if (sq_needs_rebalancing(engine->paging))
+        sq_rebalance(engine->paging, call);
+    if (!d->step_failed &&
+        sq_maintenance_step(self->maintenance, d->idle, &worked, call) != SQ_OK) {
+        d->step_failed = true;
+        note_error(self);
+    }
+    d->idle &= worked;
+    sq_operation_end(engine, SQ_OK, call);
+    if (call->has_notices)
+        sq_announce_notices(engine);
+    call->has_notices = false;
+    return swept || worked;
+}
+
+static int64_t next_duty(const sq_engine *engine, const duties *d)
+{
+    if (engine->clock.manual || d->sweep_failed)
+        return d->next_tick;
+    int64_t wait = sq_schedule_next(&engine->schedule) - sq_now(engine), now = sq_steady_time();
+    return wait < d->next_tick - now ? now + wait : d->next_tick;
+}
+
+static void *run_maintenance(void *argument)
+{
+    worker self = start_work(argument);
+    const sq_engine *engine = self.maintenance->engine;
+    duties d = {.next_tick = sq_steady_time() + SQ_TICK, .load = sq_log_tail(&engine->state->log)};
+    self.sleeper = &self.journal->maintenance;
+    for (bool was_busy = false; keeps_working(&self);) {
+        bool busy = do_duties(&self, &d);
+        /* A nap gathers work, so that a stream of deadlines is not swept one at a time. It also
+         * keeps callers from waking it again and again for a duty that has been put off. */
+        bool naps = was_busy || d.step_failed || engine->has_letters_to_move;
+        if (busy)
+            sq_give_way(engine->lock, &self.call);
+        else
+            rest_until(&self, naps ? sq_steady_time() + NAP : next_duty(engine, &d), !naps);
+        was_busy = busy;
+    }
+    sq_drop_lock(engine->lock);
+    return NULL;
+}
+
+sq_status sq_workers_start(sq_workers *workers, sq_maintenance *maintenance, sq_call *call)
+{
+    static void *(*const runs[SQ_WORKERS])(void *) = {run_writer, run_committer, run_maintenance};
+    maintenance->has_thread = maintenance->engine->journal->commits->has_committer = true;
+    for (; workers->started < SQ_WORKERS; workers->started++) {
+        int error = sq_thread_start(&workers->threads[workers->started], runs[workers->started],
+                                    maintenance);
+        if (error != 0)
+            return sq_fail_os(call, error, "start", "a background thread");
+    }
+    return SQ_OK;
+}
+
+void sq_workers_join(sq_workers *workers, sq_lock *lock, sq_call *call)
+{
+    sq_drop_lock(lock);
+    for (unsigned i = 0; i < workers->started; i++)
+        pthread_join(workers->threads[i], NULL);
+    sq_take_lock(lock, call);
+}

@@ -1,0 +1,23 @@
+/* The background threads. The committer only commits, so that no other work can delay a confirm.
+ * The writer empties the ring while the committer waits for the disk, so that
+ * callers do not have to. The maintenance thread runs the timers, and store/maintenance.h. */
+#ifndef SQ_WORKERS_H
+#define SQ_WORKERS_H
+
+#include "store/maintenance.h"
+
+enum {
+    SQ_WORKERS = 3
+};
+
+typedef struct sq_workers {
+    pthread_t threads[SQ_WORKERS];
+    unsigned started;
+} sq_workers;
+
+sq_status sq_workers_start(sq_workers *workers, sq_maintenance *maintenance, sq_call *call);
+
+/* For a store that is closing. Drops the lock meanwhile. */
+void sq_workers_join(sq_workers *workers, sq_lock *lock, sq_call *call);
+
+#endif

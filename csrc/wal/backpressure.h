@@ -1,0 +1,29 @@
+/* Making callers wait when background work has fallen behind, which keeps a replay short.
+ *
+ * They wait once a checkpoint is overdue. But one long call can make it so by itself. Then that
+ * call waits as it ends, and short ones go on until the checkpoint is long overdue. */
+#ifndef SQ_BACKPRESSURE_H
+#define SQ_BACKPRESSURE_H
+
+#include "wal/journal.h"
+
+enum {
+    SQ_CACHE_OVERRUN = 64 /* nodes; more means that evictions are failing */
+};
+
+SQ_RARE sq_status sq_wait_for_background(sq_journal *journal, sq_call *call);
+
+/* Calls for background work when it is due. It may drop the lock, and so hold no queue any more. */
+static inline sq_status sq_admit(sq_journal *journal, sq_call *call)
+{
+    const sq_checkpoints *checkpoints = journal->checkpoints;
+    const sq_nodes *nodes = &journal->state->tree.nodes;
+    bool behind = nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN || checkpoints->is_outrun;
+    if (sq_checkpoint_is_due(checkpoints, 1)) {
+        sq_wake(journal->lock, &journal->maintenance);
+        behind |= sq_checkpoint_is_due(checkpoints, SQ_CHECKPOINT_OVERDUE);
+    }
+    return behind ? sq_wait_for_background(journal, call) : SQ_OK;
+}
+
+#endif

@@ -1,0 +1,77 @@
+/* Checkpoints, which bound recovery and let dead segments go.
+ *
+ * The order is: sync the log, then the pages, then each copy of the root; only then free what the
+ * old root needed. Pages are copied under the lock a batch at a time, and written without it. The
+ * last batch is copied at a moment when every frame in the log has been applied in full. */
+#ifndef SQ_CHECKPOINT_H
+#define SQ_CHECKPOINT_H
+
+#include "index/root.h"
+#include "os/lock.h"
+#include "state/state.h"
+
+typedef struct sq_checkpoints {
+    sq_lock *lock;
+    sq_state *state;
+    sq_root_file *root_file;
+    const sq_clock *clock;
+    sq_root root;     /* the latest; ids below its `next_id` are safe from reuse */
+    uint64_t changes; /* of the state, at that one */
+    uint64_t number, count;
+    uint64_t interval;      /* in bytes of log */
+    uint64_t pinned_before; /* a backup needs the segments that start before this */
+    sq_starts retiring;     /* dead segments that only the root on disk still needs */
+    sq_batch *batch;
+    bool running;
+    bool is_outrun; /* calls dirty pages faster than the running one writes them */
+} sq_checkpoints;
+
+typedef enum sq_checkpoint_kind {
+    SQ_CHECKPOINT_BUSY, /* keeps dead segments as spares */
+    SQ_CHECKPOINT_TIDY, /* gives their space back */
+    SQ_CHECKPOINT_LAST, /* and records that no frame follows */
+} sq_checkpoint_kind;
+
+enum {
+    SQ_CHECKPOINT_CHANGES = 1 << 18,
+    /* In intervals. See wal/backpressure.h. */
+    SQ_CHECKPOINT_OVERDUE = 4,
+    SQ_CHECKPOINT_LONG_OVERDUE = 12,
+    SQ_UNLOGGED_IDS_PER_CHANGE = 64,
+};
+
+/* The first four fields are set, and the state has been opened from `root`. */
+sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call);
+void sq_checkpoints_free(sq_checkpoints *checkpoints);
+
+/* Whether a replay would now be longer than `intervals` between checkpoints. */
+__attribute__((always_inline)) static inline bool sq_checkpoint_is_due(const sq_checkpoints *last,
+                                                                       uint64_t intervals)
+{
+    return sq_log_tail(&last->state->log) - last->root.position >= intervals * last->interval ||
+           last->state->changes - last->changes >= intervals * SQ_CHECKPOINT_CHANGES;
+}
+
+/* For ids that no frame records. They still have to bring a checkpoint on, which reserves more. */
+static inline void sq_skip_ids(sq_state *state, uint64_t count)
+{
+    state->changes +=
+        (state->next_id % SQ_UNLOGGED_IDS_PER_CHANGE + count) / SQ_UNLOGGED_IDS_PER_CHANGE;
+    state->next_id += count;
+}
+
+/* Whether the next checkpoint will let the segment go. */
+static inline bool sq_can_retire(const sq_checkpoints *checkpoints, const sq_segment *segment)
+{
+    return segment->live_payloads == 0 && segment->readers == 0 &&
+           segment->start >= checkpoints->pinned_before &&
+           segment->start < sq_log_sealed_before(&checkpoints->state->log);
+}
+
+/* Returns when no paused call is partway through a frame. Drops the lock meanwhile. */
+sq_status sq_await_whole_frames(const sq_checkpoints *checkpoints, sq_call *call);
+
+/* Covers all that was done before the call. Drops the lock meanwhile. */
+sq_status sq_checkpoint(sq_checkpoints *checkpoints, sq_checkpoint_kind kind, sq_call *call);
+
+#endif

@@ -1,0 +1,140 @@
+#include "wal/commit.h"
+
+#include "base/watch_list.h"
+
+void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state, const sq_file *root_file)
+{
+    *commits = (sq_commits){.lock = lock, .state = state, .root_file = root_file};
+    sq_condition_init(&commits->ended[0]);
+    sq_condition_init(&commits->ended[1]);
+    sq_condition_init(&commits->committer.condition);
+}
+
+void sq_commits_destroy(sq_commits *commits)
+{
+    pthread_cond_destroy(&commits->ended[0]);
+    pthread_cond_destroy(&commits->ended[1]);
+    pthread_cond_destroy(&commits->committer.condition);
+}
+
+void sq_commits_wake_all(sq_commits *commits)
+{
+    sq_watches_notify(&commits->watches, NULL, NULL);
+    sq_broadcast(commits->lock, &commits->ended[0]);
+    sq_broadcast(commits->lock, &commits->ended[1]);
+    sq_signal(commits->lock, &commits->committer.condition);
+}
+
+uint64_t sq_confirmed_id(const sq_commits *commits)
+{
+    if (commits->first_id_running != 0)
+        return commits->first_id_running - 1;
+    return (commits->first_id_waiting != 0 ? commits->first_id_waiting : commits->state->next_id) -
+           1;
+}
+
+static bool has_come(const void *part, const sq_watch *watch)
+{
+    const sq_commits *commits = part;
+    return (watch->event == SQ_HAS_CONFIRMED ? sq_confirmed_id(commits) : commits->done) >=
+           watch->count;
+}
+
+/* Runs without the lock. Bytes in a file that has lost its name would be found by no open. */
+static sq_status make_durable(const sq_commits *commits, uint64_t position, sq_call *call)
+{
+    SQ_TRY(sq_log_sync(&commits->state->log, position, call));
+    SQ_TRY(sq_file_verify_name(commits->root_file, call));
+    return sq_file_verify_name(&commits->state->tree.nodes.pages.file, call);
+}
+
+static sq_status lead(sq_commits *commits, sq_call *call)
+{
+    sq_lock *lock = commits->lock;
+    uint64_t end = sq_log_tail(&commits->state->log);
+    commits->running = true;
+    commits->running_to = end;
+    commits->begun++;
+    commits->waiting_since = 0;
+    if (commits->first_id_running == 0) /* or else the last commit failed, and left it */
+        commits->first_id_running = commits->first_id_waiting;
+    commits->first_id_waiting = 0;
+    commits->messages_running += commits->messages_waiting;
+    commits->messages_waiting = 0;
+
+    sq_drop_lock(lock);
+    sq_status status = make_durable(commits, end, call);
+    sq_take_lock(lock, call);
+
+    commits->running = false;
+    commits->last_failed = status != SQ_OK;
+    if (status == SQ_OK) {
+        commits->done = end;
+        commits->first_id_running = commits->messages_running = 0;
+        commits->count++;
+        sq_watches_notify(&commits->watches, has_come, commits);
+    } else if (status == SQ_FAILED) {
+        sq_fail_store(lock, call);
+    } else {
+        sq_commit_soon(commits);
+    }
+    sq_signal(lock, &commits->ended[(commits->begun + 1) % 2]); /* to lead the next */
+    sq_broadcast(lock, &commits->ended[commits->begun % 2]);
+    sq_announce_change(lock);
+    return status;
+}
+
+sq_status sq_commit(sq_commits *commits, uint64_t position, sq_call *call)
+{
+    while (commits->done < position) {
+        sq_blocking(call);
+        SQ_TRY(sq_check_healthy(commits->lock, call));
+        uint64_t serving = commits->begun + (position > commits->running_to);
+        if (commits->running)
+            sq_wait(commits->lock, &commits->ended[serving % 2], SQ_NEVER, call);
+        else
+            SQ_TRY(lead(commits, call));
+    }
+    return SQ_OK;
+}
+
+static void commit_at_once(sq_commits *commits)
+{
+    if (commits->wanted > commits->done && !commits->wanted_at_once) {
+        commits->wanted_at_once = true;
+        sq_signal(commits->lock, &commits->committer.condition);
+    }
+}
+
+sq_status sq_await_confirm(sq_commits *commits, uint64_t id, int64_t timeout, sq_call *call)
+{
+    sq_lock *lock = commits->lock;
+    int64_t deadline = sq_steady_time() + (int64_t)sq_min((uint64_t)timeout, SQ_MAX_TIME);
+    while (sq_confirmed_id(commits) < id) {
+        /* The committer keeps the timeout exact, but cannot hand its errors on. */
+        bool delegate =
+            commits->has_committer && !commits->last_failed && lock->phase == SQ_PHASE_OPEN;
+        if (commits->wanted > commits->done && !delegate) {
+            SQ_TRY(sq_commit(commits, commits->wanted, call));
+            continue;
+        }
+        SQ_TRY(sq_check_open(lock, call));
+        commit_at_once(commits);
+        if (sq_steady_time() >= deadline)
+            break;
+        sq_wait(lock, &lock->changed, deadline, call);
+    }
+    return SQ_OK;
+}
+
+void sq_commits_watch(sq_commits *commits, sq_watch *watch)
+{
+    if (watch->event == SQ_HAS_SYNCED)
+        watch->count = commits->wanted;
+    if (has_come(commits, watch)) {
+        watch->notify(watch);
+        return;
+    }
+    sq_watch_link(&commits->watches, watch);
+    commit_at_once(commits);
+}

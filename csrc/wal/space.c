@@ -1,0 +1,165 @@
+#include "wal/space.h"
+
+#include <inttypes.h>
+
+#include "log/append.h"
+#include "log/body_reader.h"
+#include "state/garbage.h"
+
+enum {
+    ITEMS_PER_NEW_PAGE = SQ_LEAF_ITEMS / 2 - 1,
+    REAP_STEP_WHEN_FULL = 8,
+    PAGES_PER_REAPED_ENTRY = 3,
+};
+
+/* ---- Securing it ---- */
+
+static sq_status check_free_disk(sq_space *space, uint64_t growth, sq_call *call)
+{
+    uint64_t least = space->min_free_disk;
+    if (growth == 0 && space->free_disk >= least)
+        return SQ_OK;
+    SQ_TRY(sq_disk_free_space(space->state->log.disk, &space->free_disk, call));
+    if (space->free_disk - sq_min(growth, space->free_disk) >= least)
+        return SQ_OK;
+    return SQ_FAIL(call, SQ_DISK_FULL,
+                   "the disk has %" PRIu64 " bytes free, and min_free_disk is %" PRIu64,
+                   space->free_disk, least);
+}
+
+/* Draining is refused only until what can be reclaimed has been. It may then need a segment more,
+ * which is why adding stops one short of the limit. */
+SQ_OUTLINED static sq_status check_limits(sq_space *space, const sq_need *need, uint64_t pages,
+                                          sq_call *call)
+{
+    const sq_log *log = &space->state->log;
+    bool adds = need->adds && !need->passes_limits;
+    uint64_t growth =
+        sq_pages_growth(&space->state->tree.nodes.pages, sq_pages_needed(space) + pages);
+    growth += need->draft ? sq_log_growth_for(log, need->draft, call) : 0;
+    growth += adds && !sq_spares_are_stocked(&log->spares) ? log->segment_size : 0;
+    if (!adds && (growth == 0 || need->reclaimed))
+        return SQ_OK;
+    uint64_t used = sq_disk_bytes(space), headroom = adds && growth > 0 ? log->segment_size : 0;
+    if (space->disk_limit > 0 && used + growth + headroom > space->disk_limit)
+        return SQ_FAIL(call, SQ_DISK_FULL,
+                       "the store takes %" PRIu64 " bytes and needs %" PRIu64
+                       " more, and disk_limit is %" PRIu64,
+                       used, growth + headroom, space->disk_limit);
+    return check_free_disk(space, growth, call);
+}
+
+/* Makes sure that both spares will be left after the frame. */
+SQ_OUTLINED static sq_status keep_spare_for_moves(sq_log *log, const sq_draft *draft, sq_call *call)
+{
+    bool takes_one = draft && sq_log_growth_for(log, draft, call) == log->segment_size;
+    unsigned wanted = log->spares.kept + takes_one;
+    return sq_spares_count(&log->spares) < wanted ? sq_spares_stock(&log->spares, wanted, call)
+                                                  : SQ_OK;
+}
+
+sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call)
+{
+    sq_log *log = &space->state->log;
+    const sq_nodes *nodes = &space->state->tree.nodes;
+    /* Each place can split a page, and after that a page takes many items to split. */
+    uint64_t pages = need->new_items / ITEMS_PER_NEW_PAGE +
+                     sq_min(need->places, nodes->pages.live_count + nodes->dirty);
+    if (need->adds) {
+        pages += sq_pages_in_reserve(space) / (need->moves ? 2 : 1);
+        if (!sq_spares_has_reserve(&log->spares))
+            SQ_TRY(sq_spares_make_reserve(&log->spares, call));
+    }
+    if ((space->disk_limit | space->min_free_disk) != 0)
+        SQ_TRY(check_limits(space, need, pages, call));
+    if (log->spares.kept > 1 && need->adds && !need->moves)
+        SQ_TRY(keep_spare_for_moves(log, need->draft, call));
+    return sq_ensure_pages(space, pages, call);
+}
+
+bool sq_is_short_of_disk(const sq_space *space)
+{
+    const sq_log *log = &space->state->log;
+    sq_call unheard = {0};
+    uint64_t free_bytes;
+    if (space->disk_limit > 0 && sq_disk_bytes(space) + 2 * log->segment_size > space->disk_limit)
+        return true;
+    return space->min_free_disk > 0 &&
+           sq_disk_free_space(log->disk, &free_bytes, &unheard) == SQ_OK &&
+           free_bytes < space->min_free_disk + log->segment_size;
+}
+
+/* ---- Reclaiming it ---- */
+
+/* A checkpoint that is under way has left the tree clean, but has yet to free the old pages. */
+static bool checkpoint_would_free_pages(const sq_space *space)
+{
+    return space->state->tree.nodes.dirty > 0 || space->checkpoints->running;
+}
+
+/* Entries lie side by side, but each may have a shared payload and a history on pages of their own.
+ */
+static sq_status reap_within_free_pages(sq_space *space, sq_call *call)
+{
+    const uint64_t least = (uint64_t)REAP_STEP_WHEN_FULL * PAGES_PER_REAPED_ENTRY;
+    const sq_pages *pages = &space->state->tree.nodes.pages;
+    SQ_TRY(sq_await_whole_frames(space->checkpoints, call));
+    sq_tree_forget_claims(&space->state->tree);
+    if (pages->free_count < sq_pages_needed(space) + least && checkpoint_would_free_pages(space))
+        return sq_checkpoint(space->checkpoints, SQ_CHECKPOINT_TIDY, call);
+    SQ_TRY(sq_ensure_pages(space, least, call));
+    uint64_t room = (pages->free_count - sq_pages_needed(space)) / PAGES_PER_REAPED_ENTRY;
+    uint64_t changes = space->state->changes;
+    sq_status status = sq_reap(space->state, (unsigned)sq_min(SQ_TURN, room), call);
+    if (status == SQ_CORRUPT) /* trying again would find the same */
+        space->state->has_garbage = false;
+    if (status != SQ_WOULD_BLOCK || space->state->changes == changes)
+        return status;
+    return SQ_OK; /* it has got some way, and the next step will meet that page first */
+}
+
+sq_status sq_reap_some(sq_space *space, sq_call *call)
+{
+    sq_blocking(call);
+    SQ_TRY_IO(call, reap_within_free_pages(space, call));
+    return SQ_OK;
+}
+
+static bool checkpoint_would_free_space(const sq_space *space)
+{
+    const sq_checkpoints *checkpoints = space->checkpoints;
+    const sq_log *log = &space->state->log;
+    if (checkpoint_would_free_pages(space) || checkpoints->retiring.count > 0 ||
+        sq_log_tail(log) > checkpoints->root.position)
+        return true;
+    for (size_t i = 0; i < log->segments.count; i++)
+        if (sq_can_retire(checkpoints, &log->segments.items[i]))
+            return true;
+    return false;
+}
+
+sq_status sq_free_dead_space(sq_space *space, sq_call *call)
+{
+    sq_state *state = space->state;
+    sq_log *log = &state->log;
+    sq_let_go(space->lock, call);
+    sq_body_readers_prune(&state->reader, false);
+    while (state->has_garbage) {
+        SQ_TRY(sq_reap_some(space, call));
+        sq_give_way(space->lock, call);
+        SQ_TRY(sq_check_healthy(space->lock, call));
+    }
+    if (log->active && sq_segments_last(&log->segments)->live_payloads == 0)
+        sq_log_seal(log, call);
+    if (checkpoint_would_free_space(space))
+        SQ_TRY(sq_checkpoint(space->checkpoints, SQ_CHECKPOINT_TIDY, call));
+    sq_tree_forget_claims(&state->tree);
+    return sq_spares_trim(&log->spares, call);
+}
+
+sq_status sq_give_back_pages(sq_space *space, sq_call *call)
+{
+    sq_tree_forget_claims(&space->state->tree);
+    return sq_pages_shrink(&space->state->tree.nodes.pages,
+                           sq_pages_needed(space) + sq_pages_in_reserve(space), call);
+}

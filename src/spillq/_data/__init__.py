@@ -1,0 +1,1 @@
+"""Plain data that the binding hands up. Nothing here imports the binding."""

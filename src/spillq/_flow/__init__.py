@@ -1,0 +1,1 @@
+"""Flow control: waiting for messages and for room, credit, and alarms."""
