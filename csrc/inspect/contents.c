@@ -26,7 +26,7 @@ static sq_status open_contents(contents *c)
     c->has_state = true;
     SQ_TRY(sq_state_open(&c->state, source->disk, &root, &config, sizeof(sq_queue_state),
                          source->call));
-    source->facts.closed = root.closed;
+    sq_source_note_root(source, &root);
     source->facts.next_id = c->state.next_id;
     return SQ_OK;
 }

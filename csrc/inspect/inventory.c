@@ -24,7 +24,7 @@ static uint64_t safe_next_id(const sq_survey *survey)
 static sq_status tell_store_and_queues(sq_survey *survey)
 {
     sq_source *source = &survey->source;
-    source->facts.closed = survey->root.closed;
+    sq_source_note_root(source, &survey->root);
     source->facts.next_id = safe_next_id(survey);
     SQ_TRY(SQ_TELL(source, store, &source->facts));
     /* Newest first, since a deleted queue that comes back must yield its name to its successor. */

@@ -55,6 +55,13 @@ sq_status sq_source_open(sq_source *source, const sq_inspector *inspector, sq_ca
     return SQ_OK;
 }
 
+void sq_source_note_root(sq_source *source, const sq_root *root)
+{
+    source->facts.version = root->version ? root->version : SQ_FORMAT_VERSION;
+    source->facts.skew = root->skew;
+    source->facts.closed = root->closed;
+}
+
 void sq_source_close(sq_source *source)
 {
     if (source->disk)

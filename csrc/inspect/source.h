@@ -22,6 +22,9 @@ typedef struct sq_source {
 sq_status sq_source_open(sq_source *source, const sq_inspector *inspector, sq_call *call);
 void sq_source_close(sq_source *source);
 
+/* Takes what the root says into its facts. One that was not found is all zeros. */
+void sq_source_note_root(sq_source *source, const sq_root *root);
+
 /* A missing root is damage. */
 sq_status sq_source_read_root(sq_source *source, sq_root *root);
 

@@ -64,6 +64,36 @@ def step_back(path, offset):
         assert queue.stats().expired == 1
 
 
-@pytest.mark.parametrize("step", [step_forward, step_back])
+def step_and_copy(path, offset):
+    import json
+    import shutil
+
+    from cli.cli_tools import run
+
+    with spillq.open(path) as store:
+        queue = store.declare_queue("q")
+        queue.enqueue(b"before", ttl=300)
+        queue.enqueue(b"delayed", delay=300)
+        checkpoints = store.stats().checkpoints
+        step_clock(offset, 6000)
+        queue.enqueue(b"after", ttl=300)
+        while store.stats().checkpoints == checkpoints:
+            store.declare_queue("empty").fetch(timeout=0.05)
+        shutil.copytree(path, path.with_name("killed"))
+    text = run("export", path, "-").stdout
+    times = [json.loads(line).get("enqueued_at_us") for line in text.splitlines()]
+    assert [abs(at / 1e6 - time.time()) < 100 for at in times if at] == [True] * 3
+    assert run("import", path.with_name("imported"), "-", "--create", input=text).exit_code == 0
+    assert run("repair", path, path.with_name("repaired")).exit_code == 0
+    for name in (path.name, "killed", "imported", "repaired"):
+        with spillq.open(path.with_name(name)) as store:
+            store.sweep()
+            found = list(store.queues["q"].browse())
+            left = [(each.body, round(each.expires_at - time.time(), -2)) for each in found]
+            assert left == [(b"before", 300), (b"after", 300)]
+            assert store.queues["q"].stats().delayed == 1
+
+
+@pytest.mark.parametrize("step", [step_forward, step_back, step_and_copy])
 def test_durations_hold_across_a_step(path, offset, step):
     child_process.run(step, path, offset)

@@ -6,7 +6,15 @@ from core import native
 
 SOURCES = Path(__file__).parent / "sim"
 HEADERS = ("disk", "readout", "erratic", "trace", "workers")
-WRAPPED = ("malloc", "calloc", "realloc", "sq_journal_log", "sq_entry_mark")
+WRAPPED = (
+    "malloc",
+    "calloc",
+    "realloc",
+    "sq_journal_log",
+    "sq_journal_write",
+    "sq_entry_mark",
+    "sq_take_lock_last",
+)
 
 ffi, lib = native.load(
     sorted(SOURCES.glob("*.c")),

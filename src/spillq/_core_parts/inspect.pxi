@@ -4,6 +4,20 @@ cdef tuple DETAILS = tuple(_facts.Details), HARMS = tuple(_facts.Harm)
 cdef tuple REMOVALS = tuple(_facts.Removal)
 
 
+@cython.final
+@cython.internal
+cdef class Listener:
+    """Messages reach the visitor with times by the wall clock, which suit any other store."""
+
+    cdef object visitor
+    cdef int64_t skew
+
+
+cdef inline int64_t shift(int64_t instant, int64_t by) noexcept:
+    """A due time of 0 is none, and stays so."""
+    return instant if instant <= 0 or instant > 2 * SQ_MAX_TIME else max(1, instant + by)
+
+
 cdef bytes copy_span(sq_bytes span):
     return PyBytes_FromStringAndSize(<const char *>span.data, span.size)
 
@@ -17,77 +31,81 @@ cdef object unless_negative(int64_t value):
 
 
 cdef sq_bool tell_progress(
-    void *visitor, const char *stage, uint64_t done, uint64_t total
+    void *listener, const char *stage, uint64_t done, uint64_t total
 ) except False:
     PyErr_CheckSignals()
-    (<object>visitor).on_progress(text_of(stage), done, total)
+    (<Listener>listener).visitor.on_progress(text_of(stage), done, total)
     return True
 
 
-cdef sq_bool tell_store(void *visitor, const sq_store_facts *f) except False:
-    (<object>visitor).on_store(
+cdef sq_bool tell_store(void *listener, const sq_store_facts *f) except False:
+    (<Listener>listener).skew = f.skew
+    (<Listener>listener).visitor.on_store(
         _facts.Store(f.version, f.next_id, f.segment_size, f.closed, f.has_ring)
     )
     return True
 
 
-cdef sq_bool tell_queue(void *visitor, const sq_queue_facts *f) except False:
-    (<object>visitor).on_queue(
+cdef sq_bool tell_queue(void *listener, const sq_queue_facts *f) except False:
+    oldest = unless_negative(shift(f.oldest, -(<Listener>listener).skew))
+    (<Listener>listener).visitor.on_queue(
         _facts.Queue(
             f.id, copy_span(f.definition), f.messages, f.body_bytes, f.delayed, f.dying,
-            unless_negative(f.oldest), unless_negative(f.revived), f.unchecked, f.outdated,
+            oldest, unless_negative(f.revived), f.unchecked, f.outdated,
         )
     )
     return True
 
 
-cdef sq_bool tell_declaration(void *visitor, const sq_declaration_facts *f) except False:
-    (<object>visitor).on_declaration(
+cdef sq_bool tell_declaration(void *listener, const sq_declaration_facts *f) except False:
+    (<Listener>listener).visitor.on_declaration(
         _facts.Declaration(f.number, copy_span(f.text), f.doubtful, f.unchecked)
     )
     return True
 
 
-cdef sq_bool tell_segment(void *visitor, const sq_segment_facts *f) except False:
-    (<object>visitor).on_segment(
+cdef sq_bool tell_segment(void *listener, const sq_segment_facts *f) except False:
+    (<Listener>listener).visitor.on_segment(
         _facts.Segment(text_of(f.file), f.size, f.capacity, f.live_payloads, f.live_bytes)
     )
     return True
 
 
-cdef sq_bool tell_frame(void *visitor, const sq_frame_facts *f) except False:
-    (<object>visitor).on_frame(
+cdef sq_bool tell_frame(void *listener, const sq_frame_facts *f) except False:
+    (<Listener>listener).visitor.on_frame(
         _facts.Frame(text_of(f.file), f.offset, f.position, f.size, f.synced, f.payloads, f.epoch)
     )
     return True
 
 
-cdef sq_bool tell_record(void *visitor, const sq_record_facts *f) except False:
+cdef sq_bool tell_record(void *listener, const sq_record_facts *f) except False:
     cdef size_t i
     fields = [f.fields[i] for i in range(<size_t>SQ_RECORD_FIELDS)]
     rows = [f.list[i] for i in range(f.list_size)]
-    (<object>visitor).on_record(
+    (<Listener>listener).visitor.on_record(
         _facts.Record(f.type, f.object, fields, copy_span(f.text), rows)
     )
     return True
 
 
-cdef object wrap_placement(const sq_placement *p):
-    deadline = None if p.deadline == SQ_NEVER else p.deadline
+cdef object wrap_placement(const sq_placement *p, int64_t skew):
+    deadline = None if p.deadline == SQ_NEVER else shift(p.deadline, -skew)
+    due = shift(p.due, -skew) or None
     dying = None if p.reason == SQ_REMOVED_BY_ACK else REMOVALS[<int>p.reason]
     key = (<const char *>p.key.bytes)[:sizeof(p.key.bytes)] if p.keyed else None
     return _facts.Placement(
-        p.queue, deadline, p.deliveries, p.lane, p.due or None, dying, p.death_order, key,
+        p.queue, deadline, p.deliveries, p.lane, due, dying, p.death_order, key,
         p.rebuilt, p.doubtful, p.undercounted, p.key_lost, p.order_lost,
     )
 
 
-cdef sq_bool tell_message(void *visitor, const sq_message_facts *f) except False:
+cdef sq_bool tell_message(void *listener, const sq_message_facts *f) except False:
     cdef size_t i
-    placements = [wrap_placement(&f.placements[i]) for i in range(f.placement_count)]
-    (<object>visitor).on_message(
+    cdef int64_t skew = (<Listener>listener).skew, enqueued_at = shift(f.enqueued_at, -skew)
+    placements = [wrap_placement(&f.placements[i], skew) for i in range(f.placement_count)]
+    (<Listener>listener).visitor.on_message(
         _facts.Message(
-            f.id, copy_span(f.payload), f.body_size, f.priority, f.enqueued_at, placements,
+            f.id, copy_span(f.payload), f.body_size, f.priority, enqueued_at, placements,
             copy_span(f.history), f.twin, f.has_later_twin, DETAILS[<int>f.details], f.from_ring,
             f.history_lost,
         )
@@ -95,8 +113,8 @@ cdef sq_bool tell_message(void *visitor, const sq_message_facts *f) except False
     return True
 
 
-cdef sq_bool tell_finding(void *visitor, const sq_finding *f) except False:
-    (<object>visitor).on_finding(
+cdef sq_bool tell_finding(void *listener, const sq_finding *f) except False:
+    (<Listener>listener).visitor.on_finding(
         _facts.Finding(
             HARMS[<int>f.harm], text_of(f.file), text_of(f.what), f.offset, f.size, f.queue,
             f.count, f.first_id, f.last_id,
@@ -105,9 +123,10 @@ cdef sq_bool tell_finding(void *visitor, const sq_finding *f) except False:
     return True
 
 
-cdef sq_inspector inspector_for(object visitor) except *:
+cdef sq_inspector inspector_for(Listener listener) except *:
+    visitor = listener.visitor
     cdef sq_inspector inspector
-    inspector.context = <void *>visitor
+    inspector.context = <void *>listener
     inspector.progress = tell_progress
     inspector.store = tell_store
     inspector.queue = tell_queue
@@ -129,7 +148,9 @@ def inspect(str task not None, str path not None, str scratch not None, visitor,
     cdef sq_call call
     cdef sq_status status
     cdef bytes encoded_path = os.fsencode(path), encoded_scratch = os.fsencode(scratch)
-    cdef sq_inspector inspector = inspector_for(visitor)
+    cdef Listener listener = Listener()
+    listener.visitor = visitor
+    cdef sq_inspector inspector = inspector_for(listener)
     inspector.path = encoded_path
     inspector.scratch = encoded_scratch
     begin(&call).before_blocking = NULL

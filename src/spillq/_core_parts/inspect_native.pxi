@@ -3,6 +3,7 @@
 cdef extern from "spillq_inspect.h":
     ctypedef struct sq_store_facts:
         uint64_t version, next_id, segment_size
+        int64_t skew
         bint closed, has_ring
 
     ctypedef struct sq_queue_facts:

@@ -36,7 +36,7 @@ def restore_find_key(Queue queue not None, bytes key not None):
     engine.finish(
         sq_restore_find_key(engine.store, queue.handle, &digest, &enqueued_at, begin(&call)), &call
     )
-    return unless_negative(enqueued_at)
+    return unless_negative(shift(enqueued_at, -sq_clock_skew(&engine.clock)))
 
 
 def restore_death(Engine engine not None, uint64_t queue, uint64_t outbox_entry):
@@ -54,6 +54,7 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
     cdef sq_message_facts facts
     cdef size_t count = len(queues), i
     cdef Engine engine = (<Queue?>queues[0]).engine
+    cdef int64_t skew = sq_clock_skew(&engine.clock)
     cdef sq_queue **handles = NULL
     cdef sq_queue *lending = NULL if lender is None else lender.handle
     cdef sq_placement *placements = <sq_placement *>allocate(count, sizeof(sq_placement))
@@ -62,10 +63,11 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
         for i in range(count):
             placement = message.placements[i]
             handles[i] = (<Queue?>queues[i]).handle
-            placements[i].deadline = SQ_NEVER if placement.deadline is None else placement.deadline
+            deadline = SQ_NEVER if placement.deadline is None else placement.deadline
+            placements[i].deadline = shift(deadline, skew)
             placements[i].deliveries = placement.deliveries
             placements[i].lane = placement.lane
-            placements[i].due = placement.due or 0
+            placements[i].due = shift(placement.due or 0, skew)
             placements[i].reason = <sq_removal><int>(placement.dying or 0)
             placements[i].keyed = placement.key is not None
             if placements[i].keyed:
@@ -76,7 +78,7 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
         facts.twin = message.twin
         facts.body_size = message.body_size
         facts.priority = message.priority
-        facts.enqueued_at = message.enqueued_at
+        facts.enqueued_at = shift(message.enqueued_at, skew)
         facts.placements = placements
         facts.placement_count = count
         engine.finish(

@@ -6,6 +6,7 @@
 
 sq_status __real_sq_journal_log(sq_journal *journal, sq_change *change, sq_frame *frame,
                                 sq_call *call);
+sq_status __real_sq_journal_write(sq_journal *journal, sq_change *change, sq_call *call);
 void __real_sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor,
                           sq_item *entry, uint8_t mark);
 
@@ -47,6 +48,7 @@ sq_status __wrap_sq_journal_log(sq_journal *journal, sq_change *change, sq_frame
     if (!sim_traced.store || journal != &sim_traced.store->journal ||
         (status != SQ_OK && status != SQ_FAILED))
         return status;
+    sim_traced.general_changes++;
     sq_frame written = {.records = sq_parse(journal->records.data, journal->records.size)};
     sim_event event = {.step = sim_traced.count};
     sq_record record;
@@ -56,6 +58,12 @@ sq_status __wrap_sq_journal_log(sq_journal *journal, sq_change *change, sq_frame
         event.count = run.count;
     }
     return status;
+}
+
+sq_status __wrap_sq_journal_write(sq_journal *journal, sq_change *change, sq_call *call)
+{
+    sim_traced.general_changes += sim_traced.store != NULL;
+    return __real_sq_journal_write(journal, change, call);
 }
 
 void __wrap_sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor,

@@ -28,6 +28,7 @@ typedef struct sim_trace {
     const sq_store *store; /* no other is traced */
     sim_event *events;
     size_t count, capacity;
+    uint64_t general_changes; /* ever made, as against those of the fast path */
 } sim_trace;
 
 extern sim_trace sim_traced;

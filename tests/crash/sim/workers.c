@@ -29,3 +29,27 @@ bool sim_can_interleave(sq_store *store)
            is_free(&log->sync_lock) && is_free(&log->flush_lock) && is_free(&log->spares.lock) &&
            !sq_checkpoint_is_due(&store->checkpoints, SQ_CHECKPOINT_OVERDUE - 1);
 }
+
+void __real_sq_take_lock_last(sq_lock *lock, sq_call *call);
+
+static sq_store *contended;
+static void (*in_a_pause)(void);
+
+void sim_contend(sq_store *store, void (*meanwhile)(void))
+{
+    contended = meanwhile ? store : NULL;
+    in_a_pause = meanwhile;
+    store->lock.contenders = meanwhile != NULL;
+}
+
+void __wrap_sq_take_lock_last(sq_lock *lock, sq_call *call)
+{
+    bool is_ours = contended && lock == &contended->lock && lock->contenders > 0;
+    if (is_ours) {
+        lock->contenders = 0;
+        in_a_pause();
+    }
+    __real_sq_take_lock_last(lock, call);
+    if (is_ours)
+        lock->contenders = 1;
+}

@@ -13,4 +13,8 @@ sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call
 /* True inside an I/O call of a checkpoint, if a call on the store would not have to wait. */
 bool sim_can_interleave(sq_store *store);
 
+/* Has the store act as if another thread always wanted its lock. `meanwhile` runs in each pause,
+ * with the lock free. NULL undoes that. */
+void sim_contend(sq_store *store, void (*meanwhile)(void));
+
 #endif

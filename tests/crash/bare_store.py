@@ -1,0 +1,82 @@
+"""A store on the simulated disk with no model beside it, for tests that judge for themselves."""
+
+import contextlib
+
+from crash.simulator import describe, ffi, lib
+
+NEVER = 2**63 - 1
+
+
+def must(function, *arguments):
+    call = ffi.new("sq_call *")
+    status = function(*arguments, call)
+    assert status == lib.SQ_OK, describe(status, call)
+
+
+def rows_after_recovery(image, config):
+    """All that a reopen finds. Images of that recovery are left on the disk."""
+    readout = ffi.new("sim_readout *")
+    lib.sim_recover(image, config, False, False, readout)
+    assert readout.status == lib.SQ_OK, describe(readout.status, readout.call)
+    rows = ffi.buffer(readout.rows, readout.size)[:]
+    lib.sim_readout_free(readout)
+    return rows
+
+
+class BareStore(contextlib.AbstractContextManager):
+    def __init__(self, **config):
+        self.clock = ffi.new("int64_t *", 1)
+        sizes = {"segment_size": 1 << 20, "ring_size": 1 << 20, "memory_budget": 1 << 24}
+        fixed = {"store_id": 7, "manual_clock": self.clock, "map_ring": True}
+        self.config = ffi.new("sq_config *", sizes | fixed | config)
+        self.disk, self.queues = lib.sim_disk_new(1), []
+        opened = ffi.new("sq_store **")
+        must(lib.sq_store_open, ffi.addressof(self.disk.table), self.config, opened)
+        self.store = opened[0]
+
+    def __exit__(self, *_):
+        must(lib.sq_store_close, self.store)
+        for queue in self.queues:
+            lib.sq_queue_release(queue)
+        lib.sq_store_free(self.store)
+        lib.sim_disk_free(self.disk)
+
+    def create(self, **policy):
+        made = ffi.new("sq_queue **")
+        must(lib.sq_queue_create, self.store, True, [ffi.NULL, 0], made)
+        policy = ffi.new("sq_policy *", {"message_ttl": NEVER} | policy)
+        must(lib.sq_queue_set_policy, made[0], policy[0])
+        self.queues.append(made[0])
+        return made[0]
+
+    def enqueue(self, queues, bodies, **options):
+        """Returns the first id."""
+        buffers = [ffi.from_buffer(body) for body in bodies]
+        spans = ffi.new("sq_bytes[]", [[buffer, len(buffer)] for buffer in buffers])
+        messages = {"bodies": spans, "count": len(bodies), "ttl": NEVER, "persistent": True}
+        verdicts, first = ffi.new("uint8_t[]", len(queues)), ffi.new("uint64_t *")
+        messages = ffi.new("sq_messages *", messages | options)
+        must(lib.sq_enqueue, self.store, queues, len(queues), messages, verdicts, first)
+        return first[0]
+
+    def fetch(self, queue, count):
+        """Returns the receipts and the bodies."""
+        limits = ffi.new("sq_fetch_limits *", {"count": count, "body_bytes": 2**63})
+        deliveries = ffi.new("sq_deliveries *")
+        must(lib.sq_fetch, queue, limits, deliveries)
+        taken = deliveries.items[0 : deliveries.count]
+        receipts = ffi.new("sq_receipt[]", [each.receipt for each in taken])
+        payloads = [lib.sq_payload_bytes(each.payload) for each in taken]
+        bodies = [ffi.buffer(payload.data, payload.size)[:] for payload in payloads]
+        lib.sq_deliveries_free(deliveries)
+        return receipts, bodies
+
+    def settle(self, queue, receipts, how=lib.SQ_ACK):
+        must(lib.sq_settle, queue, how, receipts, len(receipts))
+
+    def rows(self):
+        """What a reopen would find after a kill at this moment."""
+        image = lib.sim_image(self.disk, lib.SIM_KILL)
+        rows = rows_after_recovery(image, self.config)
+        lib.sim_disk_free(image)
+        return rows
