@@ -2,6 +2,8 @@
 #ifndef SQ_CALL_H
 #define SQ_CALL_H
 
+#include <string.h>
+
 #include "spillq.h"
 
 #define SQ_TRY(expression)                                                                         \
@@ -19,6 +21,7 @@
  * marked hot, or else GCC takes what lies behind many checks for cold and optimizes it for size.
  * The other two keep what it seldom needs out of it. */
 #define SQ_HOT __attribute__((flatten, hot))
+#define SQ_INLINE __attribute__((always_inline)) static inline /* where flattening stops short */
 #define SQ_OUTLINED __attribute__((noinline))
 #define SQ_RARE __attribute__((noinline, cold))
 
@@ -72,18 +75,14 @@ static inline sq_call sq_aside(sq_call *call)
 }
 
 /* The same for work that may well not block. Hand it back to sq_end_inner_call. */
-static inline sq_call sq_inner_call(const sq_call *call)
+static inline void sq_begin_inner_call(sq_call *inner, const sq_call *call)
 {
-    return (sq_call){call->before_blocking, call->context, call->non_blocking, .task = call->task};
+    memcpy(inner, call, offsetof(sq_call, retry_after));
 }
 
 static inline void sq_end_inner_call(sq_call *call, const sq_call *inner)
 {
-    call->before_blocking = inner->before_blocking;
-    call->context = inner->context;
-    call->unfinished |= inner->unfinished;
-    call->has_notices |= inner->has_notices;
-    call->moved_letters |= inner->moved_letters;
+    memcpy(call, inner, offsetof(sq_call, retry_after));
 }
 
 static inline uint64_t sq_min(uint64_t a, uint64_t b)

@@ -40,12 +40,12 @@ typedef struct sq_pauser {
 struct sq_task {
     const sq_pauser *pauser;
     uint64_t serial; /* unique in its store */
-    sq_task *next_paused;
     uint32_t work, turns;
     uint8_t retries, warmed;
-    bool may_pause;
     bool has_missed;   /* `missed` is yet to be read */
     bool awaits_queue; /* it has given up since a paused call has that */
+    bool may_pause;
+    sq_task *next_paused;
     sq_file_range missed, warm[SQ_WARM_RANGES];
 };
 

@@ -61,7 +61,7 @@ static inline sq_item *sq_cursor_item(const sq_cursor *cursor)
 }
 
 /* A leaf that holds the key is the key's leaf, so this needs only to know that it is still one. */
-static inline bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
+SQ_INLINE bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
 {
     return cursor->leaf && cursor->leaf->high.major != 0 &&
            cursor->index < cursor->leaf->page.count &&

@@ -42,9 +42,8 @@ static inline bool sq_fast_begin(sq_log *log, size_t payload_size, sq_fast_frame
     return true;
 }
 
-/* Comes before the records. The two parts make up the size given to sq_fast_begin. The
- * result is a frame from which that one payload can be taken. */
-static inline sq_frame sq_fast_payload(sq_fast_frame *frame, sq_bytes body, sq_bytes suffix)
+/* Comes before the records. The two parts make up the size given to sq_fast_begin. */
+static inline sq_extent sq_fast_payload(sq_fast_frame *frame, sq_bytes body, sq_bytes suffix)
 {
     uint8_t *at = frame->start + sizeof(sq_frame_header);
     size_t size = body.size + suffix.size;
@@ -56,9 +55,7 @@ static inline sq_frame sq_fast_payload(sq_fast_frame *frame, sq_bytes body, sq_b
     frame->payload_count = 1;
     memcpy(frame->records, &row, sizeof row);
     frame->records += sizeof row;
-    return (sq_frame){.position = frame->position,
-                      .rows = sq_parse(frame->records - sizeof row, sizeof row),
-                      .next_payload = frame->position + sizeof(sq_frame_header)};
+    return (sq_extent){frame->position + sizeof(sq_frame_header), row.size, row.checksum};
 }
 
 static inline void sq_fast_end(sq_log *log, const sq_fast_frame *frame)

@@ -68,7 +68,7 @@ static inline uint64_t sq_log_tail(const sq_log *log)
 }
 
 /* For the appender, or under its lock. */
-static inline bool sq_log_wants_flush(const sq_log *log)
+SQ_INLINE bool sq_log_wants_flush(const sq_log *log)
 {
     uint64_t written = atomic_load_explicit(&log->written, memory_order_relaxed);
     return sq_log_tail(log) - written > log->ring.size / 4;
@@ -96,7 +96,7 @@ static inline uint64_t sq_log_ring_room(const sq_log *log, uint64_t position)
     return log->ring.size - (position - atomic_load_explicit(&log->written, memory_order_acquire));
 }
 
-static inline sq_frame_header sq_log_header(const sq_log *log, uint64_t position,
+SQ_INLINE sq_frame_header sq_log_header(const sq_log *log, uint64_t position,
                                             uint64_t payloads_size, uint64_t contents_size)
 {
     uint64_t synced = atomic_load_explicit(&log->synced, memory_order_acquire);

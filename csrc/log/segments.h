@@ -47,7 +47,7 @@ void sq_segments_free(sq_segments *segments);
 SQ_OUTLINED sq_segment *sq_segments_search(sq_segments *segments, uint64_t position);
 
 /* NULL if no segment holds `position`. Valid until the table next gains or loses one. */
-static inline sq_segment *sq_segments_find(sq_segments *segments, uint64_t position)
+SQ_INLINE sq_segment *sq_segments_find(sq_segments *segments, uint64_t position)
 {
     if (segments->recent < segments->count) {
         sq_segment *segment = &segments->items[segments->recent];

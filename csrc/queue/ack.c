@@ -18,26 +18,32 @@ SQ_HOT SQ_OUTLINED static sq_status remove_batch(sq_engine *engine, const sq_una
     return sq_write_removal(engine, queue, &leaving, call);
 }
 
-static inline sq_status acknowledge_one(sq_engine *engine, const sq_unacked *unacked, sq_call *call)
+bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, sq_status *status, sq_call *call)
 {
-    sq_queue *queue = unacked->queue;
     const sq_record record = {SQ_RECORD_REMOVE, queue->state.id, {.reason = SQ_REMOVED_BY_ACK}};
-    sq_status status;
+    sq_operand only = {&queue->state, .cursor = sq_unacked_cursor(queue, receipt)};
+    sq_key key = sq_entry_key(queue->state.generation, receipt->lane, receipt->id);
     sq_item *entry;
-    SQ_TRY(sq_get_unacked_at(engine, unacked, 0, &entry, call));
-    if (!sq_is_at_hand(engine->state, sq_unacked_cursor(queue, unacked->receipts), entry) ||
-        !sq_fast_change(engine->journal, &record, &queue->state, entry, &status, call))
-        return remove_batch(engine, unacked, SQ_REMOVED_BY_ACK, call);
+    bool non_blocking = call->non_blocking;
+    call->non_blocking = true;
+    sq_status found = sq_entry_get(engine->state, &queue->state, only.cursor, key, &entry, call);
+    call->non_blocking = non_blocking;
+    if (found != SQ_OK || !sq_is_named_by(engine, entry, receipt) || !sq_is_at_hand(engine->state, only.cursor, entry))
+        return false;
+    only.entry = entry;
+    if (!sq_fast_change(engine->journal, &record, &only, status, call))
+        return false;
     queue->removed[SQ_REMOVED_BY_ACK]++;
-    return status;
+    sq_note_completion(engine, queue);
+    return true;
 }
 
-sq_status sq_complete(sq_engine *engine, const sq_unacked *unacked, sq_removal reason,
-                      sq_call *call)
+sq_status sq_complete(sq_engine *engine, const sq_unacked *unacked, sq_removal reason, sq_call *call)
 {
-    SQ_TRY(unacked->count == 1 && reason == SQ_REMOVED_BY_ACK
-               ? acknowledge_one(engine, unacked, call)
-               : remove_batch(engine, unacked, reason, call));
+    sq_status status;
+    if (unacked->count == 1 && reason == SQ_REMOVED_BY_ACK && sq_ack_fast(engine, unacked->queue, unacked->receipts, &status, call))
+        return status;
+    SQ_TRY(remove_batch(engine, unacked, reason, call));
     sq_note_completion(engine, unacked->queue);
     return SQ_OK;
 }

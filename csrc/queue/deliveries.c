@@ -30,7 +30,7 @@ void sq_deliveries_cut(sq_deliveries *list, size_t count)
         sq_delivery_release(&list->items[--list->count]);
 }
 
-void sq_deliveries_free(sq_deliveries *deliveries)
+SQ_HOT void sq_deliveries_free(sq_deliveries *deliveries)
 {
     sq_deliveries_cut(deliveries, 0);
     if (deliveries->items != &deliveries->first)

@@ -1,4 +1,5 @@
 /* Enqueue and fanout. Read it from the bottom up: check, hold, judge, store, note, trim. */
+#include "queue/admission.h"
 #include "queue/arrivals.h"
 #include "queue/perform.h"
 #include "state/coalescing.h"
@@ -71,14 +72,9 @@ static sq_status write_change(sq_engine *engine, const sq_request *request, sq_p
     return sq_journal_write(engine->journal, &change, call);
 }
 
-/* It is given copies, so that the fast path can keep the originals in registers. */
-SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, sq_request request,
-                                                    sq_messages messages, sq_publish publish,
-                                                    uint64_t *first_id, sq_call *call)
+SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_request *request, sq_publish *publish, sq_call *call)
 {
-    request.messages = &messages;
-    SQ_TRY_IO(call, write_change(engine, &request, &publish, call));
-    *first_id = publish.first_id;
+    SQ_TRY_IO(call, write_change(engine, request, publish, call));
     return SQ_OK;
 }
 
@@ -87,24 +83,21 @@ static inline bool is_single(const sq_request *request)
     return request->queue_count == 1 && request->messages->count == 1 && !request->messages->key;
 }
 
-static inline sq_status write_to_log(sq_engine *engine, const sq_request *request,
-                                     sq_publish *publish, sq_call *call)
+/* For a single message that has been accepted. */
+static inline bool write_fast(sq_engine *engine, const sq_request *request, sq_publish *publish, sq_status *status, sq_call *call)
 {
-    const sq_messages *messages = request->messages;
-    sq_status status;
+    sq_operand only = {&request->queues[0]->state, sq_request_lane(request, 0),
+                       .target = sq_request_target(request, 0, publish->enqueued_at)};
     publish->first_id = engine->state->next_id;
-    if (is_single(request) && request->verdicts[0] == SQ_ACCEPTED) {
-        const sq_record record = {.type = SQ_RECORD_PUBLISH, .publish = *publish};
-        const sq_operand only = {&request->queues[0]->state,
-                                 .target = sq_request_target(request, 0, publish->enqueued_at)};
-        if (sq_fast_publish(engine->journal, &record, &only, sq_request_lane(request, 0),
-                            messages->bodies[0], messages->envelope, &status, call))
-            return status;
-    }
-    uint64_t first_id = 0;
-    status = write_generally(engine, *request, *messages, *publish, &first_id, call);
-    publish->first_id = first_id;
-    return status;
+    return sq_fast_publish(engine->journal, publish, &only, request->messages->bodies[0], request->messages->envelope, status, call);
+}
+
+static sq_status write_to_log(sq_engine *engine, const sq_request *request, sq_publish *publish, sq_call *call)
+{
+    sq_status status;
+    if (is_single(request) && request->verdicts[0] == SQ_ACCEPTED && write_fast(engine, request, publish, &status, call))
+        return status;
+    return write_generally(engine, request, publish, call);
 }
 
 /* ---- Queues whose strategy keeps new messages in RAM ---- */
@@ -123,8 +116,8 @@ static sq_status write_and_keep(sq_engine *engine, const sq_arrivals *arrivals, 
     return SQ_OK;
 }
 
-SQ_HOT SQ_OUTLINED static sq_status place_among_stages(sq_engine *engine, const sq_request *request,
-                                                       sq_publish publish, uint64_t *first_id,
+static sq_status place_among_stages(sq_engine *engine, const sq_request *request,
+                                                       sq_publish *publish,
                                                        sq_call *call)
 {
     sq_arrivals arrivals;
@@ -132,13 +125,12 @@ SQ_HOT SQ_OUTLINED static sq_status place_among_stages(sq_engine *engine, const 
     sq_arrivals_prepare(engine, request, true, &arrivals, call);
     sq_status status = sq_check_healthy(engine->lock, call);
     if (status == SQ_OK && arrivals.count == 0)
-        status = write_to_log(engine, request, &publish, call);
+        status = write_to_log(engine, request, publish, call);
     else if (status == SQ_OK && arrivals.memory_only)
-        status = sq_arrivals_place_memory_only(engine, &arrivals, &publish, call);
+        status = sq_arrivals_place_memory_only(engine, &arrivals, publish, call);
     else if (status == SQ_OK)
-        status = write_and_keep(engine, &arrivals, &publish, call);
+        status = write_and_keep(engine, &arrivals, publish, call);
     sq_arrivals_free(&arrivals);
-    *first_id = publish.first_id;
     return status;
 }
 
@@ -152,48 +144,63 @@ static inline bool has_stages(const sq_engine *engine, const sq_request *request
 
 /* ---- The verb ---- */
 
-static inline sq_status place(sq_engine *engine, const sq_request *request, uint64_t *first_id,
-                              sq_call *call)
+SQ_HOT static sq_status place(sq_engine *engine, void *arguments, sq_call *call)
 {
+    const enqueue *e = arguments;
+    const sq_request *request = &e->request;
     SQ_TRY(sq_request_hold(engine, request, call));
     SQ_TRY(sq_request_judge(engine, request, call));
     sq_publish publish = sq_request_publish(request, engine->state->next_id, sq_now(engine));
-    if (publish.count * publish.target_count == 0) {
-        *first_id = publish.first_id;
+    if (publish.count * publish.target_count == 0)
         sq_skip_ids(engine->state, publish.count);
-    } else if (has_stages(engine, request)) {
-        SQ_TRY(place_among_stages(engine, request, publish, first_id, call));
-    } else {
+    else if (has_stages(engine, request))
+        SQ_TRY(place_among_stages(engine, request, &publish, call));
+    else
         SQ_TRY(write_to_log(engine, request, &publish, call));
-        *first_id = publish.first_id;
-    }
+    *e->first_id = publish.first_id;
     sq_request_placed(engine, request, &publish, call);
     return sq_request_trim(engine, request, call);
 }
 
-SQ_HOT static sq_status enqueue_any(sq_engine *engine, void *arguments, sq_call *call)
+/* The same steps for one small message that needs no judging or trimming. The request is made afresh
+ * so that the compiler can see its constants. */
+static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messages *given, uint64_t *id, sq_status *status, sq_call *call)
 {
-    const enqueue *e = arguments;
-    return place(engine, &e->request, e->first_id, call);
+    const sq_messages one = {given->bodies, 1, given->envelope, given->ttl, .priority = given->priority, .persistent = given->persistent};
+    const sq_request request = {&queue, 1, &one, &(uint8_t){SQ_ACCEPTED}, false};
+    if (queue->engine != engine || !sq_needs_no_operation(engine, queue) || queue->obstacle != SQ_NO_OBSTACLE ||
+        sq_needs_judging(queue, &one) || !sq_lane_find(&queue->state.lanes, sq_lane_for(queue, one.priority)))
+        return false;
+    sq_publish publish = sq_request_publish(&request, 0, sq_now(engine));
+    sq_target target = sq_request_target(&request, 0, publish.enqueued_at);
+    bool may_reserve = queue->subscriptions && (target.deadline <= publish.enqueued_at || queue->sweep_at <= publish.enqueued_at);
+    if (may_reserve || !write_fast(engine, &request, &publish, status, call))
+        return false;
+    *id = publish.first_id;
+    sq_note_accepted(engine, queue, &publish, target);
+    return true;
 }
 
-/* The same code, compiled for the commonest request so that its loops fold away. */
-SQ_HOT static sq_status enqueue_one(sq_engine *engine, void *arguments, sq_call *call)
+static inline bool is_one_small_message(const sq_messages *messages)
 {
-    const enqueue *e = arguments;
-    sq_messages one = *e->request.messages;
-    one.count = 1;
-    one.key = NULL;
-    return place(engine, &(sq_request){e->request.queues, 1, &one, e->request.verdicts, false},
-                 e->first_id, call);
+    return messages->count == 1 && !messages->key && messages->delay == 0 && messages->ttl >= 0 &&
+           (messages->bodies[0].size | messages->envelope.size) <= SQ_FAST_PAYLOAD;
 }
 
 SQ_HOT sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_count,
                             const sq_messages *messages, uint8_t *verdicts, uint64_t *first_id,
                             sq_call *call)
 {
+    sq_engine *engine = sq_engine_of(store);
+    bool is_small = queue_count == 1 && is_one_small_message(messages);
+    sq_status status;
+    if (!is_small)
+        SQ_TRY(sq_request_check(&(sq_request){queues, queue_count, .messages = messages}, call));
+    SQ_TRY(sq_enter(engine->lock, call));
+    if (is_small && place_fast(engine, queues[0], messages, first_id, &status, call)) {
+        verdicts[0] = SQ_ACCEPTED;
+        return sq_leave(engine->lock, status, call);
+    }
     enqueue e = {{queues, queue_count, messages, verdicts, false}, first_id};
-    SQ_TRY(sq_request_check(&e.request, call));
-    return sq_perform(sq_engine_of(store), is_single(&e.request) ? enqueue_one : enqueue_any, &e,
-                      call);
+    return sq_perform_and_leave(engine, place, &e, sq_confirms(engine, call), call);
 }

@@ -56,30 +56,43 @@ static inline void note_taken(sq_engine *engine, const fetch *f, uint64_t count,
 /* ---- The fast path, for one message. What goes wrong here is left for a batch to meet again. ----
  */
 
+/* It reads only what needs no waiting. */
+static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item **found, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    sq_query query = sq_query_ready_in(&queue->state, lane);
+    if (sq_entry_find(engine->state, &queue->state, &lane->head, &query, found, call) != SQ_OK || !*found)
+        return false;
+    const sq_item *entry = *found;
+    if (entry->entry.size > sq_min(FAST_PAYLOAD, f->limits->stream_from - 1) ||
+        !sq_is_at_hand(engine->state, &lane->head, entry) || sq_is_unfit(engine, queue, entry, &f->now))
+        return false;
+    /* The payloads of one priority lie too far apart for the processor to see the next coming. */
+    if (queue->state.lanes.table && !sq_is_memory_only(entry) && lane->head.index + 1 < lane->head.leaf->page.count)
+        sq_reader_expect(&engine->state->reader, entry[1].entry.address, entry[1].entry.size);
+    sq_describe_entry(entry, f->deliveries->items);
+    return sq_read_payload(engine->state, &queue->state, entry, &f->deliveries->items->payload, call) == SQ_OK;
+}
+
 static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_call *call)
 {
     sq_queue *queue = f->queue;
     sq_lane *lane = queue->state.lanes.top;
     sq_delivery *delivery = f->deliveries->items;
-    sq_query query = sq_query_ready_in(&queue->state, lane);
     sq_item *entry;
-    if (f->limits->count != 1 || lane->ready == 0 || queue->reserved.count > 0 ||
-        sq_entry_find(engine->state, &queue->state, &lane->head, &query, &entry, call) != SQ_OK ||
-        !entry || entry->entry.size > sq_min(FAST_PAYLOAD, f->limits->stream_from - 1) ||
-        !sq_is_at_hand(engine->state, &lane->head, entry) ||
-        sq_is_unfit(engine, queue, entry, &f->now))
+    if (f->limits->count != 1 || lane->ready == 0 || queue->reserved.count > 0)
         return false;
-    /* The payloads of one priority lie too far apart for the processor to see the next coming. */
-    if (queue->state.lanes.table && !sq_is_memory_only(entry) &&
-        lane->head.index + 1 < lane->head.leaf->page.count)
-        sq_reader_expect(&engine->state->reader, entry[1].entry.address, entry[1].entry.size);
-    if (sq_read_message(engine->state, &queue->state, entry, false, delivery, call) != SQ_OK)
+    bool non_blocking = call->non_blocking;
+    call->non_blocking = true;
+    bool is_read = read_head(engine, f, lane, &entry, call);
+    call->non_blocking = non_blocking;
+    if (!is_read)
         return false;
     const sq_record record = {SQ_RECORD_DELIVER, queue->state.id, {.due = lease_end(engine, f)}};
     int64_t at = sq_roughly_now(engine), waited = sq_waited(entry, at);
     lane->floor = entry->key.minor;
-    if (!sq_fast_change(engine->journal, &record, &queue->state, entry, status, call)) {
-        sq_delivery_release(delivery);
+    if (!sq_fast_change(engine->journal, &record, &(sq_operand){&queue->state, .cursor = &lane->head, .entry = entry}, status, call)) {
+        sq_payload_release(delivery->payload);
         return false;
     }
     if (delivery->receipt.deliveries == 0)
@@ -354,8 +367,15 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
         return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
     if (atomic_load_explicit(&queue->has_prefetching_plugin, memory_order_relaxed))
         sq_plugin_prefetch(queue->engine->paging, &queue->state, limits, call);
-    sq_status status = sq_perform(queue->engine, fetch_action,
-                                  &(fetch){queue, limits, .deliveries = deliveries}, call);
+    sq_engine *engine = queue->engine;
+    sq_status status;
+    SQ_TRY(sq_enter(engine->lock, call));
+    bool is_plain = limits->count == 1 && (limits->lease | (int64_t)limits->stream_from) == 0 && !limits->demand;
+    if (is_plain && queue->wake_at == SQ_NEVER && sq_needs_no_operation(engine, queue) &&
+        take_fast(engine, &(fetch){queue, &(sq_fetch_limits){.count = 1}, deliveries, .now = SQ_CLOCK_UNREAD}, &status, call))
+        status = sq_leave(engine->lock, status, call);
+    else
+        status = sq_perform_and_leave(engine, fetch_action, &(fetch){queue, limits, .deliveries = deliveries}, sq_confirms(engine, call), call);
     if (status != SQ_OK)
         sq_deliveries_free(deliveries);
     return status;

@@ -5,7 +5,8 @@
 
 void sq_follow_up(sq_engine *engine, sq_call *call)
 {
-    sq_call inner = sq_inner_call(call);
+    sq_call inner;
+    sq_begin_inner_call(&inner, call);
     call->task->awaits_queue = false;
     if (sq_needs_rebalancing(engine->paging))
         sq_rebalance(engine->paging, &inner);
@@ -18,8 +19,15 @@ void sq_follow_up(sq_engine *engine, sq_call *call)
     sq_end_inner_call(call, &inner);
 }
 
+/* The change has been made, so a commit that fails in any way leaves its fate unknown. */
+static sq_status confirm_since(sq_engine *engine, uint64_t wanted, sq_call *call)
+{
+    sq_commits *commits = engine->journal->commits;
+    return commits->wanted == wanted || sq_commit(commits, commits->wanted, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+}
+
 /* The call has ended as far as a close is concerned, since a hook may ask for one. */
-sq_status sq_leave_after_plugins(sq_engine *engine, sq_call *call)
+static sq_status leave_after_plugins(sq_engine *engine, sq_call *call)
 {
     sq_status status = sq_end_call(engine->lock, SQ_OK, call);
     if (status == SQ_OK)
@@ -27,6 +35,18 @@ sq_status sq_leave_after_plugins(sq_engine *engine, sq_call *call)
     if (!sq_is_inherited(engine->lock))
         sq_drop_lock(engine->lock);
     return status;
+}
+
+SQ_HOT sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void *arguments, bool confirms, sq_call *call)
+{
+    sq_operation operation;
+    uint64_t wanted = engine->journal->commits->wanted;
+    sq_operation_begin(engine, &operation, call);
+    sq_status status = sq_attempt(engine, action, arguments, call);
+    sq_operation_end(engine, status, call);
+    if (confirms && status == SQ_OK)
+        status = confirm_since(engine, wanted, call);
+    return engine->paging->due && status == SQ_OK ? leave_after_plugins(engine, call) : sq_leave(engine->lock, status, call);
 }
 
 sq_status sq_perform_unlogged(sq_engine *engine, sq_action action, void *arguments, bool consults,
@@ -40,6 +60,6 @@ sq_status sq_perform_unlogged(sq_engine *engine, sq_action action, void *argumen
         status = sq_try_again(engine, action, arguments, status, call);
     sq_operation_end(engine, status, call);
     return consults && engine->paging->due && status == SQ_OK
-               ? sq_leave_after_plugins(engine, call)
+               ? leave_after_plugins(engine, call)
                : sq_leave(engine->lock, status, call);
 }

@@ -32,32 +32,33 @@ static inline void sq_operation_end(sq_engine *engine, sq_status status, sq_call
 
 /* ---- Whole calls ---- */
 
-SQ_OUTLINED sq_status sq_leave_after_plugins(sq_engine *engine, sq_call *call);
+/* For a call that has entered, and leaves here. With `confirms`, it returns only once its change is
+ * on disk. */
+SQ_OUTLINED sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void *arguments, bool confirms, sq_call *call);
 
-/* With `confirms`, it returns only once its change is on disk. */
-static inline sq_status sq_perform_and_confirm(sq_engine *engine, sq_action action, void *arguments,
-                                               bool confirms, sq_call *call)
+static inline bool sq_confirms(const sq_engine *engine, const sq_call *call)
 {
-    sq_commits *commits = engine->journal->commits;
-    sq_operation operation;
-    SQ_TRY(sq_enter(engine->lock, call));
-    uint64_t before = commits->wanted;
-    sq_operation_begin(engine, &operation, call);
-    sq_status status = sq_attempt(engine, action, arguments, call);
-    uint64_t after = commits->wanted;
-    sq_operation_end(engine, status, call);
-    /* The change has been made, so a commit that fails in any way leaves its fate unknown. */
-    if (confirms && status == SQ_OK && after != before && sq_commit(commits, after, call) != SQ_OK)
-        status = SQ_FAILED;
-    return engine->paging->due && status == SQ_OK ? sq_leave_after_plugins(engine, call)
-                                                  : sq_leave(engine->lock, status, call);
+    return engine->sync_always && !call->non_blocking;
 }
 
-static inline sq_status sq_perform(sq_engine *engine, sq_action action, void *arguments,
-                                   sq_call *call)
+static inline sq_status sq_perform_and_confirm(sq_engine *engine, sq_action action, void *arguments, bool confirms, sq_call *call)
 {
-    return sq_perform_and_confirm(engine, action, arguments,
-                                  engine->sync_always && !call->non_blocking, call);
+    SQ_TRY(sq_enter(engine->lock, call));
+    return sq_perform_and_leave(engine, action, arguments, confirms, call);
+}
+
+static inline sq_status sq_perform(sq_engine *engine, sq_action action, void *arguments, sq_call *call)
+{
+    return sq_perform_and_confirm(engine, action, arguments, sq_confirms(engine, call), call);
+}
+
+/* Whether a call that has entered may take its verb's fast path at once, with no operation. That
+ * path never pauses, and on such a queue it leaves nothing to follow up. Any other call can still
+ * take it from within its action. */
+static inline bool sq_needs_no_operation(sq_engine *engine, const sq_queue *queue)
+{
+    return !(engine->sync_always | queue->state.deleted | queue->blocks_letters) && !sq_paged_of(&queue->state) &&
+           !(engine->lock->paused && sq_is_held(engine->lock, &queue->state)) && !sq_is_behind(engine->journal);
 }
 
 /* For an action that logs nothing, or can do without. It waits for no checkpoint and no commit, so

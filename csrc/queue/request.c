@@ -114,23 +114,6 @@ bool sq_request_lasts(const sq_request *request)
     return false;
 }
 
-static inline void note_accepted(sq_engine *engine, const sq_request *request, size_t i,
-                                 const sq_publish *publish, sq_call *call)
-{
-    sq_queue *queue = request->queues[i];
-    if (request->verdicts[i] == SQ_COALESCED) {
-        queue->removed[SQ_REMOVED_BY_COALESCING]++;
-        sq_ready_left(engine, queue, call);
-    }
-    sq_keep_rates_fresh(queue, publish->enqueued_at);
-    queue->enqueued += publish->count;
-    if (publish->delay > 0)
-        sq_wake_by(engine, queue, publish->enqueued_at + publish->delay);
-    else
-        sq_became_ready(engine, queue,
-                        sq_request_target(request, i, publish->enqueued_at).deadline);
-}
-
 SQ_OUTLINED static void note_refused(sq_engine *engine, const sq_request *request, size_t i,
                                      sq_call *call)
 {
@@ -147,8 +130,12 @@ void sq_request_placed(sq_engine *engine, const sq_request *request, const sq_pu
 {
     for (size_t i = 0; i < request->queue_count && publish->count > 0; i++) {
         count_target(request, call);
+        if (request->verdicts[i] == SQ_COALESCED) {
+            request->queues[i]->removed[SQ_REMOVED_BY_COALESCING]++;
+            sq_ready_left(engine, request->queues[i], call);
+        }
         if (sq_is_accepted(request->verdicts[i]))
-            note_accepted(engine, request, i, publish, call);
+            sq_note_accepted(engine, request->queues[i], publish, sq_request_target(request, i, publish->enqueued_at));
         else if (request->verdicts[i] != SQ_SKIPPED)
             note_refused(engine, request, i, call);
     }

@@ -103,6 +103,16 @@ static inline void sq_count_persistent(sq_change *change, const sq_publish *publ
 /* Whether a reopen is to find the messages on any of the queues. */
 bool sq_request_lasts(const sq_request *request);
 
+static inline void sq_note_accepted(sq_engine *engine, sq_queue *queue, const sq_publish *publish, sq_target target)
+{
+    sq_keep_rates_fresh(queue, publish->enqueued_at);
+    queue->enqueued += publish->count;
+    if (publish->delay > 0)
+        sq_wake_by(engine, queue, publish->enqueued_at + publish->delay);
+    else
+        sq_became_ready(engine, queue, target.deadline);
+}
+
 /* Call once the change has been applied, or if nothing was to be stored. */
 void sq_request_placed(sq_engine *engine, const sq_request *request, const sq_publish *publish,
                        sq_call *call);

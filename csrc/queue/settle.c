@@ -25,8 +25,10 @@ static int compare_receipts(const void *left, const void *right)
     return sq_compare_receipts(left, right);
 }
 
-SQ_OUTLINED static void put_in_order(sq_receipt *receipts, size_t count)
+SQ_OUTLINED static void put_in_order(sq_receipt *receipts, size_t count, sq_call *call)
 {
+    if (count > LONG_SETTLE)
+        sq_blocking(call);
     for (size_t i = 1; i < count; i++) {
         if (compare_receipts(&receipts[i - 1], &receipts[i]) > 0) {
             qsort(receipts, count, sizeof *receipts, compare_receipts);
@@ -78,24 +80,26 @@ SQ_RARE static sq_status settle_in_parts(const settle *whole, sq_call *call)
     return SQ_OK;
 }
 
-static inline sq_status settle_all(sq_queue *queue, sq_settlement how, sq_receipt *receipts,
-                                   size_t count, int64_t delay, sq_call *call)
+/* For a call that has entered. */
+SQ_OUTLINED static sq_status settle_all(settle all, sq_call *call)
 {
-    if (count > LONG_SETTLE)
-        sq_blocking(call);
-    if (count > 1)
-        put_in_order(receipts, count);
-    settle all = {{queue, receipts, count, how == SQ_TAKE_BACK}, how, .delay = delay};
-    sq_status status = sq_perform(queue->engine, settle_action, &all, call);
-    if (status == SQ_DISK_FULL && all.too_large && count > 1)
+    sq_engine *engine = all.unacked.queue->engine;
+    sq_status status = sq_perform_and_leave(engine, settle_action, &all, sq_confirms(engine, call), call);
+    if (status == SQ_DISK_FULL && all.too_large && all.unacked.count > 1)
         return settle_in_parts(&all, call);
     return status;
 }
 
-SQ_HOT sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
-                           sq_call *call)
+SQ_HOT sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count, sq_call *call)
 {
-    return settle_all(queue, how, receipts, count, 0, call);
+    sq_engine *engine = queue->engine;
+    sq_status status;
+    if (count > 1)
+        put_in_order(receipts, count, call);
+    SQ_TRY(sq_enter(engine->lock, call));
+    if (how == SQ_ACK && count == 1 && sq_needs_no_operation(engine, queue) && sq_ack_fast(engine, queue, receipts, &status, call))
+        return sq_leave(engine->lock, status, call);
+    return settle_all((settle){{queue, receipts, count, how == SQ_TAKE_BACK}, .how = how}, call);
 }
 
 sq_status sq_requeue_later(sq_queue *queue, sq_receipt *receipts, size_t count, int64_t delay,
@@ -103,7 +107,9 @@ sq_status sq_requeue_later(sq_queue *queue, sq_receipt *receipts, size_t count, 
 {
     if ((uint64_t)delay > SQ_MAX_TIME)
         return SQ_FAIL(call, SQ_INVALID, "a delay is out of range");
-    return settle_all(queue, SQ_REQUEUE, receipts, count, delay, call);
+    put_in_order(receipts, count, call);
+    SQ_TRY(sq_enter(queue->engine->lock, call));
+    return settle_all((settle){{queue, receipts, .count = count}, SQ_REQUEUE, .delay = delay}, call);
 }
 
 typedef struct extension {

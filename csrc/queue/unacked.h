@@ -21,6 +21,14 @@ static inline sq_status sq_hold_to_settle(const sq_engine *engine, sq_queue *que
     return queue->state.deleted ? SQ_FAIL(call, SQ_STALE, "the queue has been deleted") : SQ_OK;
 }
 
+/* Whether the delivery is still unacked. The entry may be NULL. */
+static inline bool sq_is_named_by(const sq_engine *engine, const sq_item *entry, const sq_receipt *receipt)
+{
+    if (!entry || entry->mark != SQ_MARK_UNACKED || entry->entry.deliveries != receipt->deliveries)
+        return false;
+    return entry->entry.due == 0 || (entry->entry.due != SQ_RESERVED && entry->entry.due > sq_now(engine));
+}
+
 /* `previous` is the receipt before it in a sorted batch of this queue's, or NULL. It may pause. */
 static inline sq_status sq_get_unacked(const sq_engine *engine, sq_queue *queue,
                                        const sq_receipt *receipt, const sq_receipt *previous,
@@ -29,9 +37,7 @@ static inline sq_status sq_get_unacked(const sq_engine *engine, sq_queue *queue,
     if (previous && previous->id == receipt->id)
         return SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is named twice", receipt->id);
     SQ_TRY(sq_get_entry(engine, queue, receipt, entry, call));
-    if (*entry && (*entry)->mark == SQ_MARK_UNACKED &&
-        (*entry)->entry.deliveries == receipt->deliveries && (*entry)->entry.due != SQ_RESERVED &&
-        ((*entry)->entry.due == 0 || (*entry)->entry.due > sq_now(engine)))
+    if (sq_is_named_by(engine, *entry, receipt))
         return SQ_OK;
     return SQ_FAIL(call, SQ_STALE,
                    "this delivery of message %" PRIu64 " is already settled, or its lease is over",

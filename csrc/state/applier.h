@@ -5,18 +5,23 @@
 #include "state/records.h"
 #include "state/state.h"
 
-/* The one target or run of a record, from a caller that has just written it. */
+/* What a record about one message refers to, from a caller that has just written it. */
 typedef struct sq_operand {
     sq_queue_state *queue;
+    /* Of a PUBLISH: */
+    sq_lane *lane;
     sq_target target;
-    sq_run run;
+    sq_extent payload;
+    /* Of a record with runs: */
+    sq_cursor *cursor;
+    sq_item *entry;
 } sq_operand;
 
 typedef struct sq_applier {
     sq_state *state;
     sq_frame *frame;
     sq_call *call;
-    const sq_operand *only; /* optional; it saves reading the record's list back from the frame */
+    const sq_operand *only; /* optional; it stands for the frame, and saves reading that back */
 } sq_applier;
 
 static inline sq_status sq_nonsense(const sq_applier *a)
@@ -25,13 +30,6 @@ static inline sq_status sq_nonsense(const sq_applier *a)
     uint64_t start = segment ? segment->start : a->frame->position;
     return SQ_FAIL_DAMAGE(a->call, sq_segment_name(start).text, a->frame->position - start,
                           "a frame's records make no sense");
-}
-
-/* Call between two entries. A long frame pauses there, with its queues kept. */
-static inline void sq_count_entry(const sq_applier *a)
-{
-    if (!a->only)
-        sq_count_work(a->call, 1);
 }
 
 #endif

@@ -102,7 +102,7 @@ static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
     uint64_t end = run.first + run.count;
     for (sq_key key = sq_entry_key(generation, run.lane, run.first); key.minor < end; key.minor++) {
         sq_item *entry;
-        sq_count_entry(a);
+        sq_count_work(call, 1); /* a long frame pauses here, with its queues kept */
         SQ_TRY(find_in_run(state, queue, cursor, &key, end, &entry, call));
         if (!entry)
             break;
@@ -126,8 +126,6 @@ static sq_status change_generation(const sq_applier *a, sq_queue_state *queue, u
 static sq_status apply_runs(const sq_applier *a, const sq_record *record, sq_queue_state *queue)
 {
     uint64_t generation = queue->generation;
-    if (a->only)
-        return apply_run(a, record, queue, generation, a->only->run);
     if (record->type == SQ_RECORD_PURGE)
         SQ_TRY(change_generation(a, queue, record->generation));
     for (sq_run run; sq_get_run(&a->frame->records, &run);)
@@ -174,7 +172,7 @@ static sq_status compact_shared(const sq_applier *a, const sq_record *record)
 static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
 {
     sq_queue_state *queue =
-        a->only ? a->only->queue : sq_queues_find(&a->state->queues, record->object);
+        sq_queues_find(&a->state->queues, record->object);
     if (!queue) {
         sq_skip_record_list(&a->frame->records, record);
         return record->type == SQ_RECORD_REMOVE || record->type == SQ_RECORD_KEY ? SQ_OK
@@ -187,6 +185,11 @@ static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
 
 sq_status sq_apply_record(const sq_applier *a, const sq_record *record)
 {
+    const sq_operand *only = a->only;
+    if (only)
+        return record->type == SQ_RECORD_PUBLISH
+                   ? sq_apply_only_publish(a->state, &record->publish, only, a->call)
+                   : apply_to_entry(a->state, record, only->queue, only->cursor, only->entry, a->call);
     switch (record->type) {
     case SQ_RECORD_PUBLISH:
         return sq_apply_publish(a, &record->publish);

@@ -57,11 +57,6 @@ static sq_status add_to_outbox_if_dying(sq_state *state, sq_queue_state *queue,
 static sq_status next_target(const sq_applier *a, const sq_publish *publish, sq_target *target,
                              sq_queue_state **queue)
 {
-    if (a->only) {
-        *target = a->only->target;
-        *queue = a->only->queue;
-        return SQ_OK;
-    }
     *target = sq_get_target(&a->frame->records, publish);
     *queue = NULL;
     if (target->transient && a->state->replaying)
@@ -77,22 +72,35 @@ static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *f
     return publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
 }
 
+static inline sq_status place_one(sq_state *state, const sq_publish *publish, const sq_operand *place, uint64_t id, uint64_t shared_address, sq_call *call)
+{
+    sq_item *entry;
+    SQ_TRY(sq_entry_open(state, place->queue, place->lane, id, &entry, call));
+    fill_entry(state, place->queue, place->lane, entry, publish, place->target, place->payload, shared_address);
+    return SQ_OK;
+}
+
+sq_status sq_apply_only_publish(sq_state *state, const sq_publish *publish, const sq_operand *only, sq_call *call)
+{
+    state->next_id = publish->first_id + 1;
+    SQ_TRY(place_one(state, publish, only, publish->first_id, 0, call));
+    return sq_references_add(state, only->payload, 0, 1, call);
+}
+
 static sq_status place(const sq_applier *a, sq_queue_state *queue, const sq_publish *publish,
                        sq_target target)
 {
     sq_state *state = a->state;
     sq_frame payloads = *a->frame; /* a copy, since every target takes the same ones */
-    sq_lane *lane;
-    SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &lane, a->call));
+    sq_operand next = {queue, .target = target};
+    SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &next.lane, a->call));
     for (uint64_t i = 0; i < publish->count; i++) {
         uint64_t address = next_shared_address(publish, &payloads);
-        sq_extent payload = sq_frame_take_payload(&payloads);
-        sq_item *entry;
-        if (payload.size < publish->envelope_size)
+        next.payload = sq_frame_take_payload(&payloads);
+        if (next.payload.size < publish->envelope_size)
             return sq_nonsense(a);
-        SQ_TRY(sq_entry_open(state, queue, lane, publish->first_id + i, &entry, a->call));
-        fill_entry(state, queue, lane, entry, publish, target, payload, address);
-        sq_count_entry(a);
+        SQ_TRY(place_one(state, publish, &next, publish->first_id + i, address, a->call));
+        sq_count_work(a->call, 1);
     }
     return add_to_outbox_if_dying(state, queue, publish, target, a->call);
 }
@@ -113,7 +121,7 @@ sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
         uint64_t address = next_shared_address(publish, a->frame);
         SQ_TRY(sq_references_add(a->state, sq_frame_take_payload(a->frame), address, placements,
                                  a->call));
-        sq_count_entry(a);
+        sq_count_work(a->call, 1);
     }
     return SQ_OK;
 }

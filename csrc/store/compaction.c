@@ -279,7 +279,7 @@ static sq_status compact_into_reserve(sq_compactor *compactor, uint64_t victim_s
     if (!live_segment(compactor, victim_start))
         return SQ_OK;
     if (!choose_for_reserve(compactor, &chosen)) {
-        sq_end_inner_call(&full, call);
+        sq_end_inner_call(&full, call); /* its error, with what has become of the call since */
         *call = full;
         return SQ_DISK_FULL;
     }

@@ -13,17 +13,23 @@ enum {
 
 SQ_RARE sq_status sq_wait_for_background(sq_journal *journal, sq_call *call);
 
-/* Calls for background work when it is due. It may drop the lock, and so hold no queue any more. */
-static inline sq_status sq_admit(sq_journal *journal, sq_call *call)
+/* Calls for background work when it is due, and says whether callers may have to wait for that. */
+static inline bool sq_is_behind(sq_journal *journal)
 {
     const sq_checkpoints *checkpoints = journal->checkpoints;
     const sq_nodes *nodes = &journal->state->tree.nodes;
-    bool behind = nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN || checkpoints->is_outrun;
-    if (sq_checkpoint_is_due(checkpoints, 1)) {
-        sq_wake(journal->lock, &journal->maintenance);
-        behind |= sq_checkpoint_is_due(checkpoints, SQ_CHECKPOINT_OVERDUE);
-    }
-    return behind ? sq_wait_for_background(journal, call) : SQ_OK;
+    if (nodes->in_use > nodes->limit + SQ_CACHE_OVERRUN || checkpoints->is_outrun)
+        return true;
+    if (!sq_checkpoint_is_due(checkpoints, 1))
+        return false;
+    sq_wake(journal->lock, &journal->maintenance);
+    return sq_checkpoint_is_due(checkpoints, SQ_CHECKPOINT_OVERDUE);
+}
+
+/* It may drop the lock, and so hold no queue any more. */
+static inline sq_status sq_admit(sq_journal *journal, sq_call *call)
+{
+    return sq_is_behind(journal) ? sq_wait_for_background(journal, call) : SQ_OK;
 }
 
 #endif

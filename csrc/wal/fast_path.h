@@ -11,10 +11,9 @@
 #include "state/references.h"
 #include "wal/journal.h"
 
-static inline sq_status sq_fast_apply(sq_journal *journal, const sq_record *record, sq_frame *frame,
-                                      const sq_operand *only, sq_call *call)
+static inline sq_status sq_fast_apply(sq_journal *journal, const sq_record *record, const sq_operand *only, sq_call *call)
 {
-    sq_status status = sq_apply_record(&(sq_applier){journal->state, frame, call, only}, record);
+    sq_status status = sq_apply_record(&(sq_applier){journal->state, NULL, call, only}, record);
     return status == SQ_OK ? SQ_OK : sq_journal_fail(journal, status, call);
 }
 
@@ -31,25 +30,25 @@ static inline sq_status sq_fast_log(sq_journal *journal, const sq_fast_frame *fr
     return status;
 }
 
-/* A PUBLISH of one message to one queue, whose lane this is. */
-static inline bool sq_fast_publish(sq_journal *journal, const sq_record *record,
-                                   const sq_operand *only, const sq_lane *lane, sq_bytes body,
-                                   sq_bytes envelope, sq_status *status, sq_call *call)
+/* A PUBLISH of one message to one queue. It fills in the operand's payload. */
+static inline bool sq_fast_publish(sq_journal *journal, const sq_publish *publish, sq_operand *only,
+                                   sq_bytes body, sq_bytes envelope, sq_status *status, sq_call *call)
 {
-    const sq_publish *publish = &record->publish;
-    sq_key key = sq_entry_key(only->queue->generation, lane->number, publish->first_id);
+    sq_key key = sq_entry_key(only->queue->generation, only->lane->number, publish->first_id);
     sq_fast_frame frame;
-    if (!sq_may_add_in_place(journal->space) || !sq_cursor_has_room_for(&lane->tail, key) ||
+    sq_record record;
+    if (!sq_may_add_in_place(journal->space) || !sq_cursor_has_room_for(&only->lane->tail, key) ||
         !sq_fast_begin(&journal->state->log, body.size + envelope.size, &frame))
         return false;
-    sq_frame payloads = sq_fast_payload(&frame, body, envelope);
-    frame.records =
-        sq_write_target(sq_write_publish(frame.records, publish), publish, only->target);
+    only->payload = sq_fast_payload(&frame, body, envelope);
+    frame.records = sq_write_target(sq_write_publish(frame.records, publish), publish, only->target);
     if (!only->target.transient)
         sq_commits_expect(journal->commits, publish->first_id, 1);
     *status = sq_fast_log(journal, &frame, !only->target.transient, call);
+    record.type = SQ_RECORD_PUBLISH;
+    record.publish = *publish;
     if (*status == SQ_OK)
-        *status = sq_fast_apply(journal, record, &payloads, only, call);
+        *status = sq_fast_apply(journal, &record, only, call);
     return true;
 }
 
@@ -63,21 +62,19 @@ static inline bool sq_is_at_hand(sq_state *state, const sq_cursor *cursor, const
 }
 
 /* A DELIVER or a REMOVE of an entry that is at hand. */
-static inline bool sq_fast_change(sq_journal *journal, const sq_record *record,
-                                  sq_queue_state *queue, const sq_item *entry, sq_status *status,
-                                  sq_call *call)
+static inline bool sq_fast_change(sq_journal *journal, const sq_record *record, const sq_operand *only, sq_status *status, sq_call *call)
 {
-    const sq_operand only = {queue, .run = {entry->key.minor, 1, sq_lane_of(entry->key)}};
+    sq_run run = {only->entry->key.minor, 1, sq_lane_of(only->entry->key)};
     sq_fast_frame frame;
     *status = SQ_OK;
-    if (sq_entry_is_durable(entry)) {
+    if (sq_entry_is_durable(only->entry)) {
         if (!sq_fast_begin(&journal->state->log, 0, &frame))
             return false;
-        frame.records = sq_write_last_run(sq_write_record(frame.records, record), only.run);
+        frame.records = sq_write_last_run(sq_write_record(frame.records, record), run);
         *status = sq_fast_log(journal, &frame, true, call);
     }
     if (*status == SQ_OK)
-        *status = sq_fast_apply(journal, record, NULL, &only, call);
+        *status = sq_fast_apply(journal, record, only, call);
     return true;
 }
 

@@ -60,8 +60,7 @@ class Log:
         frame = ffi.new("sq_fast_frame *")
         if not core.sq_fast_begin(self.log, len(body), frame):
             return False
-        payloads = core.sq_fast_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
-        extent = core.sq_frame_take_payload(ffi.addressof(payloads))
+        extent = core.sq_fast_payload(frame, as_bytes(body[:3]), as_bytes(body[3:]))
         ffi.memmove(frame.records, records, len(records))
         frame.records += len(records)
         core.sq_fast_end(self.log, frame)
