@@ -225,7 +225,9 @@ sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged,
     if (stages && !(*staged && sq_staged_matches(*staged, draft)))
         return stage(log, draft, staged, call);
     uint64_t size = sq_draft_size(draft), tail = sq_log_tail(log);
-    bool syncs = (stages || !fits_in_segment(log, size)) && sq_log_has_too_many_unsynced(log);
+    /* A large frame syncs early, so that a small one beside it does not have to. */
+    bool syncs = (stages || !fits_in_segment(log, size)) &&
+                 sq_log_segments_until_sync(log) <= (size > LONG_COPY ? 2U : 0U);
     bool flushes = lacks_ring_room(log, draft);
     /* A full disk has its own ways to find a segment, so one try at a spare is enough. */
     bool stocks =

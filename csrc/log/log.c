@@ -241,12 +241,12 @@ void sq_log_seal(sq_log *log, sq_call *call)
     pthread_mutex_unlock(&log->flush_lock);
 }
 
-bool sq_log_has_too_many_unsynced(sq_log *log)
+size_t sq_log_segments_until_sync(sq_log *log)
 {
     pthread_mutex_lock(&log->flush_lock);
-    bool full = log->unsynced_count == SQ_MAX_UNSYNCED_SEGMENTS;
+    size_t left = SQ_MAX_UNSYNCED_SEGMENTS - log->unsynced_count;
     pthread_mutex_unlock(&log->flush_lock);
-    return full;
+    return left;
 }
 
 static sq_status adopt_staged(sq_file *staged, sq_name name, sq_file *file, sq_call *call)
@@ -265,7 +265,7 @@ sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reser
     uint64_t start = sq_log_tail(log);
     sq_name name = sq_segment_name(start);
     sq_blocking(call);
-    if (sq_log_has_too_many_unsynced(log))
+    if (sq_log_segments_until_sync(log) == 0)
         SQ_TRY(sq_log_sync(log, start, call));
     SQ_TRY(sq_segments_reserve(&log->segments, call));
     SQ_TRY(staged

@@ -97,7 +97,7 @@ static inline uint64_t sq_log_ring_room(const sq_log *log, uint64_t position)
 }
 
 SQ_INLINE sq_frame_header sq_log_header(const sq_log *log, uint64_t position,
-                                            uint64_t payloads_size, uint64_t contents_size)
+                                        uint64_t payloads_size, uint64_t contents_size)
 {
     uint64_t synced = atomic_load_explicit(&log->synced, memory_order_acquire);
     sq_frame_header header = {
@@ -134,7 +134,7 @@ static inline bool sq_is_filled(const sq_log *log, const sq_segment *segment)
 }
 
 /* Whether adding a segment would first have to sync. */
-bool sq_log_has_too_many_unsynced(sq_log *log);
+size_t sq_log_segments_until_sync(sq_log *log);
 
 /* Starts a segment in a spare or a new file. If `staged` is set, it takes and closes that one. */
 sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reserve, sq_file *staged,

@@ -3,8 +3,8 @@
 #include <sched.h>
 #include <stdio.h>
 
-#define GIVE_WAY_FOR 100 /* microseconds: enough for a sleeping thread to wake and get in */
-#define PATIENCE 200     /* microseconds: about what it costs to hand a call to a thread */
+#define GIVE_WAY_FOR 50 /* microseconds: about as long as a turn of work */
+#define PATIENCE 200    /* microseconds: about what it costs to hand a call to a thread */
 
 void sq_lock_init(sq_lock *lock, const sq_disk *disk, void (*wake_all)(void *), void *owner)
 {
@@ -50,12 +50,8 @@ sq_status sq_contend(sq_lock *lock, sq_call *call)
 
 void sq_take_lock_last(sq_lock *lock, sq_call *call)
 {
-    for (int64_t until = 0; atomic_load(&lock->contenders) > 0; sched_yield()) {
-        int64_t now = sq_steady_time();
-        until = until ? until : now + GIVE_WAY_FOR;
-        if (now >= until)
-            break;
-    }
+    if (atomic_load(&lock->contenders) > 0)
+        sq_sleep(GIVE_WAY_FOR);
     sq_take_lock(lock, call);
 }
 

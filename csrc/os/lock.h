@@ -62,8 +62,9 @@ static inline void sq_drop_lock(sq_lock *lock)
     pthread_mutex_unlock(&lock->mutex);
 }
 
-/* For a thread that has only just dropped it. The mutex favours whoever is already running, so this
- * first gives those who wait a moment to get in. */
+/* For a thread that has only just dropped it. The mutex favours whoever is already running, so if
+ * others wait, this first leaves it to them for a while. One short call each would not let a busy
+ * caller keep up. */
 void sq_take_lock_last(sq_lock *lock, sq_call *call);
 
 /* Between the steps of a long job. Unlike a pause, it keeps no queue. */

@@ -18,7 +18,8 @@ SQ_HOT SQ_OUTLINED static sq_status remove_batch(sq_engine *engine, const sq_una
     return sq_write_removal(engine, queue, &leaving, call);
 }
 
-bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, sq_status *status, sq_call *call)
+bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, sq_status *status,
+                 sq_call *call)
 {
     const sq_record record = {SQ_RECORD_REMOVE, queue->state.id, {.reason = SQ_REMOVED_BY_ACK}};
     sq_operand only = {&queue->state, .cursor = sq_unacked_cursor(queue, receipt)};
@@ -28,7 +29,8 @@ bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, 
     call->non_blocking = true;
     sq_status found = sq_entry_get(engine->state, &queue->state, only.cursor, key, &entry, call);
     call->non_blocking = non_blocking;
-    if (found != SQ_OK || !sq_is_named_by(engine, entry, receipt) || !sq_is_at_hand(engine->state, only.cursor, entry))
+    if (found != SQ_OK || !sq_is_named_by(engine, entry, receipt) ||
+        !sq_is_at_hand(engine->state, only.cursor, entry))
         return false;
     only.entry = entry;
     if (!sq_fast_change(engine->journal, &record, &only, status, call))
@@ -38,10 +40,12 @@ bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, 
     return true;
 }
 
-sq_status sq_complete(sq_engine *engine, const sq_unacked *unacked, sq_removal reason, sq_call *call)
+sq_status sq_complete(sq_engine *engine, const sq_unacked *unacked, sq_removal reason,
+                      sq_call *call)
 {
     sq_status status;
-    if (unacked->count == 1 && reason == SQ_REMOVED_BY_ACK && sq_ack_fast(engine, unacked->queue, unacked->receipts, &status, call))
+    if (unacked->count == 1 && reason == SQ_REMOVED_BY_ACK &&
+        sq_ack_fast(engine, unacked->queue, unacked->receipts, &status, call))
         return status;
     SQ_TRY(remove_batch(engine, unacked, reason, call));
     sq_note_completion(engine, unacked->queue);

@@ -9,6 +9,7 @@ sq_status sq_complete(sq_engine *engine, const sq_unacked *unacked, sq_removal r
                       sq_call *call);
 
 /* Its fast path, for one ack. False, with nothing changed, if that will not do. */
-bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, sq_status *status, sq_call *call);
+bool sq_ack_fast(sq_engine *engine, sq_queue *queue, const sq_receipt *receipt, sq_status *status,
+                 sq_call *call);
 
 #endif

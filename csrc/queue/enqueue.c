@@ -72,7 +72,8 @@ static sq_status write_change(sq_engine *engine, const sq_request *request, sq_p
     return sq_journal_write(engine->journal, &change, call);
 }
 
-SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_request *request, sq_publish *publish, sq_call *call)
+SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_request *request,
+                                                    sq_publish *publish, sq_call *call)
 {
     SQ_TRY_IO(call, write_change(engine, request, publish, call));
     return SQ_OK;
@@ -84,18 +85,22 @@ static inline bool is_single(const sq_request *request)
 }
 
 /* For a single message that has been accepted. */
-static inline bool write_fast(sq_engine *engine, const sq_request *request, sq_publish *publish, sq_status *status, sq_call *call)
+static inline bool write_fast(sq_engine *engine, const sq_request *request, sq_publish *publish,
+                              sq_status *status, sq_call *call)
 {
     sq_operand only = {&request->queues[0]->state, sq_request_lane(request, 0),
                        .target = sq_request_target(request, 0, publish->enqueued_at)};
     publish->first_id = engine->state->next_id;
-    return sq_fast_publish(engine->journal, publish, &only, request->messages->bodies[0], request->messages->envelope, status, call);
+    return sq_fast_publish(engine->journal, publish, &only, request->messages->bodies[0],
+                           request->messages->envelope, status, call);
 }
 
-static sq_status write_to_log(sq_engine *engine, const sq_request *request, sq_publish *publish, sq_call *call)
+static sq_status write_to_log(sq_engine *engine, const sq_request *request, sq_publish *publish,
+                              sq_call *call)
 {
     sq_status status;
-    if (is_single(request) && request->verdicts[0] == SQ_ACCEPTED && write_fast(engine, request, publish, &status, call))
+    if (is_single(request) && request->verdicts[0] == SQ_ACCEPTED &&
+        write_fast(engine, request, publish, &status, call))
         return status;
     return write_generally(engine, request, publish, call);
 }
@@ -117,8 +122,7 @@ static sq_status write_and_keep(sq_engine *engine, const sq_arrivals *arrivals, 
 }
 
 static sq_status place_among_stages(sq_engine *engine, const sq_request *request,
-                                                       sq_publish *publish,
-                                                       sq_call *call)
+                                    sq_publish *publish, sq_call *call)
 {
     sq_arrivals arrivals;
     SQ_TRY(sq_tell_strategies(engine->paging, call));
@@ -162,18 +166,26 @@ SQ_HOT static sq_status place(sq_engine *engine, void *arguments, sq_call *call)
     return sq_request_trim(engine, request, call);
 }
 
-/* The same steps for one small message that needs no judging or trimming. The request is made afresh
- * so that the compiler can see its constants. */
-static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messages *given, uint64_t *id, sq_status *status, sq_call *call)
+/* The same steps for one small message that needs no judging or trimming. The request is made
+ * afresh so that the compiler can see its constants. */
+static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messages *given,
+                              uint64_t *id, sq_status *status, sq_call *call)
 {
-    const sq_messages one = {given->bodies, 1, given->envelope, given->ttl, .priority = given->priority, .persistent = given->persistent};
+    const sq_messages one = {given->bodies,
+                             1,
+                             given->envelope,
+                             given->ttl,
+                             .priority = given->priority,
+                             .persistent = given->persistent};
     const sq_request request = {&queue, 1, &one, &(uint8_t){SQ_ACCEPTED}, false};
-    if (queue->engine != engine || !sq_needs_no_operation(engine, queue) || queue->obstacle != SQ_NO_OBSTACLE ||
-        sq_needs_judging(queue, &one) || !sq_lane_find(&queue->state.lanes, sq_lane_for(queue, one.priority)))
+    if (queue->engine != engine || !sq_needs_no_operation(engine, queue) ||
+        queue->obstacle != SQ_NO_OBSTACLE || sq_needs_judging(queue, &one) ||
+        !sq_lane_find(&queue->state.lanes, sq_lane_for(queue, one.priority)))
         return false;
     sq_publish publish = sq_request_publish(&request, 0, sq_now(engine));
     sq_target target = sq_request_target(&request, 0, publish.enqueued_at);
-    bool may_reserve = queue->subscriptions && (target.deadline <= publish.enqueued_at || queue->sweep_at <= publish.enqueued_at);
+    bool may_reserve = queue->subscriptions && (target.deadline <= publish.enqueued_at ||
+                                                queue->sweep_at <= publish.enqueued_at);
     if (may_reserve || !write_fast(engine, &request, &publish, status, call))
         return false;
     *id = publish.first_id;

@@ -194,8 +194,12 @@ sq_status sq_sweep_some(sq_engine *engine, void *arguments, sq_call *call)
         SQ_TRY(sq_hold(engine->lock, &queue->state, call));
         s.limit = queue->policy.dead_letters ? sq_min(limit, *s.expired + TIMER_LETTERS) : limit;
         SQ_TRY(sweep_step(engine, queue, &s, call));
-        if (queue->sweep_at <= s.now)
-            break;
+        if (queue->sweep_at > s.now)
+            continue;
+        /* It slows down well before every caller would have to wait for the checkpoint. */
+        if (sq_checkpoint_is_due(engine->journal->checkpoints, SQ_CHECKPOINT_OVERDUE / 2))
+            sq_schedule_set(&engine->schedule, &queue->timer, s.now + LOOK_AGAIN_AFTER);
+        break;
     }
     return SQ_OK;
 }

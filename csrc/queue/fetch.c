@@ -57,21 +57,26 @@ static inline void note_taken(sq_engine *engine, const fetch *f, uint64_t count,
  */
 
 /* It reads only what needs no waiting. */
-static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item **found, sq_call *call)
+static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item **found,
+                             sq_call *call)
 {
     sq_queue *queue = f->queue;
     sq_query query = sq_query_ready_in(&queue->state, lane);
-    if (sq_entry_find(engine->state, &queue->state, &lane->head, &query, found, call) != SQ_OK || !*found)
+    if (sq_entry_find(engine->state, &queue->state, &lane->head, &query, found, call) != SQ_OK ||
+        !*found)
         return false;
     const sq_item *entry = *found;
     if (entry->entry.size > sq_min(FAST_PAYLOAD, f->limits->stream_from - 1) ||
-        !sq_is_at_hand(engine->state, &lane->head, entry) || sq_is_unfit(engine, queue, entry, &f->now))
+        !sq_is_at_hand(engine->state, &lane->head, entry) ||
+        sq_is_unfit(engine, queue, entry, &f->now))
         return false;
     /* The payloads of one priority lie too far apart for the processor to see the next coming. */
-    if (queue->state.lanes.table && !sq_is_memory_only(entry) && lane->head.index + 1 < lane->head.leaf->page.count)
+    if (queue->state.lanes.table && !sq_is_memory_only(entry) &&
+        lane->head.index + 1 < lane->head.leaf->page.count)
         sq_reader_expect(&engine->state->reader, entry[1].entry.address, entry[1].entry.size);
     sq_describe_entry(entry, f->deliveries->items);
-    return sq_read_payload(engine->state, &queue->state, entry, &f->deliveries->items->payload, call) == SQ_OK;
+    return sq_read_payload(engine->state, &queue->state, entry, &f->deliveries->items->payload,
+                           call) == SQ_OK;
 }
 
 static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_call *call)
@@ -91,12 +96,14 @@ static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_
     const sq_record record = {SQ_RECORD_DELIVER, queue->state.id, {.due = lease_end(engine, f)}};
     int64_t at = sq_roughly_now(engine), waited = sq_waited(entry, at);
     lane->floor = entry->key.minor;
-    if (!sq_fast_change(engine->journal, &record, &(sq_operand){&queue->state, .cursor = &lane->head, .entry = entry}, status, call)) {
+    if (!sq_fast_change(engine->journal, &record,
+                        &(sq_operand){&queue->state, .cursor = &lane->head, .entry = entry}, status,
+                        call)) {
         sq_payload_release(delivery->payload);
         return false;
     }
     if (delivery->receipt.deliveries == 0)
-        sq_count_wait(&queue->waits, waited);
+        sq_add_wait(queue, waited);
     count_delivery(delivery);
     f->deliveries->count = 1;
     note_taken(engine, f, 1, record.due, at, call);
@@ -218,9 +225,7 @@ SQ_RARE static sq_status set_aside(sq_engine *engine, sq_queue *queue, sq_call *
 static void note_batch(sq_engine *engine, const fetch *f, const batch *b, sq_call *call)
 {
     sq_queue *queue = f->queue;
-    for (unsigned bucket = 0; bucket <= SQ_WAIT_BOUNDS; bucket++)
-        queue->waits.counts[bucket] += b->waits.counts[bucket];
-    queue->waits.seconds += b->waits.seconds;
+    sq_add_waits(queue, &b->waits);
     engine->fetched_in_batches += b->taken.count;
     if (b->taken.count > b->reserved)
         sq_lane_at(&queue->state.lanes, sq_lane_of(b->last))->floor = b->last.minor + 1;
@@ -370,12 +375,18 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
     sq_engine *engine = queue->engine;
     sq_status status;
     SQ_TRY(sq_enter(engine->lock, call));
-    bool is_plain = limits->count == 1 && (limits->lease | (int64_t)limits->stream_from) == 0 && !limits->demand;
+    bool is_plain = limits->count == 1 && (limits->lease | (int64_t)limits->stream_from) == 0 &&
+                    !limits->demand;
     if (is_plain && queue->wake_at == SQ_NEVER && sq_needs_no_operation(engine, queue) &&
-        take_fast(engine, &(fetch){queue, &(sq_fetch_limits){.count = 1}, deliveries, .now = SQ_CLOCK_UNREAD}, &status, call))
+        take_fast(
+            engine,
+            &(fetch){queue, &(sq_fetch_limits){.count = 1}, deliveries, .now = SQ_CLOCK_UNREAD},
+            &status, call))
         status = sq_leave(engine->lock, status, call);
     else
-        status = sq_perform_and_leave(engine, fetch_action, &(fetch){queue, limits, .deliveries = deliveries}, sq_confirms(engine, call), call);
+        status = sq_perform_and_leave(engine, fetch_action,
+                                      &(fetch){queue, limits, .deliveries = deliveries},
+                                      sq_confirms(engine, call), call);
     if (status != SQ_OK)
         sq_deliveries_free(deliveries);
     return status;

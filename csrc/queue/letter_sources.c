@@ -70,7 +70,10 @@ sq_queue *sq_next_adopted(sq_call *call)
 void sq_letters_wait(sq_engine *engine, sq_queue *queue, sq_obstacle obstacle)
 {
     queue->obstacle = (uint8_t)obstacle;
-    engine->has_letters_to_move |= obstacle == SQ_AWAITS_TURN;
+    if (obstacle == SQ_AWAITS_TURN) {
+        engine->has_letters_to_move = true;
+        sq_wake(engine->lock, &engine->journal->timer);
+    }
     if (queue->is_waiting)
         return;
     queue->is_waiting = true;

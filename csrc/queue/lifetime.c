@@ -15,6 +15,8 @@ void sq_queue_stop(sq_queue *queue)
     sq_queue_wake_all(queue);
     free(queue->route);
     free(queue->reserved.items);
+    free(queue->waits.longer);
     queue->route = NULL;
+    queue->waits.longer = NULL;
     queue->reserved = (sq_receipts){0};
 }

@@ -30,7 +30,7 @@ static inline void sq_sweep_by(sq_engine *engine, sq_queue *queue, int64_t when)
     if (when >= queue->sweep_at)
         return;
     if (when < sq_schedule_next(&engine->schedule) && !engine->clock.manual)
-        sq_wake(engine->lock, &engine->journal->maintenance);
+        sq_wake(engine->lock, &engine->journal->timer);
     sq_set_sweep(engine, queue, when);
 }
 

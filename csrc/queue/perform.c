@@ -23,7 +23,9 @@ void sq_follow_up(sq_engine *engine, sq_call *call)
 static sq_status confirm_since(sq_engine *engine, uint64_t wanted, sq_call *call)
 {
     sq_commits *commits = engine->journal->commits;
-    return commits->wanted == wanted || sq_commit(commits, commits->wanted, call) == SQ_OK ? SQ_OK : SQ_FAILED;
+    return commits->wanted == wanted || sq_commit(commits, commits->wanted, call) == SQ_OK
+               ? SQ_OK
+               : SQ_FAILED;
 }
 
 /* The call has ended as far as a close is concerned, since a hook may ask for one. */
@@ -37,7 +39,8 @@ static sq_status leave_after_plugins(sq_engine *engine, sq_call *call)
     return status;
 }
 
-SQ_HOT sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void *arguments, bool confirms, sq_call *call)
+SQ_HOT sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void *arguments,
+                                      bool confirms, sq_call *call)
 {
     sq_operation operation;
     uint64_t wanted = engine->journal->commits->wanted;
@@ -46,7 +49,8 @@ SQ_HOT sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void 
     sq_operation_end(engine, status, call);
     if (confirms && status == SQ_OK)
         status = confirm_since(engine, wanted, call);
-    return engine->paging->due && status == SQ_OK ? leave_after_plugins(engine, call) : sq_leave(engine->lock, status, call);
+    return engine->paging->due && status == SQ_OK ? leave_after_plugins(engine, call)
+                                                  : sq_leave(engine->lock, status, call);
 }
 
 sq_status sq_perform_unlogged(sq_engine *engine, sq_action action, void *arguments, bool consults,

@@ -34,20 +34,23 @@ static inline void sq_operation_end(sq_engine *engine, sq_status status, sq_call
 
 /* For a call that has entered, and leaves here. With `confirms`, it returns only once its change is
  * on disk. */
-SQ_OUTLINED sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void *arguments, bool confirms, sq_call *call);
+SQ_OUTLINED sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void *arguments,
+                                           bool confirms, sq_call *call);
 
 static inline bool sq_confirms(const sq_engine *engine, const sq_call *call)
 {
     return engine->sync_always && !call->non_blocking;
 }
 
-static inline sq_status sq_perform_and_confirm(sq_engine *engine, sq_action action, void *arguments, bool confirms, sq_call *call)
+static inline sq_status sq_perform_and_confirm(sq_engine *engine, sq_action action, void *arguments,
+                                               bool confirms, sq_call *call)
 {
     SQ_TRY(sq_enter(engine->lock, call));
     return sq_perform_and_leave(engine, action, arguments, confirms, call);
 }
 
-static inline sq_status sq_perform(sq_engine *engine, sq_action action, void *arguments, sq_call *call)
+static inline sq_status sq_perform(sq_engine *engine, sq_action action, void *arguments,
+                                   sq_call *call)
 {
     return sq_perform_and_confirm(engine, action, arguments, sq_confirms(engine, call), call);
 }
@@ -57,8 +60,10 @@ static inline sq_status sq_perform(sq_engine *engine, sq_action action, void *ar
  * take it from within its action. */
 static inline bool sq_needs_no_operation(sq_engine *engine, const sq_queue *queue)
 {
-    return !(engine->sync_always | queue->state.deleted | queue->blocks_letters) && !sq_paged_of(&queue->state) &&
-           !(engine->lock->paused && sq_is_held(engine->lock, &queue->state)) && !sq_is_behind(engine->journal);
+    return !(engine->sync_always | queue->state.deleted | queue->blocks_letters) &&
+           !sq_paged_of(&queue->state) &&
+           !(engine->lock->paused && sq_is_held(engine->lock, &queue->state)) &&
+           !sq_is_behind(engine->journal);
 }
 
 /* For an action that logs nothing, or can do without. It waits for no checkpoint and no commit, so

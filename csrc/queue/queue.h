@@ -13,10 +13,17 @@
 /* See queue/rates.h. Each sum decays. */
 typedef struct sq_rate_estimator {
     int64_t sampled_at, busy_since;
-    uint64_t enqueued, completed; /* the queue's counts at that sample */
+    uint32_t enqueued, completed; /* the low bits of the queue's counts at that sample */
     double arrivals, completions, seconds;
     double served, serving, idle; /* the last two are seconds */
 } sq_rate_estimator;
+
+/* See queue/rates.h. Most queues need only the first bucket of an sq_waits. */
+typedef struct sq_wait_counts {
+    uint64_t shortest;
+    uint64_t *longer; /* SQ_WAIT_BOUNDS of them, or NULL */
+    double seconds;
+} sq_wait_counts;
 
 /* See queue/reservations.h. In order, from `first` on. */
 typedef struct sq_receipts {
@@ -59,9 +66,9 @@ struct sq_queue {
     sq_letter_route *route; /* or NULL */
     sq_queue *next_waiting;
     uint8_t obstacle;
-    bool is_waiting;       /* it is in the engine's list of those whose letters do */
-    bool blocks_letters;   /* those of other queues may be waiting for room in it */
-    bool sweep_is_put_off; /* until dead letters have moved */
+    bool is_waiting : 1;       /* it is in the engine's list of those whose letters do */
+    bool blocks_letters : 1;   /* those of other queues may be waiting for room in it */
+    bool sweep_is_put_off : 1; /* until dead letters have moved */
 
     bool has_rates;
     atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
@@ -74,7 +81,7 @@ struct sq_queue {
     uint64_t undelivered; /* reservations that no fetch has taken */
     uint64_t removed[SQ_REMOVALS], purged;
     sq_rate_estimator rates;
-    sq_waits waits;
+    sq_wait_counts waits;
 };
 
 struct sq_engine {

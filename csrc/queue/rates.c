@@ -1,6 +1,7 @@
 #include "queue/rates.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define HALF_LIFE 5.0 /* seconds */
 #define LN_2 0.6931471805599453
@@ -11,6 +12,36 @@ const int64_t sq_wait_bounds[SQ_WAIT_BOUNDS] = {
     SQ_SECOND,           5 * SQ_SECOND,       10 * SQ_SECOND,       30 * SQ_SECOND,
     60 * SQ_SECOND,      300 * SQ_SECOND,     900 * SQ_SECOND,      3600 * SQ_SECOND,
 };
+
+/* Without memory for the longer buckets, it keeps at least the count and the sum right. */
+static uint64_t *bucket_of(sq_wait_counts *waits, unsigned bucket)
+{
+    if (bucket > 0 && !waits->longer)
+        waits->longer = calloc(SQ_WAIT_BOUNDS, sizeof *waits->longer);
+    return bucket > 0 && waits->longer ? &waits->longer[bucket - 1] : &waits->shortest;
+}
+
+void sq_add_waits(sq_queue *queue, const sq_waits *more)
+{
+    for (unsigned bucket = 0; bucket <= SQ_WAIT_BOUNDS; bucket++)
+        if (more->counts[bucket] > 0)
+            *bucket_of(&queue->waits, bucket) += more->counts[bucket];
+    queue->waits.seconds += more->seconds;
+}
+
+void sq_add_longer_wait(sq_queue *queue, int64_t waited)
+{
+    ++*bucket_of(&queue->waits, sq_wait_bucket(waited));
+    queue->waits.seconds += (double)waited * 1e-6;
+}
+
+sq_waits sq_waits_of(const sq_queue *queue)
+{
+    sq_waits all = {{queue->waits.shortest}, queue->waits.seconds};
+    if (queue->waits.longer)
+        memcpy(all.counts + 1, queue->waits.longer, SQ_WAIT_BOUNDS * sizeof *all.counts);
+    return all;
+}
 
 /* What a sum keeps over an interval, and what counts of events that are spread evenly over it. */
 typedef struct decay {
@@ -49,18 +80,20 @@ static void sample_service(sq_queue *queue, double seconds, double completed, in
 void sq_sample_rates(sq_queue *queue, int64_t now)
 {
     sq_rate_estimator *rates = &queue->rates;
-    uint64_t completed = queue->removed[SQ_REMOVED_BY_ACK] + queue->removed[SQ_REMOVED_BY_REJECT];
+    uint32_t enqueued = (uint32_t)queue->enqueued;
+    uint32_t completed =
+        (uint32_t)(queue->removed[SQ_REMOVED_BY_ACK] + queue->removed[SQ_REMOVED_BY_REJECT]);
     if (!queue->has_rates)
         rates->sampled_at = rates->busy_since = now;
     double seconds = fmax(0, (double)(now - rates->sampled_at) / SQ_SECOND);
     decay over = decay_over(seconds, HALF_LIFE);
-    add(&rates->arrivals, over, (double)(queue->enqueued - rates->enqueued));
+    add(&rates->arrivals, over, (double)(enqueued - rates->enqueued));
     add(&rates->completions, over, (double)(completed - rates->completed));
     add(&rates->seconds, over, seconds);
     sample_service(queue, seconds, (double)(completed - rates->completed), now);
     queue->has_rates = true;
     rates->sampled_at = now > rates->sampled_at ? now : rates->sampled_at;
-    rates->enqueued = queue->enqueued;
+    rates->enqueued = enqueued;
     rates->completed = completed;
 }
 

@@ -30,14 +30,34 @@ static inline int64_t sq_waited(const sq_item *entry, int64_t now)
     return now > since ? now - since : 0;
 }
 
-static inline void sq_count_wait(sq_waits *waits, int64_t waited)
+static inline unsigned sq_wait_bucket(int64_t waited)
 {
     unsigned bucket = 0;
     while (bucket < SQ_WAIT_BOUNDS && waited > sq_wait_bounds[bucket])
         bucket++;
-    waits->counts[bucket]++;
+    return bucket;
+}
+
+static inline void sq_count_wait(sq_waits *waits, int64_t waited)
+{
+    waits->counts[sq_wait_bucket(waited)]++;
     waits->seconds += (double)waited * 1e-6;
 }
+
+void sq_add_waits(sq_queue *queue, const sq_waits *more);
+SQ_OUTLINED void sq_add_longer_wait(sq_queue *queue, int64_t waited);
+
+static inline void sq_add_wait(sq_queue *queue, int64_t waited)
+{
+    if (waited > sq_wait_bounds[0]) {
+        sq_add_longer_wait(queue, waited);
+        return;
+    }
+    queue->waits.shortest++;
+    queue->waits.seconds += (double)waited * 1e-6;
+}
+
+sq_waits sq_waits_of(const sq_queue *queue);
 
 /* In seconds, for a message with so many ahead of it. Sample first. */
 double sq_expected_wait(const sq_queue *queue, uint64_t ahead, int64_t now);

@@ -135,7 +135,8 @@ void sq_request_placed(sq_engine *engine, const sq_request *request, const sq_pu
             sq_ready_left(engine, request->queues[i], call);
         }
         if (sq_is_accepted(request->verdicts[i]))
-            sq_note_accepted(engine, request->queues[i], publish, sq_request_target(request, i, publish->enqueued_at));
+            sq_note_accepted(engine, request->queues[i], publish,
+                             sq_request_target(request, i, publish->enqueued_at));
         else if (request->verdicts[i] != SQ_SKIPPED)
             note_refused(engine, request, i, call);
     }

@@ -103,7 +103,8 @@ static inline void sq_count_persistent(sq_change *change, const sq_publish *publ
 /* Whether a reopen is to find the messages on any of the queues. */
 bool sq_request_lasts(const sq_request *request);
 
-static inline void sq_note_accepted(sq_engine *engine, sq_queue *queue, const sq_publish *publish, sq_target target)
+static inline void sq_note_accepted(sq_engine *engine, sq_queue *queue, const sq_publish *publish,
+                                    sq_target target)
 {
     sq_keep_rates_fresh(queue, publish->enqueued_at);
     queue->enqueued += publish->count;

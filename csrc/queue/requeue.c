@@ -53,7 +53,7 @@ sq_status sq_spill_unacked(sq_engine *engine, const sq_unacked *unacked, sq_call
 }
 
 SQ_OUTLINED static sq_status make_delayed(sq_engine *engine, const sq_unacked *unacked, int64_t due,
-                              sq_call *call)
+                                          sq_call *call)
 {
     sq_queue *queue = unacked->queue;
     sq_selection later = sq_select_begin(engine->journal, &queue->state,
@@ -69,7 +69,8 @@ SQ_OUTLINED static sq_status make_delayed(sq_engine *engine, const sq_unacked *u
     return SQ_OK;
 }
 
-SQ_OUTLINED static sq_status remove_exhausted(sq_engine *engine, const sq_unacked *unacked, sq_call *call)
+SQ_OUTLINED static sq_status remove_exhausted(sq_engine *engine, const sq_unacked *unacked,
+                                              sq_call *call)
 {
     sq_queue *queue = unacked->queue;
     sq_selection exhausted = sq_select_removal(engine, queue, SQ_REMOVED_BY_DELIVERY_LIMIT);

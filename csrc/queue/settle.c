@@ -84,20 +84,23 @@ SQ_RARE static sq_status settle_in_parts(const settle *whole, sq_call *call)
 SQ_OUTLINED static sq_status settle_all(settle all, sq_call *call)
 {
     sq_engine *engine = all.unacked.queue->engine;
-    sq_status status = sq_perform_and_leave(engine, settle_action, &all, sq_confirms(engine, call), call);
+    sq_status status =
+        sq_perform_and_leave(engine, settle_action, &all, sq_confirms(engine, call), call);
     if (status == SQ_DISK_FULL && all.too_large && all.unacked.count > 1)
         return settle_in_parts(&all, call);
     return status;
 }
 
-SQ_HOT sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count, sq_call *call)
+SQ_HOT sq_status sq_settle(sq_queue *queue, sq_settlement how, sq_receipt *receipts, size_t count,
+                           sq_call *call)
 {
     sq_engine *engine = queue->engine;
     sq_status status;
     if (count > 1)
         put_in_order(receipts, count, call);
     SQ_TRY(sq_enter(engine->lock, call));
-    if (how == SQ_ACK && count == 1 && sq_needs_no_operation(engine, queue) && sq_ack_fast(engine, queue, receipts, &status, call))
+    if (how == SQ_ACK && count == 1 && sq_needs_no_operation(engine, queue) &&
+        sq_ack_fast(engine, queue, receipts, &status, call))
         return sq_leave(engine->lock, status, call);
     return settle_all((settle){{queue, receipts, count, how == SQ_TAKE_BACK}, .how = how}, call);
 }
@@ -109,7 +112,8 @@ sq_status sq_requeue_later(sq_queue *queue, sq_receipt *receipts, size_t count, 
         return SQ_FAIL(call, SQ_INVALID, "a delay is out of range");
     put_in_order(receipts, count, call);
     SQ_TRY(sq_enter(queue->engine->lock, call));
-    return settle_all((settle){{queue, receipts, .count = count}, SQ_REQUEUE, .delay = delay}, call);
+    return settle_all((settle){{queue, receipts, .count = count}, SQ_REQUEUE, .delay = delay},
+                      call);
 }
 
 typedef struct extension {

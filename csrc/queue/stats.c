@@ -73,7 +73,7 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
     *stats = (sq_queue_stats){
         .enqueue_rate = sq_per_second(queue->rates.arrivals, queue->rates.seconds),
         .completion_rate = sq_per_second(queue->rates.completions, queue->rates.seconds),
-        .waits = queue->waits,
+        .waits = sq_waits_of(queue),
         .ready = queue->state.counts.ready,
         .ready_bytes = queue->state.counts.ready_bytes,
         .unacked = queue->state.counts.unacked,

@@ -22,11 +22,13 @@ static inline sq_status sq_hold_to_settle(const sq_engine *engine, sq_queue *que
 }
 
 /* Whether the delivery is still unacked. The entry may be NULL. */
-static inline bool sq_is_named_by(const sq_engine *engine, const sq_item *entry, const sq_receipt *receipt)
+static inline bool sq_is_named_by(const sq_engine *engine, const sq_item *entry,
+                                  const sq_receipt *receipt)
 {
     if (!entry || entry->mark != SQ_MARK_UNACKED || entry->entry.deliveries != receipt->deliveries)
         return false;
-    return entry->entry.due == 0 || (entry->entry.due != SQ_RESERVED && entry->entry.due > sq_now(engine));
+    return entry->entry.due == 0 ||
+           (entry->entry.due != SQ_RESERVED && entry->entry.due > sq_now(engine));
 }
 
 /* `previous` is the receipt before it in a sorted batch of this queue's, or NULL. It may pause. */

@@ -11,13 +11,13 @@
 /* A queue, or the start of an exchange. The router owns it. */
 typedef struct sq_destination {
     sq_hash_entry name;
-    bool is_exchange, removed;
-    uint64_t stamp; /* of the latest traversal that reached it */
+    bool is_exchange : 1, removed : 1;
+    uint64_t stamp : 62; /* of the latest traversal that reached it */
     union {
         void *queue;                          /* the caller's */
         struct sq_destination *next_to_visit; /* of an exchange, in that traversal */
     };
-    sq_list inbound, outbound; /* bindings, oldest first */
+    sq_list inbound; /* bindings, oldest first */
     sq_list in_router;
 } sq_destination;
 

@@ -9,6 +9,7 @@ void sq_exchange_init(sq_exchange *exchange, sq_exchange_type type, const sq_byt
 {
     exchange->type = type;
     exchange->bindings = (sq_hash_table){.seed = seed};
+    sq_list_init(&exchange->outbound);
     exchange->has_alternate = alternate != NULL;
     exchange->alternate_size = alternate ? (uint8_t)alternate->size : 0;
     if (exchange->alternate_size > 0)
@@ -66,7 +67,7 @@ sq_status sq_exchange_bind(sq_exchange *exchange, sq_destination *destination, s
     binding->source = &exchange->destination;
     binding->destination = destination;
     binding->number = number;
-    sq_list_append(&binding->source->outbound, &binding->in_source);
+    sq_list_append(&exchange->outbound, &binding->in_source);
     sq_list_append(&destination->inbound, &binding->in_destination);
     return SQ_OK;
 }

@@ -13,6 +13,7 @@ typedef struct sq_exchange {
     sq_destination destination;
     sq_exchange_type type;
     sq_hash_table bindings; /* by identity */
+    sq_list outbound;       /* the same, oldest first */
     union {
         sq_direct_index direct;
         sq_list fanout;

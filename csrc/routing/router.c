@@ -54,7 +54,6 @@ static sq_status add_destination(sq_router *router, bool is_exchange, sq_bytes n
         return SQ_FAIL_MEMORY(call);
     destination->is_exchange = is_exchange;
     sq_list_init(&destination->inbound);
-    sq_list_init(&destination->outbound);
     sq_list_append(&router->declared, &destination->in_router);
     *added = destination;
     return SQ_OK;
@@ -104,6 +103,11 @@ void sq_router_remove_exchange(sq_router *router, sq_bytes name)
     remove_destination(router, sq_hash_find(&router->exchanges, 0, name));
 }
 
+static const sq_list *outbound_of(const sq_destination *exchange)
+{
+    return &((const sq_exchange *)exchange)->outbound;
+}
+
 /* Frees the removed ends that it finds to have none left. */
 static sq_binding *next_orphan(sq_router *router)
 {
@@ -111,8 +115,8 @@ static sq_binding *next_orphan(sq_router *router)
         sq_destination *end = SQ_LIST_ITEM(link, sq_destination, in_router);
         if (!sq_list_is_empty(&end->inbound))
             return SQ_LIST_ITEM(end->inbound.next, sq_binding, in_destination);
-        if (!sq_list_is_empty(&end->outbound))
-            return SQ_LIST_ITEM(end->outbound.next, sq_binding, in_source);
+        if (end->is_exchange && !sq_list_is_empty(outbound_of(end)))
+            return SQ_LIST_ITEM(outbound_of(end)->next, sq_binding, in_source);
         link = link->next;
         sq_list_remove(&end->in_router);
         free(end);
@@ -197,7 +201,7 @@ sq_binding *sq_router_find_binding(sq_router *router, const sq_binding_facts *fa
 
 static const sq_binding *binding_after(const sq_destination *source, const sq_list *link)
 {
-    for (link = link->next; link != &source->outbound; link = link->next) {
+    for (link = link->next; link != outbound_of(source); link = link->next) {
         const sq_binding *binding = SQ_LIST_ITEM(link, sq_binding, in_source);
         if (!binding->destination->removed)
             return binding;
@@ -208,7 +212,7 @@ static const sq_binding *binding_after(const sq_destination *source, const sq_li
 const sq_binding *sq_router_first_binding(const sq_router *router, sq_bytes exchange)
 {
     const sq_destination *source = sq_hash_find(&router->exchanges, 0, exchange);
-    return source ? binding_after(source, &source->outbound) : NULL;
+    return source ? binding_after(source, outbound_of(source)) : NULL;
 }
 
 const sq_binding *sq_binding_next(const sq_binding *binding)

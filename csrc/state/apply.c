@@ -171,8 +171,7 @@ static sq_status compact_shared(const sq_applier *a, const sq_record *record)
 /* A frame that is logged for other reasons may name a transient queue, which a replay lacks. */
 static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
 {
-    sq_queue_state *queue =
-        sq_queues_find(&a->state->queues, record->object);
+    sq_queue_state *queue = sq_queues_find(&a->state->queues, record->object);
     if (!queue) {
         sq_skip_record_list(&a->frame->records, record);
         return record->type == SQ_RECORD_REMOVE || record->type == SQ_RECORD_KEY ? SQ_OK
@@ -189,7 +188,8 @@ sq_status sq_apply_record(const sq_applier *a, const sq_record *record)
     if (only)
         return record->type == SQ_RECORD_PUBLISH
                    ? sq_apply_only_publish(a->state, &record->publish, only, a->call)
-                   : apply_to_entry(a->state, record, only->queue, only->cursor, only->entry, a->call);
+                   : apply_to_entry(a->state, record, only->queue, only->cursor, only->entry,
+                                    a->call);
     switch (record->type) {
     case SQ_RECORD_PUBLISH:
         return sq_apply_publish(a, &record->publish);

@@ -72,15 +72,19 @@ static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *f
     return publish->target_count > 1 ? sq_frame_next_address(frame) : 0;
 }
 
-static inline sq_status place_one(sq_state *state, const sq_publish *publish, const sq_operand *place, uint64_t id, uint64_t shared_address, sq_call *call)
+static inline sq_status place_one(sq_state *state, const sq_publish *publish,
+                                  const sq_operand *place, uint64_t id, uint64_t shared_address,
+                                  sq_call *call)
 {
     sq_item *entry;
     SQ_TRY(sq_entry_open(state, place->queue, place->lane, id, &entry, call));
-    fill_entry(state, place->queue, place->lane, entry, publish, place->target, place->payload, shared_address);
+    fill_entry(state, place->queue, place->lane, entry, publish, place->target, place->payload,
+               shared_address);
     return SQ_OK;
 }
 
-sq_status sq_apply_only_publish(sq_state *state, const sq_publish *publish, const sq_operand *only, sq_call *call)
+sq_status sq_apply_only_publish(sq_state *state, const sq_publish *publish, const sq_operand *only,
+                                sq_call *call)
 {
     state->next_id = publish->first_id + 1;
     SQ_TRY(place_one(state, publish, only, publish->first_id, 0, call));

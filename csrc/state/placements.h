@@ -5,7 +5,8 @@
 #include "state/applier.h"
 
 /* Only sq_apply_record calls these four. */
-sq_status sq_apply_only_publish(sq_state *state, const sq_publish *publish, const sq_operand *only, sq_call *call);
+sq_status sq_apply_only_publish(sq_state *state, const sq_publish *publish, const sq_operand *only,
+                                sq_call *call);
 sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish);
 SQ_OUTLINED sq_status sq_apply_move(const sq_applier *a, const sq_record *record);
 SQ_OUTLINED sq_status sq_apply_history(const sq_applier *a, const sq_publish *publish);

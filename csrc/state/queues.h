@@ -36,8 +36,8 @@ typedef struct sq_queue_state {
     sq_body_counts bodies;
     bool durable, deleted;
     bool unsaved; /* the index has older figures */
+    atomic_uint references;
     struct sq_queue_state *next_unsaved, *same_bucket;
-    atomic_size_t references;
 } sq_queue_state;
 
 /* In order of id. It holds a reference to each queue, as does the list of unsaved ones. */

@@ -132,8 +132,7 @@ sq_status sq_maintenance_step(sq_maintenance *maintenance, bool idle, bool *work
     *worked = false;
     sq_blocking(call);
     sq_let_go(lock, call);
-    /* Nearly all of it would wait for a long frame, or for another's step, and the timers must not.
-     */
+    /* Nearly all of it would wait for a long frame, or for another's step, and a tick must not. */
     if (sq_operation_of(call)->is_background &&
         (journal->state->frames_in_progress > 0 || maintenance->running))
         return SQ_OK;

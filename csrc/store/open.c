@@ -57,6 +57,7 @@ static void wake_all(void *owner)
     sq_announce_notices(&store->engine);
     sq_commits_wake_all(&store->commits);
     sq_signal(&store->lock, &store->journal.writer.condition);
+    sq_signal(&store->lock, &store->journal.timer.condition);
     sq_signal(&store->lock, &store->journal.maintenance.condition);
 }
 
@@ -79,6 +80,7 @@ static void assemble(sq_store *store, sq_disk *disk, const sq_config *config)
                                 .sync_always = config->sync_always};
     store->maintenance = (sq_maintenance){&store->engine, .compactor.journal = &store->journal};
     sq_condition_init(&store->journal.writer.condition);
+    sq_condition_init(&store->journal.timer.condition);
     sq_condition_init(&store->journal.maintenance.condition);
 }
 
@@ -88,6 +90,7 @@ void sq_store_free(sq_store *store)
         return;
     SQ_ASSERT(store->lock.phase == SQ_PHASE_CLOSED);
     pthread_cond_destroy(&store->journal.writer.condition);
+    pthread_cond_destroy(&store->journal.timer.condition);
     pthread_cond_destroy(&store->journal.maintenance.condition);
     sq_commits_destroy(&store->commits);
     sq_lock_destroy(&store->lock);

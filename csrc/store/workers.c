@@ -18,6 +18,7 @@ typedef struct worker {
     sq_maintenance *maintenance;
     sq_journal *journal;
     sq_sleeper *sleeper;
+    bool was_busy; /* in its last step */
     sq_call call;
 } worker;
 
@@ -103,33 +104,112 @@ static void *run_committer(void *argument)
     worker self = start_work(argument);
     sq_commits *commits = self.journal->commits;
     self.sleeper = &commits->committer;
-    for (bool was_busy = false; keeps_working(&self);) {
+    while (keeps_working(&self)) {
         int64_t since = commits->waiting_since, now = sq_steady_time();
         if (commits->wanted_at_once || (since != 0 && now >= since + COMMIT_DELAY)) {
             commits->wanted_at_once = false;
             if (sq_commit(commits, commits->wanted, &self.call) != SQ_OK)
                 recover(&self);
-        } else if (since != 0 || was_busy) {
+        } else if (since != 0 || self.was_busy) {
             /* Staying up a little spares a busy caller the system call that wakes a sleeper. */
             rest_until(&self, (since != 0 ? since : now) + COMMIT_DELAY, false);
         } else {
             rest_until(&self, now + LONG_SLEEP, true);
             since = now;
         }
-        was_busy = since != 0;
+        self.was_busy = since != 0;
     }
     sq_drop_lock(self.journal->lock);
     return NULL;
 }
 
+/* ---- What the other two share: each step is an operation, as a call is ---- */
+
+static void begin_step(worker *self, sq_operation *operation)
+{
+    sq_operation_begin(self->maintenance->engine, operation, &self->call);
+    operation->is_background = true;
+}
+
+static void end_step(worker *self)
+{
+    sq_engine *engine = self->maintenance->engine;
+    sq_operation_end(engine, SQ_OK, &self->call);
+    if (self->call.has_notices)
+        sq_announce_notices(engine);
+    self->call.has_notices = false;
+}
+
+/* A nap gathers work, so that a stream of deadlines is not swept one at a time. It also keeps
+ * callers from waking the thread again and again for a duty that has been put off. */
+static void rest_after_step(worker *self, bool busy, bool put_off, int64_t next_duty)
+{
+    bool naps = self->was_busy || put_off;
+    self->was_busy = busy;
+    if (busy)
+        sq_give_way(self->journal->lock, &self->call);
+    else
+        rest_until(self, naps ? sq_steady_time() + NAP : next_duty, !naps);
+}
+
+/* ---- The timer thread ---- */
+
+/* Returns whether one was due. If it fails, the next is put off by a tick. */
+static bool sweep(worker *self, int64_t *put_off_until)
+{
+    sq_engine *engine = self->maintenance->engine;
+    uint64_t expired = 0;
+    if (engine->clock.manual || sq_steady_time() < *put_off_until ||
+        sq_schedule_next(&engine->schedule) > sq_now(engine))
+        return false;
+    sq_status status = sq_attempt(engine, sq_sweep_some,
+                                  &(sq_sweep){.limit = SQ_STEP, .expired = &expired}, &self->call);
+    if (status == SQ_FAILED)
+        sq_fail_store(engine->lock, &self->call);
+    if (status != SQ_OK) {
+        *put_off_until = sq_steady_time() + SQ_TICK;
+        note_error(self);
+    }
+    return true;
+}
+
+static int64_t next_sweep(const sq_engine *engine, int64_t put_off_until)
+{
+    int64_t now = sq_steady_time();
+    if (engine->clock.manual)
+        return now + LONG_SLEEP;
+    /* Steady time stands still while the machine is suspended, so it looks again every tick. */
+    int64_t wait = sq_schedule_next(&engine->schedule) - sq_now(engine);
+    return now < put_off_until ? put_off_until : now + (wait < SQ_TICK ? wait : SQ_TICK);
+}
+
+static void *run_timers(void *argument)
+{
+    worker self = start_work(argument);
+    sq_engine *engine = self.maintenance->engine;
+    self.sleeper = &self.journal->timer;
+    for (int64_t put_off_until = 0; keeps_working(&self);) {
+        sq_operation operation;
+        begin_step(&self, &operation);
+        bool busy = sweep(&self, &put_off_until);
+        if (engine->has_letters_to_move)
+            sq_adopt_waiting(engine, 1U << SQ_AWAITS_TURN, &self.call);
+        busy |= sq_forward_letters(engine, &self.call) > 0;
+        end_step(&self);
+        rest_after_step(&self, busy, engine->has_letters_to_move,
+                        next_sweep(engine, put_off_until));
+    }
+    sq_drop_lock(engine->lock);
+    return NULL;
+}
+
 /* ---- The maintenance thread ---- */
 
-/* Each duty that fails is put off until the next tick, so that it cannot hold up the other. */
 typedef struct duties {
     int64_t next_tick;
     uint64_t load; /* of callers, in bytes of log, up to the last tick */
     bool idle;     /* they did little before that tick, and work is left from it */
-    bool sweep_failed, step_failed;
+    bool failed;   /* so further steps are put off until the next tick */
 } duties;
 
 static void tick(worker *self, duties *d)
@@ -145,78 +225,28 @@ static void tick(worker *self, duties *d)
     };
 }
 
-/* Returns whether there was anything to do. */
-static bool run_timers(worker *self, duties *d)
-{
-    sq_engine *engine = self->maintenance->engine;
-    sq_call *call = &self->call;
-    uint64_t expired = 0;
-    bool due = !d->sweep_failed && !engine->clock.manual &&
-               sq_schedule_next(&engine->schedule) <= sq_now(engine);
-    sq_status status = due ? sq_attempt(engine, sq_sweep_some,
-                                        &(sq_sweep){.limit = SQ_STEP, .expired = &expired}, call)
-                           : SQ_OK;
-    if (status == SQ_FAILED)
-        sq_fail_store(engine->lock, call);
-    if (status != SQ_OK) {
-        d->sweep_failed = true;
-        note_error(self);
-    }
-    if (engine->has_letters_to_move)
-        sq_adopt_waiting(engine, 1U << SQ_AWAITS_TURN, call);
-    return sq_forward_letters(engine, call) > 0 || due;
-}
-
-static bool do_duties(worker *self, duties *d)
-{
-    sq_engine *engine = self->maintenance->engine;
-    sq_call *call = &self->call;
-    sq_operation operation;
-    bool worked = false;
-    sq_operation_begin(engine, &operation, call);
-    operation.is_background = true;
-    if (sq_steady_time() >= d->next_tick)
-        tick(self, d);
-    bool swept = run_timers(self, d);
-    if (sq_needs_rebalancing(engine->paging))
-        sq_rebalance(engine->paging, call);
-    if (!d->step_failed &&
-        sq_maintenance_step(self->maintenance, d->idle, &worked, call) != SQ_OK) {
-        d->step_failed = true;
-        note_error(self);
-    }
-    d->idle &= worked;
-    sq_operation_end(engine, SQ_OK, call);
-    if (call->has_notices)
-        sq_announce_notices(engine);
-    call->has_notices = false;
-    return swept || worked;
-}
-
-static int64_t next_duty(const sq_engine *engine, const duties *d)
-{
-    if (engine->clock.manual || d->sweep_failed)
-        return d->next_tick;
-    int64_t wait = sq_schedule_next(&engine->schedule) - sq_now(engine), now = sq_steady_time();
-    return wait < d->next_tick - now ? now + wait : d->next_tick;
-}
-
 static void *run_maintenance(void *argument)
 {
     worker self = start_work(argument);
     const sq_engine *engine = self.maintenance->engine;
     duties d = {.next_tick = sq_steady_time() + SQ_TICK, .load = sq_log_tail(&engine->state->log)};
     self.sleeper = &self.journal->maintenance;
-    for (bool was_busy = false; keeps_working(&self);) {
-        bool busy = do_duties(&self, &d);
-        /* A nap gathers work, so that a stream of deadlines is not swept one at a time. It also
-         * keeps callers from waking it again and again for a duty that has been put off. */
-        bool naps = was_busy || d.step_failed || engine->has_letters_to_move;
-        if (busy)
-            sq_give_way(engine->lock, &self.call);
-        else
-            rest_until(&self, naps ? sq_steady_time() + NAP : next_duty(engine, &d), !naps);
-        was_busy = busy;
+    while (keeps_working(&self)) {
+        sq_operation operation;
+        bool worked = false;
+        begin_step(&self, &operation);
+        if (sq_steady_time() >= d.next_tick)
+            tick(&self, &d);
+        if (sq_needs_rebalancing(engine->paging))
+            sq_rebalance(engine->paging, &self.call);
+        if (!d.failed &&
+            sq_maintenance_step(self.maintenance, d.idle, &worked, &self.call) != SQ_OK) {
+            d.failed = true;
+            note_error(&self);
+        }
+        d.idle &= worked;
+        end_step(&self);
+        rest_after_step(&self, worked, d.failed, d.next_tick);
     }
     sq_drop_lock(engine->lock);
     return NULL;
@@ -224,7 +254,8 @@ static void *run_maintenance(void *argument)
 
 sq_status sq_workers_start(sq_workers *workers, sq_maintenance *maintenance, sq_call *call)
 {
-    static void *(*const runs[SQ_WORKERS])(void *) = {run_writer, run_committer, run_maintenance};
+    static void *(*const runs[SQ_WORKERS])(void *) = {run_writer, run_committer, run_timers,
+                                                      run_maintenance};
     maintenance->has_thread = maintenance->engine->journal->commits->has_committer = true;
     for (; workers->started < SQ_WORKERS; workers->started++) {
         int error = sq_thread_start(&workers->threads[workers->started], runs[workers->started],

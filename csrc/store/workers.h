@@ -1,13 +1,14 @@
 /* The background threads. The committer only commits, so that no other work can delay a confirm.
  * The writer empties the ring while the committer waits for the disk, so that
- * callers do not have to. The maintenance thread runs the timers, and store/maintenance.h. */
+ * callers do not have to. The timer thread sweeps queues and moves their dead letters, which must
+ * not wait for a checkpoint. The maintenance thread runs store/maintenance.h. */
 #ifndef SQ_WORKERS_H
 #define SQ_WORKERS_H
 
 #include "store/maintenance.h"
 
 enum {
-    SQ_WORKERS = 3
+    SQ_WORKERS = 4
 };
 
 typedef struct sq_workers {

@@ -45,8 +45,7 @@ sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root,
 void sq_checkpoints_free(sq_checkpoints *checkpoints);
 
 /* Whether a replay would now be longer than `intervals` between checkpoints. */
-SQ_INLINE bool sq_checkpoint_is_due(const sq_checkpoints *last,
-                                                                       uint64_t intervals)
+SQ_INLINE bool sq_checkpoint_is_due(const sq_checkpoints *last, uint64_t intervals)
 {
     return sq_log_tail(&last->state->log) - last->root.position >= intervals * last->interval ||
            last->state->changes - last->changes >= intervals * SQ_CHECKPOINT_CHANGES;

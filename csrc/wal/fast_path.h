@@ -11,7 +11,8 @@
 #include "state/references.h"
 #include "wal/journal.h"
 
-static inline sq_status sq_fast_apply(sq_journal *journal, const sq_record *record, const sq_operand *only, sq_call *call)
+static inline sq_status sq_fast_apply(sq_journal *journal, const sq_record *record,
+                                      const sq_operand *only, sq_call *call)
 {
     sq_status status = sq_apply_record(&(sq_applier){journal->state, NULL, call, only}, record);
     return status == SQ_OK ? SQ_OK : sq_journal_fail(journal, status, call);
@@ -32,7 +33,8 @@ static inline sq_status sq_fast_log(sq_journal *journal, const sq_fast_frame *fr
 
 /* A PUBLISH of one message to one queue. It fills in the operand's payload. */
 static inline bool sq_fast_publish(sq_journal *journal, const sq_publish *publish, sq_operand *only,
-                                   sq_bytes body, sq_bytes envelope, sq_status *status, sq_call *call)
+                                   sq_bytes body, sq_bytes envelope, sq_status *status,
+                                   sq_call *call)
 {
     sq_key key = sq_entry_key(only->queue->generation, only->lane->number, publish->first_id);
     sq_fast_frame frame;
@@ -41,7 +43,8 @@ static inline bool sq_fast_publish(sq_journal *journal, const sq_publish *publis
         !sq_fast_begin(&journal->state->log, body.size + envelope.size, &frame))
         return false;
     only->payload = sq_fast_payload(&frame, body, envelope);
-    frame.records = sq_write_target(sq_write_publish(frame.records, publish), publish, only->target);
+    frame.records =
+        sq_write_target(sq_write_publish(frame.records, publish), publish, only->target);
     if (!only->target.transient)
         sq_commits_expect(journal->commits, publish->first_id, 1);
     *status = sq_fast_log(journal, &frame, !only->target.transient, call);
@@ -62,7 +65,8 @@ static inline bool sq_is_at_hand(sq_state *state, const sq_cursor *cursor, const
 }
 
 /* A DELIVER or a REMOVE of an entry that is at hand. */
-static inline bool sq_fast_change(sq_journal *journal, const sq_record *record, const sq_operand *only, sq_status *status, sq_call *call)
+static inline bool sq_fast_change(sq_journal *journal, const sq_record *record,
+                                  const sq_operand *only, sq_status *status, sq_call *call)
 {
     sq_run run = {only->entry->key.minor, 1, sq_lane_of(only->entry->key)};
     sq_fast_frame frame;

@@ -18,7 +18,7 @@ typedef struct sq_journal {
     sq_checkpoints *checkpoints;
     sq_space *space;
     sq_buffer records; /* of the change being made */
-    sq_sleeper writer, maintenance;
+    sq_sleeper writer, timer, maintenance;
     uint64_t long_call_at; /* the number of the latest checkpoint when one last paused */
 } sq_journal;
 
