@@ -45,6 +45,7 @@ struct sq_task {
     bool has_missed;   /* `missed` is yet to be read */
     bool awaits_queue; /* it has given up since a paused call has that */
     bool may_pause;
+    bool has_ticked; /* so the page-outs that the RAM controller has ordered are its work */
     sq_task *next_paused;
     sq_file_range missed, warm[SQ_WARM_RANGES];
 };

@@ -142,9 +142,10 @@ typedef struct sq_dead_letter_route {
     sq_bytes queue; /* the name of the queue that the letters come from */
     sq_bytes exchange;
     const sq_bytes *key; /* or NULL, for each letter's own */
-    /* The exchange was transient, and is expected to be declared and bound again. Until it has
-     * been, a letter with no route waits. */
-    bool awaits_exchange;
+    /* For an exchange that the program is yet to bind again: how long from now a letter with no
+     * route waits, which may be 0 or SQ_NEVER; and whether one with a route does too. */
+    int64_t wait;
+    bool all_wait;
 } sq_dead_letter_route;
 
 /* It is copied, and like a policy is not stored. With NULL, the queue's letters are dropped. */
@@ -161,13 +162,15 @@ sq_status sq_store_routes_changed(sq_store *store, sq_call *call);
 typedef enum sq_notice_kind {
     SQ_NOTICE_NONE,
     /* A letter has been dropped, since */
-    SQ_LOST_WITHOUT_ROUTE,  /* its queue has no dead-letter exchange any more */
-    SQ_LOST_NO_EXCHANGE,    /* there is no exchange of that name */
-    SQ_LOST_UNROUTABLE,     /* the exchange has no route for it */
-    SQ_LOST_IN_CYCLE,       /* it would go round in a cycle */
-    SQ_LOST_TO_FULL_QUEUE,  /* the queue `target` refuses it */
-    SQ_LETTER_IS_DAMAGED,   /* It is routed by what is left of it. */
-    SQ_LETTERS_CANNOT_MOVE, /* They are kept, and `error` says why. */
+    SQ_LOST_WITHOUT_ROUTE,     /* its queue has no dead-letter exchange any more */
+    SQ_LOST_NO_EXCHANGE,       /* there is no exchange of that name */
+    SQ_LOST_UNROUTABLE,        /* the exchange has no route for it */
+    SQ_LOST_IN_CYCLE,          /* it would go round in a cycle */
+    SQ_LOST_TO_FULL_QUEUE,     /* the queue `target` refuses it */
+    SQ_LOST_WITH_QUEUE,        /* its queue was deleted; `losses` is how many went with it */
+    SQ_LETTERS_AWAIT_EXCHANGE, /* They are kept, though there is no exchange of that name. */
+    SQ_LETTER_IS_DAMAGED,      /* It is routed by what is left of it. */
+    SQ_LETTERS_CANNOT_MOVE,    /* They are kept, and `error` says why. */
 } sq_notice_kind;
 
 /* Something for the caller's log. Of a queue's losses, the first 10 get one, and every 10,000th. */

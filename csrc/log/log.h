@@ -133,7 +133,7 @@ static inline bool sq_is_filled(const sq_log *log, const sq_segment *segment)
            (segment->capacity > log->segment_size ? 2 * SQ_RECORDS_SLACK : 0);
 }
 
-/* Whether adding a segment would first have to sync. */
+/* How many can be added before one has to wait for a sync. */
 size_t sq_log_segments_until_sync(sq_log *log);
 
 /* Starts a segment in a spare or a new file. If `staged` is set, it takes and closes that one. */

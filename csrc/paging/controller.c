@@ -154,8 +154,9 @@ static void monitor(sq_paging *paging)
     }
 }
 
-void sq_control(sq_paging *paging)
+void sq_control(sq_paging *paging, sq_call *call)
 {
+    call->task->has_ticked = true;
     int64_t now = sq_control_time(paging);
     for (size_t i = 0; i < paging->lane_count; i++)
         report_if_due(paging, paging->lanes[i], now);

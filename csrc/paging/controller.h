@@ -17,6 +17,6 @@ void sq_control_count(const sq_paging *paging, sq_paged *paged, const sq_activit
 void sq_set_ram_target(sq_paging *paging, sq_paged *paged, uint64_t target);
 
 /* Makes the reports that are due, and runs the monitor if that is. */
-void sq_control(sq_paging *paging);
+void sq_control(sq_paging *paging, sq_call *call);
 
 #endif

@@ -53,12 +53,25 @@ static void tell(sq_paging *paging, sq_paged *paged, sq_call *call)
     residents->queue->user = user;
 }
 
-/* A paused call tells the strategies of its own queues. */
+/* A paused call tells the strategies of its own queues, and of those whose targets its tick has
+ * lowered. */
+static bool belongs_to_another(const sq_lock *lock, const sq_residents *residents,
+                               const sq_task *task)
+{
+    if (sq_is_held(lock, residents->queue))
+        return true;
+    bool is_for_tick = residents->activity.target_lowered && residents->queue->user != task->serial;
+    const sq_task *other = lock->paused;
+    while (other && !other->has_ticked)
+        other = other->next_paused;
+    return other && is_for_tick && !task->has_ticked;
+}
+
 void sq_tell_stirred(sq_paging *paging, sq_call *call)
 {
     for (sq_residents **link = &paging->state->stirred; *link && !paging->lock->failed;) {
         sq_residents *residents = *link;
-        if (sq_is_held(paging->lock, residents->queue)) {
+        if (belongs_to_another(paging->lock, residents, call->task)) {
             link = &residents->next_stirred;
             continue;
         }

@@ -3,6 +3,7 @@
 #include "state/entries.h"
 #include "state/references.h"
 #include "state/residents.h"
+#include "wal/pause.h"
 
 typedef struct spill {
     sq_state *state;
@@ -127,6 +128,28 @@ sq_status sq_spill(sq_journal *journal, sq_queue_state *queue, sq_lane *lane, ui
 {
     spill s = {journal->state, queue, lane, .call = call};
     make_rising(ids, count);
-    SQ_TRY_IO(call, write_spill(&s, journal, ids, count));
+    const sq_staged *staged = sq_task_of(call)->staged; /* for the call's own frame */
+    sq_status status;
+    SQ_WITH_IO(status, call, write_spill(&s, journal, ids, count));
+    if (sq_task_of(call)->staged &&
+        sq_task_of(call)->staged != staged) /* the next batch could pass for this one */
+        sq_task_unstage(call);
+    return status;
+}
+
+sq_status sq_spill_marked(sq_journal *journal, sq_queue_state *queue, uint8_t marks, sq_call *call)
+{
+    sq_state *state = journal->state;
+    sq_query query = sq_query_generation(queue->generation, marks);
+    while (queue->memory_only > 0) {
+        sq_item *entry;
+        SQ_TRY(sq_tree_find(&state->memory_only.tree, &state->memory_only.cursor, &query, &entry,
+                            call));
+        if (!entry)
+            break;
+        SQ_TRY(sq_spill(journal, queue, sq_lane_of_entry(queue, entry),
+                        &(uint64_t){entry->key.minor}, 1, call));
+        sq_count_work(call, 8);
+    }
     return SQ_OK;
 }

@@ -14,4 +14,7 @@ enum {
 SQ_OUTLINED sq_status sq_spill(sq_journal *journal, sq_queue_state *queue, sq_lane *lane,
                                uint64_t *ids, size_t count, sq_call *call);
 
+/* All of the queue's that have one of these marks. */
+sq_status sq_spill_marked(sq_journal *journal, sq_queue_state *queue, uint8_t marks, sq_call *call);
+
 #endif

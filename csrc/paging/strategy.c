@@ -104,28 +104,14 @@ void sq_paging_close(sq_paging *paging)
     free((void *)paging->lanes);
 }
 
-/* Those that are dying, or that a lack of memory once left out of the resident lists. */
-static sq_status spill_strays(sq_paging *paging, sq_queue_state *queue, sq_call *call)
-{
-    sq_query query = sq_query_generation(queue->generation, SQ_MARK_ANY);
-    while (queue->memory_only > 0) {
-        sq_item *entry;
-        SQ_TRY(sq_tree_find(&paging->state->memory_only.tree, &paging->state->memory_only.cursor,
-                            &query, &entry, call));
-        SQ_TRY(sq_spill(paging->journal, queue, sq_lane_of_entry(queue, entry),
-                        &(uint64_t){entry->key.minor}, 1, call));
-        sq_count_work(call, 8);
-    }
-    return SQ_OK;
-}
-
 sq_status sq_replace_strategy(sq_paging *paging, sq_queue_state *queue, sq_paged **successor,
                               sq_call *call)
 {
     for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher)
         if (lane->residents)
             SQ_TRY(sq_evict(paging, sq_paged_in(lane), SQ_UNLIMITED, call));
-    SQ_TRY(spill_strays(paging, queue, call));
+    /* Those that are dying, or that a lack of memory once left out of the resident lists. */
+    SQ_TRY(sq_spill_marked(paging->journal, queue, SQ_MARK_ANY, call));
     if (*successor && !reserve_place(paging))
         return SQ_FAIL_MEMORY(call);
     sq_detach_strategy(paging, queue);

@@ -16,6 +16,7 @@ typedef struct setting {
     sq_letter_route *route; /* swapped for the one that the queue had */
     sq_paged *successor;    /* NULL for v2, and once the queue has taken it */
     uint64_t ram_target;
+    int64_t wait; /* of the route */
 } setting;
 
 static sq_status set_policy(sq_engine *engine, void *arguments, sq_call *call)
@@ -50,6 +51,8 @@ static sq_status set_route(sq_engine *engine, void *arguments, sq_call *call)
     SQ_TRY(s->queue->route ? sq_hold_after_letters(engine, s->queue, call)
                            : sq_hold_queue(engine, s->queue, call));
     sq_letter_route *old = s->queue->route;
+    if (s->route && s->wait > 0)
+        s->route->wait_until = s->wait > SQ_MAX_TIME ? SQ_NEVER : sq_now(engine) + s->wait;
     s->queue->route = s->route;
     s->route = old;
     if (s->queue->state.counts.dying > 0)
@@ -60,7 +63,7 @@ static sq_status set_route(sq_engine *engine, void *arguments, sq_call *call)
 sq_status sq_queue_set_dead_letter_route(sq_queue *queue, const sq_dead_letter_route *route,
                                          sq_call *call)
 {
-    setting s = {.queue = queue};
+    setting s = {queue, .wait = route ? route->wait : 0};
     if (route)
         SQ_TRY(sq_letter_route_new(route, &s.route, call));
     sq_status status = sq_perform_unlogged(queue->engine, set_route, &s, false, call);

@@ -1,5 +1,6 @@
 #include "queue/dead_letters.h"
 
+#include "queue/letter_route.h"
 #include "queue/request.h"
 #include "state/outbox.h"
 #include "state/reading.h"
@@ -8,7 +9,8 @@
 enum {
     /* A move may pass `disk_limit` while its queues hold fewer messages than this. Otherwise a
      * store that held only dying messages could never be drained. */
-    FEW_MESSAGES = 64
+    FEW_MESSAGES = 64,
+    LONGEST_CHAIN = 64, /* of queues whose letters wait for one another */
 };
 
 /* ---- The next letter ---- */
@@ -201,13 +203,28 @@ static sq_status copy_if_need_be(sq_engine *engine, move *m, sq_call *call)
     return status == SQ_CORRUPT ? SQ_OK : status;
 }
 
+/* Whether its letters wait for `other`, or for a queue whose letters do. Past LONGEST_CHAIN it says
+ * so too, since a wrong no could make a ring of queues that wait for ever. */
+static bool may_wait_for(const sq_engine *engine, const sq_queue *queue, const sq_queue *other)
+{
+    for (unsigned i = 0; i < LONGEST_CHAIN && queue != other; i++) {
+        if (!queue || queue->obstacle != SQ_AWAITS_ROOM || !queue->route)
+            return false;
+        queue = sq_queue_of(sq_queues_find(&engine->state->queues, queue->route->blocked_by));
+    }
+    return true;
+}
+
 /* One that could never take the letter refuses it instead. */
-static sq_queue *find_blocker(const move *m)
+static sq_queue *find_blocker(const sq_engine *engine, const move *m)
 {
     for (size_t i = 0; i < m->request.queue_count; i++) {
         sq_queue *queue = m->request.queues[i];
-        if (m->request.verdicts[i] > SQ_SKIPPED && queue->policy.overflow == SQ_BLOCK &&
-            !sq_can_never_fit(queue, 1, m->body.size))
+        uint8_t verdict = m->request.verdicts[i];
+        if (verdict > SQ_SKIPPED
+                ? queue->policy.overflow == SQ_BLOCK && !sq_can_never_fit(queue, 1, m->body.size)
+                : verdict != SQ_SKIPPED && sq_has_too_many_letters(queue) &&
+                      !may_wait_for(engine, queue, m->home))
             return queue;
     }
     return NULL;
@@ -218,7 +235,7 @@ static sq_status place(sq_engine *engine, move *m, sq_call *call)
     SQ_TRY(sq_request_check(&m->request, call));
     SQ_TRY(sq_request_hold(engine, &m->request, call));
     SQ_TRY(sq_request_judge(engine, &m->request, call));
-    m->order->blocker = find_blocker(m);
+    m->order->blocker = find_blocker(engine, m);
     if (m->order->blocker)
         return SQ_FAIL(call, SQ_REFUSED, "a queue is full");
     sq_publish publish = sq_request_publish(&m->request, 0, sq_now(engine));

@@ -2,6 +2,7 @@
 #include "paging/strategy.h"
 #include "queue/forwarding.h"
 #include "queue/lifetime.h"
+#include "queue/notices.h"
 #include "queue/notifications.h"
 #include "queue/perform.h"
 #include "state/catalog.h"
@@ -119,6 +120,9 @@ static sq_status delete_action(sq_engine *engine, void *arguments, sq_call *call
     *d->count = counts->ready + (d->only_if_empty ? counts->delayed + counts->dying : 0);
     if (d->only_if_empty && *d->count > 0)
         return SQ_OK;
+    uint64_t letters = counts->dying;
+    if (letters > 0) /* a store that is closing has not tried to move them */
+        SQ_TRY(sq_check_open(engine->lock, call));
     sq_put_record(sq_journal_begin(engine->journal),
                   &(sq_record){.type = SQ_RECORD_DELETE_QUEUE, .object = queue->state.id});
     sq_change change = {.need = {.new_items = 1, .places = 1},
@@ -126,6 +130,11 @@ static sq_status delete_action(sq_engine *engine, void *arguments, sq_call *call
                         .outlasts_pauses = true};
     sq_status status = sq_journal_write(engine->journal, &change, call);
     if (queue->state.deleted) {
+        sq_notice *notice = letters > 0 && queue->route
+                                ? sq_add_notice(engine, SQ_LOST_WITH_QUEUE, queue, call)
+                                : NULL;
+        if (notice)
+            notice->losses = letters;
         sq_set_sweep(engine, queue, SQ_NEVER);
         engine->page_ins_of_deleted += sq_page_ins(queue);
         engine->page_outs_of_deleted += queue->state.bodies.released;

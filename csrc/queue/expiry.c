@@ -11,7 +11,7 @@ enum {
 };
 
 #define RETRY_AFTER SQ_SECOND
-#define LOOK_AGAIN_AFTER SQ_MILLISECOND /* at a queue that a paused call holds */
+#define LOOK_AGAIN_AFTER SQ_MILLISECOND /* at a queue that has been passed over */
 
 static bool has_expired(const sq_removal_step *step, const sq_item *entry)
 {

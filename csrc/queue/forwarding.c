@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "paging/spill.h"
 #include "queue/dead_letters.h"
 #include "queue/expiry.h"
 #include "queue/letter_route.h"
@@ -17,9 +18,6 @@ enum {
     FIRST_LOSSES = 10,
     LATER_LOSSES = 10000,
 };
-
-/* After an exchange's first binding, for the program to make the rest. */
-#define TIME_TO_BIND (5 * SQ_SECOND)
 
 typedef struct forwarder {
     sq_queue *source;
@@ -132,15 +130,19 @@ static sq_status find_targets(sq_engine *engine, forwarder *f, sq_call *call)
 
 static bool awaits_exchange(const sq_engine *engine, const forwarder *f)
 {
-    sq_letter_route *route = f->source->route;
-    if (!route || !route->awaits_exchange)
-        return false;
-    int64_t now = sq_now(engine);
-    if (f->targets.is_bound && route->bound_at == SQ_NEVER)
-        route->bound_at = now;
-    route->awaits_exchange = route->bound_at > now - TIME_TO_BIND;
-    return route->awaits_exchange &&
-           (f->targets.loss == SQ_LOST_NO_EXCHANGE || f->targets.loss == SQ_LOST_UNROUTABLE);
+    const sq_letter_route *route = f->source->route;
+    int64_t now = SQ_CLOCK_UNREAD;
+    return route && route->wait_until > 0 && !sq_has_passed(engine, route->wait_until, &now) &&
+           (route->all_wait || f->targets.loss == SQ_LOST_NO_EXCHANGE ||
+            f->targets.loss == SQ_LOST_UNROUTABLE);
+}
+
+/* No resident list has a dying message, so the memory budget would not see its body. */
+static sq_status spill_waiting(sq_engine *engine, sq_queue *source, sq_call *call)
+{
+    SQ_TRY(sq_hold(engine->lock, &source->state, call));
+    sq_status status = sq_spill_marked(engine->journal, &source->state, SQ_MARK_DYING, call);
+    return status == SQ_DISK_FULL ? SQ_OK : status;
 }
 
 static sq_status send_letter(sq_engine *engine, forwarder *f, sq_call *call)
@@ -152,6 +154,8 @@ static sq_status send_letter(sq_engine *engine, forwarder *f, sq_call *call)
     if (f->source->route)
         SQ_TRY(find_targets(engine, f, call));
     if (awaits_exchange(engine, f)) {
+        if (f->targets.loss == SQ_LOST_NO_EXCHANGE && f->source->obstacle != SQ_AWAITS_EXCHANGE)
+            note_letter(engine, f, SQ_LETTERS_AWAIT_EXCHANGE, call);
         f->obstacle = SQ_AWAITS_EXCHANGE;
         return SQ_OK;
     }
@@ -180,6 +184,7 @@ static sq_status forward_next(sq_engine *engine, void *arguments, sq_call *call)
     sq_item *entry;
     f->letter = (sq_dead_letter){0};
     f->number = SQ_NO_LETTER;
+    f->obstacle = SQ_NO_OBSTACLE;
     SQ_TRY(sq_hold(engine->lock, &f->source->state, call));
     if (!f->source->state.deleted)
         SQ_TRY(sq_find_letter(engine, f->source, &f->number, &entry, call));
@@ -190,7 +195,8 @@ static sq_status forward_next(sq_engine *engine, void *arguments, sq_call *call)
     sq_status status = send_letter(engine, f, call);
     sq_delivery_release(&f->letter.message);
     sq_destinations_clear(&f->targets);
-    return status;
+    SQ_TRY(status);
+    return f->obstacle == SQ_NO_OBSTACLE ? SQ_OK : spill_waiting(engine, f->source, call);
 }
 
 /* ---- Turns ---- */
@@ -226,12 +232,13 @@ static void end_turn(sq_engine *engine, const forwarder *f, sq_call *call)
 static uint64_t take_turn(sq_engine *engine, forwarder *f, sq_call *call)
 {
     for (uint64_t moved = 0; moved < LETTERS_TO_A_TURN; moved++) {
-        f->obstacle = SQ_NO_OBSTACLE;
         sq_let_go(engine->lock, call);
         sq_count_work(call, WORK_OF_A_MOVE);
         sq_status status = sq_check_healthy(engine->lock, call);
         if (status == SQ_OK)
             status = sq_attempt(engine, forward_next, f, call);
+        if (sq_task_of(call)->staged) /* the next letter's copy could pass for this one's */
+            sq_task_unstage(call);
         if (status != SQ_OK)
             wait_after_error(engine, f->source, status, call);
         else if (!f->letter.moved)
@@ -248,6 +255,7 @@ uint64_t sq_forward_letters(sq_engine *engine, sq_call *call)
     forwarder f = {0};
     uint64_t moved = 0;
     while ((f.source = sq_next_adopted(call))) {
+        bool had_too_many = sq_has_too_many_letters(f.source);
         if ((sq_is_short(call) && moved >= MOST_IN_A_SHORT_CALL) ||
             engine->lock->phase != SQ_PHASE_OPEN)
             wait_after_error(engine, f.source, SQ_WOULD_BLOCK, call);
@@ -255,6 +263,9 @@ uint64_t sq_forward_letters(sq_engine *engine, sq_call *call)
             moved += take_turn(engine, &f, call);
         if (f.source->watches) /* it may take messages again */
             sq_check_watches(f.source);
+        if (had_too_many && !sq_has_too_many_letters(f.source) && f.source->blocks_letters &&
+            engine->lock->phase == SQ_PHASE_OPEN)
+            sq_adopt_blocked(engine, f.source, call);
         sq_queue_release(f.source);
     }
     call->moved_letters |= moved > 0;

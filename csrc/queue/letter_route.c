@@ -27,7 +27,6 @@ sq_status sq_letter_route_new(const sq_dead_letter_route *given, sq_letter_route
     made->exchange = copy_to(&at, given->exchange);
     made->key = copy_to(&at, key);
     made->has_key = given->key != NULL;
-    made->awaits_exchange = given->awaits_exchange;
-    made->bound_at = SQ_NEVER;
+    made->all_wait = given->all_wait;
     return SQ_OK;
 }

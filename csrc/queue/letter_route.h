@@ -8,9 +8,9 @@
 struct sq_letter_route {
     sq_bytes queue, exchange, key;
     bool has_key;
-    bool awaits_exchange; /* as in sq_dead_letter_route */
-    int64_t bound_at;     /* when that was first seen to have a binding, or SQ_NEVER */
-    uint64_t blocked_by;  /* the id of the queue in which the first letter waits for room */
+    bool all_wait; /* as in sq_dead_letter_route */
+    int64_t wait_until;
+    uint64_t blocked_by; /* the id of the queue in which the first letter waits for room */
     char text[];
 };
 

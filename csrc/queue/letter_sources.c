@@ -114,7 +114,10 @@ static bool adopt_some(sq_engine *engine, choice wanted, sq_call *call)
         *link = queue->next_waiting;
         engine->last_waiting = *link ? engine->last_waiting : previous;
         queue->is_waiting = false;
-        if (waits)
+        /* A call that makes room does not wait for a long call on the source. */
+        if (waits && wanted.blocked_by != 0 && sq_is_held(engine->lock, &queue->state))
+            sq_letters_wait(engine, queue, SQ_AWAITS_TURN);
+        else if (waits)
             sq_adopt_letters(engine, queue, call);
         wanted.most -= waits;
         sq_queue_release(queue);

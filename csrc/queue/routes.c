@@ -99,7 +99,6 @@ static sq_status find_queues(sq_router *router, const sq_history *history,
         request->headers = (sq_bytes){0};
         status = sq_router_route(router, request, &route, call);
     }
-    found->is_bound = sq_router_first_binding(router, request->exchange) != NULL;
     found->loss = status != SQ_OK    ? SQ_LOST_NO_EXCHANGE
                   : route.count == 0 ? SQ_LOST_UNROUTABLE
                                      : SQ_LOST_IN_CYCLE;

@@ -15,7 +15,6 @@ typedef struct sq_queue_list {
 typedef struct sq_destinations {
     sq_queue_list queues;
     sq_notice_kind loss; /* the cause, if there are none */
-    bool is_bound;       /* the exchange has some binding */
     bool has_bad_headers;
 } sq_destinations;
 

@@ -16,6 +16,7 @@ enum {
 /* It counts as a reader of its segment, which is therefore kept through any pause. */
 typedef struct sq_victim {
     uint64_t start;
+    uint64_t live_at_first; /* payloads */
     sq_live_records walk;
     size_t count; /* of the copies that have been gathered */
     sq_buffer bytes;
@@ -105,6 +106,7 @@ static sq_status start(sq_compactor *compactor, sq_segment *segment, sq_call *ca
     if (!victim)
         return SQ_FAIL_MEMORY(call);
     victim->start = segment->start;
+    victim->live_at_first = segment->live_payloads;
     segment->readers++;
     bool paused = sq_pause(call);
     sq_status status = sq_log_flush(log_of(compactor), call);
@@ -322,7 +324,10 @@ sq_status sq_compact_some(sq_compactor *compactor, bool idle, bool *worked, sq_c
         status = copy_some(compactor, false, call);
     victim = live_segment(compactor, victim_start);
     bool finished = status == SQ_OK && sq_live_records_done(&compactor->victim->walk);
-    if (victim && (finished || status == SQ_CORRUPT))
+    /* A payload that changed owners during a pause was missed, so a walk that got anywhere may be
+     * made again. */
+    if (victim && (status == SQ_CORRUPT ||
+                   (finished && victim->live_payloads >= compactor->victim->live_at_first)))
         victim->compacted = true;
     if (status == SQ_DISK_FULL)
         status = compact_into_reserve(compactor, victim_start, call);

@@ -161,7 +161,7 @@ void sq_tick(sq_maintenance *maintenance, sq_call *call)
     engine->paging->stuck_at = 0;
     maintenance->skew = sq_clock_skew(&engine->clock);
     if (!engine->clock.manual || !maintenance->has_thread) {
-        sq_control(engine->paging);
+        sq_control(engine->paging, call);
         sq_adopt_waiting(engine, SQ_ANY_OBSTACLE, call);
     }
     sq_rebalance(engine->paging, call);
@@ -176,7 +176,7 @@ void sq_tick_for_caller(sq_maintenance *maintenance, sq_call *call)
         return;
     maintenance->tick_at = now + SQ_TICK;
     if (maintenance->has_thread)
-        sq_control(engine->paging);
+        sq_control(engine->paging, call);
     else
         sq_tick(maintenance, call);
 }

@@ -19,7 +19,7 @@ static inline void sq_task_begin(sq_journal *journal, sq_journal_task *own, sq_c
     task->serial = ++journal->lock->tasks_begun;
     task->work = task->turns = 0;
     task->retries = task->warmed = 0;
-    task->has_missed = task->awaits_queue = false;
+    task->has_missed = task->awaits_queue = task->has_ticked = false;
     task->may_pause = !call->non_blocking;
     own->journal = journal;
     own->staged = NULL;

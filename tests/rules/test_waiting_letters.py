@@ -117,6 +117,23 @@ def test_deleting_the_full_queue_ends_the_wait(store, narrow):
     assert counts(source) == (0, 1, 1)
 
 
+def test_deleting_their_own_queue_is_logged(store, narrow, caplog):
+    reject_all(store.declare_queue("q", **TO_DEAD), [b"1", b"2", b"3"])
+    store.delete_queue("q")
+    assert "Queue 'q' is deleted with 2 waiting dead letters" in caplog.text
+
+
+def test_a_letter_that_waits_is_not_kept_in_memory_alone(store, path, narrow):
+    source = store.declare_queue("q", paging="v1", max_length=1, **TO_DEAD)
+    sent = [bytes([number]) * 100_000 for number in range(20)]
+    for body in sent:
+        source.enqueue(body, persistent=False)
+    store.sync()
+    log = b"".join(segment.read_bytes() for segment in path.glob("*.seg"))
+    assert all(body in log for body in sent[:19])
+    assert drain(narrow) == sent[:19]
+
+
 def fill_the_outbox(store, clock, **options):
     source = store.declare_queue("q", **TO_DEAD, **options)
     source.enqueue_many([b""] * MOST_WAITING, ttl=1)
@@ -145,6 +162,24 @@ def test_at_the_bound_a_source_that_blocks_has_its_producer_wait(store, narrow, 
     narrow.fetch()
     producer.join()
     assert drain(source) == [b"waited"]
+
+
+def test_the_bound_passes_along_a_chain(store, narrow, clock):
+    middle = fill_the_outbox(store, clock)
+    first = store.declare_queue("first", dead_letter_exchange="", dead_letter_routing_key="q")
+    reject_all(first, [b"letter"])
+    assert (counts(first), len(middle)) == ((1, 0, 0), 0)
+    narrow.fetch()
+    assert (counts(first), drain(middle)) == ((0, 1, 0), [b"letter"])
+
+
+def test_a_ring_of_queues_does_not_wait_for_itself(store, narrow, clock):
+    narrow.configure(dead_letter_exchange="", dead_letter_routing_key="q")
+    narrow.enqueue(b"letter")
+    delivery = narrow.fetch()
+    fill_the_outbox(store, clock)
+    narrow.reject(delivery)
+    assert counts(narrow) == (0, 1, 0)
 
 
 # ---- An exchange that was transient ----
@@ -188,6 +223,57 @@ def test_a_program_has_five_seconds_to_finish_binding(reopened, clock):
     clock.advance(0.2)
     reopened.sweep()
     assert counts(reopened.queues["q"]) == (0, 0, 3)
+
+
+@pytest.mark.parametrize("named_first", [True, False])
+def test_they_wait_for_as_many_bindings_as_it_had(store, reopen, named_first):
+    def declare(*names):
+        store.declare_exchange("dlx", "fanout", durable=False)
+        for name in names:
+            store.declare_queue(name)
+            store.bind("dlx", name)
+
+    if named_first:
+        store.declare_queue("q", dead_letter_exchange="dlx")
+    declare("a", "b", "gone", "c")
+    store.declare_queue("q", dead_letter_exchange="dlx")
+    store.unbind("dlx", "gone")
+    store = reopen(store)
+    reject_all(store.queues["q"], numbered(3))
+    declare("a")
+    store = reopen(store)
+    declare("a", "b")
+    assert counts(store.queues["q"]) == (3, 0, 0)
+    declare("c")
+    assert [drain(store.queues[name]) for name in "abc"] == [numbered(3)] * 3
+
+
+def test_a_binding_that_does_not_come_back_holds_them_up_for_five_seconds(reopened, reopen, clock):
+    declare_route(reopened, "q", "another key")
+    store = reopen(reopened)
+    reject_all(store.queues["q"], [b"letter"])
+    declare_route(store, "q")
+    assert counts(store.queues["q"]) == (1, 0, 0)
+    clock.advance(5.1)
+    store.sweep()
+    assert counts(store.queues["q"]) == (0, 1, 0)
+
+
+def test_the_five_seconds_run_from_the_binding(reopened, clock):
+    declare_route(reopened, "q")
+    reopened.unbind("dlx", "dead", "q")
+    clock.advance(5.1)
+    queue = reopened.declare_queue("new", dead_letter_exchange="dlx")
+    reject_all(queue, [b"letter"])
+    assert counts(queue) == (0, 0, 1)
+
+
+def test_the_wait_for_an_exchange_is_logged_once(reopened, reopen, caplog):
+    caplog.clear()
+    store = reopen(reopened)
+    reject_all(store.queues["q"], [b"later"])
+    store.sweep()
+    assert caplog.text.count("'q': dead letters wait until exchange 'dlx' is declared") == 1
 
 
 def test_deleting_it_ends_the_wait_for_good(reopened, reopen):

@@ -6,7 +6,12 @@ from typing import Any
 from spillq._cli import routing, terminal, values
 from spillq._cli.inspection import decode_definition
 from spillq._data._facts import Record, Removal
-from spillq._routing.records import BindingRecord, ExchangeRecord, MissingExchangeRecord
+from spillq._routing.records import (
+    BindingRecord,
+    ExchangeRecord,
+    MissingExchangeRecord,
+    TransientExchangeRecord,
+)
 
 NEVER = 2**63 - 1
 DETAILS = ("first_id", "count", "enqueued_at", "delay", "priority", "envelope_size")
@@ -75,6 +80,8 @@ def _declared(text: bytes) -> dict[str, object]:
             return {"binding": {"source": source, "destination": destination, "key": key}}
         case MissingExchangeRecord(name):
             return {"missing_exchange": name}
+        case TransientExchangeRecord(name, bindings):
+            return {"transient_exchange": name, "bindings": bindings}
     return {"removed": not text}
 
 

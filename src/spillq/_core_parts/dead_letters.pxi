@@ -1,14 +1,19 @@
 # Telling the core where dead letters go.
 
-def route_dead_letters(Engine engine not None, Origin origin not None, definition, bint awaits):
-    """`awaits` is for an exchange that was transient, and is yet to be declared and bound again."""
+def route_dead_letters(
+    Engine engine not None, Origin origin not None, definition, double wait, bint all_wait
+):
+    """`wait` is in seconds, and may be infinite. See sq_dead_letter_route."""
     cdef sq_call call
     cdef sq_dead_letter_route route
     cdef sq_dead_letter_route *given = NULL
     cdef sq_bytes key_span
     exchange, key = definition.dead_letter_exchange, definition.dead_letter_routing_key
     if exchange is not None:
-        route = sq_dead_letter_route(utf8_of(origin.name), utf8_of(exchange), NULL, awaits)
+        route = sq_dead_letter_route(
+            utf8_of(origin.name), utf8_of(exchange), NULL,
+            <int64_t>(wait * 1e6) if wait < 1e9 else SQ_NEVER, all_wait,
+        )
         given = &route
         engine.router.is_shared = True
     if key is not None:

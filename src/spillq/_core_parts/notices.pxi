@@ -28,6 +28,14 @@ cdef int log_notice(sq_notice *notice, dict origins) except -1:
             "Queue %r: Dead letters are kept until they can be moved: %s",
             queue, notice.error.decode("utf-8", "replace"),
         )
+    elif notice.kind == SQ_LETTERS_AWAIT_EXCHANGE:
+        log.warning(
+            "Queue %r: dead letters wait until exchange %r is declared and bound again. "
+            "If it is gone for good, delete_exchange() has them dropped.",
+            queue, notice.exchange.decode("utf-8", "replace"),
+        )
+    elif notice.kind == SQ_LOST_WITH_QUEUE:
+        log.warning("Queue %r is deleted with %d waiting dead letters.", queue, notice.losses)
     elif notice.kind == SQ_LETTER_IS_DAMAGED:
         log.error(
             "Queue %r: dead letter %d is damaged, and is routed by what is left of it.",

@@ -39,7 +39,8 @@ cdef extern from "spillq_routing.h":
     ctypedef struct sq_dead_letter_route:
         sq_bytes queue, exchange
         const sq_bytes *key
-        bint awaits_exchange
+        int64_t wait
+        bint all_wait
 
     ctypedef enum sq_notice_kind:
         SQ_NOTICE_NONE
@@ -48,6 +49,8 @@ cdef extern from "spillq_routing.h":
         SQ_LOST_UNROUTABLE
         SQ_LOST_IN_CYCLE
         SQ_LOST_TO_FULL_QUEUE
+        SQ_LOST_WITH_QUEUE
+        SQ_LETTERS_AWAIT_EXCHANGE
         SQ_LETTER_IS_DAMAGED
         SQ_LETTERS_CANNOT_MOVE
 

@@ -1,36 +1,48 @@
 """Telling the core where each queue's dead letters go, and which exchanges they are to wait for.
 
 A dead-letter exchange that an open does not find was transient, and the letters wait for it, unless
-a record says that it was missing already. So a record that could not be written loses no letter.
+a note says that it was missing already. So a note that could not be written loses no letter.
 The caller lets one thread in at a time. Nothing here holds the engine.
 """
 
 import contextlib
-import threading
-import weakref
+import math
 from dataclasses import dataclass
 
 from spillq import _core
-from spillq._data._errors import DiskFullError, SpillqError
-from spillq._flow._wake_up import WakeUpPipe
-from spillq._routing.records import MissingExchangeRecord
+from spillq._data._errors import DiskFullError
+from spillq._routing.letter_log import start_logger
+from spillq._routing.records import MissingExchangeRecord, Note, TransientExchangeRecord
 from spillq._settings._options import Definition
+
+TIME_TO_BIND = 5.0  # seconds after an exchange's first binding, for the program to make the rest
 
 
 @dataclass(slots=True)
 class _Stored:
+    note: Note
     number: int = 0
+
+
+@dataclass(slots=True)
+class _Wait:
+    """Every letter waits while a binding is missing, since it could miss that binding's queue.
+    After that, only those wait that have no route."""
+
+    missing: int
+    until: float = math.inf
 
 
 class DeadLetters:
     def __init__(self) -> None:
         self._named: set[str] = set()  # by some queue, since the open
-        self._awaited: set[str] = set()
-        self._missing: dict[str, _Stored] = {}
+        self._waits: dict[str, _Wait] = {}
+        self._notes: dict[str, _Stored] = {}
+        self._bindings: dict[str, int] = {}  # of the transient exchanges that are worth a note
         self._has_logger = False
 
-    def load(self, engine: _core.Engine, missing: list[tuple[str, int]]) -> None:
-        """`missing` has the name and the number of each record."""
+    def load(self, engine: _core.Engine, notes: list[tuple[Note, int]]) -> None:
+        """`notes` are oldest first, each with its number."""
         origins = [
             origin
             for origin in engine.router.queues.values()
@@ -42,11 +54,14 @@ class DeadLetters:
             if (name := origin.definition.dead_letter_exchange)
             and name not in engine.router.exchanges
         }
-        self._missing = {name: _Stored(number) for name, number in missing if name in absent}
-        self._awaited = absent - self._missing.keys()
-        kept = {stored.number for stored in self._missing.values()}
+        found = [_Stored(*each) for each in notes]
+        self._notes = {each.note.name: each for each in found if each.note.name in absent}
+        for name in absent:
+            if not isinstance(self._note_on(name), MissingExchangeRecord):
+                self._waits[name] = _Wait(self._noted_bindings(name))
+        stale = [each for each in found if self._notes.get(each.note.name) is not each]
         with contextlib.suppress(DiskFullError):
-            _core.undeclare(engine, [_Stored(n) for _, n in missing if n not in kept])
+            _core.undeclare(engine, stale)
         for origin in origins:
             self.set_route(engine, origin, origin.definition)
         _core.move_dead_letters(engine, True)
@@ -55,67 +70,82 @@ class DeadLetters:
         name = definition.dead_letter_exchange
         if name is not None:
             self._named.add(name)
-            self._start_logger(engine)
-        _core.route_dead_letters(engine, origin, definition, name in self._awaited)
-        if name and definition.durable and name not in self._awaited:
-            self._note_if_missing(engine, name)
+            if engine.has_timer and not self._has_logger:
+                start_logger(engine)
+                self._has_logger = True
+        wait = self._waits.get(name or "", _Wait(0, -math.inf))
+        seconds = max(0, wait.until - engine.now())
+        _core.route_dead_letters(engine, origin, definition, seconds, wait.missing > 0)
+        if name and definition.durable:
+            self._note(engine, name)
 
-    def _note_if_missing(self, engine: _core.Engine, name: str) -> None:
-        if name in engine.router.exchanges or name in self._missing:
-            return
-        stored = _Stored()
-        try:
-            with contextlib.suppress(DiskFullError):
-                _core.declare(engine, stored, MissingExchangeRecord(name).encode())
-        finally:
-            if stored.number:
-                self._missing[name] = stored
+    def _set_routes_to(self, engine: _core.Engine, name: str) -> None:
+        for origin in list(engine.router.queues.values()):
+            if origin.definition.dead_letter_exchange == name:
+                self.set_route(engine, origin, origin.definition)
+
+    # ---- Changes to the routing ----
 
     def before_declaring(self, engine: _core.Engine, name: str) -> None:
-        if name in self._missing:
-            _core.undeclare(engine, [self._missing[name]])
-            del self._missing[name]
+        if isinstance(self._note_on(name), MissingExchangeRecord):
+            _core.undeclare(engine, [self._notes[name]])
+            del self._notes[name]
 
-    def routes_changed(self, engine: _core.Engine) -> None:
-        if self._awaited:
+    def after_declaring(self, engine: _core.Engine, name: str) -> None:
+        if name in self._named:
+            self._note(engine, name)
+        if self._waits:
+            _core.routes_changed(engine)
+
+    def after_binding(self, engine: _core.Engine, name: str, added: int) -> None:
+        """`added` is -1 for a binding that has been removed."""
+        if name in self._bindings:
+            self._bindings[name] += added
+            # A program that is partway through binding again must not lower the count.
+            if added < 0 or self._bindings[name] > self._noted_bindings(name):
+                self._write(engine, TransientExchangeRecord(name, self._bindings[name]))
+        if added > 0 and (wait := self._waits.get(name)):
+            is_first = wait.until == math.inf
+            wait.until = min(wait.until, engine.now() + TIME_TO_BIND)
+            wait.missing -= 1
+            if is_first or wait.missing == 0:
+                self._set_routes_to(engine, name)
+        if self._waits:
             _core.routes_changed(engine)
 
     def after_deleting(self, engine: _core.Engine, name: str) -> None:
         """Its letters are dropped from now on, even if they were waiting for it."""
-        self._awaited.discard(name)
+        self._waits.pop(name, None)
+        self._bindings.pop(name, None)
         if name in self._named:
-            for origin in list(engine.router.queues.values()):
-                if origin.definition.dead_letter_exchange == name:
-                    self.set_route(engine, origin, origin.definition)
+            self._set_routes_to(engine, name)
 
-    def _start_logger(self, engine: _core.Engine) -> None:
-        if self._has_logger or not engine.has_timer:
-            return
-        pipe = WakeUpPipe()
-        watch = _core.Watch(pipe, "notices")
-        watch.start(engine)
-        threading.Thread(
-            target=_log_notices,
-            args=(weakref.ref(engine), pipe, watch),
-            name="spillq-dead-letters",
-            daemon=True,
-        ).start()
-        self._has_logger = True
+    # ---- Notes for the next open ----
 
+    def _note_on(self, name: str) -> Note | None:
+        return self._notes[name].note if name in self._notes else None
 
-def _log_notices(
-    reference: weakref.ref[_core.Engine], pipe: WakeUpPipe, watch: _core.Watch
-) -> None:
-    """Logs the losses that the timer causes. It holds the store only while it works, so that
-    dropping the store still closes it."""
-    while True:
-        pipe.wait(None)
-        if (engine := reference()) is None:
+    def _noted_bindings(self, name: str) -> int:
+        note = self._note_on(name)
+        return note.bindings if isinstance(note, TransientExchangeRecord) else 0
+
+    def _note(self, engine: _core.Engine, name: str) -> None:
+        exchange = engine.router.exchanges.get(name)
+        if exchange is None and name not in self._waits:
+            self._write(engine, MissingExchangeRecord(name))
+        elif exchange and not exchange.durable and name not in self._bindings:
+            count = self._bindings[name] = sum(1 for _ in engine.router.bindings(name))
+            if count > self._noted_bindings(name):
+                self._write(engine, TransientExchangeRecord(name, count))
+
+    def _write(self, engine: _core.Engine, note: Note) -> None:
+        old, new = self._notes.get(note.name), _Stored(note)
+        if old and old.note == note:
             return
         try:
-            with contextlib.suppress(MemoryError):
-                engine.log_notices()
-            watch.start(engine)
-        except SpillqError:
-            return
-        del engine
+            with contextlib.suppress(DiskFullError):
+                _core.declare(engine, new, note.encode())
+                _core.undeclare(engine, [old] if old else [])
+        finally:
+            if new.number:
+                self._notes[note.name] = new

@@ -41,7 +41,15 @@ class MissingExchangeRecord(_Record, frozen=True, tag="missing_exchange"):
     name: str
 
 
-Record = ExchangeRecord | BindingRecord | MissingExchangeRecord
+class TransientExchangeRecord(_Record, frozen=True, tag="transient_exchange"):
+    """Some queue sends its dead letters to this exchange, which had so many bindings."""
+
+    name: str
+    bindings: int
+
+
+Note = MissingExchangeRecord | TransientExchangeRecord
+Record = ExchangeRecord | BindingRecord | Note
 
 
 def pack_metadata(metadata: object) -> bytes | None:

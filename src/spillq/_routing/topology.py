@@ -57,20 +57,20 @@ class Topology:
         """The queues must be in the router. A record is always later than those that it names."""
         ends: dict[int, End] = {origin.number: origin for origin in self._router.queues.values()}
         orphans = []
-        missing = []
+        notes = []
         for number, stored in _core.declarations(self._engine).items():
             record = records.decode(stored)
             try:
                 if isinstance(record, records.ExchangeRecord):
                     orphans += self._load_exchange(record, number, ends)
-                elif isinstance(record, records.MissingExchangeRecord):
-                    missing.append((record.name, number))
+                elif isinstance(record, records.Note):
+                    notes.append((record, number))
                 elif not self._load_binding(record, number, ends):
                     orphans.append(number)
             except ValueError as error:
                 raise CorruptionError(f"A stored exchange or binding is invalid: {error}") from None
         self._discard(orphans)
-        self._dead_letters.load(self._engine, missing)
+        self._dead_letters.load(self._engine, notes)
 
     # A declaration that ran out of memory after it was logged may have been made a second time.
 
@@ -158,7 +158,7 @@ class Topology:
         stored = record.encode() if wanted.durable else None
         self._dead_letters.before_declaring(self._engine, name)
         self._add(DeclaredExchange(wanted), stored, self._router.add_exchange)
-        self._dead_letters.routes_changed(self._engine)
+        self._dead_letters.after_declaring(self._engine, name)
 
     def delete_exchange(self, name: object) -> None:
         name = _own_name(name, "deleted")
@@ -194,7 +194,7 @@ class Topology:
         record = records.BindingRecord(exchange.number, end.number, key, binding.arguments or None)
         durable = exchange.durable and end.durable
         self._add(binding, record.encode() if durable else None, self._router.bind)
-        self._dead_letters.routes_changed(self._engine)
+        self._dead_letters.after_binding(self._engine, exchange.listed.name, 1)
 
     def unbind(
         self, source: object, destination: object, to_exchange: bool, key: object, arguments: object
@@ -208,6 +208,7 @@ class Topology:
         if (number := self._router.number_of(binding)) is not None:
             binding.number = number
             self._remove(binding, self._router.unbind)
+            self._dead_letters.after_binding(self._engine, exchange.listed.name, -1)
 
     # ---- Listing ----
 

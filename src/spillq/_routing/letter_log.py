@@ -1,0 +1,38 @@
+"""The thread that logs what the timer has to say about dead letters."""
+
+import contextlib
+import threading
+import weakref
+
+from spillq import _core
+from spillq._data._errors import SpillqError
+from spillq._flow._wake_up import WakeUpPipe
+
+
+def start_logger(engine: _core.Engine) -> None:
+    pipe = WakeUpPipe()
+    watch = _core.Watch(pipe, "notices")
+    watch.start(engine)
+    threading.Thread(
+        target=_log_notices,
+        args=(weakref.ref(engine), pipe, watch),
+        name="spillq-dead-letters",
+        daemon=True,
+    ).start()
+
+
+def _log_notices(
+    reference: weakref.ref[_core.Engine], pipe: WakeUpPipe, watch: _core.Watch
+) -> None:
+    """It holds the store only while it works, so that dropping the store still closes it."""
+    while True:
+        pipe.wait(None)
+        if (engine := reference()) is None:
+            return
+        try:
+            with contextlib.suppress(MemoryError):
+                engine.log_notices()
+            watch.start(engine)
+        except SpillqError:
+            return
+        del engine
