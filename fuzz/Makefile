@@ -4,8 +4,8 @@ FLAGS := -std=c11 -D_POSIX_C_SOURCE=200809L -D_FILE_OFFSET_BITS=64 -Icsrc -Icsrc
 	-Itests/crash -O1 -g -pthread -fno-omit-frame-pointer -Wall -Wextra \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
 
-# The simulated disk stands in front of the allocator, and stands in for the tools' directory.
-WRAPS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=sq_overlay_open
+# The simulator stands in front of the allocator and of pauses, and stands in for the tools' directory.
+WRAPS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=sq_overlay_open,--wrap=sq_take_lock_last
 
 DISK := $(filter-out %/trace.c,$(wildcard tests/crash/sim/*.c))
 SHARED := $(patsubst %.c,$(OUT)/%.o,$(wildcard csrc/*/*.c fuzz/*.c) $(DISK))

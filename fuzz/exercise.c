@@ -186,7 +186,8 @@ static void use_rules(user *u, sq_queue *queue)
     keyed.key = &(sq_digest){{7}};
     keyed.delay = u->habits & HABIT_LATE ? 0 : LIFETIME;
     ok(u, sq_enqueue(u->store, &queue, 1, &keyed, &verdict, &id, &u->call));
-    if (!ok(u, sq_fetch(queue, &(sq_fetch_limits){3, UINT64_MAX, 0, LIFETIME}, &list, &u->call)))
+    if (!ok(u,
+            sq_fetch(queue, &(sq_fetch_limits){3, UINT64_MAX, .lease = LIFETIME}, &list, &u->call)))
         return;
     if (list.count > 0)
         ok(u, sq_requeue_later(queue, &list.items[0].receipt, 1, LIFETIME, &u->call));

@@ -66,7 +66,10 @@ SQ_RARE void sq_end_turn(sq_call *call);
 /* Call in any loop whose length the user decides, where a pause is safe. */
 static inline void sq_count_work(sq_call *call, uint32_t units)
 {
-    if (call->task && (call->task->work += units) >= SQ_TURN)
+    if (!call->task)
+        return;
+    call->task->work += units;
+    if (call->task->work >= SQ_TURN)
         sq_end_turn(call);
 }
 

@@ -82,6 +82,8 @@ SQ_OUTLINED sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_
  * the one after it. */
 static inline sq_item *sq_cursor_step_onto(sq_cursor *cursor, sq_key key)
 {
+    if (!cursor->leaf)
+        return NULL;
     if (!sq_cursor_is_on(cursor, key)) {
         if (!sq_cursor_is_on(&(sq_cursor){cursor->leaf, cursor->index + 1}, key))
             return NULL;

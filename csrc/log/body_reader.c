@@ -7,6 +7,7 @@
 enum {
     BLOCK = 16 * 1024,
     BLOCKS_AT_ONCE = 16,
+    BYTES_AT_ONCE = BLOCKS_AT_ONCE * BLOCK,
 };
 
 struct sq_body_reader {
@@ -58,12 +59,12 @@ static sq_status check_payload(sq_reader *reader, sq_body_reader *body, sq_paylo
 sq_status sq_body_reader_open(sq_reader *reader, sq_extent payload, uint32_t body_size,
                               sq_body_reader **body, sq_payload **envelope, sq_call *call)
 {
-    if (body_size > BLOCKS_AT_ONCE * BLOCK)
+    if (body_size > BYTES_AT_ONCE)
         SQ_TRY(sq_may_wait(call));
     SQ_TRY(sq_reader_check_present(reader, payload, call));
     sq_body_reader *made = calloc(1, sizeof *made + (blocks_in(body_size) + 1) * sizeof(uint32_t));
     sq_payload *rest = sq_payload_new(payload.size - body_size);
-    uint8_t *buffer = malloc(BLOCKS_AT_ONCE * BLOCK);
+    uint8_t *buffer = malloc(BYTES_AT_ONCE);
     sq_status status = made && rest && buffer ? SQ_OK : SQ_FAIL_MEMORY(call);
     sq_segments_find(&reader->log->segments, payload.position)->readers++;
     if (status == SQ_OK) {
@@ -92,11 +93,11 @@ sq_status sq_body_reader_read(sq_reader *reader, const sq_body_reader *body, uin
 {
     if (body->owner != reader || offset > body->size || size > body->size - offset)
         return SQ_FAIL(call, SQ_INVALID, "the piece is not within a body of this store");
-    uint8_t *buffer = malloc(BLOCKS_AT_ONCE * BLOCK);
+    uint8_t *buffer = malloc(BYTES_AT_ONCE);
     sq_status status = buffer ? SQ_OK : SQ_FAIL_MEMORY(call);
     for (size_t done = 0, part; status == SQ_OK && done < size; done += part) {
         size_t skipped = (offset + done) % BLOCK;
-        part = sq_min(size - done, BLOCKS_AT_ONCE * BLOCK - skipped);
+        part = sq_min(size - done, BYTES_AT_ONCE - skipped);
         status = read_blocks(reader, body, (offset + done) / BLOCK, blocks_in(skipped + part),
                              buffer, NULL, call);
         if (status == SQ_OK)

@@ -104,12 +104,17 @@ void sq_paging_close(sq_paging *paging)
     free((void *)paging->lanes);
 }
 
+static sq_status evict_all(sq_paging *paging, const sq_lane *lane, sq_call *call)
+{
+    return lane->residents ? sq_evict(paging, sq_paged_in(lane), SQ_UNLIMITED, call) : SQ_OK;
+}
+
 sq_status sq_replace_strategy(sq_paging *paging, sq_queue_state *queue, sq_paged **successor,
                               sq_call *call)
 {
-    for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher)
-        if (lane->residents)
-            SQ_TRY(sq_evict(paging, sq_paged_in(lane), SQ_UNLIMITED, call));
+    SQ_TRY(evict_all(paging, &queue->lanes.plain, call));
+    for (const sq_lane *lane = queue->lanes.plain.higher; lane; lane = lane->higher)
+        SQ_TRY(evict_all(paging, lane, call));
     /* Those that are dying, or that a lack of memory once left out of the resident lists. */
     SQ_TRY(sq_spill_marked(paging->journal, queue, SQ_MARK_ANY, call));
     if (*successor && !reserve_place(paging))

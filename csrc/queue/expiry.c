@@ -160,7 +160,9 @@ static sq_queue *due_queue(const sq_engine *engine, const sq_sweep *s)
         return s->queue->sweep_at <= s->now ? s->queue : NULL;
     if (sq_schedule_next(&engine->schedule) > s->now)
         return NULL;
-    return (sq_queue *)((char *)engine->schedule.items[0] - offsetof(sq_queue, timer));
+    sq_timer *first = engine->schedule.items[0];
+    SQ_ASSERT(first);
+    return (sq_queue *)((char *)first - offsetof(sq_queue, timer));
 }
 
 sq_status sq_sweep_fully(sq_engine *engine, void *arguments, sq_call *call)

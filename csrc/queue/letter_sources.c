@@ -102,6 +102,7 @@ static bool adopt_some(sq_engine *engine, choice wanted, sq_call *call)
     sq_queue *previous = NULL, **link = &engine->first_waiting;
     for (bool done = !last; !done;) {
         sq_queue *queue = *link;
+        SQ_ASSERT(queue); /* since `last` is still ahead */
         bool waits = queue->obstacle != SQ_NO_OBSTACLE && !queue->state.deleted;
         if (wanted.most == 0)
             return false;

@@ -83,6 +83,7 @@ sq_status sq_backup_begin(sq_store *store, sq_disk *target, sq_backup **begun, s
         *begun = backup;
     else
         sq_backup_end(backup, call);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it is left unfreed only in a forked child. */
     return status;
 }
 

@@ -268,6 +268,20 @@ def test_a_lease_starts_again_after_a_restart(server, channel):
     wait_until(lambda: not exists(server, "leased"))
 
 
+def test_deleting_an_exchange_that_is_gone_ends_the_wait_of_its_letters(server, dial, channel):
+    channel.declare_exchange("dlx", "fanout", durable=False)
+    channel.declare("source", {"x-dead-letter-exchange": "dlx", "x-max-length": 0}, durable=True)
+    channel.client.close()
+    server.restart()
+    channel = dial(server).open().channel()
+    channel.publish("source", b"letter")
+    channel.sync()
+    source = server.store.queues["source"]
+    wait_until(lambda: source.stats().dying == 1)
+    channel.call(Exchange.Delete(exchange="dlx"))
+    assert (source.stats().dying, source.stats().dead_letters_lost) == (0, 1)
+
+
 def test_an_auto_delete_exchange_goes_with_its_last_binding(server, channel):
     for name in ("outer", "inner", "never-bound"):
         channel.declare_exchange(name, "headers", auto_delete=True)

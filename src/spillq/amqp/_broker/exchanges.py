@@ -129,6 +129,7 @@ class Exchanges:
         if name.startswith(RESERVED_PREFIX):
             raise reserved_name("exchange", name)
         if name not in self._table:
+            await self._store.delete_exchange(name)  # dead letters may be waiting for it
             return
         if if_unused and await self._store.bindings(name):
             raise precondition_failed(f"exchange {name!r} in use")
