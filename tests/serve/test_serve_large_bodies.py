@@ -168,9 +168,13 @@ def test_a_client_that_leaves_in_the_middle_loses_nothing(server, channel, stall
 def test_the_channels_of_a_connection_take_turns(server, dial, channel):
     slow = dial(server, receive_buffer=64 * KIB).open()
     blocker, *takers = (slow.channel() for _ in range(4))
+    # Nothing is left to commit or reclaim: a fetch that met the lock would go to a thread, and
+    # miss its turns meanwhile.
     for queue in "abc":
-        server.store.queues[channel.declare(queue)].enqueue_many(numbered(20, outbox.MAX_PIECE))
-    server.store.queues["q"].enqueue(LARGE)
+        bodies = numbered(20, outbox.MAX_PIECE)
+        server.store.queues[channel.declare(queue)].enqueue_many(bodies, persistent=False)
+    server.store.queues["q"].enqueue(LARGE, persistent=False)
+    server.store.compact()
     ask(blocker, "consume")
     wait_until(slow.has_input)
     for taker, queue in zip(takers, "abc", strict=True):
