@@ -1,6 +1,6 @@
 /* The real disk. Names are relative to a directory descriptor, so chdir cannot disturb a store. */
 #define _DARWIN_C_SOURCE
-#define _GNU_SOURCE /* for preadv2 and sync_file_range */
+#define _GNU_SOURCE /* for preadv2, statx and sync_file_range */
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,6 +12,9 @@
 #include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
+#ifdef STATX_INO
+#include <sys/sysmacros.h>
+#endif
 
 #include "base/call.h"
 #include "base/format.h"
@@ -176,18 +179,36 @@ static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *
     return sq_posix_list(directory_of(disk), visit, context);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
+typedef struct identity {
+    uint64_t device, inode;
+} identity;
+
+/* Of the file of that name in `at`, or for "" of `at` itself. It asks for no times if it can: once
+ * those are read, Linux stamps the next write exactly, and so each sync has an inode to write. */
+static bool identify(int at, const char *name, identity *found)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+    struct stat status;
+#ifdef STATX_INO
+    struct statx part;
+    if (statx(at, name, AT_EMPTY_PATH, STATX_INO, &part) == 0) {
+        *found = (identity){makedev(part.stx_dev_major, part.stx_dev_minor), part.stx_ino};
+        return true;
+    }
+#endif
+    if ((name[0] ? fstatat(at, name, &status, 0) : fstat(at, &status)) != 0)
+        return false;
+    *found = (identity){(uint64_t)status.st_dev, status.st_ino};
+    return true;
 }
 
 /* Any other error, as after the process has given up its privileges, says nothing of the name. */
 static bool leads_elsewhere(int directory, const char *name, int descriptor)
 {
-    struct stat named, opened;
-    if (fstatat(directory, name, &named, 0) != 0)
+    identity named, opened;
+    if (!identify(directory, name, &named))
         return errno == ENOENT || errno == ENOTDIR;
-    return fstat(descriptor, &opened) == 0 && !is_same_file(&named, &opened);
+    return identify(descriptor, "", &opened) &&
+           (named.device != opened.device || named.inode != opened.inode);
 }
 
 static int posix_verify_name(sq_disk *disk, int file, const char *name)
