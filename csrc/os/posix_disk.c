@@ -195,7 +195,7 @@ static bool identify(int at, const char *name, identity *found)
         return true;
     }
 #endif
-    if ((name[0] ? fstatat(at, name, &status, 0) : fstat(at, &status)) != 0)
+    if ((at >= 0 && !name[0] ? fstat(at, &status) : fstatat(at, name, &status, 0)) != 0)
         return false;
     *found = (identity){(uint64_t)status.st_dev, status.st_ino};
     return true;
