@@ -209,12 +209,16 @@ static sq_status stage(sq_log *log, const sq_draft *draft, sq_staged **staged, s
     return status == SQ_OK ? SQ_WOULD_BLOCK : status;
 }
 
+static uint64_t unwritten_bytes(const sq_log *log)
+{
+    return log->ring.size - sq_log_ring_room(log, sq_log_tail(log));
+}
+
 static bool lacks_ring_room(const sq_log *log, const sq_draft *draft)
 {
-    uint64_t room = sq_log_ring_room(log, sq_log_tail(log)), unwritten = log->ring.size - room;
     if (skips_ring(log, sq_draft_payloads_size(draft)))
-        return unwritten > LONG_COPY;
-    return room < sq_min(sq_draft_size(draft), log->ring.size / 2);
+        return unwritten_bytes(log) > LONG_COPY;
+    return log->ring.size - unwritten_bytes(log) < sq_min(sq_draft_size(draft), log->ring.size / 2);
 }
 
 sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged, sq_call *call)
@@ -225,10 +229,13 @@ sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged,
     if (stages && !(*staged && sq_staged_matches(*staged, draft)))
         return stage(log, draft, staged, call);
     uint64_t size = sq_draft_size(draft), tail = sq_log_tail(log);
+    bool is_large = size > LONG_COPY / 2, starts_segment = stages || !fits_in_segment(log, size);
+    /* Starting a segment waits for any flush that is under way, so that had better be short. */
+    bool flushes = lacks_ring_room(log, draft) ||
+                   (starts_segment && is_large && unwritten_bytes(log) > LONG_COPY);
     /* A large frame syncs early, so that a small one beside it does not have to. */
-    bool syncs = (stages || !fits_in_segment(log, size)) &&
-                 sq_log_segments_until_sync(log) <= (size > LONG_COPY ? 2U : 0U);
-    bool flushes = lacks_ring_room(log, draft);
+    bool syncs =
+        starts_segment && !flushes && sq_log_segments_until_sync(log) <= (is_large ? 2U : 0U);
     /* A full disk has its own ways to find a segment, so one try at a spare is enough. */
     bool stocks =
         !stages && call->task->retries == 0 && sq_log_growth(log, size) == log->segment_size;
