@@ -168,10 +168,9 @@ def test_a_client_that_leaves_in_the_middle_loses_nothing(server, channel, stall
 def test_the_channels_of_a_connection_take_turns(server, dial, channel):
     slow = dial(server, receive_buffer=64 * KIB).open()
     blocker, *takers = (slow.channel() for _ in range(4))
-    # Nothing is left to commit or reclaim: a fetch that met the lock would go to a thread, and
-    # miss its turns meanwhile.
+    # A fetch that goes to a thread misses some turns, so the run is long beside that.
     for queue in "abc":
-        bodies = numbered(20, outbox.MAX_PIECE)
+        bodies = numbered(120, outbox.MAX_PIECE)
         server.store.queues[channel.declare(queue)].enqueue_many(bodies, persistent=False)
     server.store.queues["q"].enqueue(LARGE, persistent=False)
     server.store.compact()
@@ -181,9 +180,9 @@ def test_the_channels_of_a_connection_take_turns(server, dial, channel):
         ask(taker, "consume", queue)
     [link] = [each for each in server._server._links if not each.takes_deliveries]
     wait_until(lambda: len(link.stalled) >= 3 and channel.look_up("c").consumer_count)
-    while max(counts := [len(slow._events[each.number]) for each in takers]) < 20:
+    while max(counts := [len(slow._events[each.number]) for each in takers]) < 120:
         slow._receive()
-    assert min(counts) >= 10
+    assert min(counts) >= 60
 
 
 @pytest.mark.parametrize("how", ["consume", "get"])
