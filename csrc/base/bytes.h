@@ -26,10 +26,15 @@ typedef struct sq_buffer {
 
 void sq_buffer_free(sq_buffer *buffer);
 
+static inline bool sq_buffer_is_large(const sq_buffer *buffer)
+{
+    return buffer->capacity > ((size_t)1 << 20);
+}
+
 /* Empties it, and gives back the memory of an unusually large job. */
 static inline void sq_buffer_reset(sq_buffer *buffer)
 {
-    if (buffer->capacity > ((size_t)1 << 20))
+    if (sq_buffer_is_large(buffer))
         sq_buffer_free(buffer);
     buffer->size = 0;
     buffer->failed = false;

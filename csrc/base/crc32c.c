@@ -71,6 +71,26 @@ uint32_t sq_crc32c_by_table(uint32_t crc, const void *data, size_t size)
     return ~state;
 }
 
+/* Of two polynomials, modulo the CRC's. The top bit is the constant term. */
+static uint32_t product(uint32_t a, uint32_t b)
+{
+    uint32_t sum = 0;
+    for (; a != 0; a <<= 1, b = step_bit(b))
+        sum ^= (a >> 31) ? b : 0;
+    return sum;
+}
+
+/* Each byte that follows multiplies the first checksum by x to the eighth. */
+uint32_t sq_crc32c_combine(uint32_t first, uint32_t second, uint64_t second_size)
+{
+    for (uint32_t factor = 1U << (31 - 8); second_size > 0; second_size >>= 1) {
+        if (second_size & 1)
+            first = product(first, factor);
+        factor = product(factor, factor);
+    }
+    return first ^ second;
+}
+
 #ifdef HARDWARE
 /* The instruction takes three cycles but can start every cycle, so three streams run side by
  * side. A CRC is linear: they are joined by advancing each over the length of the next. */

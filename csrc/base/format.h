@@ -58,9 +58,10 @@ typedef enum sq_record_type {
     SQ_RECORD_DECLARE,
     SQ_RECORD_DELAY,
     SQ_RECORD_KEY,
+    SQ_RECORD_RENUMBER,
 } sq_record_type;
 
-#define SQ_LAST_RECORD SQ_RECORD_KEY
+#define SQ_LAST_RECORD SQ_RECORD_RENUMBER
 
 /* The only record of a segment's first frame. */
 typedef struct sq_segment_head {

@@ -3,7 +3,8 @@
 enum {
     LONG_COPY = 256 * 1024,
     LARGE_PAYLOADS = 512 * 1024,
-    STAGED_PAYLOADS = 2 * 1024 * 1024,
+    STAGED_FRAME = 2 * 1024 * 1024,
+    STAGED_CONTENTS = 512 * 1024,
 };
 
 static sq_status make_ring_room(sq_log *log, uint64_t size, sq_call *call)
@@ -34,82 +35,78 @@ static bool skips_ring(const sq_log *log, uint64_t payloads_size)
     return payloads_size >= sq_min(LARGE_PAYLOADS, 2 * log->ring.size);
 }
 
-static sq_status put_payloads(sq_log *log, const sq_draft *draft, const sq_staged *staged,
-                              const sq_frame_header *header, uint8_t *rows, sq_call *call)
+/* Moves the cursor past bytes that are in the segment already, or that `draft` puts there. */
+static sq_status pass_ring(sq_log *log, uint64_t size, const sq_draft *draft, uint8_t *rows,
+                           sq_call *call)
 {
-    if (!skips_ring(log, header->payloads_size))
-        return sq_draft_copy_payloads(draft, put, log, rows, call);
-    if (staged)
-        memcpy(rows, staged->rows, staged->count * sizeof *staged->rows);
     SQ_TRY(sq_log_flush_for_room(log, log->ring.size, call));
-    return sq_log_write_through(log, draft, staged ? NULL : rows, call);
+    return sq_log_write_through(log, size, draft, rows, call);
+}
+
+/* How many bytes after the header do not go through the ring. */
+static uint64_t size_past_ring(const sq_log *log, const sq_draft *draft, const sq_staged *staged)
+{
+    if (staged)
+        return draft->payloads_size + staged->contents.size;
+    return skips_ring(log, draft->payloads_size) ? draft->payloads_size : 0;
 }
 
 static sq_status put_frame(sq_log *log, const sq_draft *draft, const sq_staged *staged,
-                           const sq_frame_header *header, uint8_t *rows, sq_call *call)
+                           const sq_frame_header *header, uint64_t past_ring, sq_call *call)
 {
-    sq_bytes contents = {log->contents.data, log->contents.size};
+    uint32_t trailer;
     SQ_TRY(put(log, (sq_bytes){header, sizeof *header}, NULL, call));
-    SQ_TRY(put_payloads(log, draft, staged, header, rows, call));
-    uint32_t trailer = sq_crc32c(header->check, contents.data, contents.size);
-    SQ_TRY(put(log, contents, NULL, call));
+    if (staged) {
+        SQ_TRY(pass_ring(log, past_ring, NULL, NULL, call));
+        trailer = sq_staged_trailer(staged, draft, header->check);
+    } else {
+        sq_bytes contents = {log->contents.data, log->contents.size};
+        uint8_t *rows = sq_draft_rows_in(draft, &log->contents);
+        SQ_TRY(past_ring > 0 ? pass_ring(log, past_ring, draft, rows, call)
+                             : sq_draft_copy_payloads(draft, put, log, rows, call));
+        trailer = sq_crc32c(header->check, contents.data, contents.size);
+        SQ_TRY(put(log, contents, NULL, call));
+    }
     /* Old bytes in the ring could complete a partial trailer by chance, so make room first. */
     SQ_TRY(make_ring_room(log, sizeof trailer, call));
     return put(log, (sq_bytes){&trailer, sizeof trailer}, NULL, call);
 }
 
-static sq_status check_size(const sq_draft *draft, uint64_t payloads_size, sq_call *call)
+static sq_status check_size(const sq_draft *draft, sq_call *call)
 {
-    if (payloads_size > SQ_MAX_BATCH_BYTES ||
-        SQ_MAX_VARINT + draft->body_count * sizeof(sq_payload_row) + draft->records.size >
-            SQ_MAX_CONTENTS)
+    if (draft->payloads_size > SQ_MAX_BATCH_BYTES ||
+        sq_draft_contents_size(draft) > SQ_MAX_CONTENTS)
         return SQ_FAIL(call, SQ_INVALID, "one call can store at most 2 GiB: split the batch");
     return SQ_OK;
 }
 
-/* Lays out the contents, with the table of payloads still to be filled in at `*rows`. */
-static sq_status plan_frame(sq_log *log, const sq_draft *draft, sq_frame_header *header,
-                            uint8_t **rows, sq_call *call)
-{
-    sq_buffer *contents = &log->contents;
-    size_t table_size = draft->body_count * sizeof(sq_payload_row);
-    uint64_t payloads_size = sq_draft_payloads_size(draft);
-    SQ_TRY(check_size(draft, payloads_size, call));
-    if (payloads_size > LONG_COPY)
-        sq_blocking(call);
-
-    sq_buffer_reset(contents);
-    if (!sq_buffer_reserve(contents, SQ_MAX_VARINT + table_size + draft->records.size))
-        return SQ_FAIL_MEMORY(call);
-    sq_put_varint(contents, draft->body_count);
-    *rows = contents->data + contents->size;
-    contents->size += table_size;
-    sq_put_bytes(contents, draft->records.data, draft->records.size);
-    header->payloads_size = (uint32_t)payloads_size;
-    header->contents_size = (uint32_t)contents->size;
-    return SQ_OK;
-}
-
-static sq_status write_frame(sq_log *log, const sq_draft *draft, const sq_staged *staged,
-                             const sq_frame_header *sizes, uint8_t *rows, sq_frame *frame,
+/* Unless it is staged, its contents have been laid out in the log's buffer. */
+static sq_status write_frame(sq_log *log, const sq_draft *draft, sq_staged *staged, sq_frame *frame,
                              sq_call *call)
 {
     uint64_t position = log->cursor = sq_log_tail(log);
+    uint64_t past_ring = size_past_ring(log, draft, staged);
     sq_frame_header header =
-        sq_log_header(log, position, sizes->payloads_size, sizes->contents_size);
-    sq_status status = put_frame(log, draft, staged, &header, rows, call);
+        sq_log_header(log, position, draft->payloads_size, sq_draft_contents_size(draft));
+    sq_status status = put_frame(log, draft, staged, &header, past_ring, call);
     if (status != SQ_OK) {
         sq_log_abandon_frame(log);
         return status;
     }
     sq_log_advance(log, log->cursor);
-    if (skips_ring(log, header.payloads_size))
-        log->ring_floor = position + sizeof header + header.payloads_size;
-    size_t table_size = draft->body_count * sizeof(sq_payload_row);
+    if (past_ring > 0)
+        log->ring_floor = position + sizeof header + past_ring;
+    if (staged) {
+        sq_buffer idle = log->contents;
+        log->contents = staged->contents;
+        staged->contents = idle;
+    }
+    const uint8_t *rows = sq_draft_rows_in(draft, &log->contents);
+    size_t table_size = sq_draft_table_size(draft);
     *frame = (sq_frame){
         .position = position,
         .end = log->cursor,
-        .records = sq_parse(rows + table_size, draft->records.size),
+        .records = sq_parse(rows + table_size, draft->opening.size + draft->records.size),
         .rows = sq_parse(rows, table_size),
         .next_payload = position + sizeof header,
     };
@@ -132,16 +129,14 @@ static sq_status start_segment(sq_log *log, uint64_t frame_size, bool may_take_r
         .capacity = staged ? staged->capacity : capacity_for(log, frame_size),
     };
     sq_draft draft = {.records = {&head, sizeof head}};
-    sq_frame_header header;
     sq_frame frame;
-    uint8_t *rows;
     /* All that can fail comes first: a segment must not be left without its head. */
     log->cursor = sq_log_tail(log);
     SQ_TRY(make_ring_room(log, SQ_HEAD_FRAME_SIZE, call));
-    SQ_TRY(plan_frame(log, &draft, &header, &rows, call));
+    SQ_TRY(sq_draft_lay_out(&draft, &log->contents, call));
     SQ_TRY(sq_log_add_segment(log, head.capacity, may_take_reserve, staged ? &staged->file : NULL,
                               call));
-    return write_frame(log, &draft, NULL, &header, rows, &frame, call);
+    return write_frame(log, &draft, NULL, &frame, call);
 }
 
 static bool fits_in_segment(const sq_log *log, uint64_t size)
@@ -149,58 +144,53 @@ static bool fits_in_segment(const sq_log *log, uint64_t size)
     return size <= log->limit - sq_log_tail(log);
 }
 
-static sq_status append(sq_log *log, const sq_draft *draft, sq_staged *staged, sq_frame *frame,
-                        sq_call *call)
+static sq_status append_staged(sq_log *log, const sq_draft *draft, sq_staged *staged,
+                               sq_frame *frame, sq_call *call)
 {
-    sq_frame_header header;
-    uint8_t *rows;
-    SQ_TRY(plan_frame(log, draft, &header, &rows, call));
-    if (staged || !fits_in_segment(log, sq_frame_size(&header))) {
-        SQ_TRY(start_segment(log, sq_frame_size(&header), draft->may_take_reserve, staged, call));
-        SQ_TRY(plan_frame(log, draft, &header, &rows, call)); /* the head reused the buffer */
-    }
-    return write_frame(log, draft, staged, &header, rows, frame, call);
+    SQ_TRY(sq_staged_amend(staged, draft, call));
+    SQ_TRY(start_segment(log, sq_draft_size(draft), false, staged, call));
+    return write_frame(log, draft, staged, frame, call);
 }
 
-sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_staged **staged, sq_frame *frame,
+sq_status sq_log_append(sq_log *log, const sq_draft *draft, sq_staged *staged, sq_frame *frame,
                         sq_call *call)
 {
-    if (!staged || !*staged || !sq_staged_matches(*staged, draft))
-        return append(log, draft, NULL, frame, call);
-    sq_status status = append(log, draft, *staged, frame, call);
-    sq_log_unstage(log, *staged, call);
-    *staged = NULL;
-    if (status == SQ_OK && sq_is_filled(log, sq_segments_last(&log->segments)))
-        log->limit = sq_log_tail(log);
-    return status;
+    if (staged)
+        return append_staged(log, draft, staged, frame, call);
+    uint64_t size = sq_draft_size(draft);
+    SQ_TRY(check_size(draft, call));
+    if (size > LONG_COPY)
+        sq_blocking(call);
+    if (!fits_in_segment(log, size))
+        SQ_TRY(start_segment(log, size, draft->may_take_reserve, NULL, call));
+    SQ_TRY(sq_draft_lay_out(draft, &log->contents, call));
+    return write_frame(log, draft, NULL, frame, call);
 }
 
 /* ---- What is done beforehand, without the owner's lock ---- */
 
-static bool is_to_be_staged(const sq_log *log, const sq_draft *draft)
+bool sq_log_stages(const sq_log *log, const sq_draft *draft)
 {
-    uint64_t size = sq_draft_payloads_size(draft);
-    return !draft->may_take_reserve && skips_ring(log, size) &&
-           size >= sq_min(STAGED_PAYLOADS, 2 * log->segment_size);
-}
-
-static uint64_t staged_capacity(const sq_log *log, const sq_draft *draft)
-{
-    return capacity_for(log, sq_draft_size(draft) + SQ_RECORDS_SLACK);
+    uint64_t contents = sq_draft_table_size(draft) + draft->records.size;
+    uint64_t size = draft->payloads_size + contents;
+    return draft->may_be_staged &&
+           (contents >= STAGED_CONTENTS ||
+            (skips_ring(log, size) && size >= sq_min(STAGED_FRAME, 2 * log->segment_size)));
 }
 
 void sq_log_unstage(sq_log *log, sq_staged *staged, sq_call *call)
 {
-    log->staged_bytes -= staged ? staged->capacity : 0;
+    uint64_t capacity = staged->capacity;
+    bool paused = sq_file_is_open(&staged->file) && sq_pause(call);
     sq_staged_free(staged, call);
+    sq_resume(call, paused);
+    log->staged_bytes -= capacity;
 }
 
 static sq_status stage(sq_log *log, const sq_draft *draft, sq_staged **staged, sq_call *call)
 {
-    uint64_t number = log->stagings++, capacity = staged_capacity(log, draft);
-    SQ_TRY(check_size(draft, sq_draft_payloads_size(draft), call));
-    sq_log_unstage(log, *staged, call);
-    *staged = NULL;
+    uint64_t number = log->stagings++, capacity = capacity_for(log, sq_draft_size(draft));
+    SQ_TRY(check_size(draft, call));
     log->staged_bytes += capacity;
     bool paused = sq_pause(call);
     sq_status status = sq_stage(&log->spares, number, draft, capacity, staged, call);
@@ -214,9 +204,9 @@ static uint64_t unwritten_bytes(const sq_log *log)
     return log->ring.size - sq_log_ring_room(log, sq_log_tail(log));
 }
 
-static bool lacks_ring_room(const sq_log *log, const sq_draft *draft)
+static bool lacks_ring_room(const sq_log *log, const sq_draft *draft, const sq_staged *staged)
 {
-    if (skips_ring(log, sq_draft_payloads_size(draft)))
+    if (size_past_ring(log, draft, staged) > 0)
         return unwritten_bytes(log) > LONG_COPY;
     return log->ring.size - unwritten_bytes(log) < sq_min(sq_draft_size(draft), log->ring.size / 2);
 }
@@ -225,20 +215,19 @@ sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged,
 {
     if (!sq_defers_io(call))
         return SQ_OK;
-    bool stages = is_to_be_staged(log, draft);
-    if (stages && !(*staged && sq_staged_matches(*staged, draft)))
+    if (!*staged && sq_log_stages(log, draft))
         return stage(log, draft, staged, call);
     uint64_t size = sq_draft_size(draft), tail = sq_log_tail(log);
-    bool is_large = size > LONG_COPY / 2, starts_segment = stages || !fits_in_segment(log, size);
+    bool is_large = size > LONG_COPY / 2, starts_segment = *staged || !fits_in_segment(log, size);
     /* Starting a segment waits for any flush that is under way, so that had better be short. */
-    bool flushes = lacks_ring_room(log, draft) ||
+    bool flushes = lacks_ring_room(log, draft, *staged) ||
                    (starts_segment && is_large && unwritten_bytes(log) > LONG_COPY);
     /* A large frame syncs early, so that a small one beside it does not have to. */
     bool syncs =
         starts_segment && !flushes && sq_log_segments_until_sync(log) <= (is_large ? 2U : 0U);
     /* A full disk has its own ways to find a segment, so one try at a spare is enough. */
     bool stocks =
-        !stages && call->task->retries == 0 && sq_log_growth(log, size) == log->segment_size;
+        !*staged && call->task->retries == 0 && sq_log_growth(log, size) == log->segment_size;
     if (!syncs && !flushes && !stocks)
         return SQ_OK;
     bool paused = sq_pause(call);
@@ -264,8 +253,8 @@ uint64_t sq_log_growth(const sq_log *log, uint64_t size)
 
 uint64_t sq_log_growth_for(const sq_log *log, const sq_draft *draft, const sq_call *call)
 {
-    return sq_defers_io(call) && is_to_be_staged(log, draft)
-               ? growth_by(log, staged_capacity(log, draft))
+    return sq_defers_io(call) && sq_log_stages(log, draft)
+               ? growth_by(log, capacity_for(log, sq_draft_size(draft)))
                : sq_log_growth(log, sq_draft_size(draft));
 }
 

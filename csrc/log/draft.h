@@ -12,13 +12,16 @@ enum {
 
 /* Each payload is a body followed by the suffix. */
 typedef struct sq_draft {
+    sq_bytes opening; /* goes before the records; its bytes may change after it has been staged */
     sq_bytes records;
     const sq_bytes *bodies;
     size_t body_count;
     sq_bytes suffix;
     const sq_bytes *suffixes;  /* if set, one for each body, and `suffix` is empty */
     const uint32_t *checksums; /* if set, recorded in place of those of the payloads' bytes */
+    uint64_t payloads_size;    /* see sq_draft_measure */
     bool may_take_reserve;
+    bool may_be_staged;
     bool sync_follows;
 } sq_draft;
 
@@ -27,19 +30,52 @@ static inline sq_bytes sq_draft_suffix(const sq_draft *draft, size_t i)
     return draft->suffixes ? draft->suffixes[i] : draft->suffix;
 }
 
-static inline uint64_t sq_draft_payloads_size(const sq_draft *draft)
+/* Call once the payloads are known, and before any other use. */
+static inline void sq_draft_measure(sq_draft *draft)
 {
     uint64_t size = 0;
     for (size_t i = 0; i < draft->body_count; i++)
         size += draft->bodies[i].size + sq_draft_suffix(draft, i).size;
-    return size;
+    draft->payloads_size = size;
 }
 
-/* A few bytes more than its frame will take. */
+static inline uint64_t sq_draft_table_size(const sq_draft *draft)
+{
+    return draft->body_count * sizeof(sq_payload_row);
+}
+
+static inline uint64_t sq_draft_contents_size(const sq_draft *draft)
+{
+    uint8_t count[SQ_MAX_VARINT];
+    return (uint64_t)(sq_write_varint(count, draft->body_count) - count) +
+           sq_draft_table_size(draft) + draft->opening.size + draft->records.size;
+}
+
+/* Of its frame. */
 static inline uint64_t sq_draft_size(const sq_draft *draft)
 {
-    return SQ_FRAME_OVERHEAD + SQ_MAX_VARINT + sq_draft_payloads_size(draft) +
-           draft->body_count * sizeof(sq_payload_row) + draft->records.size;
+    return SQ_FRAME_OVERHEAD + draft->payloads_size + sq_draft_contents_size(draft);
+}
+
+/* Where the table of payloads is, in contents that have been laid out. */
+static inline uint8_t *sq_draft_rows_in(const sq_draft *draft, const sq_buffer *contents)
+{
+    return sq_buffer_end(contents) - draft->records.size - draft->opening.size -
+           sq_draft_table_size(draft);
+}
+
+/* Lays out the frame's contents, with the table of payloads still to be filled in. */
+static inline sq_status sq_draft_lay_out(const sq_draft *draft, sq_buffer *contents, sq_call *call)
+{
+    uint64_t size = sq_draft_contents_size(draft);
+    sq_buffer_reset(contents);
+    if (!sq_buffer_reserve(contents, SQ_MAX_VARINT + size))
+        return SQ_FAIL_MEMORY(call);
+    sq_put_varint(contents, draft->body_count);
+    contents->size += sq_draft_table_size(draft);
+    sq_put_bytes(contents, draft->opening.data, draft->opening.size);
+    sq_put_bytes(contents, draft->records.data, draft->records.size);
+    return SQ_OK;
 }
 
 /* Takes the next bytes of the payloads, and continues the checksum over its own copy of them. So a

@@ -24,6 +24,7 @@ typedef struct sq_frame {
     sq_parser records;
     sq_parser rows;        /* the payloads not yet taken */
     uint64_t next_payload; /* the position of the first of those */
+    uint64_t offset;       /* that of its RENUMBER, once that has been read */
 } sq_frame;
 
 uint32_t sq_salt(uint64_t store_id);

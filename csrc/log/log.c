@@ -47,7 +47,7 @@ static void activate(sq_log *log, const sq_file *file, const sq_segment *segment
 static sq_status resume_last_segment(sq_log *log, sq_call *call)
 {
     const sq_segment *last = sq_segments_last(&log->segments);
-    if (!last || last->start + last->size != sq_log_tail(log) || sq_is_filled(log, last) ||
+    if (!last || last->start + last->size != sq_log_tail(log) || last->size == last->capacity ||
         last->capacity > SQ_MAX_SEGMENT)
         return SQ_OK;
     sq_file file;
@@ -140,15 +140,16 @@ sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call)
     return status;
 }
 
-sq_status sq_log_write_through(sq_log *log, const sq_draft *draft, void *rows, sq_call *call)
+sq_status sq_log_write_through(sq_log *log, uint64_t size, const sq_draft *draft, void *rows,
+                               sq_call *call)
 {
     pthread_mutex_lock(&log->flush_lock);
     const sq_unsynced_segment *active = &log->unsynced[log->unsynced_count - 1];
-    sq_status status = rows ? sq_draft_write_payloads(draft, &log->past_ring, &active->file,
-                                                      log->cursor - active->start, rows, call)
-                            : SQ_OK;
+    sq_status status = draft ? sq_draft_write_payloads(draft, &log->past_ring, &active->file,
+                                                       log->cursor - active->start, rows, call)
+                             : SQ_OK;
     if (status == SQ_OK) {
-        log->cursor += sq_draft_payloads_size(draft);
+        log->cursor += size;
         set_written(log, log->cursor);
     }
     pthread_mutex_unlock(&log->flush_lock);

@@ -18,7 +18,6 @@
 
 enum {
     SQ_MAX_UNSYNCED_SEGMENTS = 12,
-    SQ_RECORDS_SLACK = 64, /* by which a staged frame's numbers may grow before it is appended */
 };
 
 /* Kept open until it is synced, since a write error may be forgotten with its last descriptor. */
@@ -126,13 +125,6 @@ static inline sq_status sq_log_outlive_kill(sq_log *log, sq_call *call)
     return log->ring.mapped || sq_log_flush(log, call) == SQ_OK ? SQ_OK : SQ_FAILED;
 }
 
-/* A frame that is larger than a segment has one to itself, whatever slack that was made with. */
-static inline bool sq_is_filled(const sq_log *log, const sq_segment *segment)
-{
-    return segment->capacity - segment->size <=
-           (segment->capacity > log->segment_size ? 2 * SQ_RECORDS_SLACK : 0);
-}
-
 /* How many can be added before one has to wait for a sync. */
 size_t sq_log_segments_until_sync(sq_log *log);
 
@@ -141,9 +133,11 @@ sq_status sq_log_add_segment(sq_log *log, uint64_t capacity, bool may_take_reser
                              sq_call *call);
 sq_status sq_log_flush_for_room(sq_log *log, uint64_t size, sq_call *call);
 
-/* Moves the cursor past the draft's payloads. They are written straight to the segment, and `rows`
- * filled in, unless that is NULL since they are there already. The ring must be written out. */
-sq_status sq_log_write_through(sq_log *log, const sq_draft *draft, void *rows, sq_call *call);
+/* Moves the cursor past `size` bytes. They are the draft's payloads, which are written straight to
+ * the segment as `rows` is filled in. With no draft they are there already. The ring must be
+ * written out. */
+sq_status sq_log_write_through(sq_log *log, uint64_t size, const sq_draft *draft, void *rows,
+                               sq_call *call);
 void sq_log_abandon_frame(sq_log *log);
 
 #endif

@@ -1,9 +1,9 @@
-/* Large payloads, written without the owner's lock to a file that then becomes a segment.
+/* A large frame, written without the owner's lock to a file that then becomes a segment.
  *
- * A payload's checksum does not depend on its position. So the payloads can be written first, at
- * the offsets that they will have after a segment's head and a frame's header. Appending the frame
- * then only renames the file, and puts the small parts around them through the ring. Until then the
- * file means nothing, and an open removes it. */
+ * Its payloads and its contents do not depend on its position. So they can be written first, at the
+ * offsets that they will have after a segment's head and a frame's header. Appending the frame then
+ * only renames the file, and puts the small parts around them through the ring. Until then the file
+ * means nothing, and an open removes it. */
 #ifndef SQ_STAGING_H
 #define SQ_STAGING_H
 
@@ -13,17 +13,19 @@
 typedef struct sq_staged {
     sq_file file;
     uint64_t capacity;
-    /* These tell whether a later draft has the same payloads. */
-    uint64_t payloads_size, address_sum;
-    size_t count;
-    sq_payload_row rows[];
+    sq_buffer contents;
+    uint32_t before_opening, after_opening; /* the checksums of those parts of the contents */
 } sq_staged;
 
 /* Needs no lock. `number` makes its name unique. `capacity` is that of the segment to be. */
 sq_status sq_stage(sq_spares *spares, uint64_t number, const sq_draft *draft, uint64_t capacity,
                    sq_staged **staged, sq_call *call);
 
-bool sq_staged_matches(const sq_staged *staged, const sq_draft *draft);
+/* Brings the opening up to date with the draft's, in the file and in `contents`. */
+sq_status sq_staged_amend(sq_staged *staged, const sq_draft *draft, sq_call *call);
+
+/* The trailer of the frame whose header has this check. */
+uint32_t sq_staged_trailer(const sq_staged *staged, const sq_draft *draft, uint32_t check);
 
 /* Frees it, and removes the file unless that has become a segment. NULL is allowed. */
 void sq_staged_free(sq_staged *staged, sq_call *call);

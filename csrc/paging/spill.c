@@ -10,7 +10,10 @@ typedef struct spill {
     sq_queue_state *queue;
     sq_lane *lane;
     sq_call *call;
+    const uint64_t *ids;
+    size_t count;
     sq_change change;
+    bool was_written[SQ_SPILL_BATCH]; /* by another queue */
     sq_bytes bodies[SQ_SPILL_BATCH];
     const sq_node *leaf, *shared_leaf; /* where the last message goes */
 } spill;
@@ -33,17 +36,28 @@ static void claim(spill *s, const sq_cursor *cursor, const sq_node **last)
     *last = cursor->leaf;
 }
 
-static sq_status prepare(spill *s, uint64_t id, sq_buffer *records)
+/* Finds the item of a shared payload that another queue has spilled, if there is one. */
+static sq_status get_written(const spill *s, const sq_item *entry, sq_item **written)
 {
-    sq_item entry, *written = NULL;
+    *written = NULL;
+    return entry->flags & SQ_FLAG_SHARED
+               ? sq_references_get_shared(s->state, SQ_ADDRESSES_BY_ID + entry->key.minor, written,
+                                          s->call)
+               : SQ_OK;
+}
+
+static sq_status prepare(spill *s, size_t i, sq_buffer *records)
+{
+    uint64_t id = s->ids[i];
+    sq_item entry, *written;
     SQ_TRY(get_memory_only(s, id, &entry));
     SQ_TRY(sq_tree_seek(&s->state->tree, &s->lane->tail, entry.key, s->call));
     claim(s, &s->lane->tail, &s->leaf);
+    SQ_TRY(get_written(s, &entry, &written));
     bool shared = entry.flags & SQ_FLAG_SHARED;
-    if (shared) {
-        SQ_TRY(sq_references_get_shared(s->state, SQ_ADDRESSES_BY_ID + id, &written, s->call));
+    if (shared)
         claim(s, &s->state->shared_cursor, &s->shared_leaf);
-    }
+    s->was_written[i] = written != NULL;
     if (!written) {
         sq_put_record(records, &(sq_record){SQ_RECORD_SPILL,
                                             shared ? 0 : s->queue->id,
@@ -58,10 +72,9 @@ static sq_status refer(const spill *s, sq_item *entry, sq_frame *frame)
 {
     sq_payload *body = sq_memory_only_body(entry);
     uint64_t address = entry->flags & SQ_FLAG_SHARED ? SQ_ADDRESSES_BY_ID + entry->key.minor : 0;
-    sq_item *written = NULL;
+    sq_item *written;
     sq_extent payload;
-    if (address)
-        SQ_TRY(sq_references_get_shared(s->state, address, &written, s->call));
+    SQ_TRY(get_written(s, entry, &written));
     if (written) {
         sq_tree_touch(&s->state->tree, &s->state->shared_cursor);
         written->shared.references++;
@@ -107,34 +120,46 @@ static void make_rising(uint64_t *ids, size_t count)
     }
 }
 
-/* Made again after a pause, in which another queue may have spilled a shared payload. */
-static sq_status write_spill(spill *s, sq_journal *journal, const uint64_t *ids, size_t count)
+/* During a pause another queue may have spilled a shared payload, or let go of one. */
+static bool shares_the_same(void *context, sq_call *call)
+{
+    const spill *s = context;
+    (void)call;
+    for (size_t i = 0; i < s->count; i++) {
+        sq_item entry, *written;
+        if (get_memory_only(s, s->ids[i], &entry) != SQ_OK ||
+            get_written(s, &entry, &written) != SQ_OK || s->was_written[i] != (written != NULL))
+            return false;
+    }
+    return true;
+}
+
+static sq_status write_spill(spill *s, sq_journal *journal)
 {
     sq_buffer *records = sq_journal_begin(journal);
     sq_frame frame;
-    s->change = (sq_change){.draft.bodies = s->bodies, .need.adds = true};
+    s->change = (sq_change){.draft.bodies = s->bodies,
+                            .need.adds = true,
+                            .outlasts_pauses = true,
+                            .still_holds = shares_the_same,
+                            .context = s};
     s->leaf = s->shared_leaf = NULL;
-    for (size_t i = 0; i < count; i++)
-        SQ_TRY(prepare(s, ids[i], records));
+    for (size_t i = 0; i < s->count; i++)
+        SQ_TRY(prepare(s, i, records));
     SQ_TRY(sq_journal_log(journal, &s->change, &frame, s->call));
     sq_status status = SQ_OK;
-    for (size_t i = 0; status == SQ_OK && i < count; i++)
-        status = apply(s, ids[i], &frame);
+    for (size_t i = 0; status == SQ_OK && i < s->count; i++)
+        status = apply(s, s->ids[i], &frame);
     return sq_journal_applied(journal, status, s->call);
 }
 
 sq_status sq_spill(sq_journal *journal, sq_queue_state *queue, sq_lane *lane, uint64_t *ids,
                    size_t count, sq_call *call)
 {
-    spill s = {journal->state, queue, lane, .call = call};
+    spill s = {journal->state, queue, lane, call, ids, .count = count};
     make_rising(ids, count);
-    const sq_staged *staged = sq_task_of(call)->staged; /* for the call's own frame */
-    sq_status status;
-    SQ_WITH_IO(status, call, write_spill(&s, journal, ids, count));
-    if (sq_task_of(call)->staged &&
-        sq_task_of(call)->staged != staged) /* the next batch could pass for this one */
-        sq_task_unstage(call);
-    return status;
+    SQ_TRY_IO(call, write_spill(&s, journal));
+    return SQ_OK;
 }
 
 sq_status sq_spill_marked(sq_journal *journal, sq_queue_state *queue, uint8_t marks, sq_call *call)

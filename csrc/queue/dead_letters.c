@@ -85,7 +85,8 @@ typedef struct move {
     sq_bytes body; /* only its size */
     sq_queue *home;
     sq_item source;
-    sq_payload *copy; /* if it is written afresh */
+    uint64_t position; /* of its payload, as the MOVE has it */
+    sq_payload *copy;  /* if it is written afresh */
 } move;
 
 static sq_status get_source(sq_engine *engine, move *m, sq_item **entry, sq_call *call)
@@ -113,7 +114,7 @@ static void put_removal(sq_engine *engine, const move *m)
     sq_end_runs(&one.runs);
 }
 
-static sq_status put_reference(sq_engine *engine, const move *m, sq_record *record, sq_call *call)
+static sq_status put_reference(sq_engine *engine, move *m, sq_record *record, sq_call *call)
 {
     sq_state *state = engine->state;
     sq_item *shared;
@@ -124,14 +125,28 @@ static sq_status put_reference(sq_engine *engine, const move *m, sq_record *reco
     SQ_TRY(sq_references_locate(state, &m->source, &record->transfer.payload, call));
     SQ_TRY(sq_references_get_shared(state, record->transfer.address, &shared, call));
     sq_tree_claim(&state->tree, &state->shared_cursor);
+    m->position = record->transfer.payload.position;
     return SQ_OK;
 }
 
-static void put_history(sq_engine *engine, const sq_request *request, const sq_publish *publish)
+/* Compaction may have moved it during a pause. */
+static bool payload_is_in_place(void *context, sq_call *call)
+{
+    move *m = context;
+    sq_engine *engine = m->home->engine;
+    sq_item *entry;
+    sq_extent payload;
+    return get_source(engine, m, &entry, call) == SQ_OK &&
+           sq_references_locate(engine->state, entry, &payload, call) == SQ_OK &&
+           payload.position == m->position;
+}
+
+static void put_history(sq_engine *engine, const sq_request *request, const sq_publish *publish,
+                        sq_call *call)
 {
     sq_put_record(&engine->journal->records,
                   &(sq_record){.type = SQ_RECORD_HISTORY, .publish = *publish});
-    for (size_t i = 0; i < request->queue_count; i++) {
+    for (size_t i = 0; i < request->queue_count; i++, sq_count_target(request, call)) {
         sq_target target = sq_request_target(request, i, publish->enqueued_at);
         if (sq_request_stores_on(request, i))
             sq_put_target(
@@ -151,9 +166,7 @@ static bool may_pass_limits(const sq_request *request)
 
 static sq_status write_move(sq_engine *engine, move *m, sq_publish *publish, sq_call *call)
 {
-    publish->first_id = engine->state->next_id;
     sq_bytes payloads[] = {m->copy ? sq_payload_bytes(m->copy) : (sq_bytes){0}, m->order->history};
-    sq_record record = {.type = SQ_RECORD_PUBLISH, .publish = *publish};
     sq_change change = {
         .draft = {.bodies = m->copy ? payloads : payloads + 1, .body_count = m->copy ? 2 : 1},
         .need = {.new_items = 2,
@@ -162,19 +175,22 @@ static sq_status write_move(sq_engine *engine, move *m, sq_publish *publish, sq_
                  .moves = true,
                  .passes_limits = may_pass_limits(&m->request)},
         .durable = sq_entry_is_durable(&m->source),
+        .still_holds = m->copy ? NULL : payload_is_in_place,
+        .context = m,
     };
+    publish->first_id = sq_change_gives_ids(engine->journal, &change, 1);
+    sq_record record = {.type = SQ_RECORD_PUBLISH, .publish = *publish};
     sq_journal_begin(engine->journal);
     SQ_TRY(claim_source(engine, m, call));
     if (!m->copy)
         SQ_TRY(put_reference(engine, m, &record, call));
-    sq_put_record(&engine->journal->records, &record);
-    SQ_TRY(sq_request_put_targets(engine, &m->request, publish, false, &change, call));
-    if (sq_request_lasts(&m->request))
-        sq_count_persistent(&change, publish);
-    put_history(engine, &m->request, publish);
+    SQ_TRY(sq_request_put(engine, &m->request, &record, &change, call));
+    put_history(engine, &m->request, publish, call);
     if (m->copy)
         put_removal(engine, m);
-    return sq_journal_write(engine->journal, &change, call);
+    SQ_TRY(sq_journal_write(engine->journal, &change, call));
+    publish->first_id = change.first;
+    return SQ_OK;
 }
 
 static sq_status write_loss(sq_engine *engine, move *m, sq_call *call)
@@ -238,7 +254,7 @@ static sq_status place(sq_engine *engine, move *m, sq_call *call)
     m->order->blocker = find_blocker(engine, m);
     if (m->order->blocker)
         return SQ_FAIL(call, SQ_REFUSED, "a queue is full");
-    sq_publish publish = sq_request_publish(&m->request, 0, sq_now(engine));
+    sq_publish publish = sq_request_publish(&m->request, 0, sq_now(engine), call);
     bool is_stored = publish.target_count > 0;
     if (is_stored)
         SQ_TRY_IO(call, copy_if_need_be(engine, m, call));

@@ -17,24 +17,24 @@ static sq_status put_replacement(sq_engine *engine, sq_queue_state *queue, const
                                  sq_change *change, sq_call *call)
 {
     sq_item *entry;
-    SQ_TRY(sq_keyed_entry(engine->state, queue, key, &entry, call));
+    SQ_TRY_IO(call, sq_keyed_entry(engine->state, queue, key, &entry, call));
     if (!entry)
         return SQ_OK;
     sq_selection old =
         sq_select_more(engine->journal, queue, sq_removal_record(SQ_REMOVED_BY_COALESCING));
-    sq_select(&old, entry);
+    SQ_TRY(sq_select_to_remove(engine->journal, &old, &queue->cursor, entry, call));
     sq_end_runs(&old.runs);
     change->durable |= old.durable;
-    return sq_entry_claim_removal(engine->state, &queue->cursor, entry, call);
+    return SQ_OK;
 }
 
-/* It never pauses, since the id has been chosen. */
 SQ_OUTLINED static sq_status put_keys(sq_engine *engine, const sq_request *request, uint64_t id,
                                       sq_change *change, sq_call *call)
 {
     const sq_digest *key = request->messages->key;
     for (size_t i = 0; i < request->queue_count; i++) {
         sq_queue_state *queue = &request->queues[i]->state;
+        sq_count_work(call, 2);
         if (!sq_is_accepted(request->verdicts[i]))
             continue;
         sq_record record = {.type = SQ_RECORD_KEY, .object = queue->id};
@@ -50,8 +50,8 @@ SQ_OUTLINED static sq_status put_keys(sq_engine *engine, const sq_request *reque
 
 /* ---- Writing to the log. Each of these takes the ids, and sets them in `publish`. ---- */
 
-static sq_status write_change(sq_engine *engine, const sq_request *request, sq_publish *publish,
-                              sq_call *call)
+SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_request *request,
+                                                    sq_publish *publish, sq_call *call)
 {
     const sq_messages *messages = request->messages;
     sq_change change = {
@@ -60,22 +60,15 @@ static sq_status write_change(sq_engine *engine, const sq_request *request, sq_p
                   .suffix = messages->envelope},
         .need.adds = true,
     };
-    sq_buffer *records = sq_journal_begin(engine->journal);
-    SQ_TRY(sq_request_put_targets(engine, request, publish, true, &change, call));
-    publish->first_id = engine->state->next_id;
-    sq_insert_record(records, &(sq_record){.type = SQ_RECORD_PUBLISH, .publish = *publish},
-                     records->size);
-    if (change.durable)
-        sq_count_persistent(&change, publish);
+    sq_journal_begin(engine->journal);
+    publish->first_id = sq_change_gives_ids(engine->journal, &change, publish->count);
+    SQ_TRY(sq_request_put(engine, request,
+                          &(sq_record){.type = SQ_RECORD_PUBLISH, .publish = *publish}, &change,
+                          call));
     if (messages->key)
         SQ_TRY(put_keys(engine, request, publish->first_id, &change, call));
-    return sq_journal_write(engine->journal, &change, call);
-}
-
-SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_request *request,
-                                                    sq_publish *publish, sq_call *call)
-{
-    SQ_TRY_IO(call, write_change(engine, request, publish, call));
+    SQ_TRY(sq_journal_write(engine->journal, &change, call));
+    publish->first_id = change.first;
     return SQ_OK;
 }
 
@@ -138,9 +131,10 @@ static sq_status place_among_stages(sq_engine *engine, const sq_request *request
     return status;
 }
 
-static inline bool has_stages(const sq_engine *engine, const sq_request *request)
+static inline bool has_stages(const sq_engine *engine, const sq_request *request, sq_call *call)
 {
-    for (size_t i = 0; engine->paging->lane_count > 0 && i < request->queue_count; i++)
+    for (size_t i = 0; engine->paging->lane_count > 0 && i < request->queue_count;
+         i++, sq_count_target(request, call))
         if (sq_paged_of(&request->queues[i]->state))
             return true;
     return false;
@@ -154,13 +148,15 @@ SQ_HOT static sq_status place(sq_engine *engine, void *arguments, sq_call *call)
     const sq_request *request = &e->request;
     SQ_TRY(sq_request_hold(engine, request, call));
     SQ_TRY(sq_request_judge(engine, request, call));
-    sq_publish publish = sq_request_publish(request, engine->state->next_id, sq_now(engine));
-    if (publish.count * publish.target_count == 0)
+    sq_publish publish = sq_request_publish(request, 0, sq_now(engine), call);
+    if (publish.count * publish.target_count == 0) {
+        publish.first_id = engine->state->next_id;
         sq_skip_ids(engine->state, publish.count);
-    else if (has_stages(engine, request))
+    } else if (has_stages(engine, request, call)) {
         SQ_TRY(place_among_stages(engine, request, &publish, call));
-    else
+    } else {
         SQ_TRY(write_to_log(engine, request, &publish, call));
+    }
     *e->first_id = publish.first_id;
     sq_request_placed(engine, request, &publish, call);
     return sq_request_trim(engine, request, call);
@@ -182,7 +178,7 @@ static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messa
         queue->obstacle != SQ_NO_OBSTACLE || sq_needs_judging(queue, &one) ||
         !sq_lane_find(&queue->state.lanes, sq_lane_for(queue, one.priority)))
         return false;
-    sq_publish publish = sq_request_publish(&request, 0, sq_now(engine));
+    sq_publish publish = sq_request_publish(&request, 0, sq_now(engine), call);
     sq_target target = sq_request_target(&request, 0, publish.enqueued_at);
     bool may_reserve = queue->subscriptions && (target.deadline <= publish.enqueued_at ||
                                                 queue->sweep_at <= publish.enqueued_at);

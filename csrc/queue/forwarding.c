@@ -237,8 +237,6 @@ static uint64_t take_turn(sq_engine *engine, forwarder *f, sq_call *call)
         sq_status status = sq_check_healthy(engine->lock, call);
         if (status == SQ_OK)
             status = sq_attempt(engine, forward_next, f, call);
-        if (sq_task_of(call)->staged) /* the next letter's copy could pass for this one's */
-            sq_task_unstage(call);
         if (status != SQ_OK)
             wait_after_error(engine, f->source, status, call);
         else if (!f->letter.moved)

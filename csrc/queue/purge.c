@@ -31,8 +31,10 @@ static sq_status change_generation(sq_engine *engine, const purge *p, sq_call *c
     sq_state *state = engine->state;
     sq_queue *queue = p->queue;
     uint64_t ready = queue->state.counts.ready;
-    sq_buffer *records = sq_journal_begin(engine->journal);
-    sq_selection kept = {.runs.buffer = records};
+    sq_change change = {.need.places = 2, .durable = queue->state.durable};
+    sq_record record = {.type = SQ_RECORD_PURGE,
+                        .generation = sq_change_gives_generation(engine->journal, &change)};
+    sq_selection kept = sq_select_begin(engine->journal, &queue->state, record);
     sq_query query = sq_query_generation(queue->state.generation,
                                          SQ_MARK_UNACKED | SQ_MARK_DELAYED | SQ_MARK_DYING);
     while (kept.count < count_kept(queue)) {
@@ -44,11 +46,7 @@ static sq_status change_generation(sq_engine *engine, const purge *p, sq_call *c
         sq_entry_claim(state, &queue->state.cursor, entry);
     }
     sq_end_runs(&kept.runs);
-    sq_insert_record(
-        records, &(sq_record){SQ_RECORD_PURGE, queue->state.id, {.generation = state->next_object}},
-        records->size);
-    sq_change change = {.need = {.new_items = kept.count + 1, .places = 2},
-                        .durable = queue->state.durable};
+    change.need.new_items = kept.count + 1;
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     count_removed(p, ready);
     return SQ_OK;

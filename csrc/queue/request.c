@@ -25,19 +25,12 @@ sq_status sq_request_check(const sq_request *request, sq_call *call)
     return SQ_OK;
 }
 
-/* One queue is no work to speak of, and the commonest request by far. */
-static inline void count_target(const sq_request *request, sq_call *call)
-{
-    if (request->queue_count > 1)
-        sq_count_work(call, 1);
-}
-
 sq_status sq_request_hold(sq_engine *engine, const sq_request *request, sq_call *call)
 {
     uint64_t number = request->queue_count > 1 ? ++engine->requests : 0;
     for (size_t i = 0; i < request->queue_count; i++) {
         sq_queue *queue = request->queues[i];
-        count_target(request, call);
+        sq_count_target(request, call);
         SQ_TRY(sq_check_owner(engine, queue, call));
         SQ_TRY(sq_hold(engine->lock, &queue->state, call));
         if (!request->messages->skip_deleted)
@@ -57,7 +50,7 @@ sq_status sq_request_judge(sq_engine *engine, const sq_request *request, sq_call
     for (size_t i = 0; i < request->queue_count; i++) {
         sq_queue *queue = request->queues[i];
         uint8_t lane = sq_lane_for(queue, messages->priority);
-        count_target(request, call);
+        sq_count_target(request, call);
         request->verdicts[i] = queue->state.deleted ? SQ_SKIPPED : SQ_ACCEPTED;
         if (queue->state.deleted)
             continue;
@@ -83,35 +76,31 @@ static inline sq_status claim_tail(sq_state *state, const sq_request *request, s
     return SQ_OK;
 }
 
-sq_status sq_request_put_targets(sq_engine *engine, const sq_request *request,
-                                 const sq_publish *publish, bool may_pause, sq_change *change,
-                                 sq_call *call)
+sq_status sq_request_put(sq_engine *engine, const sq_request *request, const sq_record *record,
+                         sq_change *change, sq_call *call)
 {
+    const sq_publish *publish = &record->publish;
+    bool lasts = false;
+    sq_put_record(&engine->journal->records, record);
     for (size_t i = 0; i < request->queue_count; i++) {
+        sq_count_target(request, call);
         if (!sq_request_stores_on(request, i))
             continue;
-        if (may_pause) {
-            count_target(request, call);
-            SQ_TRY_IO(call, claim_tail(engine->state, request, i, call));
-        } else {
-            SQ_TRY(claim_tail(engine->state, request, i, call));
-        }
+        SQ_TRY_IO(call, claim_tail(engine->state, request, i, call));
         sq_target target = sq_request_target(request, i, publish->enqueued_at);
         sq_put_target(&engine->journal->records, publish, target);
-        change->durable |= !target.transient;
+        lasts |= !target.transient;
         change->need.new_items += publish->count + target.dying;
         change->need.places++;
     }
     change->need.new_items += publish->target_count > 1 ? publish->count : 0;
+    if (!lasts)
+        return SQ_OK;
+    if (change->persistent_count == 0)
+        change->first_persistent = publish->first_id;
+    change->persistent_count += publish->count;
+    change->durable = true;
     return SQ_OK;
-}
-
-bool sq_request_lasts(const sq_request *request)
-{
-    for (size_t i = 0; request->messages->persistent && i < request->queue_count; i++)
-        if (request->queues[i]->state.durable && sq_request_stores_on(request, i))
-            return true;
-    return false;
 }
 
 SQ_OUTLINED static void note_refused(sq_engine *engine, const sq_request *request, size_t i,
@@ -129,7 +118,7 @@ void sq_request_placed(sq_engine *engine, const sq_request *request, const sq_pu
                        sq_call *call)
 {
     for (size_t i = 0; i < request->queue_count && publish->count > 0; i++) {
-        count_target(request, call);
+        sq_count_target(request, call);
         if (request->verdicts[i] == SQ_COALESCED) {
             request->queues[i]->removed[SQ_REMOVED_BY_COALESCING]++;
             sq_ready_left(engine, request->queues[i], call);
@@ -145,7 +134,7 @@ void sq_request_placed(sq_engine *engine, const sq_request *request, const sq_pu
 sq_status sq_request_trim(sq_engine *engine, const sq_request *request, sq_call *call)
 {
     for (size_t i = 0; i < request->queue_count; i++) {
-        count_target(request, call);
+        sq_count_target(request, call);
         SQ_TRY(sq_trim(engine, request->queues[i], call));
     }
     return SQ_OK;

@@ -60,8 +60,17 @@ static inline sq_target sq_request_target(const sq_request *request, size_t i, i
     };
 }
 
+/* Call for each queue in a loop over them. One queue is no work to speak of, and the commonest
+ * request by far. */
+static inline void sq_count_target(const sq_request *request, sq_call *call)
+{
+    if (request->queue_count > 1)
+        sq_count_work(call, 1);
+}
+
+/* It may pause. */
 static inline sq_publish sq_request_publish(const sq_request *request, uint64_t first_id,
-                                            int64_t now)
+                                            int64_t now, sq_call *call)
 {
     sq_publish publish = {
         .first_id = first_id,
@@ -71,7 +80,7 @@ static inline sq_publish sq_request_publish(const sq_request *request, uint64_t 
         .envelope_size = (uint32_t)request->messages->envelope.size,
         .priority = request->messages->priority,
     };
-    for (size_t i = 0; i < request->queue_count; i++)
+    for (size_t i = 0; i < request->queue_count; i++, sq_count_target(request, call))
         publish.target_count += sq_request_stores_on(request, i);
     return publish;
 }
@@ -85,23 +94,10 @@ sq_status sq_request_hold(sq_engine *engine, const sq_request *request, sq_call 
 /* Sets the verdicts. It may make changes of its own, to expire what is due on a full queue. */
 sq_status sq_request_judge(sq_engine *engine, const sq_request *request, sq_call *call);
 
-/* Puts the targets of a record, and adds what they need to the change. It pauses only if
- * `may_pause` is set, and then the record is to be inserted afterwards, with the id that is next by
- * then. */
-sq_status sq_request_put_targets(sq_engine *engine, const sq_request *request,
-                                 const sq_publish *publish, bool may_pause, sq_change *change,
-                                 sq_call *call);
-
-/* For the commit to confirm. Call when the id is known, if any target lasts. */
-static inline void sq_count_persistent(sq_change *change, const sq_publish *publish)
-{
-    if (change->persistent_count == 0)
-        change->first_persistent = publish->first_id;
-    change->persistent_count += publish->count;
-}
-
-/* Whether a reopen is to find the messages on any of the queues. */
-bool sq_request_lasts(const sq_request *request);
+/* Puts a PUBLISH or a MOVE with its targets, and adds to the change what they need, and the
+ * messages that the commit is to confirm. It may pause. */
+sq_status sq_request_put(sq_engine *engine, const sq_request *request, const sq_record *record,
+                         sq_change *change, sq_call *call);
 
 static inline void sq_note_accepted(sq_engine *engine, sq_queue *queue, const sq_publish *publish,
                                     sq_target target)

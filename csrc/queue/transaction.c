@@ -17,6 +17,7 @@ typedef struct transaction {
     size_t ack_count;
     sq_bytes *bodies, *envelopes; /* room for one of each posting */
     int64_t now;
+    uint64_t first_id;
 } transaction;
 
 static sq_request request_of(const sq_posting *posting)
@@ -68,7 +69,7 @@ static sq_status judge(sq_engine *engine, const transaction *t, sq_call *call)
     while (status == SQ_OK && judged < t->posting_count)
         status = judge_posting(engine, &t->postings[judged++], call);
     while (judged-- > 0) {
-        for (size_t i = 0; i < t->postings[judged].queue_count; i++) {
+        for (size_t i = 0; i < t->postings[judged].queue_count; i++, sq_count_work(call, 1)) {
             sq_queue *queue = t->postings[judged].queues[i];
             queue->requested = queue->requested_bytes = queue->requested_bytes_in_demand = 0;
         }
@@ -101,43 +102,38 @@ static sq_status put_acks(sq_engine *engine, const transaction *t, size_t *next,
 }
 
 static sq_status put_posting(sq_engine *engine, const transaction *t, const sq_posting *posting,
-                             sq_change *change, sq_call *call)
+                             uint64_t id, sq_change *change, sq_call *call)
 {
     sq_request request = request_of(posting);
     sq_record record = {.type = SQ_RECORD_PUBLISH,
-                        .publish = sq_request_publish(&request, posting->first_id, t->now)};
+                        .publish = sq_request_publish(&request, id, t->now, call)};
     if (record.publish.target_count == 0)
         return SQ_OK;
     t->bodies[change->draft.body_count] = posting->messages.bodies[0];
     t->envelopes[change->draft.body_count++] = posting->messages.envelope;
     change->need.adds = true;
-    if (sq_request_lasts(&request))
-        sq_count_persistent(change, &record.publish);
-    sq_put_record(&engine->journal->records, &record);
-    return sq_request_put_targets(engine, &request, &record.publish, false, change, call);
+    return sq_request_put(engine, &request, &record, change, call);
 }
 
-/* Nothing pauses between choosing the ids and taking them. */
-static sq_status write_frame(sq_engine *engine, const transaction *t, sq_call *call)
+static sq_status write_frame(sq_engine *engine, transaction *t, sq_call *call)
 {
     sq_state *state = engine->state;
     sq_change change = {.draft = {.bodies = t->bodies, .suffixes = t->envelopes}};
-    sq_frame frame;
     sq_journal_begin(engine->journal);
     for (size_t next = 0; next < t->ack_count;)
         SQ_TRY(put_acks(engine, t, &next, &change, call));
-    for (size_t i = 0; i < t->posting_count; i++) {
-        t->postings[i].first_id = state->next_id + i;
-        SQ_TRY(put_posting(engine, t, &t->postings[i], &change, call));
+    uint64_t first_id = sq_change_gives_ids(engine->journal, &change, t->posting_count);
+    for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1))
+        SQ_TRY(put_posting(engine, t, &t->postings[i], first_id + i, &change, call));
+    if (t->ack_count + change.draft.body_count == 0) {
+        t->first_id = state->next_id;
+        sq_skip_ids(state, t->posting_count);
+        return SQ_OK;
     }
     change.need.places = sq_min(change.need.places, state->queues.count + state->queues.lane_count);
-    bool is_empty = t->ack_count + change.draft.body_count == 0;
-    if (!is_empty)
-        SQ_TRY(sq_journal_log(engine->journal, &change, &frame, call));
-    sq_skip_ids(state, t->posting_count);
-    return is_empty
-               ? SQ_OK
-               : sq_journal_applied(engine->journal, sq_apply_frame(state, &frame, call), call);
+    SQ_TRY(sq_journal_write(engine->journal, &change, call));
+    t->first_id = change.first;
+    return SQ_OK;
 }
 
 /* ---- Afterwards ---- */
@@ -146,7 +142,7 @@ static void note_posted(sq_engine *engine, const transaction *t, const sq_postin
                         sq_call *call)
 {
     sq_request request = request_of(posting);
-    sq_publish publish = sq_request_publish(&request, posting->first_id, t->now);
+    sq_publish publish = sq_request_publish(&request, posting->first_id, t->now, call);
     sq_arrivals arrivals;
     sq_arrivals_prepare(engine, &request, false, &arrivals, call);
     sq_arrivals_keep(engine, &arrivals, posting->first_id, call);
@@ -163,14 +159,16 @@ static sq_status transact_action(sq_engine *engine, void *arguments, sq_call *ca
         sq_rebalance(engine->paging, call);
     SQ_TRY(sq_check_healthy(engine->lock, call));
     t->now = sq_now(engine);
-    SQ_TRY_IO(call, write_frame(engine, t, call));
+    SQ_TRY(write_frame(engine, t, call));
     for (size_t i = 0; i < t->ack_count; i++, sq_count_work(call, 1)) {
         t->acks[i].queue->removed[SQ_REMOVED_BY_ACK]++;
         sq_note_completion(engine, t->acks[i].queue);
     }
-    for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1))
+    for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1)) {
+        t->postings[i].first_id = t->first_id + i;
         note_posted(engine, t, &t->postings[i], call);
-    for (size_t i = 0; i < t->posting_count; i++) {
+    }
+    for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1)) {
         sq_request request = request_of(&t->postings[i]);
         SQ_TRY(sq_request_trim(engine, &request, call));
     }

@@ -177,8 +177,10 @@ static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
         return record->type == SQ_RECORD_REMOVE || record->type == SQ_RECORD_KEY ? SQ_OK
                                                                                  : sq_nonsense(a);
     }
-    if (record->type == SQ_RECORD_KEY)
+    if (record->type == SQ_RECORD_KEY) {
+        sq_count_work(a->call, 2);
         return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
+    }
     return sq_record_has_runs(record) ? apply_runs(a, record, queue) : delete_queue(a, queue);
 }
 

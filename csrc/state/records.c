@@ -21,9 +21,22 @@ uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish)
     return write_details(sq_write_varint(at, SQ_RECORD_PUBLISH), publish);
 }
 
-static void get_details(sq_parser *parser, sq_publish *publish, uint64_t most)
+/* For an id or a generation that the frame gives out. */
+static uint64_t renumbered(sq_frame *frame, uint64_t number, uint64_t most)
 {
-    publish->first_id = sq_get_varint(parser, SQ_MAX_ID - SQ_MAX_BATCH);
+    return number + frame->offset <= most ? number + frame->offset
+                                          : sq_parser_fail(&frame->records);
+}
+
+static uint64_t get_new_number(sq_frame *frame, uint64_t most)
+{
+    return renumbered(frame, sq_get_varint(&frame->records, most), most);
+}
+
+static void get_details(sq_frame *frame, sq_publish *publish, uint64_t most)
+{
+    sq_parser *parser = &frame->records;
+    publish->first_id = get_new_number(frame, SQ_MAX_ID - SQ_MAX_BATCH);
     publish->count = sq_get_varint(parser, most);
     publish->enqueued_at = (int64_t)sq_get_varint(parser, SQ_MAX_TIME);
     publish->delay = (int64_t)sq_get_varint(parser, SQ_MAX_TIME);
@@ -47,15 +60,16 @@ static uint8_t *write_transfer(uint8_t *at, const sq_transfer *transfer)
                             transfer->payload.checksum);
 }
 
-static void get_move(sq_parser *parser, sq_record *record)
+static void get_move(sq_frame *frame, sq_record *record)
 {
+    sq_parser *parser = &frame->records;
     sq_transfer *transfer = &record->transfer;
     transfer->source = get_message(parser);
     transfer->address = sq_get_varint(parser, SQ_ADDRESSES_BY_ID + SQ_MAX_ID);
     transfer->payload.position = sq_get_varint(parser, SQ_MAX_POSITION);
     transfer->payload.size = (uint32_t)sq_get_varint(parser, SQ_MAX_BODY + SQ_MAX_ENVELOPE);
     transfer->payload.checksum = (uint32_t)sq_get_varint(parser, UINT32_MAX);
-    get_details(parser, &record->publish, 1);
+    get_details(frame, &record->publish, 1);
     if (record->publish.envelope_size > transfer->payload.size)
         sq_parser_fail(parser);
 }
@@ -105,18 +119,6 @@ void sq_put_record(sq_buffer *buffer, const sq_record *record)
         sq_put_bytes(buffer, record->definition.data, record->definition.size);
 }
 
-void sq_insert_record(sq_buffer *buffer, const sq_record *record, size_t list_size)
-{
-    uint8_t written[MAX_WRITTEN];
-    size_t size = (size_t)(sq_write_record(written, record) - written);
-    if (!sq_buffer_reserve(buffer, size))
-        return;
-    uint8_t *list = sq_buffer_end(buffer) - list_size;
-    memmove(list + size, list, list_size);
-    memcpy(list, written, size);
-    buffer->size += size;
-}
-
 static uint64_t get_object(sq_parser *parser, sq_record_type type)
 {
     if (type == SQ_RECORD_PUBLISH || type == SQ_RECORD_HISTORY)
@@ -125,18 +127,34 @@ static uint64_t get_object(sq_parser *parser, sq_record_type type)
                                                                   : SQ_MAX_OBJECT - 2);
 }
 
-static void get_key(sq_parser *parser, sq_record *record)
+static void get_key(sq_frame *frame, sq_record *record)
 {
+    sq_parser *parser = &frame->records;
     record->message = get_message(parser);
+    record->message.first = renumbered(frame, record->message.first, SQ_MAX_ID);
     const uint8_t *digest = sq_get_bytes(parser, sizeof record->digest);
     if (!parser->failed)
         memcpy(&record->digest, digest, sizeof record->digest);
 }
 
+static sq_record_type get_type(sq_frame *frame)
+{
+    sq_parser *parser = &frame->records;
+    sq_record_type type = (sq_record_type)sq_get_varint(parser, SQ_LAST_RECORD);
+    if (type != SQ_RECORD_RENUMBER)
+        return type;
+    const uint8_t *offset = sq_get_bytes(parser, sizeof frame->offset);
+    if (!parser->failed)
+        memcpy(&frame->offset, offset, sizeof frame->offset);
+    if (frame->offset > SQ_MAX_ID)
+        sq_parser_fail(parser);
+    return (sq_record_type)sq_get_varint(parser, SQ_LAST_RECORD);
+}
+
 void sq_get_record(sq_frame *frame, sq_record *record)
 {
     sq_parser *parser = &frame->records;
-    record->type = (sq_record_type)sq_get_varint(parser, SQ_LAST_RECORD);
+    record->type = get_type(frame);
     record->object = get_object(parser, record->type);
     switch (record->type) {
     case SQ_RECORD_CREATE_QUEUE:
@@ -148,14 +166,14 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->definition.data = sq_get_bytes(parser, record->definition.size);
         break;
     case SQ_RECORD_PUBLISH:
-        get_details(parser, &record->publish, SQ_MAX_BATCH);
+        get_details(frame, &record->publish, SQ_MAX_BATCH);
         break;
     case SQ_RECORD_REMOVE:
     case SQ_RECORD_DEAD_LETTER:
         record->reason = (sq_removal)sq_get_varint(parser, SQ_REMOVALS - 1);
         break;
     case SQ_RECORD_PURGE:
-        record->generation = sq_get_varint(parser, SQ_MAX_OBJECT - 2);
+        record->generation = get_new_number(frame, SQ_MAX_OBJECT - 2);
         break;
     case SQ_RECORD_DELAY:
         record->due = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
@@ -168,13 +186,13 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->message = get_message(parser);
         break;
     case SQ_RECORD_KEY:
-        get_key(parser, record);
+        get_key(frame, record);
         break;
     case SQ_RECORD_MOVE:
-        get_move(parser, record);
+        get_move(frame, record);
         break;
     case SQ_RECORD_HISTORY:
-        record->publish = (sq_publish){.first_id = sq_get_varint(parser, SQ_MAX_ID), .count = 1};
+        record->publish = (sq_publish){.first_id = get_new_number(frame, SQ_MAX_ID), .count = 1};
         record->publish.target_count = sq_get_varint(parser, SQ_MAX_BATCH);
         break;
     case SQ_RECORD_DELETE_QUEUE:

@@ -79,6 +79,18 @@ static inline uint64_t sq_record_payloads(const sq_record *record)
            record->type == SQ_RECORD_SPILL || record->type == SQ_RECORD_HISTORY;
 }
 
+/* A RENUMBER has a fixed size, so that it can be filled in after the records that follow it have
+ * been written out. No reader sees one: sq_get_record adds its offset to those that it affects. */
+enum {
+    SQ_RENUMBER_SIZE = 1 + sizeof(uint64_t)
+};
+
+static inline void sq_write_renumber(uint8_t *at, uint64_t offset)
+{
+    *at = SQ_RECORD_RENUMBER;
+    memcpy(at + 1, &offset, sizeof offset);
+}
+
 /* Each returns the end of what it wrote, which is at most 80 bytes; for a MOVE, 160. A
  * definition's bytes are left out. */
 uint8_t *sq_write_record(uint8_t *at, const sq_record *record);
@@ -87,10 +99,6 @@ uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target targe
 uint8_t *sq_write_last_run(uint8_t *at, sq_run run);
 
 void sq_put_record(sq_buffer *buffer, const sq_record *record);
-
-/* Puts it before the last `list_size` bytes, which are its targets or its runs. A call can so pause
- * while it builds those, and take the record's id or generation afterwards. */
-void sq_insert_record(sq_buffer *buffer, const sq_record *record, size_t list_size);
 
 void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target target);
 

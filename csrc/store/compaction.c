@@ -164,15 +164,16 @@ static sq_status gather(sq_compactor *compactor, sq_call *call)
 }
 
 /* A frame in progress may have made entries whose payloads it has yet to count. */
-static sq_status write_copies(sq_journal *journal, sq_change *change, sq_call *call)
+static bool await_whole_frames(void *context, sq_call *call)
 {
+    const sq_journal *journal = context;
     while (journal->state->frames_in_progress > 0 && !journal->lock->failed) {
         bool paused = sq_pause(call); /* and not a wait, which would lose the records */
         SQ_ASSERT(paused);
         sq_sleep(SQ_MILLISECOND);
         sq_resume(call, paused);
     }
-    return sq_journal_write(journal, change, call);
+    return true;
 }
 
 static sq_status copy_some(sq_compactor *compactor, bool may_take_reserve, sq_call *call)
@@ -190,8 +191,12 @@ static sq_status copy_some(sq_compactor *compactor, bool may_take_reserve, sq_ca
                   .body_count = victim->count,
                   .checksums = victim->checksums},
         .need.adds = !may_take_reserve,
+        .outlasts_pauses = true,
+        .still_holds = await_whole_frames,
+        .context = compactor->journal,
     };
-    SQ_TRY_IO(call, write_copies(compactor->journal, &change, call));
+    await_whole_frames(compactor->journal, call);
+    SQ_TRY(sq_journal_write(compactor->journal, &change, call));
     compactor->copied_bytes += offset;
     compactor->journal->state->changes += victim->count;
     return SQ_OK;
@@ -274,8 +279,6 @@ static sq_status compact_into_reserve(sq_compactor *compactor, uint64_t victim_s
     sq_call full = *call;
     victims chosen;
     sq_compactor_stop(compactor);
-    if (sq_task_of(call)->staged)
-        sq_task_unstage(call);
     SQ_TRY(sq_free_dead_space(journal->space, call));
     SQ_TRY(sq_await_whole_frames(journal->checkpoints, call));
     if (!live_segment(compactor, victim_start))

@@ -1,50 +1,117 @@
 #include "wal/journal.h"
 
+enum {
+    MEASURED_AT_ONCE = 16 * SQ_TURN /* payloads */
+};
+
 static bool is_logged(const sq_change *change)
 {
     return change->durable || change->draft.body_count > 0;
 }
 
-/* Does all that may have to wait, so that the append need not. */
-static inline sq_status prepare(sq_journal *journal, sq_change *change, sq_call *call)
+/* What a change has while it is being logged. */
+typedef struct logging {
+    sq_change *change;
+    sq_staged *staged;
+    bool is_stale;
+    uint8_t renumber[SQ_RENUMBER_SIZE];
+} logging;
+
+/* A frame that is to be staged keeps room for a RENUMBER, whether or not it will need one. */
+static void renumber(const sq_log *log, logging *l)
 {
-    sq_journal_task *task = sq_task_of(call);
+    sq_change *change = l->change;
+    uint64_t offset = *change->next - change->first;
+    if (offset == 0 && !l->staged && !sq_log_stages(log, &change->draft))
+        return;
+    sq_write_renumber(l->renumber, offset);
+    change->draft.opening = (sq_bytes){l->renumber, sizeof l->renumber};
+}
+
+/* Does all that may have to wait, so that the append need not. After SQ_OK it has not paused since
+ * it looked at the store. */
+static inline sq_status prepare(sq_journal *journal, logging *l, sq_call *call)
+{
+    sq_change *change = l->change;
     sq_log *log = &journal->state->log;
     const sq_draft *draft = &change->draft;
+    l->is_stale =
+        journal->has_paused && change->still_holds && !change->still_holds(change->context, call);
     SQ_TRY(sq_check_healthy(journal->lock, call));
-    bool is_staged = task->staged && sq_staged_matches(task->staged, draft);
-    change->need.draft = is_logged(change) && !is_staged ? draft : NULL;
-    change->need.reclaimed = task->reclaimed;
+    if (l->is_stale)
+        return SQ_OK;
+    if (change->next)
+        renumber(log, l);
+    change->need.draft = is_logged(change) && !l->staged ? draft : NULL;
+    change->need.reclaimed = sq_task_of(call)->reclaimed;
     SQ_TRY(sq_secure_space(journal->space, &change->need, call));
-    if (!is_logged(change) || (!is_staged && sq_log_has_room_at_hand(log, sq_draft_size(draft))))
+    if (!is_logged(change) || (!l->staged && sq_log_has_room_at_hand(log, sq_draft_size(draft))))
         return SQ_OK;
     SQ_TRY(sq_may_wait(call));
-    return sq_log_prepare(log, draft, &task->staged, call);
+    return sq_log_prepare(log, draft, &l->staged, call);
+}
+
+static inline sq_status append(sq_journal *journal, logging *l, sq_frame *frame, sq_call *call)
+{
+    const sq_change *change = l->change;
+    if (change->outlasts_pauses)
+        SQ_TRY_IO(call, prepare(journal, l, call));
+    else
+        SQ_TRY(prepare(journal, l, call));
+    if (l->is_stale)
+        return SQ_WOULD_BLOCK;
+    if (!is_logged(change)) {
+        *frame =
+            (sq_frame){.records = sq_parse(change->draft.records.data, change->draft.records.size),
+                       .offset = change->next ? *change->next - change->first : 0};
+        return SQ_OK;
+    }
+    call->insists = true;
+    sq_status status = sq_log_append(&journal->state->log, &change->draft, l->staged, frame, call);
+    call->insists = false;
+    return status;
+}
+
+static void complete_draft(sq_journal *journal, sq_change *change, sq_call *call)
+{
+    sq_draft *draft = &change->draft;
+    draft->opening = (sq_bytes){0};
+    draft->records = (sq_bytes){journal->records.data, journal->records.size};
+    draft->may_take_reserve = !change->need.adds;
+    /* Staging takes a file, which a drain may have to do without on a full disk. */
+    draft->may_be_staged =
+        change->outlasts_pauses && (change->need.adds || !sq_task_of(call)->reclaimed);
+    draft->sync_follows = change->durable;
+    bool paused = change->outlasts_pauses && draft->body_count > MEASURED_AT_ONCE && sq_pause(call);
+    sq_draft_measure(draft);
+    sq_resume(call, paused);
+}
+
+/* Before the frame is applied, since that may pause. A generation is taken by applying it. */
+static void take_ids(sq_state *state, sq_change *change)
+{
+    change->first_persistent += *change->next - change->first;
+    change->first = *change->next;
+    uint64_t logged = sq_min(change->count, change->draft.body_count);
+    *change->next += logged;
+    sq_skip_ids(state, change->count - logged);
 }
 
 sq_status sq_journal_log(sq_journal *journal, sq_change *change, sq_frame *frame, sq_call *call)
 {
-    const sq_buffer *records = &journal->records;
-    if (records->failed)
+    logging l = {.change = change};
+    if (journal->records.failed)
         return SQ_FAIL_MEMORY(call);
-    change->draft.records = (sq_bytes){records->data, records->size};
-    change->draft.may_take_reserve = !change->need.adds;
-    change->draft.sync_follows = change->durable;
-    if (change->outlasts_pauses)
-        SQ_TRY_IO(call, prepare(journal, change, call));
-    else
-        SQ_TRY(prepare(journal, change, call));
-    sq_status status = SQ_OK;
-    call->insists = true;
-    if (is_logged(change))
-        status = sq_log_append(&journal->state->log, &change->draft, &sq_task_of(call)->staged,
-                               frame, call);
-    else
-        *frame = (sq_frame){.records = sq_parse(records->data, records->size)};
-    call->insists = status == SQ_OK;
+    complete_draft(journal, change, call);
+    sq_status status = append(journal, &l, frame, call);
+    if (l.staged)
+        sq_log_unstage(&journal->state->log, l.staged, call);
     SQ_TRY(status);
+    call->insists = true;
     journal->state->frames_in_progress++;
     sq_task_of(call)->changes++;
+    if (change->next)
+        take_ids(journal->state, change);
     if (change->persistent_count > 0)
         sq_commits_expect(journal->commits, change->first_persistent, change->persistent_count);
     sq_journal_notify(journal, change->durable);

@@ -18,6 +18,7 @@ typedef struct sq_journal {
     sq_checkpoints *checkpoints;
     sq_space *space;
     sq_buffer records; /* of the change being made */
+    bool has_paused;   /* the call that is making it has, since it began it */
     sq_sleeper writer, timer, maintenance;
     uint64_t long_call_at; /* the number of the latest checkpoint when one last paused */
 } sq_journal;
@@ -26,10 +27,9 @@ typedef struct sq_journal {
 typedef struct sq_journal_task {
     sq_task task; /* first, so that a call's pointer to it leads here */
     sq_journal *journal;
-    sq_staged *staged; /* the payloads of its next frame, or NULL */
-    uint64_t changes;  /* how many it has made on the general path */
-    bool reclaimed;    /* it has already made what room it can */
-    bool is_long;      /* it has paused for the size of its work */
+    uint64_t changes; /* how many it has made on the general path */
+    bool reclaimed;   /* it has already made what room it can */
+    bool is_long;     /* it has paused for the size of its work */
     /* During a pause, the change that it was making: */
     sq_buffer records, contents;
     uint64_t claimed;
@@ -41,14 +41,20 @@ static inline sq_journal_task *sq_task_of(const sq_call *call)
 }
 
 typedef struct sq_change {
-    sq_draft draft; /* apart from its records, which are the journal's */
+    sq_draft draft; /* only its payloads */
     sq_need need;   /* apart from its draft and `reclaimed` */
     /* The persistent messages that it makes, if any, for the commit to confirm. */
     uint64_t first_persistent, persistent_count;
     bool durable; /* a reopen must see it */
-    /* Its records depend only on queues that the call holds. Any other change, such as one that
-     * takes the next id, is SQ_WOULD_BLOCK after a pause, and has to be made again. */
+    /* Its records depend only on queues that the call holds, so it can pause and be staged. Any
+     * other change is SQ_WOULD_BLOCK after a pause, and has to be made again. */
     bool outlasts_pauses;
+    /* Optional, if they also depend on something that seldom changes. It is asked after a pause,
+     * and may pause itself. If it says no, the change is SQ_WOULD_BLOCK. */
+    bool (*still_holds)(void *context, sq_call *call);
+    void *context;
+    /* See sq_change_gives_ids. */
+    uint64_t *next, first, count;
 } sq_change;
 
 /* Starts a change. */
@@ -56,7 +62,30 @@ static inline sq_buffer *sq_journal_begin(sq_journal *journal)
 {
     sq_tree_forget_claims(&journal->state->tree);
     sq_buffer_reset(&journal->records);
+    journal->has_paused = false;
     return &journal->records;
+}
+
+/* Lets a change give out `count` ids and yet outlast pauses, in which other calls take ids too.
+ *
+ * It returns a provisional first id, to number the new messages from: in `first_persistent`, and in
+ * PUBLISH, MOVE, HISTORY and KEY records. A run cannot name one of them. The ids are taken only as
+ * the change is logged, so they rise along the log, and a RENUMBER makes up any difference. From
+ * then on `change->first` is the real first id. */
+static inline uint64_t sq_change_gives_ids(sq_journal *journal, sq_change *change, uint64_t count)
+{
+    change->outlasts_pauses = true;
+    change->next = &journal->state->next_id;
+    change->count = count;
+    return change->first = *change->next;
+}
+
+/* The same for the generation in a PURGE, which must be the change's first record. */
+static inline uint64_t sq_change_gives_generation(sq_journal *journal, sq_change *change)
+{
+    change->outlasts_pauses = true;
+    change->next = &journal->state->next_object;
+    return change->first = *change->next;
 }
 
 /* Logs the change and applies it. One that neither lasts nor has payloads is not logged. */

@@ -51,6 +51,7 @@ static void resume_task(sq_task *task, sq_call *call)
     while (*link != task)
         link = &(*link)->next_paused;
     *link = task->next_paused;
+    journal->has_paused = true;
     put_back(&journal->records, own->records);
     put_back(&state->log.contents, own->contents);
     sq_tree_forget_claims(&state->tree);
@@ -66,11 +67,19 @@ static void warm(const sq_task *task, const sq_file_range *range)
 
 const sq_pauser sq_journal_pauser = {is_wanted, pause_task, resume_task, warm};
 
-void sq_task_unstage(sq_call *call)
+void sq_task_free_buffers(sq_call *call)
 {
     sq_journal_task *own = sq_task_of(call);
-    sq_log_unstage(&own->journal->state->log, own->staged, call);
-    own->staged = NULL;
+    const sq_journal *journal = own->journal;
+    if (!sq_buffer_is_large(&journal->records) &&
+        !sq_buffer_is_large(&journal->state->log.contents))
+        return;
+    sq_let_go(journal->lock, call);
+    if (!sq_pause(call))
+        return;
+    sq_buffer_reset(&own->records);
+    sq_buffer_reset(&own->contents);
+    sq_resume(call, true);
 }
 
 sq_status sq_await_holder(sq_lock *lock, sq_call *call)

@@ -22,18 +22,17 @@ static inline void sq_task_begin(sq_journal *journal, sq_journal_task *own, sq_c
     task->has_missed = task->awaits_queue = task->has_ticked = false;
     task->may_pause = !call->non_blocking;
     own->journal = journal;
-    own->staged = NULL;
     own->changes = 0;
     own->reclaimed = own->is_long = false;
 }
 
-/* Gives up payloads that were staged for a frame which has not come about. */
-SQ_RARE void sq_task_unstage(sq_call *call);
+/* Gives back the memory of a large change in a pause, which the next change could not do. */
+SQ_RARE void sq_task_free_buffers(sq_call *call);
 
 static inline void sq_task_end(sq_call *call)
 {
-    if (sq_task_of(call)->staged)
-        sq_task_unstage(call);
+    if (sq_task_of(call)->is_long)
+        sq_task_free_buffers(call);
     call->task = NULL;
 }
 

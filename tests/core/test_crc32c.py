@@ -56,6 +56,12 @@ def test_a_checksum_can_be_extended_from_any_point():
         assert crc(DATA[cut:], crc(DATA[:cut])) == whole
 
 
+def test_the_checksums_of_two_parts_combine():
+    for cut in range(0, len(DATA) + 1, 9):
+        first, second = crc(DATA[:cut], 5), crc(DATA[cut:])
+        assert core.sq_crc32c_combine(first, second, len(DATA) - cut) == crc(DATA, 5)
+
+
 def test_three_words_match_their_bytes():
     words = struct.unpack_from("<3Q", DATA)
     assert core.sq_crc32c_words(9, *words) == crc(DATA[:24], 9)

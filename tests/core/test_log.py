@@ -48,7 +48,9 @@ class Log:
         draft = {"bodies": array, "body_count": len(bodies), "sync_follows": sync_follows}
         draft |= {"records": as_bytes(records), "suffix": as_bytes(suffix)}
         frame = ffi.new("sq_frame *")
-        must(core.sq_log_append, self.log, ffi.new("sq_draft *", draft), ffi.NULL, frame)
+        draft = ffi.new("sq_draft *", draft)
+        core.sq_draft_measure(draft)
+        must(core.sq_log_append, self.log, draft, ffi.NULL, frame)
         extents = extents_of(frame)
         assert remaining(frame.records) == records
         self.frames.append((frame.position, records, extents))

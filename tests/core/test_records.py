@@ -8,7 +8,7 @@ from internals import MAX_TIME, NEVER, core, ffi
 from seeded import seeded
 
 CREATE, DELETE, DEFINE, PUBLISH, DELIVER, REMOVE, PURGE, OWNED, SHARED = range(2, 11)
-SPILL, DOOM, MOVE, HISTORY, DECLARE, DELAY, KEY = range(11, 18)
+SPILL, DOOM, MOVE, HISTORY, DECLARE, DELAY, KEY, RENUMBER = range(11, 19)
 PAYLOAD, ADDRESS = 2**29 + 2**21, 2**61 + 2**62
 OBJECT, ID, BATCH = 2**47 - 2, 2**62, 2**24
 
@@ -122,7 +122,7 @@ def test_each_field_is_refused_past_its_bound(fields, numbers):
         assert Parsed(varints(*numbers[:i], numbers[i] + 1, *numbers[i + 1 :]), 3).failed, i
 
 
-@pytest.mark.parametrize("kind", [0, core.SQ_RECORD_SEGMENT, KEY + 1, 2**32 + CREATE])
+@pytest.mark.parametrize("kind", [0, core.SQ_RECORD_SEGMENT, RENUMBER + 1, 2**32 + CREATE])
 def test_an_unknown_type_is_refused(kind):
     assert Parsed(varints(kind, 1, 1, 1)).failed
 
@@ -159,6 +159,33 @@ def test_a_key_makes_the_round_trip():
     assert bytes(parsed.record.digest.bytes) == digest
     assert remaining(parsed.parser) == b"next"
     assert all(Parsed(data[:size]).failed for size in range(len(data)))
+
+
+def renumber(offset):
+    return varints(RENUMBER) + offset.to_bytes(8, "little")
+
+
+def test_a_renumber_shifts_only_the_numbers_that_the_frame_gives_out():
+    def shifted(*numbers):
+        parsed = Parsed(renumber(100) + varints(*numbers) + bytes(24))
+        assert not parsed.failed
+        return parsed.record
+
+    assert shifted(PUBLISH, 7, 1, 0, 0, 0, 0, 1).publish.first_id == 107
+    assert shifted(HISTORY, 7, 1).publish.first_id == 107
+    move = shifted(MOVE, 3, 0, 5, 9, 9, 5, 0, 7, 1, 0, 0, 0, 0, 1)
+    assert (move.object, move.transfer.source.first, move.publish.first_id) == (3, 5, 107)
+    key, purge = shifted(KEY, 3, 0, 7), shifted(PURGE, 3, 7)
+    assert (key.object, key.message.first, purge.object, purge.generation) == (3, 107, 3, 107)
+    assert shifted(SPILL, 3, 0, 7).message.first == 7
+
+
+def test_a_renumber_is_refused_alone_or_past_the_last_id():
+    history = varints(HISTORY, 7, 1)
+    assert not Parsed(renumber(ID - 7) + history).failed
+    assert all(Parsed(renumber(offset) + history).failed for offset in (ID - 6, 2**64 - 1))
+    assert all(Parsed(renumber(1)[:size]).failed for size in range(10))
+    assert Parsed(renumber(1) + renumber(1) + history).failed
 
 
 @pytest.mark.parametrize("kind", [DEFINE, DECLARE])

@@ -59,6 +59,19 @@ class BareStore(contextlib.AbstractContextManager):
         must(lib.sq_enqueue, self.store, queues, len(queues), messages, verdicts, first)
         return first[0]
 
+    def transact(self, postings):
+        """Takes pairs of a queue and a body, and returns their ids."""
+        queues = ffi.new("sq_queue *[]", [queue for queue, _ in postings])
+        spans = ffi.new("sq_bytes[]", [[ffi.from_buffer(body), len(body)] for _, body in postings])
+        verdicts = ffi.new("uint8_t[]", len(postings))
+        one = {"count": 1, "ttl": NEVER, "persistent": True}
+        made = ffi.new(
+            "sq_posting[]",
+            [[queues + i, 1, one | {"bodies": spans + i}, verdicts + i] for i in range(len(spans))],
+        )
+        must(lib.sq_transact, self.store, made, len(made), ffi.NULL, 0)
+        return [posting.first_id for posting in made]
+
     def fetch(self, queue, count):
         """Returns the receipts and the bodies."""
         limits = ffi.new("sq_fetch_limits *", {"count": count, "body_bytes": 2**63})
@@ -73,6 +86,36 @@ class BareStore(contextlib.AbstractContextManager):
 
     def settle(self, queue, receipts, how=lib.SQ_ACK):
         must(lib.sq_settle, queue, how, receipts, len(receipts))
+
+    @contextlib.contextmanager
+    def contended(self, meanwhile):
+        """Has every call pause wherever it can, and runs `meanwhile` in each pause."""
+        errors = []
+
+        @ffi.callback("void(void)", onerror=lambda _, error, __: errors.append(error))
+        def callback():
+            meanwhile()
+
+        lib.sim_contend(self.store, callback)
+        try:
+            yield
+        finally:
+            lib.sim_contend(self.store, ffi.NULL)
+        if errors:
+            raise errors[0]
+
+    def copy_to(self, directory):
+        """Writes out the files that a kill at this moment would leave."""
+        image, names = lib.sim_image(self.disk, lib.SIM_KILL), []
+        disk = ffi.addressof(image.table)
+        note = ffi.callback("void(void *, const char *)", lambda _, n: names.append(ffi.string(n)))
+        disk.list(disk, note, ffi.NULL)
+        for name in names:
+            file = disk.open(disk, name, False)
+            data = bytearray(disk.size(disk, file))
+            disk.read(disk, file, ffi.from_buffer(data), len(data), 0)
+            (directory / name.decode()).write_bytes(data)
+        lib.sim_disk_free(image)
 
     def rows(self):
         """What a reopen would find after a kill at this moment."""

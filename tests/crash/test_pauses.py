@@ -1,5 +1,7 @@
 """A long call lets other queues be used in every pause, and comes out as it would have alone."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from crash.bare_store import BareStore, must
@@ -30,6 +32,10 @@ def fetch_a_large_body(store, queue):
 def fan_out(store, queue):
     queues = [queue, *(store.create() for _ in range(2500))]
     return lambda: store.enqueue(queues, [b"to all"])
+
+
+def transact(store, queue):
+    return lambda: store.transact([(queue, body) for body in BODIES])
 
 
 def fetch_many(store, queue):
@@ -73,7 +79,7 @@ def page_out(store, queue):
 WORK = {
     **{each.__name__: each for each in (enqueue_many, enqueue_a_large_body, fan_out, page_out)},
     **{each.__name__: each for each in (fetch_many, fetch_a_large_body, fetch_one_from_the_disk)},
-    **{each.__name__: each for each in (purge_among_unacked, expire_many)},
+    **{each.__name__: each for each in (purge_among_unacked, expire_many, transact)},
     "ack_many": settling(lib.SQ_ACK),
     "requeue_many": settling(lib.SQ_REQUEUE),
 }
@@ -83,9 +89,8 @@ def outcome(prepare, contended):
     """What the call returns and leaves on its queue, and how its queue answered in each pause."""
     with BareStore() as store:
         heavy, small = store.create(), store.create()
-        work, answers, errors = prepare(store, heavy), [], []
+        work, answers = prepare(store, heavy), []
 
-        @ffi.callback("void(void)", onerror=lambda _, error, __: errors.append(error))
         def meanwhile():
             answers.append(length_without_waiting(heavy))
             store.enqueue([small], [b"kept %d" % len(answers), b"passing"])
@@ -93,10 +98,8 @@ def outcome(prepare, contended):
             store.settle(small, receipts)
             store.rows()  # so a kill here leaves a store that opens
 
-        lib.sim_contend(store.store, meanwhile if contended else ffi.NULL)
-        result = work()
-        lib.sim_contend(store.store, ffi.NULL)
-        assert errors == []
+        with store.contended(meanwhile) if contended else nullcontext():
+            result = work()
 
         replayed = store.rows()
         must(lib.sq_store_checkpoint, store.store)
@@ -119,12 +122,10 @@ def test_an_id_is_not_confirmed_while_its_frame_is_being_applied():
     with BareStore() as store:
         queue, confirmed, seen = store.create(), ffi.new("uint64_t *"), []
 
-        @ffi.callback("void(void)")
         def meanwhile():
             must(lib.sq_store_confirmed, store.store, confirmed)
             seen.append(confirmed[0])
 
-        lib.sim_contend(store.store, meanwhile)
-        first = store.enqueue([queue], BODIES)
-        lib.sim_contend(store.store, ffi.NULL)
+        with store.contended(meanwhile):
+            first = store.enqueue([queue], BODIES)
         assert set(seen) == {first - 1}

@@ -51,7 +51,7 @@ class Entry:
 
 class Contents:
     def __init__(self, data):
-        self.data, self.at = data, 0
+        self.data, self.at, self.offset = data, 0, 0
 
     def take(self, size):
         self.at += size
@@ -274,8 +274,11 @@ class PlainReader:
         elif kind == 15:
             number = contents.varint()
             self.declarations[number] = contents.take(contents.varint())
+        elif kind == 18:
+            (contents.offset,) = struct.unpack("<Q", contents.take(8))
         elif kind in (9, 11, 13, 17):
             queue, lane, message = contents.varints(3)
+            message += contents.offset if kind == 17 else 0
             self.apply_to_message(queue, (255 - lane, message), kind, contents, payloads)
         else:
             self.apply_to_queue(contents.varint(), kind, contents)
@@ -297,7 +300,7 @@ class PlainReader:
             for key in contents.messages():
                 entries.pop(key, None)
         elif kind == 8:
-            self.generation_of[queue] = contents.varint()
+            self.generation_of[queue] = contents.varint() + contents.offset
             self.entries(queue).update(
                 {k: entries[k] for k in entries.keys() & contents.messages()}
             )
@@ -350,6 +353,7 @@ class PlainReader:
 
     def place(self, contents, next_payload):
         first, count, at, delay, priority, envelope, target_count = contents.varints(7)
+        first += contents.offset
         targets = contents.targets(target_count)
         self.outbox += [(queue, count, lane, first) for queue, lane, f, _ in targets if f & 4]
         for message in range(first, first + count):
@@ -369,7 +373,7 @@ class PlainReader:
         address, history = self.take_shared(payloads)
         self.shared[address] = history
         for queue, lane, _, _ in contents.targets(target_count):
-            self.entries(queue)[255 - lane, message].history = address
+            self.entries(queue)[255 - lane, message + contents.offset].history = address
 
     # ---- What it adds up to ----
 

@@ -22,7 +22,7 @@ FIELDS = (
     *("id", "body", "headers", "properties", "priority"),
     *("enqueued_at", "expires_at", "delivery_count", "exchange", "routing_key"),
 )
-REPACKS = {9, 10}
+REPACKS, RENUMBER = {9, 10}, 18  # crash/test_large_frames.py reads the last
 ROOT = Path(__file__).parent.parent.parent
 PAGE = (ROOT / "docs/format.md").read_text("utf-8")
 HEADER = (ROOT / "csrc/base/format.h").read_text("utf-8")
@@ -124,7 +124,7 @@ def test_a_killed_store(tmp_path, ring):
     child.join()
     assert child.exitcode == -signal.SIGKILL
     reader = PlainReader(tmp_path)
-    assert reader.replayed == set(range(1, len(RECORDS) + 1)) - REPACKS
+    assert reader.replayed == set(range(1, len(RECORDS) + 1)) - REPACKS - {RENUMBER}
     assert without_ttls(reader.queues()) == as_the_engine_sees_it(tmp_path)
 
 

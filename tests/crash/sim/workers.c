@@ -21,6 +21,11 @@ static bool is_free(pthread_mutex_t *mutex)
     return pthread_mutex_trylock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0;
 }
 
+bool sim_is_locked(sq_store *store)
+{
+    return !is_free(&store->lock.mutex);
+}
+
 bool sim_can_interleave(sq_store *store)
 {
     sq_log *log = &store->state.log;
