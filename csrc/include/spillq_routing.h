@@ -146,6 +146,9 @@ typedef struct sq_dead_letter_route {
      * route waits, which may be 0 or SQ_NEVER; and whether one with a route does too. */
     int64_t wait;
     bool all_wait;
+    /* Those of the queue's namespace, or NULL for the ones given to sq_store_use_routes. They must
+     * live until the queue has another route, is deleted, or its store is closed. */
+    sq_routes *routes;
 } sq_dead_letter_route;
 
 /* It is copied, and like a policy is not stored. With NULL, the queue's letters are dropped. */
@@ -158,6 +161,10 @@ sq_status sq_store_use_routes(sq_store *store, sq_routes *routes, sq_call *call)
 
 /* Call after adding a binding, for the letters that wait for one. */
 sq_status sq_store_routes_changed(sq_store *store, sq_call *call);
+
+/* As sq_declare, for a short record which says that a namespace is to go. That frees space, so like
+ * the deletion of a queue it may draw on the reserve of a full disk. */
+sq_status sq_declare_deletion(sq_store *store, sq_bytes text, uint64_t *number, sq_call *call);
 
 typedef enum sq_notice_kind {
     SQ_NOTICE_NONE,

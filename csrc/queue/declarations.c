@@ -5,6 +5,7 @@
 typedef struct declare {
     sq_bytes text;
     uint64_t *number;
+    bool deletes;
 } declare;
 
 static sq_status declare_action(sq_engine *engine, void *arguments, sq_call *call)
@@ -12,7 +13,7 @@ static sq_status declare_action(sq_engine *engine, void *arguments, sq_call *cal
     const declare *d = arguments;
     sq_state *state = engine->state;
     sq_change change = {
-        .need = {.new_items = d->text.size / SQ_CHUNK_SIZE + 1, .places = 1, .adds = true},
+        .need = {.new_items = d->text.size / SQ_CHUNK_SIZE + 1, .places = 1, .adds = !d->deletes},
         .durable = true};
     *d->number = state->next_object;
     sq_put_record(sq_journal_begin(engine->journal),
@@ -23,11 +24,21 @@ static sq_status declare_action(sq_engine *engine, void *arguments, sq_call *cal
     return sq_journal_write(engine->journal, &change, call);
 }
 
+static sq_status perform_declare(sq_store *store, declare d, sq_call *call)
+{
+    if (d.text.size - 1 >= SQ_MAX_DEFINITION)
+        return SQ_FAIL(call, SQ_INVALID, "a declaration takes from 1 byte to 1 MiB");
+    return sq_perform(sq_engine_of(store), declare_action, &d, call);
+}
+
 sq_status sq_declare(sq_store *store, sq_bytes text, uint64_t *number, sq_call *call)
 {
-    if (text.size - 1 >= SQ_MAX_DEFINITION)
-        return SQ_FAIL(call, SQ_INVALID, "a declaration takes from 1 byte to 1 MiB");
-    return sq_perform(sq_engine_of(store), declare_action, &(declare){text, number}, call);
+    return perform_declare(store, (declare){text, number, .deletes = false}, call);
+}
+
+sq_status sq_declare_deletion(sq_store *store, sq_bytes text, uint64_t *number, sq_call *call)
+{
+    return perform_declare(store, (declare){text, number, .deletes = true}, call);
 }
 
 typedef struct undeclare {

@@ -121,7 +121,7 @@ static sq_status find_targets(sq_engine *engine, forwarder *f, sq_call *call)
         sq_history_parse((sq_bytes){f->history_bytes.data, f->history_bytes.size}, &f->history);
     SQ_ASSERT(parsed);
     const sq_death last = {route->queue, sq_reason_name(death.reason), before.exchange};
-    SQ_TRY(sq_route_letter(engine->routes, &f->history, &last,
+    SQ_TRY(sq_route_letter(route->routes ? route->routes : engine->routes, &f->history, &last,
                            field_of(&f->letter, SQ_ENVELOPE_HEADERS), &f->targets, call));
     f->letter.damaged |= f->targets.has_bad_headers;
     return sq_buffer_reserve(&f->verdicts, f->targets.queues.count + 1) ? SQ_OK

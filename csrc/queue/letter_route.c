@@ -28,5 +28,6 @@ sq_status sq_letter_route_new(const sq_dead_letter_route *given, sq_letter_route
     made->key = copy_to(&at, key);
     made->has_key = given->key != NULL;
     made->all_wait = given->all_wait;
+    made->routes = given->routes;
     return SQ_OK;
 }

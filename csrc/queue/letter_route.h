@@ -8,7 +8,8 @@
 struct sq_letter_route {
     sq_bytes queue, exchange, key;
     bool has_key;
-    bool all_wait; /* as in sq_dead_letter_route */
+    bool all_wait;     /* as in sq_dead_letter_route */
+    sq_routes *routes; /* likewise */
     int64_t wait_until;
     uint64_t blocked_by; /* the id of the queue in which the first letter waits for room */
     char text[];

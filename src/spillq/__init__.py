@@ -20,6 +20,7 @@ from spillq._flow._alarms import Alarm
 from spillq._flow._backoff import Backoff
 from spillq._flow._consumer import Consumer
 from spillq._flow._producer import Producer
+from spillq._namespace import Namespace
 from spillq._open import open
 from spillq._settings._include import get_include
 from spillq._settings._v1 import V1
@@ -37,6 +38,7 @@ __all__ = [
     "Demand",
     "DiskFullError",
     "ManualClock",
+    "Namespace",
     "NotFoundError",
     "Outcome",
     "Producer",

@@ -1,15 +1,13 @@
-"""Declaring, configuring and deleting queues."""
+"""What one namespace holds, and declaring and deleting its queues."""
 
 import contextlib
-import dataclasses
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from spillq import _core
+from spillq._configuring import Shared
 from spillq._core import Engine, Queue
-from spillq._data._errors import ConflictError, SpillqError
-from spillq._flow._blocking import enqueue_in_turn
-from spillq._routing import Topology
+from spillq._data._errors import ConflictError
+from spillq._routing import Topology, records
 from spillq._routing.dead_letters import DeadLetters
 from spillq._settings import _arguments, _checks, _options
 from spillq._settings._strategy import Strategy
@@ -17,171 +15,97 @@ from spillq._settings._strategy import Strategy
 Registry = dict[str, Queue]
 
 
-class Shared:
-    """What a Store has in common with its queues, which may outlive it.
+class Catalog:
+    """All the state of one namespace. Make each change within `declaring`."""
 
-    The engine holds this. So that the engine closes as soon as they are all gone, nothing here may
-    hold the engine or a Queue.
-    """
-
-    enqueue_in_turn = staticmethod(enqueue_in_turn)
-
-    def __init__(self) -> None:
-        self.dead_letters = DeadLetters()
-        self._declaring = threading.RLock()
-        self._switching: set[str] = set()
+    def __init__(self, engine: Engine, shared: Shared, name: str) -> None:
+        self.engine, self._shared, self.name = engine, shared, name
+        self.record = records.Stored()  # which the default namespace does not need
+        self.router = _core.Router(name) if name else engine.router
+        self.queues: Registry = {}
+        self._dead_letters = DeadLetters(self.router, shared.letter_log)
+        self.topology = Topology(engine, self.router, self._dead_letters)
 
     @contextlib.contextmanager
-    def declaring(self, engine: Engine) -> Iterator[None]:
-        engine.check()
-        with self._declaring:
+    def declaring(self) -> Iterator[None]:
+        with self._shared.declaring(self.engine):
+            self.router.check()
             yield
 
-    def load(self, engine: Engine, registry: Registry) -> None:
-        _core.load_queues(engine, registry, _options.decode)
-        for queue in registry.values():
-            engine.router.add_queue(_core.origin_of(queue))
+    # ---- The whole namespace ----
+
+    def start(self, routing: Iterable[tuple[int, records.RoutingRecord]] = ()) -> None:
+        """Call once its queues are loaded, with its records."""
+        self._shared.dead_letters[self.name] = self._dead_letters
+        for queue in self.queues.values():
+            self.router.add_queue(_core.origin_of(queue))
             if settings := _options.settings_of(_core.origin_of(queue).definition.paging):
                 _core.page_by(queue, settings)
-        Topology(engine, self.dead_letters).load()
-        engine.policies = self
+        self.topology.load(routing)
 
-    def _begin(self, engine: Engine, queue: Queue) -> None:
-        origin = _core.origin_of(queue)
-        if origin.definition.dead_letter_exchange is not None:
-            self.dead_letters.set_route(engine, origin, origin.definition)
-        engine.router.add_queue(origin)
+    def clear(self) -> None:
+        """Removes all that it holds, a step at a time. After an error it may be called again."""
+        for queue in list(self.queues.values()):
+            self._delete(queue, False)
+        self.topology.clear()
+        self._shared.dead_letters.pop(self.name, None)
 
-    def declare(
-        self,
-        engine: Engine,
-        registry: Registry,
-        name: object,
-        named: Mapping[str, object],
-        arguments: object,
-    ) -> Queue:
-        name = _checks.queue_name(name)
-        named = _arguments.merge(name, named, arguments)
-        wanted = _options.revise(_options.Definition(name), named)
-        with self.declaring(engine):
-            if (queue := registry.get(name)) is None:
-                return self._create(engine, registry, wanted, named.get("paging"))
+    # ---- Queues ----
+
+    def declare_queue(self, name: object, named: Mapping[str, object], arguments: object) -> Queue:
+        plain = _options.Definition(_checks.queue_name(name), namespace=self.name)
+        named = _arguments.merge(plain, named, arguments)
+        wanted = _options.revise(plain, named)
+        with self.declaring():
+            if (queue := self.queues.get(wanted.name)) is None:
+                return self._create(wanted, named.get("paging"))
             declared = _core.origin_of(queue).definition.options()  # which no caller has changed
             if differences := _options.differences(declared, wanted.options()):
+                owner = "namespace" if self.name else "store"
                 raise ConflictError(
-                    f"Queue {name!r} exists with {'; '.join(differences)}. Declare it with the "
-                    "same options, take it from store.queues, or change it with configure()."
+                    f"Queue {wanted.quoted} exists with {'; '.join(differences)}. Declare it with "
+                    f"the same options, take it from {owner}.queues, or change it with configure()."
                 )
             if "paging" in named:
-                self._change(engine, queue, {"paging": named["paging"]})
+                self._shared.change(self.engine, queue, {"paging": named["paging"]})
             return queue
 
-    def _create(
-        self, engine: Engine, registry: Registry, definition: _options.Definition, paging: object
-    ) -> Queue:
+    def _create(self, definition: _options.Definition, paging: object) -> Queue:
         try:
-            queue = _core.create_queue(engine, registry, definition, definition.encode())
-            self._begin(engine, queue)
+            queue = _core.create_queue(self.engine, self.queues, definition, definition.encode())
+            self._begin(queue)
         except BaseException:  # Ctrl-C may have come at any point
-            if definition.name in registry:
-                self._begin(engine, registry[definition.name])
+            if definition.name in self.queues:
+                self._begin(self.queues[definition.name])
             raise
         try:
             if isinstance(paging, Strategy):
-                self._change(engine, queue, {"paging": paging})
+                self._shared.change(self.engine, queue, {"paging": paging})
             elif settings := _options.settings_of(definition.paging):
                 _core.page_by(queue, settings)
         except (ValueError, TypeError):  # the strategy has been refused
-            self.delete(engine, registry, definition.name)
+            self.delete_queue(definition.name)
             raise
         return queue
 
-    def configure(self, engine: Engine, queue: Queue, options: dict[str, object]) -> None:
-        arguments = options.pop("arguments", None)
-        named = _arguments.merge(queue.name, options, arguments)
-        if (
-            _checks.flag(named.get("durable", queue.options.durable), "durable")
-            != queue.options.durable
-        ):
-            raise ValueError("durable cannot be changed: delete the queue and declare it again")
-        with self.declaring(engine):
-            len(queue)  # which raises if it has been deleted
-            self._change(engine, queue, named)
-
-    def _change(self, engine: Engine, queue: Queue, named: Mapping[str, object]) -> None:
+    def _begin(self, queue: Queue) -> None:
         origin = _core.origin_of(queue)
-        before, definition = origin.definition, _options.revise(origin.definition, named)
+        if origin.definition.dead_letter_exchange is not None:
+            self._dead_letters.set_route(self.engine, origin, origin.definition)
+        self.router.add_queue(origin)
 
-        def set_route() -> None:
-            if _route_of(definition) != _route_of(before):
-                self.dead_letters.set_route(engine, origin, definition)
-
-        current, strategy = queue.options.paging, named.get("paging")
-        wanted = (
-            current
-            if "paging" not in named
-            else strategy
-            if isinstance(strategy, Strategy)
-            else definition.paging
-        )
-        switches = "paging" in named and not _is_running(queue, wanted)
-        if switches:
-            self._page_by(queue, wanted)
-        try:
-            _core.redefine_queue(
-                queue,
-                definition,
-                dataclasses.replace(definition.options(), paging=wanted),
-                set_route,
-            )
-        except SpillqError:
-            if switches:
-                with contextlib.suppress(SpillqError, ValueError):
-                    self._page_by(queue, current)
-            raise
-
-    def _page_by(self, queue: Queue, paging: _options.Paging | Strategy) -> None:
-        if queue.name in self._switching:
-            raise RuntimeError("a hook cannot switch its queue while the queue is being declared")
-        self._switching.add(queue.name)
-        try:
-            if isinstance(paging, Strategy):
-                from spillq._settings import (
-                    _plugins,  # cffi takes a while to load, and few programs need it
-                )
-
-                _core.page_by(queue, _plugins.plug_in(paging, queue.name))
-            else:
-                _core.page_by(queue, _options.settings_of(paging))
-        finally:
-            self._switching.discard(queue.name)
-
-    def delete(
-        self, engine: Engine, registry: Registry, name: object, if_empty: object = False
-    ) -> int:
+    def delete_queue(self, name: object, if_empty: object = False) -> int:
         name, if_empty = _checks.queue_name(name), _checks.flag(if_empty, "if_empty")
-        with self.declaring(engine):
-            if (queue := registry.get(name)) is None:
-                return 0
-            try:
-                removed = _core.delete_queue(registry, queue, if_empty)
-                self._forget(engine, queue)
-            except BaseException:  # Ctrl-C may have come at any point
-                if name not in registry:
-                    self._forget(engine, queue)
-                raise
-            return removed
+        with self.declaring():
+            return 0 if (queue := self.queues.get(name)) is None else self._delete(queue, if_empty)
 
-    def _forget(self, engine: Engine, queue: Queue) -> None:
-        Topology(engine, self.dead_letters).forget_queue(_core.origin_of(queue))
-
-
-def _route_of(definition: _options.Definition) -> tuple[str | None, str | None]:
-    return definition.dead_letter_exchange, definition.dead_letter_routing_key
-
-
-def _is_running(queue: Queue, wanted: _options.Paging | Strategy) -> bool:
-    current = queue.options.paging
-    if isinstance(wanted, Strategy) or isinstance(current, Strategy):
-        return current is wanted and queue.stats().paging_error is None
-    return _options.settings_of(current) == _options.settings_of(wanted)
+    def _delete(self, queue: Queue, if_empty: bool) -> int:
+        origin = _core.origin_of(queue)
+        try:
+            removed = _core.delete_queue(self.queues, queue, if_empty)
+            self.topology.forget_queue(origin)
+        except BaseException:  # Ctrl-C may have come at any point
+            if origin.deleted:
+                self.topology.forget_queue(origin)
+            raise
+        return removed

@@ -1,74 +1,42 @@
-"""The store: its queues by name, and the calls that concern all of them."""
+"""The store: its namespaces, and the calls that concern all of them."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, Self
+from typing import Self
 
-from spillq._core import Engine, Publisher, Queue
+from spillq import _core, _loading
+from spillq._configuring import Shared
+from spillq._core import Engine
 from spillq._data._reports import StoreStats
-from spillq._declaring import Shared
+from spillq._declaring import Catalog
 from spillq._flow._alarms import Alarm, Alarms, Kind
-from spillq._flow._consumer import Consumer
-from spillq._flow._consuming import Parts
-from spillq._flow._producer import Producer
-from spillq._flow._producing import Credit
-from spillq._routing import Binding, Exchange, Topology
-from spillq._routing.listing import ExchangeType
-from spillq._settings import _checks, _options
-from spillq._settings._strategy import Strategy
-from spillq._transaction import Transaction
-
-Table = Mapping[str, Any]
+from spillq._namespace import Namespace, View
+from spillq._routing import records
+from spillq._settings import _checks
 
 # A directory that holds only these is empty. A new volume comes with the second.
 _NO_CONTENT = ("spillq.lock", "lost+found")
 
 
-class _QueuesView(Mapping[str, Queue]):
-    """Iterates over snapshots, so that other threads may declare and delete meanwhile."""
-
-    def __init__(self, queues: dict[str, Queue]) -> None:
-        self._queues = queues
-
-    def __getitem__(self, name: str) -> Queue:
-        return self._queues[name]
-
-    def __len__(self) -> int:
-        return len(self._queues)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._queues.copy())
-
-    def items(self) -> ItemsView[str, Queue]:
-        return self._queues.copy().items()
-
-    def values(self) -> ValuesView[Queue]:
-        return self._queues.copy().values()
-
-    def __repr__(self) -> str:
-        return repr(self._queues.copy())
-
-
-class Store(Publisher):
-    """An open store, from `spillq.open`. It may be used from any thread."""
+class Store(Namespace):
+    """An open store, from `spillq.open`, and its default namespace. Any thread may use it."""
 
     def __init__(self, engine: Engine) -> None:
         if not isinstance(engine, Engine):
             raise TypeError("a Store comes from spillq.open()")
         self._shared = Shared()
-        self._attach(engine)
-        self._topology = Topology(engine, self._shared.dead_letters)
-        self._alarms = Alarms(engine)
+        catalogs, alarms = _loading.load(engine, self._shared), Alarms(engine)
+        super().__init__(catalogs.pop(""), alarms)
+        self._namespaces = {name: Namespace(each, alarms) for name, each in catalogs.items()}
+        # The namespaces that are being deleted, or whose deletion an error has cut short.
+        self._deleting: dict[str, tuple[Catalog, records.Stored]] = {}
         self._backing_up = threading.RLock()
-        self._queues: dict[str, Queue] = {}
-        self._shared.load(engine, self._queues)
+        engine.policies = self._shared
 
     def __enter__(self) -> Self:
         self._engine.check()
@@ -80,132 +48,69 @@ class Store(Publisher):
     def __repr__(self) -> str:
         return f"<spillq.Store {self._engine.path!r}>"
 
-    @property
-    def queues(self) -> Mapping[str, Queue]:
-        """The queues by name, read-only."""
-        return _QueuesView(self._queues)
-
-    def declare_queue(
-        self,
-        name: str,
-        *,
-        paging: _options.Paging | Strategy = _options.UNNAMED,
-        durable: bool = True,
-        message_ttl: float | timedelta | None = None,
-        expiry: _options.Expiry = "anywhere",
-        max_length: int | None = None,
-        max_bytes: int | None = None,
-        overflow: _options.Overflow = "drop-head",
-        max_wait: float | timedelta | None = None,
-        max_priority: int = 0,
-        dead_letter_exchange: str | None = None,
-        dead_letter_routing_key: str | None = None,
-        delivery_limit: int | None = None,
-        metadata: Table | None = None,
-        arguments: Table | None = None,
-    ) -> Queue:
-        """Creates the queue, or returns it if it exists with the same effective options.
-
-        Naming a `paging` switches the queue to it. A new queue that names none has `"v2"`.
-        `arguments` takes the options by RabbitMQ's names.
-        """
-        given = locals()
-        defaults = Store.declare_queue.__kwdefaults__ or {}
-        named = {
-            option: given[option]
-            for option in _options.CHECKS
-            if given[option] is not defaults[option]
-        }
-        return self._shared.declare(self._engine, self._queues, name, named, arguments)
-
-    def delete_queue(self, name: str, *, if_empty: bool = False) -> int:
-        """Deletes the queue with its messages and bindings. Returns how many were ready."""
-        return self._shared.delete(self._engine, self._queues, name, if_empty)
-
-    # ---- Routing ----
-
-    def _declaring(self) -> contextlib.AbstractContextManager[None]:
-        return self._shared.declaring(self._engine)
+    # ---- Namespaces ----
 
     @property
-    def exchanges(self) -> Mapping[str, Exchange]:
-        """The exchanges by name, as they are now. The default one is not listed."""
-        return MappingProxyType(self._topology.exchanges())
+    def namespaces(self) -> Mapping[str, Namespace]:
+        """The namespaces by name, read-only. The default one is not listed."""
+        return View(self._namespaces)
 
-    def bindings(self, exchange: str | None = None) -> list[Binding]:
-        """The bindings from this exchange, or from all."""
-        return list(self._topology.bindings(exchange))
+    def namespace(self, name: str) -> Namespace:
+        """Creates the namespace, or returns it if it exists. The empty name gives the store."""
+        name = _checks.namespace_name(name)
+        with self._catalog.declaring():
+            if not name:
+                return self
+            self._finish_deleting(name)
+            if name not in self._namespaces:
+                self._create(name)
+            return self._namespaces[name]
 
-    def declare_exchange(
-        self,
-        name: str,
-        type: ExchangeType,
-        *,
-        durable: bool = True,
-        alternate: str | None = None,
-        metadata: Table | None = None,
-        arguments: Table | None = None,
-    ) -> None:
-        """Creates the exchange, unless it exists with the same options."""
-        with self._declaring():
-            self._topology.declare_exchange(name, type, durable, alternate, metadata, arguments)
+    def _create(self, name: str) -> None:
+        catalog = Catalog(self._engine, self._shared, name)
+        namespace = Namespace(catalog, self._alarms)
+        catalog.start()
+        try:
+            _core.declare(self._engine, catalog.record, records.NamespaceRecord(name).encode())
+            self._namespaces[name] = namespace
+        except BaseException:  # Ctrl-C may have come at any point
+            if catalog.record.number:
+                self._namespaces[name] = namespace
+            else:
+                catalog.clear()
+            raise
 
-    def delete_exchange(self, name: str) -> None:
-        """Deletes the exchange, if there is one, with the bindings from it and to it."""
-        with self._declaring():
-            self._topology.delete_exchange(name)
+    def delete_namespace(self, name: str) -> None:
+        """Deletes the namespace, if there is one, with all that it holds."""
+        if not (name := _checks.namespace_name(name)):
+            raise ValueError("the default namespace '' cannot be deleted: name another")
+        with self._catalog.declaring():
+            self._finish_deleting(name)
+            if (namespace := self._namespaces.get(name)) is None:
+                return
+            deletion, text = records.Stored(), records.DeletedNamespaceRecord(name).encode()
+            self._deleting[name] = namespace._catalog, deletion
+            try:
+                _core.declare(self._engine, deletion, text, is_deletion=True)
+                self._finish_deleting(name)
+            except BaseException:  # Ctrl-C may have come at any point
+                self._finish_deleting(name)
+                raise
 
-    def bind(
-        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
-    ) -> None:
-        """Adds the binding, unless there is one with the same key and arguments."""
-        with self._declaring():
-            self._topology.bind(exchange, queue, False, key, arguments)
+    def _finish_deleting(self, name: str) -> None:
+        """Once the deletion is logged, an open would do the rest of this."""
+        if name not in self._deleting:
+            return
+        catalog, deletion = self._deleting[name]
+        if deletion.number:
+            catalog.router.deleted = True
+            self._namespaces.pop(name, None)
+            catalog.clear()
+            stored = [record for record in (catalog.record, deletion) if record.number]
+            _core.undeclare(self._engine, stored)
+        del self._deleting[name]
 
-    def unbind(
-        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
-    ) -> None:
-        """Removes the binding, if there is one."""
-        with self._declaring():
-            self._topology.unbind(exchange, queue, False, key, arguments)
-
-    def bind_exchange(
-        self, source: str, destination: str, key: str = "", arguments: Table | None = None
-    ) -> None:
-        """Has `destination` route the messages of `source` that match."""
-        with self._declaring():
-            self._topology.bind(source, destination, True, key, arguments)
-
-    def unbind_exchange(
-        self, source: str, destination: str, key: str = "", arguments: Table | None = None
-    ) -> None:
-        with self._declaring():
-            self._topology.unbind(source, destination, True, key, arguments)
-
-    def transaction(self) -> Transaction:
-        """Starts gathering enqueues, publishes and acks, to be committed as one."""
-        self._engine.check()
-        return Transaction(self._engine)
-
-    # ---- Flow control ----
-
-    def producer(self, *, credit: int = 10_000, credit_bytes: int = 16 << 20) -> Producer:
-        """A handle that waits while so much of its own is unconfirmed, or an alarm is raised."""
-        self._engine.check()
-        return Producer(self, self._alarms, Credit(credit, credit_bytes))
-
-    def consumer(
-        self,
-        queues: Queue | Iterable[Queue],
-        *,
-        prefetch: int | None = 100,
-        rate: float | None = None,
-        burst: float | None = None,
-        lease: float | timedelta | None = None,
-    ) -> Consumer:
-        """Takes from the queues in turn, with at most `prefetch` unsettled and `rate` a second."""
-        self._engine.check()
-        return Consumer(self._engine, Parts(self._engine, queues, prefetch, rate, burst, lease))
+    # ---- Alarms ----
 
     def add_alarm(
         self,

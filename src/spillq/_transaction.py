@@ -35,8 +35,8 @@ def _posting(body: Buffer, message: Message) -> _core.Posting:
 class Steps:
     """A transaction only gathers its steps: nothing is seen or locked before the commit."""
 
-    def __init__(self, engine: _core.Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: _core.Engine, router: _core.Router) -> None:
+        self._engine, self._router = engine, router
         self._postings: list[_core.Posting] = []
         self._acks: list[_core.Delivery] = []
         self._bytes = 0
@@ -73,10 +73,13 @@ class Steps:
         mandatory: bool = False,
         **message: Unpack[Message],
     ) -> None:
-        """It is routed at the commit."""
+        """It is routed at the commit, in the namespace that began the transaction."""
         posting = _posting(body, message)
         posting.send_through(
-            _checks.exchange_name(exchange), _checks.text(routing_key, "a routing key"), mandatory
+            self._router,
+            _checks.exchange_name(exchange),
+            _checks.text(routing_key, "a routing key"),
+            mandatory,
         )
         self._add(posting)
 

@@ -25,7 +25,9 @@ from spillq._settings import _checks
 
 __all__ = ["Collector"]
 
-_OWN_LABELS = ("queue", "state", "reason", "kind", "le")
+# Not "namespace", which is commonly the label of where a process runs.
+_NAMESPACE = "queue_namespace"
+_OWN_LABELS = ("queue", _NAMESPACE, "state", "reason", "kind", "le")
 _LABEL_NAME = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")
 
 _Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
@@ -153,8 +155,11 @@ class Collector(registry.Collector):
             "kind",
         )
         yield from _families("store", _STORE_ROWS, self._names, stores)
-        yield from _families("queue", _QUEUE_ROWS, [*self._names, "queue"], queues)
-        yield _waits([*self._names, "queue"], queues)
+        names = [*self._names, "queue", _NAMESPACE]
+        if not any(key[-1] for key in queues):  # to Prometheus an empty label is a missing one
+            names, queues = names[:-1], {key[:-1]: stats for key, stats in queues.items()}
+        yield from _families("queue", _QUEUE_ROWS, names, queues)
+        yield _waits(names, queues)
 
     def _read(self) -> tuple[dict[_Key, StoreStats], dict[_Key, QueueStats]]:
         """One that is closed, deleted or damaged must not cost the others their figures."""
@@ -162,9 +167,10 @@ class Collector(registry.Collector):
         for key, store in self._stores.items():
             with contextlib.suppress(spillq.SpillqError):
                 stores[key] = store.stats()
-                for name, queue in store.queues.items():
-                    with contextlib.suppress(spillq.SpillqError):
-                        queues[*key, name] = queue.stats()
+                for namespace in (store, *store.namespaces.values()):
+                    for name, queue in namespace.queues.items():
+                        with contextlib.suppress(spillq.SpillqError):
+                            queues[*key, name, namespace.name] = queue.stats()
         return stores, queues
 
     def _flag(self, name: str, text: str, values: Mapping[_Key, bool], *labels: str) -> Metric:

@@ -91,6 +91,10 @@ def slot_of(queue, digest):
     return (int.from_bytes(digest[:8], "little") + queue) % 2**64
 
 
+def full_name(member):
+    return (member["namespace"], member["name"]) if "namespace" in member else member["name"]
+
+
 class PlainReader:
     def __init__(self, path):
         self.path = Path(path)
@@ -388,7 +392,8 @@ class PlainReader:
         return payload
 
     def name(self, queue):
-        return self.definition(queue)["name"]
+        """With its namespace in front, unless that is the default one."""
+        return full_name(self.definition(queue))
 
     def definition(self, queue):
         return msgspec.msgpack.decode(self.definitions[queue])
@@ -400,7 +405,7 @@ class PlainReader:
         while envelope.at < len(envelope.data):
             tag, size = struct.unpack("<BI", envelope.take(5))
             fields[tag] = envelope.take(size)
-        exchange, routing_key, deaths = "", self.name(queue), []
+        exchange, routing_key, deaths = "", self.definition(queue)["name"], []
         if entry.history:
             history = self.payload(*self.shared[entry.history])
             exchange, routing_key, deaths, *_ = msgspec.msgpack.decode(history)
@@ -430,6 +435,7 @@ class PlainReader:
                 if entry.mark == READY or (entry.mark == DELAYED and entry.due <= now * 1e6)
             ]
             for queue in self.generation_of
+            if not self.is_deleted(queue, self.definition(queue))
         }
 
     def dying(self):
@@ -449,12 +455,30 @@ class PlainReader:
             if key in self.entries(queue)
         }
 
-    def routing(self):
+    def declared(self):
         texts = self.declarations.items()
-        declared = {number: msgspec.msgpack.decode(text) for number, text in texts if text}
-        exchanges = {number: d for number, d in declared.items() if d["is"] == "exchange"}
+        return {number: msgspec.msgpack.decode(text) for number, text in texts if text}
+
+    def is_deleted(self, number, member):
+        deletion = {"is": "deleted_namespace", "name": member.get("namespace", "")}
+        return any(later > number and d == deletion for later, d in self.declared().items())
+
+    def namespaces(self):
+        return [
+            d["name"]
+            for number, d in self.declared().items()
+            if d["is"] == "namespace" and not self.is_deleted(number, {"namespace": d["name"]})
+        ]
+
+    def routing(self):
+        declared = self.declared()
+        exchanges = {
+            number: d
+            for number, d in declared.items()
+            if d["is"] == "exchange" and not self.is_deleted(number, d)
+        }
         ends = {queue: (self.name(queue), "queue") for queue in self.generation_of}
-        ends |= {number: (d["name"], "exchange") for number, d in exchanges.items()}
+        ends |= {number: (full_name(d), "exchange") for number, d in exchanges.items()}
         bindings = [
             (
                 ends[d["source"]][0],
@@ -465,4 +489,5 @@ class PlainReader:
             for d in declared.values()
             if d["is"] == "binding" and {d["source"], d["destination"]} <= ends.keys()
         ]
-        return [(d["name"], d["type"], d.get("alternate")) for d in exchanges.values()], bindings
+        listed = [(full_name(d), d["type"], d.get("alternate")) for d in exchanges.values()]
+        return listed, bindings

@@ -229,9 +229,9 @@ def test_letters_that_are_due_at_an_open_wait_for_its_exchanges(path, monkeypatc
         store.bind("x", "dead")
     load = spillq._routing.Topology.load
 
-    def load_slowly(topology):
+    def load_slowly(*arguments):
         time.sleep(0.1)
-        load(topology)
+        load(*arguments)
 
     monkeypatch.setattr(spillq._routing.Topology, "load", load_slowly)
     with spillq.open(path) as store:

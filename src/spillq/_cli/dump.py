@@ -38,17 +38,23 @@ class _Dump(Inspection):
         self.harms[finding.harm] += 1
         self.progress.clear()
         if self.as_json:
-            terminal.show_json(findings.as_json(finding, self.name_of), err=True)
+            terminal.show_json(findings.as_json(finding, self.definition_of), err=True)
         else:
-            terminal.show(findings.in_words(finding, self.name_of), err=True)
+            terminal.show(findings.in_words(finding, self.definition_of), err=True)
 
 
 class _Messages(_Dump):
-    def __init__(self, as_json: bool, limit: int | None, full: bool) -> None:
+    def __init__(self, as_json: bool, limit: int | None, full: bool, namespace: str | None) -> None:
         super().__init__(as_json, limit)
+        self.namespace = namespace
         self.shown_bytes = None if full else SHOWN_BYTES
 
     def on_message(self, message: _facts.Message) -> None:
+        (placement,) = message.placements
+        if placement.queue in self.deleted:
+            return
+        if self.namespace not in (None, self.definitions[placement.queue].namespace):
+            return
         self.count_one()
         if self.as_json:
             terminal.show_json(self.describe(message))
@@ -65,7 +71,7 @@ class _Messages(_Dump):
             "ttl": values.seconds(envelope.pop("ttl_us", None)),
         }
         return {
-            "queue": self.name_of(placement.queue),
+            **values.queue_fields(self.definitions[placement.queue]),
             "id": message.id,
             "enqueued_at": values.seconds(message.enqueued_at),
             "expires_at": values.seconds(placement.deadline),
@@ -84,7 +90,9 @@ class _Messages(_Dump):
             exchange, routing_key = history.exchange, history.routing_key
         deaths = history and ",".join(f"{d.queue!r}:{d.reason}:{d.count}" for d in history.deaths)
         deadline = values.seconds(placement.deadline)
+        definition = self.definitions[placement.queue]
         fields = {
+            "namespace": definition.namespace and repr(definition.namespace),
             "expires": deadline is not None and terminal.instant(deadline),
             "due": placement.due and terminal.instant(placement.due / 1e6),
             "dying": placement.dying and _history.reason_of(placement.dying),
@@ -100,7 +108,7 @@ class _Messages(_Dump):
         }
         return " ".join(
             [
-                f"{self.name_of(placement.queue)!r} {message.id}",
+                f"{definition.name!r} {message.id}",
                 terminal.instant(message.enqueued_at / 1e6),
                 *(f"{name}={value}" for name, value in fields.items() if value),
             ]
@@ -147,30 +155,45 @@ class _Frames(_Dump):
             terminal.show(f"  {records.in_words(record)}")
 
 
-def _id_of(store: Path, name: str | None) -> int:
-    if name is None:
+def _id_of(store: Path, namespace: str | None, name: str | None) -> int:
+    """That of the queue, or 0 for all."""
+    if name is None and not namespace:
         return 0
-    ids = catalog_of(store).ids
-    if name not in ids:
-        raise CommandError(Exit.USAGE, f"There is no queue {name!r}. `spillq info` lists them.")
-    return ids[name]
+    catalog, namespace = catalog_of(store), namespace or ""
+    if namespace and namespace not in catalog.routing.namespaces:
+        missing = f"namespace {namespace!r}"
+    elif name is not None and (namespace, name) not in catalog.ids:
+        missing = f"queue {_core.quoted(name, namespace)}"
+    else:
+        return 0 if name is None else catalog.ids[namespace, name]
+    raise CommandError(Exit.USAGE, f"There is no {missing}. `spillq info` lists them.")
 
 
 @click.command()
 @click.option("--frames", is_flag=True, help="List the frames of the log instead.")
 @click.option("--queue", metavar="NAME", help="List only this queue's messages.")
+@click.option(
+    "--namespace", metavar="NAME", help="List only this namespace, or find --queue in it."
+)
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after N of them.")
 @click.option("--full", is_flag=True, help="Do not shorten bodies. JSON never does.")
 @store_command
 def dump(
-    store: Path, as_json: bool, frames: bool, queue: str | None, limit: int | None, full: bool
+    store: Path,
+    as_json: bool,
+    frames: bool,
+    queue: str | None,
+    namespace: str | None,
+    limit: int | None,
+    full: bool,
 ) -> Exit:
     """List the messages, or the frames of the log."""
-    if frames and queue is not None:
-        raise CommandError(Exit.USAGE, "--queue selects messages, and cannot go with --frames.")
-    listing = _Frames(as_json, limit) if frames else _Messages(as_json, limit, full)
+    if frames and (queue, namespace) != (None, None):
+        flag = "--namespace" if queue is None else "--queue"
+        raise CommandError(Exit.USAGE, f"{flag} selects messages, and cannot go with --frames.")
+    listing = _Frames(as_json, limit) if frames else _Messages(as_json, limit, full, namespace)
     with contextlib.suppress(_LimitReachedError):
-        listing.run("frames" if frames else "contents", store, _id_of(store, queue))
+        listing.run("frames" if frames else "contents", store, _id_of(store, namespace, queue))
     if isinstance(listing, _Frames):
         listing.flush()
     return findings.exit_code(listing.harms)

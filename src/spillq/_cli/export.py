@@ -13,7 +13,7 @@ from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
 from spillq._data import _facts, _history
-from spillq._routing.records import ExchangeRecord
+from spillq._routing.records import ExchangeRecord, NamespaceRecord
 from spillq._settings._options import Definition
 
 
@@ -33,13 +33,16 @@ class _Export(Salvage):
             next_id=self.store.next_id,
         )
 
+    def add_namespace(self, namespace: NamespaceRecord) -> None:
+        self._write("namespace", name=namespace.name)
+
     def add_queue(self, queue: int, definition: Definition) -> None:
         options = {
             schema.name_of_option(name): value
             for name, value, is_default in values.options_of(definition)
             if not is_default
         }
-        self._write("queue", name=definition.name, **options)
+        self._write("queue", **values.queue_fields(definition, "name"), **options)
 
     def add_exchange(self, exchange: ExchangeRecord) -> None:
         fields = routing.describe_exchange(exchange)
@@ -52,7 +55,7 @@ class _Export(Salvage):
     def _place(self, placement: _facts.Placement, priority: int) -> dict[str, object]:
         definition = self.definitions[placement.queue]
         place: dict[str, object] = {
-            "name": definition.name,
+            **values.queue_fields(definition, "name"),
             "expires_at_us": placement.deadline,
             "delivery_count": placement.deliveries,
         }

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import msgspec
 
-from spillq._cli import terminal
+from spillq._cli import terminal, values
 from spillq._cli.exits import Exit
 from spillq._cli.routing import Routing
 from spillq._data._facts import Finding, Harm
+from spillq._settings._options import Definition
 
-NameOf = Callable[[int], str | None]
+DefinitionOf = Callable[[int], Definition | None]
 
 KINDS = {
     Harm.NONE: "dead",
@@ -24,7 +25,7 @@ KINDS = {
 }
 
 
-def as_json(finding: Finding, name_of: NameOf) -> dict[str, Any]:
+def as_json(finding: Finding, definition_of: DefinitionOf) -> dict[str, Any]:
     return {
         "kind": KINDS[finding.harm],
         "live": finding.harm != Harm.NONE,
@@ -32,20 +33,20 @@ def as_json(finding: Finding, name_of: NameOf) -> dict[str, Any]:
         "offset": finding.offset,
         "size": finding.size or None,
         "what": finding.what,
-        "queue": name_of(finding.queue),
+        **values.queue_fields(definition_of(finding.queue)),
         "count": finding.count or None,
         "first_id": finding.first_id or None,
         "last_id": finding.last_id or None,
     }
 
 
-def in_words(finding: Finding, name_of: NameOf) -> str:
+def in_words(finding: Finding, definition_of: DefinitionOf) -> str:
     place = finding.file
     if finding.harm != Harm.DECLARATIONS:
         place += f", offset {finding.offset}"
     if finding.size:
         place += f", {terminal.counted(finding.size, 'byte')}"
-    return f"{place}: {finding.what}. {_effect(finding, name_of(finding.queue))}".rstrip()
+    return f"{place}: {finding.what}. {_effect(finding, definition_of(finding.queue))}".rstrip()
 
 
 def id_range(first: int, last: int) -> str:
@@ -54,8 +55,8 @@ def id_range(first: int, last: int) -> str:
     return f"ids {first} to {last}" if last else f"ids from {first} on"
 
 
-def _effect(finding: Finding, name: str | None) -> str:
-    queue = "an unknown queue" if name is None else f"queue {name!r}"
+def _effect(finding: Finding, definition: Definition | None) -> str:
+    queue = "an unknown queue" if definition is None else f"queue {definition.quoted}"
     ids = id_range(finding.first_id, finding.last_id) if finding.first_id else None
     match finding.harm:
         case Harm.NONE:
@@ -107,18 +108,18 @@ class Findings:
     def exit_code(self) -> Exit:
         return exit_code(self.counts)
 
-    def show(self, name_of: NameOf, *, err: bool = False) -> None:
+    def show(self, definition_of: DefinitionOf, *, err: bool = False) -> None:
         for finding in self:
-            terminal.show(in_words(finding, name_of), err=err)
+            terminal.show(in_words(finding, definition_of), err=err)
 
     def show_json(
-        self, report: Mapping[str, object], name_of: NameOf, *, err: bool = False
+        self, report: Mapping[str, object], definition_of: DefinitionOf, *, err: bool = False
     ) -> None:
         """Prints the report, which must not be empty, with the findings as its last member."""
         write = (sys.stderr if err else sys.stdout).write
         write(terminal.to_json(report).removesuffix("}") + ',"findings":[')
         for index, finding in enumerate(self):
-            write("," * (index > 0) + terminal.to_json(as_json(finding, name_of)))
+            write("," * (index > 0) + terminal.to_json(as_json(finding, definition_of)))
         write("]}\n")
 
 

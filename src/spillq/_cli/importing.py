@@ -14,7 +14,7 @@ from typing import IO
 import click
 import msgspec
 
-from spillq import Queue, SpillqError
+from spillq import Queue, SpillqError, _core
 from spillq._cli import ownership, paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
@@ -22,7 +22,7 @@ from spillq._cli.limits import Limits
 from spillq._cli.lines import Item, Reader
 from spillq._cli.schema import MAX_TIME
 from spillq._data import _facts
-from spillq._routing.records import ExchangeRecord
+from spillq._routing.records import ExchangeRecord, NamespaceRecord
 from spillq._settings import _options
 from spillq._settings._options import Definition
 
@@ -37,7 +37,7 @@ class _Import:
     skip: int
     stored: int = 0
     coalesced: int = 0
-    over_limit: dict[str, str] = field(default_factory=dict)
+    over_limit: list[tuple[Definition, str]] = field(default_factory=list)
     """The queues that the next open will trim, each with its limit."""
 
     def read(self, reader: Reader, stage: str) -> Generator[Item]:
@@ -70,17 +70,17 @@ class _Import:
     def conflict(self, wanted: Item) -> str | None:
         if (catalog := self.catalog) is None:
             return None
-        if isinstance(wanted, Definition) and wanted.name in catalog.ids:
-            declared = catalog.definitions[catalog.ids[wanted.name]]
+        if isinstance(wanted, Definition) and routing.full_name(wanted) in catalog.ids:
+            declared = catalog.definitions[catalog.ids[routing.full_name(wanted)]]
             if found := _options.differences(declared.options(), wanted.options()):
-                return f"queue {wanted.name!r} with {'; '.join(found)}"
+                return f"queue {wanted.quoted} with {'; '.join(found)}"
         if isinstance(wanted, ExchangeRecord):
-            other = catalog.routing.exchanges.get(wanted.name, wanted)
+            other = catalog.routing.exchanges.get(routing.full_name(wanted), wanted)
             if other != wanted:
                 settings = f"type={other.type!r}, alternate={other.alternate!r}"
                 if other.metadata != wanted.metadata:
                     settings += ", and other metadata"
-                return f"exchange {other.name!r} with {settings}"
+                return f"exchange {_core.quoted(other.name, other.namespace)} with {settings}"
         return None
 
     def write(
@@ -100,6 +100,8 @@ class _Import:
                 stop_if_asked()
                 if isinstance(item, Definition):
                     queues.append(store.add_queue(item))
+                elif isinstance(item, NamespaceRecord):
+                    store.add_namespace(item)
                 elif isinstance(item, ExchangeRecord):
                     store.add_exchange(item)
                 elif isinstance(item, routing.Binding):
@@ -204,6 +206,14 @@ def _existing(store: Path) -> Inspection:
         raise CommandError(error.code, f"{error} Add --create to make one.") from None
 
 
+def _over_limit_fields(over_limit: list[tuple[Definition, str]]) -> dict[str, object]:
+    limits: dict[str, dict[str, str]] = {}
+    for queue, limit in over_limit:
+        limits.setdefault(queue.namespace, {})[queue.name] = limit
+    fields: dict[str, object] = {"over_limit": limits.pop("", {})}
+    return fields | {"over_limit_by_namespace": limits} if limits else fields
+
+
 @click.command("import")
 @store_command
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
@@ -237,15 +247,17 @@ def import_(
             with ownership.kept(store, like=store):
                 kept_ids = work.into_existing(store, catalog.store, checked)
     queues, messages = len(checked.definitions), checked.placements
-    counts = {"exchanges": len(checked.exchanges), "bindings": checked.bindings}
+    counts = routing.counts_of(len(checked.exchanges), checked.bindings, len(checked.namespaces))
     if as_json:
         terminal.show_json(
             {"queues": queues, **counts, "messages": messages, "kept_ids": kept_ids}
-            | {"coalesced": work.coalesced, "over_limit": work.over_limit}
+            | {"coalesced": work.coalesced, **_over_limit_fields(work.over_limit)}
         )
         return Exit.OK
-    for name, limit in work.over_limit.items():
-        terminal.show(f"Queue {name!r} is over {limit}, so the next open will drop the excess.")
+    for queue, limit in work.over_limit:
+        terminal.show(
+            f"Queue {queue.quoted} is over {limit}, so the next open will drop the excess."
+        )
     if work.coalesced:
         gone = terminal.counted(work.coalesced, "message")
         terminal.show(f"{gone} gave way to a newer one with the same coalescing key.")

@@ -52,7 +52,7 @@ class _Summary(Inspection):
     def describe_queue(self, queue: _facts.Queue) -> dict[str, Any]:
         definition, oldest = self.definitions[queue.id], values.seconds(queue.oldest)
         return {
-            "name": definition.name,
+            **values.queue_fields(definition, "name"),
             "id": queue.id,
             "messages": queue.messages,
             "body_bytes": queue.body_bytes,
@@ -74,6 +74,7 @@ class _Summary(Inspection):
             "live_bytes": sum(segment["live_bytes"] for segment in self.segments),
             "dead_bytes": sum(segment["dead_bytes"] for segment in self.segments),
             "disk_bytes": bytes_in(path),
+            "namespaces": [*self.routing.namespaces],
             "queues": [self.describe_queue(queue) for queue in self.queues.values()],
             "exchanges": [*map(routing.describe_exchange, self.routing.exchanges.values())],
             "bindings": [*map(routing.describe_binding, self.routing.bindings.values())],
@@ -89,6 +90,13 @@ def _settings(settings: dict[str, Any], defaults: dict[str, Any]) -> str:
     )
 
 
+def _grouped(members: list[dict[str, Any]], key: str) -> dict[str, list[dict[str, Any]]]:
+    groups = defaultdict(list)
+    for member in members:
+        groups[member.get(key, "")].append(member)
+    return groups
+
+
 def _queue_row(queue: dict[str, Any], counts: list[str]) -> list[str]:
     age = queue["oldest_age"]
     return [
@@ -100,11 +108,9 @@ def _queue_row(queue: dict[str, Any], counts: list[str]) -> list[str]:
     ]
 
 
-def _show_routing(report: dict[str, Any]) -> None:
-    bindings = defaultdict(list)
-    for binding in report["bindings"]:
-        bindings[binding["source"]].append(binding)
-    for exchange in report["exchanges"]:
+def _show_routing(exchanges: list[dict[str, Any]], all_bindings: list[dict[str, Any]]) -> None:
+    bindings = _grouped(all_bindings, "source")
+    for exchange in exchanges:
         settings = _settings(exchange, {"alternate": None, "metadata": None})
         terminal.show(f"Exchange {exchange['name']!r}: {exchange['type']} {settings}".rstrip())
         for binding in bindings[exchange["name"]]:
@@ -130,14 +136,24 @@ def _show(report: dict[str, Any]) -> None:
         f"{terminal.size(report['live_bytes'])} live and {terminal.size(report['dead_bytes'])} "
         f"dead in the log; {terminal.size(report['disk_bytes'])} on disk"
     )
-    if report["queues"]:
-        terminal.show()
-        counts = ["messages", *waiting]
-        heading = ["QUEUE", *map(str.upper, counts), "BODIES", "OLDEST", "OPTIONS"]
-        terminal.show_table([heading, *(_queue_row(queue, counts) for queue in report["queues"])])
-    if report["exchanges"]:
-        terminal.show()
-        _show_routing(report)
+    queues, exchanges, bindings = (
+        _grouped(report[kind], "namespace") for kind in ("queues", "exchanges", "bindings")
+    )
+    for namespace in ("", *report["namespaces"]):
+        if namespace:
+            terminal.show()
+            count = terminal.counted(len(queues[namespace]), "queue")
+            terminal.show(f"Namespace {namespace!r}: {count}")
+        if queues[namespace]:
+            terminal.show()
+            counts = ["messages", *waiting]
+            heading = ["QUEUE", *map(str.upper, counts), "BODIES", "OLDEST", "OPTIONS"]
+            terminal.show_table(
+                [heading, *(_queue_row(each, counts) for each in queues[namespace])]
+            )
+        if exchanges[namespace]:
+            terminal.show()
+            _show_routing(exchanges[namespace], bindings[namespace])
     if report["segments"]:
         terminal.show()
         heading = ["SEGMENT", "BODIES", "LIVE", "DEAD", "UNUSED", ""]
@@ -153,8 +169,8 @@ def info(store: Path, as_json: bool) -> Exit:
         summary.run("contents", store)
         findings.add_those_of(summary.routing)
         if as_json:
-            findings.show_json(summary.report(store), summary.name_of)
+            findings.show_json(summary.report(store), summary.definition_of)
         else:
             _show(summary.report(store))
-            findings.show(summary.name_of, err=True)
+            findings.show(summary.definition_of, err=True)
         return findings.exit_code()

@@ -9,9 +9,10 @@ import msgspec
 
 from spillq import CorruptionError, _core
 from spillq._cli.exits import CommandError, Exit
-from spillq._cli.routing import Routing
+from spillq._cli.routing import FullName, Routing, decode, full_name
 from spillq._cli.terminal import Progress
 from spillq._data import _facts
+from spillq._routing.records import Deletions
 from spillq._settings import _checks, _options
 from spillq._settings._options import Definition
 
@@ -23,6 +24,7 @@ Task = Literal["contents", "frames", "verify", "salvage"]
 def check_definition(definition: Definition) -> None:
     """For what its types leave open, such as the length of a name."""
     _checks.queue_name(definition.name)
+    _checks.namespace_name(definition.namespace)
     options = definition.options()
     plain = (option for option in _options.CHECKS if option not in _options.DURATIONS)
     _options.revise(definition, {option: getattr(options, option) for option in plain})
@@ -57,14 +59,16 @@ class Inspection:
         self.definitions: dict[int, Definition] = {}
         self.renamed: set[int] = set()
         """The queues whose name was lost, or belongs to a newer queue."""
-        self.ids: dict[str, int] = {}
+        self.ids: dict[FullName, int] = {}
+        self.deleted: set[int] = set()
+        """The queues of deleted namespaces, which an open would remove. Only this lists them."""
+        self._deletions = Deletions()
         self._declarations: list[_facts.Declaration] = []
 
     @functools.cached_property
     def routing(self) -> Routing:
         """Ask only once the declarations have come."""
-        names = {queue: definition.name for queue, definition in self.definitions.items()}
-        return Routing(self._declarations, names)
+        return Routing(self._declarations, self.definitions, self._deletions)
 
     def run(self, task: Task, path: Path, only: int = 0) -> None:
         try:
@@ -83,29 +87,46 @@ class Inspection:
         self.store = store
 
     def on_queue(self, queue: _facts.Queue) -> None:
+        self._add_queue(queue)
+
+    def _add_queue(self, queue: _facts.Queue) -> None:
         definition = decode_definition(queue.definition)
-        if definition is None or definition.name in self.ids:
-            name = self.unused_name(f"{LOST_AND_FOUND}.{queue.id}")
-            definition = msgspec.structs.replace(definition or Definition(name), name=name)
+        if definition is None or full_name(definition) in self.ids:
+            definition = definition or Definition("")
+            name = self.unused_name(definition.namespace, f"{LOST_AND_FOUND}.{queue.id}")
+            definition = msgspec.structs.replace(definition, name=name)
             self.renamed.add(queue.id)
         self.queues[queue.id] = queue
         self.definitions[queue.id] = definition
-        self.ids[definition.name] = queue.id
+        self.ids[full_name(definition)] = queue.id
 
     def on_declaration(self, declaration: _facts.Declaration) -> None:
         self._declarations.append(declaration)
+        if declaration.unchecked:  # nothing is given up on the word of such a record
+            return
+        if self._deletions.add(declaration.number, decode(declaration.text)):
+            self._forget_deleted()
+
+    def _forget_deleted(self) -> None:
+        """The others are named afresh, since one of these may have had the name of one of them."""
+        queues, definitions = self.queues, self.definitions
+        self.queues, self.definitions, self.renamed, self.ids = {}, {}, set(), {}
+        for id, queue in queues.items():
+            if self._deletions.cover(definitions[id].namespace, id):
+                self.deleted.add(id)
+            else:
+                self._add_queue(queue)
 
     def on_finding(self, finding: _facts.Finding) -> None:
         """Damage to one queue's entries does not concern a caller that wants only the catalog."""
 
-    def unused_name(self, name: str) -> str:
-        while name in self.ids:
+    def unused_name(self, namespace: str, name: str) -> str:
+        while (namespace, name) in self.ids:
             name += "+"
         return name
 
-    def name_of(self, queue: int) -> str | None:
-        definition = self.definitions.get(queue)
-        return None if definition is None else definition.name
+    def definition_of(self, queue: int) -> Definition | None:
+        return self.definitions.get(queue)
 
 
 def catalog_of(path: Path) -> Inspection:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from spillq._cli import scratch, terminal
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import Inspection, excess_over
+from spillq._cli.routing import FullName, full_name
 from spillq._cli.writing import replaces
 from spillq._data import _facts
 from spillq._settings._options import Definition
@@ -80,15 +81,15 @@ class Limits:
         read_again: Callable[[], Iterable[object]],
         *,
         resumes: bool,
-    ) -> dict[str, str]:
+    ) -> list[tuple[Definition, str]]:
         """Returns the queues that the next open will trim, each with its limit.
 
         An export may be over a limit by itself, since its unacked messages count as ready.
         """
-        over_limit = {}
+        over_limit = []
         for queue, growth in self._growth.items():
             definition = definitions[queue]
-            there = self._find(definition.name)
+            there = self._find(full_name(definition))
             if growth.keyed and _excess(definition, there, growth):
                 self._coalesce(queue, there, read_again())
             if (limit := _excess(definition, there, growth)) is None:
@@ -96,14 +97,14 @@ class Limits:
             if there and there.messages and not resumes:
                 raise CommandError(
                     Exit.BAD_INPUT,
-                    f"Queue {definition.name!r} has {terminal.counted(there.messages, 'message')}. "
+                    f"Queue {definition.quoted} has {terminal.counted(there.messages, 'message')}. "
                     f"With those of the file it would be over {limit}, and drop the excess. "
                     "Nothing was imported.",
                 )
-            over_limit[definition.name] = limit
+            over_limit.append((definition, limit))
         return over_limit
 
-    def _find(self, name: str) -> _facts.Queue | None:
+    def _find(self, name: FullName) -> _facts.Queue | None:
         catalog = self._catalog
         return catalog.queues[catalog.ids[name]] if catalog and name in catalog.ids else None
 

@@ -14,7 +14,8 @@ from spillq._cli import routing, schema, terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import check_definition
 from spillq._data import _facts, _history
-from spillq._routing.records import ExchangeRecord, pack_metadata
+from spillq._routing.records import ExchangeRecord, NamespaceRecord, pack_metadata
+from spillq._settings import _checks
 from spillq._settings._options import Definition
 
 MAX_LINE = 768 << 20
@@ -22,7 +23,7 @@ BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")
 CORRECT_IT = "if lines were added or removed on purpose, correct it"
 OTHER_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
-Item = Definition | ExchangeRecord | routing.Binding | _facts.Message
+Item = Definition | routing.Declared | _facts.Message
 
 
 class _AnyHeader(Struct):
@@ -33,7 +34,13 @@ class _AnyHeader(Struct):
 
 
 _DECODER = msgspec.json.Decoder(
-    schema.Header | schema.Queue | schema.Exchange | schema.Binding | schema.Message | schema.End
+    schema.Header
+    | schema.Namespace
+    | schema.Queue
+    | schema.Exchange
+    | schema.Binding
+    | schema.Message
+    | schema.End
 )
 
 
@@ -47,10 +54,11 @@ class Reader:
         self._stream = stream
         self._skip = skip
         self._name = name
-        self._places: dict[str, int] = {}
+        self._places: dict[routing.FullName, int] = {}
         self._begun = self._ended = False
         self.definitions: list[Definition] = []
-        self.exchanges: dict[str, ExchangeRecord] = {}
+        self.namespaces: set[str] = set()
+        self.exchanges: dict[routing.FullName, ExchangeRecord] = {}
         self.bindings = 0
         self.line_number = self.bytes_read = 0
         self.messages = self.placements = self.first_id = self.last_id = 0
@@ -95,6 +103,8 @@ class Reader:
         match _decode(line):
             case schema.Header() as header if not self._begun:
                 self.header, self._begun = header, True
+            case schema.Namespace() as namespace:
+                return self._read_namespace(namespace)
             case schema.Queue() as queue:
                 return self._read_queue(msgspec.structs.asdict(queue))
             case schema.Exchange() as exchange:
@@ -109,47 +119,67 @@ class Reader:
                 raise ValueError("a second export starts here, before the first has ended")
         return None
 
+    def _read_namespace(self, line: schema.Namespace) -> NamespaceRecord:
+        if _checks.text(line.name, "a namespace's name", least=1) in self.namespaces:
+            raise ValueError(f"namespace {line.name!r} is declared twice")
+        self.namespaces.add(line.name)
+        return NamespaceRecord(line.name)
+
+    def _check_new(self, kind: routing.DestinationType, namespace: str, name: str) -> None:
+        if namespace and namespace not in self.namespaces:
+            raise ValueError(f'no earlier "namespace" line declares {namespace!r}')
+        if (namespace, name) in (self._places if kind == "queue" else self.exchanges):
+            raise ValueError(f"{kind} {_core.quoted(name, namespace)} is declared twice")
+
+    def _check_declared(self, kind: routing.DestinationType, namespace: str, name: str) -> None:
+        if (namespace, name) not in (self._places if kind == "queue" else self.exchanges):
+            raise ValueError(f'no earlier "{kind}" line declares {_core.quoted(name, namespace)}')
+
     def _read_queue(self, given: dict[str, Any]) -> Definition:
-        name = given["name"]
-        if name in self._places:
-            raise ValueError(f"queue {name!r} is declared twice")
+        name, namespace = given["name"], given["namespace"]
+        self._check_new("queue", namespace, name)
         options = {
             field.name: schema.option_from(value, field)
             for field in values.OPTIONS
             if (value := given[schema.name_of_option(field.name)]) is not msgspec.UNSET
         }
-        definition = Definition(name, **options)
+        definition = Definition(name, namespace=namespace, **options)
         check_definition(definition)
-        self._places[name] = len(self.definitions)
+        self._places[namespace, name] = len(self.definitions)
         self.definitions.append(definition)
         return definition
 
     def _read_exchange(self, line: schema.Exchange) -> ExchangeRecord:
-        if line.name in self.exchanges:
-            raise ValueError(f"exchange {line.name!r} is declared twice")
+        self._check_new("exchange", line.namespace, line.name)
         metadata = pack_metadata(values.decode(line.metadata))
-        exchange = ExchangeRecord(line.name, line.exchange_type, line.alternate, metadata)
+        exchange = ExchangeRecord(
+            line.name, line.exchange_type, line.alternate, metadata, line.namespace
+        )
         routing.check_exchange(exchange)
-        self.exchanges[line.name] = exchange
+        self.exchanges[line.namespace, line.name] = exchange
         return exchange
 
     def _read_binding(self, line: schema.Binding) -> routing.Binding:
-        for kind, name in (("exchange", line.source), (line.destination_type, line.destination)):
-            if name not in (self._places if kind == "queue" else self.exchanges):
-                raise ValueError(f'no earlier "{kind}" line declares {name!r}')
+        self._check_declared("exchange", line.namespace, line.source)
+        self._check_declared(line.destination_type, line.namespace, line.destination)
         table = values.decode(line.arguments)
         arguments = _core.pack_table(table, "arguments") if line.arguments else None
         binding = routing.Binding(
-            line.source, line.destination, line.destination_type, line.key, arguments
+            line.source,
+            line.destination,
+            line.destination_type,
+            line.key,
+            arguments,
+            line.namespace,
         )
-        routing.check_binding(binding, self.exchanges[line.source])
+        routing.check_binding(binding, self.exchanges[line.namespace, line.source])
         self.bindings += 1
         return binding
 
     def _read_message(self, message: schema.Message) -> _facts.Message | None:
         if message.id <= self.last_id:
             raise ValueError(f"ids must grow, but {message.id} follows {self.last_id}")
-        if len({place.name for place in message.queues}) < len(message.queues):
+        if len({(place.namespace, place.name) for place in message.queues}) < len(message.queues):
             raise ValueError("the message names a queue twice")
         if (message.same_body_as or 0) >= message.id:
             raise ValueError("same_body_as must be the id of an earlier message")
@@ -181,15 +211,14 @@ class Reader:
         self, place: schema.Place, message: schema.Message, enqueued_at: int
     ) -> _facts.Placement:
         deadline = place.expires_at_us
-        if place.name not in self._places:
-            raise ValueError(f'no earlier "queue" line declares {place.name!r}')
+        self._check_declared("queue", place.namespace, place.name)
         if deadline is not None and message.enqueued_at_us is None:
             raise ValueError("a message with expires_at_us needs enqueued_at_us")
         if deadline is not None and not 0 <= deadline - enqueued_at <= schema.MAX_TIME:
             raise ValueError("expires_at_us is before enqueued_at_us, or too long after it")
         if place.dying and place.due_at_us:
             raise ValueError("a message that is dying cannot have due_at_us")
-        queue = self._places[place.name]
+        queue = self._places[place.namespace, place.name]
         usual_level = min(message.priority, self.definitions[queue].max_priority)
         return _facts.Placement(
             queue,
@@ -212,6 +241,11 @@ class Reader:
             raise ValueError(
                 f'the "end" line counts {end.exchanges} exchanges and {end.bindings} bindings, but '
                 f"the file has {len(self.exchanges)} and {self.bindings}: {CORRECT_IT}"
+            )
+        if end.namespaces != len(self.namespaces):
+            raise ValueError(
+                f'the "end" line counts {end.namespaces} namespaces, but the file has '
+                f"{len(self.namespaces)}: {CORRECT_IT}"
             )
         self._ended = True
 

@@ -8,8 +8,10 @@ from spillq._cli.inspection import decode_definition
 from spillq._data._facts import Record, Removal
 from spillq._routing.records import (
     BindingRecord,
+    DeletedNamespaceRecord,
     ExchangeRecord,
     MissingExchangeRecord,
+    NamespaceRecord,
     TransientExchangeRecord,
 )
 
@@ -56,8 +58,7 @@ def describe(record: Record) -> dict[str, Any]:
     for field, number in zip(fields, record.fields, strict=False):
         found[field] = MEANINGS.get(field, int)(number)
     if name == "define":
-        definition = decode_definition(record.text)
-        found["name"] = definition and definition.name
+        found.update(values.queue_fields(decode_definition(record.text), "name"))
     elif name == "declare":
         found.update(_declared(record.text))
     elif name == "key":
@@ -78,10 +79,15 @@ def _declared(text: bytes) -> dict[str, object]:
             return {"exchange": routing.describe_exchange(exchange)}
         case BindingRecord(source, destination, key):
             return {"binding": {"source": source, "destination": destination, "key": key}}
-        case MissingExchangeRecord(name):
-            return {"missing_exchange": name}
-        case TransientExchangeRecord(name, bindings):
-            return {"transient_exchange": name, "bindings": bindings}
+        case MissingExchangeRecord(name, namespace):
+            return {"missing_exchange": name, **values.namespace_field(namespace)}
+        case TransientExchangeRecord(name, bindings, namespace):
+            described = {"transient_exchange": name, "bindings": bindings}
+            return described | values.namespace_field(namespace)
+        case NamespaceRecord(name):
+            return {"namespace": name}
+        case DeletedNamespaceRecord(name):
+            return {"deleted_namespace": name}
     return {"removed": not text}
 
 

@@ -11,7 +11,7 @@ from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.salvage import Salvage
 from spillq._data import _facts
-from spillq._routing.records import ExchangeRecord
+from spillq._routing.records import ExchangeRecord, NamespaceRecord
 from spillq._settings._options import Definition
 
 
@@ -29,6 +29,9 @@ class _Repair(Salvage):
         directory = self._stack.enter_context(paths.new_directory(self._destination, self._source))
         self._new = self._stack.enter_context(writing.Writer(directory, self.store, None))
         self._new.set_ids_aside(self.store.next_id)
+
+    def add_namespace(self, namespace: NamespaceRecord) -> None:
+        self._new.add_namespace(namespace)
 
     def add_queue(self, queue: int, definition: Definition) -> None:
         self._targets[queue] = self._new.add_queue(definition)

@@ -16,10 +16,10 @@ from spillq._cli.inspection import LOST_AND_FOUND, Inspection
 from spillq._cli.schema import MAX_BODY
 from spillq._data import _facts
 from spillq._data._facts import Details, Harm
-from spillq._routing.records import ExchangeRecord
+from spillq._routing.records import ExchangeRecord, NamespaceRecord
 from spillq._settings._options import Definition
 
-ORPHANS = 0  # in place of a queue's id
+ORPHANS = 0  # in place of a queue's id. Those of the other namespaces are below it.
 MAX_ENVELOPE = 2 << 20
 # A tag, and a size below 2 MiB.
 FIELD_START = re.compile(rb"(?=[\x01-\x04]..[\x00-\x1f]\x00)", re.DOTALL)
@@ -69,10 +69,14 @@ class Salvage(Inspection, ABC):
         self.messages = 0
         self._begun = False
         self._next_orphan_id = 0
+        self._lost_and_found: dict[str, int] = {}  # by namespace
 
     @abstractmethod
     def begin(self) -> None:
         """`store` is known."""
+
+    @abstractmethod
+    def add_namespace(self, namespace: NamespaceRecord) -> None: ...
 
     @abstractmethod
     def add_queue(self, queue: int, definition: Definition) -> None: ...
@@ -92,6 +96,8 @@ class Salvage(Inspection, ABC):
             self._begun = True
             self._next_orphan_id = self.store.next_id
             self.begin()
+            for namespace in self.routing.namespaces.values():
+                self.add_namespace(namespace)
             for queue, definition in sorted(self.definitions.items()):
                 self.add_queue(queue, definition)
             for exchange in self.routing.exchanges.values():
@@ -106,6 +112,10 @@ class Salvage(Inspection, ABC):
 
     def on_message(self, message: _facts.Message) -> None:
         self.start_output()
+        if self.deleted and message.placements:
+            if not (kept := [p for p in message.placements if p.queue not in self.deleted]):
+                return
+            message = msgspec.structs.replace(message, placements=kept)
         if not message.placements:
             if values.history_of(message.payload):  # of a letter that is lost, or is here as well
                 return
@@ -141,25 +151,29 @@ class Salvage(Inspection, ABC):
         ]
         if not stranded:
             return message
-        self._open_lost_and_found()
         for placement in stranded:
             self.accounts[placement.queue].caveats["stranded"].add(message.id)
+        namespaces = dict.fromkeys(self.definitions[each.queue].namespace for each in stranded)
+        rescued = [_facts.Placement(self._open_lost_and_found(each)) for each in namespaces]
         others = [placement for placement in message.placements if placement not in stranded]
-        return msgspec.structs.replace(message, placements=[*others, _facts.Placement(ORPHANS)])
+        return msgspec.structs.replace(message, placements=[*others, *rescued])
 
-    def _open_lost_and_found(self) -> None:
-        if ORPHANS not in self.definitions:
-            self.definitions[ORPHANS] = Definition(self.unused_name(LOST_AND_FOUND))
-            self.add_queue(ORPHANS, self.definitions[ORPHANS])
+    def _open_lost_and_found(self, namespace: str) -> int:
+        if namespace not in self._lost_and_found:
+            queue = ORPHANS - len(self._lost_and_found) - 1 if namespace else ORPHANS
+            name = self.unused_name(namespace, LOST_AND_FOUND)
+            self._lost_and_found[namespace] = queue
+            self.definitions[queue] = Definition(name, namespace=namespace)
+            self.add_queue(queue, self.definitions[queue])
+        return self._lost_and_found[namespace]
 
     def _adopt(self, message: _facts.Message) -> _facts.Message:
-        self._open_lost_and_found()
         id, self._next_orphan_id = self._next_orphan_id, self._next_orphan_id + 1
-        placement = _facts.Placement(ORPHANS, doubtful=True)
+        placement = _facts.Placement(self._open_lost_and_found(""), doubtful=True)
         return msgspec.structs.replace(message, id=id, placements=[placement])
 
-    def name_of(self, queue: int) -> str | None:
-        return None if queue == ORPHANS else super().name_of(queue)
+    def definition_of(self, queue: int) -> Definition | None:
+        return None if queue == ORPHANS else super().definition_of(queue)
 
 
 def _caveats(message: _facts.Message, placement: _facts.Placement) -> Iterator[str]:

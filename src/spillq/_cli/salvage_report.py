@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from spillq._cli import routing, terminal
+from spillq._cli import routing, terminal, values
 from spillq._cli.exits import Exit
 from spillq._cli.findings import id_range
 from spillq._cli.inspection import excess_over
@@ -50,18 +50,18 @@ def show(work: Salvage, destination: str, *, as_json: bool, err: bool = False) -
             **work.routing.counts(),
             "unsure_routing": [routing.describe_unsure(*pair) for pair in work.routing.unsure],
         }
-        work.findings.show_json(report, work.name_of, err=err)
+        work.findings.show_json(report, work.definition_of, err=err)
         return
-    work.findings.show(work.name_of, err=err)
+    work.findings.show(work.definition_of, err=err)
     for queue, definition in sorted(work.definitions.items()):
         for remark in _remarks(work, queue):
-            terminal.show(f"Queue {definition.name!r}: {remark}.", err=err)
+            terminal.show(f"Queue {definition.quoted}: {remark}.", err=err)
     for found, declaration in work.routing.unsure:
         terminal.show(routing.unsure_in_words(found, declaration), err=err)
     terminal.show(
         f"Saved {terminal.counted(saved, 'message')} in "
         f"{terminal.counted(len(work.definitions), 'queue')}{work.routing.in_words()}"
-        f"{',' if work.routing.exchanges else ''} to {destination}. "
+        f"{',' if work.routing.in_words() else ''} to {destination}. "
         f"{'Nothing was lost.' if complete else _losses(work)}",
         err=err,
     )
@@ -78,8 +78,8 @@ def _losses(work: Salvage) -> str:
 def _describe(work: Salvage, queue: int) -> dict[str, Any]:
     account, facts = work.accounts[queue], work.queues.get(queue)
     return {
-        "name": work.definitions[queue].name,
-        "name_lost": queue in work.renamed or queue == ORPHANS,
+        **values.queue_fields(work.definitions[queue], "name"),
+        "name_lost": queue in work.renamed or queue <= ORPHANS,
         "name_unchecked": facts is not None and facts.unchecked and queue not in work.renamed,
         "options_outdated": facts is not None and facts.outdated,
         "over_limit": _excess(work, queue),

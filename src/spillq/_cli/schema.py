@@ -31,6 +31,10 @@ class Header(_Line, tag="spillq-export"):
     next_id: Id = 1
 
 
+class Namespace(_Line, tag="namespace"):
+    name: str
+
+
 def name_of_option(field: str) -> str:
     return re.sub("_micros$", "_us", field)
 
@@ -38,7 +42,11 @@ def name_of_option(field: str) -> str:
 # It has the options of a Definition, which checks their values once they are decoded.
 Queue: Any = msgspec.defstruct(
     "Queue",
-    [("name", str), *((name_of_option(f.name), Any, msgspec.UNSET) for f in values.OPTIONS)],
+    [
+        ("name", str),
+        ("namespace", str, ""),
+        *((name_of_option(f.name), Any, msgspec.UNSET) for f in values.OPTIONS),
+    ],
     bases=(_Line,),
     tag="queue",
 )
@@ -49,6 +57,7 @@ class Exchange(_Line, tag="exchange"):
     exchange_type: ExchangeType
     alternate: str | None = None
     metadata: dict[str, Any] | None = None
+    namespace: str = ""
 
 
 class Binding(_Line, tag="binding"):
@@ -57,6 +66,7 @@ class Binding(_Line, tag="binding"):
     destination_type: routing.DestinationType = "queue"
     key: str = ""
     arguments: dict[str, Any] | None = None
+    namespace: str = ""
 
 
 class History(Struct, forbid_unknown_fields=True):
@@ -69,6 +79,7 @@ class History(Struct, forbid_unknown_fields=True):
 
 class Place(Struct, forbid_unknown_fields=True):
     name: str
+    namespace: str = ""
     expires_at_us: Annotated[int, Meta(ge=0, le=2 * MAX_TIME)] | None = None
     delivery_count: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     level: Priority | None = None
@@ -100,6 +111,7 @@ class End(_Line, tag="end"):
     messages: int
     exchanges: int = 0
     bindings: int = 0
+    namespaces: int = 0
 
 
 def option_from(value: object, field: msgspec.structs.FieldInfo) -> Any:

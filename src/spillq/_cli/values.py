@@ -19,8 +19,21 @@ MAX_EXACT_INT = 2**53  # most readers of JSON round any beyond this
 MAX_TEXT_BODY = 1 << 20
 FLOATS = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 TAGS = ("$bytes", "$float", "$int", "$dict")
-OPTIONS = [f for f in msgspec.structs.fields(Definition) if f.name not in ("name", "durable")]
+OPTIONS = [
+    f for f in msgspec.structs.fields(Definition) if f.name not in ("name", "namespace", "durable")
+]
 PLAIN_WHITESPACE = str.maketrans("\t\r\n", "   ")
+
+
+def namespace_field(namespace: str) -> dict[str, str]:
+    """The default namespace is left out."""
+    return {"namespace": namespace} if namespace else {}
+
+
+def queue_fields(definition: Definition | None, key: str = "queue") -> dict[str, str | None]:
+    if definition is None:
+        return {key: None}
+    return {key: definition.name, **namespace_field(definition.namespace)}
 
 
 def to_base64(data: bytes) -> str:

@@ -22,6 +22,7 @@ class _Verification(Inspection):
     def __init__(self, findings: Findings) -> None:
         super().__init__(terminal.Progress())
         self.findings = findings
+        self._unexplained: list[int] = []
 
     def on_finding(self, finding: _facts.Finding) -> None:
         self.findings.add(finding)
@@ -30,8 +31,15 @@ class _Verification(Inspection):
         super().on_queue(queue)
         explained = self.findings.counts[Harm.STRUCTURE] or self.findings.counts[Harm.HISTORY]
         if queue.id in self.renamed and not explained:
-            what = "a queue's definition cannot be decoded, or repeats a name"
-            self.findings.add(_facts.Finding(Harm.STRUCTURE, "spillq.index", what, queue=queue.id))
+            self._unexplained.append(queue.id)
+
+    def end(self) -> None:
+        """A name may repeat that of a queue which has turned out to be deleted."""
+        what = "a queue's definition cannot be decoded, or repeats a name"
+        for queue in self._unexplained:
+            if queue in self.renamed:
+                self.findings.add(_facts.Finding(Harm.STRUCTURE, "spillq.index", what, queue=queue))
+        self.findings.add_those_of(self.routing)
 
 
 @click.command()
@@ -41,7 +49,7 @@ def verify(store: Path, as_json: bool) -> Exit:
     with Findings() as findings:
         check = _Verification(findings)
         check.run("verify", store)
-        findings.add_those_of(check.routing)
+        check.end()
         code = findings.exit_code()
         messages = sum(
             queue.messages + queue.delayed + queue.dying for queue in check.queues.values()
@@ -55,9 +63,9 @@ def verify(store: Path, as_json: bool) -> Exit:
                 "messages": messages,
                 "lost_messages": findings.lost_messages,
             }
-            findings.show_json(report, check.name_of)
+            findings.show_json(report, check.definition_of)
         else:
-            findings.show(check.name_of)
+            findings.show(check.definition_of)
             terminal.show(
                 f"Checked {terminal.counted(messages, 'message')} in "
                 f"{terminal.counted(len(check.queues), 'queue')}{check.routing.in_words()}. "

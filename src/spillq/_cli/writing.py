@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from dataclasses import dataclass
+from collections import defaultdict
 from pathlib import Path
 from typing import Self
 
@@ -11,9 +11,9 @@ import msgspec
 from spillq import ManualClock, Queue, SpillqError, _core, _open
 from spillq._cli.deaths import Deaths
 from spillq._cli.inspection import Inspection
-from spillq._cli.routing import Binding, Routing
+from spillq._cli.routing import Binding, Routing, full_name
 from spillq._data import _facts
-from spillq._routing.records import BindingRecord, ExchangeRecord
+from spillq._routing.records import BindingRecord, ExchangeRecord, NamespaceRecord, Stored
 from spillq._settings import _options
 from spillq._settings._options import Definition
 
@@ -47,20 +47,17 @@ def replaces(enqueued_at: int, waiting_since: int) -> bool:
     return enqueued_at >= waiting_since
 
 
-@dataclass
-class _Stored:
-    number: int = 0
-
-
 class Writer:
-    """Puts queues, exchanges, bindings and messages into a store, which it closes at the end."""
+    """Puts all that an export can hold into a store, which it closes at the end."""
 
     def __init__(self, path: Path, like: _facts.Store | None, catalog: Inspection | None) -> None:
         """`catalog` is of the store, unless that is new."""
         routing = Routing() if catalog is None else catalog.routing
+        self._deleted = set() if catalog is None else catalog.deleted
+        self._namespaces = set(routing.namespaces)
         self._exchanges = dict(routing.numbers)
         self._bindings = set(routing.bindings)
-        self._queues: dict[str, Queue] = {}
+        self._queues: dict[str, dict[str, Queue]] = defaultdict(dict)  # by namespace
         self._lender: Queue | None = None
         self._deaths = Deaths()
         self.coalesced = 0
@@ -69,13 +66,17 @@ class Writer:
 
     def __enter__(self) -> Self:
         try:
-            _core.load_queues(self._engine, self._queues, _without_rules)
+            _core.load_queues(self._engine, self._place)
         except BaseException:
             self._deaths.close()
             with contextlib.suppress(SpillqError):
                 self._engine.close()
             raise
         return self
+
+    def _place(self, number: int, stored: bytes) -> tuple[Definition, dict[str, Queue]]:
+        definition = _without_rules(stored)
+        return definition, {} if number in self._deleted else self._queues[definition.namespace]
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -92,31 +93,37 @@ class Writer:
     def set_ids_aside(self, next_id: int) -> None:
         _core.restore_ids(self._engine, next_id)
 
+    def add_namespace(self, namespace: NamespaceRecord) -> None:
+        if namespace.name not in self._namespaces:
+            self._declare(namespace)
+            self._namespaces.add(namespace.name)
+
     def add_queue(self, definition: Definition) -> Queue:
         """Stores the definition as it is, where `declare_queue` would round a long TTL."""
-        if definition.name not in self._queues:
+        queues = self._queues[definition.namespace]
+        if definition.name not in queues:
             stored = definition.encode()
-            _core.create_queue(self._engine, self._queues, _without_rules(stored), stored)
-        return self._queues[definition.name]
+            _core.create_queue(self._engine, queues, _without_rules(stored), stored)
+        return queues[definition.name]
 
     def add_exchange(self, exchange: ExchangeRecord) -> None:
-        if exchange.name not in self._exchanges:
-            self._exchanges[exchange.name] = self._declare(exchange)
+        if full_name(exchange) not in self._exchanges:
+            self._exchanges[full_name(exchange)] = self._declare(exchange)
 
     def add_binding(self, binding: Binding) -> None:
         if binding.identity in self._bindings:
             return
         end = (
-            self._exchanges[binding.destination]
+            self._exchanges[binding.namespace, binding.destination]
             if binding.destination_type == "exchange"
-            else _core.origin_of(self._queues[binding.destination]).number
+            else _core.origin_of(self._queues[binding.namespace][binding.destination]).number
         )
-        source = self._exchanges[binding.source]
+        source = self._exchanges[binding.namespace, binding.source]
         self._declare(BindingRecord(source, end, binding.key, binding.arguments))
         self._bindings.add(binding.identity)
 
-    def _declare(self, record: ExchangeRecord | BindingRecord) -> int:
-        stored = _Stored()
+    def _declare(self, record: NamespaceRecord | ExchangeRecord | BindingRecord) -> int:
+        stored = Stored()
         _core.declare(self._engine, stored, record.encode())
         return stored.number
 
@@ -159,4 +166,5 @@ class Writer:
 
 
 def _without_rules(stored: bytes) -> Definition:
-    return Definition(_options.decode(stored).name)
+    definition = _options.decode(stored)
+    return Definition(definition.name, namespace=definition.namespace)

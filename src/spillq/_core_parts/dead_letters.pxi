@@ -1,7 +1,8 @@
 # Telling the core where dead letters go.
 
 def route_dead_letters(
-    Engine engine not None, Origin origin not None, definition, double wait, bint all_wait
+    Engine engine not None, Router router not None, Origin origin not None, definition, double wait,
+    bint all_wait,
 ):
     """`wait` is in seconds, and may be infinite. See sq_dead_letter_route."""
     cdef sq_call call
@@ -12,10 +13,11 @@ def route_dead_letters(
     if exchange is not None:
         route = sq_dead_letter_route(
             utf8_of(origin.name), utf8_of(exchange), NULL,
-            <int64_t>(wait * 1e6) if wait < 1e9 else SQ_NEVER, all_wait,
+            <int64_t>(wait * 1e6) if wait < 1e9 else SQ_NEVER, all_wait, router.routes,
         )
         given = &route
-        engine.router.is_shared = True
+        router.is_shared = True
+        engine.letter_routers[origin.number] = router
     if key is not None:
         key_span = utf8_of(key)
         route.key = &key_span
@@ -23,7 +25,7 @@ def route_dead_letters(
 
 
 def move_dead_letters(Engine engine not None, bint on):
-    """Turn it on once the router has all that was stored, since a letter with no route is lost."""
+    """Turn it on once the routers have all that was stored: a letter with no route is lost."""
     cdef sq_call call
     cdef sq_routes *routes = engine.router.routes if on else NULL
     engine.finish(sq_store_use_routes(engine.store, routes, begin(&call)), &call)

@@ -12,7 +12,7 @@ cdef Queue new_queue(Engine engine):
 cdef int register(Queue queue, dict registry, object definition) except -1:
     cdef Origin origin = queue.origin
     queue.handle = origin.handle
-    origin.name = definition.name
+    origin.name, origin.namespace = definition.name, definition.namespace
     origin.number = sq_queue_id(origin.handle)
     queue.engine.origins[origin.number] = origin
     adopt_definition(queue, definition, definition.options())
@@ -31,8 +31,8 @@ cdef int adopt_definition(Queue queue, object definition, object options) except
     return queue.finish(sq_queue_set_policy(queue.handle, policy, begin(&call)), &call)
 
 
-def load_queues(Engine engine not None, dict registry not None, decode):
-    """`decode` turns stored bytes into a Definition."""
+def load_queues(Engine engine not None, place):
+    """`place` takes a queue's number and stored bytes, and gives its Definition and registry."""
     cdef sq_call call
     cdef sq_payload *stored = NULL
     cdef sq_queue *previous = NULL
@@ -46,10 +46,11 @@ def load_queues(Engine engine not None, dict registry not None, decode):
         previous = queue.origin.handle
         if previous == NULL:
             return
-        definition = decode(take_bytes(stored))
+        definition, registry = place(sq_queue_id(previous), take_bytes(stored))
         if definition.name in registry:
             raise _errors.CorruptionError(
-                f"Store {engine.path!r} has two queues {definition.name!r}."
+                f"Store {engine.path!r} has two queues "
+                f"{quoted(definition.name, definition.namespace)}."
             )
         register(queue, registry, definition)
 
@@ -89,11 +90,12 @@ def delete_queue(dict registry not None, Queue queue not None, bint if_empty):
     else:
         queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
     if waiting:
-        raise _errors.ConflictError(f"queue {queue.origin.name!r} is not empty")
+        raise _errors.ConflictError(f"queue {queue.origin.quoted} is not empty")
     queue.origin.deleted = True
     queue.engine.deletions += 1
     del registry[queue.origin.name]
     del queue.engine.origins[queue.origin.number]
+    queue.engine.letter_routers.pop(queue.origin.number, None)
     return removed
 
 
@@ -112,12 +114,15 @@ def belongs_to(Queue queue not None, Engine engine):
     return queue.engine is engine
 
 
-def declare(Engine engine not None, record, bytes text not None):
+def declare(Engine engine not None, record, bytes text not None, bint is_deletion=False):
     """Stores the text, and sets `record.number`."""
     cdef sq_call call
     cdef uint64_t number = 0
     cdef sq_bytes span = span_of(text)
-    engine.finish(sq_declare(engine.store, span, &number, begin(&call)), &call)
+    if is_deletion:
+        engine.finish(sq_declare_deletion(engine.store, span, &number, begin(&call)), &call)
+    else:
+        engine.finish(sq_declare(engine.store, span, &number, begin(&call)), &call)
     record.number = number
 
 

@@ -17,7 +17,8 @@ cdef class Engine:
     cdef readonly uint64_t deletions  # of queues
     cdef dict origins  # by number
     cdef set watches  # that the core may be pointing at
-    cdef readonly Router router  # which must outlive the store
+    cdef readonly Router router  # of the default namespace, which must outlive the store
+    cdef dict letter_routers  # that the core points at, by the number of the queue
     # What a Queue leaves to Python: see Policies in the stub. It may not lead back here.
     cdef public object policies
     cdef dict strategy_tables  # likewise
@@ -37,7 +38,8 @@ cdef class Engine:
         self.manual_clock = clock
         self.strategy_tables = {}
         self.origins = {}
-        self.router = Router()
+        self.router = Router("")
+        self.letter_routers = {}
         self.watches = set()
         self.has_timer = background and clock is None
         config.threads = self.background = background

@@ -12,6 +12,11 @@ cdef inline str str_of(sq_bytes span):
     return (<const char *>span.data)[:span.size].decode()
 
 
+cpdef str quoted(name, namespace):
+    """How a message names a queue or an exchange."""
+    return f"{name!r} in namespace {namespace!r}" if namespace else repr(name)
+
+
 cdef object wrong_name(object value, str name, size_t least):
     if not isinstance(value, str):
         return TypeError(f"{name} must be a str, not {type_of(value)}")

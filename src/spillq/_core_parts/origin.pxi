@@ -15,7 +15,7 @@ cdef class Origin:
 
     cdef sq_queue *handle
     cdef sq_clock clock  # the store's; only its skew may be asked for
-    cdef readonly str name
+    cdef readonly str name, namespace
     cdef readonly uint64_t number
     cdef readonly object definition
     cdef readonly bint deleted
@@ -36,6 +36,10 @@ cdef class Origin:
     def durable(self):
         return self.definition.durable
 
+    @property
+    def quoted(self):
+        return quoted(self.name, self.namespace)
+
     cdef object refusal(self, uint8_t verdict, double retry_after):
         if verdict == SQ_TOO_SLOW:
             cause = f"is too far behind for max_wait={self.definition.options().max_wait}"
@@ -44,7 +48,7 @@ cdef class Origin:
         else:
             limit = "max_length" if verdict == SQ_TOO_MANY else "max_bytes"
             cause = f"has no room within {limit}={getattr(self.definition, limit)}"
-        return _errors.refusal(f"Queue {self.name!r} {cause}", retry_after)
+        return _errors.refusal(f"Queue {self.quoted} {cause}", retry_after)
 
 
 cdef sq_policy policy_of(object definition) except *:

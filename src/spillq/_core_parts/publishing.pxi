@@ -4,20 +4,16 @@ cdef enum:
     FEW_QUEUES = 64
 
 
-cdef object routing_error(Engine engine, int status, sq_bytes exchange):
-    engine.check_owner()
-    if status == SQ_NOT_FOUND:
-        return undeclared("exchange", str_of(exchange))
-    return _errors.CorruptionError("Stored headers cannot be decoded.")
-
-
 cdef inline int find_targets(
-    Engine engine, const sq_route_request *request, Targets *targets
+    Engine engine, Router router, const sq_route_request *request, Targets *targets
 ) except -1:
     """Unless it raises, the targets are the caller's to release."""
-    cdef int status = engine.router.route(request, targets)
+    if router.deleted:
+        router.check()
+    cdef int status = router.route(request, targets)
     if status != SQ_OK:
-        raise routing_error(engine, status, request.exchange)
+        engine.check_owner()
+        raise router.error_of(status, request.exchange)
     return 0
 
 
@@ -27,13 +23,27 @@ cdef Route route_to(Engine engine, object queues):
         if not isinstance(queue, Queue):
             raise TypeError(f"queues must hold Queue objects, not {type_of(queue)}")
         if (<Queue>queue).engine is not engine:
-            raise ValueError(f"queue {queue.name!r} belongs to another store")
+            raise ValueError(f"queue {(<Queue>queue).origin.quoted} belongs to another store")
         origins[(<Queue>queue).origin] = None
     cdef Route route = Route()
     reserve_targets(&route.targets, len(origins))
     for origin in origins:
         add_target(&route.targets, <PyObject *>origin)
     return route
+
+
+cdef int check_within(Router router, const Targets *targets) except -1:
+    """An Outcome tells queues apart by their names alone."""
+    cdef size_t i
+    if router.deleted:
+        router.check()
+    for i in range(targets.count):
+        if (<Origin>targets.origins[i]).namespace != router.namespace:
+            raise ValueError(
+                f"queue {(<Origin>targets.origins[i]).quoted} belongs to another namespace: "
+                "only a transaction can span several"
+            )
+    return 0
 
 
 cdef Outcome send(
@@ -66,24 +76,27 @@ cdef Outcome send(
             PyMem_Free(verdicts)
 
 
-cdef object unroutable(object exchange, object routing_key):
+cdef object unroutable(Router router, object exchange, object routing_key):
     return _errors.UnroutableError(
-        f"Exchange {exchange!r} has no route for a message with routing key {routing_key!r}. "
-        "Bind a queue to it, or give it an alternate."
+        f"Exchange {quoted(exchange, router.namespace)} has no route for a message with routing "
+        f"key {routing_key!r}. Bind a queue to it, or give it an alternate."
     )
 
 
 @cython.no_gc
 cdef class Publisher:
-    """The calls of a Store that are too hot for a Python frame."""
+    """The calls of a Namespace that are too hot for a Python frame."""
 
     cdef readonly Engine _engine
+    cdef readonly Router _router
     cdef NonBlocking non_blocking
 
-    def _attach(self, Engine engine not None, NonBlocking non_blocking=None):
+    def _attach(
+        self, Engine engine not None, Router router not None, NonBlocking non_blocking=None
+    ):
         if self._engine is not None:
             raise TypeError("a Store comes from spillq.open()")
-        self._engine, self.non_blocking = engine, non_blocking
+        self._engine, self._router, self.non_blocking = engine, router, non_blocking
 
     cdef inline Engine engine(self):
         if self._engine is None:
@@ -97,6 +110,7 @@ cdef class Publisher:
         """Stores the body once, and places it on each of the queues in one atomic step."""
         cdef sq_messages messages
         cdef Route route = route_to(self.engine(), queues)
+        check_within(self._router, &route.targets)
         _envelope = describe_messages(
             &messages, headers, properties, priority, ttl, delay, persistent
         )
@@ -124,7 +138,7 @@ cdef class Publisher:
         elif field_size > 0:  # the request points into the envelope, so that is kept as well
             _extended = extend_envelope(&messages, envelope, field[:field_size])
         messages.skip_deleted = True
-        find_targets(engine, &request, &targets)
+        find_targets(engine, self._router, &request, &targets)
         try:
             outcome = send(engine, self.non_blocking, &targets, body, &messages, coalesce_key)
         finally:
@@ -132,5 +146,5 @@ cdef class Publisher:
         if outcome.accepted == 0 and not outcome.rejected:
             engine.returned += 1
             if must_route:
-                raise unroutable(exchange, routing_key)
+                raise unroutable(self._router, exchange, routing_key)
         return outcome

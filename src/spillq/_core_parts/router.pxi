@@ -16,8 +16,8 @@ cdef dict EXCHANGE_TYPES = {
 }
 
 
-cpdef object undeclared(str kind, str name):
-    return _errors.NotFoundError(f"There is no {kind} {name!r}. Declare it first.")
+cpdef object undeclared(str kind, str name, str namespace):
+    return _errors.NotFoundError(f"There is no {kind} {quoted(name, namespace)}. Declare it first.")
 
 
 cdef int check_change(sq_status status, sq_call *call) except -1:
@@ -56,11 +56,42 @@ cdef inline int describe_request(
     return 0
 
 
+cdef struct Matches:
+    const sq_binding **items  # or NULL, while they are only counted
+    size_t count
+
+
+cdef void note_match(void *context, const sq_binding *binding) noexcept:
+    cdef Matches *matches = <Matches *>context
+    if matches.items != NULL:
+        matches.items[matches.count] = binding
+    matches.count += 1
+
+
+cdef int describe_into(list fields, const sq_binding *binding) except -1:
+    """One after another, since the garbage collector would track a tuple for each binding."""
+    cdef sq_binding_facts facts = sq_binding_describe(binding)
+    fields.append(str_of(facts.source))
+    fields.append(str_of(facts.destination))
+    fields.append(facts.to_exchange)
+    fields.append(str_of(facts.key))
+    fields.append((<const char *>facts.arguments.data)[:facts.arguments.size])
+    fields.append(facts.number)
+    return 0
+
+
+cdef object rows_of(list fields):
+    """The source, destination, `to_exchange`, key, arguments and number of each binding."""
+    return zip(*[iter(fields)] * 6)
+
+
 @cython.final
 @cython.no_gc
 cdef class Router:
-    """A store's queues, exchanges and bindings. A change that is made twice is made once."""
+    """A namespace's queues, exchanges and bindings. A change that is made twice is made once."""
 
+    cdef readonly str namespace
+    cdef public bint deleted
     cdef sq_routes *routes
     cdef sq_router *router
     cdef bint is_shared  # some queue has a dead-letter exchange, so the store may be routing
@@ -68,12 +99,12 @@ cdef class Router:
     cdef dict origins
     cdef readonly dict exchanges
 
-    def __cinit__(self):
+    def __cinit__(self, str namespace not None):
         cdef sq_call call
         cdef sq_hash_seed seed
         cdef bytes random = os.urandom(sizeof(seed))
         memcpy(&seed, PyBytes_AS_STRING(random), sizeof(seed))
-        self.origins, self.exchanges = {}, {}
+        self.namespace, self.origins, self.exchanges = namespace, {}, {}
         check_change(sq_routes_new(&seed, &self.routes, &call), &call)
         self.router = sq_routes_router(self.routes)
 
@@ -91,6 +122,19 @@ cdef class Router:
     @property
     def queues(self):
         return MappingProxyType(self.origins)
+
+    cpdef check(self):
+        if self.deleted:
+            raise _errors.NotFoundError(
+                f"Namespace {self.namespace!r} has been deleted. "
+                "Make it again with store.namespace()."
+            )
+
+    cdef object error_of(self, int status, sq_bytes exchange):
+        """For a routing that has failed."""
+        if status == SQ_NOT_FOUND:
+            return undeclared("exchange", str_of(exchange), self.namespace)
+        return _errors.CorruptionError("Stored headers cannot be decoded.")
 
     cdef inline int route(self, const sq_route_request *request, Targets *targets) except -1:
         """Returns the status. If that is SQ_OK, the targets are the caller's to release."""
@@ -202,17 +246,41 @@ cdef class Router:
         return None if found == NULL else sq_binding_describe(found).number
 
     def bindings(self, str exchange not None):
-        """The destination, `to_exchange`, key, arguments and number of each, as they are now."""
-        cdef sq_binding_facts facts
-        # In columns, since the garbage collector would track a tuple for each.
-        cdef list destinations = [], kinds = [], keys = [], arguments = [], record_numbers = []
+        """Those from the exchange, as they are now."""
+        cdef list fields = []
         cdef const sq_binding *binding = sq_router_first_binding(self.router, utf8_of(exchange))
         while binding != NULL:
-            facts = sq_binding_describe(binding)
-            destinations.append(str_of(facts.destination))
-            kinds.append(facts.to_exchange)
-            keys.append(str_of(facts.key))
-            arguments.append((<const char *>facts.arguments.data)[:facts.arguments.size])
-            record_numbers.append(facts.number)
+            describe_into(fields, binding)
             binding = sq_binding_next(binding)
-        return zip(destinations, kinds, keys, arguments, record_numbers)
+        return rows_of(fields)
+
+    cdef sq_status match(self, sq_route_request *request, Matches *matches) noexcept:
+        cdef sq_call call
+        cdef sq_route found
+        matches.count = 0
+        request.on_match, request.context = note_match, matches
+        self.lock()
+        cdef sq_status status = sq_router_route(self.router, request, &found, &call)
+        self.unlock()
+        return status
+
+    def matching_bindings(self, exchange, routing_key, headers):
+        """Those that a publish would follow. It routes twice: first to count them."""
+        cdef sq_route_request request
+        cdef Matches matches = Matches(NULL, 0)
+        cdef size_t i
+        cdef list fields = []
+        cdef bytes envelope = make_envelope(headers, None)
+        describe_request(&request, exchange, routing_key, envelope)
+        self.check()
+        cdef sq_status status = self.match(&request, &matches)
+        if status != SQ_OK:
+            raise self.error_of(status, request.exchange)
+        matches.items = <const sq_binding **>allocate(matches.count, sizeof(sq_binding *))
+        try:
+            self.match(&request, &matches)
+            for i in range(matches.count):
+                describe_into(fields, matches.items[i])
+        finally:
+            PyMem_Free(matches.items)
+        return rows_of(fields)

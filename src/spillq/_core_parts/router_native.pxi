@@ -31,6 +31,7 @@ cdef extern from "spillq_routing.h":
         const sq_death *first_death
         const sq_death *last_death
         void (*on_match)(void *, const sq_binding *) noexcept
+        void *context
 
     ctypedef struct sq_route:
         void *const *queues
@@ -41,6 +42,7 @@ cdef extern from "spillq_routing.h":
         const sq_bytes *key
         int64_t wait
         bint all_wait
+        sq_routes *routes
 
     ctypedef enum sq_notice_kind:
         SQ_NOTICE_NONE
@@ -71,6 +73,7 @@ cdef extern from "spillq_routing.h":
     sq_status sq_queue_set_dead_letter_route(sq_queue *, const sq_dead_letter_route *, sq_call *)
     sq_status sq_store_use_routes(sq_store *, sq_routes *, sq_call *)
     sq_status sq_store_routes_changed(sq_store *, sq_call *)
+    sq_status sq_declare_deletion(sq_store *, sq_bytes, uint64_t *, sq_call *)
     sq_status sq_next_notice(sq_store *, sq_notice *, sq_call *)
 
     sq_status sq_router_add_queue(sq_router *, sq_bytes, void *, sq_call *)

@@ -8,7 +8,8 @@ cdef class Posting:
     cdef sq_messages messages
     cdef bytes body, envelope
     cdef sq_bytes span
-    cdef Route route  # or None, until the commit routes it by the next three
+    cdef Route route  # or None, until the commit routes it by the next four
+    cdef Router router
     cdef object exchange, routing_key
     cdef bint mandatory
     cdef readonly size_t size
@@ -32,9 +33,9 @@ cdef class Posting:
     def send_to(self, Engine engine not None, queues):
         self.route = route_to(engine, queues)
 
-    def send_through(self, exchange, routing_key, mandatory):
+    def send_through(self, Router router not None, exchange, routing_key, mandatory):
         self.mandatory = to_flag(mandatory, "mandatory")
-        self.exchange, self.routing_key = exchange, routing_key
+        self.router, self.exchange, self.routing_key = router, exchange, routing_key
 
     cdef Route address(self, Engine engine, sq_posting *posting, list envelopes):
         cdef sq_route_request request
@@ -43,11 +44,11 @@ cdef class Posting:
         if route is None:
             describe_request(&request, self.exchange, self.routing_key, self.envelope)
             route = Route()
-            find_targets(engine, &request, &route.targets)
+            find_targets(engine, self.router, &request, &route.targets)
             posting.messages.skip_deleted = True
             if route.targets.count == 0 and self.mandatory:
                 engine.returned += 1
-                raise unroutable(self.exchange, self.routing_key)
+                raise unroutable(self.router, self.exchange, self.routing_key)
             field = route_field(self.exchange, self.routing_key)
             envelopes.append(extend_envelope(&posting.messages, self.envelope, field))
         posting.queues = route.targets.handles

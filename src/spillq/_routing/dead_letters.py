@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from spillq import _core
 from spillq._data._errors import DiskFullError
-from spillq._routing.letter_log import start_logger
+from spillq._routing.letter_log import LetterLog
 from spillq._routing.records import MissingExchangeRecord, Note, TransientExchangeRecord
 from spillq._settings._options import Definition
 
@@ -34,25 +34,27 @@ class _Wait:
 
 
 class DeadLetters:
-    def __init__(self) -> None:
+    """Those of one namespace."""
+
+    def __init__(self, router: _core.Router, log: LetterLog) -> None:
+        self._router, self._log = router, log
         self._named: set[str] = set()  # by some queue, since the open
         self._waits: dict[str, _Wait] = {}
         self._notes: dict[str, _Stored] = {}
         self._bindings: dict[str, int] = {}  # of the transient exchanges that are worth a note
-        self._has_logger = False
 
     def load(self, engine: _core.Engine, notes: list[tuple[Note, int]]) -> None:
         """`notes` are oldest first, each with its number."""
         origins = [
             origin
-            for origin in engine.router.queues.values()
+            for origin in self._router.queues.values()
             if origin.definition.dead_letter_exchange is not None
         ]
         absent = {
             name
             for origin in origins
             if (name := origin.definition.dead_letter_exchange)
-            and name not in engine.router.exchanges
+            and name not in self._router.exchanges
         }
         found = [_Stored(*each) for each in notes]
         self._notes = {each.note.name: each for each in found if each.note.name in absent}
@@ -64,23 +66,22 @@ class DeadLetters:
             _core.undeclare(engine, stale)
         for origin in origins:
             self.set_route(engine, origin, origin.definition)
-        _core.move_dead_letters(engine, True)
 
     def set_route(self, engine: _core.Engine, origin: _core.Origin, definition: Definition) -> None:
         name = definition.dead_letter_exchange
         if name is not None:
             self._named.add(name)
-            if engine.has_timer and not self._has_logger:
-                start_logger(engine)
-                self._has_logger = True
+            self._log.start(engine)
         wait = self._waits.get(name or "", _Wait(0, -math.inf))
         seconds = max(0, wait.until - engine.now())
-        _core.route_dead_letters(engine, origin, definition, seconds, wait.missing > 0)
+        _core.route_dead_letters(
+            engine, self._router, origin, definition, seconds, wait.missing > 0
+        )
         if name and definition.durable:
             self._note(engine, name)
 
     def _set_routes_to(self, engine: _core.Engine, name: str) -> None:
-        for origin in list(engine.router.queues.values()):
+        for origin in list(self._router.queues.values()):
             if origin.definition.dead_letter_exchange == name:
                 self.set_route(engine, origin, origin.definition)
 
@@ -103,7 +104,10 @@ class DeadLetters:
             self._bindings[name] += added
             # A program that is partway through binding again must not lower the count.
             if added < 0 or self._bindings[name] > self._noted_bindings(name):
-                self._write(engine, TransientExchangeRecord(name, self._bindings[name]))
+                self._write(
+                    engine,
+                    TransientExchangeRecord(name, self._bindings[name], self._router.namespace),
+                )
         if added > 0 and (wait := self._waits.get(name)):
             is_first = wait.until == math.inf
             wait.until = min(wait.until, engine.now() + TIME_TO_BIND)
@@ -122,6 +126,10 @@ class DeadLetters:
 
     # ---- Notes for the next open ----
 
+    def remove_notes(self, engine: _core.Engine) -> None:
+        _core.undeclare(engine, [each for each in self._notes.values() if each.number])
+        self._notes.clear()
+
     def _note_on(self, name: str) -> Note | None:
         return self._notes[name].note if name in self._notes else None
 
@@ -130,13 +138,13 @@ class DeadLetters:
         return note.bindings if isinstance(note, TransientExchangeRecord) else 0
 
     def _note(self, engine: _core.Engine, name: str) -> None:
-        exchange = engine.router.exchanges.get(name)
+        exchange = self._router.exchanges.get(name)
         if exchange is None and name not in self._waits:
-            self._write(engine, MissingExchangeRecord(name))
+            self._write(engine, MissingExchangeRecord(name, self._router.namespace))
         elif exchange and not exchange.durable and name not in self._bindings:
-            count = self._bindings[name] = sum(1 for _ in engine.router.bindings(name))
+            count = self._bindings[name] = sum(1 for _ in self._router.bindings(name))
             if count > self._noted_bindings(name):
-                self._write(engine, TransientExchangeRecord(name, count))
+                self._write(engine, TransientExchangeRecord(name, count, self._router.namespace))
 
     def _write(self, engine: _core.Engine, note: Note) -> None:
         old, new = self._notes.get(note.name), _Stored(note)

@@ -9,16 +9,25 @@ from spillq._data._errors import SpillqError
 from spillq._flow._wake_up import WakeUpPipe
 
 
-def start_logger(engine: _core.Engine) -> None:
-    pipe = WakeUpPipe()
-    watch = _core.Watch(pipe, "notices")
-    watch.start(engine)
-    threading.Thread(
-        target=_log_notices,
-        args=(weakref.ref(engine), pipe, watch),
-        name="spillq-dead-letters",
-        daemon=True,
-    ).start()
+class LetterLog:
+    """A store has one, for all of its namespaces."""
+
+    def __init__(self) -> None:
+        self._is_running = False
+
+    def start(self, engine: _core.Engine) -> None:
+        if self._is_running or not engine.has_timer:
+            return
+        pipe = WakeUpPipe()
+        watch = _core.Watch(pipe, "notices")
+        watch.start(engine)
+        threading.Thread(
+            target=_log_notices,
+            args=(weakref.ref(engine), pipe, watch),
+            name="spillq-dead-letters",
+            daemon=True,
+        ).start()
+        self._is_running = True
 
 
 def _log_notices(

@@ -1,6 +1,10 @@
-"""What is stored for an exchange or a binding. Defaults are left out, so fields can be added."""
+"""What is stored for a namespace, an exchange or a binding.
 
-from typing import Any
+Defaults are left out, so fields can be added.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import msgspec
 
@@ -10,6 +14,15 @@ from spillq._routing.listing import ExchangeType
 from spillq._settings import _checks
 from spillq._settings._table import checked_copy
 
+NamespaceName = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+@dataclass(slots=True)
+class Stored:
+    """The number of a record in the log, or 0 while there is none."""
+
+    number: int = 0
+
 
 class _Record(
     msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="is"
@@ -18,11 +31,25 @@ class _Record(
         return msgspec.msgpack.encode(self)
 
 
+class NamespaceRecord(_Record, frozen=True, tag="namespace"):
+    """It keeps a namespace that is empty. The members have the name too, so that damage to this
+    record moves none of them."""
+
+    name: NamespaceName
+
+
+class DeletedNamespaceRecord(_Record, frozen=True, tag="deleted_namespace"):
+    """Writing it deletes the namespace in one step. It stays until all that it covers has gone."""
+
+    name: NamespaceName
+
+
 class ExchangeRecord(_Record, frozen=True, tag="exchange"):
     name: str
     type: ExchangeType
     alternate: str | None = None
     metadata: bytes | None = None  # canonical, so that equal tables are equal bytes
+    namespace: str = ""
 
 
 class BindingRecord(_Record, frozen=True, tag="binding"):
@@ -39,6 +66,7 @@ class MissingExchangeRecord(_Record, frozen=True, tag="missing_exchange"):
     """Some queue sends its dead letters to this exchange, which does not exist."""
 
     name: str
+    namespace: str = ""
 
 
 class TransientExchangeRecord(_Record, frozen=True, tag="transient_exchange"):
@@ -46,10 +74,30 @@ class TransientExchangeRecord(_Record, frozen=True, tag="transient_exchange"):
 
     name: str
     bindings: int
+    namespace: str = ""
 
 
 Note = MissingExchangeRecord | TransientExchangeRecord
-Record = ExchangeRecord | BindingRecord | Note
+RoutingRecord = ExchangeRecord | BindingRecord | Note
+Record = NamespaceRecord | DeletedNamespaceRecord | RoutingRecord
+
+
+class Deletions:
+    """The namespaces that have been deleted, but whose members may still be stored."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, int] = {}
+
+    def add(self, number: int, record: Record | None) -> bool:
+        """Give it the records oldest first. Returns whether this one is a deletion."""
+        if not isinstance(record, DeletedNamespaceRecord):
+            return False
+        self._latest[record.name] = number
+        return True
+
+    def cover(self, namespace: str, number: int) -> bool:
+        """Queues and records are numbered in order, so a later namespace of that name is spared."""
+        return number < self._latest.get(namespace, 0)
 
 
 def pack_metadata(metadata: object) -> bytes | None:

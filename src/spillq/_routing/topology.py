@@ -5,8 +5,7 @@ The caller lets one thread in at a time. Wherever Ctrl-C comes, the router ends 
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, get_args
 
 from spillq import _core
@@ -26,9 +25,10 @@ End = _core.Origin | DeclaredExchange
 log = logging.getLogger("spillq")
 
 
-@dataclass(slots=True)
-class _Orphan:
-    number: int
+def undeclare_all(engine: _core.Engine, numbers: Iterable[int]) -> None:
+    stored = [records.Stored(number) for number in numbers if number]
+    for start in range(0, len(stored), REMOVALS_TO_A_FRAME):
+        _core.undeclare(engine, stored[start : start + REMOVALS_TO_A_FRAME])
 
 
 def _own_name(name: object, action: str) -> str:
@@ -37,11 +37,11 @@ def _own_name(name: object, action: str) -> str:
     raise ValueError(f"the default exchange '' cannot be {action}: name another exchange")
 
 
-def _alternate(name: str, alternate: object, arguments: object) -> str | None:
+def _alternate(quoted: str, alternate: object, arguments: object) -> str | None:
     named = None if alternate is None else _checks.text(alternate, "alternate")
     for argument, value in checked_copy(arguments, "arguments").items():
         if argument != "alternate-exchange":
-            log.warning("Exchange %r: the argument %r is ignored.", name, argument)
+            log.warning("Exchange %s: the argument %r is ignored.", quoted, argument)
         elif named in (None, value):
             named = _checks.text(value, argument)
         else:
@@ -50,16 +50,20 @@ def _alternate(name: str, alternate: object, arguments: object) -> str | None:
 
 
 class Topology:
-    def __init__(self, engine: _core.Engine, dead_letters: DeadLetters) -> None:
-        self._engine, self._router, self._dead_letters = engine, engine.router, dead_letters
+    """That of one namespace."""
 
-    def load(self) -> None:
+    def __init__(
+        self, engine: _core.Engine, router: _core.Router, dead_letters: DeadLetters
+    ) -> None:
+        self._engine, self._router, self._dead_letters = engine, router, dead_letters
+        self._namespace = router.namespace
+
+    def load(self, stored: Iterable[tuple[int, records.RoutingRecord]]) -> None:
         """The queues must be in the router. A record is always later than those that it names."""
         ends: dict[int, End] = {origin.number: origin for origin in self._router.queues.values()}
         orphans = []
         notes = []
-        for number, stored in _core.declarations(self._engine).items():
-            record = records.decode(stored)
+        for number, record in stored:
             try:
                 if isinstance(record, records.ExchangeRecord):
                     orphans += self._load_exchange(record, number, ends)
@@ -99,10 +103,8 @@ class Topology:
 
     def _discard(self, numbers: list[int]) -> None:
         """These records mean nothing now, so on a full disk they can wait for the next open."""
-        stored = [_Orphan(number) for number in numbers if number]
         with contextlib.suppress(DiskFullError):
-            for start in range(0, len(stored), REMOVALS_TO_A_FRAME):
-                _core.undeclare(self._engine, stored[start : start + REMOVALS_TO_A_FRAME])
+            undeclare_all(self._engine, numbers)
 
     def _discard_orphans(self) -> None:
         """The bindings that have lost an end go a few at a time, so other threads run meanwhile."""
@@ -145,15 +147,17 @@ class Topology:
         arguments: object,
     ) -> None:
         name = _own_name(name, "declared")
+        quoted = _core.quoted(name, self._namespace)
         record = records.ExchangeRecord(
             name,
             _checks.choice(type, "type", get_args(ExchangeType)),
-            _alternate(name, alternate, arguments),
+            _alternate(quoted, alternate, arguments),
             records.pack_metadata(metadata),
+            self._namespace,
         )
         wanted = _listed(record, _checks.flag(durable, "durable"))
         if existing := self._router.exchanges.get(name):
-            _check_same(existing.listed, wanted)
+            _check_same(quoted, existing.listed, wanted)
             return
         stored = record.encode() if wanted.durable else None
         self._dead_letters.before_declaring(self._engine, name)
@@ -167,6 +171,13 @@ class Topology:
             self._discard_orphans()
         self._dead_letters.after_deleting(self._engine, name)
 
+    def clear(self) -> None:
+        """Removes all that is stored of the routing. The queues must have gone."""
+        for exchange in list(self._router.exchanges.values()):
+            self._remove(exchange, self._router.remove_exchange)
+        self._discard_orphans()
+        self._dead_letters.remove_notes(self._engine)
+
     # ---- Bindings ----
 
     def _find_ends(
@@ -176,9 +187,9 @@ class Topology:
         source = _own_name(source, "bound")
         name = _own_name(destination, "bound") if to_exchange else _checks.queue_name(destination)
         if source not in exchanges:
-            raise _core.undeclared("exchange", source)
+            raise _core.undeclared("exchange", source, self._namespace)
         if (end := exchanges.get(name) if to_exchange else self._router.queues.get(name)) is None:
-            raise _core.undeclared("exchange" if to_exchange else "queue", name)
+            raise _core.undeclared("exchange" if to_exchange else "queue", name, self._namespace)
         return exchanges[source], end
 
     def bind(
@@ -216,16 +227,26 @@ class Topology:
         return {name: each.listed for name, each in self._router.exchanges.copy().items()}
 
     def bindings(self, exchange: object) -> Iterator[Binding]:
+        self._router.check()
         if exchange is None:
             sources = list(self._router.exchanges)
         elif (name := _own_name(exchange, "listed")) in self._router.exchanges:
             sources = [name]
         else:
-            raise _core.undeclared("exchange", name)
+            raise _core.undeclared("exchange", name, self._namespace)
         for source in sources:
-            for destination, to_exchange, key, arguments, number in self._router.bindings(source):
-                kind: DestinationType = "exchange" if to_exchange else "queue"
-                yield Binding(source, destination, kind, key, Table(arguments), number != 0)
+            yield from _listed_bindings(self._router.bindings(source))
+
+    def matching_bindings(
+        self, exchange: object, key: object, headers: object
+    ) -> Iterator[Binding]:
+        return _listed_bindings(self._router.matching_bindings(exchange, key, headers))
+
+
+def _listed_bindings(rows: Iterable[tuple[str, str, bool, str, bytes, int]]) -> Iterator[Binding]:
+    for source, destination, to_exchange, key, arguments, number in rows:
+        kind: DestinationType = "exchange" if to_exchange else "queue"
+        yield Binding(source, destination, kind, key, Table(arguments), number != 0)
 
 
 def _key_and_table(key: object, arguments: object) -> tuple[str, dict[str, Any]]:
@@ -244,7 +265,7 @@ def _listed(record: records.ExchangeRecord, durable: bool) -> Exchange:
     return Exchange(record.name, record.type, durable, record.alternate, metadata)
 
 
-def _check_same(declared: Exchange, wanted: Exchange) -> None:
+def _check_same(quoted: str, declared: Exchange, wanted: Exchange) -> None:
     differences = [
         f"{option}={getattr(declared, option)!r}, not {getattr(wanted, option)!r}"
         for option in ("type", "durable", "alternate", "metadata")
@@ -252,6 +273,6 @@ def _check_same(declared: Exchange, wanted: Exchange) -> None:
     ]
     if differences:
         raise ConflictError(
-            f"Exchange {declared.name!r} exists with {'; '.join(differences)}. Declare it with the "
+            f"Exchange {quoted} exists with {'; '.join(differences)}. Declare it with the "
             "same options, or delete it first."
         )

@@ -61,7 +61,9 @@ def _translate(name: str, arguments: Mapping[str, object]) -> tuple[str, object]
     return SAME_UNITS[name], value
 
 
-def merge(queue: str, options: Mapping[str, object], arguments: object) -> dict[str, object]:
+def merge(
+    queue: _options.Definition, options: Mapping[str, object], arguments: object
+) -> dict[str, object]:
     """The options that were named, along with those that `arguments` stands for."""
     merged = dict(options)
     if arguments is None:
@@ -72,7 +74,7 @@ def merge(queue: str, options: Mapping[str, object], arguments: object) -> dict[
         if not isinstance(name, str):
             raise TypeError(f"the keys of arguments must be str, not {type(name).__name__}")
         if (translated := _translate(name, arguments)) is None:
-            log.warning("Queue %r: the argument %r is ignored.", queue, name[:255])
+            log.warning("Queue %s: the argument %r is ignored.", queue.quoted, name[:255])
             continue
         option, value = translated
         named, check = merged.setdefault(option, value), _options.CHECKS[option]

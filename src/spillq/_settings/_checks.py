@@ -74,13 +74,17 @@ def queue_name(value: object) -> str:
     return text(value, "a queue's name", least=1)
 
 
+def namespace_name(value: object) -> str:
+    return text(value, "a namespace's name")
+
+
 def own_queue(engine: _core.Engine, queue: object) -> None:
     if isinstance(queue, _core.FastPathQueue):
         raise TypeError("expected a spillq.Queue, not a spillq.aio.Queue: pass its `blocking`")
     if not isinstance(queue, _core.Queue):
         raise TypeError(f"expected a Queue, not {type(queue).__name__}")
     if not _core.belongs_to(queue, engine):
-        raise ValueError(f"queue {queue.name!r} belongs to another store")
+        raise ValueError(f"queue {_core.origin_of(queue).quoted} belongs to another store")
 
 
 def exchange_name(value: object) -> str:

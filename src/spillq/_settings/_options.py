@@ -78,10 +78,15 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     dead_letter_routing_key: str | None = None
     delivery_limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_DELIVERY_LIMIT)] | None = None
     metadata: bytes | None = None
+    namespace: str = ""
+
+    @property
+    def quoted(self) -> str:
+        return _core.quoted(self.name, self.namespace)
 
     def options(self) -> QueueOptions:
         fields = msgspec.structs.asdict(self)
-        del fields["name"]
+        del fields["name"], fields["namespace"]
         for option in DURATIONS:
             micros = fields.pop(f"{option}_micros")
             fields[option] = None if micros is None else micros / 1e6

@@ -80,8 +80,8 @@ class _Adapter:
         weakref.WeakValueDictionary()
     )
 
-    def __init__(self, strategy: Strategy, queue: str) -> None:
-        self.strategy, self.queue = strategy, queue
+    def __init__(self, strategy: Strategy, queue: _core.Origin) -> None:
+        self.strategy, self.queue, self.quoted = strategy, queue.name, queue.quoted
         number = next(self.numbers)
         setup = {
             "state": ffi.cast("void *", number),
@@ -127,8 +127,8 @@ def _run_hook(hook: str, state: object, native: object, *arguments: object) -> o
         try:
             if _is_interruption(error):
                 raise  # `raise_later` hands it on once the call is over
-            queue = adapter and adapter.queue
-            log.exception("Queue %r goes on as v2: its strategy's %s failed.", queue, hook)
+            queue = adapter and adapter.quoted
+            log.exception("Queue %s goes on as v2: its strategy's %s failed.", queue, hook)
             text = f"{text}: {error}".removesuffix(": ")
         except Exception:
             pass
@@ -155,7 +155,7 @@ def _table(hooks: tuple[str, ...]) -> tuple[Any, object]:
     return ffi.new("sq_strategy *", {"version": version, **callbacks}), callbacks
 
 
-def plug_in(strategy: Strategy, queue: str) -> Plugin:
+def plug_in(strategy: Strategy, queue: _core.Origin) -> Plugin:
     if isinstance(strategy, Library):
         return Plugin(strategy._table, 0, None, None)
     adapter = _Adapter(strategy, queue)

@@ -28,20 +28,21 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-class _Store(Protocol):
+class _Namespace(Protocol):
     @property
     def fanout(self) -> Callable[..., Awaitable[_core.Outcome]]: ...
     @property
     def publish(self) -> Callable[..., Awaitable[_core.Outcome]]: ...
-    async def confirmed(self) -> int: ...
-    async def wait_confirmed(self, id: int, timeout: Timeout = None) -> bool: ...
 
 
 class Producer:
     """From `aio.Store.producer`. A call waits up to `timeout`, and then raises QueueFullError."""
 
-    def __init__(self, store: _Store, runner: Runner, alarms: Alarms, credit: Credit) -> None:
-        self._store, self._runner, self._alarms, self._credit = store, runner, alarms, credit
+    def __init__(
+        self, namespace: _Namespace, runner: Runner, alarms: Alarms, credit: Credit
+    ) -> None:
+        self._namespace, self._runner = namespace, runner
+        self._alarms, self._credit = alarms, credit
         self._lock = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -70,7 +71,7 @@ class Producer:
         self, queues: Iterable[Queue], body: Buffer, *, timeout: Timeout = None, **message: Any
     ) -> _core.Outcome:
         return await self._send(
-            lambda: self._store.fanout(queues, body, **message), body, Deadline(timeout)
+            lambda: self._namespace.fanout(queues, body, **message), body, Deadline(timeout)
         )
 
     async def publish(
@@ -83,14 +84,14 @@ class Producer:
         **message: Any,
     ) -> _core.Outcome:
         return await self._send(
-            lambda: self._store.publish(exchange, routing_key, body, **message),
+            lambda: self._namespace.publish(exchange, routing_key, body, **message),
             body,
             Deadline(timeout),
         )
 
     async def flush(self, timeout: Timeout = None) -> bool:
         """Waits until all that it has sent is confirmed."""
-        return await self._store.wait_confirmed(self._credit.last_id, timeout)
+        return await self._runner.wait_confirmed(self._credit.last_id, timeout)
 
     async def _send(
         self,
@@ -127,8 +128,8 @@ class Producer:
                 await waker.wait(deadline)
 
     async def _wait_for_credit(self, size: int, deadline: Deadline) -> None:
-        self._credit.regain(await self._store.confirmed())
+        self._credit.regain(await self._runner.confirmed())
         if awaited := self._credit.awaited(size):
             with blocked(self._runner.engine):
-                if not await self._store.wait_confirmed(awaited, deadline.left()):
+                if not await self._runner.wait_confirmed(awaited, deadline.left()):
                     raise gave_up(self._alarms)

@@ -42,7 +42,7 @@ class Queue(_core.FastPathQueue):
         self._waiting = asyncio.Lock()  # so that a message wakes only the first of the fetches
 
     def __repr__(self) -> str:
-        return f"<spillq.aio.Queue {self.name!r}>"
+        return f"<spillq.aio.Queue {_core.origin_of(self._blocking).quoted}>"
 
     @property
     def blocking(self) -> _core.Queue:
@@ -52,6 +52,10 @@ class Queue(_core.FastPathQueue):
     @property
     def name(self) -> str:
         return self._blocking.name
+
+    @property
+    def namespace(self) -> str:
+        return _core.origin_of(self._blocking).namespace
 
     @property
     def options(self) -> QueueOptions:

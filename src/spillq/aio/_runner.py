@@ -6,6 +6,7 @@ import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from datetime import timedelta
 from typing import TypeVar
 
 from spillq import _core
@@ -133,6 +134,25 @@ class Runner:
         except StoreClosedError:
             await self.in_thread(self.engine.close)  # which waits for the one that has begun
             await self.wait_for(_core.Watch(self.pipe, "synced"), Deadline(None))
+
+    async def confirmed(self) -> int:
+        return await self.call(self.engine.confirmed)
+
+    async def wait_confirmed(self, id: int, timeout: float | timedelta | None) -> bool:
+        deadline = Deadline(timeout)
+        watch = _core.Watch(self.pipe, "confirmed", None, id)
+        await self.call(self.engine.check)
+        if await self.confirmed() >= id:
+            return True
+        try:
+            await self.wait_for(watch, deadline)
+            if await self.confirmed() < id:
+                await self.call(self.engine.check)
+        except StoreClosedError:
+            await self.sync()
+            if await self.confirmed() < id:
+                raise
+        return await self.confirmed() >= id
 
     def new_event(self) -> asyncio.Future[None]:
         self.engine.check_owner()  # since a forked child shares its parent's selector

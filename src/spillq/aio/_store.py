@@ -6,60 +6,34 @@ import asyncio
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import spillq
-from spillq import _core
-from spillq._data._errors import StoreClosedError
 from spillq._flow._alarms import Alarm, Kind
-from spillq._flow._consuming import Parts
-from spillq._flow._deadline import Deadline
-from spillq._flow._producing import Credit
-from spillq._routing import Exchange
 from spillq._settings import _checks
-from spillq.aio._consumer import Consumer
-from spillq.aio._producer import Producer
-from spillq.aio._queue import Duration, Queue, unwrap_all
+from spillq.aio._namespace import Namespace, WrappedQueues, WrappedView, in_thread
+from spillq.aio._queue import Duration
 from spillq.aio._runner import Runner
-from spillq.aio._transaction import Transaction
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def _in_thread(
-    method: Callable[Concatenate[spillq.Store, Arguments], Result],
-) -> Callable[Concatenate[Store, Arguments], Coroutine[Any, Any, Result]]:
-    @functools.wraps(method)
-    async def awaited(
-        self: Store, /, *arguments: Arguments.args, **options: Arguments.kwargs
-    ) -> Result:
-        return await self._runner.in_thread(
-            functools.partial(method, self.blocking, *arguments, **options)
-        )
-
-    return awaited
-
-
-class Store:
+class Store(Namespace):
     """From `spillq.aio.open`, or around an open `spillq.Store`. It belongs to the running loop."""
+
+    _blocking: spillq.Store
 
     def __init__(self, store: spillq.Store) -> None:
         if not isinstance(store, spillq.Store):
             raise TypeError(f"expected a spillq.Store, not {type(store).__name__}")
         if not store._engine.background:
             raise ValueError("spillq.aio needs a store with background=True")
-        self._blocking = store
-        self._runner = Runner(store._engine)
-        self._on_loop = _core.Publisher()
-        self._on_loop._attach(store._engine, self._runner.non_blocking)
-        self._queues: dict[_core.Queue, Queue] = {}
-        self._deletions = store._engine.deletions
+        runner = Runner(store._engine)
+        super().__init__(store, runner, WrappedQueues(runner))
+        self._namespaces = weakref.WeakValueDictionary[spillq.Namespace, Namespace]()
 
     async def __aenter__(self) -> Self:
         self._runner.check()
@@ -76,88 +50,28 @@ class Store:
         """The same store, for threads."""
         return self._blocking
 
-    # ---- Queues ----
+    # ---- Namespaces ----
 
-    def _wrap(self, queue: _core.Queue) -> Queue:
-        if queue not in self._queues:
-            self._forget_deleted()
-            self._queues[queue] = Queue(self._runner, queue)
-        return self._queues[queue]
-
-    def _forget_deleted(self) -> None:
-        """Now and then, so that it takes constant time for each deletion."""
-        deletions = self._runner.engine.deletions
-        if deletions - self._deletions > len(self._queues) // 2:
-            self._deletions = deletions
-            self._queues = {
-                key: queue
-                for key, queue in self._queues.items()
-                if not _core.origin_of(key).deleted
-            }
+    def _wrap(self, blocking: spillq.Namespace) -> Namespace:
+        if blocking is self._blocking:
+            return self
+        if (namespace := self._namespaces.get(blocking)) is None:
+            namespace = self._namespaces[blocking] = Namespace(blocking, self._runner, self._queues)
+        return namespace
 
     @property
-    def queues(self) -> Mapping[str, Queue]:
-        """The queues by name, read-only."""
-        return _Queues(self)
+    def namespaces(self) -> Mapping[str, Namespace]:
+        """The namespaces by name, read-only. The default one is not listed."""
+        return WrappedView(self._blocking.namespaces, self._wrap)
 
-    async def declare_queue(self, name: str, **options: Any) -> Queue:
-        declare = functools.partial(self._blocking.declare_queue, name, **options)
-        return self._wrap(await self._runner.in_thread(declare))
+    async def namespace(self, name: str) -> Namespace:
+        """Creates the namespace, or returns it if it exists. The empty name gives the store."""
+        find = functools.partial(self._blocking.namespace, name)
+        return self._wrap(await self._runner.in_thread(find))
 
-    delete_queue = _in_thread(spillq.Store.delete_queue)
+    delete_namespace = in_thread(spillq.Store.delete_namespace)
 
-    # ---- Routing ----
-
-    @property
-    def exchanges(self) -> Mapping[str, Exchange]:
-        return self._blocking.exchanges
-
-    bindings = _in_thread(spillq.Store.bindings)
-    declare_exchange = _in_thread(spillq.Store.declare_exchange)
-    delete_exchange = _in_thread(spillq.Store.delete_exchange)
-    bind = _in_thread(spillq.Store.bind)
-    unbind = _in_thread(spillq.Store.unbind)
-    bind_exchange = _in_thread(spillq.Store.bind_exchange)
-    unbind_exchange = _in_thread(spillq.Store.unbind_exchange)
-
-    async def publish(
-        self, exchange: str, routing_key: str, body: Buffer, **message: Any
-    ) -> _core.Outcome:
-        """Stores the body once, for every queue that the exchange routes it to."""
-        return await self._send(lambda store: store.publish(exchange, routing_key, body, **message))
-
-    async def fanout(self, queues: Iterable[Queue], body: Buffer, **message: Any) -> _core.Outcome:
-        """Stores the body once, and places it on each of the queues in one atomic step."""
-        targets = unwrap_all(queues)
-        return await self._send(lambda store: store.fanout(targets, body, **message))
-
-    async def _send(self, call: Callable[[_core.Publisher], _core.Outcome]) -> _core.Outcome:
-        if self._runner.non_blocking.should_give_way(1):
-            await asyncio.sleep(0)
-        return await self._runner.change(call, self._on_loop, self._blocking)
-
-    def transaction(self) -> Transaction:
-        return Transaction(self._runner)
-
-    # ---- Flow control ----
-
-    def producer(self, *, credit: int = 10_000, credit_bytes: int = 16 << 20) -> Producer:
-        self._runner.check()
-        return Producer(self, self._runner, self._blocking._alarms, Credit(credit, credit_bytes))
-
-    def consumer(
-        self,
-        queues: Queue | Iterable[Queue],
-        *,
-        prefetch: int | None = 100,
-        rate: float | None = None,
-        burst: float | None = None,
-        lease: Duration | None = None,
-    ) -> Consumer:
-        self._runner.check()
-        chosen = unwrap_all([queues] if isinstance(queues, Queue) else queues)
-        parts = Parts(self._runner.engine, chosen, prefetch, rate, burst, lease)
-        return Consumer(self._runner, parts, {queue: self._wrap(queue) for queue in chosen})
+    # ---- Alarms ----
 
     async def add_alarm(
         self,
@@ -179,40 +93,27 @@ class Store:
         )
         return await self._runner.in_thread(add, self._blocking.remove_alarm)
 
-    remove_alarm = _in_thread(spillq.Store.remove_alarm)
+    remove_alarm = in_thread(spillq.Store.remove_alarm)
 
     # ---- Durability and upkeep ----
 
     async def confirmed(self) -> int:
         """Every persistent enqueue since this open whose id is at most this is on disk."""
-        return await self._runner.call(self._runner.engine.confirmed)
+        return await self._runner.confirmed()
 
     async def wait_confirmed(self, id: int, timeout: Duration | None = None) -> bool:
         """Starts a commit at once, and waits until `confirmed` reaches `id`."""
-        runner, deadline = self._runner, Deadline(timeout)
-        watch = _core.Watch(runner.pipe, "confirmed", None, id)
-        await runner.call(runner.engine.check)
-        if await self.confirmed() >= id:
-            return True
-        try:
-            await runner.wait_for(watch, deadline)
-            if await self.confirmed() < id:
-                await runner.call(runner.engine.check)
-        except StoreClosedError:
-            await runner.sync()
-            if await self.confirmed() < id:
-                raise
-        return await self.confirmed() >= id
+        return await self._runner.wait_confirmed(id, timeout)
 
     async def sync(self) -> None:
         """Returns when everything done so far, acks too, is on disk."""
         await self._runner.call(self._runner.engine.check)
         await self._runner.sync()
 
-    sweep = _in_thread(spillq.Store.sweep)
-    compact = _in_thread(spillq.Store.compact)
-    backup = _in_thread(spillq.Store.backup)
-    stats = _in_thread(spillq.Store.stats)
+    sweep = in_thread(spillq.Store.sweep)
+    compact = in_thread(spillq.Store.compact)
+    backup = in_thread(spillq.Store.backup)
+    stats = in_thread(spillq.Store.stats)
 
     async def close(self) -> None:
         """Confirms everything and closes the store. Cancelling does not stop it."""
@@ -221,20 +122,6 @@ class Store:
         finally:
             closing = _apart(functools.partial(self._runner.close, self._blocking.close))
         await asyncio.shield(asyncio.wrap_future(closing))
-
-
-class _Queues(Mapping[str, Queue]):
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def __getitem__(self, name: str) -> Queue:
-        return self._store._wrap(self._store.blocking.queues[name])
-
-    def __len__(self) -> int:
-        return len(self._store.blocking.queues)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._store.blocking.queues)
 
 
 def _apart(call: Callable[[], Result]) -> Future[Result]:

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 class Transaction(Steps):
     """From `aio.Store.transaction`, for `async with`. Its steps are not awaited."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, router: _core.Router) -> None:
         runner.check()
-        super().__init__(runner.engine)
+        super().__init__(runner.engine, router)
         self._runner = runner
 
     async def __aenter__(self) -> Self:

@@ -1,0 +1,199 @@
+"""A namespace: queues and exchanges by name, and the calls that send to them."""
+
+from __future__ import annotations
+
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from datetime import timedelta
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from spillq._core import Publisher, Queue
+from spillq._declaring import Catalog
+from spillq._flow._alarms import Alarms
+from spillq._flow._consumer import Consumer
+from spillq._flow._consuming import Parts
+from spillq._flow._producer import Producer
+from spillq._flow._producing import Credit
+from spillq._routing import Binding, Exchange
+from spillq._routing.listing import ExchangeType
+from spillq._settings import _options
+from spillq._settings._strategy import Strategy
+from spillq._transaction import Transaction
+
+Table = Mapping[str, Any]
+Member = TypeVar("Member")
+
+
+class View(Mapping[str, Member]):
+    """Read-only. It iterates over snapshots, so other threads may declare and delete meanwhile."""
+
+    def __init__(self, members: dict[str, Member]) -> None:
+        self._members = members
+
+    def __getitem__(self, name: str) -> Member:
+        return self._members[name]
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members.copy())
+
+    def items(self) -> ItemsView[str, Member]:
+        return self._members.copy().items()
+
+    def values(self) -> ValuesView[Member]:
+        return self._members.copy().values()
+
+    def __repr__(self) -> str:
+        return repr(self._members.copy())
+
+
+class Namespace(Publisher):
+    """From `Store.namespace`. It keeps the store open, and may be used from any thread."""
+
+    def __init__(self, catalog: Catalog, alarms: Alarms) -> None:
+        if not isinstance(catalog, Catalog):
+            raise TypeError("a Namespace comes from Store.namespace()")
+        self._attach(catalog.engine, catalog.router)
+        self._catalog, self._topology, self._alarms = catalog, catalog.topology, alarms
+
+    def __repr__(self) -> str:
+        return f"<spillq.Namespace {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        """That of a Store, which is the default namespace, is empty."""
+        return self._catalog.name
+
+    # ---- Queues ----
+
+    @property
+    def queues(self) -> Mapping[str, Queue]:
+        """The queues by name, read-only."""
+        return View(self._catalog.queues)
+
+    def declare_queue(
+        self,
+        name: str,
+        *,
+        paging: _options.Paging | Strategy = _options.UNNAMED,
+        durable: bool = True,
+        message_ttl: float | timedelta | None = None,
+        expiry: _options.Expiry = "anywhere",
+        max_length: int | None = None,
+        max_bytes: int | None = None,
+        overflow: _options.Overflow = "drop-head",
+        max_wait: float | timedelta | None = None,
+        max_priority: int = 0,
+        dead_letter_exchange: str | None = None,
+        dead_letter_routing_key: str | None = None,
+        delivery_limit: int | None = None,
+        metadata: Table | None = None,
+        arguments: Table | None = None,
+    ) -> Queue:
+        """Creates the queue, or returns it if it exists with the same effective options.
+
+        Naming a `paging` switches the queue to it. A new queue that names none has `"v2"`.
+        `arguments` takes the options by RabbitMQ's names.
+        """
+        given = locals()
+        defaults = Namespace.declare_queue.__kwdefaults__ or {}
+        named = {
+            option: given[option]
+            for option in _options.CHECKS
+            if given[option] is not defaults[option]
+        }
+        return self._catalog.declare_queue(name, named, arguments)
+
+    def delete_queue(self, name: str, *, if_empty: bool = False) -> int:
+        """Deletes the queue with its messages and bindings. Returns how many were ready."""
+        return self._catalog.delete_queue(name, if_empty)
+
+    # ---- Routing ----
+
+    @property
+    def exchanges(self) -> Mapping[str, Exchange]:
+        """The exchanges by name, as they are now. The default one is not listed."""
+        return MappingProxyType(self._topology.exchanges())
+
+    def bindings(self, exchange: str | None = None) -> list[Binding]:
+        """The bindings from this exchange, or from all."""
+        return list(self._topology.bindings(exchange))
+
+    def matching_bindings(
+        self, exchange: str, routing_key: str, headers: Table | None = None
+    ) -> list[Binding]:
+        """The bindings that a publish would follow now, in every exchange on its way."""
+        return list(self._topology.matching_bindings(exchange, routing_key, headers))
+
+    def declare_exchange(
+        self,
+        name: str,
+        type: ExchangeType,
+        *,
+        durable: bool = True,
+        alternate: str | None = None,
+        metadata: Table | None = None,
+        arguments: Table | None = None,
+    ) -> None:
+        """Creates the exchange, unless it exists with the same options."""
+        with self._catalog.declaring():
+            self._topology.declare_exchange(name, type, durable, alternate, metadata, arguments)
+
+    def delete_exchange(self, name: str) -> None:
+        """Deletes the exchange, if there is one, with the bindings from it and to it."""
+        with self._catalog.declaring():
+            self._topology.delete_exchange(name)
+
+    def bind(
+        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        """Adds the binding, unless there is one with the same key and arguments."""
+        with self._catalog.declaring():
+            self._topology.bind(exchange, queue, False, key, arguments)
+
+    def unbind(
+        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        """Removes the binding, if there is one."""
+        with self._catalog.declaring():
+            self._topology.unbind(exchange, queue, False, key, arguments)
+
+    def bind_exchange(
+        self, source: str, destination: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        """Has `destination` route the messages of `source` that match."""
+        with self._catalog.declaring():
+            self._topology.bind(source, destination, True, key, arguments)
+
+    def unbind_exchange(
+        self, source: str, destination: str, key: str = "", arguments: Table | None = None
+    ) -> None:
+        with self._catalog.declaring():
+            self._topology.unbind(source, destination, True, key, arguments)
+
+    def transaction(self) -> Transaction:
+        """Starts gathering enqueues, publishes and acks, to be committed as one."""
+        self._engine.check()
+        return Transaction(self._engine, self._router)
+
+    # ---- Flow control ----
+
+    def producer(self, *, credit: int = 10_000, credit_bytes: int = 16 << 20) -> Producer:
+        """A handle that waits while so much of its own is unconfirmed, or an alarm is raised."""
+        self._engine.check()
+        return Producer(self, self._alarms, Credit(credit, credit_bytes))
+
+    def consumer(
+        self,
+        queues: Queue | Iterable[Queue],
+        *,
+        prefetch: int | None = 100,
+        rate: float | None = None,
+        burst: float | None = None,
+        lease: float | timedelta | None = None,
+    ) -> Consumer:
+        """Takes from the queues in turn, with at most `prefetch` unsettled and `rate` a second."""
+        self._engine.check()
+        return Consumer(self._engine, Parts(self._engine, queues, prefetch, rate, burst, lease))
