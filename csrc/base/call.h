@@ -6,10 +6,12 @@
 
 #include "spillq.h"
 
+#define SQ_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
 #define SQ_TRY(expression)                                                                         \
     do {                                                                                           \
         sq_status tried = (expression);                                                            \
-        if (tried != SQ_OK)                                                                        \
+        if (SQ_UNLIKELY(tried != SQ_OK))                                                           \
             return tried;                                                                          \
     } while (0)
 
@@ -19,13 +21,15 @@
 
 /* A hot entry point is compiled as one function, so that its constant arguments fold away, and is
  * marked hot, or else GCC takes what lies behind many checks for cold and optimizes it for size.
- * The other two keep what it seldom needs out of it. */
+ * The other two keep what it seldom needs out of it. Only what makes an error is marked cold: with
+ * that mark on a function that can succeed, GCC took all that followed its callers for cold too. */
 #define SQ_HOT __attribute__((flatten, hot))
 #define SQ_INLINE __attribute__((always_inline)) static inline /* where flattening stops short */
 #define SQ_OUTLINED __attribute__((noinline))
-#define SQ_RARE __attribute__((noinline, cold))
+#define SQ_RARE __attribute__((noinline))
 
-#define SQ_PRINTF(format_at) SQ_RARE __attribute__((format(printf, format_at, (format_at) + 1)))
+#define SQ_PRINTF(format_at)                                                                       \
+    SQ_RARE __attribute__((cold, format(printf, format_at, (format_at) + 1)))
 
 SQ_RARE _Noreturn void sq_assertion_failed(const char *condition, const char *file, int line);
 

@@ -480,6 +480,7 @@ typedef struct sq_delivery {
     sq_payload *history;  /* of a dead letter, or NULL; likewise */
     sq_body_reader *body; /* if set, `payload` is only the envelope; likewise */
     int64_t enqueued_at, expires_at;
+    int64_t due_at; /* when its latest delay or lease ends or ended; not above 0 for none */
     uint32_t body_size;
     uint8_t priority;
     bool persistent;

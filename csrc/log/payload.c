@@ -38,35 +38,57 @@ static bool lets_go_last(sq_payload *payload)
     return has_one_holder(payload) || atomic_fetch_sub(&payload->references, 1) == 1;
 }
 
-void sq_payload_release(sq_payload *payload)
+void sq_arena_free(sq_arena *arena)
+{
+    sq_payload *block = arena->block;
+    if (block && atomic_fetch_sub(&block->references, arena->references) == arena->references)
+        free(block);
+}
+
+void sq_payload_release_into(sq_payload *payload, sq_arena *owed)
 {
     if (!payload || !lets_go_last(payload))
         return;
-    sq_payload *block = payload->carved ? payload->block : NULL;
-    if (!block)
+    if (!payload->carved) {
         free(payload);
-    else if (lets_go_last(block))
-        free(block);
+    } else if (payload->block == owed->block) {
+        owed->references++;
+    } else {
+        sq_arena_free(owed);
+        *owed = (sq_arena){payload->block, .references = 1};
+    }
+}
+
+void sq_payload_release(sq_payload *payload)
+{
+    sq_arena owed = {0};
+    sq_payload_release_into(payload, &owed);
+    sq_arena_free(&owed);
+}
+
+static void start_block(sq_arena *arena, sq_payload *block)
+{
+    *arena = (sq_arena){block, .references = BLOCK_SIZE / sizeof(sq_payload) + 1};
+    atomic_store_explicit(&block->references, arena->references, memory_order_relaxed);
 }
 
 sq_payload *sq_payload_carve(sq_arena *arena, size_t size)
 {
     size_t taken = (sizeof(sq_payload) + size + alignof(sq_payload) - 1) & -alignof(sq_payload);
     sq_payload *block = arena->block;
-    if (block && has_one_holder(block)) {
-        atomic_store_explicit(&block->references, 2, memory_order_relaxed);
-        arena->used = 0;
-    } else if (block && arena->used + taken <= BLOCK_SIZE) {
-        sq_payload_retain(block);
-    } else {
+    if (block &&
+        atomic_load_explicit(&block->references, memory_order_acquire) == arena->references) {
+        start_block(arena, block);
+    } else if (!block || arena->used + taken > BLOCK_SIZE) {
         block = sq_payload_new(BLOCK_SIZE);
         if (!block)
             return NULL;
-        sq_payload_release(arena->block);
-        *arena = (sq_arena){sq_payload_retain(block), 0};
+        sq_arena_free(arena);
+        start_block(arena, block);
     }
     sq_payload *payload = start((sq_payload *)(block->bytes + arena->used), size);
     arena->used += taken;
+    arena->references--;
     payload->carved = true;
     payload->block = block;
     return payload;

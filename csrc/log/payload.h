@@ -37,12 +37,19 @@ static inline uint64_t sq_payload_cost(uint64_t size)
     return sizeof(sq_payload) + size + 24;
 }
 
-/* Memory for small payloads that are held only briefly. Start with all zeros, and release `block`
- * at the end. A block lasts until all that was carved from it is released. */
+/* Memory for small payloads that are held only briefly. Start with all zeros. A block lasts until
+ * all that was carved from it is released. */
 typedef struct sq_arena {
     sq_payload *block;
     size_t used;
+    size_t references; /* to the block, taken ahead so that handing one out needs no atomic */
 } sq_arena;
+
+void sq_arena_free(sq_arena *arena);
+
+/* As sq_payload_release, for many in turn. `owed` starts as all zeros, and gathers the references
+ * to each block, which then go back together. End with sq_arena_free. */
+void sq_payload_release_into(sq_payload *payload, sq_arena *owed);
 
 /* The same as sq_payload_new for one smaller than SQ_SHARE_FROM, at much less cost. */
 sq_payload *sq_payload_carve(sq_arena *arena, size_t size);

@@ -25,7 +25,7 @@ void sq_reader_close(sq_reader *reader)
     for (unsigned i = 0; i < reader->window_count; i++)
         free(reader->windows[i].data);
     sq_payloads_free(&reader->shared);
-    sq_payload_release(reader->arena.block);
+    sq_arena_free(&reader->arena);
 }
 
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start)

@@ -3,14 +3,16 @@
 #include <sched.h>
 #include <stdio.h>
 
-#define GIVE_WAY_FOR 50 /* microseconds: about as long as a turn of work */
-#define PATIENCE 200    /* microseconds: about what it costs to hand a call to a thread */
+#define GIVE_WAY_FOR 50  /* microseconds: about as long as a turn of work */
+#define LONGEST_NAP 1000 /* microseconds */
+#define PATIENCE 200     /* microseconds: about what it costs to hand a call to a thread */
 
 void sq_lock_init(sq_lock *lock, const sq_disk *disk, void (*wake_all)(void *), void *owner)
 {
     *lock = (sq_lock){
         .fork_generation = sq_fork_generation, .disk = disk, .wake_all = wake_all, .owner = owner};
-    pthread_mutex_init(&lock->mutex, NULL);
+    pthread_mutex_init(&lock->drop_mutex, NULL);
+    sq_condition_init(&lock->dropped);
     pthread_mutex_init(&lock->wait_mutex, NULL);
     sq_condition_init(&lock->changed);
 }
@@ -19,15 +21,35 @@ void sq_lock_destroy(sq_lock *lock)
 {
     pthread_cond_destroy(&lock->changed);
     pthread_mutex_destroy(&lock->wait_mutex);
-    pthread_mutex_destroy(&lock->mutex);
+    pthread_cond_destroy(&lock->dropped);
+    pthread_mutex_destroy(&lock->drop_mutex);
 }
 
+/* A drop has no fence, so one that comes just as this thread marks the lock as awaited can miss the
+ * mark. That is why it never sleeps for long. The mark stays set when it takes the lock, for the
+ * sake of those still asleep. */
 void sq_wait_for_lock(sq_lock *lock, sq_call *call)
 {
     sq_blocking(call);
     atomic_fetch_add(&lock->contenders, 1);
-    pthread_mutex_lock(&lock->mutex);
+    pthread_mutex_lock(&lock->drop_mutex);
+    for (;;) {
+        atomic_store(&lock->is_awaited, true);
+        int64_t until = sq_steady_time() + LONGEST_NAP;
+        if (sq_take_if_free(lock))
+            break;
+        sq_condition_wait_until(&lock->dropped, &lock->drop_mutex, until);
+    }
+    pthread_mutex_unlock(&lock->drop_mutex);
     atomic_fetch_sub(&lock->contenders, 1);
+}
+
+void sq_wake_contender(sq_lock *lock)
+{
+    pthread_mutex_lock(&lock->drop_mutex);
+    atomic_store(&lock->is_awaited, false);
+    pthread_mutex_unlock(&lock->drop_mutex);
+    pthread_cond_signal(&lock->dropped);
 }
 
 sq_status sq_contend(sq_lock *lock, sq_call *call)
@@ -42,7 +64,7 @@ sq_status sq_contend(sq_lock *lock, sq_call *call)
     atomic_fetch_add(&lock->contenders, 1);
     while (!locked && sq_steady_time() < until) {
         sched_yield();
-        locked = pthread_mutex_trylock(&lock->mutex) == 0;
+        locked = sq_take_if_free(lock);
     }
     atomic_fetch_sub(&lock->contenders, 1);
     return locked ? SQ_OK : SQ_WOULD_BLOCK;

@@ -18,7 +18,10 @@ typedef enum sq_phase {
 } sq_phase;
 
 typedef struct sq_lock {
-    pthread_mutex_t mutex;
+    /* Not a mutex, which takes an atomic instruction to drop as well as to take: a tenth of a short
+     * call. See sq_wait_for_lock for the price. */
+    atomic_bool is_taken;
+    atomic_bool is_awaited; /* a thread may be asleep until it is dropped */
     atomic_uint contenders;
     unsigned fork_generation;
     unsigned calls; /* that have entered and not left */
@@ -27,7 +30,9 @@ typedef struct sq_lock {
     uint64_t tasks_begun;
     sq_task *paused; /* in a list */
     const sq_disk *disk;
-    /* Conditions wait on this one, so that their waiters take `mutex` again as any thread does. */
+    pthread_mutex_t drop_mutex; /* for `dropped`; taken after `wait_mutex` */
+    pthread_cond_t dropped;
+    /* Conditions wait on this one, so that their waiters take the lock again as any thread does. */
     pthread_mutex_t wait_mutex;
     pthread_cond_t changed; /* a commit, a checkpoint or a pause has ended, or the phase changed */
     /* Wakes all who wait on other conditions, when the store fails or starts to close. */
@@ -43,9 +48,14 @@ void sq_lock_destroy(sq_lock *lock);
 
 SQ_RARE void sq_wait_for_lock(sq_lock *lock, sq_call *call);
 
+static inline bool sq_take_if_free(sq_lock *lock)
+{
+    return !atomic_exchange_explicit(&lock->is_taken, true, memory_order_acquire);
+}
+
 static inline void sq_take_lock(sq_lock *lock, sq_call *call)
 {
-    if (pthread_mutex_trylock(&lock->mutex) != 0)
+    if (!sq_take_if_free(lock))
         sq_wait_for_lock(lock, call);
 }
 
@@ -54,15 +64,20 @@ SQ_RARE sq_status sq_contend(sq_lock *lock, sq_call *call);
 /* For the start of a call. A non-blocking one gives up after 0.2 ms. */
 static inline sq_status sq_try_lock(sq_lock *lock, sq_call *call)
 {
-    return pthread_mutex_trylock(&lock->mutex) == 0 ? SQ_OK : sq_contend(lock, call);
+    return sq_take_if_free(lock) ? SQ_OK : sq_contend(lock, call);
 }
+
+SQ_RARE void sq_wake_contender(sq_lock *lock);
 
 static inline void sq_drop_lock(sq_lock *lock)
 {
-    pthread_mutex_unlock(&lock->mutex);
+    atomic_store_explicit(&lock->is_taken, false, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (SQ_UNLIKELY(atomic_load_explicit(&lock->is_awaited, memory_order_relaxed)))
+        sq_wake_contender(lock);
 }
 
-/* For a thread that has only just dropped it. The mutex favours whoever is already running, so if
+/* For a thread that has only just dropped it. The lock favours whoever is already running, so if
  * others wait, this first leaves it to them for a while. One short call each would not let a busy
  * caller keep up. */
 void sq_take_lock_last(sq_lock *lock, sq_call *call);

@@ -26,8 +26,14 @@ bool sq_deliveries_grow(sq_deliveries *list, size_t expected)
 
 void sq_deliveries_cut(sq_deliveries *list, size_t count)
 {
-    while (list->count > count)
-        sq_delivery_release(&list->items[--list->count]);
+    sq_arena owed = {0};
+    while (list->count > count) {
+        sq_delivery *delivery = &list->items[--list->count];
+        sq_payload_release_into(delivery->payload, &owed);
+        delivery->payload = NULL;
+        sq_delivery_release(delivery);
+    }
+    sq_arena_free(&owed);
 }
 
 SQ_HOT void sq_deliveries_free(sq_deliveries *deliveries)

@@ -40,10 +40,17 @@ static void count_delivery(sq_delivery *delivery)
     delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
 }
 
+/* Of the last `count` in the list. */
 static inline void note_taken(sq_engine *engine, const fetch *f, uint64_t count, int64_t lease_end,
-                              int64_t at, sq_call *call)
+                              sq_call *call)
 {
     sq_queue *queue = f->queue;
+    int64_t at = sq_roughly_now(engine);
+    for (size_t i = f->deliveries->count - count; i < f->deliveries->count; i++) {
+        sq_count_wait(&queue->waits, &f->deliveries->items[i], at);
+        if (count > 1)
+            sq_count_work(call, 1);
+    }
     if (f->limits->demand)
         sq_demand_set_room(f->limits->demand, 0);
     sq_keep_rates_fresh(queue, at);
@@ -94,7 +101,6 @@ static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_
     if (!is_read)
         return false;
     const sq_record record = {SQ_RECORD_DELIVER, queue->state.id, {.due = lease_end(engine, f)}};
-    int64_t at = sq_roughly_now(engine), waited = sq_waited(entry, at);
     lane->floor = entry->key.minor;
     if (!sq_fast_change(engine->journal, &record,
                         &(sq_operand){&queue->state, .cursor = &lane->head, .entry = entry}, status,
@@ -102,11 +108,9 @@ static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_
         sq_payload_release(delivery->payload);
         return false;
     }
-    if (delivery->receipt.deliveries == 0)
-        sq_add_wait(queue, waited);
     count_delivery(delivery);
     f->deliveries->count = 1;
-    note_taken(engine, f, 1, record.due, at, call);
+    note_taken(engine, f, 1, record.due, call);
     return true;
 }
 
@@ -118,16 +122,20 @@ typedef struct batch {
     sq_query rest;   /* the ready messages after those */
     size_t reserved; /* how many of them were */
     sq_key last;
-    int64_t at; /* roughly */
-    sq_waits waits;
+    uint64_t claims_with_room; /* there is room while fewer pages than this are claimed */
     bool is_full;
 } batch;
 
-static bool fits(sq_engine *engine, const fetch *f, const sq_item *entry, sq_call *call)
+static bool fits(sq_engine *engine, const fetch *f, batch *b, const sq_item *entry, sq_call *call)
 {
-    return f->deliveries->count == 0 ||
-           (f->body_bytes + entry->entry.body_size <= f->limits->body_bytes &&
-            sq_has_room_to_claim(engine->journal->space, call));
+    if (f->deliveries->count == 0)
+        return true;
+    if (f->body_bytes + entry->entry.body_size > f->limits->body_bytes)
+        return false;
+    if (engine->state->tree.claimed < b->claims_with_room)
+        return true;
+    b->claims_with_room = engine->state->tree.claimed + 1;
+    return sq_has_room_to_claim(engine->journal->space, call);
 }
 
 static bool is_to_be_streamed(const fetch *f, const sq_item *entry)
@@ -159,8 +167,6 @@ static void add_to_batch(fetch *f, batch *b, const sq_item *entry)
         b->reserved++;
     else
         b->rest.from = sq_key_after(entry->key);
-    if (entry->entry.deliveries == 0)
-        sq_count_wait(&b->waits, sq_waited(entry, b->at));
 }
 
 /* Reads one more message, unless it is unfit or past the limits. After a miss it starts again from
@@ -175,7 +181,7 @@ static sq_status read_next(sq_engine *engine, fetch *f, batch *b, sq_call *call)
     const sq_item entry = *found;
     bool streamed = is_to_be_streamed(f, &entry);
     f->met_unfit = entry.mark != SQ_MARK_UNACKED && sq_is_unfit(engine, queue, &entry, &f->now);
-    b->is_full = f->met_unfit || !fits(engine, f, &entry, call);
+    b->is_full = f->met_unfit || !fits(engine, f, b, &entry, call);
     if (!b->is_full && streamed && sq_is_memory_only(&entry) && !f->cannot_write) {
         f->unwritten = (sq_receipt){entry.key.minor, .lane = sq_lane_of(entry.key)};
         b->is_full = true;
@@ -225,13 +231,12 @@ SQ_RARE static sq_status set_aside(sq_engine *engine, sq_queue *queue, sq_call *
 static void note_batch(sq_engine *engine, const fetch *f, const batch *b, sq_call *call)
 {
     sq_queue *queue = f->queue;
-    sq_add_waits(queue, &b->waits);
     engine->fetched_in_batches += b->taken.count;
     if (b->taken.count > b->reserved)
         sq_lane_at(&queue->state.lanes, sq_lane_of(b->last))->floor = b->last.minor + 1;
     sq_reserved_remove(queue, b->reserved);
     queue->undelivered -= b->reserved;
-    note_taken(engine, f, b->taken.count, b->taken.record.due, b->at, call);
+    note_taken(engine, f, b->taken.count, b->taken.record.due, call);
 }
 
 static sq_status take_batch(sq_engine *engine, fetch *f, sq_call *call)
@@ -240,7 +245,7 @@ static sq_status take_batch(sq_engine *engine, fetch *f, sq_call *call)
     size_t before = f->deliveries->count;
     batch b = {
         sq_select_begin(engine->journal, &queue->state, (sq_record){.type = SQ_RECORD_DELIVER}),
-        sq_query_ready(&queue->state), .at = sq_roughly_now(engine)};
+        .rest = sq_query_ready(&queue->state)};
     f->met_unfit = false;
     f->unwritten.id = 0;
     sq_status status = gather(engine, f, &b, call);

@@ -14,25 +14,14 @@ const int64_t sq_wait_bounds[SQ_WAIT_BOUNDS] = {
 };
 
 /* Without memory for the longer buckets, it keeps at least the count and the sum right. */
-static uint64_t *bucket_of(sq_wait_counts *waits, unsigned bucket)
+uint64_t *sq_longer_wait_bucket(sq_wait_counts *waits, int64_t waited)
 {
-    if (bucket > 0 && !waits->longer)
+    unsigned bucket = 1;
+    while (bucket < SQ_WAIT_BOUNDS && waited > sq_wait_bounds[bucket])
+        bucket++;
+    if (!waits->longer)
         waits->longer = calloc(SQ_WAIT_BOUNDS, sizeof *waits->longer);
-    return bucket > 0 && waits->longer ? &waits->longer[bucket - 1] : &waits->shortest;
-}
-
-void sq_add_waits(sq_queue *queue, const sq_waits *more)
-{
-    for (unsigned bucket = 0; bucket <= SQ_WAIT_BOUNDS; bucket++)
-        if (more->counts[bucket] > 0)
-            *bucket_of(&queue->waits, bucket) += more->counts[bucket];
-    queue->waits.seconds += more->seconds;
-}
-
-void sq_add_longer_wait(sq_queue *queue, int64_t waited)
-{
-    ++*bucket_of(&queue->waits, sq_wait_bucket(waited));
-    queue->waits.seconds += (double)waited * 1e-6;
+    return waits->longer ? &waits->longer[bucket - 1] : &waits->shortest;
 }
 
 sq_waits sq_waits_of(const sq_queue *queue)

@@ -24,37 +24,22 @@ static inline void sq_note_completion(const sq_engine *engine, sq_queue *queue)
 }
 
 /* A delay is no part of a wait. */
-static inline int64_t sq_waited(const sq_item *entry, int64_t now)
+static inline int64_t sq_waited(int64_t enqueued_at, int64_t due, int64_t now)
 {
-    int64_t due = entry->entry.due, since = due > 0 && due <= now ? due : entry->entry.enqueued_at;
+    int64_t since = due > 0 && due <= now ? due : enqueued_at;
     return now > since ? now - since : 0;
 }
 
-static inline unsigned sq_wait_bucket(int64_t waited)
-{
-    unsigned bucket = 0;
-    while (bucket < SQ_WAIT_BOUNDS && waited > sq_wait_bounds[bucket])
-        bucket++;
-    return bucket;
-}
+SQ_OUTLINED uint64_t *sq_longer_wait_bucket(sq_wait_counts *waits, int64_t waited);
 
-static inline void sq_count_wait(sq_waits *waits, int64_t waited)
+/* For a message that has just been delivered, if that is its first time. */
+static inline void sq_count_wait(sq_wait_counts *waits, const sq_delivery *delivery, int64_t now)
 {
-    waits->counts[sq_wait_bucket(waited)]++;
-    waits->seconds += (double)waited * 1e-6;
-}
-
-void sq_add_waits(sq_queue *queue, const sq_waits *more);
-SQ_OUTLINED void sq_add_longer_wait(sq_queue *queue, int64_t waited);
-
-static inline void sq_add_wait(sq_queue *queue, int64_t waited)
-{
-    if (waited > sq_wait_bounds[0]) {
-        sq_add_longer_wait(queue, waited);
+    if (delivery->receipt.deliveries > 1)
         return;
-    }
-    queue->waits.shortest++;
-    queue->waits.seconds += (double)waited * 1e-6;
+    int64_t waited = sq_waited(delivery->enqueued_at, delivery->due_at, now);
+    ++*(waited <= sq_wait_bounds[0] ? &waits->shortest : sq_longer_wait_bucket(waits, waited));
+    waits->seconds += (double)waited * 1e-6;
 }
 
 sq_waits sq_waits_of(const sq_queue *queue);

@@ -53,8 +53,8 @@ static sq_status find_oldest_age(sq_engine *engine, sq_queue *queue, int64_t *ag
         sq_item *first = NULL;
         if (lane->ready > 0)
             SQ_TRY(sq_entry_find(engine->state, &queue->state, &lane->head, &query, &first, call));
-        if (first && sq_waited(first, now) > *age)
-            *age = sq_waited(first, now);
+        int64_t waited = first ? sq_waited(first->entry.enqueued_at, first->entry.due, now) : -1;
+        *age = waited > *age ? waited : *age;
     }
     return SQ_OK;
 }

@@ -123,13 +123,22 @@ static sq_status change_generation(const sq_applier *a, sq_queue_state *queue, u
     return SQ_OK;
 }
 
-static sq_status apply_runs(const sq_applier *a, const sq_record *record, sq_queue_state *queue)
+/* The two commonest types are spelt out, so that the compiler makes a loop for each. */
+SQ_HOT SQ_OUTLINED static sq_status apply_runs(const sq_applier *a, const sq_record *record,
+                                               sq_queue_state *queue)
 {
     uint64_t generation = queue->generation;
     if (record->type == SQ_RECORD_PURGE)
         SQ_TRY(change_generation(a, queue, record->generation));
-    for (sq_run run; sq_get_run(&a->frame->records, &run);)
-        SQ_TRY(apply_run(a, record, queue, generation, run));
+    for (sq_run run; sq_get_run(&a->frame->records, &run);) {
+        if (record->type == SQ_RECORD_DELIVER)
+            SQ_TRY(apply_run(a, &(sq_record){SQ_RECORD_DELIVER, .due = record->due}, queue,
+                             generation, run));
+        else if (record->type == SQ_RECORD_REMOVE)
+            SQ_TRY(apply_run(a, &(sq_record){.type = SQ_RECORD_REMOVE}, queue, generation, run));
+        else
+            SQ_TRY(apply_run(a, record, queue, generation, run));
+    }
     if (generation != queue->generation)
         sq_memory_only_drop_generation(a->state, queue, generation, a->call);
     return SQ_OK;

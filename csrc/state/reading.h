@@ -21,6 +21,7 @@ static inline void sq_describe_entry(const sq_item *entry, sq_delivery *delivery
     delivery->body = NULL;
     delivery->enqueued_at = entry->entry.enqueued_at;
     delivery->expires_at = entry->deadline;
+    delivery->due_at = entry->entry.due;
     delivery->body_size = entry->entry.body_size;
     delivery->priority = entry->priority;
     delivery->persistent = sq_was_persistent(entry);

@@ -117,7 +117,7 @@ def test_carved_payloads_keep_their_bytes_until_they_are_released():
             for each in list(held)[number // 50 % 2 :]:
                 assert ffi.buffer(each.bytes, each.size)[:] == held.pop(each)
                 core.sq_payload_release(each)
-    core.sq_payload_release(arena.block)
+    core.sq_arena_free(arena)
     [(last, body)] = held.items()
     assert ffi.buffer(last.bytes, last.size)[:] == body
     core.sq_payload_release(last)

@@ -30,8 +30,8 @@ bool sim_can_interleave(sq_store *store)
 {
     sq_log *log = &store->state.log;
     return store->checkpoints.running && !store->lock.failed && !store->lock.paused &&
-           !store->checkpoints.is_outrun && is_free(&store->lock.mutex) &&
-           is_free(&log->sync_lock) && is_free(&log->flush_lock) && is_free(&log->spares.lock) &&
+           !store->checkpoints.is_outrun && !store->lock.is_taken && is_free(&log->sync_lock) &&
+           is_free(&log->flush_lock) && is_free(&log->spares.lock) &&
            !sq_checkpoint_is_due(&store->checkpoints, SQ_CHECKPOINT_OVERDUE - 1);
 }
 
