@@ -2,9 +2,7 @@
 
 import asyncio
 import gc
-import inspect
 import itertools
-import sys
 import threading
 import weakref
 
@@ -12,6 +10,7 @@ import pytest
 from namespace_tools import contents, everything, furnish
 from prometheus_client import CollectorRegistry
 from store_tools import KIB, MIB, TO_DEAD, bodies, drain
+from tracing import at_line, interrupt
 
 import spillq
 from spillq import aio
@@ -254,43 +253,12 @@ def test_a_full_disk_does_not_keep_a_namespace_from_being_deleted(open_store):
     assert furnish(store.namespace("a")).queues["jobs"].stats().ready == 1
 
 
-def interrupted(line, function, *arguments):
-    """Raises KeyboardInterrupt before that line of the store's own code, if it comes to it."""
-    lines = itertools.count()
-
-    def trace(frame, event, _):
-        if frame.f_code.co_filename != spillq._store.__file__:
-            return None
-        # A tracer can stop a `with` just before it lets go of its lock, which no signal does.
-        at_with = frame.f_lineno in WITH_LINES
-        if event == "line" and not at_with and next(lines) == line:
-            raise KeyboardInterrupt
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        function(*arguments)
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(previous)
-    return False
-
-
-WITH_LINES = {
-    number
-    for number, text in enumerate(inspect.getsourcelines(spillq._store)[0], 1)
-    if text.lstrip().startswith("with ")
-}
-
-
 @pytest.mark.parametrize("call", ["namespace", "delete_namespace"])
 def test_ctrl_c_at_any_line_leaves_the_store_as_its_log_is(store, reopen, call):
     for line in itertools.count():
         if call == "delete_namespace":
             furnish(store.namespace(f"{line}"))
-        if not interrupted(line, getattr(store, call), f"{line}"):
+        if not at_line(spillq._store.__file__, line, interrupt, getattr(store, call), f"{line}"):
             break
     assert line > 8
     listed = everything(store)

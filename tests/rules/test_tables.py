@@ -3,47 +3,15 @@
 import copy
 import gc
 import itertools
-import linecache
 import pickle
-import sys
 import tracemalloc
 
 import pytest
+from tracing import at_line, interrupt
 
 from spillq import _routing
 
 TYPES = ["direct", "fanout", "topic", "headers"]
-
-
-def at_line(number, action, function, *arguments):
-    """Runs the action before that line of the routing code. Returns whether it came to it."""
-    lines = itertools.count()
-
-    def trace(frame, event, _):
-        if not frame.f_code.co_filename.startswith(_routing.__path__[0]):
-            return None
-        # A tracer can stop a `with` just before it lets go of its lock, which no signal does.
-        if event == "line" and "with " not in source_of(frame) and next(lines) == number:
-            action()
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        function(*arguments)
-    except KeyboardInterrupt:
-        pass
-    finally:
-        sys.settrace(previous)
-    return next(lines) > number
-
-
-def source_of(frame):
-    return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-
-
-def interrupt():
-    raise KeyboardInterrupt
 
 
 @pytest.mark.parametrize("type", TYPES)
@@ -64,7 +32,7 @@ def test_ctrl_c_at_any_line_leaves_routes_listing_and_log_agreed(
 
         routed()
         arguments = [name] if change == "delete_exchange" else binding
-        came = at_line(line, interrupt, getattr(store, change), *arguments)
+        came = at_line(_routing.__path__[0], line, interrupt, getattr(store, change), *arguments)
         assert routed() == [each.source for each in store.bindings()].count(name)
         if not came:
             break
