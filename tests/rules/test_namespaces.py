@@ -9,7 +9,7 @@ import weakref
 import pytest
 from namespace_tools import contents, everything, furnish
 from prometheus_client import CollectorRegistry
-from store_tools import KIB, MIB, TO_DEAD, bodies, drain
+from store_tools import KIB, MIB, TO_DEAD, bodies, drain, flip_bit, locate
 from tracing import at_line, interrupt
 
 import spillq
@@ -111,6 +111,9 @@ def test_errors_and_logs_name_the_namespace(a, caplog):
     a.declare_exchange("x", "direct", arguments={"odd": 1})
     full = a.declare_queue("q", max_length=1, overflow="reject-publish", arguments={"odd": 1})
     full.enqueue(b"")
+    blocks, gone = a.declare_queue("b", max_length=0, overflow="block"), a.declare_queue("gone")
+    a.delete_queue("gone")
+    assert repr(full) == "<spillq.Queue 'q' in namespace 'a'>"
     assert [each.split(":")[0] for each in caplog.messages] == [
         "Exchange 'x' in namespace 'a'",
         "Queue 'q' in namespace 'a'",
@@ -124,9 +127,22 @@ def test_errors_and_logs_name_the_namespace(a, caplog):
         (spillq.ConflictError, lambda: a.declare_queue("q")),
         (spillq.ConflictError, lambda: a.delete_queue("q", if_empty=True)),
         (spillq.QueueFullError, lambda: full.enqueue(b"")),
+        (spillq.QueueFullError, lambda: blocks.enqueue(b"")),
+        (spillq.NotFoundError, lambda: gone.enqueue(b"")),
+        (spillq.NotFoundError, gone.fetch),
+        (spillq.StaleDeliveryError, lambda: full.ack(full.peek())),
     ]:
         with pytest.raises(error, match="in namespace 'a'"):
             call()
+
+
+def test_damage_names_the_namespace(store, a, path, open_store):
+    a.declare_queue("q").enqueue(b"to be damaged")
+    store.close()
+    flip_bit(*locate(path, b"to be damaged"))
+    with pytest.raises(spillq.CorruptionError, match="'q' in namespace 'a'") as raised:
+        open_store().namespaces["a"].queues["q"].fetch()
+    assert (raised.value.queue, raised.value.namespace) == ("q", "a")
 
 
 def test_letters_wait_for_the_transient_exchange_of_their_own_namespace(store, a, b, clock, reopen):
@@ -186,7 +202,8 @@ def test_a_consumer_tells_queues_of_one_name_apart(store, a, b):
         namespace.producer().publish("", "q", namespace.name.encode())
     with store.consumer([ours, theirs]) as consumer:
         taken = {each.body: each for each in (consumer.fetch(), consumer.fetch())}
-        with pytest.raises((ValueError, spillq.StaleDeliveryError)):
+        assert [taken[body].namespace for body in (b"a", b"b")] == [ours.namespace, "b"] == [*"ab"]
+        with pytest.raises(ValueError, match="'q' in namespace 'b', not 'q' in namespace 'a'"):
             ours.ack(taken[b"b"])
         consumer.ack(taken[b"a"])
         consumer.requeue(taken[b"b"])

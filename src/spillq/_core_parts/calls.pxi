@@ -67,7 +67,8 @@ cdef dict ERRORS = {
 }
 
 
-cdef object error_from(sq_status status, sq_call *call, str path, str queue):
+cdef object error_from(sq_status status, sq_call *call, str path, object queue):
+    """`queue` is an Origin, or None."""
     if status == SQ_WOULD_BLOCK:
         return _errors.WouldBlockError()
     cause = call.message.decode("utf-8", "replace")
@@ -76,7 +77,7 @@ cdef object error_from(sq_status status, sq_call *call, str path, str queue):
     if status == SQ_INVALID:
         return ValueError(cause)
     kind, remedy = ERRORS[status]
-    where = f"Store {path!r}" if queue is None else f"Queue {queue!r} in store {path!r}"
+    where = f"Store {path!r}" if queue is None else f"Queue {queue.quoted} in store {path!r}"
     if status == SQ_CORRUPT and call.message_id != 0:
         where += f", message {call.message_id}"
         remedy = "The other messages can still be fetched; cancel this one to discard it."
@@ -84,7 +85,8 @@ cdef object error_from(sq_status status, sq_call *call, str path, str queue):
     if status == SQ_CORRUPT:
         error.file = call.file.decode("ascii")
         error.offset = call.offset
-        error.queue = queue
+        if queue is not None:
+            error.queue, error.namespace = queue.name, queue.namespace
         error.message_id = call.message_id or None
     if call.os_error != 0:
         error.__cause__ = OSError(call.os_error, os.strerror(call.os_error))

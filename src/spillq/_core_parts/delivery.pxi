@@ -149,6 +149,11 @@ cdef class Delivery:
         return self.queue_name()
 
     @property
+    def namespace(self):
+        """The name of that queue's namespace."""
+        return "" if self.origin is None else self.origin.namespace
+
+    @property
     def exchange(self):
         """Where it was last published or dead-lettered to; "" for a direct enqueue."""
         return self.route()[0]
@@ -183,7 +188,7 @@ cdef class Delivery:
 
     def __repr__(self):
         return (
-            f"<spillq.Delivery id={self.id} queue={self.queue_name()!r} "
+            f"<spillq.Delivery id={self.id} queue={quoted(self.queue_name(), self.namespace)} "
             f"delivery_count={self.delivery_count}>"
         )
 

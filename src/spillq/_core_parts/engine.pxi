@@ -71,7 +71,7 @@ cdef class Engine:
         return 0
 
     cdef int follow_up(
-        self, sq_status status, sq_call *call, str queue, NonBlocking non_blocking
+        self, sq_status status, sq_call *call, Origin queue, NonBlocking non_blocking
     ) except -1:
         if call.unfinished and non_blocking is not None:
             non_blocking.owes = non_blocking.unfinished = True
@@ -216,7 +216,7 @@ cdef object sweep_in_slices(Engine engine, Origin queue, uint64_t limit):
         else:
             status = sq_queue_sweep(queue.handle, asked, &expired, begin(&call))
             if needs_follow_up(status, &call):
-                engine.follow_up(status, &call, queue.name, None)
+                engine.follow_up(status, &call, queue, None)
         total += expired
         # A dead letter may be due at once where it has gone.
         if (expired < asked and not call.moved_letters) or total == limit:

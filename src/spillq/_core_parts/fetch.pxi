@@ -78,7 +78,7 @@ cdef int follow_up_fetch(
 ) except -1:
     """If Ctrl-C comes while its dead letters are routed, what it took is ready again."""
     try:
-        return queue.engine.follow_up(status, call, queue.origin.name, queue.non_blocking)
+        return queue.engine.follow_up(status, call, queue.origin, queue.non_blocking)
     except BaseException:
         take_back(queue, taken)
         raise

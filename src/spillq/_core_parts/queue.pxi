@@ -15,8 +15,12 @@ cdef class Queue(QueueHandle):
     def name(self):
         return self.origin.name
 
+    @property
+    def namespace(self):
+        return self.origin.namespace
+
     def __repr__(self):
-        return f"<spillq.Queue {self.name!r}>"
+        return f"<spillq.Queue {self.origin.quoted}>"
 
     def __len__(self):
         cdef sq_call call

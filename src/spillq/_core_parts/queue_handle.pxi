@@ -15,5 +15,5 @@ cdef class QueueHandle:
     @cython.final
     cdef inline int finish(self, sq_status status, sq_call *call) except -1:
         if needs_follow_up(status, call):
-            return self.engine.follow_up(status, call, self.origin.name, self.non_blocking)
+            return self.engine.follow_up(status, call, self.origin, self.non_blocking)
         return 0

@@ -11,10 +11,11 @@ cdef inline int read_receipt(QueueHandle queue, object delivery, sq_receipt *rec
 
 cdef int refuse_delivery(QueueHandle queue, Delivery delivery) except -1:
     queue.engine.check()
-    if delivery.queue_name() != queue.origin.name:
+    source = quoted(delivery.queue_name(), delivery.namespace)
+    if source != queue.origin.quoted:
         raise ValueError(
-            f"message {delivery.id} came from queue {delivery.queue_name()!r}, "
-            f"not {queue.origin.name!r}: settle it there"
+            f"message {delivery.id} came from queue {source}, "
+            f"not {queue.origin.quoted}: settle it there"
         )
     cause = (
         "was only looked at"
@@ -22,7 +23,7 @@ cdef int refuse_delivery(QueueHandle queue, Delivery delivery) except -1:
         else "came from an earlier queue of this name, or from another open of a store"
     )
     raise _errors.StaleDeliveryError(
-        f"Queue {queue.origin.name!r}: message {delivery.id} {cause}. Fetch it to settle it."
+        f"Queue {queue.origin.quoted}: message {delivery.id} {cause}. Fetch it to settle it."
     )
 
 

@@ -25,6 +25,8 @@ class CorruptionError(SpillqError):
     offset: int | None = None
     queue: str | None = None
     """The queue that was being used, if any."""
+    namespace: str | None = None
+    """That queue's."""
     message_id: int | None = None
     """Set if the damage is to the body of this one message."""
 

@@ -70,7 +70,7 @@ class Turn:
     def _refusal(self, cause: str) -> _errors.QueueFullError:
         self._origin.gave_up += self._count
         return _errors.refusal(
-            f"Queue {self._origin.name!r} {cause}", self._origin.retry_after or 1.0
+            f"Queue {self._origin.quoted} {cause}", self._origin.retry_after or 1.0
         )
 
 

@@ -80,6 +80,6 @@ def check_not_held_back(alarms: Alarms, credit: Credit, size: int) -> None:
         raise gave_up(alarms)
     if (target := credit.target) and target.line:
         raise _errors.refusal(
-            f"Another call of the producer is waiting for room in queue {target.name!r}",
+            f"Another call of the producer is waiting for room in queue {target.quoted}",
             target.retry_after or 1.0,
         )

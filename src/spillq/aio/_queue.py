@@ -55,7 +55,7 @@ class Queue(_core.FastPathQueue):
 
     @property
     def namespace(self) -> str:
-        return _core.origin_of(self._blocking).namespace
+        return self._blocking.namespace
 
     @property
     def options(self) -> QueueOptions:
