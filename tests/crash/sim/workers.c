@@ -23,7 +23,7 @@ static bool is_free(pthread_mutex_t *mutex)
 
 bool sim_is_locked(sq_store *store)
 {
-    return !is_free(&store->lock.mutex);
+    return store->lock.is_taken;
 }
 
 bool sim_can_interleave(sq_store *store)
