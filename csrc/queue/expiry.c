@@ -12,6 +12,7 @@ enum {
 
 #define RETRY_AFTER SQ_SECOND
 #define LOOK_AGAIN_AFTER SQ_MILLISECOND /* at a queue that has been passed over */
+#define SLOWED_TURN (5 * SQ_MILLISECOND)
 
 static bool has_expired(const sq_removal_step *step, const sq_item *entry)
 {
@@ -198,9 +199,8 @@ sq_status sq_sweep_some(sq_engine *engine, void *arguments, sq_call *call)
         SQ_TRY(sweep_step(engine, queue, &s, call));
         if (queue->sweep_at > s.now)
             continue;
-        /* It slows down well before every caller would have to wait for the checkpoint. */
-        if (sq_checkpoint_is_due(engine->journal->checkpoints, SQ_CHECKPOINT_OVERDUE / 2))
-            sq_schedule_set(&engine->schedule, &queue->timer, s.now + LOOK_AGAIN_AFTER);
+        if (sq_timer_is_slowed(engine))
+            sq_schedule_set(&engine->schedule, &queue->timer, s.now + SLOWED_TURN);
         break;
     }
     return SQ_OK;

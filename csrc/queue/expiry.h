@@ -27,6 +27,13 @@ typedef struct sq_sweep {
 
 sq_status sq_sweep_fully(sq_engine *engine, void *arguments, sq_call *call);
 
+/* Whether it leaves time between its turns at a queue that has much to do. It does so well before
+ * every caller would have to wait for a checkpoint. */
+static inline bool sq_timer_is_slowed(const sq_engine *engine)
+{
+    return sq_checkpoint_is_due(engine->journal->checkpoints, SQ_CHECKPOINT_OVERDUE / 2);
+}
+
 /* The timer's turn: a bounded sweep of the queues that are due, for an sq_sweep with no queue. */
 sq_status sq_sweep_some(sq_engine *engine, void *arguments, sq_call *call);
 

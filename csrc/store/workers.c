@@ -196,6 +196,8 @@ static void *run_timers(void *argument)
             sq_adopt_waiting(engine, 1U << SQ_AWAITS_TURN, &self.call);
         busy |= sq_forward_letters(engine, &self.call) > 0;
         end_step(&self);
+        /* It has put off only the queue with a backlog, and a nap would put off all. */
+        self.was_busy &= !sq_timer_is_slowed(engine);
         rest_after_step(&self, busy, engine->has_letters_to_move,
                         next_sweep(engine, put_off_until));
     }
