@@ -43,13 +43,16 @@ static sq_status open_segment(sq_reader *reader, const sq_segment *segment, cons
            (reader->files[i].start != segment->start || !sq_file_is_open(&reader->files[i].file)))
         i++;
     if (i == SQ_READER_FILES) {
+        sq_name name = sq_segment_name(segment->start);
         SQ_TRY(sq_may_wait(call));
+        /* Finding a file can read the disk, unless it has just been opened during a pause. */
+        if (sq_defers_io(call) && !sq_is_warm(call->task, name.text, 0, 0))
+            return sq_note_miss(call->task, name.text, 0, 0);
         i = reader->next_file++ % SQ_READER_FILES;
         sq_blocking(call);
         sq_file_close(&reader->files[i].file);
         reader->files[i].start = segment->start;
-        SQ_TRY(sq_file_open(&reader->files[i].file, reader->log->disk,
-                            sq_segment_name(segment->start).text, SQ_DAMAGE, call));
+        SQ_TRY(sq_file_open(&reader->files[i].file, reader->log->disk, name.text, SQ_DAMAGE, call));
     }
     *file = &reader->files[i].file;
     return SQ_OK;
@@ -135,22 +138,40 @@ SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
     return status;
 }
 
+/* Where the part of the log that the ring still holds begins. */
+static inline uint64_t ring_start(const sq_log *log)
+{
+    uint64_t tail = sq_log_tail(log);
+    return sq_max(log->ring_floor, tail - sq_min(tail, log->ring.size));
+}
+
+/* How much of it lies before that. */
+static inline uint32_t size_before(sq_extent extent, uint64_t position)
+{
+    return (uint32_t)sq_min(extent.size, position - sq_min(position, extent.position));
+}
+
+/* A bad sector must not block the messages behind it. */
+static inline sq_status as_damage(sq_status status, uint64_t start, uint64_t position,
+                                  sq_call *call)
+{
+    if (status != SQ_IO || call->os_error != EIO)
+        return status;
+    return SQ_FAIL_DAMAGE(call, sq_segment_name(start).text, position - start,
+                          "the disk cannot read the body");
+}
+
 static sq_status read_range(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
                             sq_extent extent, uint8_t *data, sq_call *call)
 {
     const sq_log *log = reader->log;
-    uint64_t tail = sq_log_tail(log), offset = extent.position - segment->start;
-    uint64_t in_ring = sq_max(log->ring_floor, tail - sq_min(tail, log->ring.size));
+    uint64_t in_ring = ring_start(log);
     sq_extent part = extent;
-    part.size = (uint32_t)sq_min(extent.size, in_ring - sq_min(in_ring, extent.position));
+    part.size = size_before(extent, in_ring);
     if (part.size > 0) {
         uint64_t limit = sq_min(in_ring, segment->start + segment->size);
         sq_status status = read_written(reader, stream, segment, part, limit, data, call);
-        /* A bad sector must not block the messages behind it. */
-        if (status == SQ_IO && call->os_error == EIO)
-            return SQ_FAIL_DAMAGE(call, sq_segment_name(segment->start).text, offset,
-                                  "the disk cannot read the body");
-        SQ_TRY(status);
+        SQ_TRY(as_damage(status, segment->start, extent.position, call));
     }
     if (part.size < extent.size)
         sq_ring_read(&log->ring, extent.position + part.size, data + part.size,
@@ -174,14 +195,42 @@ sq_status sq_reader_fail_checksum(sq_reader *reader, uint64_t position, sq_call 
                           "the body fails its checksum");
 }
 
-/* A large one is copied in turns, between which the call may pause. Its segment is kept meanwhile.
- */
+/* Needs no lock, since it has a handle of its own. */
+static sq_status read_in_pause(sq_disk *disk, uint64_t start, sq_extent part, uint8_t *data,
+                               uint32_t *checksum, sq_call *call)
+{
+    sq_file file;
+    SQ_TRY(sq_file_open(&file, disk, sq_segment_name(start).text, SQ_DAMAGE, call));
+    sq_status status = SQ_OK;
+    for (size_t done = 0, size; status == SQ_OK && done < part.size; done += size) {
+        size = sq_min(LONG_COPY, part.size - done);
+        status = sq_file_read(&file, data + done, size, part.position - start + done, call);
+        if (status == SQ_OK)
+            *checksum = sq_crc32c(*checksum, data + done, size);
+    }
+    sq_file_close(&file);
+    return status;
+}
+
+/* What only the segment has is read in one pause, and the rest is copied in turns. The segment is
+ * kept meanwhile. */
 SQ_OUTLINED static sq_status read_large(sq_reader *reader, sq_extent extent, uint8_t *data,
                                         uint32_t *checksum, sq_call *call)
 {
     sq_status status = SQ_OK;
-    sq_segments_find(&reader->log->segments, extent.position)->readers++;
-    for (size_t done = 0, size; status == SQ_OK && done < extent.size; done += size) {
+    sq_segment *segment = sq_segments_find(&reader->log->segments, extent.position);
+    uint64_t start = segment->start;
+    sq_extent part = {extent.position, .size = size_before(extent, ring_start(reader->log))};
+    size_t done = 0;
+    segment->readers++;
+    if (part.size > 0 && sq_defers_io(call)) {
+        bool paused = sq_pause(call);
+        status = read_in_pause(reader->log->disk, start, part, data, checksum, call);
+        sq_resume(call, paused);
+        status = as_damage(status, start, extent.position, call);
+        done = part.size;
+    }
+    for (size_t size; status == SQ_OK && done < extent.size; done += size) {
         size = sq_min(LONG_COPY, extent.size - done);
         SQ_WITH_IO(status, call,
                    sq_reader_read(reader, extent.position + done, data + done, size, call));
