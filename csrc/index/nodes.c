@@ -7,7 +7,8 @@
 #include "index/page.h"
 
 enum {
-    MIN_NODES = 32
+    MIN_NODES = 32,
+    FREED_AT_ONCE = 64,
 };
 
 /* ---- Getting and giving back nodes ---- */
@@ -160,17 +161,21 @@ sq_status sq_nodes_open_in_memory(sq_nodes *nodes, sq_call *call)
     return SQ_OK;
 }
 
-void sq_nodes_free_unused(sq_nodes *nodes)
+void sq_nodes_free_unused(sq_nodes *nodes, sq_call *call)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < nodes->count; i++) {
+    size_t kept = 0, unused = nodes->count - nodes->in_use;
+    for (size_t i = 0; i < nodes->count; i++)
         if (nodes->all[i]->in_use)
             nodes->all[kept++] = nodes->all[i];
-        else
-            free(nodes->all[i]);
-    }
+    sq_node *node = nodes->free;
     nodes->count = kept;
     nodes->free = NULL;
+    bool paused = unused > FREED_AT_ONCE && sq_pause(call);
+    for (sq_node *next; node; node = next) {
+        next = node->parent;
+        free(node);
+    }
+    sq_resume(call, paused);
 }
 
 void sq_nodes_close(sq_nodes *nodes)
@@ -253,12 +258,27 @@ static sq_status evict(sq_nodes *nodes, sq_node *node, sq_call *call)
     return SQ_OK;
 }
 
+static bool may_evict_dirty(const sq_nodes *nodes)
+{
+    return nodes->writing == 0 || nodes->in_use >= nodes->limit + SQ_CACHE_OVERRUN - SQ_MAX_LEVEL;
+}
+
+/* So that the hand need not go far to find one. */
+static bool has_enough_clean(const sq_nodes *nodes)
+{
+    return nodes->dirty + nodes->writing + nodes->in_use / 256 < nodes->in_use;
+}
+
 sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call)
 {
     for (size_t turns = 2 * nodes->count; nodes->in_use > nodes->limit && turns > 0; turns--) {
+        bool may_write = may_evict_dirty(nodes);
+        if (!may_write && !has_enough_clean(nodes))
+            break;
         nodes->hand = nodes->hand + 1 < nodes->count ? nodes->hand + 1 : 0;
         sq_node *node = nodes->all[nodes->hand];
-        if (!node->in_use || !node->parent || node->resident > 0 || node->thin || node->writing)
+        if (!node->in_use || !node->parent || node->resident > 0 || node->thin || node->writing ||
+            (node->dirty && !may_write))
             continue;
         if (node->used)
             node->used = false;
@@ -268,12 +288,12 @@ sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call)
     return SQ_OK;
 }
 
-static void stage(sq_nodes *nodes, sq_node *node, sq_batch *batch)
+static void stage(sq_nodes *nodes, sq_node *node, sq_batch *batch, size_t most)
 {
     for (unsigned i = 0; !sq_is_leaf(node) && i < node->page.count; i++)
-        if (batch->count < SQ_BATCH_PAGES && node->children[i] && node->children[i]->dirty)
-            stage(nodes, node->children[i], batch);
-    if (batch->count == SQ_BATCH_PAGES)
+        if (batch->count < most && node->children[i] && node->children[i]->dirty)
+            stage(nodes, node->children[i], batch, most);
+    if (batch->count == most)
         return;
     sq_page_link link = seal(nodes, node);
     sq_pages_keep(&nodes->pages, link.page);
@@ -285,10 +305,12 @@ static void stage(sq_nodes *nodes, sq_node *node, sq_batch *batch)
 
 sq_status sq_nodes_stage(sq_nodes *nodes, sq_batch *batch, sq_call *call)
 {
+    size_t most = nodes->dirty <= SQ_BATCH_PAGES ? nodes->dirty : SQ_EARLY_BATCH_PAGES;
     batch->count = 0;
-    SQ_TRY(sq_pages_grow(&nodes->pages, sq_min(nodes->dirty, SQ_BATCH_PAGES), call));
+    SQ_TRY(sq_pages_grow(&nodes->pages, most, call));
     if (nodes->root->dirty)
-        stage(nodes, nodes->root, batch);
+        stage(nodes, nodes->root, batch, most);
+    nodes->writing = batch->count;
     return SQ_OK;
 }
 
@@ -300,5 +322,5 @@ void sq_nodes_unstage(sq_nodes *nodes, sq_batch *batch, bool written)
             sq_node_touch(nodes, node);
         node->writing = false;
     }
-    batch->count = 0;
+    batch->count = nodes->writing = 0;
 }

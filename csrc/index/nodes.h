@@ -37,10 +37,13 @@ typedef struct sq_nodes {
     size_t in_use, limit;
     sq_node *free;
     uint64_t dirty;
+    size_t writing; /* how many are in a batch that is on its way to the file */
 } sq_nodes;
 
 enum {
-    SQ_BATCH_PAGES = 256
+    SQ_BATCH_PAGES = 256, /* in the last batch of a checkpoint, which takes all that is dirty */
+    SQ_EARLY_BATCH_PAGES = 64,
+    SQ_CACHE_OVERRUN = 64, /* nodes past the limit; more means that evictions are failing */
 };
 
 /* Copies of sealed pages, to be written while the tree goes on changing. */
@@ -74,10 +77,13 @@ void sq_nodes_close(sq_nodes *nodes);
 /* For a tree that has no file: it is never written, and nothing is evicted. */
 sq_status sq_nodes_open_in_memory(sq_nodes *nodes, sq_call *call);
 
-/* The caller must first forget every cursor and thin leaf. */
-void sq_nodes_free_unused(sq_nodes *nodes);
+/* The caller must first forget every cursor and thin leaf. It may pause. */
+void sq_nodes_free_unused(sq_nodes *nodes, sq_call *call);
 
-/* Evicts down to the limit. Only this evicts, so a walk of the tree needs to pin nothing. */
+/* Evicts down to the limit. Only this evicts, so a walk of the tree needs to pin nothing.
+ *
+ * While a batch is being written, any other write to the file would wait behind it. Dirty nodes
+ * then stay, until the cache has overrun its limit. */
 sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call);
 
 /* After this, `count` calls of sq_node_new cannot fail. A new node is empty and stale. */
@@ -117,8 +123,8 @@ void sq_node_refresh(sq_nodes *nodes, sq_node *node);
 /* Moves a leaf's items to the start of its page. */
 void sq_node_pack(sq_node *leaf);
 
-/* Seals as many dirty nodes as fit into the batch, children first. They stay in memory until
- * sq_nodes_unstage, which makes them dirty again if the batch was not written. */
+/* Seals some dirty nodes, children first, or all if they fit into the batch. They stay in memory
+ * until sq_nodes_unstage, which makes them dirty again if the batch was not written. */
 sq_status sq_nodes_stage(sq_nodes *nodes, sq_batch *batch, sq_call *call);
 void sq_nodes_unstage(sq_nodes *nodes, sq_batch *batch, bool written);
 

@@ -105,17 +105,29 @@ void sq_pages_close(sq_pages *pages)
     free(pages->pinned);
 }
 
-static sq_status grow_by(sq_pages *pages, size_t extra_words, sq_call *call)
+static sq_status cut_file(const sq_pages *pages, sq_call *call)
+{
+    return pages->growing > 0 ? SQ_OK
+                              : sq_file_truncate(&pages->file, pages->words * WORD_BYTES, call);
+}
+
+static sq_status grow_by(sq_pages *pages, size_t extra_words, bool pauses, sq_call *call)
 {
     size_t words = pages->words + extra_words;
     if (words > MAX_WORDS)
         return SQ_FAIL(call, SQ_DISK_FULL, "the index has reached its limit of 16 TiB");
+    pages->growing++;
+    pages->growing_to = sq_max(pages->growing_to, words);
+    bool paused = pauses && sq_pause(call);
     sq_status status = sq_file_allocate(&pages->file, words * WORD_BYTES, call);
+    sq_resume(call, paused);
+    if (--pages->growing == 0)
+        pages->growing_to = 0;
     if (status == SQ_OK)
-        return widen_bitmaps(pages, words, call);
+        return words > pages->words ? widen_bitmaps(pages, words, call) : SQ_OK;
     /* A failed allocation may keep what it got, which the log may need. */
     sq_call aside = sq_aside(call);
-    (void)sq_file_truncate(&pages->file, pages->words * WORD_BYTES, &aside);
+    (void)cut_file(pages, &aside);
     return status;
 }
 
@@ -130,25 +142,36 @@ uint64_t sq_pages_growth(const sq_pages *pages, uint64_t wanted)
     return lacking ? sq_max(lacking, sq_min(pages->words / 16, MAX_GROWTH_WORDS)) * WORD_BYTES : 0;
 }
 
-sq_status sq_pages_grow(sq_pages *pages, uint64_t wanted, sq_call *call)
+static sq_status grow(sq_pages *pages, uint64_t wanted, bool pauses, sq_call *call)
 {
     size_t lacking = words_lacking(pages, wanted),
            ample = sq_pages_growth(pages, wanted) / WORD_BYTES;
-    if (lacking == 0 || (ample > lacking && grow_by(pages, ample, call) == SQ_OK))
+    if (lacking == 0 || (ample > lacking && grow_by(pages, ample, pauses, call) == SQ_OK))
         return SQ_OK;
-    return grow_by(pages, lacking, call);
+    return grow_by(pages, lacking, pauses, call);
+}
+
+sq_status sq_pages_grow(sq_pages *pages, uint64_t wanted, sq_call *call)
+{
+    return grow(pages, wanted, false, call);
+}
+
+sq_status sq_pages_grow_in_pause(sq_pages *pages, uint64_t wanted, sq_call *call)
+{
+    bool pauses = sq_defers_io(call);
+    SQ_TRY(grow(pages, wanted, pauses, call));
+    return pauses ? SQ_WOULD_BLOCK : SQ_OK;
 }
 
 sq_status sq_pages_shrink(sq_pages *pages, uint64_t wanted, sq_call *call)
 {
     size_t before = pages->words;
-    while (pages->words > 0 && taken(pages, pages->words - 1) == 0 &&
+    while (pages->growing == 0 && pages->words > 0 && taken(pages, pages->words - 1) == 0 &&
            pages->free_count >= wanted + 64) {
         pages->words--;
         pages->free_count -= 64;
     }
-    return pages->words == before ? SQ_OK
-                                  : sq_file_truncate(&pages->file, pages->words * WORD_BYTES, call);
+    return pages->words == before ? SQ_OK : cut_file(pages, call);
 }
 
 uint64_t sq_pages_live_end(const sq_pages *pages)

@@ -17,6 +17,8 @@ typedef struct sq_pages {
     size_t first_free; /* no earlier word has a free page */
     uint64_t live_count, free_count;
     uint64_t reads, writes;
+    unsigned growing;  /* calls that have paused to lengthen the file, so it must not be cut */
+    size_t growing_to; /* the most words that any of those has asked for, or 0 */
     sq_scan scan;
     uint64_t *pinned; /* stay kept through later checkpoints; or NULL */
     size_t pinned_words;
@@ -35,6 +37,12 @@ static inline uint64_t sq_pages_total(const sq_pages *pages)
     return (uint64_t)pages->words * 64;
 }
 
+/* Counting what is still being allocated. */
+static inline uint64_t sq_pages_file_size(const sq_pages *pages)
+{
+    return sq_max(pages->words, pages->growing_to) * 64 * SQ_PAGE_SIZE;
+}
+
 /* How many pages a checkpoint needs for its map. */
 static inline uint64_t sq_pages_for_map(const sq_pages *pages)
 {
@@ -47,6 +55,10 @@ void sq_pages_close(sq_pages *pages);
 
 /* Allocates file space until `wanted` pages are free. */
 SQ_RARE sq_status sq_pages_grow(sq_pages *pages, uint64_t wanted, sq_call *call);
+
+/* The same in a pause, if the call can make one. It is then SQ_WOULD_BLOCK, for the caller to look
+ * at the store again. */
+SQ_RARE sq_status sq_pages_grow_in_pause(sq_pages *pages, uint64_t wanted, sq_call *call);
 
 /* The bytes by which that would lengthen the file. */
 uint64_t sq_pages_growth(const sq_pages *pages, uint64_t wanted);

@@ -91,7 +91,7 @@ void sq_memory_only_tidy(sq_state *state, bool all, sq_call *call)
     sq_tree_tidy(&memory_only->tree, call);
     memset((void *)memory_only->tree.thin, 0, sizeof memory_only->tree.thin);
     memory_only->cursor = memory_only->tail_cursor = (sq_cursor){0};
-    sq_nodes_free_unused(nodes);
+    sq_nodes_free_unused(nodes, call);
 }
 
 void sq_memory_only_close(sq_state *state)

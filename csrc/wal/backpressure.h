@@ -7,10 +7,6 @@
 
 #include "wal/journal.h"
 
-enum {
-    SQ_CACHE_OVERRUN = 64 /* nodes; more means that evictions are failing */
-};
-
 SQ_RARE sq_status sq_wait_for_background(sq_journal *journal, sq_call *call);
 
 /* Calls for background work when it is due, and says whether callers may have to wait for that. */

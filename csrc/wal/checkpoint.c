@@ -149,7 +149,7 @@ static sq_status stage_batch(sq_checkpoints *checkpoints, sq_call *call)
 static sq_status write_all_but_last_batch(sq_checkpoints *checkpoints, sq_call *call)
 {
     sq_nodes *nodes = &checkpoints->state->tree.nodes;
-    uint64_t patience = 2 * nodes->dirty / SQ_BATCH_PAGES + 4;
+    uint64_t patience = 2 * nodes->dirty / SQ_EARLY_BATCH_PAGES + 16;
     for (uint64_t round = 0;; round++) {
         SQ_TRY(stage_batch(checkpoints, call));
         if (nodes->dirty == 0)

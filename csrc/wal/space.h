@@ -68,7 +68,7 @@ static inline uint64_t sq_disk_bytes(const sq_space *space)
     const sq_log *log = &space->state->log;
     return log->segments.file_bytes + log->staged_bytes +
            sq_spares_count(&log->spares) * log->segment_size +
-           sq_pages_total(&space->state->tree.nodes.pages) * SQ_PAGE_SIZE + SQ_RING_HEADER_SIZE +
+           sq_pages_file_size(&space->state->tree.nodes.pages) + SQ_RING_HEADER_SIZE +
            (log->ring.mapped ? log->ring.size : 0) + 2 * (uint64_t)SQ_ROOT_SPACING;
 }
 
@@ -80,7 +80,8 @@ static inline bool sq_may_add_in_place(const sq_space *space)
            (space->disk_limit == 0 || sq_disk_bytes(space) <= space->disk_limit);
 }
 
-/* SQ_DISK_FULL unless the disk, its limits and the reserve allow the change. */
+/* SQ_DISK_FULL unless the disk, its limits and the reserve allow the change. It may pause, and is
+ * then SQ_WOULD_BLOCK. */
 sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call);
 
 /* Whether the limits are within a segment or two of refusing messages. */

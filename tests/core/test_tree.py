@@ -120,6 +120,22 @@ def test_a_checkpoint_takes_several_batches_when_it_must(disk):
         assert values(tree) == list(range(count))
 
 
+def test_no_page_is_written_to_make_room_while_a_batch_is_on_its_way(disk):
+    with Tree(disk, cache=400) as tree:
+        fill(tree, range(380 * LEAF))
+        tree.stage()
+        assert tree.batch.count == core.SQ_EARLY_BATCH_PAGES
+        writes = tree.pages.writes
+        fill(tree, range(380 * LEAF, 420 * LEAF))
+        assert tree.nodes.in_use > tree.nodes.limit
+        assert tree.pages.writes == writes
+        fill(tree, range(420 * LEAF, 600 * LEAF))
+        assert tree.nodes.in_use <= tree.nodes.limit + core.SQ_CACHE_OVERRUN
+        tree.checkpoint()
+        assert values(tree) == list(range(600 * LEAF))
+        assert tree.nodes.in_use <= tree.nodes.limit + 2
+
+
 def test_steady_churn_does_not_grow_the_file(tree):
     fill(tree, range(500))
     sizes = []
