@@ -34,7 +34,7 @@ void sq_scanner_close(sq_scanner *scanner)
 /* Makes the window hold `size` bytes from `position`. */
 static sq_status slide_window(sq_scanner *scanner, uint64_t position, size_t size, sq_call *call)
 {
-    if (position >= scanner->window_start && position + size <= scanner->window_end)
+    if (sq_scanner_has(scanner, position, size))
         return SQ_OK;
     uint64_t offset = position - scanner->start;
     uint64_t left = scanner->file_size - sq_min(offset, scanner->file_size);
@@ -74,6 +74,15 @@ static bool header_is_sound(const sq_scanner *scanner, uint64_t position,
     return (header->epoch == scanner->epoch || scanner->epoch == SQ_ANY_EPOCH) &&
            header->contents_size - 1 < SQ_MAX_CONTENTS &&
            header->check == sq_frame_check(scanner->salt, position, header);
+}
+
+bool sq_scanner_has_frame(const sq_scanner *scanner, uint64_t position)
+{
+    sq_frame_header header;
+    if (!sq_scanner_has(scanner, position, sizeof header))
+        return false;
+    memcpy(&header, scanner->window + (position - scanner->window_start), sizeof header);
+    return sq_scanner_has(scanner, position, sq_frame_size(&header));
 }
 
 sq_status sq_scanner_frame(sq_scanner *scanner, uint64_t position, uint64_t limit, sq_frame *frame,

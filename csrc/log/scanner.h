@@ -26,6 +26,15 @@ void sq_scanner_close(sq_scanner *scanner);
 sq_status sq_scanner_read(sq_scanner *scanner, uint64_t position, void *data, size_t size,
                           sq_call *call);
 
+/* Whether reading these bytes would take only a copy from its window. */
+static inline bool sq_scanner_has(const sq_scanner *scanner, uint64_t position, uint64_t size)
+{
+    return position >= scanner->window_start && position + size <= scanner->window_end;
+}
+
+/* The same for the whole of the frame at `position`. */
+bool sq_scanner_has_frame(const sq_scanner *scanner, uint64_t position);
+
 /* Sets `*found` if a frame with sound header and contents lies at `position` and ends by `limit`.
  * It is valid until the next call of this function. */
 sq_status sq_scanner_frame(sq_scanner *scanner, uint64_t position, uint64_t limit, sq_frame *frame,

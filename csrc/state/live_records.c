@@ -17,10 +17,31 @@ void sq_live_records_close(sq_live_records *walk)
 
 static sq_status next_frame(sq_live_records *walk, sq_call *call)
 {
-    SQ_TRY(sq_scanner_expect_frame(&walk->scanner, walk->frame.end, walk->end, &walk->frame, call));
+    uint64_t position = walk->frame.end;
+    bool paused = !sq_scanner_has_frame(&walk->scanner, position) && sq_pause(call);
+    sq_status status =
+        sq_scanner_expect_frame(&walk->scanner, position, walk->end, &walk->frame, call);
+    sq_resume(call, paused);
+    SQ_TRY(status);
     if (sq_frame_payloads_left(&walk->frame) == 0)
         walk->frame.records.at = walk->frame.records.end;
     return SQ_OK;
+}
+
+static sq_status check_parsed(const sq_live_records *walk, sq_call *call)
+{
+    if (!walk->frame.records.failed)
+        return SQ_OK;
+    return SQ_FAIL_DAMAGE(call, walk->scanner.file.name.text,
+                          walk->frame.position - walk->scanner.start,
+                          "a frame's records make no sense");
+}
+
+static sq_status next_run(sq_live_records *walk, sq_call *call)
+{
+    sq_run run;
+    walk->is_among_runs = sq_get_run(&walk->frame.records, &run);
+    return check_parsed(walk, call);
 }
 
 static sq_status next_record(sq_live_records *walk, sq_call *call)
@@ -40,14 +61,14 @@ static sq_status next_record(sq_live_records *walk, sq_call *call)
                                   .object = SQ_ADDRESSES_BY_ID + record.message.first};
     } else if (record.type == SQ_RECORD_SPILL) {
         walk->owner.type = SQ_RECORD_COMPACT_OWNED;
-    } else {
-        walk->addressed_in_place = sq_record_has_targets(&record);
+    } else if (sq_record_has_targets(&record)) {
+        walk->addressed_in_place = true;
+        bool paused = record.publish.target_count > SQ_TURN && sq_pause(call);
         sq_skip_record_list(parser, &record);
+        sq_resume(call, paused);
     }
-    if (parser->failed)
-        return SQ_FAIL_DAMAGE(call, walk->scanner.file.name.text,
-                              walk->frame.position - walk->scanner.start,
-                              "a frame's records make no sense");
+    walk->is_among_runs = sq_record_has_runs(&record);
+    SQ_TRY(check_parsed(walk, call));
     walk->left = sq_record_payloads(&record);
     return SQ_OK;
 }
@@ -90,6 +111,8 @@ sq_status sq_live_records_step(sq_live_records *walk, sq_state *state, bool *fou
                                sq_extent *payload, sq_record *record, sq_call *call)
 {
     *found = false;
+    if (walk->is_among_runs)
+        return next_run(walk, call);
     if (walk->left == 0)
         return sq_parser_done(&walk->frame.records) ? next_frame(walk, call)
                                                     : next_record(walk, call);

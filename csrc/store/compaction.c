@@ -122,15 +122,14 @@ static sq_status copy_payload(sq_victim *victim, sq_extent payload, sq_call *cal
 {
     sq_buffer *bytes = &victim->bytes;
     sq_scanner *scanner = &victim->walk.scanner;
-    bool at_hand = payload.position >= scanner->window_start &&
-                   payload.position + payload.size <= scanner->window_end;
-    bool paused = !at_hand && sq_pause(call);
+    bool paused = !sq_scanner_has(scanner, payload.position, payload.size) && sq_pause(call);
     sq_status status = sq_buffer_reserve(bytes, payload.size + (size_t)1)
                            ? sq_scanner_read(scanner, payload.position, bytes->data + bytes->size,
                                              payload.size, call)
                            : SQ_FAIL_MEMORY(call);
     sq_resume(call, paused);
     SQ_TRY(status);
+    sq_count_work(call, payload.size / SQ_BYTES_TO_A_UNIT);
     bytes->size += payload.size;
     victim->bodies[victim->count].size = payload.size;
     victim->checksums[victim->count++] = payload.checksum;
