@@ -73,6 +73,12 @@ static inline void sq_count_work(sq_call *call, uint32_t units)
         sq_end_turn(call);
 }
 
+/* Of freeing a body. The system takes back a large one a page at a time. */
+static inline uint32_t sq_work_to_free(uint32_t size)
+{
+    return 1 + size / 4096;
+}
+
 /* Whether that range has just been brought into the page cache. */
 bool sq_is_warm(const sq_task *task, const char *name, uint64_t offset, uint64_t size);
 
@@ -96,6 +102,18 @@ SQ_RARE bool sq_prepare_retry(sq_call *call);
     do {                                                                                           \
         sq_status outcome;                                                                         \
         SQ_WITH_IO(outcome, call, expression);                                                     \
+        SQ_TRY(outcome);                                                                           \
+    } while (0)
+
+/* The same for a step that only looks, amid a change that cannot be given up. The call insists, yet
+ * it may pause here rather than wait for the disk. */
+#define SQ_TRY_IO_AMID_CHANGE(call, expression)                                                    \
+    do {                                                                                           \
+        sq_status outcome;                                                                         \
+        bool insisted = (call)->insists;                                                           \
+        (call)->insists &= (call)->non_blocking;                                                   \
+        SQ_WITH_IO(outcome, call, expression);                                                     \
+        (call)->insists = insisted;                                                                \
         SQ_TRY(outcome);                                                                           \
     } while (0)
 

@@ -7,10 +7,6 @@
 #include "state/entries.h"
 #include "state/references.h"
 
-enum {
-    SPILL_BYTES = 256 << 10, /* in one frame */
-};
-
 /* Steps through the messages of a choice. */
 typedef struct walk {
     sq_visit *visit;
@@ -266,7 +262,7 @@ static bool move_batch(mover *m, walk *w)
     size_t count = 0, unwritten_count = 0;
     sq_moved foreseen = m->moved;
     w->placed = false;
-    while (count < SQ_SPILL_BATCH && unwritten_bytes < SPILL_BYTES &&
+    while (count < SQ_SPILL_BATCH && unwritten_bytes < SQ_SPILL_BYTES &&
            !has_done_enough(m->move, &foreseen) && step(w, &picked[count])) {
         const sq_resident *resident = &picked[count++];
         count_move(m, resident, &foreseen);

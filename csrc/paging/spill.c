@@ -162,19 +162,36 @@ sq_status sq_spill(sq_journal *journal, sq_queue_state *queue, sq_lane *lane, ui
     return SQ_OK;
 }
 
+/* Takes the ids of the first that match, as long as they are in one lane and fit in a small frame.
+ */
+static size_t gather(sq_state *state, sq_query query, uint64_t *ids, uint8_t *lane, sq_call *call)
+{
+    sq_memory_only *memory_only = &state->memory_only;
+    size_t count = 0;
+    for (uint64_t bytes = 0; count < SQ_SPILL_BATCH && bytes < SQ_SPILL_BYTES;) {
+        sq_item *entry = NULL;
+        (void)sq_tree_find(&memory_only->tree, &memory_only->cursor, &query, &entry, call);
+        if (!entry || (count > 0 && sq_lane_of(entry->key) != *lane))
+            break;
+        *lane = sq_lane_of(entry->key);
+        ids[count++] = entry->key.minor;
+        bytes += entry->entry.size;
+        query.from = sq_key_after(entry->key);
+    }
+    return count;
+}
+
 sq_status sq_spill_marked(sq_journal *journal, sq_queue_state *queue, uint8_t marks, sq_call *call)
 {
-    sq_state *state = journal->state;
     sq_query query = sq_query_generation(queue->generation, marks);
     while (queue->memory_only > 0) {
-        sq_item *entry;
-        SQ_TRY(sq_tree_find(&state->memory_only.tree, &state->memory_only.cursor, &query, &entry,
-                            call));
-        if (!entry)
+        uint64_t ids[SQ_SPILL_BATCH];
+        uint8_t lane = 0;
+        size_t count = gather(journal->state, query, ids, &lane, call);
+        if (count == 0)
             break;
-        SQ_TRY(sq_spill(journal, queue, sq_lane_of_entry(queue, entry),
-                        &(uint64_t){entry->key.minor}, 1, call));
-        sq_count_work(call, 8);
+        SQ_TRY(sq_spill(journal, queue, sq_lane_at(&queue->lanes, lane), ids, count, call));
+        sq_count_work(call, 8 * (uint32_t)count);
     }
     return SQ_OK;
 }

@@ -5,8 +5,10 @@
 
 #include "wal/journal.h"
 
+/* A frame of spills ends with the message that reaches either. */
 enum {
-    SQ_SPILL_BATCH = 256
+    SQ_SPILL_BATCH = 256,
+    SQ_SPILL_BYTES = 256 << 10,
 };
 
 /* All or none. `ids` must be in order, rising or falling, and are left rising. A payload that

@@ -19,7 +19,7 @@ static void unstir(sq_state *state, const sq_residents *residents)
 
 static void detach(sq_paging *paging, sq_paged *paged)
 {
-    sq_residents_clear(paging->state, &paged->residents, true);
+    sq_residents_clear(paging->state, &paged->residents, true, &(sq_call){0});
     unstir(paging->state, &paged->residents);
     sq_budget_forget(paging, paged);
     paging->lanes[paged->place] = paging->lanes[--paging->lane_count];

@@ -20,7 +20,7 @@ static sq_status make_ready(sq_engine *engine, const sq_unacked *unacked, sq_cal
     bool reserves = unacked->unseen && queue->reserved.count > 0 &&
                     sq_reserved_prepend(queue, unacked->receipts, unacked->count);
     queue->undelivered += reserves ? unacked->count : 0;
-    call->insists = true;
+    call->insists = call->non_blocking; /* any other may pause for a page */
     for (size_t i = 0; i < unacked->count; i++) {
         const sq_receipt *receipt = &unacked->receipts[i];
         if (sq_get_entry(engine, queue, receipt, &entry, call) != SQ_OK)

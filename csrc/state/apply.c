@@ -27,14 +27,23 @@ static sq_status create_queue(const sq_applier *a, const sq_record *record)
     return SQ_OK;
 }
 
+static void clear_residents(const sq_applier *a, const sq_queue_state *queue, bool held_too)
+{
+    for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher)
+        if (lane->residents)
+            sq_residents_clear(a->state, lane->residents, held_too, a->call);
+}
+
+/* What may pause comes first, or else a checkpoint could put the queue back in the catalog. */
 static sq_status delete_queue(const sq_applier *a, sq_queue_state *queue)
 {
+    clear_residents(a, queue, true);
+    sq_memory_only_drop_generation(a->state, queue, queue->generation, a->call);
     SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
     SQ_TRY(sq_catalog_remove(a->state, sq_key_of(SQ_KIND_QUEUE, 0, queue->id), a->call));
     SQ_TRY(sq_catalog_remove_all(a->state, SQ_KIND_DEFINITION, queue->id, a->call));
     if (queue->lanes.table)
         SQ_TRY(sq_catalog_remove_all(a->state, SQ_KIND_LANE, queue->id, a->call));
-    sq_memory_only_drop_generation(a->state, queue, queue->generation, a->call);
     sq_queues_remove(&a->state->queues, queue);
     return SQ_OK;
 }
@@ -62,6 +71,30 @@ static inline sq_status find_in_run(sq_state *state, const sq_queue_state *queue
     if (*entry)
         key->minor = (*entry)->key.minor;
     return SQ_OK;
+}
+
+/* Loads the other pages that removing the entry will change, and finds it again. They have been
+ * claimed already. */
+SQ_OUTLINED static sq_status reload_references(sq_state *state, const sq_queue_state *queue,
+                                               sq_cursor *cursor, sq_item **entry, sq_call *call)
+{
+    sq_key key = (*entry)->key;
+    uint64_t claimed = state->tree.claimed;
+    sq_status status = sq_entry_claim_removal(state, cursor, *entry, call);
+    state->tree.claimed = claimed;
+    SQ_TRY(status);
+    return sq_entry_get(state, queue, cursor, key, entry, call);
+}
+
+static inline sq_status load_next(sq_state *state, const sq_record *record,
+                                  const sq_queue_state *queue, sq_cursor *cursor, sq_key *key,
+                                  uint64_t end, sq_item **entry, sq_call *call)
+{
+    SQ_TRY(find_in_run(state, queue, cursor, key, end, entry, call));
+    bool has_references = *entry && record->type == SQ_RECORD_REMOVE && !sq_stands_alone(*entry);
+    return has_references && sq_may_have_evicted(state, call)
+               ? reload_references(state, queue, cursor, entry, call)
+               : SQ_OK;
 }
 
 static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
@@ -103,7 +136,8 @@ static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
     for (sq_key key = sq_entry_key(generation, run.lane, run.first); key.minor < end; key.minor++) {
         sq_item *entry;
         sq_count_work(call, 1); /* a long frame pauses here, with its queues kept */
-        SQ_TRY(find_in_run(state, queue, cursor, &key, end, &entry, call));
+        SQ_TRY_IO_AMID_CHANGE(call,
+                              load_next(state, record, queue, cursor, &key, end, &entry, call));
         if (!entry)
             break;
         SQ_TRY(apply_to_entry(state, record, queue, cursor, entry, call));
@@ -117,9 +151,7 @@ static sq_status change_generation(const sq_applier *a, sq_queue_state *queue, u
     SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
     sq_queue_move_to(queue, generation);
     sq_queues_changed(&a->state->queues, queue);
-    for (sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher)
-        if (lane->residents)
-            sq_residents_clear(a->state, lane->residents, false);
+    clear_residents(a, queue, false);
     return SQ_OK;
 }
 
@@ -177,6 +209,24 @@ static sq_status compact_shared(const sq_applier *a, const sq_record *record)
     return sq_references_move(state, &shared->shared.location, copy, a->call);
 }
 
+static sq_status load_for_key(sq_state *state, const sq_record *record, sq_queue_state *queue,
+                              sq_call *call)
+{
+    sq_key slot = sq_key_of(SQ_KIND_KEY, 0, sq_key_slot(queue->id, &record->digest));
+    SQ_TRY(sq_tree_seek(&state->tree, &state->key_cursor, slot, call));
+    return sq_tree_seek(
+        &state->tree, &queue->cursor,
+        sq_entry_key(queue->generation, record->message.lane, record->message.first), call);
+}
+
+static sq_status give_key(const sq_applier *a, const sq_record *record, sq_queue_state *queue)
+{
+    sq_count_work(a->call, 2);
+    if (sq_may_have_evicted(a->state, a->call))
+        SQ_TRY_IO_AMID_CHANGE(a->call, load_for_key(a->state, record, queue, a->call));
+    return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
+}
+
 /* A frame that is logged for other reasons may name a transient queue, which a replay lacks. */
 static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
 {
@@ -186,10 +236,8 @@ static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
         return record->type == SQ_RECORD_REMOVE || record->type == SQ_RECORD_KEY ? SQ_OK
                                                                                  : sq_nonsense(a);
     }
-    if (record->type == SQ_RECORD_KEY) {
-        sq_count_work(a->call, 2);
-        return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
-    }
+    if (record->type == SQ_RECORD_KEY)
+        return give_key(a, record, queue);
     return sq_record_has_runs(record) ? apply_runs(a, record, queue) : delete_queue(a, queue);
 }
 

@@ -55,7 +55,9 @@ void sq_memory_only_drop_generation(sq_state *state, sq_queue_state *queue, uint
     for (const sq_item *entry;
          queue->memory_only > 0 && (entry = find(&state->memory_only, &query, call));) {
         query.from = entry->key;
+        uint32_t work = sq_work_to_free(entry->entry.size);
         sq_memory_only_remove(state, queue, entry->key, call);
+        sq_count_work(call, work);
     }
 }
 

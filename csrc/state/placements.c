@@ -65,6 +65,16 @@ static sq_status next_target(const sq_applier *a, const sq_publish *publish, sq_
     return *queue && !a->frame->records.failed ? SQ_OK : sq_nonsense(a);
 }
 
+/* For a call that has placed messages on so many queues that the first pages have left the cache.
+ */
+static sq_status reload_tail(const sq_applier *a, sq_queue_state *queue, sq_lane *lane, uint64_t id)
+{
+    sq_key key = sq_entry_key(queue->generation, lane->number, id);
+    if (sq_may_have_evicted(a->state, a->call))
+        SQ_TRY_IO_AMID_CHANGE(a->call, sq_tree_seek(&a->state->tree, &lane->tail, key, a->call));
+    return SQ_OK;
+}
+
 /* ---- PUBLISH ---- */
 
 static uint64_t next_shared_address(const sq_publish *publish, const sq_frame *frame)
@@ -98,6 +108,7 @@ static sq_status place(const sq_applier *a, sq_queue_state *queue, const sq_publ
     sq_frame payloads = *a->frame; /* a copy, since every target takes the same ones */
     sq_operand next = {queue, .target = target};
     SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &next.lane, a->call));
+    SQ_TRY(reload_tail(a, queue, next.lane, publish->first_id));
     for (uint64_t i = 0; i < publish->count; i++) {
         uint64_t address = next_shared_address(publish, &payloads);
         next.payload = sq_frame_take_payload(&payloads);
@@ -123,6 +134,10 @@ sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
     }
     for (uint64_t i = 0; i < publish->count; i++) {
         uint64_t address = next_shared_address(publish, a->frame);
+        sq_item *none;
+        if (address && sq_may_have_evicted(a->state, a->call))
+            SQ_TRY_IO_AMID_CHANGE(a->call,
+                                  sq_references_get_shared(a->state, address, &none, a->call));
         SQ_TRY(sq_references_add(a->state, sq_frame_take_payload(a->frame), address, placements,
                                  a->call));
         sq_count_work(a->call, 1);
@@ -131,6 +146,13 @@ sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
 }
 
 /* ---- MOVE ---- */
+
+/* Most letters have one. A pause amid their frames would only keep checkpoints waiting. */
+static void count_target(const sq_applier *a, const sq_publish *publish)
+{
+    if (publish->target_count > 1)
+        sq_count_work(a->call, 1);
+}
 
 /* Only a replay lacks the source, which was transient then, and so are all of the targets. */
 static sq_status get_source(const sq_applier *a, const sq_record *record, sq_queue_state **queue,
@@ -157,6 +179,7 @@ static sq_status place_letter(const sq_applier *a, sq_queue_state *queue, const 
     if (payload.size < publish->envelope_size)
         return sq_nonsense(a);
     SQ_TRY(sq_queue_open_lane(&a->state->queues, queue, target.lane, &lane, a->call));
+    SQ_TRY(reload_tail(a, queue, lane, publish->first_id));
     SQ_TRY(sq_references_share(a->state, source, 1, a->call));
     SQ_TRY(sq_entry_open(a->state, queue, lane, publish->first_id, &entry, a->call));
     fill_entry(a->state, queue, lane, entry, publish, target, payload, source->entry.address);
@@ -176,6 +199,7 @@ sq_status sq_apply_move(const sq_applier *a, const sq_record *record)
         SQ_TRY(next_target(a, publish, &target, &queue));
         if (queue)
             SQ_TRY(entry ? place_letter(a, queue, publish, target, &source) : sq_nonsense(a));
+        count_target(a, publish);
     }
     a->state->next_id = sq_max(a->state->next_id, publish->first_id + 1);
     SQ_TRY(get_source(a, record, &home, &entry));
@@ -198,7 +222,10 @@ sq_status sq_apply_history(const sq_applier *a, const sq_publish *publish)
         SQ_TRY(next_target(a, publish, &target, &queue));
         if (!queue)
             continue;
-        sq_cursor *cursor = &sq_lane_at(&queue->lanes, target.lane)->tail;
+        sq_lane *lane = sq_lane_at(&queue->lanes, target.lane);
+        sq_cursor *cursor = &lane->tail;
+        count_target(a, publish);
+        SQ_TRY(reload_tail(a, queue, lane, publish->first_id));
         SQ_TRY(sq_tree_get(&a->state->tree, cursor,
                            sq_entry_key(queue->generation, target.lane, publish->first_id), &entry,
                            a->call));

@@ -153,7 +153,7 @@ void sq_residents_marking(sq_state *state, sq_residents *residents, const sq_ite
     sq_residents_stir(state, residents);
 }
 
-void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too)
+void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too, sq_call *call)
 {
     for (unsigned stage = 0; stage < SQ_STAGES; stage++) {
         sq_resident_list *resident_list = &residents->resident_lists[stage];
@@ -161,11 +161,12 @@ void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too)
             continue;
         residents->activity.dropped += residents->view.stages[stage].messages;
         residents->purged += residents->view.stages[stage].messages;
-        for (sq_place place = {0}; place.chunk < resident_list->count;
-             sq_resident_list_advance(resident_list, &place))
-            count_body(state, residents, stage, sq_resident_list_at(resident_list, place)->body,
-                       MINUS_ONE);
-        count_chunks(state, residents, resident_list->count, 0);
+        for (const sq_resident *first;
+             (first = sq_resident_list_at(resident_list, (sq_place){0}));) {
+            uint32_t work = sq_work_to_free(first->body ? first->size : 0);
+            sq_residents_remove(state, residents, stage, (sq_place){0});
+            sq_count_work(call, work);
+        }
         sq_resident_list_clear(resident_list);
         residents->view.stages[stage].messages = 0;
     }

@@ -85,7 +85,7 @@ void sq_residents_keep(sq_state *state, sq_residents *residents, sq_resident res
 SQ_OUTLINED void sq_residents_marking(sq_state *state, sq_residents *residents,
                                       const sq_item *entry, uint8_t mark);
 
-/* Empties every stage of ready messages, and with `held_too` the last one. */
-void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too);
+/* Empties every stage of ready messages, and with `held_too` the last one. It may pause. */
+void sq_residents_clear(sq_state *state, sq_residents *residents, bool held_too, sq_call *call);
 
 #endif

@@ -40,4 +40,12 @@ typedef struct sq_state {
     sq_memory_only memory_only;
 } sq_state;
 
+/* Whether pages that a call has loaded for its change may be gone before it applies that. */
+static inline bool sq_may_have_evicted(const sq_state *state, const sq_call *call)
+{
+    const sq_task *task = call->task;
+    return task && (task->turns > 0 || task->warmed > 0) &&
+           state->tree.nodes.count >= state->tree.nodes.limit;
+}
+
 #endif

@@ -29,7 +29,7 @@ class BareStore(contextlib.AbstractContextManager):
         sizes = {"segment_size": 1 << 20, "ring_size": 1 << 20, "memory_budget": 1 << 24}
         fixed = {"store_id": 7, "manual_clock": self.clock, "map_ring": True}
         self.config = ffi.new("sq_config *", sizes | fixed | config)
-        self.disk, self.queues = lib.sim_disk_new(1), []
+        self.disk, self.queues, self.routes = lib.sim_disk_new(1), [], ffi.new("sq_routes **")
         opened = ffi.new("sq_store **")
         must(lib.sq_store_open, ffi.addressof(self.disk.table), self.config, opened)
         self.store = opened[0]
@@ -39,6 +39,7 @@ class BareStore(contextlib.AbstractContextManager):
         for queue in self.queues:
             lib.sq_queue_release(queue)
         lib.sq_store_free(self.store)
+        lib.sq_routes_free(self.routes[0])
         lib.sim_disk_free(self.disk)
 
     def create(self, **policy):
@@ -48,6 +49,31 @@ class BareStore(contextlib.AbstractContextManager):
         must(lib.sq_queue_set_policy, made[0], policy[0])
         self.queues.append(made[0])
         return made[0]
+
+    def create_v1(self, **policy):
+        queue = self.create(**policy)
+        must(lib.sq_queue_page_by, queue, ffi.addressof(lib, "sq_strategy_v1"), ffi.NULL)
+        return queue
+
+    def send_letters(self, source, target):
+        """Has the store move the dead letters of one queue, which it can do for only one."""
+        names = [[ffi.from_buffer(name), len(name)] for name in (b"source", b"target")]
+        must(lib.sq_routes_new, ffi.new("sq_hash_seed *"), self.routes)
+        must(lib.sq_router_add_queue, lib.sq_routes_router(self.routes[0]), names[1], target)
+        must(lib.sq_store_use_routes, self.store, self.routes[0])
+        key = ffi.new("sq_bytes *", names[1])
+        route = ffi.new("sq_dead_letter_route *", {"queue": names[0], "key": key})
+        must(lib.sq_queue_set_dead_letter_route, source, route)
+
+    def stats(self):
+        stats = ffi.new("sq_store_stats *")
+        must(lib.sq_store_get_stats, self.store, stats)
+        return stats
+
+    def compact(self):
+        progress, done = ffi.new("sq_compaction *"), ffi.new("bool *")
+        while not done[0]:
+            must(lib.sq_store_compact, self.store, progress, done)
 
     def enqueue(self, queues, bodies, **options):
         """Returns the first id."""
@@ -104,18 +130,18 @@ class BareStore(contextlib.AbstractContextManager):
         if errors:
             raise errors[0]
 
-    def copy_to(self, directory):
-        """Writes out the files that a kill at this moment would leave."""
-        image, names = lib.sim_image(self.disk, lib.SIM_KILL), []
+    def files(self):
+        """Those that a kill at this moment would leave, by name."""
+        image, names, found = lib.sim_image(self.disk, lib.SIM_KILL), [], {}
         disk = ffi.addressof(image.table)
         note = ffi.callback("void(void *, const char *)", lambda _, n: names.append(ffi.string(n)))
         disk.list(disk, note, ffi.NULL)
         for name in names:
             file = disk.open(disk, name, False)
-            data = bytearray(disk.size(disk, file))
+            data = found[name.decode()] = bytearray(disk.size(disk, file))
             disk.read(disk, file, ffi.from_buffer(data), len(data), 0)
-            (directory / name.decode()).write_bytes(data)
         lib.sim_disk_free(image)
+        return found
 
     def rows(self):
         """What a reopen would find after a kill at this moment."""

@@ -18,7 +18,10 @@ WRAPPED = (
 
 ffi, lib = native.load(
     sorted(SOURCES.glob("*.c")),
-    headers=[SOURCES / f"{name}.h" for name in HEADERS],
+    headers=[
+        native.PUBLIC_HEADER.with_name("spillq_routing.h"),
+        *(SOURCES / f"{name}.h" for name in HEADERS),
+    ],
     link_flags=[f"-Wl,--wrap={name}" for name in WRAPPED],
 )
 

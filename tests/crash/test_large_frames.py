@@ -92,7 +92,8 @@ def test_the_format_page_says_how_to_read_a_renumbered_frame(tmp_path):
         small, queues = store.create(), [store.create() for _ in range(600)]
         with store.contended(lambda: store.enqueue([small], [b"small"])):
             first = store.enqueue(queues, [b"to all"], key=KEY)
-        store.copy_to(tmp_path)
+        for name, data in store.files().items():
+            (tmp_path / name).write_bytes(data)
     reader = PlainReader(tmp_path)
     assert first > 1
     assert RENUMBER in reader.replayed

@@ -8,19 +8,19 @@ from crash.simulator import ffi, lib
 PAGE = 4096
 
 
-def pages_of(offset, size):
-    return set(range(offset // PAGE, -(-(offset + size) // PAGE)))
+def pages_of(file, offset, size):
+    return [(file, page) for page in range(offset // PAGE, -(-(offset + size) // PAGE))]
 
 
 class WatchedDisk:
-    """It has a page cache, which starts empty, and gains what is read or written."""
+    """Its page cache starts empty, and keeps the latest pages that have been read or written."""
 
-    def __init__(self, store):
+    def __init__(self, store, cached_pages=1 << 20):
         self.store, self.table = store, store.disk.table
         self.real = ffi.new("sq_disk *", self.table)
-        self.cached, self.callbacks = {}, []
+        self.cached, self.cached_pages, self.found, self.callbacks = {}, cached_pages, set(), []
         self.under_lock = Counter()
-        self.written_under_lock = 0
+        self.read_under_lock = self.written_under_lock = 0
 
     def __enter__(self):
         for name in ("open", "read", "read_cached", "write", "allocate", "sync", "unlink"):
@@ -36,25 +36,34 @@ class WatchedDisk:
     def note(self, what):
         self.under_lock[what] += lib.sim_is_locked(self.store.store)
 
-    def open(self, disk, name, create):
-        self.note("open")
-        return self.real.open(disk, name, create)
+    def has(self, *place):
+        return all(page in self.cached for page in pages_of(*place))
 
-    def has(self, file, offset, size):
-        return pages_of(offset, size) <= self.cached.setdefault(file, set())
+    def keep(self, *place):
+        for page in pages_of(*place):
+            self.cached[page] = self.cached.pop(page, None)
+        while len(self.cached) > self.cached_pages:
+            del self.cached[next(iter(self.cached))]
+
+    def open(self, disk, name, create):
+        if not create and ffi.string(name).endswith(b".seg") and ffi.string(name) not in self.found:
+            self.note("search for a segment")
+            self.found.add(ffi.string(name))
+        return self.real.open(disk, name, create)
 
     def read(self, disk, file, data, size, offset):
         if not self.has(file, offset, size):
-            self.note("read")
-        self.cached[file] |= pages_of(offset, size)
+            self.note("read from the disk")
+        self.keep(file, offset, size)
+        self.read_under_lock += size * lib.sim_is_locked(self.store.store)
         return self.real.read(disk, file, data, size, offset)
 
     def read_cached(self, disk, file, data, size, offset):
-        return self.real.read(disk, file, data, size, offset) if self.has(file, offset, size) else 0
+        return self.read(disk, file, data, size, offset) if self.has(file, offset, size) else 0
 
     def write(self, disk, file, data, size, offset):
         self.written_under_lock += size * lib.sim_is_locked(self.store.store)
-        self.cached.setdefault(file, set()).update(pages_of(offset, size))
+        self.keep(file, offset, size)
         return self.real.write(disk, file, data, size, offset)
 
     def allocate(self, disk, file, size):

@@ -85,6 +85,11 @@ uint64_t sim_next_id(const sq_store *store)
     return store->state.next_id;
 }
 
+uint64_t sim_log_tail(const sq_store *store)
+{
+    return sq_log_tail(&store->state.log);
+}
+
 bool sim_has_failed(const sq_store *store)
 {
     return store->lock.failed;

@@ -35,6 +35,7 @@ extern sim_trace sim_traced;
 
 /* These work on a store that has failed. */
 uint64_t sim_next_id(const sq_store *store);
+uint64_t sim_log_tail(const sq_store *store);
 bool sim_has_failed(const sq_store *store);
 bool sim_routing_is_behind(const sq_store *store);
 

@@ -1,0 +1,106 @@
+"""What would wait for the disk is done with the lock free."""
+
+import pytest
+
+from crash.bare_store import BareStore, must
+from crash.simulator import ffi, lib
+from crash.watched_disk import WatchedDisk
+
+KEY = ffi.new("sq_digest *", [list(range(24))])
+MANY = 10_000
+
+
+def settling(how, shared=False):
+    def prepare(store):
+        queues = [store.create() for _ in range(1 + shared)]
+        store.enqueue(queues, [b"x"] * MANY)
+        receipts, _ = store.fetch(queues[0], MANY)
+        return lambda: store.settle(queues[0], receipts, how)
+
+    return prepare
+
+
+def fanning_out(**options):
+    def prepare(store):
+        queues = [store.create() for _ in range(2000)]
+        store.enqueue(queues, [b"x"] * 5)
+        return lambda: store.enqueue(queues, [b"y"], **options)
+
+    return prepare
+
+
+CHANGES = {
+    "ack": settling(lib.SQ_ACK),
+    "ack_shared": settling(lib.SQ_ACK, shared=True),
+    "requeue": settling(lib.SQ_REQUEUE),
+    "fanout": fanning_out(),
+    "keyed_fanout": fanning_out(key=KEY),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_larger_than_both_caches_reads_its_pages_again_in_pauses(name):
+    with BareStore(memory_budget=1 << 19) as store:
+        work = CHANGES[name](store)
+        must(lib.sq_store_checkpoint, store.store)
+        before = store.stats().pages_read
+        with WatchedDisk(store, cached_pages=32) as disk:
+            work()
+        assert store.stats().pages_read - before > 1.5 * MANY / 51  # a leaf has 51 entries
+        assert disk.under_lock["read from the disk"] == 0
+
+
+def test_a_large_body_is_read_with_the_lock_free():
+    with BareStore() as store:
+        queue, body = store.create(), bytes(range(256)) * 12_000
+        store.enqueue([queue], [body])
+        with WatchedDisk(store) as disk:
+            assert store.fetch(queue, 1)[1] == [body]
+        assert disk.read_under_lock == 0
+
+
+def test_a_segment_is_found_with_the_lock_free():
+    with BareStore() as store:
+        queue, bodies = store.create(), [bytes([n]) * 200_000 for n in range(20)]
+        for body in bodies:
+            store.enqueue([queue], [body])
+        with WatchedDisk(store) as disk:
+            assert store.fetch(queue, len(bodies))[1] == bodies
+        assert len(disk.found) >= 3
+        assert disk.under_lock["search for a segment"] == 0
+
+
+def test_the_index_grows_with_the_lock_free():
+    with BareStore() as store:
+        queue = store.create()
+        before = store.stats().index_bytes
+        with WatchedDisk(store) as disk:
+            store.enqueue([queue], [b""] * MANY)
+        assert store.stats().index_bytes > before
+        assert disk.under_lock["allocate"] == 0
+
+
+def test_compaction_reads_large_frames_with_the_lock_free():
+    with BareStore() as store:
+        kept, passing = store.create(), store.create()
+        for _ in range(4):
+            store.enqueue([kept], [b"kept"])
+            store.enqueue([passing], [bytes(30)] * 20_000)
+        must(lib.sq_queue_purge, passing, ffi.new("uint64_t *"))
+        with WatchedDisk(store) as disk:
+            store.compact()
+        assert store.stats().repacked_bytes > 0
+        assert disk.read_under_lock < 20_000 * 8
+        assert store.fetch(kept, 5)[1] == [b"kept"] * 4
+
+
+def test_waiting_letters_are_spilled_many_to_a_frame():
+    with BareStore() as store:
+        queue, count = store.create_v1(dead_letters=True, max_priority=1), 1000
+        for priority in (0, 1):
+            store.enqueue([queue], [b"x"] * (count // 2), persistent=False, priority=priority)
+        store.settle(queue, store.fetch(queue, count)[0], lib.SQ_REJECT)
+        before = lib.sim_log_tail(store.store)
+        must(lib.sq_queue_page_by, queue, ffi.addressof(lib, "sq_strategy_v2"), ffi.NULL)
+        assert store.stats().live_bytes == count
+        assert lib.sim_log_tail(store.store) - before < count * 20  # a frame's own parts take 25
