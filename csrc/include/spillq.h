@@ -149,6 +149,8 @@ typedef struct sq_store sq_store;
 
 typedef struct sq_config {
     uint64_t segment_size;
+    /* Segments and the ring start at this size, and grow to theirs. With 0 they start there. */
+    uint64_t initial_size;
     uint64_t memory_budget;
     uint64_t ring_size;     /* a power of two, at least 4096 */
     uint64_t disk_limit;    /* refuse an enqueue that takes the store past this size; 0 is off */

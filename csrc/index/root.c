@@ -18,7 +18,7 @@ static uint32_t check_of(root_copy *copy)
     return check;
 }
 
-static sq_status write_next_copy(sq_root_file *roots, const sq_root *root, sq_call *call)
+static sq_status write_copy(sq_root_file *roots, unsigned which, const sq_root *root, sq_call *call)
 {
     root_copy copy;
     memset(&copy, 0, sizeof copy);
@@ -26,31 +26,32 @@ static sq_status write_next_copy(sq_root_file *roots, const sq_root *root, sq_ca
     copy.root.magic = SQ_MAGIC;
     copy.root.serial = ++roots->serial;
     copy.root.check = check_of(&copy);
-    SQ_TRY(sq_file_write(&roots->file, &copy, sizeof copy, roots->next_copy * sizeof copy, call));
+    return sq_file_write(&roots->file, &copy, sizeof copy, which * sizeof copy, call);
+}
+
+static sq_status sync_copy(sq_root_file *roots, sq_call *call)
+{
     SQ_TRY(sq_file_sync(&roots->file, call));
     roots->next_copy ^= 1;
     return SQ_OK;
 }
 
+sq_status sq_root_write_early(sq_root_file *roots, const sq_root *root, sq_call *call)
+{
+    SQ_TRY(write_copy(roots, roots->next_copy, root, call));
+    SQ_TRY(sync_copy(roots, call));
+    return write_copy(roots, roots->next_copy, root, call);
+}
+
 sq_status sq_root_write(sq_root_file *roots, const sq_root *root, sq_call *call)
 {
-    SQ_TRY(write_next_copy(roots, root, call));
-    return write_next_copy(roots, root, call);
+    SQ_TRY(sq_root_write_early(roots, root, call));
+    return sync_copy(roots, call);
 }
 
-sq_status sq_root_install(sq_disk *disk, const sq_root *root, sq_call *call)
+sq_root sq_root_empty(uint64_t store_id)
 {
-    sq_root_file roots = {0};
-    SQ_TRY(sq_file_open(&roots.file, disk, SQ_NEW_ROOT_FILE, SQ_CREATE, call));
-    sq_status status = sq_root_write(&roots, root, call);
-    sq_file_close(&roots.file);
-    SQ_TRY(status);
-    return sq_disk_rename(disk, SQ_NEW_ROOT_FILE, SQ_ROOT_FILE, call);
-}
-
-sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
-{
-    sq_root empty = {
+    return (sq_root){
         .version = SQ_FORMAT_VERSION,
         .next_outbox_entry = 1,
         .store_id = store_id,
@@ -60,7 +61,18 @@ sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call)
         .map.page = SQ_NO_PAGE,
         .closed = true,
     };
-    return sq_root_install(disk, &empty, call);
+}
+
+sq_status sq_root_create(sq_root_file *roots, sq_disk *disk, const sq_root *root, sq_call *call)
+{
+    *roots = (sq_root_file){0};
+    SQ_TRY(sq_file_open(&roots->file, disk, SQ_NEW_ROOT_FILE, SQ_CREATE, call));
+    SQ_TRY(write_copy(roots, 0, root, call));
+    SQ_TRY(write_copy(roots, 1, root, call));
+    SQ_TRY(sq_file_sync(&roots->file, call));
+    SQ_TRY(sq_disk_rename(disk, SQ_NEW_ROOT_FILE, SQ_ROOT_FILE, call));
+    roots->file.name = (sq_name){SQ_ROOT_FILE};
+    return sq_disk_sync(disk, call);
 }
 
 static bool is_intact(root_copy *copy)
@@ -100,10 +112,17 @@ sq_status sq_root_open(sq_root_file *roots, sq_disk *disk, sq_root *root, sq_cal
     roots->serial = root->serial;
     /* Of two intact copies, the newer may be only in the cache. A lone one is durable. */
     roots->next_copy = both ? newest : !newest;
+    bool agree = both && copies[0].root.checkpoint == copies[1].root.checkpoint;
+    /* Then the older is durable, and no page or segment is freed before the next write. */
+    roots->was_closed = agree && root->closed && root->version == SQ_FORMAT_VERSION;
+    if (roots->was_closed)
+        return SQ_OK;
     /* Nothing may depend on a store whose root could still lose its name. */
     SQ_TRY(sq_disk_sync(disk, call));
-    /* Even if they agree, a failed sync may have left the newer one's place on disk holding an old
-     * root, whose pages are about to be reused. */
-    bool agree = both && copies[0].root.checkpoint == copies[1].root.checkpoint;
-    return agree ? write_next_copy(roots, root, call) : sq_root_write(roots, root, call);
+    if (!agree)
+        return sq_root_write(roots, root, call);
+    /* Even so, a failed sync may have left the newer one's place on disk holding an old root, whose
+     * pages are about to be reused. */
+    SQ_TRY(write_copy(roots, roots->next_copy, root, call));
+    return sync_copy(roots, call);
 }

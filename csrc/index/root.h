@@ -13,16 +13,24 @@ typedef struct sq_root_file {
     sq_file file;
     uint64_t serial;
     unsigned next_copy;
+    bool was_closed; /* both copies were found to say so, in this version of the format */
 } sq_root_file;
 
-/* Each makes a root file appear all at once; `create`, that of an empty store. */
-sq_status sq_root_install(sq_disk *disk, const sq_root *root, sq_call *call);
-sq_status sq_root_create(sq_disk *disk, uint64_t store_id, sq_call *call);
+/* That of a store which is closed, and has never held anything. */
+sq_root sq_root_empty(uint64_t store_id);
+
+/* Makes a root file appear all at once, syncs its name, and leaves it open. Close it even after an
+ * error. */
+sq_status sq_root_create(sq_root_file *roots, sq_disk *disk, const sq_root *root, sq_call *call);
 
 /* Reads the newest root and makes sure that it is durable. The file is left closed if it does not
  * exist. Close it even after an error. */
 sq_status sq_root_open(sq_root_file *roots, sq_disk *disk, sq_root *root, sq_call *call);
 
 sq_status sq_root_write(sq_root_file *roots, const sq_root *root, sq_call *call);
+
+/* The same with one sync, for a root that frees nothing. The second copy guards against damage only
+ * once the caller has synced the file, which must not be at the same time as the next write. */
+sq_status sq_root_write_early(sq_root_file *roots, const sq_root *root, sq_call *call);
 
 #endif

@@ -79,18 +79,22 @@ static sq_status remove_strays(sq_log *log, sq_call *call)
 sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, uint32_t epoch,
                        sq_call *call)
 {
+    uint64_t full = log->segment_size, initial = config->initial_size;
+    SQ_TRY(sq_ring_check_size(config->ring_size, call));
+    log->sizes = (sq_log_sizes){initial ? sq_min(initial, full) : full, full, config->ring_size};
     log->epoch = epoch;
     log->tail = log->written = log->synced = position;
     log->limit = log->ring_floor = position;
     SQ_TRY(sq_staged_remove_all(log->disk, call));
     SQ_TRY(remove_strays(log, call));
     const sq_segment *last = sq_segments_last(&log->segments);
-    SQ_TRY(sq_spares_adopt(&log->spares, last ? last->capacity : 0, call));
+    SQ_TRY(
+        sq_spares_adopt(&log->spares, log->sizes.least_segment, last ? last->capacity : 0, call));
     log->segment_size = log->spares.file_size;
-    SQ_TRY(sq_ring_open(&log->ring, log->disk, config, log->salt, position, call));
-    SQ_TRY(resume_last_segment(log, call));
-    log->directory_unsynced = false;
-    return sq_disk_sync(log->disk, call);
+    SQ_TRY(sq_ring_open(&log->ring, log->disk, sq_ring_size_for(&log->sizes, log->segment_size),
+                        config->map_ring, log->salt, position, call));
+    log->directory_unsynced = true;
+    return resume_last_segment(log, call);
 }
 
 /* ---- Writing out ---- */
@@ -167,6 +171,32 @@ void sq_log_abandon_frame(sq_log *log)
     pthread_mutex_unlock(&log->flush_lock);
 }
 
+/* ---- Changing size ---- */
+
+static sq_status resize_ring(sq_log *log, uint64_t size, sq_call *call)
+{
+    uint64_t tail = sq_log_tail(log);
+    sq_blocking(call);
+    pthread_mutex_lock(&log->flush_lock);
+    sq_status status = write_out(log, tail, call);
+    if (status == SQ_OK) {
+        log->ring_floor = log->fast_limit = tail;
+        status = sq_ring_resize(&log->ring, size, call);
+    }
+    pthread_mutex_unlock(&log->flush_lock);
+    return status;
+}
+
+sq_status sq_log_resize(sq_log *log, uint64_t segment_size, sq_call *call)
+{
+    uint64_t ring_size = sq_ring_size_for(&log->sizes, segment_size);
+    if (ring_size != log->ring.size)
+        SQ_TRY(resize_ring(log, ring_size, call));
+    sq_status status = sq_spares_resize(&log->spares, segment_size, call);
+    log->segment_size = log->spares.file_size;
+    return status;
+}
+
 /* ---- Syncing ---- */
 
 static sq_status sync_to_tail(sq_log *log, sq_call *call)
@@ -177,7 +207,7 @@ static sq_status sync_to_tail(sq_log *log, sq_call *call)
     SQ_TRY(flush_to(log, end, call));
 
     pthread_mutex_lock(&log->flush_lock);
-    for (size_t i = 0; i < log->unsynced_count; i++)
+    for (size_t i = 0; i < log->unsynced_count && end > log->synced; i++)
         if (log->unsynced[i].start < end && log->unsynced[i].end > log->synced)
             files[count++] = log->unsynced[i].file;
     bool directory_unsynced = log->directory_unsynced;
@@ -190,7 +220,12 @@ static sq_status sync_to_tail(sq_log *log, sq_call *call)
     }
     if (directory_unsynced)
         SQ_TRY(sq_disk_sync(log->disk, call));
+    if (!log->has_synced && log->left_unsynced)
+        SQ_TRY(sq_file_sync(log->left_unsynced, call));
+    log->has_synced = true;
+    pthread_mutex_lock(&log->flush_lock); /* under which the ring may move */
     sq_ring_stamp(&log->ring, end, call);
+    pthread_mutex_unlock(&log->flush_lock);
     log->synced = end;
     return SQ_OK;
 }
@@ -213,7 +248,7 @@ sq_status sq_log_sync(sq_log *log, uint64_t position, sq_call *call)
     pthread_mutex_lock(&log->sync_lock);
     if (log->sync_failed)
         status = SQ_FAIL(call, SQ_FAILED, "an earlier sync of the log failed");
-    else if (log->synced < position)
+    else if (log->synced < position || !log->has_synced)
         status = sync_to_tail(log, call);
     log->sync_failed = status == SQ_FAILED;
     close_synced_segments(log);

@@ -14,6 +14,7 @@
 #include "log/draft.h"
 #include "log/ring.h"
 #include "log/segments.h"
+#include "log/sizes.h"
 #include "log/spares.h"
 
 enum {
@@ -28,7 +29,9 @@ typedef struct sq_unsynced_segment {
 
 typedef struct sq_log {
     sq_disk *disk;
-    uint64_t store_id, segment_size;
+    uint64_t store_id;
+    uint64_t segment_size; /* of the next, and of the spares */
+    sq_log_sizes sizes;
     uint32_t salt, epoch;
     sq_ring ring;
     sq_segments segments;
@@ -47,6 +50,9 @@ typedef struct sq_log {
 
     pthread_mutex_t sync_lock;
     bool sync_failed;
+    /* An open leaves the directory to the first sync, and this file too unless it is NULL. */
+    bool has_synced;
+    const sq_file *left_unsynced;
 
     pthread_mutex_t flush_lock;
     sq_unsynced_segment unsynced[SQ_MAX_UNSYNCED_SEGMENTS];
@@ -56,7 +62,8 @@ typedef struct sq_log {
 
 void sq_log_init(sq_log *log, sq_disk *disk, uint64_t store_id, uint64_t segment_size);
 
-/* Starts appending at `position`, up to which `segments` is filled in and synced. */
+/* Starts appending at `position`, up to which `segments` is filled in and synced. Its files have
+ * the sizes that the last owner had reached. */
 sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, uint32_t epoch,
                        sq_call *call);
 void sq_log_close(sq_log *log);
@@ -81,6 +88,10 @@ static inline uint64_t sq_log_sealed_before(const sq_log *log)
 
 /* Ends the active segment, so that it can be reclaimed. */
 void sq_log_seal(sq_log *log, sq_call *call);
+
+/* Gives the ring, the spares and later segments the sizes that go with `segment_size`. After an
+ * error some may have their old sizes, which do as well. For the owner, between frames. */
+sq_status sq_log_resize(sq_log *log, uint64_t segment_size, sq_call *call);
 
 /* Writes the ring out to the segments. A failure loses nothing, and may be retried. */
 SQ_OUTLINED sq_status sq_log_flush(sq_log *log, sq_call *call);

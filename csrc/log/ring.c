@@ -69,15 +69,19 @@ static sq_status find_memory(sq_ring *ring, uint64_t size, bool map, sq_call *ca
     return status == SQ_OK || status == SQ_DISK_FULL ? use_heap(ring, size, call) : status;
 }
 
-sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, const sq_config *config, uint32_t salt,
-                       uint64_t position, sq_call *call)
+sq_status sq_ring_check_size(uint64_t size, sq_call *call)
 {
-    uint64_t size = config->ring_size;
     if (size < SQ_RING_HEADER_SIZE || size > MAX_RING_SIZE || (size & (size - 1)) != 0)
         return SQ_FAIL(call, SQ_INVALID, "ring_size must be a power of two from 4 KiB to 64 MiB");
+    return SQ_OK;
+}
+
+sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, uint64_t size, bool map, uint32_t salt,
+                       uint64_t position, sq_call *call)
+{
     *ring = (sq_ring){.salt = salt};
     SQ_TRY(sq_file_open(&ring->file, disk, SQ_RING_FILE, SQ_CREATE, call));
-    SQ_TRY(find_memory(ring, size, config->map_ring && disk->map, call));
+    SQ_TRY(find_memory(ring, size, map && disk->map, call));
     ring->header->written = position;
     sq_ring_stamp(ring, position, call);
     sq_ring_stamp(ring, position, call);
@@ -100,12 +104,47 @@ sq_status sq_ring_load(sq_ring *ring, sq_disk *disk, uint32_t salt, sq_call *cal
     return sq_file_read(&ring->file, ring->header, SQ_RING_HEADER_SIZE + size, 0, call);
 }
 
-void sq_ring_close(sq_ring *ring)
+static void release_memory(const sq_ring *ring)
 {
     if (ring->mapped)
         ring->file.disk->unmap(ring->file.disk, ring->header, SQ_RING_HEADER_SIZE + ring->size);
     else
         free(ring->header);
+}
+
+/* Recovery takes the ring's size from its file, so no frame may go in while the two differ. */
+static sq_status remap(sq_ring *ring, uint64_t size, sq_call *call)
+{
+    const sq_ring old = *ring;
+    void *memory;
+    sq_status status = sq_file_allocate(&ring->file, SQ_RING_HEADER_SIZE + size, call);
+    if (status == SQ_OK)
+        status = sq_file_map(&ring->file, SQ_RING_HEADER_SIZE + size, &memory, call);
+    if (status == SQ_OK) {
+        use_memory(ring, memory, size);
+        release_memory(&old);
+    }
+    if (ring->size > old.size)
+        return SQ_OK;
+    return sq_file_truncate(&ring->file, SQ_RING_HEADER_SIZE + ring->size, call) == SQ_OK
+               ? status
+               : SQ_FAILED;
+}
+
+sq_status sq_ring_resize(sq_ring *ring, uint64_t size, sq_call *call)
+{
+    const sq_ring old = *ring;
+    if (ring->mapped)
+        return remap(ring, size, call);
+    SQ_TRY(use_heap(ring, size, call));
+    *ring->header = *old.header;
+    release_memory(&old);
+    return SQ_OK;
+}
+
+void sq_ring_close(sq_ring *ring)
+{
+    release_memory(ring);
     sq_file_close(&ring->file);
     *ring = (sq_ring){0};
 }

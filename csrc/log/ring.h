@@ -16,9 +16,16 @@ typedef struct sq_ring {
     bool mapped;
 } sq_ring;
 
+sq_status sq_ring_check_size(uint64_t size, sq_call *call);
+
 /* Starts an empty ring, for a log that is synced up to `position`. */
-sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, const sq_config *config, uint32_t salt,
+sq_status sq_ring_open(sq_ring *ring, sq_disk *disk, uint64_t size, bool map, uint32_t salt,
                        uint64_t position, sq_call *call);
+
+/* For a ring that is written out, and that no other thread is using. It forgets its frames. Since
+ * recovery needs none of them, a crash may leave the file at any size. After any error but
+ * SQ_FAILED the ring is as it was. */
+sq_status sq_ring_resize(sq_ring *ring, uint64_t size, sq_call *call);
 
 /* Reads what the last owner left. A missing or misshapen file gives a ring of size 0. */
 sq_status sq_ring_load(sq_ring *ring, sq_disk *disk, uint32_t salt, sq_call *call);

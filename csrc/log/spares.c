@@ -54,6 +54,16 @@ static sq_status resize(const sq_file *file, uint64_t wanted, sq_call *call)
     return sq_file_allocate(file, wanted, call);
 }
 
+static sq_status resize_named(sq_disk *disk, const char *name, uint64_t wanted,
+                              sq_if_missing if_missing, sq_call *call)
+{
+    sq_file file;
+    SQ_TRY(sq_file_open(&file, disk, name, if_missing, call));
+    sq_status status = resize(&file, wanted, call);
+    sq_file_close(&file);
+    return status;
+}
+
 /* Leaves no file behind on failure, since a partial allocation would hold space. */
 static sq_status open_sized(sq_disk *disk, const char *name, uint64_t size, sq_file *file,
                             sq_call *call)
@@ -103,13 +113,14 @@ static sq_status settle_for_what_is_left(sq_spares *spares, const sq_file *file,
 
 /* The file may be of another size, or have lost its allocation in a power cut. If there was no
  * file, the reserve is in use as the last segment, and comes back with that segment's size. */
-static sq_status restore(sq_spares *spares, const sq_file *file, bool found, uint64_t earlier_size,
-                         sq_call *call)
+static sq_status restore(sq_spares *spares, const sq_file *file, bool found, uint64_t least,
+                         uint64_t earlier_size, sq_call *call)
 {
     uint64_t size;
     SQ_TRY(sq_file_size(file, &size, call));
     if (size >= SQ_MIN_SEGMENT)
         earlier_size = size;
+    spares->file_size = sq_min(spares->file_size, sq_max(least, earlier_size));
     sq_status status = resize(file, spares->file_size, call);
     if (status != SQ_DISK_FULL || (!found && earlier_size == spares->file_size))
         return status;
@@ -128,19 +139,21 @@ sq_status sq_spares_inherit(sq_spares *spares, const char *name, sq_call *call)
     return sq_disk_unlink(spares->disk, name, call);
 }
 
-sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call)
+sq_status sq_spares_adopt(sq_spares *spares, uint64_t least, uint64_t earlier_size, sq_call *call)
 {
     unsigned found = 0;
     sq_file file;
     SQ_TRY(sq_disk_list(spares->disk, note_spare, &found, call));
-    if (found == 0 && earlier_size == 0)
+    if (found == 0 && earlier_size == 0) {
+        spares->file_size = least;
         return SQ_OK;
+    }
     spares->present = found ? found : 1;
     SQ_TRY(sq_spares_trim(spares, call));
     sq_name reserve = spare_name(lowest_bit(spares->present));
     sq_status status = sq_file_open(&file, spares->disk, reserve.text, SQ_CREATE, call);
     if (status == SQ_OK)
-        status = restore(spares, &file, found != 0, earlier_size, call);
+        status = restore(spares, &file, found != 0, least, earlier_size, call);
     sq_file_close(&file);
     if (status != SQ_DISK_FULL)
         return status;
@@ -199,11 +212,7 @@ sq_status sq_spares_take(sq_spares *spares, const char *name, uint64_t size, boo
 
 static sq_status recycle(sq_spares *spares, const char *name, unsigned number, sq_call *call)
 {
-    sq_file file;
-    SQ_TRY(sq_file_open(&file, spares->disk, name, SQ_DAMAGE, call));
-    sq_status status = resize(&file, spares->file_size, call);
-    sq_file_close(&file);
-    SQ_TRY(status);
+    SQ_TRY(resize_named(spares->disk, name, spares->file_size, SQ_DAMAGE, call));
     SQ_TRY(sq_disk_rename(spares->disk, name, spare_name(number).text, call));
     spares->present |= 1U << number;
     return SQ_OK;
@@ -219,15 +228,40 @@ sq_status sq_spares_give(sq_spares *spares, const char *name, bool only_as_reser
     return kept ? SQ_OK : sq_disk_unlink(spares->disk, name, call);
 }
 
+static sq_status trim(sq_spares *spares, sq_call *call)
+{
+    while (sq_spares_count(spares) > spares->kept) {
+        unsigned number = lowest_bit(spares->present);
+        SQ_TRY(sq_disk_unlink(spares->disk, spare_name(number).text, call));
+        spares->present &= ~(1U << number);
+    }
+    return SQ_OK;
+}
+
 sq_status sq_spares_trim(sq_spares *spares, sq_call *call)
 {
-    sq_status status = SQ_OK;
     lock(spares, call);
-    while (status == SQ_OK && sq_spares_count(spares) > spares->kept) {
-        unsigned number = lowest_bit(spares->present);
-        status = sq_disk_unlink(spares->disk, spare_name(number).text, call);
-        if (status == SQ_OK)
-            spares->present &= ~(1U << number);
-    }
+    return unlock(spares, trim(spares, call));
+}
+
+static sq_status resize_each(const sq_spares *spares, uint64_t size, sq_call *call)
+{
+    for (unsigned left = spares->present; left != 0; left &= left - 1)
+        SQ_TRY(
+            resize_named(spares->disk, spare_name(lowest_bit(left)).text, size, SQ_CREATE, call));
+    return SQ_OK;
+}
+
+sq_status sq_spares_resize(sq_spares *spares, uint64_t size, sq_call *call)
+{
+    sq_call aside = sq_aside(call);
+    lock(spares, call);
+    sq_status status = trim(spares, call);
+    if (status == SQ_OK)
+        status = resize_each(spares, size, call);
+    if (status == SQ_OK || size < spares->file_size) /* a file that is too long still serves */
+        spares->file_size = size;
+    else
+        (void)resize_each(spares, spares->file_size, &aside);
     return unlock(spares, status);
 }

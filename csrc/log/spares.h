@@ -48,9 +48,12 @@ static inline bool sq_spares_are_stocked(const sq_spares *spares)
 sq_status sq_spares_inherit(sq_spares *spares, const char *name, sq_call *call);
 
 /* Takes over those that the last owner left. `earlier_size` is that of its last segment, or 0.
- * If the disk is too full for a reserve of a new size, `file_size` drops to one that it can hold.
- */
-sq_status sq_spares_adopt(sq_spares *spares, uint64_t earlier_size, sq_call *call);
+ * `file_size` drops to the size that it used, but to no less than `least` unless the disk is too
+ * full for a reserve of that size. */
+sq_status sq_spares_adopt(sq_spares *spares, uint64_t least, uint64_t earlier_size, sq_call *call);
+
+/* Trims them, and changes `file_size`. That stays as it was if they cannot grow. */
+sq_status sq_spares_resize(sq_spares *spares, uint64_t size, sq_call *call);
 
 /* Makes more until there are `count`. */
 SQ_RARE sq_status sq_spares_stock(sq_spares *spares, unsigned count, sq_call *call);

@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +30,8 @@
 typedef struct posix_disk {
     sq_disk table;
     int directory;
+    int parent; /* until it is synced, with the directory's first sync; or else negative */
+    pthread_mutex_t parent_lock;
     char *path; /* absolute */
     sq_file_lock lock;
 } posix_disk;
@@ -135,9 +138,27 @@ static void posix_start_sync(sq_disk *disk, int file, uint64_t offset, uint64_t 
 }
 #endif
 
+/* Makes the name of a directory in it durable, and on success closes it. */
+static int sync_parent(int *parent)
+{
+    if (*parent < 0)
+        return 0;
+    /* EINVAL and EROFS: the directory is a mount point on a file system that has no sync. */
+    if (fsync(*parent) != 0 && errno != EINVAL && errno != EROFS)
+        return -errno;
+    close(*parent);
+    *parent = -1;
+    return 0;
+}
+
+/* Also for a directory that was there already: whoever made it may not have synced its name. */
 static int posix_sync_directory(sq_disk *disk)
 {
-    return (int)sq_or_errno(fsync(directory_of(disk)));
+    posix_disk *self = (posix_disk *)disk;
+    pthread_mutex_lock(&self->parent_lock);
+    int result = sync_parent(&self->parent);
+    pthread_mutex_unlock(&self->parent_lock);
+    return result < 0 ? result : (int)sq_or_errno(fsync(self->directory));
 }
 
 static int posix_rename(sq_disk *disk, const char *from, const char *to)
@@ -241,12 +262,21 @@ static int64_t posix_free_space(sq_disk *disk)
     return (int64_t)((uint64_t)status.f_bavail * status.f_frsize);
 }
 
+static void close_directory(int directory, int parent)
+{
+    close(directory);
+    if (parent >= 0)
+        close(parent);
+}
+
 static void posix_release(sq_disk *disk)
 {
-    sq_file_lock_drop(&((posix_disk *)disk)->lock);
-    close(directory_of(disk));
-    free(((posix_disk *)disk)->path);
-    free(disk);
+    posix_disk *self = (posix_disk *)disk;
+    sq_file_lock_drop(&self->lock);
+    close_directory(self->directory, self->parent);
+    pthread_mutex_destroy(&self->parent_lock);
+    free(self->path);
+    free(self);
 }
 
 static const sq_disk POSIX_TABLE = {
@@ -278,45 +308,35 @@ static const sq_disk POSIX_TABLE = {
     .release = posix_release,
 };
 
-/* Makes the directory's own name durable. A parent that may not be read cannot be synced. */
-static int sync_parent(int directory)
-{
-    int parent = openat(directory, "..", OPEN_DIRECTORY);
-    if (parent < 0)
-        return errno == EACCES ? 0 : -errno;
-    /* EINVAL and EROFS: the directory is a mount point on a file system that has no sync. */
-    int result = fsync(parent) == 0 || errno == EINVAL || errno == EROFS ? 0 : -errno;
-    close(parent);
-    return result;
-}
-
-static int open_or_make_directory(const char *path)
+/* A parent that may not be read cannot be synced, and is left negative. */
+static int open_or_make_directory(const char *path, int *parent)
 {
     int directory = open(path, OPEN_DIRECTORY);
     if (directory < 0 && errno == ENOENT && (mkdir(path, 0700) == 0 || errno == EEXIST))
         directory = open(path, OPEN_DIRECTORY);
     if (directory < 0)
         return -errno;
-    /* Also when it exists: whoever made it may not have synced it. */
-    int result = sync_parent(directory);
-    if (result < 0)
-        close(directory);
-    return result < 0 ? result : directory;
+    *parent = (int)sq_or_errno(openat(directory, "..", OPEN_DIRECTORY));
+    if (*parent >= 0 || *parent == -EACCES)
+        return directory;
+    close(directory);
+    return *parent;
 }
 
-static int open_with_parents(char *path)
+static int open_with_parents(char *path, int *parent)
 {
-    int directory = open_or_make_directory(path);
+    int directory = open_or_make_directory(path, parent), grandparent = -1;
     char *slash = strrchr(path, '/');
     if (directory != -ENOENT || !slash || slash == path)
         return directory;
     *slash = '\0';
-    int parent = open_with_parents(path);
+    int made = open_with_parents(path, &grandparent);
     *slash = '/';
-    if (parent < 0)
-        return parent;
-    close(parent);
-    return open_or_make_directory(path);
+    if (made < 0)
+        return made;
+    int result = sync_parent(&grandparent);
+    close_directory(made, grandparent);
+    return result < 0 ? result : open_or_make_directory(path, parent);
 }
 
 /* Its links stay as they are, since one that is pointed elsewhere replaces the directory. */
@@ -334,13 +354,13 @@ static char *absolute_path(const char *path)
 static sq_status take_directory(posix_disk *disk, char *path, sq_call *call)
 {
     disk->path = absolute_path(path);
-    disk->directory = disk->path ? open_with_parents(path) : -errno;
+    disk->directory = disk->path ? open_with_parents(path, &disk->parent) : -errno;
     if (disk->directory < 0)
         return sq_fail_os(call, -disk->directory, "open", "the store's directory");
     int error = sq_file_lock_take(&disk->lock, disk->directory, SQ_LOCK_FILE);
     if (error == 0)
         return SQ_OK;
-    close(disk->directory);
+    close_directory(disk->directory, disk->parent);
     if (error == EWOULDBLOCK)
         return SQ_FAIL(call, SQ_LOCKED, "the store is already open, in this process or another");
     return sq_fail_os(call, error, "lock", SQ_LOCK_FILE);
@@ -359,6 +379,7 @@ sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call)
         return status;
     }
     made->table = POSIX_TABLE;
+    pthread_mutex_init(&made->parent_lock, NULL);
     if (sq_is_in_memory(made->directory))
         made->table.read_cached = posix_read;
     if (sq_is_copy_on_write(made->directory))

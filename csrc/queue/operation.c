@@ -41,8 +41,10 @@ static sq_status retry_with_room(sq_engine *engine, sq_action action, void *argu
     SQ_TRY(sq_may_wait(call));
     for (bool stuck = false;;) {
         SQ_TRY(sq_free_dead_space(space, call));
-        if (stuck)
+        if (stuck) {
+            SQ_TRY(sq_shrink_log(space, call));
             SQ_TRY(sq_give_back_pages(space, call));
+        }
         uint64_t changes = sq_task_of(call)->changes;
         sq_status status = retry_with_what_room_there_is(engine, action, arguments, call);
         bool advanced = sq_task_of(call)->changes != changes;

@@ -118,11 +118,12 @@ static sq_status copy_some(sq_backup *backup, sq_call *call)
 
 static sq_status complete(sq_backup *backup, sq_call *call)
 {
+    sq_root_file roots;
     SQ_TRY(sq_disk_sync(backup->target, call));
-    SQ_TRY(sq_root_install(backup->target, &backup->root, call));
-    SQ_TRY(sq_disk_sync(backup->target, call));
-    backup->complete = true;
-    return SQ_OK;
+    sq_status status = sq_root_create(&roots, backup->target, &backup->root, call);
+    sq_file_close(&roots.file);
+    backup->complete = status == SQ_OK;
+    return status;
 }
 
 sq_status sq_backup_step(sq_backup *backup, bool *done, sq_call *call)

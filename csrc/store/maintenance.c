@@ -8,6 +8,9 @@ enum {
     DEAD_SEGMENTS_WORTH_A_CHECKPOINT = 8,
     STEPS_BETWEEN_CHECKPOINTS = 64,
     VACATE_STEP = 128, /* pages */
+    /* A small store takes no more than this many pages and least segments. */
+    SMALL_PAGES = 128,
+    SMALL_SEGMENTS = 7,
 };
 
 static size_t count_dead_segments(const sq_checkpoints *checkpoints)
@@ -96,6 +99,9 @@ static sq_status reclaim(sq_maintenance *maintenance, bool idle, bool *worked, s
     sq_checkpoints *checkpoints = space->checkpoints;
     sq_checkpoint_kind kind = idle ? SQ_CHECKPOINT_TIDY : SQ_CHECKPOINT_BUSY;
     sq_body_readers_prune(&space->state->reader, false);
+    if (idle && (maintenance->is_still || !sq_operation_of(call)->is_background) &&
+        !maintenance->compactor.victim)
+        SQ_TRY(sq_shrink_log(space, call));
     size_t dead = maintenance->compactor.victim ? 0 : count_dead_segments(checkpoints);
     bool due = sq_checkpoint_is_due(checkpoints, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT ||
                checkpoints->root.skew != maintenance->skew;
@@ -147,6 +153,30 @@ sq_status sq_maintenance_step(sq_maintenance *maintenance, bool idle, bool *work
     if (status == SQ_FAILED)
         sq_fail_store(lock, call);
     return status;
+}
+
+/* Compaction has to read each segment that holds anything, so those must be few too. */
+static bool is_quickly_made_small(const sq_space *space)
+{
+    const sq_log *log = &space->state->log;
+    uint64_t least = log->sizes.least_segment, to_read = 0;
+    if (least == log->sizes.full_segment ||
+        sq_segment_size_for(&log->sizes, sq_held_bytes(space)) > least ||
+        sq_disk_bytes(space) <= (uint64_t)SMALL_PAGES * SQ_PAGE_SIZE + SMALL_SEGMENTS * least)
+        return false;
+    for (size_t i = 0; i < log->segments.count; i++)
+        to_read += log->segments.items[i].live_payloads > 0 ? log->segments.items[i].size : 0;
+    return to_read <= 2 * log->sizes.full_segment;
+}
+
+sq_status sq_make_small(sq_maintenance *maintenance, sq_call *call)
+{
+    sq_status status = SQ_OK;
+    bool worked = is_quickly_made_small(maintenance->engine->journal->space);
+    while (worked && status == SQ_OK)
+        status = sq_maintenance_step(maintenance, true, &worked, call);
+    sq_compactor_stop(&maintenance->compactor);
+    return status == SQ_FAILED ? status : SQ_OK;
 }
 
 /* ---- Ticks ---- */

@@ -6,15 +6,18 @@
 #include "queue/lifetime.h"
 #include "queue/notices.h"
 #include "queue/notifications.h"
+#include "queue/perform.h"
 #include "state/opening.h"
 #include "store/store.h"
 
+#define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
 
 sq_config sq_config_default(void)
 {
     return (sq_config){
         .segment_size = 8 * MIB,
+        .initial_size = 64 * KIB,
         .memory_budget = 64 * MIB,
         .ring_size = 8 * MIB,
         .map_ring = true,
@@ -31,20 +34,20 @@ static void note_remains(void *found, const char *name)
 }
 
 /* The root is the first file to be made, so any other without it is what is left of a store. */
-static sq_status open_root(sq_store *store, uint64_t store_id, sq_root *root, sq_call *call)
+static sq_status open_root(sq_store *store, uint64_t store_id, sq_root *root, bool *is_new,
+                           sq_call *call)
 {
     bool remains = false;
     SQ_TRY(sq_root_open(&store->root_file, store->disk, root, call));
     if (sq_file_is_open(&store->root_file.file))
         return SQ_OK;
     SQ_TRY(sq_disk_list(store->disk, note_remains, &remains, call));
-    if (!remains) {
-        SQ_TRY(sq_root_create(store->disk, store_id, call));
-        SQ_TRY(sq_root_open(&store->root_file, store->disk, root, call));
-    }
-    if (sq_file_is_open(&store->root_file.file))
-        return SQ_OK;
-    return SQ_FAIL_DAMAGE(call, SQ_ROOT_FILE, 0, "the file is missing");
+    if (remains)
+        return SQ_FAIL_DAMAGE(call, SQ_ROOT_FILE, 0, "the file is missing");
+    *is_new = true;
+    *root = sq_root_empty(store_id);
+    sq_root first = sq_root_reopened(root);
+    return sq_root_create(&store->root_file, store->disk, &first, call);
 }
 
 /* ---- Putting the parts together ---- */
@@ -97,6 +100,15 @@ void sq_store_free(sq_store *store)
     free(store);
 }
 
+static sq_status make_small(sq_store *store, sq_call *call)
+{
+    sq_operation operation;
+    sq_operation_begin(&store->engine, &operation, call);
+    sq_status status = sq_make_small(&store->maintenance, call);
+    sq_task_end(call);
+    return status;
+}
+
 /* ---- Closing ---- */
 
 static void stop_calls_and_workers(sq_store *store, sq_call *call)
@@ -132,6 +144,7 @@ static sq_status save_everything(sq_store *store, sq_call *call)
     if (store->lock.failed && store->commits.wanted <= store->commits.done)
         return SQ_OK;
     SQ_TRY(sq_commit(&store->commits, sq_log_tail(&store->state.log), call));
+    SQ_TRY(make_small(store, call));
     sq_status status = sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_LAST, call);
     if (status == SQ_OK)
         return sq_spares_trim(&store->state.log.spares, call);
@@ -161,33 +174,47 @@ sq_status sq_store_close(sq_store *store, sq_call *call)
 
 /* ---- Opening ---- */
 
-static sq_status begin_epoch(sq_store *store, const sq_root *root, bool threads, sq_call *call)
+static sq_status begin_epoch(sq_store *store, const sq_root *root, bool is_new, sq_call *call)
 {
     sq_state *state = &store->state;
     for (size_t i = 0; i < state->queues.count; i++)
         sq_queue_start(&store->engine, sq_queue_of(state->queues.items[i]));
     store->opened_at = store->commits.wanted = store->commits.done = sq_log_tail(&state->log);
     SQ_TRY(sq_schedule_reserve(&store->engine.schedule, state->queues.count, call));
-    SQ_TRY(sq_checkpoints_start(&store->checkpoints, root, call));
-    SQ_TRY(sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_TIDY, call));
+    if (is_new)
+        sq_checkpoints_start_new(&store->checkpoints, root);
+    else
+        SQ_TRY(sq_checkpoints_start(&store->checkpoints, root, call));
     store->maintenance.skew = store->checkpoints.root.skew;
-    sq_status status = sq_spares_make_reserve(&state->log.spares, call);
+    return SQ_OK;
+}
+
+static sq_status size_files(sq_store *store, sq_call *call)
+{
+    sq_status status = sq_spares_make_reserve(&store->state.log.spares, call);
     if (status != SQ_DISK_FULL) /* a full disk must open, to be drained */
         SQ_TRY(status);
-    return threads ? sq_workers_start(&store->workers, &store->maintenance, call) : SQ_OK;
+    SQ_TRY(sq_shrink_log(&store->space, call));
+    SQ_TRY(sq_grow_log(&store->space, call));
+    return make_small(store, call);
 }
 
 static sq_status open_files(sq_store *store, const sq_config *config, bool *has_state,
                             sq_call *call)
 {
     sq_root root;
+    bool is_new = false;
     if (config->segment_size < SQ_MIN_SEGMENT || config->segment_size > SQ_MAX_SEGMENT)
         return SQ_FAIL(call, SQ_INVALID, "segment_size must be from 4 KiB to 1 GiB");
-    SQ_TRY(open_root(store, config->store_id, &root, call));
+    if (config->initial_size > 0 && config->initial_size < SQ_MIN_SEGMENT)
+        return SQ_FAIL(call, SQ_INVALID, "initial_size must be 0, or at least 4 KiB");
+    SQ_TRY(open_root(store, config->store_id, &root, &is_new, call));
     store->engine.clock = sq_clock_start(config->manual_clock, root.skew);
     *has_state = true;
     SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, sizeof(sq_queue), call));
-    return begin_epoch(store, &root, config->threads, call);
+    SQ_TRY(begin_epoch(store, &root, is_new, call));
+    SQ_TRY(size_files(store, call));
+    return config->threads ? sq_workers_start(&store->workers, &store->maintenance, call) : SQ_OK;
 }
 
 sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opened, sq_call *call)

@@ -12,6 +12,7 @@
 #define RETRY_DELAY (100 * SQ_MILLISECOND)
 #define NAP (5 * SQ_MILLISECOND)
 #define LONG_SLEEP (60 * SQ_SECOND)
+#define STILL_TICKS 6   /* so that a pause between bursts does not shrink the files */
 #define FETCH_WEIGHT 64 /* about the bytes of log that a message takes if it is fetched alone */
 
 typedef struct worker {
@@ -209,9 +210,10 @@ static void *run_timers(void *argument)
 
 typedef struct duties {
     int64_t next_tick;
-    uint64_t load; /* of callers, in bytes of log, up to the last tick */
-    bool idle;     /* they did little before that tick, and work is left from it */
-    bool failed;   /* so further steps are put off until the next tick */
+    uint64_t load;  /* of callers, in bytes of log, up to the last tick */
+    bool idle;      /* they did little before that tick, and work is left from it */
+    unsigned still; /* for how many ticks they have done next to nothing */
+    bool failed;    /* so further steps are put off until the next tick */
 } duties;
 
 static void tick(worker *self, duties *d)
@@ -223,8 +225,10 @@ static void tick(worker *self, duties *d)
     *d = (duties){
         .next_tick = sq_steady_time() + SQ_TICK,
         .load = load,
-        .idle = load - d->load < log->segment_size / 4,
+        .idle = load - d->load < log->sizes.full_segment / 4,
+        .still = load - d->load < log->sizes.least_segment / 4 ? d->still + 1 : 0,
     };
+    self->maintenance->is_still = d->still >= STILL_TICKS;
 }
 
 static void *run_maintenance(void *argument)

@@ -14,16 +14,39 @@ _Static_assert(ID_BLOCK > (uint64_t)SQ_CHECKPOINT_LONG_OVERDUE * SQ_CHECKPOINT_C
                               SQ_MAX_BATCH,
                "callers must have to wait for a checkpoint before they can use up a block");
 
+sq_root sq_root_reopened(const sq_root *closed)
+{
+    sq_root root = *closed;
+    root.checkpoint++;
+    root.epoch++;
+    root.next_id += ID_BLOCK;
+    root.closed = false;
+    return root;
+}
+
+static void start_from(sq_checkpoints *checkpoints, sq_root root)
+{
+    checkpoints->root = root;
+    checkpoints->number = root.checkpoint;
+    checkpoints->interval =
+        sq_min(MAX_INTERVAL, INTERVAL_SEGMENTS * checkpoints->state->log.sizes.full_segment);
+}
+
+void sq_checkpoints_start_new(sq_checkpoints *checkpoints, const sq_root *root)
+{
+    start_from(checkpoints, sq_root_reopened(root));
+}
+
 sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call)
 {
-    checkpoints->number = root->checkpoint;
-    checkpoints->interval =
-        sq_min(MAX_INTERVAL, INTERVAL_SEGMENTS * checkpoints->state->log.segment_size);
-    checkpoints->batch = malloc(sizeof(sq_batch));
-    if (!checkpoints->batch)
-        return SQ_FAIL_MEMORY(call);
-    checkpoints->batch->count = 0;
-    return SQ_OK;
+    if (!checkpoints->root_file->was_closed) {
+        start_from(checkpoints, *root);
+        return sq_checkpoint(checkpoints, SQ_CHECKPOINT_TIDY, call);
+    }
+    start_from(checkpoints, sq_root_reopened(root));
+    checkpoints->root.skew = sq_clock_skew(checkpoints->clock);
+    checkpoints->state->log.left_unsynced = &checkpoints->root_file->file;
+    return sq_root_write_early(checkpoints->root_file, &checkpoints->root, call);
 }
 
 void sq_checkpoints_free(sq_checkpoints *checkpoints)
@@ -220,6 +243,11 @@ static sq_status run(sq_checkpoints *checkpoints, sq_checkpoint_kind kind, sq_ca
 {
     sq_page_map map = {0};
     SQ_TRY(sq_check_healthy(checkpoints->lock, call));
+    if (!checkpoints->batch)
+        checkpoints->batch = malloc(sizeof(sq_batch));
+    if (!checkpoints->batch)
+        return SQ_FAIL_MEMORY(call);
+    checkpoints->batch->count = 0;
     SQ_TRY(load_pages_of_dead_segments(checkpoints, call));
     SQ_TRY(run_alone(checkpoints, retire_dead_segments, call));
     sq_status status = write_all_but_last_batch(checkpoints, call);
@@ -243,6 +271,10 @@ sq_status sq_checkpoint(sq_checkpoints *checkpoints, sq_checkpoint_kind kind, sq
         sq_wait_for_change(lock, call);
     checkpoints->running = true;
     sq_status status = run(checkpoints, kind, call);
+    if (kind != SQ_CHECKPOINT_BUSY) {
+        free(checkpoints->batch);
+        checkpoints->batch = NULL;
+    }
     checkpoints->running = false;
     sq_announce_change(lock);
     if (status == SQ_FAILED)

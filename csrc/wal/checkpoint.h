@@ -21,7 +21,7 @@ typedef struct sq_checkpoints {
     uint64_t interval;      /* in bytes of log */
     uint64_t pinned_before; /* a backup needs the segments that start before this */
     sq_starts retiring;     /* dead segments that only the root on disk still needs */
-    sq_batch *batch;
+    sq_batch *batch;        /* kept from one to the next only while the store is busy */
     bool running;
     bool is_outrun; /* calls dirty pages faster than the running one writes them */
 } sq_checkpoints;
@@ -40,7 +40,12 @@ enum {
     SQ_UNLOGGED_IDS_PER_CHANGE = 64,
 };
 
-/* The first four fields are set, and the state has been opened from `root`. */
+/* The root that starts the next epoch of a closed store, with the same index. */
+sq_root sq_root_reopened(const sq_root *closed);
+
+/* The first four fields are set, and the state has been opened from `root`. Each makes the state's
+ * epoch durable. The first is for a new store, whose root file was made with `sq_root_reopened`. */
+void sq_checkpoints_start_new(sq_checkpoints *checkpoints, const sq_root *root);
 sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call);
 void sq_checkpoints_free(sq_checkpoints *checkpoints);
 

@@ -10,7 +10,55 @@ enum {
     ITEMS_PER_NEW_PAGE = SQ_LEAF_ITEMS / 2 - 1,
     REAP_STEP_WHEN_FULL = 8,
     PAGES_PER_REAPED_ENTRY = 3,
+    /* Besides the spares: the ring, the next segment, one for acks, and the index's reserve. */
+    SEGMENTS_TO_GROW = 4,
 };
+
+/* ---- The sizes of the log's files ---- */
+
+static sq_status resize_log(sq_log *log, uint64_t segment_size, sq_call *call)
+{
+    return sq_log_resize(log, segment_size, call) == SQ_FAILED ? SQ_FAILED : SQ_OK;
+}
+
+static uint64_t room_within_limits(const sq_space *space, sq_call *call)
+{
+    uint64_t room, limit = space->disk_limit;
+    if (sq_disk_free_space(space->state->log.disk, &room, call) != SQ_OK)
+        return 0;
+    room -= sq_min(room, space->min_free_disk);
+    return limit > 0 ? sq_min(room, limit - sq_min(limit, sq_disk_bytes(space))) : room;
+}
+
+sq_status sq_grow_log(sq_space *space, sq_call *call)
+{
+    sq_log *log = &space->state->log;
+    /* Waste from before a shrink is on its way out, and must not undo it. */
+    uint64_t bytes =
+        sq_min(log->segments.file_bytes, space->held_then + sq_log_tail(log) - space->sized_at);
+    uint64_t size = sq_segment_size_for(&log->sizes, bytes);
+    if (size <= log->segment_size)
+        return SQ_OK;
+    SQ_TRY(sq_may_wait(call));
+    uint64_t most = room_within_limits(space, call) / (log->spares.kept + SEGMENTS_TO_GROW);
+    while (size > most)
+        size /= 2;
+    return size > log->segment_size ? resize_log(log, size, call) : SQ_OK;
+}
+
+sq_status sq_shrink_log(sq_space *space, sq_call *call)
+{
+    sq_log *log = &space->state->log;
+    space->sized_at = sq_log_tail(log);
+    space->held_then = sq_held_bytes(space);
+    uint64_t size = sq_segment_size_for(&log->sizes, space->held_then);
+    /* With no spare, the active segment is the reserve. */
+    if (size == log->sizes.full_segment || !sq_spares_has_reserve(&log->spares))
+        return SQ_OK;
+    if (log->active && sq_segments_last(&log->segments)->capacity > size)
+        sq_log_seal(log, call);
+    return size < log->segment_size ? resize_log(log, size, call) : SQ_OK;
+}
 
 /* ---- Securing it ---- */
 
@@ -62,6 +110,9 @@ sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call)
 {
     sq_log *log = &space->state->log;
     const sq_nodes *nodes = &space->state->tree.nodes;
+    if (log->segment_size < log->sizes.full_segment && need->draft &&
+        sq_draft_size(need->draft) > log->limit - sq_log_tail(log))
+        SQ_TRY(sq_grow_log(space, call));
     /* Each place can split a page, and after that a page takes many items to split. */
     uint64_t pages = need->new_items / ITEMS_PER_NEW_PAGE +
                      sq_min(need->places, nodes->pages.live_count + nodes->dirty);

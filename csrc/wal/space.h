@@ -16,6 +16,7 @@ typedef struct sq_space {
     uint64_t disk_limit, min_free_disk; /* as in sq_config */
     uint64_t free_disk;                 /* as last measured, or 0 */
     uint64_t claimed_by_paused;         /* pages */
+    uint64_t sized_at, held_then; /* the log's tail, and sq_held_bytes, at the last sq_shrink_log */
 } sq_space;
 
 /* What a change needs. */
@@ -72,6 +73,14 @@ static inline uint64_t sq_disk_bytes(const sq_space *space)
            (log->ring.mapped ? log->ring.size : 0) + 2 * (uint64_t)SQ_ROOT_SPACING;
 }
 
+/* What the store would take with no waste and no reserve. */
+static inline uint64_t sq_held_bytes(const sq_space *space)
+{
+    const sq_nodes *nodes = &space->state->tree.nodes;
+    return space->state->log.segments.live_bytes +
+           (nodes->pages.live_count + nodes->dirty) * SQ_PAGE_SIZE;
+}
+
 /* Whether something may be added that makes no file grow. */
 static inline bool sq_may_add_in_place(const sq_space *space)
 {
@@ -83,6 +92,11 @@ static inline bool sq_may_add_in_place(const sq_space *space)
 /* SQ_DISK_FULL unless the disk, its limits and the reserve allow the change. It may pause, and is
  * then SQ_WOULD_BLOCK. */
 sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call);
+
+/* Each brings the sizes of the log's files into line: with the log, if the disk has ample room; and
+ * with what the store holds. Any size works, so the only error that they report is SQ_FAILED. */
+sq_status sq_grow_log(sq_space *space, sq_call *call);
+sq_status sq_shrink_log(sq_space *space, sq_call *call);
 
 /* Whether the limits are within a segment or two of refusing messages. */
 bool sq_is_short_of_disk(const sq_space *space);

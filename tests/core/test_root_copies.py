@@ -24,7 +24,9 @@ def open_root(disk, then_write=None):
 
 @pytest.fixture
 def root_file(disk):
-    must(core.sq_root_create, disk.table, 77)
+    roots, root = ffi.new("sq_root_file *"), ffi.new("sq_root *", core.sq_root_empty(77))
+    must(core.sq_root_create, roots, disk.table, root)
+    core.sq_file_close(ffi.addressof(roots, "file"))
     open_root(disk, then_write=1)
     return disk.path / "spillq.root"
 

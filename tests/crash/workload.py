@@ -76,8 +76,9 @@ def choose_plan(choices, shape):
 
 def choose_config(choices, shape):
     return {
-        "segment_size": choices.choice([4096, 4096, 5000, 8192, 16384]),
+        "segment_size": choices.choice([4096, 5000, 8192, 16384, 16384]),
         "ring_size": choices.choice([4096, 4096, 8192, 16384]),
+        "initial_size": choices.choice([0, 4096, 4096]),
         "memory_budget": shape.cache or choices.choice([0, 1 << 16, 150_000, 260_000, 330_000]),
         "map_ring": choices.random() < 0.7,
         "sync_always": choices.random() < 0.3,

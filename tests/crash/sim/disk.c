@@ -260,7 +260,10 @@ static int sim_map(sq_disk *table, int handle, size_t size, void **memory)
 {
     BEGIN(table, "map", false);
     sim_file *file = opened(state, handle);
-    SQ_ASSERT(!state->mapping && size % SIM_BLOCK == 0 && size <= file->contents.size);
+    SQ_ASSERT(!state->replaced && size % SIM_BLOCK == 0 && size <= file->contents.size);
+    SQ_ASSERT(!state->mapping || handle == state->mapped_file);
+    sim_absorb_mapping(disk);
+    state->replaced = state->mapping;
     *memory = state->mapping = sim_reallocate(NULL, size);
     sim_contents_read(&file->contents, state->mapping, size, 0);
     state->mapping_size = size;
@@ -272,12 +275,16 @@ static int sim_map(sq_disk *table, int handle, size_t size, void **memory)
 static void sim_unmap(sq_disk *table, void *memory, size_t size)
 {
     sim_state *state = ((sim_disk *)table)->state;
-    SQ_ASSERT(memory == state->mapping && size == state->mapping_size);
-    sim_absorb_mapping((sim_disk *)table);
+    if (memory == state->replaced) {
+        state->replaced = NULL;
+    } else {
+        SQ_ASSERT(memory == state->mapping && size == state->mapping_size);
+        sim_absorb_mapping((sim_disk *)table);
+        state->mapping = NULL;
+        state->mapping_size = 0;
+    }
     sim_close(table, state->mapped_file);
-    free(state->mapping);
-    state->mapping = NULL;
-    state->mapping_size = 0;
+    free(memory);
 }
 
 /* ---- Disks ---- */

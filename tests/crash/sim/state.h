@@ -10,6 +10,7 @@ typedef struct sim_state {
     uint64_t random;
     uint8_t *mapping;
     size_t mapping_size;
+    uint8_t *replaced; /* an earlier mapping of the same file, which may only be unmapped */
     int mapped_file;
     unsigned filling; /* writes still to go wrong since the disk filled */
     bool changed;     /* since the last image of a kill */
