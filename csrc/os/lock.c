@@ -118,6 +118,16 @@ void sq_broadcast(sq_lock *lock, pthread_cond_t *condition)
     pthread_cond_broadcast(condition);
 }
 
+void sq_wake_or_start(sq_lock *lock, sq_sleeper *sleeper)
+{
+    bool is_unstarted = sleeper->is_unstarted;
+    sleeper->wants_waking = sleeper->is_unstarted = false;
+    if (!is_unstarted)
+        sq_signal(lock, &sleeper->condition);
+    else if (sq_takes_calls(lock))
+        lock->start_thread(lock->owner, sleeper);
+}
+
 void sq_describe_refusal(const sq_lock *lock, sq_call *call)
 {
     if (sq_is_inherited(lock))

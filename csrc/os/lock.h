@@ -17,6 +17,13 @@ typedef enum sq_phase {
     SQ_PHASE_CLOSED,
 } sq_phase;
 
+/* Where a background thread rests. */
+typedef struct sq_sleeper {
+    pthread_cond_t condition;
+    bool wants_waking; /* or else it is at work, or will look again soon by itself */
+    bool is_unstarted; /* its first waking starts it */
+} sq_sleeper;
+
 typedef struct sq_lock {
     /* Not a mutex, which takes an atomic instruction to drop as well as to take: a tenth of a short
      * call. See sq_wait_for_lock for the price. */
@@ -37,6 +44,7 @@ typedef struct sq_lock {
     pthread_cond_t changed; /* a commit, a checkpoint or a pause has ended, or the phase changed */
     /* Wakes all who wait on other conditions, when the store fails or starts to close. */
     void (*wake_all)(void *owner);
+    void (*start_thread)(void *owner, sq_sleeper *sleeper);
     void *owner;
     char failure[sizeof((sq_call){0}).message];
 } sq_lock;
@@ -109,18 +117,13 @@ static inline void sq_announce_change(sq_lock *lock)
     sq_broadcast(lock, &lock->changed);
 }
 
-/* Where a background thread rests. */
-typedef struct sq_sleeper {
-    pthread_cond_t condition;
-    bool wants_waking; /* or else it is at work, or will look again soon by itself */
-} sq_sleeper;
+SQ_OUTLINED void sq_wake_or_start(sq_lock *lock, sq_sleeper *sleeper);
 
+/* The store may fail here, for want of a thread. */
 static inline void sq_wake(sq_lock *lock, sq_sleeper *sleeper)
 {
-    if (sleeper->wants_waking) {
-        sleeper->wants_waking = false;
-        sq_signal(lock, &sleeper->condition);
-    }
+    if (sleeper->wants_waking)
+        sq_wake_or_start(lock, sleeper);
 }
 
 /* ---- Whether the store takes calls ---- */

@@ -3,6 +3,7 @@
 
 #include "paging/plugins.h"
 #include "paging/strategy.h"
+#include "queue/expiry.h"
 #include "queue/forwarding.h"
 #include "queue/letter_route.h"
 #include "queue/notifications.h"
@@ -28,7 +29,7 @@ static sq_status set_policy(sq_engine *engine, void *arguments, sq_call *call)
     sq_sample_rates(queue, sq_now(engine));
     if (s->policy.dead_letters)
         engine->state->log.spares.kept = 2;
-    if (queue->state.counts.ready > 0)
+    if (queue->state.counts.ready > 0 && sq_may_need_sweeps(engine, queue))
         sq_sweep_by(engine, queue, 0);
     if (queue->state.counts.delayed > 0)
         sq_wake_by(engine, queue, 0);

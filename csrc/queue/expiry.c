@@ -88,6 +88,17 @@ static sq_status next_deadline(sq_engine *engine, sq_queue *queue, int64_t *dead
     return SQ_OK;
 }
 
+bool sq_may_need_sweeps(sq_engine *engine, sq_queue *queue)
+{
+    sq_query ready = sq_query_ready(&queue->state);
+    sq_call at_once = {.non_blocking = true};
+    int64_t deadline;
+    return may_hold_exhausted(queue) || sq_needs_trimming(queue) ||
+           sq_entries_earliest(engine->state, &queue->state, &ready, &deadline, &at_once) !=
+               SQ_OK ||
+           deadline != SQ_NEVER;
+}
+
 /* Sets `*next` to when the queue is next due, which is now if it has more to do. */
 static sq_status do_what_is_due(sq_engine *engine, sq_queue *queue, const sq_sweep *s,
                                 int64_t *next, sq_call *call)

@@ -37,4 +37,7 @@ static inline bool sq_timer_is_slowed(const sq_engine *engine)
 /* The timer's turn: a bounded sweep of the queues that are due, for an sq_sweep with no queue. */
 sq_status sq_sweep_some(sq_engine *engine, void *arguments, sq_call *call);
 
+/* False only if no ready message has a deadline or is past a limit. It waits for no page. */
+bool sq_may_need_sweeps(sq_engine *engine, sq_queue *queue);
+
 #endif

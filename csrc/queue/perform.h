@@ -19,6 +19,16 @@ static inline void sq_operation_begin(sq_engine *engine, sq_operation *operation
 /* No error here is the caller's, since the action has had its effect. */
 SQ_OUTLINED void sq_follow_up(sq_engine *engine, sq_call *call);
 
+/* Whether the maintenance thread has anything to do by the clock: a log of more than one small
+ * segment to tidy, RAM targets to steer, dead letters to try again, or free space to measure. */
+static inline bool sq_needs_ticks(const sq_engine *engine)
+{
+    const sq_log *log = &engine->state->log;
+    return log->segments.count > 1 || log->segments.file_bytes > log->sizes.least_segment ||
+           engine->paging->lane_count > 0 || engine->first_waiting ||
+           engine->journal->space->min_free_disk > 0;
+}
+
 static inline void sq_operation_end(sq_engine *engine, sq_status status, sq_call *call)
 {
     const sq_operation *operation = sq_operation_of(call);
@@ -27,6 +37,8 @@ static inline void sq_operation_end(sq_engine *engine, sq_status status, sq_call
     if (operation->sources.count > 0 || operation->task.is_long ||
         sq_needs_rebalancing(engine->paging))
         sq_follow_up(engine, call);
+    if (engine->journal->maintenance.is_unstarted && sq_needs_ticks(engine))
+        sq_wake(engine->lock, &engine->journal->maintenance);
     sq_task_end(call);
 }
 

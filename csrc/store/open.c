@@ -64,12 +64,19 @@ static void wake_all(void *owner)
     sq_signal(&store->lock, &store->journal.maintenance.condition);
 }
 
+static void start_thread(void *owner, sq_sleeper *sleeper)
+{
+    sq_store *store = owner;
+    sq_workers_start(&store->workers, &store->maintenance, sleeper);
+}
+
 static void assemble(sq_store *store, sq_disk *disk, const sq_config *config)
 {
     sq_lock *lock = &store->lock;
     sq_state *state = &store->state;
     store->disk = disk;
     sq_lock_init(lock, disk, wake_all, store);
+    lock->start_thread = start_thread;
     sq_commits_init(&store->commits, lock, state, &store->root_file.file);
     store->checkpoints =
         (sq_checkpoints){lock, state, &store->root_file, .clock = &store->engine.clock};
@@ -185,6 +192,7 @@ static sq_status begin_epoch(sq_store *store, const sq_root *root, bool is_new, 
         sq_checkpoints_start_new(&store->checkpoints, root);
     else
         SQ_TRY(sq_checkpoints_start(&store->checkpoints, root, call));
+    state->has_garbage &= !is_new;
     store->maintenance.skew = store->checkpoints.root.skew;
     return SQ_OK;
 }
@@ -214,7 +222,7 @@ static sq_status open_files(sq_store *store, const sq_config *config, bool *has_
     SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, sizeof(sq_queue), call));
     SQ_TRY(begin_epoch(store, &root, is_new, call));
     SQ_TRY(size_files(store, call));
-    return config->threads ? sq_workers_start(&store->workers, &store->maintenance, call) : SQ_OK;
+    return config->threads ? sq_workers_enable(&store->maintenance, call) : SQ_OK;
 }
 
 sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opened, sq_call *call)

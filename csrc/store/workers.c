@@ -58,6 +58,17 @@ static void recover(worker *self)
         rest_until(self, until, false);
 }
 
+/* A step of the wall clock needs a checkpoint, so until the maintenance thread runs, the committer
+ * and the timer thread look out for one. Returns how long they may then sleep. */
+static int64_t watch_clock(const worker *self)
+{
+    sq_sleeper *thread = &self->journal->maintenance;
+    if (thread->is_unstarted &&
+        sq_clock_skew(&self->maintenance->engine->clock) != self->maintenance->skew)
+        sq_wake(self->journal->lock, thread);
+    return thread->is_unstarted ? SQ_TICK : LONG_SLEEP;
+}
+
 /* ---- The writer ---- */
 
 static void flush(worker *self)
@@ -106,6 +117,7 @@ static void *run_committer(void *argument)
     sq_commits *commits = self.journal->commits;
     self.sleeper = &commits->committer;
     while (keeps_working(&self)) {
+        int64_t longest_sleep = watch_clock(&self);
         int64_t since = commits->waiting_since, now = sq_steady_time();
         if (commits->wanted_at_once || (since != 0 && now >= since + COMMIT_DELAY)) {
             commits->wanted_at_once = false;
@@ -115,7 +127,7 @@ static void *run_committer(void *argument)
             /* Staying up a little spares a busy caller the system call that wakes a sleeper. */
             rest_until(&self, (since != 0 ? since : now) + COMMIT_DELAY, false);
         } else {
-            rest_until(&self, now + LONG_SLEEP, true);
+            rest_until(&self, now + longest_sleep, true);
             since = now;
         }
         self.was_busy = since != 0;
@@ -191,6 +203,7 @@ static void *run_timers(void *argument)
     self.sleeper = &self.journal->timer;
     for (int64_t put_off_until = 0; keeps_working(&self);) {
         sq_operation operation;
+        (void)watch_clock(&self);
         begin_step(&self, &operation);
         bool busy = sweep(&self, &put_off_until);
         if (engine->has_letters_to_move)
@@ -237,6 +250,7 @@ static void *run_maintenance(void *argument)
     const sq_engine *engine = self.maintenance->engine;
     duties d = {.next_tick = sq_steady_time() + SQ_TICK, .load = sq_log_tail(&engine->state->log)};
     self.sleeper = &self.journal->maintenance;
+    self.maintenance->skew = sq_clock_skew(&engine->clock);
     while (keeps_working(&self)) {
         sq_operation operation;
         bool worked = false;
@@ -258,18 +272,50 @@ static void *run_maintenance(void *argument)
     return NULL;
 }
 
-sq_status sq_workers_start(sq_workers *workers, sq_maintenance *maintenance, sq_call *call)
+/* ---- Starting and stopping ---- */
+
+/* An open does not know whether there is garbage. Where nothing else needs the thread, it looks. */
+static sq_status look_for_garbage(sq_engine *engine, sq_call *call)
 {
-    static void *(*const runs[SQ_WORKERS])(void *) = {run_writer, run_committer, run_timers,
-                                                      run_maintenance};
-    maintenance->has_thread = maintenance->engine->journal->commits->has_committer = true;
-    for (; workers->started < SQ_WORKERS; workers->started++) {
-        int error = sq_thread_start(&workers->threads[workers->started], runs[workers->started],
-                                    maintenance);
-        if (error != 0)
-            return sq_fail_os(call, error, "start", "a background thread");
+    sq_status status = sq_reap_some(engine->journal->space, call);
+    engine->state->has_garbage |= status != SQ_OK; /* for the thread to meet, and report */
+    return status == SQ_FAILED ? status : SQ_OK;
+}
+
+sq_status sq_workers_enable(sq_maintenance *maintenance, sq_call *call)
+{
+    sq_engine *engine = maintenance->engine;
+    sq_journal *journal = engine->journal;
+    sq_sleeper *sleepers[SQ_WORKERS] = {&journal->writer, &journal->commits->committer,
+                                        &journal->timer, &journal->maintenance};
+    if (engine->state->has_garbage && !sq_needs_ticks(engine))
+        SQ_TRY(look_for_garbage(engine, call));
+    maintenance->has_thread = journal->commits->has_committer = true;
+    for (unsigned i = 0; i < SQ_WORKERS; i++)
+        sleepers[i]->wants_waking = sleepers[i]->is_unstarted = true;
+    if (engine->state->has_garbage || sq_needs_ticks(engine))
+        sq_wake(engine->lock, &journal->maintenance);
+    return sq_check_healthy(engine->lock, call);
+}
+
+void sq_workers_start(sq_workers *workers, sq_maintenance *maintenance, const sq_sleeper *sleeper)
+{
+    const sq_journal *journal = maintenance->engine->journal;
+    void *(*run)(void *) = sleeper == &journal->writer        ? run_writer
+                           : sleeper == &journal->timer       ? run_timers
+                           : sleeper == &journal->maintenance ? run_maintenance
+                                                              : run_committer;
+    int error = sq_thread_start(&workers->threads[workers->started], run, maintenance);
+    if (error == 0) {
+        workers->started++;
+        return;
     }
-    return SQ_OK;
+    worker unstarted = {.maintenance = maintenance};
+    (void)sq_fail_os(&unstarted.call, error, "start", "a background thread");
+    if (run == run_writer)
+        note_error(&unstarted);
+    else
+        sq_fail_store(journal->lock, &unstarted.call);
 }
 
 void sq_workers_join(sq_workers *workers, sq_lock *lock, sq_call *call)
