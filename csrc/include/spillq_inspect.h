@@ -10,7 +10,7 @@
 
 typedef struct sq_store_facts {
     uint64_t version, next_id; /* no id from `next_id` on has been given out */
-    uint64_t segment_size;     /* of the last open, or 0 if nothing shows it */
+    uint64_t segment_size;     /* that it had grown to, or 0 if nothing shows it */
     int64_t skew; /* by which every instant that is reported is ahead of the wall clock */
     bool closed;  /* if not, what is reported is what recovery gives */
     bool has_ring;

@@ -30,6 +30,10 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
     sq_log_init(&state->log, disk, root->store_id, config->segment_size);
     sq_reader_init(&state->reader, &state->log, config->memory_budget - for_index);
     SQ_TRY(sq_nodes_open(&state->tree.nodes, disk, root, epoch, for_index, call));
+    /* Recovery ends with a checkpoint, so a new index gets room for one before the log takes any.
+     */
+    if (root->map_words == 0)
+        SQ_TRY(sq_pages_grow(&state->tree.nodes.pages, 1, call));
     SQ_TRY(sq_catalog_load(state, root->position, call));
     SQ_TRY(sq_migrate(state, root, call));
     sq_outbox_count(state, call);

@@ -188,11 +188,11 @@ static sq_status begin_epoch(sq_store *store, const sq_root *root, bool is_new, 
         sq_queue_start(&store->engine, sq_queue_of(state->queues.items[i]));
     store->opened_at = store->commits.wanted = store->commits.done = sq_log_tail(&state->log);
     SQ_TRY(sq_schedule_reserve(&store->engine.schedule, state->queues.count, call));
+    state->has_garbage &= !is_new;
     if (is_new)
         sq_checkpoints_start_new(&store->checkpoints, root);
     else
         SQ_TRY(sq_checkpoints_start(&store->checkpoints, root, call));
-    state->has_garbage &= !is_new;
     store->maintenance.skew = store->checkpoints.root.skew;
     return SQ_OK;
 }

@@ -34,7 +34,9 @@ static void start_from(sq_checkpoints *checkpoints, sq_root root)
 
 void sq_checkpoints_start_new(sq_checkpoints *checkpoints, const sq_root *root)
 {
+    sq_state *state = checkpoints->state;
     start_from(checkpoints, sq_root_reopened(root));
+    state->log.left_unsynced = &state->tree.nodes.pages.file; /* for the room that it was given */
 }
 
 sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call)

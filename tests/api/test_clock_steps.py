@@ -94,6 +94,19 @@ def step_and_copy(path, offset):
             assert store.queues["q"].stats().delayed == 1
 
 
-@pytest.mark.parametrize("step", [step_forward, step_back, step_and_copy])
+def step_with_no_timer(path, offset):
+    import shutil
+
+    with spillq.open(path) as store:
+        store.declare_queue("q").enqueue(b"before")
+        step_clock(offset, 6000)
+        while store.stats().checkpoints == 0:
+            store.declare_queue("empty").fetch(timeout=0.05)
+        shutil.copytree(path, path.with_name("killed"))
+    with spillq.open(path.with_name("killed")) as store:
+        assert abs(store.queues["q"].fetch().enqueued_at - time.time()) < 100
+
+
+@pytest.mark.parametrize("step", [step_forward, step_back, step_and_copy, step_with_no_timer])
 def test_durations_hold_across_a_step(path, offset, step):
     child_process.run(step, path, offset)

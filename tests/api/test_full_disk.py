@@ -273,16 +273,23 @@ def test_a_disk_that_something_else_keeps_full(mount, open_store, kind):
     assert drain(queue) == [b"a"]
 
 
-def test_a_store_too_large_for_its_disk_works_with_smaller_segments(mount, open_store):
-    point = mount("tmpfs")
-    with (
-        pytest.raises(spillq.DiskFullError),
-        open_store(point / "store", segment_size=8 * MIB) as store,
-    ):
-        store.declare_queue("q").enqueue(b"a")
-    queue = open_store(point / "store", segment_size=SEGMENT).declare_queue("q")
-    queue.enqueue(b"a")
-    assert drain(queue) == [b"a"]
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_a_disk_smaller_than_a_full_segment_fills_and_drains(mount, open_store, kind):
+    queue = open_store(mount(kind) / "store", segment_size=8 * MIB).declare_queue("q")
+    for _ in range(2):
+        sent = fill(queue.enqueue)
+        assert len(sent) > 1000
+        take_one_by_one(queue, sent)
+
+
+def test_a_drained_store_shrinks_to_take_messages_on_a_disk_that_has_filled(mount, open_store):
+    point = mount("tmpfs", "8m")
+    queue = open_store(point / "store", segment_size=MIB, background=False).declare_queue("q")
+    for body in numbered(100, 10 * KIB):
+        queue.enqueue(body)
+    drain(queue)
+    take_all_free_space(point)
+    queue.enqueue(bytes(3 * MIB // 2))  # for which the dead segments alone leave no room
 
 
 def test_a_backup_to_a_full_disk_leaves_no_half_copy(mount, store, queue):

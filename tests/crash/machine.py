@@ -55,7 +55,7 @@ class Machine:
     def attempt(self, doing, function, *arguments, tolerate=(), answers=()):
         """Returns the call's status, which must be SQ_OK or one of `answers` unless the disk gave
         it cause."""
-        before = self.disk.failures
+        before, ring_size = self.disk.failures, self.ring_size()
         lib.sim_traced.store, lib.sim_traced.count = self.store or ffi.NULL, 0
         self.call.message = b""
         lib.sim_starve(self.disk)
@@ -70,7 +70,13 @@ class Machine:
         if status != lib.SQ_OK and not excused:
             raise ViolationError(f"{doing} failed with {describe(status, self.call)}")
         self.tally["failed calls"] += status not in (lib.SQ_OK, *answers)
+        self.tally["rings grown"] += self.ring_size() > ring_size
+        self.tally["rings shrunk"] += 0 < self.ring_size() < ring_size
         return status
+
+    def ring_size(self):
+        """It is 0 while the store is not open."""
+        return lib.sim_ring_size(self.store) if self.store else 0
 
     def record(self):
         self.history.record(self.model.encode())

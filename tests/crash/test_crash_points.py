@@ -32,6 +32,7 @@ def test_thousands_of_crashes_lose_nothing():
     assert [event for event in RULES if tally[event] < 20] == []
     assert tally["transient letters moved"] >= 5
     assert tally["transactions refused"] >= 5
+    assert tally["rings grown"] >= 5
     assert tally["pages evicted and read back"] >= 20
     assert tally["bodies paged out"] >= 200
     assert [call for call in CALLS.split() if not tally[f"during {call}"]] == []

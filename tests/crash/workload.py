@@ -75,10 +75,11 @@ def choose_plan(choices, shape):
 
 
 def choose_config(choices, shape):
+    grows = choices.random() < 0.5
     return {
-        "segment_size": choices.choice([4096, 5000, 8192, 16384, 16384]),
-        "ring_size": choices.choice([4096, 4096, 8192, 16384]),
-        "initial_size": choices.choice([0, 4096, 4096]),
+        "segment_size": choices.choice([12000, 32768] if grows else [4096, 4096, 5000, 16384]),
+        "ring_size": choices.choice([8192, 32768] if grows else [4096, 4096, 8192, 16384]),
+        "initial_size": 4096 * grows,
         "memory_budget": shape.cache or choices.choice([0, 1 << 16, 150_000, 260_000, 330_000]),
         "map_ring": choices.random() < 0.7,
         "sync_always": choices.random() < 0.3,
@@ -210,7 +211,7 @@ class Workload(Driver):
     def body(self, batched):
         if batched and self.shape.bulky:
             return self.data(self.random.randrange(8))
-        beyond_ring_and_segment = self.config.ring_size + self.config.segment_size
+        beyond_ring_and_segment = min(self.config.ring_size + self.config.segment_size, 32768)
         most = self.pick({1: 5, 60: 40, 400: 40, 2000: 12, beyond_ring_and_segment * 3 // 2: 4})
         return self.data(self.random.randrange(most))
 

@@ -16,6 +16,11 @@ sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call
     return status;
 }
 
+uint64_t sim_ring_size(const sq_store *store)
+{
+    return store->state.log.ring.size;
+}
+
 static bool is_free(pthread_mutex_t *mutex)
 {
     return pthread_mutex_trylock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0;

@@ -10,6 +10,8 @@ sq_status sim_flush(sq_store *store, sq_call *call);
 /* A step that does not commit first, as the maintenance thread's does not. */
 sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call *call);
 
+uint64_t sim_ring_size(const sq_store *store);
+
 bool sim_is_locked(sq_store *store);
 
 /* True inside an I/O call of a checkpoint, if a call on the store would not have to wait. */
