@@ -1,6 +1,7 @@
 """A store that holds little takes little disk and few threads, and grows as it is used."""
 
 import sys
+from pathlib import PosixPath
 
 import child_process
 import pytest
@@ -9,6 +10,7 @@ from store_tools import (
     MIB,
     TO_DEAD,
     bodies,
+    die,
     disk_use,
     drain,
     file_sizes,

@@ -95,10 +95,14 @@ def full_name(member):
     return (member["namespace"], member["name"]) if "namespace" in member else member["name"]
 
 
+def contents_if_any(file):
+    return file.read_bytes() if file.exists() else b""
+
+
 class PlainReader:
     def __init__(self, path):
         self.path = Path(path)
-        self.index = (self.path / "spillq.index").read_bytes()
+        self.index = contents_if_any(self.path / "spillq.index")
         self.files = {int(file.stem, 16): file.read_bytes() for file in self.path.glob("*.seg")}
         self.generation_of, self.definitions, self.generations, self.shared = {}, {}, {}, {}
         self.declarations, self.keyed, self.outbox = {}, {}, []
@@ -249,8 +253,9 @@ class PlainReader:
         return None
 
     def replay(self, position):
-        data = (self.path / "spillq.ring").read_bytes()
-        ring = (struct.unpack_from("<Q", data, 32)[0], data[PAGE:])
+        data = contents_if_any(self.path / "spillq.ring")
+        has_frames = len(data[PAGE:]).bit_count() == 1
+        ring = (struct.unpack_from("<Q", data, 32)[0], data[PAGE:]) if has_frames else None
         while found := self.next_frame(position, ring):
             start, frame, contents, payloads = found
             stored = self.files[start] = bytearray(self.files[start])

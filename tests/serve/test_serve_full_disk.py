@@ -118,7 +118,7 @@ def test_what_is_larger_than_the_free_space_waits_and_holds_up_nobody_else(
 
 def test_what_the_empty_disk_could_not_hold_is_refused_at_once(channel):
     channel.call(Tx.Select())
-    channel.fill("q", [bytes(MIB)] * 150, delivery_mode=2)
+    channel.fill("q", [bytes(MIB)] * 160, delivery_mode=2)
     with closing_the("channel", 406, "too many for a disk"):
         channel.call(Tx.Commit())
 
