@@ -18,6 +18,7 @@ static void use_memory(sq_ring *ring, void *memory, uint64_t size)
 
 static sq_status use_heap(sq_ring *ring, uint64_t size, sq_call *call)
 {
+    SQ_ASSERT(size <= MAX_RING_SIZE);
     void *memory = calloc(1, SQ_RING_HEADER_SIZE + size);
     if (!memory)
         return SQ_FAIL_MEMORY(call);
