@@ -94,7 +94,8 @@ static inline bool sq_may_add_in_place(const sq_space *space)
 sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call);
 
 /* Each brings the sizes of the log's files into line: with the log, if the disk has ample room; and
- * with what the store holds. Any size works, so the only error that they report is SQ_FAILED. */
+ * with what the store holds. Any size works, so the only error that they report is SQ_FAILED. A
+ * non-blocking call that would make them grow is SQ_WOULD_BLOCK. */
 sq_status sq_grow_log(sq_space *space, sq_call *call);
 sq_status sq_shrink_log(sq_space *space, sq_call *call);
 
