@@ -289,7 +289,7 @@ def test_a_drained_store_shrinks_to_take_messages_on_a_disk_that_has_filled(moun
         queue.enqueue(body)
     drain(queue)
     take_all_free_space(point)
-    queue.enqueue(bytes(3 * MIB // 2))  # for which the dead segments alone leave no room
+    queue.enqueue(bytes(3 * MIB))  # for which the dead segments alone leave no room
 
 
 def test_a_backup_to_a_full_disk_leaves_no_half_copy(mount, store, queue):
