@@ -207,7 +207,7 @@ static void use_queue(user *u, sq_queue *queue)
     if (u->habits & HABIT_PURGE_FIRST)
         ok(u, sq_queue_purge(queue, &count, &u->call));
     ok(u, sq_queue_get_stats(queue, &stats, &u->call));
-    ok(u, sq_cancel(queue, browse(u, queue), &removed, &u->call));
+    ok(u, sq_cancel(queue, (sq_selector){.id = browse(u, queue)}, &removed, &u->call));
     consume(u, queue, 3, SQ_REQUEUE);
     consume(u, queue, 4, SQ_REJECT);
     move_letters(u);

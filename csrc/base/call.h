@@ -99,4 +99,9 @@ static inline uint64_t sq_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+static inline int32_t sq_clamp(int32_t value, int32_t least, int32_t most)
+{
+    return value < least ? least : value < most ? value : most;
+}
+
 #endif

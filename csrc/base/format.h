@@ -19,6 +19,9 @@
 #define SQ_MAX_ID (UINT64_C(1) << 62)
 #define SQ_MAX_POSITION (UINT64_C(1) << 62)
 #define SQ_MAX_OBJECT (UINT64_C(1) << 47)
+/* The generations of queues with signed priorities are numbered apart: see state/keys.h. */
+#define SQ_FIRST_WIDE SQ_MAX_OBJECT
+#define SQ_MAX_WIDE (SQ_FIRST_WIDE + INT32_MAX)
 #define SQ_MAX_CAPACITY (UINT64_C(1) << 32)
 
 /* ---- The log ---- */
@@ -59,9 +62,11 @@ typedef enum sq_record_type {
     SQ_RECORD_DELAY,
     SQ_RECORD_KEY,
     SQ_RECORD_RENUMBER,
+    SQ_RECORD_SEEN,
+    SQ_RECORD_LIST,
 } sq_record_type;
 
-#define SQ_LAST_RECORD SQ_RECORD_RENUMBER
+#define SQ_LAST_RECORD SQ_RECORD_LIST
 
 /* The only record of a segment's first frame. */
 typedef struct sq_segment_head {
@@ -97,10 +102,12 @@ enum {
 
 #define SQ_NO_PAGE UINT32_MAX
 
-/* The top byte of `major` is the kind of item. */
+/* The top byte of `major` is the kind of item, unless its top bit is SQ_WIDE_ENTRY. */
 typedef struct sq_key {
     uint64_t major, minor;
 } sq_key;
+
+#define SQ_WIDE_ENTRY (UINT64_C(1) << 63)
 
 /* Format 1 has one outbox, keyed by epoch and number. An old key and a new one could be equal, so
  * a migrated store's numbers start above any that an open can have reached. */
@@ -117,6 +124,9 @@ typedef enum sq_kind {
     SQ_KIND_OUTBOX,      /* major: a queue; minor: a number that grows across the store */
     SQ_KIND_SHARED,      /* minor: the payload's address */
     SQ_KIND_ENTRY,       /* major: generation and lane; minor: the message's id */
+    SQ_KIND_SEEN,        /* major: a queue; minor: the start of a key's digest */
+    SQ_KIND_KEY_TEXT,    /* major: the chunk's number; minor: the id of a table's row */
+    SQ_KIND_EDGE,        /* major: a node of a table's trie; minor: the next bytes of a key */
 } sq_kind;
 
 /* An item has one mark. A slot has the marks of all the items under it. */
@@ -127,6 +137,7 @@ enum {
     SQ_MARK_GHOST = 8,    /* a transient message from before this open */
     SQ_MARK_DYING = 0x10, /* it has left its queue, and waits to be dead-lettered */
     SQ_MARK_DELAYED = 0x20,
+    SQ_MARK_TIMED = 0x40, /* a key that has been seen, until its due time */
     SQ_MARK_PLAIN = 0x80, /* not a message */
     SQ_MARK_ANY = 0xff,
 };
@@ -135,6 +146,7 @@ enum {
     SQ_FLAG_SHARED = 1,         /* a SQ_KIND_SHARED item counts and locates the payload */
     SQ_FLAG_PERSISTENT = 2,     /* a persistent message on a transient queue */
     SQ_FLAG_KEYED = 4,          /* it has `key_slot` in place of `history` */
+    SQ_FLAG_LISTED = 8,         /* it is keyed, and its key is in a trie too */
     SQ_FLAG_MEMORY_ONLY = 0x80, /* never stored: see state/memory-only.h */
 };
 
@@ -173,13 +185,26 @@ typedef struct sq_lane_value {
 
 /* The latest message with a coalescing key on some queue. */
 typedef struct sq_key_value {
-    uint64_t queue, id, lane;
+    uint64_t queue, id;
+    int64_t lane;
     sq_digest digest;
 } sq_key_value;
 
+typedef struct sq_seen_value {
+    sq_digest digest;
+    uint64_t epoch; /* the only one in which it holds, if its message was transient; or 0 */
+    int64_t until;  /* where an entry has `due` */
+} sq_seen_value;
+
+/* One of the two is 0. */
+typedef struct sq_edge_value {
+    uint64_t row, node;
+} sq_edge_value;
+
 /* Names a run of messages that died together. Some or all may be gone by now. */
 typedef struct sq_outbox_entry_value {
-    uint64_t queue, first, count, lane;
+    uint64_t queue, first, count;
+    int64_t lane;
 } sq_outbox_entry_value;
 
 typedef struct sq_item {
@@ -196,6 +221,8 @@ typedef struct sq_item {
         sq_queue_value queue;
         sq_lane_value lane;
         sq_key_value keyed;
+        sq_seen_value seen;
+        sq_edge_value edge;
         sq_outbox_entry_value outbox_entry;
         uint8_t chunk[SQ_CHUNK_SIZE];
     };
@@ -256,15 +283,17 @@ typedef struct sq_root {
     uint64_t next_outbox_entry;
     int64_t
         skew; /* how far the store's clock, and so each stored instant, is ahead of the wall's */
+    uint64_t wide_generations; /* how many have been given out */
 } sq_root;
 
 _Static_assert(sizeof(sq_frame_header) == 20, "frame header layout");
 _Static_assert(sizeof(sq_segment_head) == 32, "segment head layout");
 _Static_assert(sizeof(sq_ring_header) == 40, "ring header layout");
 _Static_assert(sizeof(sq_item) == 80, "item layout");
+_Static_assert(offsetof(sq_seen_value, until) == offsetof(sq_entry_value, due), "seen layout");
 _Static_assert(sizeof(sq_slot) == 64, "slot layout");
 _Static_assert(sizeof(sq_page) == SQ_PAGE_SIZE, "page layout");
 _Static_assert(sizeof(sq_map_page) == SQ_PAGE_SIZE, "map page layout");
-_Static_assert(sizeof(sq_root) == 168, "root layout");
+_Static_assert(sizeof(sq_root) == 176, "root layout");
 
 #endif

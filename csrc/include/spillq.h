@@ -19,9 +19,10 @@
 #define SQ_NEVER INT64_MAX
 #define SQ_MAX_TIME (INT64_MAX / 4)
 
-#define SQ_MAX_BODY 0x20000000        /* 512 MiB */
-#define SQ_MAX_ENVELOPE 0x200000      /* 2 MiB */
-#define SQ_MAX_DEFINITION 0x100000    /* 1 MiB */
+#define SQ_MAX_BODY 0x20000000     /* 512 MiB */
+#define SQ_MAX_ENVELOPE 0x200000   /* 2 MiB */
+#define SQ_MAX_DEFINITION 0x100000 /* 1 MiB */
+#define SQ_MAX_TABLE_KEY 1024
 #define SQ_MAX_BATCH 0x1000000        /* entries made by one enqueue: bodies times queues */
 #define SQ_MAX_BATCH_BYTES 0x80000000 /* 2 GiB */
 #define SQ_MIN_SEGMENT 0x1000
@@ -297,7 +298,11 @@ typedef enum sq_overflow {
 typedef struct sq_policy {
     int64_t message_ttl; /* or SQ_NEVER */
     bool expire_at_head_only;
-    uint8_t max_priority;
+    /* Among messages of one priority. It rules out the above, `max_wait`, and paging but by v2. */
+    bool newest_first;
+    /* Its messages are the rows of a table: see sq_table_seek. A store's figures leave it out. */
+    bool is_table;
+    uint8_t max_priority; /* a wide queue has none */
     /* A message that is rejected, expires, overflows or has had its deliveries is not removed, but
      * becomes a dead letter. */
     bool dead_letters;
@@ -325,7 +330,7 @@ typedef struct sq_queue_stats {
     int64_t oldest_age;                   /* -1 if nothing is ready */
     double enqueue_rate, completion_rate; /* a second, with a half-life of 5 seconds */
     /* Since this open: */
-    uint64_t enqueued, refused, delivered;
+    uint64_t enqueued, refused, duplicates, delivered;
     sq_waits waits;
     uint64_t removed[SQ_REMOVALS], purged;
     uint64_t dead_lettered, unroutable; /* dead letters that found a queue, and that did not */
@@ -337,8 +342,14 @@ typedef struct sq_queue_stats {
     char paging_error[200]; /* why the strategy was dismissed, or empty */
 } sq_queue_stats;
 
+enum {
+    SQ_DURABLE = 1,
+    /* Its priorities are any 32-bit numbers. That rules out `max_wait`, and paging but by v2. */
+    SQ_WIDE = 2,
+};
+
 /* The core keeps `definition` with a durable queue, and never looks inside it. */
-sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq_queue **queue,
+sq_status sq_queue_create(sq_store *store, unsigned flags, sq_bytes definition, sq_queue **queue,
                           sq_call *call);
 
 sq_status sq_queue_redefine(sq_queue *queue, sq_bytes definition, sq_call *call);
@@ -363,6 +374,9 @@ void *sq_queue_context(const sq_queue *queue);
  * stay, whichever are fewer, and a delete for neither. */
 sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call);
 sq_status sq_queue_delete(sq_queue *queue, uint64_t *removed, sq_call *call);
+
+/* Removes the delayed messages, and no others. */
+sq_status sq_queue_purge_delayed(sq_queue *queue, uint64_t *removed, sq_call *call);
 
 /* Counts the ready, delayed and dying messages, and deletes the queue only if there are none. */
 sq_status sq_queue_delete_if_empty(sq_queue *queue, uint64_t *waiting, sq_call *call);
@@ -427,21 +441,31 @@ sq_status sq_demand_close(sq_demand *demand, sq_call *call);
 
 /* ---- Messages ---- */
 
-/* An envelope is a run of fields. The core reads these to route a dead letter, and no others. */
+/* An envelope is a run of fields. The core reads these to route a dead letter or to list a row. */
 typedef enum sq_envelope_tag {
     SQ_ENVELOPE_HEADERS = 1,
     SQ_ENVELOPE_PROPERTIES,
     SQ_ENVELOPE_ROUTE,
     SQ_ENVELOPE_TTL,
+    SQ_ENVELOPE_KEY,      /* bytes */
+    SQ_ENVELOPE_TEXT_KEY, /* UTF-8 */
 } sq_envelope_tag;
 
 /* Points `field` into the envelope, or at NULL. False if the envelope is cut short before that. */
 bool sq_envelope_find(sq_bytes envelope, sq_envelope_tag tag, sq_bytes *field);
 
-/* Stands for a coalescing key. It must come from a strong hash. */
+/* Stands for a message's key. It must come from a strong hash. */
 typedef struct sq_digest {
     uint8_t bytes[24];
 } sq_digest;
+
+/* What a message does about the latest waiting one with its key. It takes the key over in any case.
+ */
+typedef enum sq_key_use {
+    SQ_KEY_REPLACES,  /* removes it, unless it has been delivered */
+    SQ_KEY_NAMES,     /* leaves it */
+    SQ_KEY_IF_ABSENT, /* is refused, unless it has expired */
+} sq_key_use;
 
 typedef struct sq_messages {
     const sq_bytes *bodies;
@@ -449,10 +473,13 @@ typedef struct sq_messages {
     sq_bytes envelope; /* stored after each body */
     int64_t ttl;       /* or SQ_NEVER */
     int64_t delay;
-    /* Optional, and only for one message. It replaces the one with this key that still waits for
-     * its first delivery. */
-    const sq_digest *key;
-    uint8_t priority;
+    int64_t due_at;       /* if there is a delay, it lasts at least until this instant */
+    const sq_digest *key; /* optional, and only for one message */
+    /* If it is not 0, a queue drops the message while a window of its key is open, and otherwise
+     * opens one of this length. */
+    int64_t window;
+    sq_key_use key_use;
+    int32_t priority; /* from 0 to 255, unless one of the queues is wide */
     bool persistent;
     bool skip_deleted; /* if not, a deleted queue makes the call SQ_NOT_FOUND */
     bool will_retry;   /* so a lack of room is not counted as a refusal */
@@ -461,19 +488,23 @@ typedef struct sq_messages {
 /* What one queue made of the messages. */
 enum {
     SQ_ACCEPTED,
-    SQ_COALESCED, /* accepted, in place of another */
+    SQ_COALESCED,  /* accepted, in place of another */
+    SQ_SUPERSEDED, /* accepted, and removed by a later step of its transaction */
+    SQ_DUPLICATE,
     SQ_SKIPPED,
     SQ_TOO_MANY,         /* for `max_length` */
     SQ_TOO_MANY_BYTES,   /* for `max_bytes` */
     SQ_TOO_SLOW,         /* for `max_wait` */
     SQ_TOO_MANY_LETTERS, /* of its own that wait: SQ_MAX_WAITING_LETTERS */
+    SQ_KEY_TAKEN,
+    SQ_MISSING, /* the message that a transaction was to cancel */
 };
 
 /* Names one delivery of one message. */
 typedef struct sq_receipt {
     uint64_t id;
     uint32_t deliveries;
-    uint8_t lane;
+    int32_t lane;
 } sq_receipt;
 
 typedef struct sq_delivery {
@@ -484,8 +515,8 @@ typedef struct sq_delivery {
     int64_t enqueued_at, expires_at;
     int64_t due_at; /* when its latest delay or lease ends or ended; not above 0 for none */
     uint32_t body_size;
-    uint8_t priority;
-    bool persistent;
+    int32_t priority;
+    bool persistent, is_delayed;
 } sq_delivery;
 
 /* Filled by sq_fetch. It points into itself, so it must not be copied. */
@@ -539,28 +570,65 @@ sq_status sq_requeue_later(sq_queue *queue, sq_receipt *receipts, size_t count, 
 /* Has the delivery's lease end `lease` from now, or never if that is 0. */
 sq_status sq_extend_lease(sq_queue *queue, sq_receipt receipt, int64_t lease, sq_call *call);
 
-/* Where a browse has got to. Start with all zeros. */
+/* Where a browse has got to. Start with all zeros, but for the last. */
 typedef struct sq_bookmark {
     uint64_t next_id, end_id;
-    uint8_t lane;
+    int32_t lane;
+    bool of_delayed; /* messages, by priority and then by id, in place of the ready ones */
 } sq_bookmark;
 
 /* Reads the next ready message without taking it; `payload` is NULL at the end. Messages enqueued
  * after the first call are left out. The bookmark also moves past a damaged body. */
 sq_status sq_browse(sq_queue *queue, sq_bookmark *bookmark, sq_delivery *delivery, sq_call *call);
 
-/* Removes one ready, delayed or damaged message. */
-sq_status sq_cancel(sq_queue *queue, uint64_t id, bool *removed, sq_call *call);
+/* Names the latest message with `key`, or if that is NULL, the one with `id`. Finding an id takes a
+ * search for each priority in use. */
+typedef struct sq_selector {
+    uint64_t id;
+    const sq_digest *key;
+} sq_selector;
+
+/* Reads one ready or delayed message without taking it. `payload` is NULL if there is none. */
+sq_status sq_peek(sq_queue *queue, sq_selector which, sq_delivery *delivery, sq_call *call);
+
+/* Removes one ready, delayed or damaged message. A row that has expired does not count. */
+sq_status sq_cancel(sq_queue *queue, sq_selector which, bool *removed, sq_call *call);
+
+/* That of the message's present delivery. SQ_STALE if it is not unacked. */
+sq_status sq_find_receipt(sq_queue *queue, uint64_t id, sq_receipt *receipt, sq_call *call);
+
+/* ---- Tables ----
+ *
+ * A table is a durable queue that is never fetched from. A row is a persistent message with a key,
+ * whose text is its envelope's SQ_ENVELOPE_KEY. So it is put, read and deleted as any such message
+ * is, and the core also keeps the keys in order. */
+
+typedef struct sq_key_text {
+    size_t size;
+    uint8_t bytes[SQ_MAX_TABLE_KEY + 1]; /* a key with a zero byte added is the next after it */
+} sq_key_text;
+
+/* Advances `key` to the least that is not below it, among those that start with its first
+ * `prefix_size` bytes. */
+sq_status sq_table_seek(sq_queue *table, sq_key_text *key, size_t prefix_size, bool *found,
+                        sq_call *call);
 
 /* ---- Transactions ---- */
 
-/* Messages on their way to some queues, as in sq_enqueue. */
+typedef enum sq_step {
+    SQ_POST,   /* one message, as in sq_enqueue */
+    SQ_CANCEL, /* on one queue, as in sq_cancel */
+    SQ_CANCEL_IF_THERE,
+} sq_step;
+
 typedef struct sq_posting {
     sq_queue *const *queues;
     size_t queue_count;
     sq_messages messages;
     uint8_t *verdicts;
     uint64_t first_id; /* set by the core */
+    sq_step step;
+    sq_selector cancelled;
 } sq_posting;
 
 typedef struct sq_ack {
@@ -568,8 +636,8 @@ typedef struct sq_ack {
     sq_receipt receipt;
 } sq_ack;
 
-/* Does all of it in one atomic step, or none. If any queue refuses, that is SQ_REFUSED, and it is
- * the first with such a verdict. Each posting is one message, without a key. Sorts `acks`. */
+/* Does all of it in one atomic step, or none. Each posting sees what those before it have done. If
+ * any has a verdict past SQ_SKIPPED, that is SQ_REFUSED, and it is the first to. Sorts `acks`. */
 sq_status sq_transact(sq_store *store, sq_posting *postings, size_t posting_count, sq_ack *acks,
                       size_t ack_count, sq_call *call);
 

@@ -26,11 +26,11 @@ static inline sq_key sq_key_after(sq_key key)
     return (sq_key){key.major + (key.minor == UINT64_MAX), key.minor + 1};
 }
 
-/* When the delay or lease of an item with this mark ends. */
+/* When the delay, lease or window of an item with this mark ends. */
 static inline int64_t sq_due_of(const sq_item *item, uint8_t mark)
 {
-    return (mark & (SQ_MARK_UNACKED | SQ_MARK_DELAYED)) && item->entry.due > 0 ? item->entry.due
-                                                                               : SQ_NEVER;
+    const uint8_t timed = SQ_MARK_UNACKED | SQ_MARK_DELAYED | SQ_MARK_TIMED;
+    return (mark & timed) && item->entry.due > 0 ? item->entry.due : SQ_NEVER;
 }
 
 #endif

@@ -2,9 +2,11 @@
 
 #include "index/items.h"
 
+/* The tree of a salvage has plain items under the keys of wide entries. */
 static bool is_message(const sq_item *item)
 {
-    return item->key.major >> 56 == SQ_KIND_ENTRY;
+    return item->key.major >> 56 == SQ_KIND_ENTRY ||
+           (item->key.major >= SQ_WIDE_ENTRY && item->mark != SQ_MARK_PLAIN);
 }
 
 static bool is_one_of(unsigned mark, unsigned marks)
@@ -14,10 +16,13 @@ static bool is_one_of(unsigned mark, unsigned marks)
 
 static bool item_is_valid(const sq_item *item)
 {
+    if (item->key.major >> 56 == SQ_KIND_SEEN)
+        return item->mark == SQ_MARK_TIMED && item->reopened_mark == SQ_MARK_TIMED &&
+               item->seen.until > 0;
     if (!is_message(item))
         return item->mark == SQ_MARK_PLAIN && item->reopened_mark == SQ_MARK_PLAIN;
     const unsigned reopened = SQ_MARK_READY | SQ_MARK_GHOST | SQ_MARK_DYING | SQ_MARK_DELAYED;
-    const unsigned flags = SQ_FLAG_SHARED | SQ_FLAG_PERSISTENT | SQ_FLAG_KEYED;
+    const unsigned flags = SQ_FLAG_SHARED | SQ_FLAG_PERSISTENT | SQ_FLAG_KEYED | SQ_FLAG_LISTED;
     return is_one_of(item->mark, reopened | SQ_MARK_UNACKED | SQ_MARK_DAMAGED) &&
            is_one_of(item->reopened_mark, reopened) && (item->flags & ~flags) == 0 &&
            item->key.minor < SQ_MAX_ID && item->deadline >= 0 && item->entry.due >= 0 &&

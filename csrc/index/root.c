@@ -85,6 +85,7 @@ static bool is_plausible(const sq_root *root)
     return root->version > 0 && root->skew >= -SQ_MAX_TIME && root->skew <= SQ_MAX_TIME &&
            root->next_outbox_entry < SQ_MAX_ID && root->position < SQ_MAX_POSITION &&
            root->next_id > 0 && root->next_id < SQ_MAX_ID && root->next_object < SQ_MAX_OBJECT &&
+           root->wide_generations <= SQ_MAX_WIDE - SQ_FIRST_WIDE &&
            root->tree_level <= SQ_MAX_LEVEL && root->epoch < UINT32_MAX;
 }
 

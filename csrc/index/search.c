@@ -117,6 +117,11 @@ static int64_t earliest_under(const sq_slot *slot, const sq_query *query)
     return query->marks == SQ_MARK_READY ? slot->deadline : slot->due;
 }
 
+static bool may_match(const sq_slot *slot, const sq_query *query)
+{
+    return (slot->marks & query->marks) && earliest_under(slot, query) <= query->due;
+}
+
 static bool starts_before(const sq_node *branch, unsigned index, sq_key key)
 {
     return index < branch->page.count &&
@@ -133,9 +138,8 @@ static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const s
     }
     for (unsigned i = slot_for(node, query->from); !*item && starts_before(node, i, query->to);
          i++) {
-        const sq_slot *slot = fresh_slot(tree, node, i);
         sq_node *child;
-        if (!(slot->marks & query->marks) || earliest_under(slot, query) > query->due)
+        if (!may_match(fresh_slot(tree, node, i), query))
             continue;
         SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
         SQ_TRY(search(tree, child, cursor, query, item, call));
@@ -143,8 +147,8 @@ static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const s
     return SQ_OK;
 }
 
-sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
-                         sq_call *call)
+static sq_status find_first(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                            sq_call *call)
 {
     *item = NULL;
     if (sq_cursor_covers(cursor, query->from)) {
@@ -154,6 +158,78 @@ sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query
     }
     trim(tree, call);
     return search(tree, tree->nodes.root, cursor, query, item, call);
+}
+
+static sq_item *scan_leaf_back(sq_cursor *cursor, const sq_query *query)
+{
+    sq_item *items = sq_items(cursor->leaf);
+    cursor->leaf->used = true;
+    for (unsigned i = place_for(cursor->leaf, query->to, cursor->index);
+         i-- > 0 && !sq_key_less(items[i].key, query->from);) {
+        if (sq_item_matches(&items[i], query)) {
+            cursor->index = i;
+            return &items[i];
+        }
+    }
+    return NULL;
+}
+
+static sq_status search_back(sq_tree *tree, sq_node *node, sq_cursor *cursor, const sq_query *query,
+                             sq_item **item, sq_call *call)
+{
+    if (sq_is_leaf(node)) {
+        enter_leaf(cursor, node);
+        *item = scan_leaf_back(cursor, query);
+        return SQ_OK;
+    }
+    for (unsigned first = slot_for(node, query->from), i = slot_for(node, query->to) + 1;
+         !*item && i-- > first;) {
+        sq_node *child;
+        if (!may_match(fresh_slot(tree, node, i), query))
+            continue;
+        SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
+        SQ_TRY(search_back(tree, child, cursor, query, item, call));
+    }
+    return SQ_OK;
+}
+
+sq_status sq_tree_find_last(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                            sq_call *call)
+{
+    *item = NULL;
+    if (sq_cursor_covers(cursor, query->to)) {
+        *item = scan_leaf_back(cursor, query);
+        if (*item || !sq_key_less(query->from, cursor->leaf->low))
+            return SQ_OK;
+    }
+    trim(tree, call);
+    return search_back(tree, tree->nodes.root, cursor, query, item, call);
+}
+
+static sq_status find_downwards(sq_tree *tree, sq_cursor *cursor, const sq_query *query,
+                                sq_item **item, sq_call *call)
+{
+    sq_query part = *query;
+    part.to = (sq_key){query->from.major, query->below};
+    SQ_TRY(sq_tree_find_last(tree, cursor, &part, item, call));
+    if (*item)
+        return SQ_OK;
+    part = *query;
+    part.from = (sq_key){query->from.major + 1, 0};
+    if (sq_key_less(part.from, part.to))
+        SQ_TRY(find_first(tree, cursor, &part, item, call));
+    if (!*item)
+        return SQ_OK;
+    part.from = (*item)->key;
+    part.to = (sq_key){part.from.major, UINT64_MAX};
+    return sq_tree_find_last(tree, cursor, &part, item, call);
+}
+
+sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                         sq_call *call)
+{
+    return query->below == 0 ? find_first(tree, cursor, query, item, call)
+                             : find_downwards(tree, cursor, query, item, call);
 }
 
 static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, const sq_query *query,

@@ -36,7 +36,23 @@ typedef struct sq_query {
     sq_key from, to;
     int64_t due; /* SQ_NEVER, if `marks` has both SQ_MARK_READY and others */
     uint8_t marks;
+    /* If it is not 0, the matches that share a `major` come from the highest `minor` down, and for
+     * that of `from` they start below this. */
+    uint64_t below;
 } sq_query;
+
+/* Leaves out a match that has been found, with all before it. */
+static inline void sq_query_pass(sq_query *query, sq_key key)
+{
+    if (query->below == 0) {
+        query->from = sq_key_after(key);
+        return;
+    }
+    if (key.major != query->from.major)
+        query->from = (sq_key){key.major, 0};
+    query->below = sq_max(key.minor, 1);
+    query->from.minor += key.minor == 0; /* which no `below` can leave out */
+}
 
 static inline int64_t sq_due_time_of(const sq_item *item)
 {
@@ -78,8 +94,12 @@ SQ_OUTLINED sq_status sq_tree_look_up(sq_tree *tree, sq_cursor *cursor, sq_key k
 SQ_OUTLINED sq_status sq_tree_search(sq_tree *tree, sq_cursor *cursor, const sq_query *query,
                                      sq_item **item, sq_call *call);
 
-/* The same two, with a short cut: work on a queue mostly asks for the item under the cursor, or
- * the one after it. */
+/* The match with the highest key. It ignores `below`. */
+sq_status sq_tree_find_last(sq_tree *tree, sq_cursor *cursor, const sq_query *query, sq_item **item,
+                            sq_call *call);
+
+/* The same as the first two, with a short cut: work on a queue mostly asks for the item under the
+ * cursor, or the one after it. */
 static inline sq_item *sq_cursor_step_onto(sq_cursor *cursor, sq_key key)
 {
     if (!cursor->leaf)
@@ -103,7 +123,7 @@ static inline sq_status sq_tree_get(sq_tree *tree, sq_cursor *cursor, sq_key key
 static inline sq_status sq_tree_find(sq_tree *tree, sq_cursor *cursor, const sq_query *query,
                                      sq_item **item, sq_call *call)
 {
-    *item = sq_cursor_step_onto(cursor, query->from);
+    *item = query->below == 0 ? sq_cursor_step_onto(cursor, query->from) : NULL;
     if (*item && sq_item_matches(*item, query) && sq_key_less(query->from, query->to))
         return SQ_OK;
     return sq_tree_search(tree, cursor, query, item, call);

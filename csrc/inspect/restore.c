@@ -3,6 +3,7 @@
 
 #include "inspect/source.h"
 #include "paging/strategy.h"
+#include "queue/keys.h"
 #include "queue/notifications.h"
 #include "queue/perform.h"
 #include "state/coalescing.h"
@@ -63,7 +64,7 @@ static sq_status check_message(const sq_message_facts *message, sq_call *call)
     return SQ_OK;
 }
 
-static sq_status get_entry(sq_engine *engine, sq_queue *queue, uint8_t lane, uint64_t id,
+static sq_status get_entry(sq_engine *engine, sq_queue *queue, int32_t lane, uint64_t id,
                            sq_item **entry, sq_call *call)
 {
     return sq_entry_get(engine->state, &queue->state, &sq_lane_at(&queue->state.lanes, lane)->tail,
@@ -87,10 +88,9 @@ static sq_status find_key(sq_engine *engine, void *arguments, sq_call *call)
 {
     const key_search *search = arguments;
     sq_item *entry;
-    sq_tree_forget_claims(&engine->state->tree);
     SQ_TRY(hold_queue(engine, search->queue, call));
     SQ_TRY(sq_keyed_entry(engine->state, &search->queue->state, search->key, &entry, call));
-    *search->enqueued_at = entry ? entry->entry.enqueued_at : -1;
+    *search->enqueued_at = entry && entry->entry.deliveries == 0 ? entry->entry.enqueued_at : -1;
     return SQ_OK;
 }
 
@@ -140,7 +140,7 @@ static sq_status borrow(sq_engine *engine, const restore *r, sq_record *record, 
     return sq_references_locate(state, &source, &record->transfer.payload, call);
 }
 
-static sq_status claim_place(sq_engine *engine, sq_queue *queue, uint8_t lane, uint64_t id,
+static sq_status claim_place(sq_engine *engine, sq_queue *queue, int32_t lane, uint64_t id,
                              sq_call *call)
 {
     sq_item *entry;
@@ -148,7 +148,7 @@ static sq_status claim_place(sq_engine *engine, sq_queue *queue, uint8_t lane, u
     if (queue->last_request == engine->requests)
         return SQ_FAIL(call, SQ_INVALID, "a queue is named twice");
     queue->last_request = engine->requests;
-    if (!sq_lane_find(&queue->state.lanes, lane))
+    if (!sq_queue_has_lane(&queue->state, lane))
         SQ_TRY(sq_open_lane(engine->paging, &queue->state, lane, call));
     SQ_TRY(get_entry(engine, queue, lane, id, &entry, call));
     if (entry)
@@ -168,7 +168,7 @@ static void put_with_targets(sq_buffer *records, const restore *r, const sq_reco
     }
 }
 
-static void put_with_runs(sq_buffer *records, sq_record record, uint8_t lane, uint64_t id,
+static void put_with_runs(sq_buffer *records, sq_record record, int32_t lane, uint64_t id,
                           uint64_t times)
 {
     sq_run_writer runs = {.buffer = records};
@@ -191,23 +191,16 @@ static void put_standing(sq_buffer *records, uint64_t queue, uint64_t id, const 
                       1);
 }
 
-static sq_status put_key(sq_engine *engine, sq_queue *queue, uint64_t id, const sq_placement *p,
-                         sq_call *call)
+static sq_status put_key(sq_engine *engine, const restore *r, size_t i, uint64_t id,
+                         sq_change *change, sq_call *call)
 {
-    sq_record record = {.type = SQ_RECORD_KEY, .object = queue->state.id};
-    sq_item *old;
-    SQ_TRY(sq_keyed_entry(engine->state, &queue->state, &p->key, &old, call));
-    if (old) {
-        put_with_runs(
-            &engine->journal->records,
-            (sq_record){SQ_RECORD_REMOVE, queue->state.id, {.reason = SQ_REMOVED_BY_COALESCING}},
-            sq_lane_of(old->key), old->key.minor, 1);
-        SQ_TRY(sq_entry_claim_removal(engine->state, &queue->state.cursor, old, call));
-    }
-    record.message = (sq_run){id, 1, p->lane};
-    record.digest = p->key;
-    sq_put_record(&engine->journal->records, &record);
-    return SQ_OK;
+    const sq_message_facts *message = r->message;
+    const sq_placement *placement = &message->placements[i];
+    sq_bytes envelope = {(const uint8_t *)message->payload.data + message->body_size,
+                         message->payload.size - message->body_size};
+    SQ_TRY(sq_put_replacement(engine, r->queues[i], &placement->key, change, call));
+    return sq_put_key(engine, r->queues[i], (sq_run){id, 1, placement->lane}, &placement->key,
+                      envelope, change, call);
 }
 
 static sq_status write_frame(sq_engine *engine, const restore *r, uint64_t id, sq_call *call)
@@ -240,10 +233,9 @@ static sq_status write_frame(sq_engine *engine, const restore *r, uint64_t id, s
     engine->requests++;
     for (size_t i = 0; i < count; i++) {
         const sq_placement *placement = &message->placements[i];
-        bool has_item = is_dying(placement) || placement->keyed; /* an outbox entry, or a key */
         SQ_TRY(claim_place(engine, r->queues[i], placement->lane, id, call));
-        change.need.new_items += has_item;
-        change.need.places += has_item;
+        change.need.new_items += is_dying(placement); /* for its outbox entry */
+        change.need.places += is_dying(placement);
     }
     put_with_targets(records, r, &record);
     if (is_letter)
@@ -251,7 +243,7 @@ static sq_status write_frame(sq_engine *engine, const restore *r, uint64_t id, s
                          &(sq_record){.type = SQ_RECORD_HISTORY, .publish = record.publish});
     for (size_t i = 0; i < count; i++) {
         if (message->placements[i].keyed)
-            SQ_TRY(put_key(engine, r->queues[i], id, &message->placements[i], call));
+            SQ_TRY(put_key(engine, r, i, id, &change, call));
         put_standing(records, r->queues[i]->state.id, id, &message->placements[i]);
     }
     return sq_journal_write(engine->journal, &change, call);
@@ -266,7 +258,7 @@ static sq_status finish_placing(sq_engine *engine, sq_queue *queue, uint64_t id,
     sq_lane *lane = sq_lane_at(&queue->state.lanes, placement->lane);
     if (placement->deliveries > 0) {
         sq_item *entry;
-        if (get_entry(engine, queue, lane->number, id, &entry, call) != SQ_OK)
+        if (get_entry(engine, queue, placement->lane, id, &entry, call) != SQ_OK)
             return SQ_FAILED;
         SQ_ASSERT(entry);
         sq_entry_mark(engine->state, &queue->state, &lane->tail, entry, entry->reopened_mark);

@@ -35,7 +35,7 @@ sq_forecast sq_forecast_begin(sq_queue_state *queue, const sq_fetch_limits *limi
     if (count > 1 && limits->body_bytes < counts->ready_bytes)
         count = sq_min(count,
                        sq_max(1, limits->body_bytes / (counts->ready_bytes / counts->ready + 1)));
-    return (sq_forecast){queue, queue->lanes.top->number + 1U, count};
+    return (sq_forecast){queue, (unsigned)queue->lanes.top->number + 1, count};
 }
 
 sq_paged *sq_forecast_next(sq_paging *paging, sq_forecast *forecast, uint64_t *count, sq_call *call)
@@ -45,7 +45,7 @@ sq_paged *sq_forecast_next(sq_paging *paging, sq_forecast *forecast, uint64_t *c
            (lane = sq_lanes_below(&forecast->queue->lanes, forecast->below))) {
         *count = sq_min(forecast->wanted, lane->ready);
         forecast->wanted -= *count;
-        forecast->below = lane->number;
+        forecast->below = (unsigned)lane->number;
         if (lane->residents && may_meet_disk(paging, sq_paged_in(lane), *count, call))
             return sq_paged_in(lane);
     }

@@ -98,7 +98,7 @@ static sq_status apply(const spill *s, uint64_t id, sq_frame *frame)
     unsigned stage;
     SQ_TRY(get_memory_only(s, id, &entry));
     SQ_TRY(refer(s, &entry, frame));
-    SQ_TRY(sq_entry_open(s->state, s->queue, s->lane, id, &stored, s->call));
+    SQ_TRY(sq_entry_open(s->state, s->lane, entry.key, &stored, s->call));
     *stored = entry;
     s->state->changes++;
     sq_memory_only_remove(s->state, s->queue, entry.key, s->call);

@@ -49,7 +49,7 @@ static void attach(sq_paging *paging, sq_queue_state *queue, sq_lane *lane, sq_p
 {
     paged->residents.queue = queue;
     paged->residents.lane = lane;
-    paged->residents.view.priority = lane->number;
+    paged->residents.view.priority = (uint8_t)lane->number;
     paged->residents.view.stages[SQ_STAGE_DISK].messages = lane->ready;
     sq_control_begin(paging, paged);
     paged->place = paging->lane_count++;
@@ -86,7 +86,7 @@ static void extend_to(sq_paging *paging, sq_queue_state *queue, sq_lane *lane)
         plain->control.pinned ? plain->residents.view.ram_target : SQ_UNLIMITED;
 }
 
-sq_status sq_open_lane(sq_paging *paging, sq_queue_state *queue, uint8_t number, sq_call *call)
+sq_status sq_open_lane(sq_paging *paging, sq_queue_state *queue, int32_t number, sq_call *call)
 {
     sq_lane *lane;
     SQ_TRY(sq_queue_open_lane(&paging->state->queues, queue, number, &lane, call));

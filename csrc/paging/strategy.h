@@ -13,7 +13,7 @@ sq_status sq_replace_strategy(sq_paging *paging, sq_queue_state *queue, sq_paged
                               sq_call *call);
 
 /* Adds a lane, with the queue's strategy. */
-SQ_OUTLINED sq_status sq_open_lane(sq_paging *paging, sq_queue_state *queue, uint8_t number,
+SQ_OUTLINED sq_status sq_open_lane(sq_paging *paging, sq_queue_state *queue, int32_t number,
                                    sq_call *call);
 
 void sq_pin_ram_target(sq_paging *paging, sq_queue_state *queue, uint64_t target);

@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "queue/expiry.h"
+#include "queue/keys.h"
 #include "queue/rates.h"
 #include "queue/reservations.h"
-#include "state/coalescing.h"
 
 #define SOONEST_RETRY 0.001 /* seconds */
 #define LATEST_RETRY 60.0
@@ -31,9 +31,9 @@ static double time_to_make_room(const sq_queue *queue, growth more)
 }
 
 /* Of the last of the messages, which waits only for its own priority and higher ones. */
-static double time_over_budget(sq_queue *queue, uint8_t priority, growth more, int64_t now)
+static double time_over_budget(sq_queue *queue, int32_t priority, growth more, int64_t now)
 {
-    uint64_t ahead = sq_max(more.count, 1) - 1;
+    uint64_t ahead = more.count - 1;
     for (const sq_lane *lane = sq_lane_at(&queue->state.lanes, sq_lane_for(queue, priority)); lane;
          lane = lane->higher)
         ahead += lane->ready;
@@ -45,7 +45,7 @@ static uint8_t verdict_on(sq_engine *engine, sq_queue *queue, const sq_messages 
 {
     uint8_t verdict =
         sq_refuses_overflow(queue) ? sq_limits_verdict(queue, more.count, more.bytes) : SQ_ACCEPTED;
-    bool timed = queue->policy.max_wait > 0 && messages->delay == 0 && more.count > 0;
+    bool timed = queue->policy.max_wait > 0 && messages->delay == 0 && (int64_t)more.count > 0;
     if (verdict == SQ_ACCEPTED && !timed)
         return verdict;
     int64_t now = sq_now(engine);
@@ -64,7 +64,7 @@ static sq_status allow_for_demand(sq_engine *engine, sq_queue *queue, const sq_m
 {
     SQ_TRY(sq_reserve_some(engine, queue, more->count, more->bytes, call));
     uint64_t unmet = queue->state.counts.ready == 0 ? sq_unmet_demand(queue) : 0;
-    if (unmet == 0)
+    if (unmet == 0 || (int64_t)more->count < 0)
         return SQ_OK;
     more->count -= sq_min(more->count, unmet);
     more->bytes -= queue->requested_bytes_in_demand;
@@ -73,11 +73,11 @@ static sq_status allow_for_demand(sq_engine *engine, sq_queue *queue, const sq_m
     return SQ_OK;
 }
 
-sq_status sq_judge(sq_engine *engine, sq_queue *queue, const sq_messages *messages,
-                   uint8_t *verdict, sq_call *call)
+sq_status sq_judge(sq_engine *engine, sq_pending *pending, sq_queue *queue,
+                   const sq_messages *messages, uint8_t *verdict, sq_call *call)
 {
     growth more = {queue->requested + messages->count, queue->requested_bytes};
-    sq_item *replaced = NULL;
+    sq_waiting replaced = {0};
     if (messages->count == 0)
         return SQ_OK;
     for (size_t i = 0; i < messages->count; i++)
@@ -90,15 +90,17 @@ sq_status sq_judge(sq_engine *engine, sq_queue *queue, const sq_messages *messag
     if (queue->subscriptions && sq_refuses_overflow(queue) && messages->delay == 0 &&
         sq_limits_verdict(queue, more.count, more.bytes) != SQ_ACCEPTED)
         SQ_TRY(allow_for_demand(engine, queue, messages, &more, call));
-    if (messages->key)
-        SQ_TRY_IO(call,
-                  sq_keyed_entry(engine->state, &queue->state, messages->key, &replaced, call));
-    if (replaced && replaced->mark == SQ_MARK_READY) {
-        more.count--;
-        more.bytes -= replaced->entry.body_size;
+    if (messages->key) {
+        SQ_TRY(sq_judge_key(engine, pending, queue, messages, verdict, &replaced, call));
+        if (*verdict != SQ_ACCEPTED)
+            return SQ_OK;
     }
+    more.count -= replaced.is_ready;
+    more.bytes -= replaced.is_ready ? replaced.body_size : 0;
     *verdict = verdict_on(engine, queue, messages, more, call);
-    if (*verdict == SQ_ACCEPTED && replaced)
+    if (*verdict == SQ_ACCEPTED && messages->key && pending)
+        sq_note_pending_key(pending, queue, messages, verdict, &replaced);
+    else if (*verdict == SQ_ACCEPTED && replaced.exists)
         *verdict = SQ_COALESCED;
     return SQ_OK;
 }

@@ -3,6 +3,7 @@
 #define SQ_ADMISSION_H
 
 #include "queue/limits.h"
+#include "queue/pending.h"
 
 #define SQ_BLIND_RETRY 1.0 /* seconds, where nothing tells how long to wait */
 
@@ -17,8 +18,9 @@ static inline bool sq_needs_judging(const sq_queue *queue, const sq_messages *me
                               queue->requested_bytes + messages->bodies[0].size));
 }
 
-/* Their lane must be open. A refusal sets the call's `retry_after`. */
-SQ_OUTLINED sq_status sq_judge(sq_engine *engine, sq_queue *queue, const sq_messages *messages,
-                               uint8_t *verdict, sq_call *call);
+/* Their lane must be open. A refusal sets the call's `retry_after`. `pending` is NULL outside a
+ * transaction. */
+SQ_OUTLINED sq_status sq_judge(sq_engine *engine, sq_pending *pending, sq_queue *queue,
+                               const sq_messages *messages, uint8_t *verdict, sq_call *call);
 
 #endif

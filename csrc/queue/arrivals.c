@@ -82,12 +82,6 @@ void sq_arrivals_free(sq_arrivals *arrivals)
     arrivals->payloads = &arrivals->first_payload;
 }
 
-static sq_key key_of(const sq_request *request, size_t i, uint64_t id)
-{
-    return sq_entry_key(request->queues[i]->state.generation, sq_request_lane(request, i)->number,
-                        id);
-}
-
 /* A queue that reads the payload from the log is to get this copy too. */
 static void keep(sq_state *state, const sq_request *request, size_t i, uint64_t id,
                  sq_payload *body, sq_call *call)
@@ -95,7 +89,8 @@ static void keep(sq_state *state, const sq_request *request, size_t i, uint64_t 
     sq_lane *lane = sq_request_lane(request, i);
     sq_item *entry;
     sq_extent extent;
-    if (sq_tree_get(&state->tree, &lane->tail, key_of(request, i, id), &entry, call) != SQ_OK ||
+    if (sq_tree_get(&state->tree, &lane->tail, sq_request_key(request, i, id), &entry, call) !=
+            SQ_OK ||
         !entry)
         return;
     sq_resident resident = sq_resident_for(entry);
@@ -126,11 +121,13 @@ static sq_status open_memory_only(sq_state *state, const sq_request *request, ui
         sq_count_work(call, 1);
         if (sq_is_accepted(request->verdicts[opened / count]))
             status = sq_memory_only_open(
-                state, key_of(request, opened / count, first_id + opened % count), &blank, call);
+                state, sq_request_key(request, opened / count, first_id + opened % count), &blank,
+                call);
     }
     while (status != SQ_OK && opened-- > 0)
         sq_memory_only_remove(state, &request->queues[opened / count]->state,
-                              key_of(request, opened / count, first_id + opened % count), call);
+                              sq_request_key(request, opened / count, first_id + opened % count),
+                              call);
     return status;
 }
 
@@ -148,8 +145,8 @@ sq_status sq_arrivals_place_memory_only(sq_engine *engine, const sq_arrivals *ar
         for (size_t i = 0; i < arrivals->count && sq_is_accepted(request->verdicts[q]); i++) {
             sq_item *entry;
             sq_count_work(call, 1);
-            sq_status reopened =
-                sq_memory_only_open(state, key_of(request, q, publish->first_id + i), &entry, call);
+            sq_status reopened = sq_memory_only_open(
+                state, sq_request_key(request, q, publish->first_id + i), &entry, call);
             SQ_ASSERT(reopened == SQ_OK);
             sq_fill_memory_only_entry(state, &request->queues[q]->state, lane, entry, publish,
                                       target, arrivals->payloads[i]);

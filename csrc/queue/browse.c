@@ -1,5 +1,6 @@
-/* Looking at ready messages without taking them. */
+/* Looking at waiting messages without taking them. */
 #include "queue/limits.h"
+#include "queue/lookup.h"
 #include "queue/perform.h"
 #include "state/reading.h"
 
@@ -9,35 +10,53 @@ typedef struct browse {
     sq_delivery *delivery;
 } browse;
 
+/* In the order of a query, `next_id` is its `below`, or else where it starts. */
+static void move_bookmark(sq_bookmark *bookmark, const sq_query *rest)
+{
+    bookmark->lane = sq_lane_of(rest->from);
+    bookmark->next_id = rest->below != 0 ? rest->below : rest->from.minor;
+}
+
+static sq_query query_from(const sq_engine *engine, const sq_queue *queue, sq_bookmark *bookmark)
+{
+    uint64_t generation = queue->state.generation;
+    sq_query rest = bookmark->of_delayed ? sq_query_generation(generation, SQ_MARK_DELAYED)
+                                         : sq_query_next(queue);
+    if (bookmark->end_id == 0) {
+        bookmark->end_id = engine->state->next_id;
+        move_bookmark(bookmark, &rest);
+    }
+    rest.from = sq_entry_key(generation, bookmark->lane, rest.below != 0 ? 0 : bookmark->next_id);
+    rest.below = rest.below != 0 ? bookmark->next_id : 0;
+    return rest;
+}
+
 static sq_status browse_action(sq_engine *engine, void *arguments, sq_call *call)
 {
     const browse *b = arguments;
     sq_queue *queue = b->queue;
-    sq_bookmark *bookmark = b->bookmark;
     int64_t now = SQ_CLOCK_UNREAD;
     SQ_TRY(sq_hold_queue(engine, queue, call));
-    sq_query query = sq_query_ready(&queue->state);
-    if (bookmark->end_id == 0)
-        *bookmark = (sq_bookmark){0, engine->state->next_id, queue->state.lanes.top->number};
-    else
-        query.from = sq_entry_key(queue->state.generation, bookmark->lane, bookmark->next_id);
-    for (;;) {
+    for (sq_query rest = query_from(engine, queue, b->bookmark);;) {
         sq_item *entry;
-        SQ_TRY(sq_next_entry(engine, queue, &query, &entry, call));
+        SQ_TRY(sq_next_entry(engine, queue, &rest, &entry, call));
         if (!entry)
             return SQ_OK;
-        if (entry->key.minor >= bookmark->end_id) {
-            query.from = (sq_key){entry->key.major + 1, 0};
+        if (entry->key.minor >= b->bookmark->end_id) {
+            if (rest.below != 0)
+                rest.below = b->bookmark->end_id;
+            else
+                rest.from = sq_next_lane(entry->key);
             continue;
         }
-        bookmark->lane = sq_lane_of(entry->key);
-        bookmark->next_id = entry->key.minor + 1;
-        if (sq_is_unfit(engine, queue, entry, &now))
-            continue;
+        bool is_fit = !sq_is_unfit(engine, queue, entry, &now);
         sq_status status =
-            sq_read_message(engine->state, &queue->state, entry, false, b->delivery, call);
-        bookmark->next_id -= status == SQ_WOULD_BLOCK;
-        return status;
+            is_fit ? sq_read_message(engine->state, &queue->state, entry, false, b->delivery, call)
+                   : SQ_OK;
+        if (status != SQ_WOULD_BLOCK)
+            move_bookmark(b->bookmark, &rest);
+        if (is_fit)
+            return status;
     }
 }
 
@@ -46,4 +65,27 @@ sq_status sq_browse(sq_queue *queue, sq_bookmark *bookmark, sq_delivery *deliver
     delivery->payload = delivery->history = NULL;
     return sq_perform_query(queue->engine, browse_action, &(browse){queue, bookmark, delivery},
                             call);
+}
+
+typedef struct peek {
+    sq_queue *queue;
+    sq_selector which;
+    sq_delivery *delivery;
+} peek;
+
+static sq_status peek_action(sq_engine *engine, void *arguments, sq_call *call)
+{
+    const peek *p = arguments;
+    sq_item *entry;
+    SQ_TRY(sq_hold_queue(engine, p->queue, call));
+    SQ_TRY(sq_look_up(engine, p->queue, p->which, &entry, call));
+    if (!entry || sq_is_unfit(engine, p->queue, entry, &(int64_t){SQ_CLOCK_UNREAD}))
+        return SQ_OK;
+    return sq_read_message(engine->state, &p->queue->state, entry, false, p->delivery, call);
+}
+
+sq_status sq_peek(sq_queue *queue, sq_selector which, sq_delivery *delivery, sq_call *call)
+{
+    delivery->payload = delivery->history = NULL;
+    return sq_perform_query(queue->engine, peek_action, &(peek){queue, which, delivery}, call);
 }

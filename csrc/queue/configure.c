@@ -20,11 +20,21 @@ typedef struct setting {
     int64_t wait; /* of the route */
 } setting;
 
+/* Strategies and the estimate of a wait both take messages to leave in order of id, by lanes. */
+static bool has_own_order(const sq_queue *queue, const sq_policy *policy)
+{
+    return policy->newest_first || policy->is_table || sq_is_wide(queue->state.generation);
+}
+
 static sq_status set_policy(sq_engine *engine, void *arguments, sq_call *call)
 {
     const setting *s = arguments;
     sq_queue *queue = s->queue;
     SQ_TRY(sq_hold_queue(engine, queue, call));
+    if ((has_own_order(queue, &s->policy) &&
+         (s->policy.max_wait > 0 || sq_paged_of(&queue->state))) ||
+        (s->policy.newest_first && s->policy.expire_at_head_only))
+        return SQ_FAIL(call, SQ_INVALID, "the queue's order rules out a part of that policy");
     queue->policy = s->policy;
     sq_sample_rates(queue, sq_now(engine));
     if (s->policy.dead_letters)
@@ -78,6 +88,8 @@ static sq_status page_by(sq_engine *engine, void *arguments, sq_call *call)
 {
     setting *s = arguments;
     SQ_TRY(sq_hold_queue(engine, s->queue, call));
+    if (s->successor && has_own_order(s->queue, &s->queue->policy))
+        return SQ_FAIL(call, SQ_INVALID, "the queue's order rules out any paging but v2");
     SQ_TRY(sq_replace_strategy(engine->paging, &s->queue->state, &s->successor, call));
     const sq_paged *paged = sq_paged_of(&s->queue->state);
     s->queue->has_prefetching_plugin = paged && paged->is_plugin && paged->strategy->prefetch;

@@ -298,7 +298,7 @@ sq_status sq_move_letter(sq_engine *engine, void *arguments, sq_call *call)
         m.source = *entry;
         m.body.size = entry->entry.body_size;
         m.messages.envelope.size = entry->entry.size - entry->entry.body_size;
-        m.messages.priority = entry->priority;
+        m.messages.priority = sq_priority_of(entry);
         m.messages.persistent = sq_was_persistent(entry);
         status = place(engine, &m, call);
     }

@@ -8,7 +8,7 @@
 #include "state/catalog.h"
 
 typedef struct create {
-    bool durable;
+    bool durable, wide;
     sq_bytes definition;
     sq_queue **queue;
 } create;
@@ -18,6 +18,22 @@ static sq_change change_for(sq_bytes definition, bool durable)
     return (sq_change){
         .need = {.new_items = definition.size / SQ_CHUNK_SIZE + 2, .places = 2, .adds = true},
         .durable = durable};
+}
+
+/* A queue starts on the generation that is its id, so a wide one is purged at once. */
+static sq_status put_widening(sq_engine *engine, uint64_t queue, sq_change *change, sq_call *call)
+{
+    sq_run_writer no_runs = {.buffer = &engine->journal->records};
+    uint64_t generation = engine->state->next_wide;
+    if (generation == SQ_MAX_WIDE)
+        return SQ_FAIL(call, SQ_INVALID,
+                       "this store has made all the queues with signed priorities that one can: "
+                       "export it, and import it into another");
+    sq_put_record(no_runs.buffer, &(sq_record){SQ_RECORD_PURGE, queue, {.generation = generation}});
+    sq_end_runs(&no_runs);
+    change->need.new_items++;
+    change->need.places++;
+    return SQ_OK;
 }
 
 static sq_status create_action(sq_engine *engine, void *arguments, sq_call *call)
@@ -31,6 +47,8 @@ static sq_status create_action(sq_engine *engine, void *arguments, sq_call *call
     if (c->durable)
         sq_put_record(records, &(sq_record){SQ_RECORD_DEFINE, id, {.definition = c->definition}});
     sq_change change = change_for(c->definition, c->durable);
+    if (c->wide)
+        SQ_TRY(put_widening(engine, id, &change, call));
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     sq_queue *queue = sq_queue_of(sq_queues_find(queues, id));
     SQ_ASSERT(queue);
@@ -46,13 +64,13 @@ static sq_status check_definition(sq_bytes definition, sq_call *call)
     return SQ_OK;
 }
 
-sq_status sq_queue_create(sq_store *store, bool durable, sq_bytes definition, sq_queue **queue,
+sq_status sq_queue_create(sq_store *store, unsigned flags, sq_bytes definition, sq_queue **queue,
                           sq_call *call)
 {
     *queue = NULL;
     SQ_TRY(check_definition(definition, call));
-    sq_status status =
-        sq_perform(sq_engine_of(store), create_action, &(create){durable, definition, queue}, call);
+    create c = {flags & SQ_DURABLE, flags & SQ_WIDE, definition, queue};
+    sq_status status = sq_perform(sq_engine_of(store), create_action, &c, call);
     if (status != SQ_OK) {
         sq_queue_release(*queue);
         *queue = NULL;
@@ -77,7 +95,8 @@ static sq_status redefine_action(sq_engine *engine, void *arguments, sq_call *ca
 sq_status sq_queue_redefine(sq_queue *queue, sq_bytes definition, sq_call *call)
 {
     SQ_TRY(check_definition(definition, call));
-    return sq_perform(queue->engine, redefine_action, &(create){true, definition, &queue}, call);
+    return sq_perform(queue->engine, redefine_action,
+                      &(create){.definition = definition, .queue = &queue}, call);
 }
 
 typedef struct listing {

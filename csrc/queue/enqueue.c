@@ -2,51 +2,12 @@
 #include "queue/admission.h"
 #include "queue/arrivals.h"
 #include "queue/perform.h"
-#include "state/coalescing.h"
 #include "wal/fast_path.h"
-#include "wal/selection.h"
 
 typedef struct enqueue {
     sq_request request;
     uint64_t *first_id;
 } enqueue;
-
-/* ---- Coalescing keys ---- */
-
-static sq_status put_replacement(sq_engine *engine, sq_queue_state *queue, const sq_digest *key,
-                                 sq_change *change, sq_call *call)
-{
-    sq_item *entry;
-    SQ_TRY_IO(call, sq_keyed_entry(engine->state, queue, key, &entry, call));
-    if (!entry)
-        return SQ_OK;
-    sq_selection old =
-        sq_select_more(engine->journal, queue, sq_removal_record(SQ_REMOVED_BY_COALESCING));
-    SQ_TRY(sq_select_to_remove(engine->journal, &old, &queue->cursor, entry, call));
-    sq_end_runs(&old.runs);
-    change->durable |= old.durable;
-    return SQ_OK;
-}
-
-SQ_OUTLINED static sq_status put_keys(sq_engine *engine, const sq_request *request, uint64_t id,
-                                      sq_change *change, sq_call *call)
-{
-    const sq_digest *key = request->messages->key;
-    for (size_t i = 0; i < request->queue_count; i++) {
-        sq_queue_state *queue = &request->queues[i]->state;
-        sq_count_work(call, 2);
-        if (!sq_is_accepted(request->verdicts[i]))
-            continue;
-        sq_record record = {.type = SQ_RECORD_KEY, .object = queue->id};
-        record.message = (sq_run){id, 1, sq_request_lane(request, i)->number};
-        record.digest = *key;
-        SQ_TRY(put_replacement(engine, queue, key, change, call));
-        sq_put_record(&engine->journal->records, &record);
-        change->need.new_items++;
-        change->need.places++;
-    }
-    return SQ_OK;
-}
 
 /* ---- Writing to the log. Each of these takes the ids, and sets them in `publish`. ---- */
 
@@ -66,7 +27,7 @@ SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_
                           &(sq_record){.type = SQ_RECORD_PUBLISH, .publish = *publish}, &change,
                           call));
     if (messages->key)
-        SQ_TRY(put_keys(engine, request, publish->first_id, &change, call));
+        SQ_TRY(sq_request_put_keys(engine, request, publish, &change, call));
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     publish->first_id = change.first;
     return SQ_OK;
@@ -173,10 +134,10 @@ static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messa
                              given->ttl,
                              .priority = given->priority,
                              .persistent = given->persistent};
-    const sq_request request = {&queue, 1, &one, &(uint8_t){SQ_ACCEPTED}, false};
+    const sq_request request = {&queue, 1, &one, &(uint8_t){SQ_ACCEPTED}, .is_letter = false};
     if (queue->engine != engine || !sq_needs_no_operation(engine, queue) ||
         queue->obstacle != SQ_NO_OBSTACLE || sq_needs_judging(queue, &one) ||
-        !sq_lane_find(&queue->state.lanes, sq_lane_for(queue, one.priority)))
+        !sq_queue_has_lane(&queue->state, sq_lane_for(queue, one.priority)))
         return false;
     sq_publish publish = sq_request_publish(&request, 0, sq_now(engine), call);
     sq_target target = sq_request_target(&request, 0, publish.enqueued_at);
@@ -191,7 +152,8 @@ static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messa
 
 static inline bool is_one_small_message(const sq_messages *messages)
 {
-    return messages->count == 1 && !messages->key && messages->delay == 0 && messages->ttl >= 0 &&
+    return messages->count == 1 && !messages->key && (messages->delay | messages->window) == 0 &&
+           messages->ttl >= 0 && (uint32_t)messages->priority <= UINT8_MAX &&
            (messages->bodies[0].size | messages->envelope.size) <= SQ_FAST_PAYLOAD;
 }
 
@@ -209,6 +171,6 @@ SQ_HOT sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t que
         verdicts[0] = SQ_ACCEPTED;
         return sq_leave(engine->lock, status, call);
     }
-    enqueue e = {{queues, queue_count, messages, verdicts, false}, first_id};
+    enqueue e = {{queues, queue_count, messages, verdicts, .is_letter = false}, first_id};
     return sq_perform_and_leave(engine, place, &e, sq_confirms(engine, call), call);
 }

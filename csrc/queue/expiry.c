@@ -28,7 +28,10 @@ static sq_removal_step expiry_of(sq_queue *queue, int64_t now, bool at_head, uin
 {
     sq_removal_step step = {queue, SQ_REMOVED_BY_EXPIRY, sq_query_ready(&queue->state),
                             most,  has_expired,          .now = now};
-    step.query.due = at_head ? SQ_NEVER : now;
+    if (at_head)
+        step.query = sq_query_next(queue);
+    else
+        step.query.due = now;
     return step;
 }
 
@@ -38,8 +41,8 @@ sq_status sq_clear_head(sq_engine *engine, sq_queue *queue, int64_t now, bool *m
     sq_removal_step step = expiry_of(queue, now, true, SQ_STEP);
     SQ_TRY(sq_remove_ready(engine, &step, call));
     if (step.count == 0) {
-        step = (sq_removal_step){queue, SQ_REMOVED_BY_DELIVERY_LIMIT, sq_query_ready(&queue->state),
-                                 SQ_STEP, .takes = is_exhausted};
+        step = (sq_removal_step){queue, SQ_REMOVED_BY_DELIVERY_LIMIT, sq_query_next(queue), SQ_STEP,
+                                 .takes = is_exhausted};
         SQ_TRY(sq_remove_ready(engine, &step, call));
     }
     *more = step.more;
@@ -59,7 +62,7 @@ static sq_status remove_exhausted(sq_engine *engine, sq_queue *queue, sq_call *c
         SQ_TRY(sq_next_entry(engine, queue, &query, &entry, call));
         more = entry != NULL;
         if (more && entry->entry.deliveries == 0)
-            query.from = (sq_key){entry->key.major + 1, 0};
+            query.from = sq_next_lane(entry->key);
         else if (more && sq_is_exhausted(queue, entry->entry.deliveries))
             SQ_TRY(sq_select_to_remove(engine->journal, &exhausted, &queue->state.cursor, entry,
                                        call));

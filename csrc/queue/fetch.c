@@ -69,6 +69,7 @@ static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item
 {
     sq_queue *queue = f->queue;
     sq_query query = sq_query_ready_in(&queue->state, lane);
+    query.below = sq_query_next(queue).below;
     if (sq_entry_find(engine->state, &queue->state, &lane->head, &query, found, call) != SQ_OK ||
         !*found)
         return false;
@@ -101,7 +102,8 @@ static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_
     if (!is_read)
         return false;
     const sq_record record = {SQ_RECORD_DELIVER, queue->state.id, {.due = lease_end(engine, f)}};
-    lane->floor = entry->key.minor;
+    if (!queue->policy.newest_first)
+        lane->floor = entry->key.minor;
     if (!sq_fast_change(engine->journal, &record,
                         &(sq_operand){&queue->state, .cursor = &lane->head, .entry = entry}, status,
                         call)) {
@@ -119,9 +121,8 @@ static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_
 /* What its next frame takes. */
 typedef struct batch {
     sq_selection taken;
-    sq_query rest;   /* the ready messages after those */
-    size_t reserved; /* how many of them were */
-    sq_key last;
+    sq_query rest;             /* the ready messages after those */
+    size_t reserved;           /* how many of them were */
     uint64_t claims_with_room; /* there is room while fewer pages than this are claimed */
     bool is_full;
 } batch;
@@ -162,11 +163,10 @@ static void add_to_batch(fetch *f, batch *b, const sq_item *entry)
     count_delivery(&f->deliveries->items[f->deliveries->count++]);
     f->body_bytes += entry->entry.body_size;
     sq_select(&b->taken, entry);
-    b->last = entry->key;
     if (entry->mark == SQ_MARK_UNACKED)
         b->reserved++;
     else
-        b->rest.from = sq_key_after(entry->key);
+        sq_query_pass(&b->rest, entry->key);
 }
 
 /* Reads one more message, unless it is unfit or past the limits. After a miss it starts again from
@@ -215,7 +215,7 @@ static sq_status gather(sq_engine *engine, fetch *f, batch *b, sq_call *call)
 SQ_RARE static sq_status set_aside(sq_engine *engine, sq_queue *queue, sq_call *call)
 {
     sq_call aside = sq_aside(call);
-    sq_query query = sq_query_ready(&queue->state);
+    sq_query query = sq_query_next(queue);
     sq_cursor *cursor;
     sq_item *entry;
     sq_status status;
@@ -233,7 +233,7 @@ static void note_batch(sq_engine *engine, const fetch *f, const batch *b, sq_cal
     sq_queue *queue = f->queue;
     engine->fetched_in_batches += b->taken.count;
     if (b->taken.count > b->reserved)
-        sq_lane_at(&queue->state.lanes, sq_lane_of(b->last))->floor = b->last.minor + 1;
+        sq_queue_set_floor(&queue->state, b->rest.from);
     sq_reserved_remove(queue, b->reserved);
     queue->undelivered -= b->reserved;
     note_taken(engine, f, b->taken.count, b->taken.record.due, call);
@@ -245,7 +245,7 @@ static sq_status take_batch(sq_engine *engine, fetch *f, sq_call *call)
     size_t before = f->deliveries->count;
     batch b = {
         sq_select_begin(engine->journal, &queue->state, (sq_record){.type = SQ_RECORD_DELIVER}),
-        .rest = sq_query_ready(&queue->state)};
+        .rest = sq_query_next(queue)};
     f->met_unfit = false;
     f->unwritten.id = 0;
     sq_status status = gather(engine, f, &b, call);

@@ -50,9 +50,10 @@ static inline bool sq_is_unfit(const sq_engine *engine, const sq_queue *queue, c
            sq_is_exhausted(queue, entry->entry.deliveries);
 }
 
-static inline uint8_t sq_lane_for(const sq_queue *queue, uint8_t priority)
+static inline int32_t sq_lane_for(const sq_queue *queue, int32_t priority)
 {
-    return priority < queue->policy.max_priority ? priority : queue->policy.max_priority;
+    return sq_is_wide(queue->state.generation) ? priority
+                                               : sq_clamp(priority, 0, queue->policy.max_priority);
 }
 
 #endif

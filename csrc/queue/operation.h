@@ -23,6 +23,7 @@ typedef struct sq_operation {
     sq_journal_task task;    /* first, so that a call's pointer to it leads here */
     sq_adoptions sources;    /* whose dead letters it is to move before it ends */
     uint64_t letters_before; /* those with lower outbox entries */
+    bool cites_the_log;      /* its answer rests on a change that may not be on disk yet */
     bool is_background;      /* so it does not wait for a queue that a paused call holds */
 } sq_operation;
 

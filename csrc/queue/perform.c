@@ -48,7 +48,7 @@ SQ_HOT sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void 
     sq_status status = sq_attempt(engine, action, arguments, call);
     sq_operation_end(engine, status, call);
     if (confirms && status == SQ_OK)
-        status = confirm_since(engine, wanted, call);
+        status = confirm_since(engine, operation.cites_the_log ? 0 : wanted, call);
     return engine->paging->due && status == SQ_OK ? leave_after_plugins(engine, call)
                                                   : sq_leave(engine->lock, status, call);
 }

@@ -6,6 +6,7 @@
 #define SQ_PERFORM_H
 
 #include "queue/operation.h"
+#include "state/seen_keys.h"
 
 /* ---- For a thread that has the lock already ---- */
 
@@ -13,20 +14,21 @@ static inline void sq_operation_begin(sq_engine *engine, sq_operation *operation
 {
     sq_task_begin(engine->journal, &operation->task, call);
     operation->sources.count = 0;
-    operation->is_background = false;
+    operation->is_background = operation->cites_the_log = false;
 }
 
 /* No error here is the caller's, since the action has had its effect. */
 SQ_OUTLINED void sq_follow_up(sq_engine *engine, sq_call *call);
 
 /* Whether the maintenance thread has anything to do by the clock: a log of more than one small
- * segment to tidy, RAM targets to steer, dead letters to try again, or free space to measure. */
+ * segment to tidy, RAM targets to steer, dead letters to try again, windows of keys to end, or
+ * free space to measure. */
 static inline bool sq_needs_ticks(const sq_engine *engine)
 {
     const sq_log *log = &engine->state->log;
     return log->segments.count > 1 || log->segments.file_bytes > log->sizes.least_segment ||
            engine->paging->lane_count > 0 || engine->first_waiting ||
-           engine->journal->space->min_free_disk > 0;
+           sq_has_windows(engine->state) || engine->journal->space->min_free_disk > 0;
 }
 
 static inline void sq_operation_end(sq_engine *engine, sq_status status, sq_call *call)

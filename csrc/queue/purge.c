@@ -7,9 +7,13 @@ enum {
     FITS_IN_RESERVE = 256,
 };
 
+/* The rest of the wide generations are kept for new queues. */
+#define LAST_TO_PURGE (SQ_FIRST_WIDE + INT32_MAX / 2)
+
 typedef struct purge {
     sq_queue *queue;
     uint64_t *removed;
+    uint8_t marks;   /* of those that go */
     uint64_t end_id; /* later messages stay */
     bool more;
 } purge;
@@ -33,7 +37,8 @@ static sq_status change_generation(sq_engine *engine, const purge *p, sq_call *c
     uint64_t ready = queue->state.counts.ready;
     sq_change change = {.need.places = 2, .durable = queue->state.durable};
     sq_record record = {.type = SQ_RECORD_PURGE,
-                        .generation = sq_change_gives_generation(engine->journal, &change)};
+                        .generation =
+                            sq_change_gives_generation(engine->journal, &queue->state, &change)};
     sq_selection kept = sq_select_begin(engine->journal, &queue->state, record);
     sq_query query = sq_query_generation(queue->state.generation,
                                          SQ_MARK_UNACKED | SQ_MARK_DELAYED | SQ_MARK_DYING);
@@ -57,10 +62,11 @@ static sq_status remove_in_place(sq_engine *engine, purge *p, bool all, sq_call 
 {
     sq_queue *queue = p->queue;
     SQ_TRY(sq_hold_queue(engine, queue, call));
-    uint64_t ready = queue->state.counts.ready;
+    const sq_queue_counts *counts = &queue->state.counts;
+    uint64_t before = counts->ready + counts->delayed;
     sq_selection others =
         sq_select_begin(engine->journal, &queue->state, sq_removal_record(SQ_REMOVED_BY_CANCEL));
-    sq_query query = sq_query_generation(queue->state.generation, SQ_MARK_READY | SQ_MARK_DAMAGED);
+    sq_query query = sq_query_generation(queue->state.generation, p->marks);
     do {
         sq_item *entry;
         SQ_TRY(sq_next_entry(engine, queue, &query, &entry, call));
@@ -72,7 +78,7 @@ static sq_status remove_in_place(sq_engine *engine, purge *p, bool all, sq_call 
                          (others.count < FITS_IN_RESERVE &&
                           sq_has_room_to_claim(engine->journal->space, call))));
     SQ_TRY(sq_select_write(engine->journal, &others, call));
-    count_removed(p, ready - queue->state.counts.ready);
+    count_removed(p, before - counts->ready - counts->delayed);
     return SQ_OK;
 }
 
@@ -96,22 +102,34 @@ static sq_status purge_action(sq_engine *engine, void *arguments, sq_call *call)
     purge *p = arguments;
     SQ_TRY(sq_hold_queue(engine, p->queue, call));
     const sq_queue_counts *counts = &p->queue->state.counts;
-    uint64_t unwanted = counts->ready + counts->damaged,
-             work = sq_min(unwanted, count_kept(p->queue));
+    bool of_delayed = p->marks == SQ_MARK_DELAYED;
+    uint64_t unwanted = of_delayed ? counts->delayed : counts->ready + counts->damaged;
     if (unwanted == 0)
         return SQ_OK;
+    bool in_place = of_delayed || unwanted < count_kept(p->queue) ||
+                    *sq_counter_for(engine->state, p->queue->state.generation) >= LAST_TO_PURGE;
+    uint64_t work = in_place ? unwanted : count_kept(p->queue);
     p->end_id = engine->state->next_id;
-    sq_status status = unwanted < count_kept(p->queue) ? remove_in_place(engine, p, true, call)
-                                                       : change_generation(engine, p, call);
+    sq_status status =
+        in_place ? remove_in_place(engine, p, true, call) : change_generation(engine, p, call);
     if (status == SQ_DISK_FULL && sq_task_of(call)->reclaimed && work > FITS_IN_RESERVE)
         status = remove_in_steps(engine, p, call);
     sq_room_made(engine, p->queue, call);
     return status;
 }
 
-sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call)
+static sq_status purge_marked(sq_queue *queue, uint8_t marks, uint64_t *removed, sq_call *call)
 {
     *removed = 0;
-    return sq_perform(queue->engine, purge_action, &(purge){.queue = queue, .removed = removed},
-                      call);
+    return sq_perform(queue->engine, purge_action, &(purge){queue, removed, .marks = marks}, call);
+}
+
+sq_status sq_queue_purge(sq_queue *queue, uint64_t *removed, sq_call *call)
+{
+    return purge_marked(queue, SQ_MARK_READY | SQ_MARK_DAMAGED, removed, call);
+}
+
+sq_status sq_queue_purge_delayed(sq_queue *queue, uint64_t *removed, sq_call *call)
+{
+    return purge_marked(queue, SQ_MARK_DELAYED, removed, call);
 }

@@ -77,7 +77,7 @@ struct sq_queue {
     uint64_t requested, requested_bytes; /* by the transaction that is being judged */
     uint64_t requested_bytes_in_demand;  /* of those that waiting consumers have room for */
 
-    uint64_t enqueued, delivered, refused, dead_lettered, unroutable;
+    uint64_t enqueued, delivered, refused, duplicates, dead_lettered, unroutable;
     uint64_t undelivered; /* reservations that no fetch has taken */
     uint64_t removed[SQ_REMOVALS], purged;
     sq_rate_estimator rates;
@@ -180,6 +180,14 @@ static inline bool sq_has_passed(const sq_engine *engine, int64_t instant, int64
 }
 
 /* ---- Its entries. Each of these may pause, and so suits a loop of any length. ---- */
+
+/* Matches the ready ones, in the order of their delivery. */
+static inline sq_query sq_query_next(const sq_queue *queue)
+{
+    sq_query query = sq_query_ready(&queue->state);
+    query.below = queue->policy.newest_first ? SQ_MAX_ID : 0;
+    return query;
+}
 
 /* Finds the next match, under the queue's cursor, and moves the query past it. */
 static inline sq_status sq_next_entry(const sq_engine *engine, sq_queue *queue, sq_query *query,

@@ -53,8 +53,10 @@ sq_status sq_remove_ready(sq_engine *engine, sq_removal_step *step, sq_call *cal
         step->more = entry && step->takes(step, entry);
         if (!step->more)
             break;
-        if (step->count++ == 0 && step->query.due == SQ_NEVER)
-            sq_lane_of_entry(&queue->state, entry)->floor = entry->key.minor;
+        sq_lane *lane = sq_lane_of_entry(&queue->state, entry);
+        bool is_first = step->count++ == 0 && step->query.due == SQ_NEVER && step->query.below == 0;
+        if (is_first && lane->number == sq_lane_of(entry->key))
+            lane->floor = entry->key.minor;
         step->bytes += entry->entry.body_size;
         SQ_TRY(sq_select_to_remove(engine->journal, &leaving, &queue->state.cursor, entry, call));
     }

@@ -8,6 +8,7 @@
 
 #include "queue/limits.h"
 #include "queue/notifications.h"
+#include "queue/pending.h"
 #include "queue/rates.h"
 
 typedef struct sq_request {
@@ -15,7 +16,8 @@ typedef struct sq_request {
     size_t queue_count;
     const sq_messages *messages;
     uint8_t *verdicts;
-    bool is_letter; /* a dead one, which no queue refuses for the sake of its own */
+    bool is_letter;      /* a dead one, which no queue refuses for the sake of its own */
+    sq_pending *pending; /* in a transaction */
 } sq_request;
 
 static inline bool sq_is_accepted(uint8_t verdict)
@@ -42,6 +44,13 @@ static inline sq_lane *sq_request_lane(const sq_request *request, size_t i)
 {
     sq_queue *queue = request->queues[i];
     return sq_lane_at(&queue->state.lanes, sq_lane_for(queue, request->messages->priority));
+}
+
+static inline sq_key sq_request_key(const sq_request *request, size_t i, uint64_t id)
+{
+    const sq_queue *queue = request->queues[i];
+    return sq_entry_key(queue->state.generation, sq_lane_for(queue, request->messages->priority),
+                        id);
 }
 
 static inline sq_target sq_request_target(const sq_request *request, size_t i, int64_t now)
@@ -80,6 +89,8 @@ static inline sq_publish sq_request_publish(const sq_request *request, uint64_t 
         .envelope_size = (uint32_t)request->messages->envelope.size,
         .priority = request->messages->priority,
     };
+    if (publish.delay > 0 && request->messages->due_at - now > publish.delay)
+        publish.delay = request->messages->due_at - now;
     for (size_t i = 0; i < request->queue_count; i++, sq_count_target(request, call))
         publish.target_count += sq_request_stores_on(request, i);
     return publish;
@@ -98,6 +109,11 @@ sq_status sq_request_judge(sq_engine *engine, const sq_request *request, sq_call
  * messages that the commit is to confirm. It may pause. */
 sq_status sq_request_put(sq_engine *engine, const sq_request *request, const sq_record *record,
                          sq_change *change, sq_call *call);
+
+/* Puts what the key of its message needs, after any PUBLISH. It may pause. */
+SQ_OUTLINED sq_status sq_request_put_keys(sq_engine *engine, const sq_request *request,
+                                          const sq_publish *publish, sq_change *change,
+                                          sq_call *call);
 
 static inline void sq_note_accepted(sq_engine *engine, sq_queue *queue, const sq_publish *publish,
                                     sq_target target)

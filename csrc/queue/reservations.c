@@ -95,8 +95,7 @@ static sq_status reserve(sq_engine *engine, sq_queue *queue, sq_item *entry, sq_
     SQ_TRY(sq_ensure_pages(engine->journal->space, 0, call));
     sq_entry_mark(engine->state, &queue->state, &queue->state.cursor, entry, SQ_MARK_UNACKED);
     entry->entry.due = SQ_RESERVED;
-    list->items[list->first + list->count++] =
-        (sq_receipt){entry->key.minor, entry->entry.deliveries, sq_lane_of(entry->key)};
+    list->items[list->first + list->count++] = sq_receipt_of(entry);
     queue->undelivered++;
     return SQ_OK;
 }
@@ -154,7 +153,7 @@ sq_status sq_reserve_some(sq_engine *engine, sq_queue *queue, uint64_t count, ui
         return SQ_OK;
     SQ_TRY(sq_tell_strategies(engine->paging,
                               call)); /* of arrivals, which must be in their stages first */
-    reserving r = {queue, count, bytes, sq_now(engine), sq_query_ready(&queue->state)};
+    reserving r = {queue, count, bytes, sq_now(engine), sq_query_next(queue)};
     sq_status status = reserve_from_head(engine, &r, call);
     if (queue->reserved.count > before)
         sq_ready_left(engine, queue, call);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "queue/ack.h"
+#include "queue/lookup.h"
 #include "queue/notifications.h"
 #include "queue/perform.h"
 #include "queue/requeue.h"
@@ -114,6 +115,30 @@ sq_status sq_requeue_later(sq_queue *queue, sq_receipt *receipts, size_t count, 
     SQ_TRY(sq_enter(queue->engine->lock, call));
     return settle_all((settle){{queue, receipts, .count = count}, SQ_REQUEUE, .delay = delay},
                       call);
+}
+
+typedef struct receipt_search {
+    sq_queue *queue;
+    sq_receipt *receipt;
+} receipt_search;
+
+static sq_status find_receipt(sq_engine *engine, void *arguments, sq_call *call)
+{
+    const receipt_search *s = arguments;
+    sq_item *entry;
+    SQ_TRY(sq_hold_to_settle(engine, s->queue, call));
+    SQ_TRY(sq_look_up_id(engine, s->queue, s->receipt->id, SQ_MARK_UNACKED, &entry, call));
+    if (entry)
+        *s->receipt = sq_receipt_of(entry);
+    return sq_is_named_by(engine, entry, s->receipt)
+               ? SQ_OK
+               : SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is not unacked", s->receipt->id);
+}
+
+sq_status sq_find_receipt(sq_queue *queue, uint64_t id, sq_receipt *receipt, sq_call *call)
+{
+    receipt->id = id;
+    return sq_perform_query(queue->engine, find_receipt, &(receipt_search){queue, receipt}, call);
 }
 
 typedef struct extension {

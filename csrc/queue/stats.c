@@ -1,4 +1,5 @@
-/* Figures about a queue. None costs more for a longer backlog. */
+/* Figures about a queue. None costs more for a longer backlog, though an age takes a search for
+ * each priority in use. */
 #include <stdio.h>
 
 #include "queue/perform.h"
@@ -47,14 +48,15 @@ static void describe_stages(const sq_queue *queue, sq_queue_stats *stats)
 static sq_status find_oldest_age(sq_engine *engine, sq_queue *queue, int64_t *age, sq_call *call)
 {
     int64_t now = sq_now(engine);
+    sq_query rest = sq_query_ready(&queue->state);
     *age = -1;
-    for (sq_lane *lane = &queue->state.lanes.plain; lane; lane = lane->higher) {
-        sq_query query = sq_query_ready_in(&queue->state, lane);
-        sq_item *first = NULL;
-        if (lane->ready > 0)
-            SQ_TRY(sq_entry_find(engine->state, &queue->state, &lane->head, &query, &first, call));
-        int64_t waited = first ? sq_waited(first->entry.enqueued_at, first->entry.due, now) : -1;
+    for (sq_item *first; queue->state.counts.ready > 0;) {
+        SQ_TRY(sq_next_entry(engine, queue, &rest, &first, call));
+        if (!first)
+            break;
+        int64_t waited = sq_waited(first->entry.enqueued_at, first->entry.due, now);
         *age = waited > *age ? waited : *age;
+        rest.from = sq_next_lane(first->key);
     }
     return SQ_OK;
 }
@@ -83,6 +85,7 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
         .enqueued = queue->enqueued,
         .purged = queue->purged,
         .refused = queue->refused,
+        .duplicates = queue->duplicates,
         .delivered = queue->delivered,
         .dead_lettered = queue->dead_lettered,
         .unroutable = queue->unroutable,

@@ -9,15 +9,29 @@ static bool is_still_over(const sq_removal_step *step, const sq_item *entry)
     return sq_limits_verdict(step->queue, -step->count, -step->bytes) != SQ_ACCEPTED;
 }
 
+/* Narrows a query of the ready messages down to those of the lowest priority. */
+static sq_status keep_lowest(sq_engine *engine, sq_queue_state *queue, sq_query *query,
+                             sq_call *call)
+{
+    const sq_lane *lowest = sq_lanes_bottom(&queue->lanes);
+    sq_item *last = NULL;
+    if (sq_is_wide(queue->generation))
+        SQ_TRY_IO(call,
+                  sq_tree_find_last(&engine->state->tree, &queue->cursor, query, &last, call));
+    else if (lowest)
+        *query = sq_query_ready_in(queue, lowest);
+    if (last)
+        query->from = (sq_key){last->key.major, 0};
+    return SQ_OK;
+}
+
 /* Sets `*more` if the lane or the queue that it took from has more to drop. */
 static sq_status drop(sq_engine *engine, sq_queue *queue, bool *more, sq_call *call)
 {
-    const sq_lane *lowest = sq_lanes_bottom(&queue->state.lanes);
-    bool from_lowest = lowest && queue->policy.overflow == SQ_DROP_LOWEST;
-    sq_removal_step step = {queue, SQ_REMOVED_BY_OVERFLOW,
-                            from_lowest ? sq_query_ready_in(&queue->state, lowest)
-                                        : sq_query_ready(&queue->state),
-                            SQ_STEP, .takes = is_still_over};
+    sq_removal_step step = {queue, SQ_REMOVED_BY_OVERFLOW, sq_query_ready(&queue->state), SQ_STEP,
+                            .takes = is_still_over};
+    if (queue->policy.overflow == SQ_DROP_LOWEST)
+        SQ_TRY(keep_lowest(engine, &queue->state, &step.query, call));
     SQ_TRY(sq_remove_ready(engine, &step, call));
     *more = step.more;
     return step.count > 0 ? SQ_OK : sq_miscounted_queue(call);

@@ -7,12 +7,15 @@
 #include "state/placements.h"
 #include "state/references.h"
 #include "state/residents.h"
+#include "state/seen_keys.h"
+#include "state/trie.h"
 
 static sq_status take_object(const sq_applier *a, uint64_t object)
 {
-    if (object < a->state->next_object)
+    uint64_t *next = sq_counter_for(a->state, object);
+    if (object < *next)
         return sq_nonsense(a);
-    a->state->next_object = object + 1;
+    *next = object + 1;
     return SQ_OK;
 }
 
@@ -147,6 +150,8 @@ static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
 
 static sq_status change_generation(const sq_applier *a, sq_queue_state *queue, uint64_t generation)
 {
+    if (sq_is_wide(generation) ? queue->lanes.table != NULL : sq_is_wide(queue->generation))
+        return sq_nonsense(a);
     SQ_TRY(take_object(a, generation));
     SQ_TRY(sq_drop_generation(a->state, queue->generation, a->call));
     sq_queue_move_to(queue, generation);
@@ -209,22 +214,34 @@ static sq_status compact_shared(const sq_applier *a, const sq_record *record)
     return sq_references_move(state, &shared->shared.location, copy, a->call);
 }
 
+/* ---- Keys ---- */
+
 static sq_status load_for_key(sq_state *state, const sq_record *record, sq_queue_state *queue,
                               sq_call *call)
 {
-    sq_key slot = sq_key_of(SQ_KIND_KEY, 0, sq_key_slot(queue->id, &record->digest));
-    SQ_TRY(sq_tree_seek(&state->tree, &state->key_cursor, slot, call));
+    if (record->type == SQ_RECORD_SEEN)
+        return sq_seen_until(state, queue, &record->digest, &(int64_t){0}, call);
+    SQ_TRY(record->type == SQ_RECORD_LIST
+               ? sq_trie_claim_addition(state, queue->generation, record->key_text, call)
+               : sq_key_claim_slot(state, sq_key_slot(queue->id, &record->digest), call));
     return sq_tree_seek(
         &state->tree, &queue->cursor,
         sq_entry_key(queue->generation, record->message.lane, record->message.first), call);
 }
 
-static sq_status give_key(const sq_applier *a, const sq_record *record, sq_queue_state *queue)
+SQ_OUTLINED static sq_status apply_key(const sq_applier *a, const sq_record *record,
+                                       sq_queue_state *queue)
 {
     sq_count_work(a->call, 2);
     if (sq_may_have_evicted(a->state, a->call))
         SQ_TRY_IO_AMID_CHANGE(a->call, load_for_key(a->state, record, queue, a->call));
-    return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
+    if (record->type == SQ_RECORD_KEY)
+        return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
+    if (record->type == SQ_RECORD_LIST)
+        return sq_key_list(a->state, queue, record->message, record->key_text, a->call);
+    return record->is_transient && a->state->replaying
+               ? SQ_OK
+               : sq_note_seen_key(a->state, queue, record, a->call);
 }
 
 /* A frame that is logged for other reasons may name a transient queue, which a replay lacks. */
@@ -233,11 +250,11 @@ static sq_status apply_to_queue(const sq_applier *a, const sq_record *record)
     sq_queue_state *queue = sq_queues_find(&a->state->queues, record->object);
     if (!queue) {
         sq_skip_record_list(&a->frame->records, record);
-        return record->type == SQ_RECORD_REMOVE || record->type == SQ_RECORD_KEY ? SQ_OK
-                                                                                 : sq_nonsense(a);
+        return record->type == SQ_RECORD_REMOVE || sq_record_has_key(record) ? SQ_OK
+                                                                             : sq_nonsense(a);
     }
-    if (record->type == SQ_RECORD_KEY)
-        return give_key(a, record, queue);
+    if (sq_record_has_key(record))
+        return apply_key(a, record, queue);
     return sq_record_has_runs(record) ? apply_runs(a, record, queue) : delete_queue(a, queue);
 }
 

@@ -9,7 +9,8 @@ static sq_status load_queue(sq_state *state, const sq_item *item, sq_call *call)
 {
     sq_queue_state *queue;
     uint64_t most_entries = sq_pages_total(&state->tree.nodes.pages) * SQ_LEAF_ITEMS;
-    if (item->key.minor >= state->next_object || item->queue.generation >= state->next_object ||
+    if (item->key.minor >= state->next_object ||
+        item->queue.generation >= *sq_counter_for(state, item->queue.generation) ||
         (item->queue.messages | item->queue.dying | item->queue.delayed) > 2 * most_entries)
         return nonsense("a queue", call);
     SQ_TRY(sq_queues_add(&state->queues, item->key.minor, true, &queue, call));
@@ -28,7 +29,7 @@ static sq_status load_lane(sq_state *state, const sq_item *item, sq_call *call)
 {
     sq_queue_state *queue = sq_queues_find(&state->queues, sq_owner_of(item->key));
     sq_lane *lane;
-    if (!queue || item->key.minor - 1 >= UINT8_MAX ||
+    if (!queue || sq_is_wide(queue->generation) || item->key.minor - 1 >= UINT8_MAX ||
         item->lane.messages > queue->lanes.plain.ready)
         return nonsense("a priority", call);
     SQ_TRY(sq_queue_open_lane(&state->queues, queue, (uint8_t)item->key.minor, &lane, call));
@@ -112,7 +113,7 @@ static sq_status save_queue(sq_state *state, const sq_queue_state *queue, sq_cal
         .delayed = queue->counts.durable_delayed,
     };
     for (const sq_lane *lane = queue->lanes.plain.higher; lane; lane = lane->higher) {
-        SQ_TRY(put(state, sq_key_of(SQ_KIND_LANE, queue->id, lane->number), &item, call));
+        SQ_TRY(put(state, sq_key_of(SQ_KIND_LANE, queue->id, (uint64_t)lane->number), &item, call));
         item->lane = (sq_lane_value){lane->durable, lane->next_seq};
     }
     return SQ_OK;

@@ -1,5 +1,7 @@
 #include "state/coalescing.h"
 
+#include "state/trie.h"
+
 uint64_t sq_key_slot(uint64_t queue, const sq_digest *digest)
 {
     uint64_t start;
@@ -21,10 +23,9 @@ static sq_status get_slot(sq_state *state, uint64_t slot, sq_item **item, sq_cal
 static sq_status get_waiting(sq_state *state, sq_queue_state *queue, sq_run message,
                              sq_item **entry, sq_call *call)
 {
-    const uint8_t waiting = SQ_MARK_READY | SQ_MARK_DELAYED | SQ_MARK_DAMAGED;
     SQ_TRY(sq_tree_get(&state->tree, &queue->cursor,
                        sq_entry_key(queue->generation, message.lane, message.first), entry, call));
-    if (*entry && (!((*entry)->mark & waiting) || (*entry)->entry.deliveries > 0))
+    if (*entry && !((*entry)->mark & SQ_MARKS_WAITING))
         *entry = NULL;
     return SQ_OK;
 }
@@ -35,11 +36,10 @@ sq_status sq_keyed_entry(sq_state *state, sq_queue_state *queue, const sq_digest
     sq_item *item;
     *entry = NULL;
     SQ_TRY(get_slot(state, sq_key_slot(queue->id, digest), &item, call));
-    sq_tree_claim(&state->tree, &state->key_cursor);
     if (!item || item->keyed.queue != queue->id ||
         memcmp(&item->keyed.digest, digest, sizeof *digest) != 0)
         return SQ_OK;
-    return get_waiting(state, queue, (sq_run){item->keyed.id, 1, (uint8_t)item->keyed.lane}, entry,
+    return get_waiting(state, queue, (sq_run){item->keyed.id, 1, (int32_t)item->keyed.lane}, entry,
                        call);
 }
 
@@ -59,12 +59,29 @@ sq_status sq_key_give(sq_state *state, sq_queue_state *queue, sq_run message,
     return SQ_OK;
 }
 
-sq_status sq_key_claim(sq_state *state, const sq_item *entry, sq_call *call)
+sq_status sq_key_list(sq_state *state, sq_queue_state *queue, sq_run row, sq_bytes text,
+                      sq_call *call)
 {
-    sq_item *item;
-    SQ_TRY(get_slot(state, entry->entry.key_slot, &item, call));
+    sq_item *entry;
+    SQ_TRY(get_waiting(state, queue, row, &entry, call));
+    if (!entry || (entry->flags & (SQ_FLAG_KEYED | SQ_FLAG_LISTED)) != SQ_FLAG_KEYED)
+        return SQ_OK;
+    sq_tree_touch(&state->tree, &queue->cursor);
+    entry->flags |= SQ_FLAG_LISTED;
+    return sq_trie_add(state, queue->generation, text, row.first, call);
+}
+
+sq_status sq_key_claim_slot(sq_state *state, uint64_t slot, sq_call *call)
+{
+    SQ_TRY(sq_tree_seek(&state->tree, &state->key_cursor, key_at(slot), call));
     sq_tree_claim(&state->tree, &state->key_cursor);
     return SQ_OK;
+}
+
+sq_status sq_key_claim(sq_state *state, const sq_item *entry, sq_call *call)
+{
+    SQ_TRY(sq_key_claim_slot(state, entry->entry.key_slot, call));
+    return entry->flags & SQ_FLAG_LISTED ? sq_trie_claim_removal(state, entry->key, call) : SQ_OK;
 }
 
 sq_status sq_key_forget(sq_state *state, const sq_item *entry, sq_call *call)
@@ -73,5 +90,5 @@ sq_status sq_key_forget(sq_state *state, const sq_item *entry, sq_call *call)
     SQ_TRY(get_slot(state, entry->entry.key_slot, &item, call));
     if (item && item->keyed.id == entry->key.minor)
         sq_tree_remove(&state->tree, &state->key_cursor, call);
-    return SQ_OK;
+    return entry->flags & SQ_FLAG_LISTED ? sq_trie_remove(state, entry->key, call) : SQ_OK;
 }

@@ -15,6 +15,9 @@ static inline void count_mark(sq_queue_state *queue, sq_lane *lane, const sq_ite
     if (entry->mark == SQ_MARK_READY) {
         counts->ready += step;
         counts->ready_bytes += step * entry->entry.body_size;
+        if (step == 1 && SQ_UNLIKELY(entry->key.major >= SQ_WIDE_ENTRY) &&
+            (lane->ready == 0 || sq_lane_of(entry->key) > lane->number))
+            sq_queue_set_floor(queue, entry->key);
         if (step == 1)
             sq_lane_gains(&queue->lanes, lane, entry->key.minor);
         else
@@ -57,11 +60,9 @@ sq_status sq_entries_earliest(sq_state *state, const sq_queue_state *queue, cons
     return SQ_OK;
 }
 
-sq_status sq_entry_open(sq_state *state, const sq_queue_state *queue, sq_lane *lane, uint64_t id,
-                        sq_item **entry, sq_call *call)
+sq_status sq_entry_open(sq_state *state, sq_lane *lane, sq_key key, sq_item **entry, sq_call *call)
 {
-    SQ_TRY(sq_tree_put(&state->tree, &lane->tail, sq_entry_key(queue->generation, lane->number, id),
-                       entry, call));
+    SQ_TRY(sq_tree_put(&state->tree, &lane->tail, key, entry, call));
     if ((*entry)->mark != SQ_MARK_PLAIN)
         return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "two messages have one id");
     return SQ_OK;
@@ -141,13 +142,13 @@ sq_status sq_entry_carry_over(sq_state *state, sq_queue_state *queue, sq_cursor 
 {
     sq_item copy = *entry, *moved;
     sq_lane *lane = sq_lane_of_entry(queue, entry);
-    copy.key = sq_entry_key(queue->generation, lane->number, copy.key.minor);
+    copy.key = sq_entry_key(queue->generation, sq_lane_of(copy.key), copy.key.minor);
     if (sq_is_memory_only(&copy)) { /* the original goes with its generation */
         SQ_TRY(sq_memory_only_open(state, copy.key, &moved, call));
         sq_memory_only_set_body(queue, &copy, sq_memory_only_body(&copy));
     } else {
         sq_tree_remove(&state->tree, cursor, call);
-        SQ_TRY(sq_entry_open(state, queue, lane, copy.key.minor, &moved, call));
+        SQ_TRY(sq_entry_open(state, lane, copy.key, &moved, call));
     }
     *moved = copy;
     sq_entry_count_in(state, queue, lane, moved);

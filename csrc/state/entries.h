@@ -28,7 +28,7 @@ static inline sq_status sq_entry_next(sq_state *state, const sq_queue_state *que
 {
     SQ_TRY(sq_entry_find(state, queue, cursor, query, entry, call));
     if (*entry)
-        query->from = sq_key_after((*entry)->key);
+        sq_query_pass(query, (*entry)->key);
     return SQ_OK;
 }
 
@@ -41,7 +41,18 @@ static inline sq_status sq_miscounted_queue(sq_call *call)
 sq_status sq_entries_earliest(sq_state *state, const sq_queue_state *queue, const sq_query *query,
                               int64_t *due_time, sq_call *call);
 
-/* A history or a coalescing key. */
+/* As it was published, but within 0 to 255 unless its queue is wide. */
+static inline int32_t sq_priority_of(const sq_item *entry)
+{
+    return entry->key.major >= SQ_WIDE_ENTRY ? sq_lane_of(entry->key) : entry->priority;
+}
+
+static inline sq_receipt sq_receipt_of(const sq_item *entry)
+{
+    return (sq_receipt){entry->key.minor, entry->entry.deliveries, sq_lane_of(entry->key)};
+}
+
+/* A history or a key. */
 static inline bool sq_has_attachment(const sq_item *entry)
 {
     return entry->entry.history != 0 || (entry->flags & SQ_FLAG_KEYED);
@@ -54,8 +65,7 @@ static inline bool sq_stands_alone(const sq_item *entry)
 }
 
 /* Makes a blank entry, which the caller fills in and then counts. */
-sq_status sq_entry_open(sq_state *state, const sq_queue_state *queue, sq_lane *lane, uint64_t id,
-                        sq_item **entry, sq_call *call);
+sq_status sq_entry_open(sq_state *state, sq_lane *lane, sq_key key, sq_item **entry, sq_call *call);
 void sq_entry_count_in(sq_state *state, sq_queue_state *queue, sq_lane *lane, const sq_item *entry);
 
 /* Call on changing it. */

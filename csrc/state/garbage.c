@@ -3,6 +3,7 @@
 #include "state/catalog.h"
 #include "state/entries.h"
 #include "state/outbox.h"
+#include "state/seen_keys.h"
 
 /* The pages are loaded first, so that a failed read is unlikely to leave a removal half done. */
 static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, bool *found,
@@ -59,14 +60,15 @@ sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
     sq_query dropped = sq_query_owner(SQ_KIND_DROPPED, 0);
     SQ_TRY(reap_matches(state, sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_GHOST), &most,
                         call));
+    SQ_TRY(sq_reap_seen_keys(state, &most, call));
     while (most > 0) {
         sq_item *item;
         SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &dropped, &item, call));
         if (!item)
             return reap_outbox(state, most, call);
         sq_key key = item->key;
-        SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_OBJECT, SQ_MARK_ANY),
-                            &most, call));
+        SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_WIDE, SQ_MARK_ANY), &most,
+                            call));
         if (most > 0) {
             SQ_TRY(sq_catalog_remove(state, key, call));
             state->changes++;

@@ -89,7 +89,7 @@ void sq_lanes_rank(sq_lanes *lanes, sq_lane *lane)
     }
     *word &= ~bit;
     if (lane == lanes->top) {
-        sq_lane *next = sq_lanes_below(lanes, lane->number);
+        sq_lane *next = sq_lanes_below(lanes, (unsigned)lane->number);
         lanes->top = next ? next : &lanes->plain;
     }
 }

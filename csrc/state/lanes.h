@@ -1,5 +1,6 @@
 /* A queue's lanes: one for each priority that it has been sent. Lane 0 is always there, and a queue
- * that uses no other allocates nothing here. */
+ * that uses no other allocates nothing here. Nor does a wide one, which may have any number of
+ * priorities: its plain lane counts them all, and the index alone keeps them in order. */
 #ifndef SQ_LANES_H
 #define SQ_LANES_H
 
@@ -16,7 +17,7 @@ struct sq_lane {
     sq_cursor tail, head, unacked;
     sq_residents *residents; /* NULL if all are on disk, as under v2 */
     sq_lane *higher;
-    uint8_t number;
+    int32_t number; /* on a wide queue, no ready entry has a higher one, and `floor` is of this */
 };
 
 typedef struct sq_lane_table {
@@ -33,17 +34,19 @@ typedef struct sq_lanes {
 } sq_lanes;
 
 /* NULL if it has not been opened. */
-static inline sq_lane *sq_lane_find(sq_lanes *lanes, uint8_t number)
+static inline sq_lane *sq_lane_find(sq_lanes *lanes, int32_t number)
 {
     if (number == 0)
         return &lanes->plain;
-    return lanes->table && number < lanes->table->size ? lanes->table->lanes[number] : NULL;
+    return lanes->table && (uint32_t)number < lanes->table->size ? lanes->table->lanes[number]
+                                                                 : NULL;
 }
 
-/* For the lane of an entry. Only in a forged index is that missing, and then counts go wrong. */
-static inline sq_lane *sq_lane_at(sq_lanes *lanes, uint8_t number)
+/* For the lane of an entry. That is missing on a wide queue, or else only in a forged index, and
+ * then counts go wrong. */
+static inline sq_lane *sq_lane_at(sq_lanes *lanes, int32_t number)
 {
-    sq_lane *lane = sq_lane_find(lanes, number);
+    sq_lane *lane = lanes->table ? sq_lane_find(lanes, number) : NULL;
     return lane ? lane : &lanes->plain;
 }
 

@@ -17,7 +17,7 @@ static sq_status move_outbox(sq_state *state, sq_call *call)
         sq_queue_state *queue = sq_queues_find(&state->queues, old.queue);
         sq_tree_remove(&state->tree, &cursor, call);
         if (queue)
-            SQ_TRY(sq_outbox_add(state, queue, (sq_run){old.first, old.count, (uint8_t)old.lane},
+            SQ_TRY(sq_outbox_add(state, queue, (sq_run){old.first, old.count, (int32_t)old.lane},
                                  call));
     }
 }

@@ -23,6 +23,7 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
     *state = (sq_state){
         .next_id = root->next_id,
         .next_object = root->next_object,
+        .next_wide = SQ_FIRST_WIDE + root->wide_generations,
         .next_outbox_entry = root->next_outbox_entry,
         .queues.queue_size = queue_size,
         .has_garbage = true,

@@ -26,7 +26,7 @@ sq_status sq_outbox_first(sq_state *state, sq_queue_state *queue, sq_item **item
 sq_status sq_outbox_follow(sq_state *state, sq_queue_state *queue, sq_outbox_entry_value run,
                            sq_item **entry, sq_call *call)
 {
-    sq_key first = sq_entry_key(queue->generation, (uint8_t)run.lane, run.first);
+    sq_key first = sq_entry_key(queue->generation, (int32_t)run.lane, run.first);
     sq_query query =
         sq_query_between(first, (sq_key){first.major, first.minor + run.count}, SQ_MARK_DYING);
     *entry = NULL;

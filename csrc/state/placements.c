@@ -13,7 +13,7 @@ static inline void fill_details(sq_state *state, sq_queue_state *queue, sq_lane 
     entry->deadline = target.deadline;
     entry->mark = mark;
     entry->reopened_mark = target.transient ? SQ_MARK_GHOST : mark;
-    entry->priority = publish->priority;
+    entry->priority = (uint8_t)sq_clamp(publish->priority, 0, UINT8_MAX);
     entry->flags |= target.persistent ? SQ_FLAG_PERSISTENT : 0;
     entry->seq = target.dying ? SQ_REMOVED_BY_OVERFLOW : (uint32_t)lane->next_seq++;
     entry->entry.size = size;
@@ -67,9 +67,11 @@ static sq_status next_target(const sq_applier *a, const sq_publish *publish, sq_
 
 /* For a call that has placed messages on so many queues that the first pages have left the cache.
  */
-static sq_status reload_tail(const sq_applier *a, sq_queue_state *queue, sq_lane *lane, uint64_t id)
+static sq_status reload_tail(const sq_applier *a, sq_queue_state *queue, int32_t number,
+                             uint64_t id)
 {
-    sq_key key = sq_entry_key(queue->generation, lane->number, id);
+    sq_lane *lane = sq_lane_at(&queue->lanes, number);
+    sq_key key = sq_entry_key(queue->generation, number, id);
     if (sq_may_have_evicted(a->state, a->call))
         SQ_TRY_IO_AMID_CHANGE(a->call, sq_tree_seek(&a->state->tree, &lane->tail, key, a->call));
     return SQ_OK;
@@ -87,7 +89,8 @@ static inline sq_status place_one(sq_state *state, const sq_publish *publish,
                                   sq_call *call)
 {
     sq_item *entry;
-    SQ_TRY(sq_entry_open(state, place->queue, place->lane, id, &entry, call));
+    sq_key key = sq_entry_key(place->queue->generation, place->target.lane, id);
+    SQ_TRY(sq_entry_open(state, place->lane, key, &entry, call));
     fill_entry(state, place->queue, place->lane, entry, publish, place->target, place->payload,
                shared_address);
     return SQ_OK;
@@ -108,7 +111,7 @@ static sq_status place(const sq_applier *a, sq_queue_state *queue, const sq_publ
     sq_frame payloads = *a->frame; /* a copy, since every target takes the same ones */
     sq_operand next = {queue, .target = target};
     SQ_TRY(sq_queue_open_lane(&state->queues, queue, target.lane, &next.lane, a->call));
-    SQ_TRY(reload_tail(a, queue, next.lane, publish->first_id));
+    SQ_TRY(reload_tail(a, queue, target.lane, publish->first_id));
     for (uint64_t i = 0; i < publish->count; i++) {
         uint64_t address = next_shared_address(publish, &payloads);
         next.payload = sq_frame_take_payload(&payloads);
@@ -179,9 +182,11 @@ static sq_status place_letter(const sq_applier *a, sq_queue_state *queue, const 
     if (payload.size < publish->envelope_size)
         return sq_nonsense(a);
     SQ_TRY(sq_queue_open_lane(&a->state->queues, queue, target.lane, &lane, a->call));
-    SQ_TRY(reload_tail(a, queue, lane, publish->first_id));
+    SQ_TRY(reload_tail(a, queue, target.lane, publish->first_id));
     SQ_TRY(sq_references_share(a->state, source, 1, a->call));
-    SQ_TRY(sq_entry_open(a->state, queue, lane, publish->first_id, &entry, a->call));
+    SQ_TRY(sq_entry_open(a->state, lane,
+                         sq_entry_key(queue->generation, target.lane, publish->first_id), &entry,
+                         a->call));
     fill_entry(a->state, queue, lane, entry, publish, target, payload, source->entry.address);
     return add_to_outbox_if_dying(a->state, queue, publish, target, a->call);
 }
@@ -225,7 +230,7 @@ sq_status sq_apply_history(const sq_applier *a, const sq_publish *publish)
         sq_lane *lane = sq_lane_at(&queue->lanes, target.lane);
         sq_cursor *cursor = &lane->tail;
         count_target(a, publish);
-        SQ_TRY(reload_tail(a, queue, lane, publish->first_id));
+        SQ_TRY(reload_tail(a, queue, target.lane, publish->first_id));
         SQ_TRY(sq_tree_get(&a->state->tree, cursor,
                            sq_entry_key(queue->generation, target.lane, publish->first_id), &entry,
                            a->call));

@@ -26,15 +26,18 @@ void sq_queue_move_to(sq_queue_state *queue, uint64_t generation)
     queue->generation = generation;
     queue->counts = (sq_queue_counts){0};
     sq_lanes_clear(&queue->lanes);
+    queue->lanes.plain.number = sq_is_wide(generation) ? INT32_MAX : 0;
 }
 
-sq_status sq_queue_open_lane(sq_queue_table *queues, sq_queue_state *queue, uint8_t number,
+sq_status sq_queue_open_lane(sq_queue_table *queues, sq_queue_state *queue, int32_t number,
                              sq_lane **lane, sq_call *call)
 {
-    *lane = sq_lane_find(&queue->lanes, number);
-    if (*lane)
+    *lane = sq_lane_at(&queue->lanes, number);
+    if (sq_queue_has_lane(queue, number))
         return SQ_OK;
-    SQ_TRY(sq_lanes_add(&queue->lanes, number, lane, call));
+    if (number != (uint8_t)number)
+        return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "a queue cannot have one of its priorities");
+    SQ_TRY(sq_lanes_add(&queue->lanes, (uint8_t)number, lane, call));
     queues->lane_count++;
     return SQ_OK;
 }

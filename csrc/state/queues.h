@@ -114,8 +114,22 @@ static inline sq_lane *sq_lane_of_entry(sq_queue_state *queue, const sq_item *en
     return sq_lane_at(&queue->lanes, sq_lane_of(entry->key));
 }
 
+/* Says that no ready entry of the key's lane, nor on a wide queue of any lane, comes before it. */
+static inline void sq_queue_set_floor(sq_queue_state *queue, sq_key key)
+{
+    sq_lane *lane = sq_lane_at(&queue->lanes, sq_lane_of(key));
+    if (sq_is_wide(queue->generation))
+        lane->number = sq_lane_of(key);
+    lane->floor = key.minor;
+}
+
+static inline bool sq_queue_has_lane(sq_queue_state *queue, int32_t number)
+{
+    return sq_lane_find(&queue->lanes, number) || sq_is_wide(queue->generation);
+}
+
 /* Finds the lane, or else adds it. */
-sq_status sq_queue_open_lane(sq_queue_table *queues, sq_queue_state *queue, uint8_t number,
+sq_status sq_queue_open_lane(sq_queue_table *queues, sq_queue_state *queue, int32_t number,
                              sq_lane **lane, sq_call *call);
 
 #endif

@@ -14,16 +14,15 @@ static inline bool sq_was_persistent(const sq_item *entry)
 /* All but its payloads. */
 static inline void sq_describe_entry(const sq_item *entry, sq_delivery *delivery)
 {
-    delivery->receipt.id = entry->key.minor;
-    delivery->receipt.deliveries = entry->entry.deliveries;
-    delivery->receipt.lane = sq_lane_of(entry->key);
+    delivery->receipt = sq_receipt_of(entry);
     delivery->payload = delivery->history = NULL;
     delivery->body = NULL;
     delivery->enqueued_at = entry->entry.enqueued_at;
     delivery->expires_at = entry->deadline;
     delivery->due_at = entry->entry.due;
     delivery->body_size = entry->entry.body_size;
-    delivery->priority = entry->priority;
+    delivery->priority = sq_priority_of(entry);
+    delivery->is_delayed = entry->mark == SQ_MARK_DELAYED;
     delivery->persistent = sq_was_persistent(entry);
 }
 

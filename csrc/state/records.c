@@ -8,12 +8,18 @@ enum {
     TARGET_LANE_SHIFT = 3,
 };
 
+/* A priority or a lane is stored as its 32 bits, so that the usual ones take one byte or two. */
+static int32_t get_lane(sq_parser *parser)
+{
+    return (int32_t)(uint32_t)sq_get_varint(parser, UINT32_MAX);
+}
+
 static uint8_t *write_details(uint8_t *at, const sq_publish *publish)
 {
     at = SQ_WRITE_VARINTS(at, publish->first_id, publish->count);
     at = sq_write_instant(at, (uint64_t)publish->enqueued_at);
-    return SQ_WRITE_VARINTS(at, (uint64_t)publish->delay, publish->priority, publish->envelope_size,
-                            publish->target_count);
+    return SQ_WRITE_VARINTS(at, (uint64_t)publish->delay, (uint32_t)publish->priority,
+                            publish->envelope_size, publish->target_count);
 }
 
 uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish)
@@ -40,7 +46,7 @@ static void get_details(sq_frame *frame, sq_publish *publish, uint64_t most)
     publish->count = sq_get_varint(parser, most);
     publish->enqueued_at = (int64_t)sq_get_varint(parser, SQ_MAX_TIME);
     publish->delay = (int64_t)sq_get_varint(parser, SQ_MAX_TIME);
-    publish->priority = (uint8_t)sq_get_varint(parser, UINT8_MAX);
+    publish->priority = get_lane(parser);
     publish->envelope_size = (uint32_t)sq_get_varint(parser, SQ_MAX_ENVELOPE);
     publish->target_count = sq_get_varint(parser, SQ_MAX_BATCH);
     if (publish->count * publish->target_count - 1 >= SQ_MAX_BATCH)
@@ -49,14 +55,14 @@ static void get_details(sq_frame *frame, sq_publish *publish, uint64_t most)
 
 static sq_run get_message(sq_parser *parser)
 {
-    uint8_t lane = (uint8_t)sq_get_varint(parser, UINT8_MAX);
+    int32_t lane = get_lane(parser);
     return (sq_run){sq_get_varint(parser, SQ_MAX_ID), 1, lane};
 }
 
 static uint8_t *write_transfer(uint8_t *at, const sq_transfer *transfer)
 {
-    return SQ_WRITE_VARINTS(at, transfer->source.lane, transfer->source.first, transfer->address,
-                            transfer->payload.position, transfer->payload.size,
+    return SQ_WRITE_VARINTS(at, (uint32_t)transfer->source.lane, transfer->source.first,
+                            transfer->address, transfer->payload.position, transfer->payload.size,
                             transfer->payload.checksum);
 }
 
@@ -72,6 +78,12 @@ static void get_move(sq_frame *frame, sq_record *record)
     get_details(frame, &record->publish, 1);
     if (record->publish.envelope_size > transfer->payload.size)
         sq_parser_fail(parser);
+}
+
+static uint8_t *write_digest(uint8_t *at, const sq_record *record)
+{
+    memcpy(at, &record->digest, sizeof record->digest);
+    return at + sizeof record->digest;
 }
 
 uint8_t *sq_write_record(uint8_t *at, const sq_record *record)
@@ -95,12 +107,16 @@ uint8_t *sq_write_record(uint8_t *at, const sq_record *record)
     case SQ_RECORD_COMPACT_OWNED:
     case SQ_RECORD_SPILL:
     case SQ_RECORD_KEY:
-        at =
-            SQ_WRITE_VARINTS(at, type, record->object, record->message.lane, record->message.first);
-        if (record->type != SQ_RECORD_KEY)
-            return at;
-        memcpy(at, &record->digest, sizeof record->digest);
-        return at + sizeof record->digest;
+        at = SQ_WRITE_VARINTS(at, type, record->object, (uint32_t)record->message.lane,
+                              record->message.first);
+        return record->type == SQ_RECORD_KEY ? write_digest(at, record) : at;
+    case SQ_RECORD_SEEN:
+        return write_digest(SQ_WRITE_VARINTS(at, type, record->object, (uint64_t)record->until,
+                                             record->is_transient),
+                            record);
+    case SQ_RECORD_LIST:
+        return SQ_WRITE_VARINTS(at, type, record->object, record->message.first,
+                                record->key_text.size);
     case SQ_RECORD_MOVE:
         at = write_transfer(SQ_WRITE_VARINTS(at, type, record->object), &record->transfer);
         return write_details(at, &record->publish);
@@ -117,6 +133,8 @@ void sq_put_record(sq_buffer *buffer, const sq_record *record)
         sq_buffer_extend_to(buffer, sq_write_record(sq_buffer_end(buffer), record));
     if (record->type == SQ_RECORD_DEFINE || record->type == SQ_RECORD_DECLARE)
         sq_put_bytes(buffer, record->definition.data, record->definition.size);
+    else if (record->type == SQ_RECORD_LIST)
+        sq_put_bytes(buffer, record->key_text.data, record->key_text.size);
 }
 
 static uint64_t get_object(sq_parser *parser, sq_record_type type)
@@ -127,11 +145,8 @@ static uint64_t get_object(sq_parser *parser, sq_record_type type)
                                                                   : SQ_MAX_OBJECT - 2);
 }
 
-static void get_key(sq_frame *frame, sq_record *record)
+static void get_digest(sq_parser *parser, sq_record *record)
 {
-    sq_parser *parser = &frame->records;
-    record->message = get_message(parser);
-    record->message.first = renumbered(frame, record->message.first, SQ_MAX_ID);
     const uint8_t *digest = sq_get_bytes(parser, sizeof record->digest);
     if (!parser->failed)
         memcpy(&record->digest, digest, sizeof record->digest);
@@ -173,7 +188,7 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->reason = (sq_removal)sq_get_varint(parser, SQ_REMOVALS - 1);
         break;
     case SQ_RECORD_PURGE:
-        record->generation = get_new_number(frame, SQ_MAX_OBJECT - 2);
+        record->generation = get_new_number(frame, SQ_MAX_WIDE - 1);
         break;
     case SQ_RECORD_DELAY:
         record->due = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
@@ -186,7 +201,21 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->message = get_message(parser);
         break;
     case SQ_RECORD_KEY:
-        get_key(frame, record);
+        record->message = get_message(parser);
+        record->message.first = renumbered(frame, record->message.first, SQ_MAX_ID);
+        get_digest(parser, record);
+        break;
+    case SQ_RECORD_SEEN:
+        record->until = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
+        record->is_transient = sq_get_varint(parser, 1);
+        get_digest(parser, record);
+        if (record->until == 0)
+            sq_parser_fail(parser);
+        break;
+    case SQ_RECORD_LIST:
+        record->message = (sq_run){get_new_number(frame, SQ_MAX_ID), 1, 0};
+        record->key_text.size = sq_get_varint(parser, SQ_MAX_TABLE_KEY);
+        record->key_text.data = sq_get_bytes(parser, record->key_text.size);
         break;
     case SQ_RECORD_MOVE:
         get_move(frame, record);
@@ -208,9 +237,10 @@ void sq_get_record(sq_frame *frame, sq_record *record)
 uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target target)
 {
     bool expires = target.deadline != SQ_NEVER;
-    uint64_t placing =
-        (uint64_t)target.lane << TARGET_LANE_SHIFT | (target.transient ? TARGET_TRANSIENT : 0) |
-        (target.persistent ? TARGET_PERSISTENT : 0) | (target.dying ? TARGET_DYING : 0);
+    uint64_t placing = (uint64_t)(uint32_t)target.lane << TARGET_LANE_SHIFT |
+                       (target.transient ? TARGET_TRANSIENT : 0) |
+                       (target.persistent ? TARGET_PERSISTENT : 0) |
+                       (target.dying ? TARGET_DYING : 0);
     return SQ_WRITE_VARINTS(at, target.queue, placing,
                             expires ? (uint64_t)(target.deadline - publish->enqueued_at) + 1 : 0);
 }
@@ -224,11 +254,11 @@ void sq_put_target(sq_buffer *buffer, const sq_publish *publish, sq_target targe
 sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
 {
     uint64_t queue = sq_get_varint(parser, SQ_MAX_OBJECT);
-    uint64_t placing = sq_get_varint(parser, ((UINT8_MAX + 1) << TARGET_LANE_SHIFT) - 1);
+    uint64_t placing = sq_get_varint(parser, (UINT64_C(1) << (32 + TARGET_LANE_SHIFT)) - 1);
     int64_t life = (int64_t)sq_get_varint(parser, SQ_MAX_TIME + 1);
     return (sq_target){
         .queue = queue,
-        .lane = (uint8_t)(placing >> TARGET_LANE_SHIFT),
+        .lane = (int32_t)(uint32_t)(placing >> TARGET_LANE_SHIFT),
         .transient = placing & TARGET_TRANSIENT,
         .persistent = placing & TARGET_PERSISTENT,
         .dying = placing & TARGET_DYING,
@@ -238,7 +268,7 @@ sq_target sq_get_target(sq_parser *parser, const sq_publish *publish)
 
 static uint8_t *write_run(uint8_t *at, sq_run run)
 {
-    return SQ_WRITE_VARINTS(at, run.count, run.lane, run.first);
+    return SQ_WRITE_VARINTS(at, run.count, (uint32_t)run.lane, run.first);
 }
 
 uint8_t *sq_write_last_run(uint8_t *at, sq_run run)
@@ -265,7 +295,7 @@ bool sq_get_run(sq_parser *parser, sq_run *run)
     run->count = sq_get_varint(parser, SQ_MAX_ID);
     if (run->count == 0)
         return false;
-    run->lane = (uint8_t)sq_get_varint(parser, UINT8_MAX);
+    run->lane = get_lane(parser);
     run->first = sq_get_varint(parser, SQ_MAX_ID);
     return !parser->failed;
 }

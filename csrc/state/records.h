@@ -12,13 +12,13 @@ typedef struct sq_publish {
     uint64_t first_id, count, target_count;
     int64_t enqueued_at, delay;
     uint32_t envelope_size;
-    uint8_t priority;
+    int32_t priority;
 } sq_publish;
 
 typedef struct sq_target {
     uint64_t queue;
     int64_t deadline;
-    uint8_t lane;
+    int32_t lane;
     bool transient;
     bool persistent; /* it is transient only because its queue is */
     bool dying;      /* the queue has refused it, so it is dying from the start */
@@ -27,7 +27,7 @@ typedef struct sq_target {
 /* Messages with consecutive ids in one lane. A list of runs ends with a count of 0. */
 typedef struct sq_run {
     uint64_t first, count;
-    uint8_t lane;
+    int32_t lane;
 } sq_run;
 
 /* A dead letter's new places. The payload is described only for the sake of salvage. */
@@ -51,8 +51,11 @@ typedef struct sq_record {
             sq_transfer transfer; /* MOVE */
         };
         struct {
-            sq_run message;   /* COMPACT_OWNED, SPILL, KEY */
-            sq_digest digest; /* KEY */
+            sq_run message;    /* COMPACT_OWNED, SPILL, KEY, LIST */
+            sq_digest digest;  /* KEY, SEEN */
+            sq_bytes key_text; /* LIST */
+            int64_t until;     /* SEEN */
+            bool is_transient; /* SEEN */
         };
     };
 } sq_record;
@@ -63,6 +66,12 @@ static inline bool sq_record_has_runs(const sq_record *record)
     return record->type == SQ_RECORD_DELIVER || record->type == SQ_RECORD_REMOVE ||
            record->type == SQ_RECORD_PURGE || record->type == SQ_RECORD_DEAD_LETTER ||
            record->type == SQ_RECORD_DELAY;
+}
+
+static inline bool sq_record_has_key(const sq_record *record)
+{
+    return record->type == SQ_RECORD_KEY || record->type == SQ_RECORD_SEEN ||
+           record->type == SQ_RECORD_LIST;
 }
 
 static inline bool sq_record_has_targets(const sq_record *record)
@@ -92,7 +101,7 @@ static inline void sq_write_renumber(uint8_t *at, uint64_t offset)
 }
 
 /* Each returns the end of what it wrote, which is at most 80 bytes; for a MOVE, 160. A
- * definition's bytes are left out. */
+ * definition's bytes are left out, as are those of a key's text. */
 uint8_t *sq_write_record(uint8_t *at, const sq_record *record);
 uint8_t *sq_write_publish(uint8_t *at, const sq_publish *publish);
 uint8_t *sq_write_target(uint8_t *at, const sq_publish *publish, sq_target target);
@@ -111,11 +120,15 @@ typedef struct sq_run_writer {
 void sq_put_pending_run(sq_run_writer *writer);
 void sq_end_runs(sq_run_writer *writer);
 
-static inline void sq_add_to_runs(sq_run_writer *writer, uint8_t lane, uint64_t id)
+static inline void sq_add_to_runs(sq_run_writer *writer, int32_t lane, uint64_t id)
 {
     sq_run *run = &writer->run;
-    if (run->count > 0 && (run->lane != lane || run->first + run->count != id))
-        sq_put_pending_run(writer);
+    if (run->count > 0 && (run->lane != lane || run->first + run->count != id)) {
+        if (run->lane == lane && run->first == id + 1) /* as when the newest goes first */
+            run->first = id;
+        else
+            sq_put_pending_run(writer);
+    }
     if (run->count++ == 0) {
         run->lane = lane;
         run->first = id;

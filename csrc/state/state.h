@@ -25,9 +25,13 @@ typedef struct sq_state {
     sq_tree tree;
     sq_queue_table queues;
     sq_cursor shared_cursor, history_cursor, catalog_cursor, key_cursor, outbox_cursor;
+    sq_cursor seen_cursor, text_cursor, edge_cursor;
+    /* See state/seen_keys.h: no window ends before the first, and the second has passed. */
+    int64_t first_window_end, windows_ended_by;
     sq_stream history_stream;
     uint64_t next_id;     /* for a message */
     uint64_t next_object; /* for a queue, a generation or a declaration */
+    uint64_t next_wide;   /* for a generation with signed priorities */
     uint64_t next_outbox_entry;
     uint64_t outbox_entries;     /* about how many there are */
     unsigned frames_in_progress; /* logged, and only partly applied by calls that have paused */
@@ -46,6 +50,12 @@ static inline bool sq_may_have_evicted(const sq_state *state, const sq_call *cal
     const sq_task *task = call->task;
     return task && (task->turns > 0 || task->warmed > 0) &&
            state->tree.nodes.count >= state->tree.nodes.limit;
+}
+
+/* The counter that this object or generation has come from. */
+static inline uint64_t *sq_counter_for(sq_state *state, uint64_t number)
+{
+    return sq_is_wide(number) ? &state->next_wide : &state->next_object;
 }
 
 #endif

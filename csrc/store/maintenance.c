@@ -3,6 +3,7 @@
 #include "log/body_reader.h"
 #include "paging/controller.h"
 #include "queue/letter_sources.h"
+#include "state/seen_keys.h"
 
 enum {
     DEAD_SEGMENTS_WORTH_A_CHECKPOINT = 8,
@@ -102,6 +103,7 @@ static sq_status reclaim(sq_maintenance *maintenance, bool idle, bool *worked, s
     if (idle && (maintenance->is_still || !sq_operation_of(call)->is_background) &&
         !maintenance->compactor.victim)
         SQ_TRY(sq_shrink_log(space, call));
+    sq_end_windows(space->state, sq_now(maintenance->engine));
     size_t dead = maintenance->compactor.victim ? 0 : count_dead_segments(checkpoints);
     bool due = sq_checkpoint_is_due(checkpoints, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT ||
                checkpoints->root.skew != maintenance->skew;

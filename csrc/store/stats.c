@@ -15,7 +15,6 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
     sq_payloads_trim(&store->state.reader.shared, 0, 8); /* of what deliveries have let go */
     sq_traffic traffic = sq_disk_traffic(store->disk);
     *stats = (sq_store_stats){
-        .queues = state->queues.count,
         .unconfirmed = store->commits.messages_running + store->commits.messages_waiting,
         .segments = state->log.segments.count,
         .live_bytes = state->log.segments.live_bytes,
@@ -38,6 +37,9 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
     };
     for (size_t i = 0; i < state->queues.count; i++) {
         const sq_queue *queue = sq_queue_of(state->queues.items[i]);
+        if (queue->policy.is_table)
+            continue;
+        stats->queues++;
         stats->ready += queue->state.counts.ready;
         stats->unacked += queue->state.counts.unacked;
         stats->page_ins += sq_page_ins(queue);

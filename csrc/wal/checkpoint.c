@@ -200,6 +200,7 @@ static sq_root describe(sq_checkpoints *checkpoints, const sq_page_map *map, boo
         .position = sq_log_tail(&state->log),
         .next_id = state->next_id + (closed ? 0 : ID_BLOCK),
         .next_object = state->next_object,
+        .wide_generations = state->next_wide - SQ_FIRST_WIDE,
         .next_outbox_entry = state->next_outbox_entry,
         .skew = sq_clock_skew(checkpoints->clock),
         .tree = state->tree.nodes.root_slot,

@@ -36,7 +36,7 @@ static inline bool sq_fast_publish(sq_journal *journal, const sq_publish *publis
                                    sq_bytes body, sq_bytes envelope, sq_status *status,
                                    sq_call *call)
 {
-    sq_key key = sq_entry_key(only->queue->generation, only->lane->number, publish->first_id);
+    sq_key key = sq_entry_key(only->queue->generation, only->target.lane, publish->first_id);
     sq_fast_frame frame;
     sq_record record;
     if (!sq_may_add_in_place(journal->space) || !sq_cursor_has_room_for(&only->lane->tail, key) ||

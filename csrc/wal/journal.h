@@ -69,9 +69,9 @@ static inline sq_buffer *sq_journal_begin(sq_journal *journal)
 /* Lets a change give out `count` ids and yet outlast pauses, in which other calls take ids too.
  *
  * It returns a provisional first id, to number the new messages from: in `first_persistent`, and in
- * PUBLISH, MOVE, HISTORY and KEY records. A run cannot name one of them. The ids are taken only as
- * the change is logged, so they rise along the log, and a RENUMBER makes up any difference. From
- * then on `change->first` is the real first id. */
+ * PUBLISH, MOVE, HISTORY, KEY and LIST records. A run cannot name one of them. The ids are taken
+ * only as the change is logged, so they rise along the log, and a RENUMBER makes up any difference.
+ * From then on `change->first` is the real first id. */
 static inline uint64_t sq_change_gives_ids(sq_journal *journal, sq_change *change, uint64_t count)
 {
     change->outlasts_pauses = true;
@@ -81,10 +81,11 @@ static inline uint64_t sq_change_gives_ids(sq_journal *journal, sq_change *chang
 }
 
 /* The same for the generation in a PURGE, which must be the change's first record. */
-static inline uint64_t sq_change_gives_generation(sq_journal *journal, sq_change *change)
+static inline uint64_t sq_change_gives_generation(sq_journal *journal, const sq_queue_state *queue,
+                                                  sq_change *change)
 {
     change->outlasts_pauses = true;
-    change->next = &journal->state->next_object;
+    change->next = sq_counter_for(journal->state, queue->generation);
     return change->first = *change->next;
 }
 

@@ -25,6 +25,7 @@ from spillq._open import open
 from spillq._settings._include import get_include
 from spillq._settings._v1 import V1
 from spillq._store import Store
+from spillq._table import Table
 from spillq._transaction import Transaction
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "StoreClosedError",
     "StoreFailedError",
     "StoreLockedError",
+    "Table",
     "Transaction",
     "UnroutableError",
     "get_include",

@@ -11,7 +11,7 @@ from spillq._data._errors import SpillqError
 from spillq._flow._blocking import enqueue_in_turn
 from spillq._routing.dead_letters import DeadLetters
 from spillq._routing.letter_log import LetterLog
-from spillq._settings import _arguments, _checks, _options
+from spillq._settings import _arguments, _options
 from spillq._settings._strategy import Strategy
 
 
@@ -39,11 +39,7 @@ class Shared:
     def configure(self, engine: Engine, queue: Queue, options: dict[str, object]) -> None:
         arguments = options.pop("arguments", None)
         named = _arguments.merge(_core.origin_of(queue).definition, options, arguments)
-        if (
-            _checks.flag(named.get("durable", queue.options.durable), "durable")
-            != queue.options.durable
-        ):
-            raise ValueError("durable cannot be changed: delete the queue and declare it again")
+        _check_lasting(_core.origin_of(queue).definition, named)
         with self.declaring(engine):
             len(queue)  # which raises if it has been deleted
             self.change(engine, queue, named)
@@ -96,6 +92,21 @@ class Shared:
                 _core.page_by(queue, _options.settings_of(paging))
         finally:
             self._switching.discard(origin)
+
+
+def _check_lasting(before: _options.Definition, named: Mapping[str, object]) -> None:
+    """Refuses to change what a queue keeps for life."""
+    after = _options.revise(before, named)
+    for what, differs in (
+        ("durable", after.durable != before.durable),
+        ("order", after.order != before.order),
+        (
+            "whether max_priority is None",
+            (after.max_priority is None) != (before.max_priority is None),
+        ),
+    ):
+        if differs:
+            raise ValueError(f"{what} cannot be changed: delete the queue and declare it again")
 
 
 def _route_of(definition: _options.Definition) -> tuple[str | None, str | None]:

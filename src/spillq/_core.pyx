@@ -14,7 +14,9 @@ from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport INFINITY, isnan, llround
-from libc.stdint cimport SIZE_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport (
+    INT32_MAX, INT32_MIN, SIZE_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t,
+)
 from libc.string cimport memcpy, memmove
 from posix.unistd cimport write
 
@@ -45,6 +47,7 @@ include "_core_parts/clock.pxi"
 include "_core_parts/router_native.pxi"
 include "_core_parts/names.pxi"
 include "_core_parts/envelope.pxi"
+include "_core_parts/keys.pxi"
 include "_core_parts/outgoing.pxi"
 include "_core_parts/origin.pxi"
 include "_core_parts/delivery.pxi"
@@ -54,14 +57,17 @@ include "_core_parts/notices.pxi"
 include "_core_parts/engine.pxi"
 include "_core_parts/demand.pxi"
 include "_core_parts/queue_handle.pxi"
+include "_core_parts/posting.pxi"
 include "_core_parts/enqueue.pxi"
 include "_core_parts/fetch.pxi"
 include "_core_parts/settle.pxi"
+include "_core_parts/lookup.pxi"
 include "_core_parts/stats.pxi"
 include "_core_parts/queue.pxi"
 include "_core_parts/declaring.pxi"
 include "_core_parts/publishing.pxi"
 include "_core_parts/transaction.pxi"
+include "_core_parts/table.pxi"
 include "_core_parts/dead_letters.pxi"
 include "_core_parts/watches.pxi"
 include "_core_parts/awaitables.pxi"

@@ -1,4 +1,4 @@
-"""What one namespace holds, and declaring and deleting its queues."""
+"""What one namespace holds, and declaring and deleting its queues and tables."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,6 +23,7 @@ class Catalog:
         self.record = records.Stored()  # which the default namespace does not need
         self.router = _core.Router(name) if name else engine.router
         self.queues: Registry = {}
+        self.tables: Registry = {}  # the queue that holds the rows of each
         self._dead_letters = DeadLetters(self.router, shared.letter_log)
         self.topology = Topology(engine, self.router, self._dead_letters)
 
@@ -47,8 +48,26 @@ class Catalog:
         """Removes all that it holds, a step at a time. After an error it may be called again."""
         for queue in list(self.queues.values()):
             self._delete(queue, False)
+        for rows in list(self.tables.values()):
+            _core.delete_queue(self.tables, rows, False)
         self.topology.clear()
         self._shared.dead_letters.pop(self.name, None)
+
+    # ---- Tables ----
+
+    def table(self, name: object) -> Queue:
+        name = _checks.table_name(name)
+        with self.declaring():
+            if (rows := self.tables.get(name)) is not None:
+                return rows
+            definition = _options.Definition(name, namespace=self.name, table=True)
+            return _core.create_queue(self.engine, self.tables, definition, definition.encode())
+
+    def delete_table(self, name: object) -> None:
+        name = _checks.table_name(name)
+        with self.declaring():
+            if (rows := self.tables.get(name)) is not None:
+                _core.delete_queue(self.tables, rows, False)
 
     # ---- Queues ----
 

@@ -79,7 +79,8 @@ class _Loader:
     def _place_queue(self, number: int, stored: bytes) -> tuple[_options.Definition, Registry]:
         definition = _options.decode(stored)
         if not self._deletions.cover(definition.namespace, number):
-            return definition, self._catalog(definition.namespace).queues
+            catalog = self._catalog(definition.namespace)
+            return definition, catalog.tables if definition.table else catalog.queues
         self._dead_queues.append({})
         # Without its rules, so that none of its messages dies meanwhile.
         return _options.Definition(definition.name), self._dead_queues[-1]

@@ -1,4 +1,4 @@
-"""A namespace: queues and exchanges by name, and the calls that send to them."""
+"""A namespace: queues, exchanges and tables by name, and the calls that send to them."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from spillq._routing import Binding, Exchange
 from spillq._routing.listing import ExchangeType
 from spillq._settings import _options
 from spillq._settings._strategy import Strategy
+from spillq._table import Table
 from spillq._transaction import Transaction
 
-Table = Mapping[str, Any]
+Fields = Mapping[str, Any]
 Member = TypeVar("Member")
 
 
@@ -85,12 +86,13 @@ class Namespace(Publisher):
         max_bytes: int | None = None,
         overflow: _options.Overflow = "drop-head",
         max_wait: float | timedelta | None = None,
-        max_priority: int = 0,
+        max_priority: int | None = 0,
+        order: _options.Order = "fifo",
         dead_letter_exchange: str | None = None,
         dead_letter_routing_key: str | None = None,
         delivery_limit: int | None = None,
-        metadata: Table | None = None,
-        arguments: Table | None = None,
+        metadata: Fields | None = None,
+        arguments: Fields | None = None,
     ) -> Queue:
         """Creates the queue, or returns it if it exists with the same effective options.
 
@@ -110,6 +112,22 @@ class Namespace(Publisher):
         """Deletes the queue with its messages and bindings. Returns how many were ready."""
         return self._catalog.delete_queue(name, if_empty)
 
+    # ---- Tables ----
+
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        """The tables by name, as they are now."""
+        tables = self._catalog.tables.copy()
+        return MappingProxyType({name: Table(rows) for name, rows in tables.items()})
+
+    def table(self, name: str) -> Table:
+        """Returns the table, which it creates if need be."""
+        return Table(self._catalog.table(name))
+
+    def delete_table(self, name: str) -> None:
+        """Deletes the table, if there is one, with its keys."""
+        self._catalog.delete_table(name)
+
     # ---- Routing ----
 
     @property
@@ -122,7 +140,7 @@ class Namespace(Publisher):
         return list(self._topology.bindings(exchange))
 
     def matching_bindings(
-        self, exchange: str, routing_key: str, headers: Table | None = None
+        self, exchange: str, routing_key: str, headers: Fields | None = None
     ) -> list[Binding]:
         """The bindings that a publish would follow now, in every exchange on its way."""
         return list(self._topology.matching_bindings(exchange, routing_key, headers))
@@ -134,8 +152,8 @@ class Namespace(Publisher):
         *,
         durable: bool = True,
         alternate: str | None = None,
-        metadata: Table | None = None,
-        arguments: Table | None = None,
+        metadata: Fields | None = None,
+        arguments: Fields | None = None,
     ) -> None:
         """Creates the exchange, unless it exists with the same options."""
         with self._catalog.declaring():
@@ -147,34 +165,34 @@ class Namespace(Publisher):
             self._topology.delete_exchange(name)
 
     def bind(
-        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
+        self, exchange: str, queue: str, key: str = "", arguments: Fields | None = None
     ) -> None:
         """Adds the binding, unless there is one with the same key and arguments."""
         with self._catalog.declaring():
             self._topology.bind(exchange, queue, False, key, arguments)
 
     def unbind(
-        self, exchange: str, queue: str, key: str = "", arguments: Table | None = None
+        self, exchange: str, queue: str, key: str = "", arguments: Fields | None = None
     ) -> None:
         """Removes the binding, if there is one."""
         with self._catalog.declaring():
             self._topology.unbind(exchange, queue, False, key, arguments)
 
     def bind_exchange(
-        self, source: str, destination: str, key: str = "", arguments: Table | None = None
+        self, source: str, destination: str, key: str = "", arguments: Fields | None = None
     ) -> None:
         """Has `destination` route the messages of `source` that match."""
         with self._catalog.declaring():
             self._topology.bind(source, destination, True, key, arguments)
 
     def unbind_exchange(
-        self, source: str, destination: str, key: str = "", arguments: Table | None = None
+        self, source: str, destination: str, key: str = "", arguments: Fields | None = None
     ) -> None:
         with self._catalog.declaring():
             self._topology.unbind(source, destination, True, key, arguments)
 
     def transaction(self) -> Transaction:
-        """Starts gathering enqueues, publishes and acks, to be committed as one."""
+        """Starts gathering changes to queues and tables, to be committed as one."""
         self._engine.check()
         return Transaction(self._engine, self._router)
 

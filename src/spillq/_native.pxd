@@ -1,12 +1,13 @@
 # The parts of csrc/include/spillq.h that the binding uses.
 # None is declared nogil: each is entered with the GIL, and drops it only if it must wait.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 
 cdef extern from "spillq.h":
     const int64_t SQ_NEVER, SQ_MAX_TIME
     const size_t SQ_MAX_BATCH, SQ_MAX_BODY, SQ_SHARE_FROM, SQ_MAX_WAITING_LETTERS
+    const size_t SQ_MAX_TABLE_KEY
 
     ctypedef enum sq_status:
         SQ_OK
@@ -86,7 +87,7 @@ cdef extern from "spillq.h":
 
     ctypedef struct sq_policy:
         int64_t message_ttl
-        bint expire_at_head_only, dead_letters
+        bint expire_at_head_only, newest_first, is_table, dead_letters
         uint8_t max_priority
         sq_overflow overflow
         uint64_t max_length, max_bytes
@@ -102,7 +103,7 @@ cdef extern from "spillq.h":
     ctypedef struct sq_queue_stats:
         uint64_t ready, ready_bytes, unacked, delayed, damaged, dying
         int64_t oldest_age
-        uint64_t enqueued, refused, delivered, dead_lettered, unroutable
+        uint64_t enqueued, refused, duplicates, delivered, dead_lettered, unroutable
         uint64_t removed[7]
         uint64_t purged
         double enqueue_rate, completion_rate
@@ -130,45 +131,71 @@ cdef extern from "spillq.h":
 
     const sq_strategy sq_strategy_v1, sq_strategy_v2
 
-    ctypedef struct sq_digest
+    ctypedef struct sq_digest:
+        uint8_t bytes[24]
+
+    ctypedef enum sq_key_use:
+        SQ_KEY_REPLACES
+        SQ_KEY_NAMES
+        SQ_KEY_IF_ABSENT
 
     ctypedef struct sq_messages:
         const sq_bytes *bodies
         size_t count
         sq_bytes envelope
-        int64_t ttl, delay
+        int64_t ttl, delay, due_at, window
         const sq_digest *key
-        uint8_t priority
+        sq_key_use key_use
+        int32_t priority
         bint persistent, skip_deleted, will_retry
+
+    ctypedef struct sq_selector:
+        uint64_t id
+        const sq_digest *key
+
+    ctypedef struct sq_key_text:
+        size_t size
+        uint8_t bytes[1025]
+
+    enum:
+        SQ_DURABLE
+        SQ_WIDE
 
     enum:
         SQ_ACCEPTED
         SQ_COALESCED
+        SQ_SUPERSEDED
+        SQ_DUPLICATE
         SQ_SKIPPED
         SQ_TOO_MANY
         SQ_TOO_MANY_BYTES
         SQ_TOO_SLOW
         SQ_TOO_MANY_LETTERS
+        SQ_KEY_TAKEN
+        SQ_MISSING
 
     ctypedef enum sq_envelope_tag:
         SQ_ENVELOPE_HEADERS
         SQ_ENVELOPE_PROPERTIES
         SQ_ENVELOPE_ROUTE
         SQ_ENVELOPE_TTL
+        SQ_ENVELOPE_KEY
+        SQ_ENVELOPE_TEXT_KEY
 
     ctypedef struct sq_receipt:
         uint64_t id
         uint32_t deliveries
-        uint8_t lane
+        int32_t lane
 
     ctypedef struct sq_delivery:
         sq_receipt receipt
         sq_payload *payload
         sq_payload *history
         sq_body_reader *body
-        int64_t enqueued_at, expires_at
+        int64_t enqueued_at, expires_at, due_at
         uint32_t body_size
-        uint8_t priority
+        int32_t priority
+        bint is_delayed
 
     ctypedef struct sq_deliveries:
         sq_delivery *items
@@ -189,7 +216,13 @@ cdef extern from "spillq.h":
 
     ctypedef struct sq_bookmark:
         uint64_t next_id, end_id
-        uint8_t lane
+        int32_t lane
+        bint of_delayed
+
+    ctypedef enum sq_step:
+        SQ_POST
+        SQ_CANCEL
+        SQ_CANCEL_IF_THERE
 
     ctypedef struct sq_posting:
         sq_queue **queues
@@ -197,6 +230,8 @@ cdef extern from "spillq.h":
         sq_messages messages
         uint8_t *verdicts
         uint64_t first_id
+        sq_step step
+        sq_selector cancelled
 
     ctypedef struct sq_ack:
         sq_queue *queue
@@ -252,11 +287,12 @@ cdef extern from "spillq.h":
     void sq_demand_set_room(sq_demand *, uint64_t)
     sq_status sq_demand_close(sq_demand *, sq_call *)
 
-    sq_status sq_queue_create(sq_store *, bint, sq_bytes, sq_queue **, sq_call *)
+    sq_status sq_queue_create(sq_store *, unsigned, sq_bytes, sq_queue **, sq_call *)
     sq_status sq_queue_redefine(sq_queue *, sq_bytes, sq_call *)
     sq_status sq_queue_next(sq_store *, const sq_queue *, sq_queue **, sq_payload **, sq_call *)
     sq_status sq_queue_set_policy(sq_queue *, sq_policy, sq_call *)
     sq_status sq_queue_purge(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_purge_delayed(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_delete(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_delete_if_empty(sq_queue *, uint64_t *, sq_call *)
     sq_status sq_queue_sweep(sq_queue *, uint64_t, uint64_t *, sq_call *)
@@ -283,7 +319,10 @@ cdef extern from "spillq.h":
     sq_status sq_requeue_later(sq_queue *, sq_receipt *, size_t, int64_t, sq_call *)
     sq_status sq_extend_lease(sq_queue *, sq_receipt, int64_t, sq_call *)
     sq_status sq_browse(sq_queue *, sq_bookmark *, sq_delivery *, sq_call *)
-    sq_status sq_cancel(sq_queue *, uint64_t, sq_bool *, sq_call *)
+    sq_status sq_peek(sq_queue *, sq_selector, sq_delivery *, sq_call *)
+    sq_status sq_cancel(sq_queue *, sq_selector, sq_bool *, sq_call *)
+    sq_status sq_find_receipt(sq_queue *, uint64_t, sq_receipt *, sq_call *)
+    sq_status sq_table_seek(sq_queue *, sq_key_text *, size_t, sq_bool *, sq_call *)
 
     sq_status sq_transact(sq_store *, sq_posting *, size_t, sq_ack *, size_t, sq_call *)
 

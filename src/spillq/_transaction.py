@@ -1,14 +1,15 @@
-"""Enqueues, publishes and acks that take effect all together or not at all."""
+"""Changes to queues and tables that take effect all together or not at all."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypedDict, Unpack
 
 from spillq import _core
 from spillq._settings import _checks
+from spillq._table import Table, rows_of
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -23,13 +24,14 @@ class Message(TypedDict, total=False):
     priority: int
     ttl: float | timedelta | None
     delay: float | timedelta | None
+    due_at: float | datetime | None
     persistent: bool
+    key: str | bytes | None
+    coalesce_key: str | bytes | None
+    dedup: float | timedelta | None
 
 
-def _posting(body: Buffer, message: Message) -> _core.Posting:
-    for name in message.keys() - Message.__annotations__.keys():
-        raise TypeError(f"a message in a transaction has no option {name!r}")
-    return _core.Posting(body, **message)
+Ack = _core.Delivery | tuple[_core.Queue, int]
 
 
 class Steps:
@@ -38,7 +40,7 @@ class Steps:
     def __init__(self, engine: _core.Engine, router: _core.Router) -> None:
         self._engine, self._router = engine, router
         self._postings: list[_core.Posting] = []
-        self._acks: list[_core.Delivery] = []
+        self._acks: list[Ack] = []
         self._bytes = 0
         self._ended = False
         self._outcomes: tuple[_core.Outcome, ...] = ()
@@ -60,9 +62,7 @@ class Steps:
     def fanout(
         self, queues: Iterable[_core.Queue], body: Buffer, **message: Unpack[Message]
     ) -> None:
-        posting = _posting(body, message)
-        posting.send_to(self._engine, queues)
-        self._add(posting)
+        self._add(_core.stage_fanout(self._engine, queues, body, message))
 
     def publish(
         self,
@@ -74,22 +74,46 @@ class Steps:
         **message: Unpack[Message],
     ) -> None:
         """It is routed at the commit, in the namespace that began the transaction."""
-        posting = _posting(body, message)
-        posting.send_through(
-            self._router,
-            _checks.exchange_name(exchange),
-            _checks.text(routing_key, "a routing key"),
-            mandatory,
+        address = _checks.exchange_name(exchange), _checks.text(routing_key, "a routing key")
+        self._add(
+            _core.stage_publish(self._engine, self._router, *address, mandatory, body, message)
         )
-        self._add(posting)
 
-    def ack(self, delivery: _core.Delivery) -> None:
-        _core.check_ackable(self._engine, delivery)
+    def ack(self, delivery: _core.Delivery | int, queue: _core.Queue | None = None) -> None:
+        """An id needs its queue."""
+        ack: Ack
+        if queue is None or isinstance(delivery, _core.Delivery):
+            ack = _core.check_ackable(self._engine, delivery)
+        else:
+            _checks.own_queue(self._engine, queue)
+            ack = queue, _core.integer(delivery, "id")
         with self._lock:
             self._check_room(0)
-            self._acks.append(delivery)
+            self._acks.append(ack)
 
-    def _end(self) -> tuple[tuple[_core.Posting, ...], tuple[_core.Delivery, ...]]:
+    def cancel(
+        self, queue: _core.Queue, id: int | None = None, *, key: str | bytes | None = None
+    ) -> None:
+        """The commit raises ConflictError unless the message is waiting."""
+        _checks.own_queue(self._engine, queue)
+        self._add(_core.stage_cancel(self._engine, queue, id, key))
+
+    def put(
+        self,
+        table: Table,
+        key: str | bytes,
+        value: Buffer,
+        *,
+        ttl: float | timedelta | None = None,
+        if_absent: bool = False,
+    ) -> None:
+        """With `if_absent`, the commit raises ConflictError if the key is there."""
+        self._add(_core.stage_put(self._engine, rows_of(table), key, value, ttl, if_absent))
+
+    def delete(self, table: Table, key: str | bytes) -> None:
+        self._add(_core.stage_delete(self._engine, rows_of(table), key))
+
+    def _end(self) -> tuple[tuple[_core.Posting, ...], tuple[Ack, ...]]:
         with self._lock:
             self._check_running()
             steps = tuple(self._postings), tuple(self._acks)

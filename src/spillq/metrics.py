@@ -59,6 +59,7 @@ _QUEUE_ROWS: tuple[_Row, ...] = (
     (_Gauge, "drain_seconds", "Until no message is ready, at the present rates.", "drain_time"),
     (_Counter, "enqueued_messages", "Messages that it took.", "enqueued"),
     (_Counter, "rejected_messages", "Messages that it refused.", "rejected"),
+    (_Counter, "duplicate_messages", "Messages that it dropped as duplicates.", "duplicates"),
     (_Counter, "deliveries", "Deliveries, first and repeated.", "delivered"),
     (
         _Counter,

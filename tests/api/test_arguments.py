@@ -101,7 +101,7 @@ def test_bad_batches(refused, store, queue):
 
 def test_bad_deliveries(refused, queue):
     for settle in (queue.ack, queue.requeue, queue.reject):
-        for value in (None, 1, b"a", [queue.peek()]):
+        for value in (None, True, 1.0, b"a", [queue.peek()]):
             refused(TypeError, "Delivery", settle, value)
 
 

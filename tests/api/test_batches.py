@@ -87,7 +87,9 @@ def test_max_bytes_bounds_the_bodies_but_never_starves(queue, max_bytes, taken):
 
 
 @pytest.mark.parametrize("how", ["ack_many", "requeue_many"])
-@pytest.mark.parametrize("flaw", ["settled", "repeated", "peeked", "not a delivery"])
+@pytest.mark.parametrize(
+    "flaw", ["settled", "repeated", "repeated by id", "peeked", "not a delivery"]
+)
 def test_one_bad_delivery_refuses_the_batch(store, queue, how, flaw):
     queue.enqueue_many(numbered(201))
     *held, settled = queue.fetch_many(200)
@@ -96,7 +98,8 @@ def test_one_bad_delivery_refuses_the_batch(store, queue, how, flaw):
         "settled": (settled, spillq.StaleDeliveryError),
         "repeated": (held[7], spillq.StaleDeliveryError),
         "peeked": (queue.peek(), spillq.StaleDeliveryError),
-        "not a delivery": (held[7].id, TypeError),
+        "repeated by id": (held[7].id, spillq.StaleDeliveryError),
+        "not a delivery": (held[7].body, TypeError),
     }[flaw]
     before = queue.stats(), store.stats().appended_bytes
     with pytest.raises(error):

@@ -11,6 +11,7 @@ CREATE, DELETE, DEFINE, PUBLISH, DELIVER, REMOVE, PURGE, OWNED, SHARED = range(2
 SPILL, DOOM, MOVE, HISTORY, DECLARE, DELAY, KEY, RENUMBER = range(11, 19)
 PAYLOAD, ADDRESS = 2**29 + 2**21, 2**61 + 2**62
 OBJECT, ID, BATCH = 2**47 - 2, 2**62, 2**24
+LANE, GENERATION = 2**32 - 1, 2**47 + 2**31 - 2  # the first stands for -1
 
 # A record's fields at their largest, and the numbers that encode it.
 LARGEST = {
@@ -23,14 +24,17 @@ LARGEST = {
         {"type": DELAY, "object": OBJECT, "due": 2 * MAX_TIME},
         [DELAY, OBJECT, 2 * MAX_TIME],
     ),
-    "purge": ({"type": PURGE, "object": OBJECT, "generation": OBJECT}, [PURGE, OBJECT, OBJECT]),
+    "purge": (
+        {"type": PURGE, "object": OBJECT, "generation": GENERATION},
+        [PURGE, OBJECT, GENERATION],
+    ),
     "owned": (
-        {"type": OWNED, "object": OBJECT, "message": {"lane": 255, "first": ID}},
-        [OWNED, OBJECT, 255, ID],
+        {"type": OWNED, "object": OBJECT, "message": {"lane": -1, "first": ID}},
+        [OWNED, OBJECT, LANE, ID],
     ),
     "spill": (
-        {"type": SPILL, "object": OBJECT, "message": {"lane": 255, "first": ID}},
-        [SPILL, OBJECT, 255, ID],
+        {"type": SPILL, "object": OBJECT, "message": {"lane": -1, "first": ID}},
+        [SPILL, OBJECT, LANE, ID],
     ),
     "shared": ({"type": SHARED, "object": ADDRESS}, [SHARED, ADDRESS]),
     "history": (
@@ -42,7 +46,7 @@ LARGEST = {
             "type": MOVE,
             "object": OBJECT,
             "transfer": {
-                "source": {"lane": 255, "first": ID},
+                "source": {"lane": -1, "first": ID},
                 "address": ADDRESS,
                 "payload": {"position": 2**62, "size": PAYLOAD, "checksum": 2**32 - 1},
             },
@@ -51,14 +55,14 @@ LARGEST = {
                 "count": 1,
                 "enqueued_at": MAX_TIME,
                 "delay": MAX_TIME,
-                "priority": 255,
+                "priority": -1,
                 "envelope_size": 2**21,
                 "target_count": BATCH,
             },
         },
         [
-            *(MOVE, OBJECT, 255, ID, ADDRESS, 2**62, PAYLOAD, 2**32 - 1),
-            *(ID - BATCH, 1, MAX_TIME, MAX_TIME, 255, 2**21, BATCH),
+            *(MOVE, OBJECT, LANE, ID, ADDRESS, 2**62, PAYLOAD, 2**32 - 1),
+            *(ID - BATCH, 1, MAX_TIME, MAX_TIME, LANE, 2**21, BATCH),
         ],
     ),
     "publish": (
@@ -69,12 +73,12 @@ LARGEST = {
                 "count": 2,
                 "enqueued_at": MAX_TIME,
                 "delay": MAX_TIME,
-                "priority": 255,
+                "priority": -1,
                 "envelope_size": 2**21,
                 "target_count": BATCH // 2,
             },
         },
-        [PUBLISH, ID - BATCH, 2, MAX_TIME, MAX_TIME, 255, 2**21, BATCH // 2],
+        [PUBLISH, ID - BATCH, 2, MAX_TIME, MAX_TIME, LANE, 2**21, BATCH // 2],
     ),
 }
 each_record = pytest.mark.parametrize(("fields", "numbers"), LARGEST.values(), ids=LARGEST)
@@ -122,7 +126,9 @@ def test_each_field_is_refused_past_its_bound(fields, numbers):
         assert Parsed(varints(*numbers[:i], numbers[i] + 1, *numbers[i + 1 :]), 3).failed, i
 
 
-@pytest.mark.parametrize("kind", [0, core.SQ_RECORD_SEGMENT, RENUMBER + 1, 2**32 + CREATE])
+@pytest.mark.parametrize(
+    "kind", [0, core.SQ_RECORD_SEGMENT, core.SQ_RECORD_LIST + 1, 2**32 + CREATE]
+)
 def test_an_unknown_type_is_refused(kind):
     assert Parsed(varints(kind, 1, 1, 1)).failed
 
@@ -204,7 +210,7 @@ def test_a_definition_makes_the_round_trip(kind, size):
     now=st.integers(0, MAX_TIME),
     life=st.none() | st.sampled_from([0, MAX_TIME]) | st.integers(0, MAX_TIME),
     queue=st.integers(0, OBJECT),
-    lane=st.integers(0, 255),
+    lane=st.integers(-(2**31), 2**31 - 1),
     flags=st.fixed_dictionaries(dict.fromkeys(["transient", "persistent", "dying"], st.booleans())),
 )
 def test_a_target_makes_the_round_trip(now, life, queue, lane, flags):

@@ -156,7 +156,7 @@ class Driver(Producer):
 
     def cancel(self, queue, id_):
         removed = ffi.new("bool *")
-        status = self._drain("cancel", lib.sq_cancel, self.handles[queue], id_, removed)
+        status = self._drain("cancel", lib.sq_cancel, self.handles[queue], [id_, ffi.NULL], removed)
         if status == lib.SQ_OK:
             require(removed[0] == (id_ not in queue.held), f"cancel gave {removed[0]}")
         if status in MAY_HAVE_HAPPENED and id_ not in queue.held:

@@ -103,7 +103,7 @@ def test_one_collector_takes_several_stores_and_a_closed_one_hides_no_other(stor
         samples = scrape({"a": store, "b": other})
     assert (samples["spillq_store_up", "a"], samples["spillq_store_up", "b"]) == (0, 1)
     assert samples["spillq_queue_ready_bytes", "q", "b"] == 3
-    assert sum(name.startswith("spillq_queue_") for name, *_ in samples) == 39
+    assert sum(name.startswith("spillq_queue_") for name, *_ in samples) == 40
 
 
 @pytest.mark.parametrize(

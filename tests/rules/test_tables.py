@@ -44,20 +44,36 @@ def test_ctrl_c_at_any_line_leaves_routes_listing_and_log_agreed(
 
 @pytest.mark.parametrize("others", [1, 100])
 def test_a_queue_may_be_deleted_between_the_routing_and_the_enqueue(store, others):
-    """Measuring a coalescing key runs the caller's code at that point, as another thread could."""
+    """Taking a view of the body runs the caller's code at that point, as another thread could.
 
-    class Key(bytes):
-        def __len__(self):
-            store.delete_queue("gone")
+    Before Python 3.12 it does so by starting a collection.
+    """
+
+    def interfere(*_):
+        if store.delete_queue("gone"):
             for number in range(10):  # which would take over its memory
                 store.declare_queue(f"new {number}", durable=False)
-            return 1
+
+    class Body(bytearray):
+        def __buffer__(self, flags):
+            interfere()
+            return super().__buffer__(flags)
 
     store.declare_exchange("x", "fanout")
     for name in ["gone", *map(str, range(others))]:
         store.declare_queue(name)
         store.bind("x", name)
-    assert store.publish("x", "", b"", coalesce_key=Key(b"k")).accepted == others
+    store.queues["gone"].enqueue(b"")
+    publish, body, threshold = store.publish, Body(), gc.get_threshold()
+    gc.collect()
+    gc.callbacks.append(interfere)
+    gc.set_threshold(1)
+    try:
+        outcome = publish("x", "", body)
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(interfere)
+    assert outcome.accepted == others
     assert "gone" not in store.queues
     assert sum(map(len, store.queues.values())) == others
 

@@ -112,19 +112,16 @@ cdef class FastPathCall:
             if self.message or self.timeout is not None:
                 id = queue.enqueue(self.subject, timeout=self.timeout, **self.message)
             else:
-                id = enqueue_one(
-                    queue, self.subject, None, None, ZERO, None, None, True, None, None
-                )
+                id = enqueue_plainly(queue, self.subject)
         except (_errors.WouldBlockError, _errors.NoRoomError):
-            id = None
+            self.rest = self.calls._put("enqueue", self.subject, self.timeout, self.message)
+            return None
         except _errors.QueueFullError as refusal:
             if not queue.non_blocking.owes:
                 raise
             self.rest = self.calls._catch_up_and_raise(refusal)
             return None
-        if id is None:
-            self.rest = self.calls._put("enqueue", self.subject, self.timeout, self.message)
-        elif queue.non_blocking.owes:
+        if queue.non_blocking.owes:
             self.rest = self.calls._catch_up_and_return(id)
         return id
 

@@ -77,8 +77,15 @@ cdef object error_from(sq_status status, sq_call *call, str path, object queue):
     if status == SQ_INVALID:
         return ValueError(cause)
     kind, remedy = ERRORS[status]
-    where = f"Store {path!r}" if queue is None else f"Queue {queue.quoted} in store {path!r}"
-    if status == SQ_CORRUPT and call.message_id != 0:
+    is_table = queue is not None and queue.definition.table
+    where = f"Store {path!r}"
+    if queue is not None:
+        where = f"{'Table' if is_table else 'Queue'} {queue.quoted} in store {path!r}"
+    if is_table and status == SQ_NOT_FOUND:
+        cause, remedy = "the table has been deleted", "Ask for it again."
+    elif is_table and status == SQ_CORRUPT and call.message_id != 0:
+        remedy = "The other keys can still be read; put or delete this one to discard its value."
+    elif status == SQ_CORRUPT and call.message_id != 0:
         where += f", message {call.message_id}"
         remedy = "The other messages can still be fetched; cancel this one to discard it."
     error = kind(f"{where}: {cause}. {remedy}")

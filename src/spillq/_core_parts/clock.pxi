@@ -38,3 +38,15 @@ cdef class ManualClock:
 cdef inline double to_wall_time(const sq_clock *clock, int64_t instant) noexcept:
     """In Unix seconds, as the wall clock now reckons them."""
     return (instant - sq_clock_skew(clock)) / 1e6
+
+
+cdef int64_t from_wall_time(const sq_clock *clock, object instant, str name) except -1:
+    """From Unix seconds, or a datetime."""
+    if isinstance(instant, datetime.datetime):
+        if instant.utcoffset() is None:
+            raise ValueError(f"{name} needs a time zone, as in datetime.now(timezone.utc)")
+        instant = instant.timestamp()
+    if isinstance(instant, bool) or not isinstance(instant, numbers.Real):
+        raise TypeError(f"{name} must be Unix seconds or a datetime, not {type_of(instant)}")
+    cdef int64_t micros = to_finite_micros(max(instant, 0), name)
+    return min(max(0, micros + sq_clock_skew(clock)), SQ_MAX_TIME)

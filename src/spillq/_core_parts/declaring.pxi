@@ -58,11 +58,12 @@ def load_queues(Engine engine not None, place):
 def create_queue(Engine engine not None, dict registry not None, definition, bytes stored not None):
     """It starts under v2, whatever the definition says."""
     cdef sq_call call
-    cdef bint durable = definition.durable
+    cdef unsigned flags = SQ_DURABLE if definition.durable else 0
+    flags |= SQ_WIDE if definition.max_priority is None else 0
     cdef sq_bytes span = span_of(stored)
     cdef Queue queue = new_queue(engine)
     engine.finish(
-        sq_queue_create(engine.store, durable, span, &queue.origin.handle, begin(&call)), &call
+        sq_queue_create(engine.store, flags, span, &queue.origin.handle, begin(&call)), &call
     )
     register(queue, registry, definition)
     return queue
@@ -104,7 +105,7 @@ def origin_of(Queue queue not None):
 
 
 def non_blocking_twin(Queue queue not None, NonBlocking non_blocking not None):
-    """A twin for an event loop, which may only enqueue, fetch and settle, and never waits."""
+    """A twin for an event loop, which may only use messages and rows, and never waits."""
     cdef Queue twin = Queue(MADE_BY_SPILLQ, queue.engine)
     twin.origin, twin.handle, twin.non_blocking = queue.origin, queue.handle, non_blocking
     return twin

@@ -63,8 +63,8 @@ cdef class Delivery:
     """A message that has been fetched, or looked at."""
 
     cdef sq_receipt receipt
-    cdef int64_t enqueued, expires
-    cdef uint8_t published_priority
+    cdef int64_t enqueued, expires, due
+    cdef int32_t published_priority
     cdef bint taken
     cdef bytes copied_body
     cdef bytes envelope, history
@@ -102,6 +102,11 @@ cdef class Delivery:
         return find_field(self.envelope, SQ_ENVELOPE_PROPERTIES)
 
     @property
+    def key(self):
+        """The `key` or `coalesce_key` that it was given, or None."""
+        return find_key(self.envelope)
+
+    @property
     def priority(self):
         return self.published_priority
 
@@ -112,6 +117,11 @@ cdef class Delivery:
     @property
     def expires_at(self):
         return None if self.expires == SQ_NEVER else self.wall_time(self.expires)
+
+    @property
+    def due_at(self):
+        """When it becomes ready, if it is delayed; or else None."""
+        return None if self.due == 0 else self.wall_time(self.due)
 
     cdef double wall_time(self, int64_t instant) noexcept:
         return 0 if self.origin is None else to_wall_time(&self.origin.clock, instant)
@@ -182,7 +192,7 @@ cdef class Delivery:
         return _history.first_and_last(history) if history and history.deaths else (None, None)
 
     def drop_payload(self):
-        """Frees the body, headers, properties, route and deaths. It can still be settled."""
+        """Frees the body, headers, properties, key, route and deaths. It can still be settled."""
         self.copied_body = b""
         self.envelope = self.history = None
 
@@ -238,6 +248,7 @@ cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin orig
     delivery.receipt = source.receipt
     delivery.enqueued = source.enqueued_at
     delivery.expires = source.expires_at
+    delivery.due = source.due_at if source.is_delayed else 0
     delivery.published_priority = source.priority
     delivery.origin = origin
     if source.payload != NULL:
@@ -288,6 +299,11 @@ cdef inline bint is_delivery(object value) noexcept:
 def hold(Delivery delivery not None, window):
     """Has the window told when the delivery is settled, or its lease is extended, by any means."""
     delivery.holder = window
+
+
+def identity(Delivery delivery not None):
+    """Equal for all the deliveries of one message from one queue."""
+    return delivery.origin, delivery.receipt.id
 
 
 def without_payload(Delivery delivery not None):

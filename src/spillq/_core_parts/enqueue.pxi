@@ -3,117 +3,164 @@
 # In place of an enqueue's timeout: it is first in line, or it will do its own waiting.
 cdef object IN_TURN = object()
 ON_A_LOOP = object()
+# What an attempt in turn gives if there is still no room.
+NO_ROOM = object()
 
 
-cdef inline object enqueue_one(
-    QueueHandle queue, body, headers, properties, priority, ttl, delay, persistent, coalesce_key,
-    timeout,
-):
+cdef inline object enqueue_plainly(QueueHandle queue, body):
+    """The fast path: there is nothing to check, to keep alive or to wait for."""
     cdef sq_bytes span
     cdef sq_messages messages
-    # The fast path: there is nothing to check, to keep alive or to wait for.
-    if (
-        type(body) is bytes and headers is None and properties is None and priority is ZERO
-        and ttl is None and delay is None and persistent is True and coalesce_key is None
-        and timeout is None and not queue.origin.blocks
-    ):
-        span = span_of(<bytes>body)
-        messages = sq_messages(
-            bodies=&span, count=1, envelope=sq_bytes(NULL, 0), ttl=SQ_NEVER, delay=0, key=NULL,
-            priority=0, persistent=True, skip_deleted=False, will_retry=False,
+    cdef uint64_t id
+    if type(body) is not bytes or queue.origin.blocks:
+        return enqueue_one(
+            queue, body, None, None, ZERO, None, None, None, True, None, None, None, None
         )
-        return put(queue, &messages)
-    return check_and_enqueue(
-        queue, body, headers, properties, priority, ttl, delay, persistent, coalesce_key, timeout
-    )
+    span = span_of(<bytes>body)
+    describe_plainly(&messages, &span)
+    offer(queue, &messages, &id)
+    return id
 
 
-cdef object check_and_enqueue(
-    QueueHandle queue, body, headers, properties, priority, ttl, delay, persistent, coalesce_key,
-    timeout,
+cdef object enqueue_one(
+    QueueHandle queue, body, headers, properties, priority, ttl, delay, due_at, persistent, key,
+    coalesce_key, dedup, timeout,
 ):
     cdef sq_messages messages
+    cdef sq_digest digest
     cdef sq_bytes span
+    cdef uint64_t id
     _body = hold_buffer(body, &span, "body")
-    _envelope = describe_messages(&messages, headers, properties, priority, ttl, delay, persistent)
-    _digest = None if coalesce_key is None else describe_key(&messages, coalesce_key)
+    envelope = describe_messages(
+        &messages, &queue.engine.clock, headers, properties, priority, ttl, delay, due_at,
+        persistent,
+    )
+    _envelope = describe_key(&messages, &digest, envelope, key, coalesce_key, dedup)
     messages.bodies = &span
-    messages.count = 1
-    cdef uint64_t id = put_in_turn(queue, &messages, timeout)
-    if id != 0:
+    cdef int verdict = offer_in_turn(queue, &messages, timeout, &id)
+    if verdict <= SQ_COALESCED:
         return id
+    if verdict == SQ_DUPLICATE:
+        queue.origin.duplicate_id = max(queue.origin.duplicate_id, id)
+        return None
     message = dict(
         headers=headers, properties=properties, priority=priority, ttl=ttl, delay=delay,
-        persistent=persistent, coalesce_key=coalesce_key,
+        due_at=due_at, persistent=persistent, key=key, coalesce_key=coalesce_key, dedup=dedup,
     )
     return wait_for_room(queue, "enqueue", body, message, 1, span.size, timeout)
 
 
 cdef object enqueue_batch(
-    QueueHandle queue, tuple batch, headers, properties, priority, ttl, delay, persistent, timeout
+    QueueHandle queue, tuple batch, headers, properties, priority, ttl, delay, due_at, persistent,
+    dedup, timeout,
 ):
     cdef sq_messages messages
     cdef size_t count = len(batch), i = 0
     cdef list views = []
     cdef uint64_t first, size = 0
-    _envelope = describe_messages(&messages, headers, properties, priority, ttl, delay, persistent)
+    cdef bint is_uniform = dedup is None
+    _envelope = describe_messages(
+        &messages, &queue.engine.clock, headers, properties, priority, ttl, delay, due_at,
+        persistent,
+    )
     cdef sq_bytes *spans = <sq_bytes *>allocate(count, sizeof(sq_bytes))
     try:
         for body in batch:
             if type(body) is bytes:
                 spans[i] = span_of(<bytes>body)
+            elif isinstance(body, tuple):
+                is_uniform = False
+                break
             else:
                 views.append(hold_buffer(body, &spans[i], "each body"))
             size += spans[i].size
             i += 1
         messages.bodies = spans
         messages.count = count
-        first = put_in_turn(queue, &messages, timeout)
+        if is_uniform and offer_in_turn(queue, &messages, timeout, &first) <= SQ_COALESCED:
+            return range(first, first + count)
     finally:
         PyMem_Free(spans)
-    if first != 0:
-        return range(first, first + count)
-    message = dict(
+    common = dict(
         headers=headers, properties=properties, priority=priority, ttl=ttl, delay=delay,
-        persistent=persistent,
+        due_at=due_at, persistent=persistent, dedup=dedup,
     )
-    return wait_for_room(queue, "enqueue_many", batch, message, count, size, timeout)
+    if is_uniform:
+        return wait_for_room(queue, "enqueue_many", batch, common, count, size, timeout)
+    return enqueue_postings(queue, batch, common, timeout)
 
 
-cdef inline uint64_t put_in_turn(QueueHandle queue, sq_messages *messages, timeout) except? 0:
-    """The first id, or 0 if they have to wait for their turn or for room."""
+cdef Posting post_item(QueueHandle queue, item, dict common):
+    if not isinstance(item, tuple):
+        return post_message(Posting(MADE_BY_SPILLQ), queue.engine, item, common)
+    if len(item) != 2 or not isinstance(item[1], Mapping):
+        raise TypeError("a message with options must be a pair of its body and a dict")
+    return post_message(Posting(MADE_BY_SPILLQ), queue.engine, item[0], {**common, **item[1]})
+
+
+cdef object enqueue_postings(QueueHandle queue, tuple batch, dict common, timeout):
+    """The messages of a batch that differ in their options are the steps of a transaction."""
+    cdef Route route = route_of((queue.origin,))
+    cdef tuple staged = tuple([post_item(queue, item, common) for item in batch])
+    cdef Postings postings = Postings()
+    cdef Posting posting
+    cdef size_t count = len(staged), size = 0, i
+    for posting in staged:
+        posting.route = route
+        posting.step.messages.will_retry = queue.origin.blocks
+        size += posting.span.size
+    if may_offer(queue, count, timeout):
+        postings.address(queue.engine, staged)
+        if postings.transact(queue.engine, NULL, 0, queue.non_blocking):
+            return [
+                None if postings.verdicts[i] == SQ_DUPLICATE else postings.items[i].first_id
+                for i in range(count)
+            ]
+        queue.origin.retry_after = postings.retry_after
+        if postings.refusing_verdict() == SQ_TOO_SLOW or not queue.origin.blocks:
+            queue.origin.gave_up += count - (not queue.origin.blocks)  # the core has counted one
+            raise postings.refusal()
+    return wait_for_room(queue, "enqueue_many", batch, common, count, size, timeout)
+
+
+cdef inline bint may_offer(QueueHandle queue, size_t count, timeout) except -1:
+    """False if they have to wait for their turn."""
     if timeout is not None and timeout is not IN_TURN and timeout is not ON_A_LOOP:
         to_micros(timeout, "timeout")
-    if queue.origin.blocks:
-        if queue.origin.line and timeout is not IN_TURN and messages.count > 0:
-            return 0
-        messages.will_retry = True
-    return put(queue, messages)
+    return not (queue.origin.blocks and queue.origin.line and timeout is not IN_TURN and count > 0)
 
 
-cdef inline uint64_t put(QueueHandle queue, sq_messages *messages) except? 0:
-    """The first id, or 0 if there is no room and the caller will retry."""
+cdef inline int offer_in_turn(
+    QueueHandle queue, sq_messages *messages, timeout, uint64_t *first
+) except -1:
+    """The verdict, which is a lack of room if they have to wait for their turn or for room."""
+    messages.will_retry = queue.origin.blocks
+    if not may_offer(queue, messages.count, timeout):
+        return SQ_TOO_MANY
+    return offer(queue, messages, first)
+
+
+cdef inline int offer(QueueHandle queue, sq_messages *messages, uint64_t *first) except -1:
+    """The verdict. A full queue is an error, unless the caller will retry."""
     cdef sq_call call
-    cdef uint64_t first = 0
     cdef uint8_t verdict = SQ_ACCEPTED
     queue.finish(
         sq_enqueue(
-            queue.engine.store, &queue.handle, 1, messages, &verdict, &first, queue.begin(&call)
+            queue.engine.store, &queue.handle, 1, messages, &verdict, first, queue.begin(&call)
         ),
         &call,
     )
-    if verdict <= SQ_COALESCED:
-        return first
+    if verdict <= SQ_DUPLICATE or verdict == SQ_KEY_TAKEN:
+        return verdict
     queue.origin.retry_after = call.retry_after
     if verdict == SQ_TOO_SLOW or not messages.will_retry:
         raise queue.origin.refusal(verdict, call.retry_after)
-    return 0
+    return verdict
 
 
 cdef object wait_for_room(QueueHandle queue, str method, what, dict message, count, size, timeout):
-    """An attempt gives None if there is still no room."""
     if timeout is IN_TURN:
-        return None
+        return NO_ROOM
     attempt = operator.methodcaller(method, what, timeout=IN_TURN, **message)
     if queue.non_blocking is not None or timeout is ON_A_LOOP:
         raise _errors.NoRoomError(attempt, count, size)

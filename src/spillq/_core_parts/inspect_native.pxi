@@ -37,12 +37,9 @@ cdef extern from "spillq_inspect.h":
         const int64_t *list
         size_t list_size
 
-    ctypedef struct digest_bytes "sq_digest":
-        uint8_t bytes[24]
-
     ctypedef struct sq_placement:
         uint64_t queue, death_order
-        digest_bytes key
+        sq_digest key
         int64_t deadline, due
         uint32_t deliveries
         sq_removal reason
@@ -89,7 +86,7 @@ cdef extern from "spillq_inspect.h":
     ctypedef struct sq_restored:
         uint64_t id, first_outbox_entry
 
-    sq_status sq_restore_find_key(sq_store *, sq_queue *, const digest_bytes *, int64_t *,
+    sq_status sq_restore_find_key(sq_store *, sq_queue *, const sq_digest *, int64_t *,
                                   sq_call *)
     sq_status sq_restore_death(sq_store *, uint64_t, uint64_t, sq_call *)
     sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)

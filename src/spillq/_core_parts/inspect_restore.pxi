@@ -19,7 +19,7 @@ def restore_ids(Engine engine not None, uint64_t next_id):
     engine.finish(sq_restore_ids(engine.store, next_id, begin(&call)), &call)
 
 
-cdef int read_digest(bytes key, digest_bytes *digest) except -1:
+cdef int read_digest(bytes key, sq_digest *digest) except -1:
     if <size_t>len(key) != sizeof(digest.bytes):
         raise ValueError("a key's digest has 24 bytes")
     memcpy(digest.bytes, <const char *>key, sizeof(digest.bytes))
@@ -29,7 +29,7 @@ cdef int read_digest(bytes key, digest_bytes *digest) except -1:
 def restore_find_key(Queue queue not None, bytes key not None):
     """When the message that waits with this digest was enqueued, or None."""
     cdef sq_call call
-    cdef digest_bytes digest
+    cdef sq_digest digest
     cdef int64_t enqueued_at = -1
     cdef Engine engine = queue.engine
     read_digest(key, &digest)

@@ -19,6 +19,8 @@ cdef class Origin:
     cdef readonly uint64_t number
     cdef readonly object definition
     cdef readonly bint deleted
+    cdef readonly set windows  # weak references to those of its consumers
+    cdef readonly uint64_t duplicate_id  # once this is confirmed, so is the first of each duplicate
     # For overflow="block":
     cdef bint blocks
     cdef readonly list line  # of the enqueues that wait
@@ -28,6 +30,11 @@ cdef class Origin:
 
     def __cinit__(self, token=None):
         refuse_outsiders(token, "an Origin comes with its Queue")
+
+    def add_window(self, reference):
+        if self.windows is None:
+            self.windows = set()
+        self.windows.add(reference)
 
     def __dealloc__(self):
         sq_queue_release(self.handle)
@@ -41,6 +48,16 @@ cdef class Origin:
         return quoted(self.name, self.namespace)
 
     cdef object refusal(self, uint8_t verdict, double retry_after):
+        if verdict == SQ_KEY_TAKEN:
+            return _errors.ConflictError(
+                f"Table {self.quoted} already has a key that was to be put only if absent. "
+                "Nothing has been done."
+            )
+        if verdict == SQ_MISSING:
+            return _errors.ConflictError(
+                f"Queue {self.quoted} has no waiting message to cancel by that id or key. "
+                "Nothing has been done."
+            )
         if verdict == SQ_TOO_SLOW:
             cause = f"is too far behind for max_wait={self.definition.options().max_wait}"
         elif verdict == SQ_TOO_MANY_LETTERS:
@@ -56,7 +73,9 @@ cdef sq_policy policy_of(object definition) except *:
     ttl, length, size = definition.message_ttl_micros, definition.max_length, definition.max_bytes
     policy.message_ttl = SQ_NEVER if ttl is None else ttl
     policy.expire_at_head_only = definition.expiry == "head"
-    policy.max_priority = definition.max_priority
+    policy.newest_first = definition.order == "lifo"
+    policy.is_table = definition.table
+    policy.max_priority = definition.max_priority or 0
     policy.dead_letters = definition.dead_letter_exchange is not None
     policy.overflow = (
         SQ_UNBOUNDED if length is None and size is None else OVERFLOWS[definition.overflow]

@@ -25,11 +25,7 @@ cdef Route route_to(Engine engine, object queues):
         if (<Queue>queue).engine is not engine:
             raise ValueError(f"queue {(<Queue>queue).origin.quoted} belongs to another store")
         origins[(<Queue>queue).origin] = None
-    cdef Route route = Route()
-    reserve_targets(&route.targets, len(origins))
-    for origin in origins:
-        add_target(&route.targets, <PyObject *>origin)
-    return route
+    return route_of(origins)
 
 
 cdef int check_within(Router router, const Targets *targets) except -1:
@@ -47,8 +43,7 @@ cdef int check_within(Router router, const Targets *targets) except -1:
 
 
 cdef Outcome send(
-    Engine engine, NonBlocking non_blocking, Targets *targets, object body, sq_messages *messages,
-    object key,
+    Engine engine, NonBlocking non_blocking, Targets *targets, object body, sq_messages *messages
 ):
     cdef sq_call call
     cdef sq_bytes span
@@ -56,7 +51,6 @@ cdef Outcome send(
     cdef uint8_t few[FEW_QUEUES]
     cdef uint8_t *verdicts = few
     _body = hold_buffer(body, &span, "body")
-    _digest = None if key is None else describe_key(messages, key)
     messages.bodies = &span
     messages.count = 1
     if targets.count > FEW_QUEUES:
@@ -105,23 +99,28 @@ cdef class Publisher:
 
     def fanout(
         self, queues, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
-        persistent=True, coalesce_key=None,
+        due_at=None, persistent=True, key=None, coalesce_key=None, dedup=None,
     ):
         """Stores the body once, and places it on each of the queues in one atomic step."""
         cdef sq_messages messages
+        cdef sq_digest digest
         cdef Route route = route_to(self.engine(), queues)
         check_within(self._router, &route.targets)
-        _envelope = describe_messages(
-            &messages, headers, properties, priority, ttl, delay, persistent
+        envelope = describe_messages(
+            &messages, &self._engine.clock, headers, properties, priority, ttl, delay, due_at,
+            persistent,
         )
-        return send(self._engine, self.non_blocking, &route.targets, body, &messages, coalesce_key)
+        _envelope = describe_key(&messages, &digest, envelope, key, coalesce_key, dedup)
+        return send(self._engine, self.non_blocking, &route.targets, body, &messages)
 
     def publish(
         self, exchange, routing_key, body, *, mandatory=False, headers=None, properties=None,
-        priority=0, ttl=None, delay=None, persistent=True, coalesce_key=None,
+        priority=0, ttl=None, delay=None, due_at=None, persistent=True, key=None, coalesce_key=None,
+        dedup=None,
     ):
         """Stores the body once, for every queue that the exchange routes it to."""
         cdef sq_messages messages
+        cdef sq_digest digest
         cdef sq_route_request request
         cdef Targets targets
         cdef Outcome outcome
@@ -129,8 +128,9 @@ cdef class Publisher:
         cdef Engine engine = self.engine()
         cdef bint must_route = to_flag(mandatory, "mandatory")
         cdef bytes envelope = describe_messages(
-            &messages, headers, properties, priority, ttl, delay, persistent
+            &messages, &engine.clock, headers, properties, priority, ttl, delay, due_at, persistent
         )
+        envelope = describe_key(&messages, &digest, envelope, key, coalesce_key, dedup)
         describe_request(&request, exchange, routing_key, envelope)
         cdef size_t field_size = write_route_field(field, request.exchange, request.key)
         if envelope is None:
@@ -140,10 +140,10 @@ cdef class Publisher:
         messages.skip_deleted = True
         find_targets(engine, self._router, &request, &targets)
         try:
-            outcome = send(engine, self.non_blocking, &targets, body, &messages, coalesce_key)
+            outcome = send(engine, self.non_blocking, &targets, body, &messages)
         finally:
             release_targets(&targets)
-        if outcome.accepted == 0 and not outcome.rejected:
+        if outcome.accepted == 0 and not outcome.rejected and not outcome.duplicates:
             engine.returned += 1
             if must_route:
                 raise unroutable(self._router, exchange, routing_key)

@@ -42,22 +42,35 @@ cdef class Queue(QueueHandle):
     # ---- Producing ----
 
     def enqueue(
-        self, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
-        persistent=True, coalesce_key=None, timeout=None,
+        self, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None, due_at=None,
+        persistent=True, key=None, coalesce_key=None, dedup=None, timeout=None,
     ):
-        """Adds a message, and returns its id. Only under overflow="block" does it wait."""
+        """Adds a message, and returns its id, or None if `dedup` has dropped it.
+
+        Only under overflow="block" does it wait.
+        """
+        if (
+            headers is None and properties is None and priority is ZERO and ttl is None
+            and delay is None and due_at is None and persistent is True and key is None
+            and coalesce_key is None and dedup is None and timeout is None
+        ):
+            return enqueue_plainly(self, body)
         return enqueue_one(
-            self, body, headers, properties, priority, ttl, delay, persistent, coalesce_key, timeout
+            self, body, headers, properties, priority, ttl, delay, due_at, persistent, key,
+            coalesce_key, dedup, timeout,
         )
 
     def enqueue_many(
         self, bodies, *, headers=None, properties=None, priority=0, ttl=None, delay=None,
-        persistent=True, timeout=None,
+        due_at=None, persistent=True, dedup=None, timeout=None,
     ):
-        """Adds all of the messages or none, and returns the range of their ids."""
+        """Adds all of the messages or none, and returns the range of their ids.
+
+        A pair of a body and a dict gives that message options of its own. The ids are then a list.
+        """
         return enqueue_batch(
-            self, to_batch(bodies, "bodies"), headers, properties, priority, ttl, delay, persistent,
-            timeout,
+            self, to_batch(bodies, "bodies"), headers, properties, priority, ttl, delay, due_at,
+            persistent, dedup, timeout,
         )
 
     # ---- Consuming ----
@@ -103,7 +116,7 @@ cdef class Queue(QueueHandle):
     # ---- Settling ----
 
     def ack(self, delivery):
-        """Removes the message for good."""
+        """Removes the message for good. Like each call below, it also takes an id."""
         settle(self, SQ_ACK, delivery)
 
     def ack_many(self, deliveries):
@@ -134,6 +147,7 @@ cdef class Queue(QueueHandle):
         cdef sq_call call
         cdef sq_receipt receipt
         cdef int64_t micros = to_lease(lease)
+        delivery = to_delivery(self, delivery)
         read_receipt(self, delivery, &receipt)
         self.finish(sq_extend_lease(self.handle, receipt, micros, self.begin(&call)), &call)
         if (<Delivery>delivery).holder is not None:
@@ -141,38 +155,35 @@ cdef class Queue(QueueHandle):
 
     # ---- Looking and clearing ----
 
-    cdef object look(self, sq_bookmark *bookmark):
-        cdef sq_call call
-        cdef sq_delivery found
-        self.finish(sq_browse(self.handle, bookmark, &found, begin(&call)), &call)
-        try:
-            return None if found.payload == NULL else wrap_delivery(&found, self.origin, False)
-        finally:
-            release_payloads(&found)
+    def peek(self, id=None, *, key=None):
+        """The waiting message with this id or key, or else the one that a fetch would take.
 
-    def peek(self):
-        """The message that a fetch would take, or None. It stays ready."""
-        cdef sq_bookmark start = sq_bookmark(0, 0, 0)
-        return self.look(&start)
+        It is None if there is none. The message stays as it is.
+        """
+        cdef sq_digest digest
+        cdef sq_bookmark start = sq_bookmark(0, 0, 0, False)
+        if id is None and key is None:
+            return look(self, &start)
+        return peek_at(self, select(id, key, &digest))
 
-    def browse(self):
-        """Iterates over the ready messages in order, without taking them."""
+    def browse(self, *, delayed=False):
+        """Iterates over the ready messages in order, or the delayed ones, without taking them."""
         self.engine.check()
-        return Browser(self)
+        return Browser(self, to_flag(delayed, "delayed"))
 
-    def cancel(self, id):
+    def cancel(self, id=None, *, key=None):
         """Removes one ready or delayed message, and says whether it was there."""
-        cdef sq_call call
-        cdef sq_bool removed = False
-        cdef uint64_t wanted = to_count(id, "id")
-        self.finish(sq_cancel(self.handle, wanted, &removed, begin(&call)), &call)
-        return removed
+        cdef sq_digest digest
+        return cancel_one(self, select(id, key, &digest))
 
-    def purge(self):
-        """Removes the ready messages, and returns how many. Unacked and delayed ones stay."""
+    def purge(self, *, delayed=False):
+        """Removes the ready messages, or else the delayed ones, and returns how many."""
         cdef sq_call call
         cdef uint64_t removed = 0
-        self.finish(sq_queue_purge(self.handle, &removed, begin(&call)), &call)
+        if to_flag(delayed, "delayed"):
+            self.finish(sq_queue_purge_delayed(self.handle, &removed, begin(&call)), &call)
+        else:
+            self.finish(sq_queue_purge(self.handle, &removed, begin(&call)), &call)
         return removed
 
     def sweep(self, limit=None):
@@ -197,25 +208,3 @@ cdef class Queue(QueueHandle):
         """Pages out until one more pass would change nothing. Under v2 it does nothing."""
         cdef sq_call call
         self.finish(sq_queue_page_out(self.handle, begin(&call)), &call)
-
-
-@cython.final
-@cython.no_gc
-@cython.internal
-cdef class Browser:
-    """Not a generator, so that it can go on after it has reported a damaged message."""
-
-    cdef Queue queue
-    cdef sq_bookmark bookmark
-
-    def __cinit__(self, Queue queue not None):
-        self.queue = queue
-
-    def __iter__(self):
-        return self
-
-    def __next__(self):
-        delivery = self.queue.look(&self.bookmark)
-        if delivery is None:
-            raise StopIteration
-        return delivery

@@ -8,21 +8,22 @@ cdef enum:
 @cython.no_gc
 @cython.freelist(8)
 cdef class Outcome:
-    """Outcome(id, accepted, rejected=())\n--\n
+    """Outcome(id, accepted, rejected=(), duplicates=())\n--\n
     What became of a message that was offered to several queues.
     """
 
     cdef readonly uint64_t id
     cdef readonly size_t accepted
-    cdef readonly tuple rejected
+    cdef readonly tuple rejected, duplicates
 
-    def __init__(self, id, accepted, rejected=()):
+    def __init__(self, id, accepted, rejected=(), duplicates=()):
         if self.rejected is not None:
             raise TypeError("an Outcome is read-only")
         self.id, self.accepted, self.rejected = id, accepted, tuple(rejected)
+        self.duplicates = tuple(duplicates)
 
     cdef tuple fields(self):
-        return self.id, self.accepted, self.rejected
+        return self.id, self.accepted, self.rejected, self.duplicates
 
     def __eq__(self, other):
         if not isinstance(other, Outcome):
@@ -36,7 +37,8 @@ cdef class Outcome:
         return Outcome, self.fields()
 
     def __repr__(self):
-        return f"Outcome(id={self.id}, accepted={self.accepted}, rejected={self.rejected!r})"
+        rest = f", duplicates={self.duplicates!r}" if self.duplicates else ""
+        return f"Outcome(id={self.id}, accepted={self.accepted}, rejected={self.rejected!r}{rest})"
 
 
 # Each queue once, with a reference to each. So their handles stay good while a call has dropped the
@@ -77,16 +79,20 @@ cdef inline void release_targets(Targets *targets) noexcept:
 
 cdef Outcome outcome_of(const Targets *targets, uint64_t id, const uint8_t *verdicts):
     cdef Outcome outcome = Outcome.__new__(Outcome)
-    cdef list rejected = None
+    cdef list rejected = None, duplicates = None
     cdef size_t i
     for i in range(targets.count):
-        if verdicts[i] <= SQ_COALESCED:
+        if verdicts[i] <= SQ_SUPERSEDED:
             outcome.accepted += 1
+        elif verdicts[i] == SQ_DUPLICATE:
+            duplicates = duplicates or []
+            duplicates.append((<Origin>targets.origins[i]).name)
         elif verdicts[i] != SQ_SKIPPED:
             rejected = rejected or []
             rejected.append((<Origin>targets.origins[i]).name)
     outcome.id = id
     outcome.rejected = () if rejected is None else tuple(rejected)
+    outcome.duplicates = () if duplicates is None else tuple(duplicates)
     return outcome
 
 
@@ -102,3 +108,11 @@ cdef class Route:
 
     def __len__(self):
         return self.targets.count
+
+
+cdef Route route_of(origins):
+    cdef Route route = Route()
+    reserve_targets(&route.targets, len(origins))
+    for origin in origins:
+        add_target(&route.targets, <PyObject *>origin)
+    return route

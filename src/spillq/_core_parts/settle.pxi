@@ -1,8 +1,28 @@
 # Acking, requeueing and rejecting what one queue has delivered.
 
+cdef Delivery delivery_by_id(QueueHandle queue, object id, NonBlocking non_blocking):
+    """Stands for the message's present delivery, also to the consumer that holds that."""
+    cdef sq_call call
+    if isinstance(id, bool) or not hasattr(id, "__index__"):
+        raise TypeError(f"expected a Delivery or an id, not {type_of(id)}")
+    cdef uint64_t wanted = to_count(id, "id")
+    cdef Delivery delivery = Delivery.__new__(Delivery)
+    queue.finish(
+        sq_find_receipt(queue.handle, wanted, &delivery.receipt, begin_in(&call, non_blocking)),
+        &call,
+    )
+    delivery.origin, delivery.taken = queue.origin, True
+    for reference in tuple(queue.origin.windows or ()):
+        if (window := reference()) is not None and window.holds(delivery):
+            delivery.holder = reference
+    return delivery
+
+
+cdef inline object to_delivery(QueueHandle queue, object given):
+    return given if is_delivery(given) else delivery_by_id(queue, given, queue.non_blocking)
+
+
 cdef inline int read_receipt(QueueHandle queue, object delivery, sq_receipt *receipt) except -1:
-    if not is_delivery(delivery):
-        raise TypeError(f"expected a Delivery, not {type_of(delivery)}")
     if (<Delivery>delivery).origin is not queue.origin or not (<Delivery>delivery).taken:
         refuse_delivery(queue, delivery)
     receipt[0] = (<Delivery>delivery).receipt
@@ -30,6 +50,8 @@ cdef int refuse_delivery(QueueHandle queue, Delivery delivery) except -1:
 cdef inline int settle(QueueHandle queue, sq_settlement how, object delivery) except -1:
     cdef sq_call call
     cdef sq_receipt receipt
+    if not is_delivery(delivery):
+        delivery = delivery_by_id(queue, delivery, queue.non_blocking)
     read_receipt(queue, delivery, &receipt)
     queue.finish(sq_settle(queue.handle, how, &receipt, 1, queue.begin(&call)), &call)
     return (<Delivery>delivery).settled()
@@ -42,6 +64,8 @@ cdef int settle_many(QueueHandle queue, sq_settlement how, deliveries, int64_t d
     cdef sq_receipt *receipts = <sq_receipt *>allocate(count, sizeof(sq_receipt))
     try:
         for i in range(count):
+            if not is_delivery(batch[i]):
+                batch = tuple([to_delivery(queue, each) for each in batch])
             read_receipt(queue, batch[i], &receipts[i])
         if delay > 0:
             status = sq_requeue_later(queue.handle, receipts, count, delay, queue.begin(&call))

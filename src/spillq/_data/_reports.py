@@ -42,6 +42,7 @@ class QueueStats:
     blocked_seconds: float
     enqueued: int
     rejected: int
+    duplicates: int
     delivered: int
     acked: int
     nacked: int

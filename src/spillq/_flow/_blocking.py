@@ -77,7 +77,7 @@ class Turn:
 def enqueue_in_turn(
     engine: _core.Engine,
     origin: _core.Origin,
-    attempt: Callable[[], Result | None],
+    attempt: Callable[[], Result],
     count: int,
     size: int,
     timeout: object,
@@ -89,7 +89,7 @@ def enqueue_in_turn(
             woken.clear()
         if not turn.is_first:
             raise turn.timed_out()
-        if (result := attempt()) is not None:
+        if (result := attempt()) is not _core.NO_ROOM:
             return result
         if deadline.has_passed:
             raise turn.timed_out()
@@ -100,7 +100,7 @@ def enqueue_in_turn(
                 turn.check_it_can_fit()
                 watch.start(engine)
                 pipe.wait(deadline.left())
-                if (result := attempt()) is not None:
+                if (result := attempt()) is not _core.NO_ROOM:
                     return result
         finally:
             watch.stop(engine)

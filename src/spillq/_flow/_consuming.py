@@ -56,6 +56,7 @@ class Pacer:
 @dataclasses.dataclass(slots=True)
 class Held:
     queue: _core.Queue
+    delivery: _core.Delivery
     lease_end: float = math.inf
 
 
@@ -86,10 +87,10 @@ class Window:
         )
         micros = _checks.period(lease, "lease")
         self.lease = None if micros is None else micros / 1e6
-        self._held: dict[_core.Delivery, Held] = {}
+        self._held: dict[object, Held] = {}  # by identity, since a message may be settled by its id
         self._next_look = math.inf  # no lease ends before this
         self._deletions = engine.deletions
-        self._reference = weakref.ref(self)
+        self.reference = weakref.ref(self)
 
     def __len__(self) -> int:
         self._forget_stale()
@@ -100,17 +101,21 @@ class Window:
         return int(min(MAX_PREFETCH, self._size - len(self)))
 
     def hold(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
-        self._held[delivery] = Held(queue)
-        _core.hold(delivery, self._reference)
+        self._held[_core.identity(delivery)] = Held(queue, delivery)
+        _core.hold(delivery, self.reference)
         if self.lease is not None:
             self.extend(delivery, self.lease)
 
+    def holds(self, delivery: _core.Delivery) -> bool:
+        held = self._held.get(_core.identity(delivery))
+        return held is not None and held.delivery.delivery_count == delivery.delivery_count
+
     def release(self, delivery: _core.Delivery) -> None:
-        if self._held.pop(delivery, None) and len(self._held) + 1 >= self._size:
+        if self._held.pop(_core.identity(delivery), None) and len(self._held) + 1 >= self._size:
             self._pipe.notify()
 
     def extend(self, delivery: _core.Delivery, lease: float | None) -> None:
-        if held := self._held.get(delivery):
+        if held := self._held.get(_core.identity(delivery)):
             held.lease_end = math.inf if lease is None else self._engine.now() + lease
             self._look_by(held.lease_end)
 
@@ -121,7 +126,7 @@ class Window:
     def queue_of(self, delivery: _core.Delivery) -> _core.Queue:
         if not isinstance(delivery, _core.Delivery):
             raise TypeError(f"expected a Delivery, not {type(delivery).__name__}")
-        if held := self._held.get(delivery):
+        if (held := self._held.get(_core.identity(delivery))) and held.delivery is delivery:
             return held.queue
         raise StaleDeliveryError(
             f"The consumer does not hold message {delivery.id}. Settle each of its own deliveries "
@@ -139,22 +144,22 @@ class Window:
         if now < self._next_look and deletions == self._deletions:
             return
         self._next_look, self._deletions = math.inf, deletions
-        for delivery, held in self._held.copy().items():
+        for identity, held in self._held.copy().items():
             if held.lease_end <= now or _core.origin_of(held.queue).deleted:
-                self._held.pop(delivery, None)
+                self._held.pop(identity, None)
             else:
                 self._look_by(held.lease_end)
 
     def abandon(self) -> None:
         """The program may still settle a delivery on its queue, for as long as it has it."""
-        for delivery, held in self._held.copy().items():
-            _core.hold(delivery, Orphan(held.queue, delivery))
+        for held in self._held.copy().values():
+            _core.hold(held.delivery, Orphan(held.queue, held.delivery))
         self._held.clear()
 
     def requeue_all(self) -> None:
         by_queue = collections.defaultdict(list)
-        for delivery, held in self._held.copy().items():
-            by_queue[held.queue].append(delivery)
+        for held in self._held.copy().values():
+            by_queue[held.queue].append(held.delivery)
         for queue, deliveries in by_queue.items():
             try:
                 queue.requeue_many(deliveries)
@@ -243,6 +248,8 @@ class Parts:
         distinct = dict.fromkeys(chosen)
         self.rotation = Rotation(engine, self.pipe, distinct)
         self._origins = tuple(map(_core.origin_of, distinct))
+        for origin in self._origins:
+            origin.add_window(self.window.reference)
         self._demand: _core.Demand | None = None  # from its first wait on
         self._waiters = 0
 
@@ -288,6 +295,8 @@ class Parts:
 
     def _stop(self) -> None:
         self.rotation.stop()
+        for origin in self._origins:
+            origin.windows.discard(self.window.reference)
         if self._demand:
             self._demand.close()
 

@@ -43,15 +43,16 @@ class Producer:
 
     def enqueue(
         self, queue: _core.Queue, body: Buffer, *, timeout: Timeout = None, **message: Any
-    ) -> int:
+    ) -> int | None:
         _checks.own_queue(self._engine, queue)
         deadline = Deadline(timeout)
-        return self._send(
+        id: int | None = self._send(
             lambda: queue.enqueue(body, timeout=deadline.left(), **message),
             body,
             deadline,
             _core.origin_of(queue),
         )
+        return id
 
     def fanout(
         self,

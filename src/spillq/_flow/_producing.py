@@ -12,7 +12,7 @@ from spillq._data import _errors
 from spillq._flow._alarms import Alarms
 from spillq._settings import _checks
 
-Result = TypeVar("Result", int, _core.Outcome)
+Result = TypeVar("Result", bound=int | _core.Outcome | None)
 Timeout = float | timedelta | None
 
 MAX_CREDIT = 1 << 24
@@ -37,8 +37,11 @@ class Credit:
             return self._sent[0][0]
         return 0
 
-    def spend(self, result: int | _core.Outcome, size: int) -> None:
-        if isinstance(result, int) or result.accepted:
+    def spend(self, result: int | _core.Outcome | None, size: int) -> None:
+        """A duplicate is as safe as the first message, so it too has a confirm to wait for."""
+        if result is None and self.target:
+            result = self.target.duplicate_id
+        if isinstance(result, int) or (result and (result.accepted or result.duplicates)):
             self.last_id = result if isinstance(result, int) else result.id
             self._sent.append((self.last_id, size))
             self._bytes += size

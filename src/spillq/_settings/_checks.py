@@ -70,6 +70,10 @@ def text(value: object, name: str, least: int = 0) -> str:
     return _core.checked_name(value, name, least)
 
 
+def table_name(value: object) -> str:
+    return text(value, "a table's name", least=1)
+
+
 def queue_name(value: object) -> str:
     return text(value, "a queue's name", least=1)
 

@@ -16,6 +16,7 @@ from spillq._settings._v1 import V1
 Preset = Literal["v2", "v1", "lazy"]
 Paging = Preset | V1
 Expiry = Literal["anywhere", "head"]
+Order = Literal["fifo", "lifo"]
 Overflow = Literal["drop-head", "drop-lowest", "reject-publish", "reject-publish-dlx", "block"]
 
 PRESETS: dict[Preset, V1 | None] = {"v2": None, "v1": V1(), "lazy": V1(lazy=True)}
@@ -45,7 +46,8 @@ class QueueOptions:
     max_bytes: int | None
     overflow: Overflow
     max_wait: float | None
-    max_priority: int
+    max_priority: int | None
+    order: Order
     dead_letter_exchange: str | None
     dead_letter_routing_key: str | None
     delivery_limit: int | None
@@ -73,12 +75,14 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     max_bytes: Limit | None = None
     overflow: Overflow = "drop-head"
     max_wait_micros: Annotated[int, msgspec.Meta(gt=0, le=2**61)] | None = None
-    max_priority: Annotated[int, msgspec.Meta(ge=0, le=MAX_PRIORITY)] = 0
+    max_priority: Annotated[int, msgspec.Meta(ge=0, le=MAX_PRIORITY)] | None = 0
     dead_letter_exchange: str | None = None
     dead_letter_routing_key: str | None = None
     delivery_limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_DELIVERY_LIMIT)] | None = None
     metadata: bytes | None = None
     namespace: str = ""
+    order: Order = "fifo"
+    table: bool = False  # its messages are the rows of a table
 
     @property
     def quoted(self) -> str:
@@ -86,7 +90,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
 
     def options(self) -> QueueOptions:
         fields = msgspec.structs.asdict(self)
-        del fields["name"], fields["namespace"]
+        del fields["name"], fields["namespace"], fields["table"]
         for option in DURATIONS:
             micros = fields.pop(f"{option}_micros")
             fields[option] = None if micros is None else micros / 1e6
@@ -134,7 +138,8 @@ CHECKS: dict[str, Check] = {
     "max_bytes": _or_none(lambda value, name: _checks.size(value, name, 0, MAX_LIMIT)),
     "overflow": lambda value, name: _checks.choice(value, name, get_args(Overflow)),
     "max_wait": _checks.period,
-    "max_priority": lambda value, name: _checks.count(value, name, 0, MAX_PRIORITY),
+    "max_priority": _or_none(lambda value, name: _checks.count(value, name, 0, MAX_PRIORITY)),
+    "order": lambda value, name: _checks.choice(value, name, get_args(Order)),
     "dead_letter_exchange": _or_none(_checks.text),
     "dead_letter_routing_key": _or_none(_checks.text),
     "delivery_limit": _or_none(
@@ -157,7 +162,22 @@ def revise(definition: Definition, options: Mapping[str, object]) -> Definition:
     revised = msgspec.structs.replace(definition, **fields)
     if revised.dead_letter_routing_key is not None and revised.dead_letter_exchange is None:
         raise ValueError("dead_letter_routing_key needs a dead_letter_exchange")
+    _check_order(revised, options.get("paging", revised.paging))
     return revised
+
+
+def _check_order(definition: Definition, paging: object) -> None:
+    """Paging stages and the estimate of a wait take each priority's oldest to leave first."""
+    is_lifo = definition.order == "lifo"
+    if not is_lifo and definition.max_priority is not None:
+        return
+    cause = 'order="lifo"' if is_lifo else "max_priority=None"
+    if paging != "v2":
+        raise ValueError(f'{cause} needs paging="v2"')
+    if definition.max_wait_micros is not None:
+        raise ValueError(f"{cause} cannot go with max_wait")
+    if is_lifo and definition.expiry == "head":
+        raise ValueError(f'{cause} cannot go with expiry="head"')
 
 
 def decode(stored: bytes) -> Definition:

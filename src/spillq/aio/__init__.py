@@ -9,6 +9,17 @@ from spillq.aio._namespace import Namespace
 from spillq.aio._producer import Producer
 from spillq.aio._queue import Queue
 from spillq.aio._store import Store, open
+from spillq.aio._table import Table
 from spillq.aio._transaction import Transaction
 
-__all__ = ["Consumer", "Demand", "Namespace", "Producer", "Queue", "Store", "Transaction", "open"]
+__all__ = [
+    "Consumer",
+    "Demand",
+    "Namespace",
+    "Producer",
+    "Queue",
+    "Store",
+    "Table",
+    "Transaction",
+    "open",
+]

@@ -16,6 +16,7 @@ from spillq.aio._consumer import Consumer
 from spillq.aio._producer import Producer
 from spillq.aio._queue import Duration, Queue, unwrap_all
 from spillq.aio._runner import Runner
+from spillq.aio._table import Table
 from spillq.aio._transaction import Transaction
 
 if TYPE_CHECKING:
@@ -112,6 +113,18 @@ class Namespace:
         return self._queues.wrap(await self._runner.in_thread(declare))
 
     delete_queue = in_thread(spillq.Namespace.delete_queue)
+
+    # ---- Tables ----
+
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        return WrappedView(self._blocking.tables, functools.partial(Table, self._runner))
+
+    async def table(self, name: str) -> Table:
+        blocking = await self._runner.in_thread(functools.partial(self._blocking.table, name))
+        return Table(self._runner, blocking)
+
+    delete_table = in_thread(spillq.Namespace.delete_table)
 
     # ---- Routing ----
 

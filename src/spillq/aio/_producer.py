@@ -54,18 +54,19 @@ class Producer:
 
     async def enqueue(
         self, queue: Queue, body: Buffer, *, timeout: Timeout = None, **message: Any
-    ) -> int:
+    ) -> int | None:
         if not isinstance(queue, Queue):
             kind = "a blocking one" if isinstance(queue, _core.Queue) else type(queue).__name__
             raise TypeError(f"expected a spillq.aio.Queue, not {kind}")
         _checks.own_queue(self._runner.engine, queue.blocking)
         deadline = Deadline(timeout)
-        return await self._send(
+        id: int | None = await self._send(
             lambda: queue.enqueue(body, timeout=deadline.left(), **message),
             body,
             deadline,
             _core.origin_of(queue.blocking),
         )
+        return id
 
     async def fanout(
         self, queues: Iterable[Queue], body: Buffer, *, timeout: Timeout = None, **message: Any

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import itertools
 import operator
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from spillq import _core
 from spillq._core import Delivery
-from spillq._data._errors import CorruptionError, NoRoomError, SpillqError, WouldBlockError
+from spillq._data._errors import NoRoomError, SpillqError, WouldBlockError
 from spillq._data._reports import QueueStats
 from spillq._flow._blocking import Turn
 from spillq._flow._deadline import Deadline
 from spillq._settings._options import QueueOptions
 from spillq.aio._demand import Demand, open_demand
+from spillq.aio._iterating import iterate_in_thread
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import Waker, acquire
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
+    Item = Buffer | tuple[Buffer, Mapping[str, Any]]
+
 Result = TypeVar("Result")
 Taken = TypeVar("Taken", Delivery | None, list[Delivery])
 Duration = float | timedelta
-
-BROWSE_BATCH = 64
 
 
 class Queue(_core.FastPathQueue):
@@ -84,14 +84,22 @@ class Queue(_core.FastPathQueue):
 
     # ---- Producing ----
 
+    @overload
     async def enqueue_many(
         self, bodies: Iterable[Buffer], *, timeout: Duration | None = None, **message: Any
-    ) -> range:
-        """Adds all of the messages or none, and returns the range of their ids."""
+    ) -> range: ...
+    @overload
+    async def enqueue_many(
+        self, bodies: Iterable[Item], *, timeout: Duration | None = None, **message: Any
+    ) -> Sequence[int | None]: ...
+    async def enqueue_many(
+        self, bodies: Iterable[Item], *, timeout: Duration | None = None, **message: Any
+    ) -> Sequence[int | None]:
+        """Adds all of the messages or none, and returns their ids."""
         batch = _core.batch(bodies, "bodies")
         if self._runner.non_blocking.should_give_way(1 + len(batch)):
             await asyncio.sleep(0)
-        result: range = await self._put("enqueue_many", batch, timeout, message)
+        result: Sequence[int | None] = await self._put("enqueue_many", batch, timeout, message)
         return result
 
     async def _put(
@@ -110,7 +118,7 @@ class Queue(_core.FastPathQueue):
             while not turn.is_first and not deadline.has_passed:
                 await waker.wait(deadline)
             while turn.is_first:
-                if (result := await self._call(attempt)) is not None:
+                if (result := await self._call(attempt)) is not _core.NO_ROOM:
                     return result
                 turn.check_it_can_fit()
                 if deadline.has_passed:
@@ -213,59 +221,53 @@ class Queue(_core.FastPathQueue):
 
     # ---- Settling ----
 
-    async def _ack(self, delivery: Delivery) -> None:
+    async def _ack(self, delivery: Delivery | int) -> None:
         await self._in_thread(lambda queue: queue.ack(delivery))
 
-    async def ack_many(self, deliveries: Iterable[Delivery]) -> None:
+    async def ack_many(self, deliveries: Iterable[Delivery | int]) -> None:
         batch = _core.batch(deliveries, "deliveries")
         await self._call(lambda queue: queue.ack_many(batch))
 
-    async def requeue(self, delivery: Delivery, *, delay: Duration | None = None) -> None:
+    async def requeue(self, delivery: Delivery | int, *, delay: Duration | None = None) -> None:
         await self._call(lambda queue: queue.requeue(delivery, delay=delay))
 
     async def requeue_many(
-        self, deliveries: Iterable[Delivery], *, delay: Duration | None = None
+        self, deliveries: Iterable[Delivery | int], *, delay: Duration | None = None
     ) -> None:
         batch = _core.batch(deliveries, "deliveries")
         await self._call(lambda queue: queue.requeue_many(batch, delay=delay))
 
-    async def reject(self, delivery: Delivery) -> None:
+    async def reject(self, delivery: Delivery | int) -> None:
         await self._call(lambda queue: queue.reject(delivery))
 
-    async def extend_lease(self, delivery: Delivery, lease: Duration | None) -> None:
+    async def extend_lease(self, delivery: Delivery | int, lease: Duration | None) -> None:
         await self._call(lambda queue: queue.extend_lease(delivery, lease))
 
     async def length(self) -> int:
         """How many messages are ready."""
         return await self._read(len)
 
+    # ---- One waiting message ----
+
+    async def peek(
+        self, id: int | None = None, *, key: str | bytes | None = None
+    ) -> Delivery | None:
+        if id is None and key is None:
+            return await self._in_thread(_core.Queue.peek)
+        return await self._read(lambda queue: queue.peek(id, key=key))
+
+    async def cancel(self, id: int | None = None, *, key: str | bytes | None = None) -> bool:
+        return await self._call(lambda queue: queue.cancel(id, key=key))
+
     # ---- The rest, which always go to a thread ----
 
-    async def peek(self) -> Delivery | None:
-        return await self._in_thread(_core.Queue.peek)
+    async def browse(self, *, delayed: bool = False) -> AsyncIterator[Delivery]:
+        waiting = await self._in_thread(lambda queue: queue.browse(delayed=delayed))
+        async for delivery in iterate_in_thread(self._runner, waiting):
+            yield delivery
 
-    async def browse(self) -> AsyncIterator[Delivery]:
-        ready = await self._in_thread(_core.Queue.browse)
-        while True:
-            batch: list[Delivery] = []
-            try:
-                await self._runner.in_thread(
-                    functools.partial(batch.extend, itertools.islice(ready, BROWSE_BATCH))
-                )
-            except CorruptionError:
-                for delivery in batch:
-                    yield delivery
-                raise
-            for delivery in batch:
-                yield delivery
-            if len(batch) < BROWSE_BATCH:
-                return
-
-    async def cancel(self, id: int) -> bool:
-        return await self._in_thread(lambda queue: queue.cancel(id))
-
-    async def purge(self) -> int:
-        return await self._in_thread(_core.Queue.purge)
+    async def purge(self, *, delayed: bool = False) -> int:
+        return await self._in_thread(lambda queue: queue.purge(delayed=delayed))
 
     async def sweep(self, limit: int | None = None) -> int:
         return await self._in_thread(lambda queue: queue.sweep(limit))

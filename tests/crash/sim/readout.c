@@ -86,7 +86,9 @@ static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, 
         return SQ_OK;
     sq_digest digest = item->keyed.digest;
     SQ_TRY(sq_keyed_entry(state, &queue->state, &digest, &item, call));
-    *key = item && sq_key_equal(item->key, entry->key) ? digest.bytes[0] : 0;
+    *key = item && item->entry.deliveries == 0 && sq_key_equal(item->key, entry->key)
+               ? digest.bytes[0]
+               : 0;
     return SQ_OK;
 }
 

@@ -1,0 +1,58 @@
+#include "state/seen_keys.h"
+
+static sq_key key_of(const sq_queue_state *queue, const sq_digest *digest)
+{
+    uint64_t start;
+    memcpy(&start, digest->bytes, sizeof start);
+    return sq_key_of(SQ_KIND_SEEN, queue->id, start);
+}
+
+sq_status sq_seen_until(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
+                        int64_t *until, sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(sq_tree_get(&state->tree, &state->seen_cursor, key_of(queue, digest), &item, call));
+    sq_tree_claim(&state->tree, &state->seen_cursor);
+    bool holds = item && memcmp(&item->seen.digest, digest, sizeof *digest) == 0 &&
+                 (item->seen.epoch == 0 || item->seen.epoch == state->tree.nodes.epoch);
+    *until = holds ? item->seen.until : 0;
+    return SQ_OK;
+}
+
+sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const sq_record *record,
+                           sq_call *call)
+{
+    sq_item *item;
+    SQ_TRY(sq_tree_put(&state->tree, &state->seen_cursor, key_of(queue, &record->digest), &item,
+                       call));
+    item->mark = item->reopened_mark = SQ_MARK_TIMED;
+    item->seen = (sq_seen_value){record->digest, record->is_transient ? state->tree.nodes.epoch : 0,
+                                 record->until};
+    if (record->until < state->first_window_end)
+        state->first_window_end = record->until;
+    state->changes++;
+    return SQ_OK;
+}
+
+/* A step starts from the first key, since the summaries lead straight to those that are due. */
+sq_status sq_reap_seen_keys(sq_state *state, unsigned *most, sq_call *call)
+{
+    const sq_query all = sq_query_between(sq_key_of(SQ_KIND_SEEN, 0, 0),
+                                          sq_key_of(SQ_KIND_SEEN + 1, 0, 0), SQ_MARK_TIMED);
+    sq_query ended = all;
+    int64_t first_end;
+    ended.due = state->windows_ended_by;
+    if (state->first_window_end > ended.due)
+        return SQ_OK;
+    for (; *most > 0; --*most) {
+        sq_item *item;
+        SQ_TRY(sq_next_item(&state->tree, &state->seen_cursor, &ended, &item, call));
+        if (!item)
+            break;
+        sq_tree_remove(&state->tree, &state->seen_cursor, call);
+        state->changes++;
+    }
+    SQ_TRY(sq_tree_earliest(&state->tree, &all, &first_end, call));
+    state->first_window_end = first_end;
+    return SQ_OK;
+}

@@ -1,0 +1,35 @@
+/* The keys that each queue has seen, which deduplication remembers until their windows end.
+ *
+ * Each is an item in the index, which outlives its message. One whose window has ended means
+ * nothing, so reaping it is not logged. */
+#ifndef SQ_SEEN_KEYS_H
+#define SQ_SEEN_KEYS_H
+
+#include "state/records.h"
+#include "state/state.h"
+
+/* When the key's window ends or ended, or 0. It claims the key's page. */
+sq_status sq_seen_until(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
+                        int64_t *until, sq_call *call);
+
+/* A SEEN record. */
+sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const sq_record *record,
+                           sq_call *call);
+
+/* False also from an open until its first reaping. */
+static inline bool sq_has_windows(const sq_state *state)
+{
+    return state->first_window_end > 0 && state->first_window_end != SQ_NEVER;
+}
+
+/* Makes garbage of the keys whose windows have ended by `now`. */
+static inline void sq_end_windows(sq_state *state, int64_t now)
+{
+    state->windows_ended_by = now;
+    state->has_garbage |= sq_has_windows(state) && state->first_window_end <= now;
+}
+
+/* Removes up to `*most` of those, and counts that down. */
+sq_status sq_reap_seen_keys(sq_state *state, unsigned *most, sq_call *call);
+
+#endif

@@ -1,0 +1,48 @@
+# The keys of messages and of rows. The core knows a key's digest, and the envelope its text.
+
+cdef enum:
+    MAX_KEY_SIZE = 255
+
+
+cdef bytes encode_within(object key, str name, str errors, size_t most):
+    if not isinstance(key, (str, bytes)):
+        raise TypeError(f"{name} must be str or bytes, not {type_of(key)}")
+    try:
+        encoded = bytes(key) if isinstance(key, bytes) else str.encode(key, "utf-8", errors)
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{name} cannot be encoded as UTF-8: {error.reason}") from None
+    if <size_t>len(encoded) > most:
+        raise ValueError(f"{name} can take at most {most:,} bytes")
+    return encoded
+
+
+cdef bytes encode_key(object key, str name):
+    return encode_within(key, name, "surrogatepass", MAX_KEY_SIZE)
+
+
+cdef int digest_key(bytes encoded, sq_digest *digest) except -1:
+    cdef bytes hashed = blake2b(encoded, digest_size=sizeof(digest.bytes)).digest()
+    memcpy(digest.bytes, PyBytes_AS_STRING(hashed), sizeof(digest.bytes))
+    return 0
+
+
+cdef bytes key_field(bytes encoded, bint is_text):
+    return envelope_field(SQ_ENVELOPE_TEXT_KEY if is_text else SQ_ENVELOPE_KEY, span_of(encoded))
+
+
+cdef object find_key(bytes envelope):
+    """As it was given, or None."""
+    cdef bytes text = find_field(envelope, SQ_ENVELOPE_TEXT_KEY)
+    if text is None:
+        return find_field(envelope, SQ_ENVELOPE_KEY)
+    return text.decode("utf-8", "surrogatepass")
+
+
+cdef sq_selector select(object id, object key, sq_digest *digest) except *:
+    """It may point at `digest`."""
+    if (id is None) == (key is None):
+        raise TypeError("name the message by its id or by its key")
+    if key is None:
+        return sq_selector(to_count(id, "id"), NULL)
+    digest_key(encode_key(key, "key"), digest)
+    return sq_selector(0, digest)
