@@ -80,7 +80,7 @@ cdef object error_from(sq_status status, sq_call *call, str path, object queue):
     is_table = queue is not None and queue.definition.table
     where = f"Store {path!r}"
     if queue is not None:
-        where = f"{'Table' if is_table else 'Queue'} {queue.quoted} in store {path!r}"
+        where = ("Table" if is_table else "Queue") + f" {queue.quoted} in store {path!r}"
     if is_table and status == SQ_NOT_FOUND:
         cause, remedy = "the table has been deleted", "Ask for it again."
     elif is_table and status == SQ_CORRUPT and call.message_id != 0:
