@@ -89,7 +89,7 @@ static sq_status measure(const sq_pages *pages, const sq_root *root, size_t *wor
 sq_status sq_pages_open(sq_pages *pages, sq_disk *disk, const sq_root *root, sq_call *call)
 {
     size_t words;
-    *pages = (sq_pages){0};
+    *pages = (sq_pages){.cut = PTHREAD_MUTEX_INITIALIZER};
     SQ_TRY(sq_file_open(&pages->file, disk, SQ_INDEX_FILE,
                         root->map_words > 0 ? SQ_DAMAGE : SQ_CREATE, call));
     SQ_TRY(measure(pages, root, &words, call));
@@ -105,10 +105,16 @@ void sq_pages_close(sq_pages *pages)
     free(pages->pinned);
 }
 
-static sq_status cut_file(const sq_pages *pages, sq_call *call)
+static void begin_resizing(sq_pages *pages, size_t most_words)
 {
-    return pages->growing > 0 ? SQ_OK
-                              : sq_file_truncate(&pages->file, pages->words * WORD_BYTES, call);
+    pages->resizing++;
+    pages->most_words = sq_max(pages->most_words, most_words);
+}
+
+static void end_resizing(sq_pages *pages)
+{
+    if (--pages->resizing == 0)
+        pages->most_words = 0;
 }
 
 static sq_status grow_by(sq_pages *pages, size_t extra_words, bool pauses, sq_call *call)
@@ -116,18 +122,20 @@ static sq_status grow_by(sq_pages *pages, size_t extra_words, bool pauses, sq_ca
     size_t words = pages->words + extra_words;
     if (words > MAX_WORDS)
         return SQ_FAIL(call, SQ_DISK_FULL, "the index has reached its limit of 16 TiB");
-    pages->growing++;
-    pages->growing_to = sq_max(pages->growing_to, words);
+    begin_resizing(pages, words);
     bool paused = pauses && sq_pause(call);
+    sq_blocking(call);
+    pthread_mutex_lock(&pages->cut);
+    pthread_mutex_unlock(&pages->cut); /* and no other cut can begin */
     sq_status status = sq_file_allocate(&pages->file, words * WORD_BYTES, call);
     sq_resume(call, paused);
-    if (--pages->growing == 0)
-        pages->growing_to = 0;
+    end_resizing(pages);
     if (status == SQ_OK)
         return words > pages->words ? widen_bitmaps(pages, words, call) : SQ_OK;
     /* A failed allocation may keep what it got, which the log may need. */
     sq_call aside = sq_aside(call);
-    (void)cut_file(pages, &aside);
+    if (pages->resizing == 0)
+        (void)sq_file_truncate(&pages->file, pages->words * WORD_BYTES, &aside);
     return status;
 }
 
@@ -166,12 +174,22 @@ sq_status sq_pages_grow_in_pause(sq_pages *pages, uint64_t wanted, sq_call *call
 sq_status sq_pages_shrink(sq_pages *pages, uint64_t wanted, sq_call *call)
 {
     size_t before = pages->words;
-    while (pages->growing == 0 && pages->words > 0 && taken(pages, pages->words - 1) == 0 &&
+    while (pages->resizing == 0 && pages->words > 0 && taken(pages, pages->words - 1) == 0 &&
            pages->free_count >= wanted + 64) {
         pages->words--;
         pages->free_count -= 64;
     }
-    return pages->words == before ? SQ_OK : cut_file(pages, call);
+    if (pages->words == before)
+        return SQ_OK;
+    uint64_t size = pages->words * WORD_BYTES;
+    begin_resizing(pages, before);
+    pthread_mutex_lock(&pages->cut);
+    bool paused = sq_pause(call);
+    sq_status status = sq_file_truncate(&pages->file, size, call);
+    pthread_mutex_unlock(&pages->cut);
+    sq_resume(call, paused);
+    end_resizing(pages);
+    return status;
 }
 
 uint64_t sq_pages_live_end(const sq_pages *pages)

@@ -6,6 +6,8 @@
 #ifndef SQ_PAGES_H
 #define SQ_PAGES_H
 
+#include <pthread.h>
+
 #include "base/format.h"
 #include "index/scan.h"
 #include "os/file.h"
@@ -17,8 +19,9 @@ typedef struct sq_pages {
     size_t first_free; /* no earlier word has a free page */
     uint64_t live_count, free_count;
     uint64_t reads, writes;
-    unsigned growing;  /* calls that have paused to lengthen the file, so it must not be cut */
-    size_t growing_to; /* the most words that any of those has asked for, or 0 */
+    unsigned resizing; /* calls that have paused to change the file's size, so it must not be cut */
+    size_t most_words; /* that the file may have until those go on, or 0 */
+    pthread_mutex_t cut; /* held while it is being cut, which an allocation must come after */
     sq_scan scan;
     uint64_t *pinned; /* stay kept through later checkpoints; or NULL */
     size_t pinned_words;
@@ -37,10 +40,10 @@ static inline uint64_t sq_pages_total(const sq_pages *pages)
     return (uint64_t)pages->words * 64;
 }
 
-/* Counting what is still being allocated. */
+/* Counting what is still being allocated or cut off. */
 static inline uint64_t sq_pages_file_size(const sq_pages *pages)
 {
-    return sq_max(pages->words, pages->growing_to) * 64 * SQ_PAGE_SIZE;
+    return sq_max(pages->words, pages->most_words) * 64 * SQ_PAGE_SIZE;
 }
 
 /* How many pages a checkpoint needs for its map. */
@@ -63,7 +66,7 @@ SQ_RARE sq_status sq_pages_grow_in_pause(sq_pages *pages, uint64_t wanted, sq_ca
 /* The bytes by which that would lengthen the file. */
 uint64_t sq_pages_growth(const sq_pages *pages, uint64_t wanted);
 
-/* Cuts free pages from the end of the file, as long as `wanted` stay free. */
+/* Cuts free pages from the end of the file, as long as `wanted` stay free. It may pause. */
 sq_status sq_pages_shrink(sq_pages *pages, uint64_t wanted, sq_call *call);
 
 /* One more than the highest live page. */

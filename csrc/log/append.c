@@ -219,18 +219,23 @@ sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged,
         return stage(log, draft, staged, call);
     uint64_t size = sq_draft_size(draft), tail = sq_log_tail(log);
     bool is_large = size > LONG_COPY / 2, starts_segment = *staged || !fits_in_segment(log, size);
-    /* Starting a segment waits for any flush that is under way, so that had better be short. */
+    /* Starting a segment or passing the ring waits for any flush, so none had better be under way,
+     * and the next had better be short. */
     bool flushes = lacks_ring_room(log, draft, *staged) ||
                    (starts_segment && is_large && unwritten_bytes(log) > LONG_COPY);
+    bool waits = !flushes && (starts_segment || size_past_ring(log, draft, *staged) > 0) &&
+                 sq_log_is_flushing(log);
     /* A large frame syncs early, so that a small one beside it does not have to. */
-    bool syncs =
-        starts_segment && !flushes && sq_log_segments_until_sync(log) <= (is_large ? 2U : 0U);
+    bool syncs = starts_segment && !flushes && !waits &&
+                 sq_log_segments_until_sync(log) <= (is_large ? 2U : 0U);
     /* A full disk has its own ways to find a segment, so one try at a spare is enough. */
     bool stocks =
         !*staged && call->task->retries == 0 && sq_log_growth(log, size) == log->segment_size;
-    if (!syncs && !flushes && !stocks)
+    if (!syncs && !flushes && !waits && !stocks)
         return SQ_OK;
     bool paused = sq_pause(call);
+    if (waits)
+        sq_log_await_flush(log);
     sq_status status = syncs     ? sq_log_sync(log, tail, call)
                        : flushes ? sq_log_flush(log, call)
                                  : SQ_OK;

@@ -277,6 +277,20 @@ void sq_log_seal(sq_log *log, sq_call *call)
     pthread_mutex_unlock(&log->flush_lock);
 }
 
+bool sq_log_is_flushing(sq_log *log)
+{
+    if (pthread_mutex_trylock(&log->flush_lock) != 0)
+        return true;
+    pthread_mutex_unlock(&log->flush_lock);
+    return false;
+}
+
+void sq_log_await_flush(sq_log *log)
+{
+    pthread_mutex_lock(&log->flush_lock);
+    pthread_mutex_unlock(&log->flush_lock);
+}
+
 size_t sq_log_segments_until_sync(sq_log *log)
 {
     pthread_mutex_lock(&log->flush_lock);

@@ -136,6 +136,11 @@ static inline sq_status sq_log_outlive_kill(sq_log *log, sq_call *call)
     return log->ring.mapped || sq_log_flush(log, call) == SQ_OK ? SQ_OK : SQ_FAILED;
 }
 
+/* Whether another thread is writing the ring out, and a wait until it has. Starting a segment would
+ * wait for that too. */
+bool sq_log_is_flushing(sq_log *log);
+void sq_log_await_flush(sq_log *log);
+
 /* How many can be added before one has to wait for a sync. */
 size_t sq_log_segments_until_sync(sq_log *log);
 

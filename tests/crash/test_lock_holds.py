@@ -1,6 +1,9 @@
 """What would wait for the disk is done with the lock free."""
 
+import threading
+
 import pytest
+from store_tools import run_in_threads, wait_until
 
 from crash.bare_store import BareStore, must
 from crash.simulator import ffi, lib
@@ -78,6 +81,47 @@ def test_the_index_grows_with_the_lock_free():
             store.enqueue([queue], [b""] * MANY)
         assert store.stats().index_bytes > before
         assert disk.under_lock["allocate"] == 0
+
+
+def test_the_index_is_cut_with_the_lock_free():
+    with BareStore() as store:
+        queue, grown = store.create(), []
+        store.enqueue([queue], [b""] * 5 * MANY)
+        must(lib.sq_queue_purge, queue, ffi.new("uint64_t *"))
+        with WatchedDisk(store) as disk:
+
+            def grow_it_again():
+                if "truncate" in disk.under_lock and not grown:
+                    grown.append(store.enqueue([queue], [b"x"] * MANY))
+
+            with store.contended(grow_it_again):
+                store.compact()
+        assert grown
+        assert disk.under_lock["truncate"] == 0
+        assert store.stats().index_bytes == len(store.files()["spillq.index"]) < 5 * MANY * 80
+        assert store.fetch(queue, MANY)[1] == [b"x"] * MANY
+
+
+def test_a_new_segment_waits_for_a_flush_with_the_lock_free():
+    with BareStore(ring_size=1 << 22) as store:
+        queue, body = store.create(), bytes(100_000)
+        for _ in range(10):
+            store.enqueue([queue], [body])
+        flushing, errors = threading.Event(), []
+
+        @ffi.callback("void(sim_disk *)", onerror=lambda _, error, __: errors.append(error))
+        def stay_in_the_flush(disk):
+            disk.before_call = ffi.NULL
+            flushing.set()
+            wait_until(lambda: lib.sim_has_paused_call(store.store))
+
+        def start_a_segment():
+            assert flushing.wait(10)
+            store.enqueue([queue], [body])
+
+        store.disk.before_call = stay_in_the_flush
+        run_in_threads(lambda: must(lib.sim_flush, store.store), start_a_segment)
+        assert (errors, store.stats().segments) == ([], 2)
 
 
 def test_compaction_reads_large_frames_with_the_lock_free():

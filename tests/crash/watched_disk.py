@@ -23,7 +23,7 @@ class WatchedDisk:
         self.read_under_lock = self.written_under_lock = 0
 
     def __enter__(self):
-        for name in ("open", "read", "read_cached", "write", "allocate", "sync", "unlink"):
+        for name in ("open", "read", "read_cached", "write", "allocate", "truncate", "unlink"):
             kind = ffi.typeof(getattr(self.table, name))
             self.callbacks.append(ffi.callback(kind, getattr(self, name), error=-errno.EIO))
             setattr(self.table, name, self.callbacks[-1])
@@ -70,9 +70,9 @@ class WatchedDisk:
         self.note("allocate")
         return self.real.allocate(disk, file, size)
 
-    def sync(self, disk, file):
-        self.note("sync")
-        return self.real.sync(disk, file)
+    def truncate(self, disk, file, size):
+        self.note("truncate")
+        return self.real.truncate(disk, file, size)
 
     def unlink(self, disk, name):
         self.note("unlink")

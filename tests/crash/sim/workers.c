@@ -31,6 +31,15 @@ bool sim_is_locked(sq_store *store)
     return store->lock.is_taken;
 }
 
+bool sim_has_paused_call(sq_store *store)
+{
+    if (!sq_take_if_free(&store->lock))
+        return false;
+    bool has_one = store->lock.paused != NULL;
+    sq_drop_lock(&store->lock);
+    return has_one;
+}
+
 bool sim_can_interleave(sq_store *store)
 {
     sq_log *log = &store->state.log;

@@ -13,6 +13,7 @@ sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call
 uint64_t sim_ring_size(const sq_store *store);
 
 bool sim_is_locked(sq_store *store);
+bool sim_has_paused_call(sq_store *store); /* false while the lock is taken */
 
 /* True inside an I/O call of a checkpoint, if a call on the store would not have to wait. */
 bool sim_can_interleave(sq_store *store);
