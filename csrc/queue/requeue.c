@@ -15,7 +15,7 @@ static sq_status make_ready(sq_engine *engine, const sq_unacked *unacked, sq_cal
         SQ_TRY(sq_get_unacked_at(engine, unacked, i, &entry, call));
         sq_entry_claim(engine->state, sq_unacked_cursor(queue, &unacked->receipts[i]), entry);
     }
-    SQ_TRY(sq_ensure_pages(engine->journal->space, 0, call));
+    SQ_TRY_IO(call, sq_ensure_many_pages(engine->journal->space, 0, call));
     /* What a fetch gives back stays ahead of the reserved messages that came after it. */
     bool reserves = unacked->unseen && queue->reserved.count > 0 &&
                     sq_reserved_prepend(queue, unacked->receipts, unacked->count);

@@ -125,10 +125,7 @@ sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call)
         SQ_TRY(check_limits(space, need, pages, call));
     if (log->spares.kept > 1 && need->adds && !need->moves)
         SQ_TRY(keep_spare_for_moves(log, need->draft, call));
-    pages += sq_pages_needed(space);
-    return nodes->pages.free_count >= pages
-               ? SQ_OK
-               : sq_pages_grow_in_pause(&space->state->tree.nodes.pages, pages, call);
+    return sq_ensure_many_pages(space, pages, call);
 }
 
 bool sq_is_short_of_disk(const sq_space *space)

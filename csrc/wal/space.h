@@ -58,6 +58,15 @@ static inline sq_status sq_ensure_pages(sq_space *space, uint64_t more, sq_call 
     return pages->free_count >= wanted ? SQ_OK : sq_pages_grow(pages, wanted, call);
 }
 
+/* The same for a change of any size. If the file has to grow it may pause, and is then
+ * SQ_WOULD_BLOCK. */
+static inline sq_status sq_ensure_many_pages(sq_space *space, uint64_t more, sq_call *call)
+{
+    sq_pages *pages = &space->state->tree.nodes.pages;
+    uint64_t wanted = sq_pages_needed(space) + more;
+    return pages->free_count >= wanted ? SQ_OK : sq_pages_grow_in_pause(pages, wanted, call);
+}
+
 /* Whether a batch may claim one more entry. On a full disk this cuts it down to what fits. */
 static inline bool sq_has_room_to_claim(sq_space *space, sq_call *call)
 {

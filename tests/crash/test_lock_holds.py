@@ -1,6 +1,7 @@
 """What would wait for the disk is done with the lock free."""
 
 import threading
+from functools import partial
 
 import pytest
 from store_tools import run_in_threads, wait_until
@@ -73,12 +74,19 @@ def test_a_segment_is_found_with_the_lock_free():
         assert disk.under_lock["search for a segment"] == 0
 
 
-def test_the_index_grows_with_the_lock_free():
+def a_batch(store):
+    return partial(store.enqueue, [store.create()], [b""] * MANY)
+
+
+@pytest.mark.parametrize("prepare", [a_batch, CHANGES["ack"], CHANGES["requeue"]])
+def test_the_index_grows_with_the_lock_free(prepare):
     with BareStore() as store:
-        queue = store.create()
+        work = prepare(store)
+        must(lib.sq_store_checkpoint, store.store)
+        store.compact()  # which leaves few free pages
         before = store.stats().index_bytes
         with WatchedDisk(store) as disk:
-            store.enqueue([queue], [b""] * MANY)
+            work()
         assert store.stats().index_bytes > before
         assert disk.under_lock["allocate"] == 0
 
