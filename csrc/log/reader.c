@@ -6,54 +6,90 @@
 #include "base/crc32c.h"
 
 enum {
-    WINDOW_SIZE = 64 * 1024,
-    WORTH_READING_AHEAD = 4096, /* across a wider gap, a read for each payload is cheaper */
+    LARGEST_WINDOW = 64 * 1024,
+    WINDOW_BUDGET = 4 * 1024 * 1024, /* for all of them */
+    USUAL_WINDOW = 4096,             /* there are places for as many of these as the budget holds */
+    WORTH_READING_AHEAD = 4096,      /* across a wider gap, a read for each payload is cheaper */
+    USUAL_FILES = 12,
+    IDLE_AFTER = 4, /* turns of all the open files */
     LONG_COPY = 256 * 1024,
 };
 
 void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget)
 {
     *reader = (sq_reader){.log = log};
-    reader->window_count = (unsigned)sq_min(SQ_MAX_WINDOWS, 1 + budget / 4 / WINDOW_SIZE);
+    reader->window_budget = sq_max(LARGEST_WINDOW, sq_min(WINDOW_BUDGET, budget / 4));
     reader->share = reader->shared.budget = budget - budget / 4;
 }
 
 void sq_reader_close(sq_reader *reader)
 {
-    for (unsigned i = 0; i < SQ_READER_FILES; i++)
+    for (unsigned i = 0; i < reader->file_count; i++)
         sq_file_close(&reader->files[i].file);
     for (unsigned i = 0; i < reader->window_count; i++)
         free(reader->windows[i].data);
+    free(reader->windows);
     sq_payloads_free(&reader->shared);
     sq_arena_free(&reader->arena);
 }
 
+/* ---- Open segments ---- */
+
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
 {
-    for (unsigned i = 0; i < SQ_READER_FILES; i++)
-        if (reader->files[i].start == start)
+    for (unsigned i = 0; i < reader->file_count; i++) {
+        if (reader->files[i].start == start) {
             sq_file_close(&reader->files[i].file);
+            reader->files[i] = reader->files[--reader->file_count];
+            return;
+        }
+    }
+}
+
+/* Closes the one that has been idle longest, unless even that is in use. At the limit it then
+ * closes the latest, since readers that take turns need that last. */
+static void make_room_for_file(sq_reader *reader)
+{
+    const sq_open_segment *idlest = reader->files, *latest = reader->files;
+    if (reader->file_count < USUAL_FILES)
+        return;
+    for (unsigned i = 1; i < reader->file_count; i++) {
+        idlest = reader->files[i].used_at < idlest->used_at ? &reader->files[i] : idlest;
+        latest = reader->files[i].used_at > latest->used_at ? &reader->files[i] : latest;
+    }
+    if (reader->file_uses - idlest->used_at > IDLE_AFTER * (uint64_t)reader->file_count)
+        sq_reader_drop_segment(reader, idlest->start);
+    else if (reader->file_count == SQ_READER_FILES)
+        sq_reader_drop_segment(reader, latest->start);
+}
+
+SQ_OUTLINED static sq_status add_file(sq_reader *reader, uint64_t start, sq_call *call)
+{
+    sq_name name = sq_segment_name(start);
+    SQ_TRY(sq_may_wait(call));
+    /* Finding a file can read the disk, unless it has just been opened during a pause. */
+    if (sq_defers_io(call) && !sq_is_warm(call->task, name.text, 0, 0))
+        return sq_note_miss(call->task, name.text, 0, 0);
+    sq_blocking(call);
+    make_room_for_file(reader);
+    sq_open_segment *added = &reader->files[reader->file_count];
+    SQ_TRY(sq_file_open(&added->file, reader->log->disk, name.text, SQ_DAMAGE, call));
+    added->start = start;
+    reader->file_count++;
+    return SQ_OK;
 }
 
 static sq_status open_segment(sq_reader *reader, const sq_segment *segment, const sq_file **file,
                               sq_call *call)
 {
     unsigned i = 0;
-    while (i < SQ_READER_FILES &&
-           (reader->files[i].start != segment->start || !sq_file_is_open(&reader->files[i].file)))
+    while (i < reader->file_count && reader->files[i].start != segment->start)
         i++;
-    if (i == SQ_READER_FILES) {
-        sq_name name = sq_segment_name(segment->start);
-        SQ_TRY(sq_may_wait(call));
-        /* Finding a file can read the disk, unless it has just been opened during a pause. */
-        if (sq_defers_io(call) && !sq_is_warm(call->task, name.text, 0, 0))
-            return sq_note_miss(call->task, name.text, 0, 0);
-        i = reader->next_file++ % SQ_READER_FILES;
-        sq_blocking(call);
-        sq_file_close(&reader->files[i].file);
-        reader->files[i].start = segment->start;
-        SQ_TRY(sq_file_open(&reader->files[i].file, reader->log->disk, name.text, SQ_DAMAGE, call));
+    if (i == reader->file_count) {
+        SQ_TRY(add_file(reader, segment->start, call));
+        i = reader->file_count - 1;
     }
+    reader->files[i].used_at = ++reader->file_uses;
     *file = &reader->files[i].file;
     return SQ_OK;
 }
@@ -91,32 +127,96 @@ sq_status sq_reader_check_present(sq_reader *reader, sq_extent extent, sq_call *
     return SQ_OK;
 }
 
-static bool covers(const sq_window *window, uint64_t position, size_t size)
+/* ---- Reading ahead ---- */
+
+/* The stream's window, if that has these bytes. Another stream may have taken it over. */
+static sq_window *window_with(const sq_reader *reader, const sq_stream *stream, uint64_t position,
+                              size_t size)
 {
-    return position >= window->start && position + size <= window->end;
+    if (stream->window >= reader->window_count)
+        return NULL;
+    sq_window *window = &reader->windows[stream->window];
+    return position >= window->start && position + size <= window->end ? window : NULL;
+}
+
+static void free_window(sq_reader *reader, sq_window *window)
+{
+    reader->window_bytes -= window->capacity;
+    free(window->data);
+    *window = (sq_window){0};
+}
+
+static sq_window *next_window(sq_reader *reader)
+{
+    reader->hand = (reader->hand + 1) % reader->window_count;
+    return &reader->windows[reader->hand];
+}
+
+/* Takes the windows of other streams in turn, as far as the budget needs. False without memory. */
+static bool widen(sq_reader *reader, sq_window *window, uint32_t size)
+{
+    free_window(reader, window);
+    while (reader->window_bytes + size > reader->window_budget)
+        free_window(reader, next_window(reader));
+    window->data = malloc(size);
+    window->capacity = window->data ? size : 0;
+    reader->window_bytes += window->capacity;
+    return window->data != NULL;
+}
+
+static bool are_scarce(const sq_reader *reader)
+{
+    return reader->window_bytes > reader->window_budget / 2 ||
+           reader->windows[(reader->hand + 1) % reader->window_count].capacity > 0;
+}
+
+/* A stream that has used its window up gets one twice the size, or only a little larger if that
+ * takes from others. One that has lost its window gets half, and in the end none. So most of what
+ * is read ahead is used, however many streams there are. NULL if there is to be no window. */
+static sq_window *choose_window(sq_reader *reader, sq_stream *stream, uint32_t payload_size)
+{
+    sq_window *window = window_with(reader, stream, stream->last_end, 0);
+    uint32_t least = 2 * payload_size + SQ_FRAME_OVERHEAD;
+    uint32_t size =
+        window ? stream->ahead + stream->ahead / (are_scarce(reader) ? 16 : 1) : stream->ahead / 2;
+    if (stream->ahead > 0 && size < least && !window) {
+        stream->ahead = 0;
+        return NULL;
+    }
+    if (!reader->windows) {
+        reader->windows = calloc(reader->window_budget / USUAL_WINDOW, sizeof(sq_window));
+        reader->window_count =
+            reader->windows ? (unsigned)(reader->window_budget / USUAL_WINDOW) : 0;
+    }
+    if (!window && reader->window_count > 0) {
+        window = next_window(reader);
+        stream->window = reader->hand;
+    }
+    stream->ahead = (uint32_t)sq_min(LARGEST_WINDOW, sq_max(size, least));
+    return window && (window->capacity == stream->ahead || widen(reader, window, stream->ahead))
+               ? window
+               : NULL;
 }
 
 /* Reads ahead as far as `limit`. On failure the window is left empty, and unless it only missed the
  * cache, the caller's own read decides whether the trouble concerns its payload. */
 static sq_status fill_window(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
-                             uint64_t position, uint64_t limit, sq_call *call)
+                             sq_extent part, uint64_t limit, sq_call *call)
 {
-    sq_window *window = &reader->windows[stream->window];
-    if (!covers(window, stream->last_end, 0)) { /* another stream has taken it over */
-        stream->window = reader->next_window++ % reader->window_count;
-        window = &reader->windows[stream->window];
-    }
-    size_t size = sq_min(WINDOW_SIZE, limit - position);
-    if (!window->data) {
-        window->data = malloc(WINDOW_SIZE);
-        reader->window_bytes += window->data ? WINDOW_SIZE : 0;
-    }
-    sq_status status = window->data
-                           ? read_segment(reader, segment, position, window->data, size, call)
-                           : SQ_NO_MEMORY;
-    window->start = position;
-    window->end = status == SQ_OK ? position + size : 0;
-    return status == SQ_WOULD_BLOCK ? status : SQ_OK;
+    const sq_stream before = *stream;
+    sq_window *window = choose_window(reader, stream, part.size);
+    if (!window)
+        return SQ_OK;
+    size_t size = sq_min(window->capacity, limit - part.position);
+    sq_status status = read_segment(reader, segment, part.position, window->data, size, call);
+    window->start = part.position;
+    window->end = status == SQ_OK ? part.position + size : 0;
+    if (status != SQ_WOULD_BLOCK)
+        return SQ_OK;
+    /* An empty window where the stream is, so that the next try asks for the same bytes. */
+    window->start = window->end = before.last_end;
+    stream->ahead = before.ahead;
+    return status;
 }
 
 SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
@@ -124,12 +224,12 @@ SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
                                           void *data, sq_call *call)
 {
     bool streaming = part.position - stream->last_end < WORTH_READING_AHEAD;
-    if (streaming && part.size <= WINDOW_SIZE / 4 &&
-        !covers(&reader->windows[stream->window], part.position, part.size))
-        SQ_TRY(fill_window(reader, stream, segment, part.position, limit, call));
-    const sq_window *window = &reader->windows[stream->window];
+    if (streaming && part.size <= LARGEST_WINDOW / 4 &&
+        !window_with(reader, stream, part.position, part.size))
+        SQ_TRY(fill_window(reader, stream, segment, part, limit, call));
+    const sq_window *window = window_with(reader, stream, part.position, part.size);
     sq_status status = SQ_OK;
-    if (covers(window, part.position, part.size))
+    if (window)
         memcpy(data, window->data + (part.position - window->start), part.size);
     else
         status = read_segment(reader, segment, part.position, data, part.size, call);

@@ -7,34 +7,38 @@
 #include "log/payload.h"
 
 enum {
-    SQ_READER_FILES = 12,
-    SQ_MAX_WINDOWS = 64,
+    SQ_READER_FILES = 64 /* at most, and only while so many segments are read in turn */
 };
 
 typedef struct sq_window {
     uint8_t *data;
     uint64_t start, end;
+    uint32_t capacity;
 } sq_window;
 
 /* One consumer's progress, which shows whether reading ahead would pay. */
 typedef struct sq_stream {
     uint64_t last_end;
     unsigned window;
+    uint32_t ahead; /* the size of its latest window, or 0 */
 } sq_stream;
+
+typedef struct sq_open_segment {
+    sq_file file;
+    uint64_t start, used_at;
+} sq_open_segment;
 
 typedef struct sq_reader {
     sq_log *log;
     sq_payload_table shared;
     sq_arena arena;
-    sq_window windows[SQ_MAX_WINDOWS];
-    unsigned window_count, next_window;
-    uint64_t window_bytes;
+    sq_window *windows; /* from the first that is needed */
+    unsigned window_count, hand;
+    uint64_t window_bytes, window_budget;
     uint64_t share; /* the most that `shared.budget` may be */
-    struct {
-        sq_file file;
-        uint64_t start;
-    } files[SQ_READER_FILES];
-    unsigned next_file;
+    sq_open_segment files[SQ_READER_FILES];
+    unsigned file_count;
+    uint64_t file_uses;
     sq_body_reader *bodies; /* see log/body_reader.h */
 } sq_reader;
 
