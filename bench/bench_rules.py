@@ -1,4 +1,4 @@
-"""What priorities and routing cost, each beside a plain case in the same round."""
+"""What priorities, order, keys, tables and routing cost, each beside a plain case."""
 
 import itertools
 import random
@@ -39,6 +39,41 @@ def fill_and_drain(store, scale, max_priority, batches):
             ack(fetch())
 
     return step, len(messages)
+
+
+def cycle_with(options, message):
+    """Beside a plain cycle. `message` gives the options of the message with each number."""
+
+    def work(store, scale, other):
+        queue, bodies = store.declare_queue("q", **options if other else {}), make_bodies()
+        enqueue, fetch, ack, numbers = queue.enqueue, queue.fetch, queue.ack, itertools.count()
+
+        def step():
+            for body, number in zip(bodies, numbers, strict=False):
+                enqueue(body, **message(number) if other else {})
+                ack(fetch())
+
+        return step, len(bodies)
+
+    return work
+
+
+def use_rows(store, scale, other):
+    """A put, a get and a delete among 10,000 keys, beside a plain cycle."""
+    if not other:
+        return cycle_with({}, None)(store, scale, other)
+    table, bodies, chance = store.table("t"), make_bodies(), random.Random(0)
+    keys = [f"result:{chance.getrandbits(128):032x}" for _ in range(11 * BATCH)]
+    for key in keys[BATCH:]:
+        table.put(key, bodies[0])
+
+    def step():
+        for key, body in zip(keys, bodies, strict=False):
+            table.put(key, body)
+            assert table.get(key) == body
+            table.delete(key)
+
+    return step, len(bodies)
 
 
 def prioritised():
@@ -98,7 +133,7 @@ def by_level(work, depth):
     return lambda store, scale, other: work(store, scale, (LEVELS - 1) * other, depth(scale))
 
 
-# A title, the work, and the least share of the plain one's rate.
+# A title, the work, and the least share of the plain one's rate, if it has a target.
 WORKS = {
     "levels_empty": ("256 levels, a call per step", by_level(cycle, lambda _: 0), 0.7),
     "levels_backlog": (
@@ -116,6 +151,19 @@ WORKS = {
         by_level(fill_and_drain, lambda scale: scale.standing_backlog // BATCH),
         0.7,
     ),
+    "lifo": ("last in, first out", cycle_with({"order": "lifo"}, lambda _: {}), None),
+    "signed": (
+        "signed priorities, none twice",
+        cycle_with({"max_priority": None}, lambda n: {"priority": n * 2654435761 % 2**32 - 2**31}),
+        None,
+    ),
+    "keys": ("a key each", cycle_with({}, lambda n: {"key": b"%d" % n}), None),
+    "dedup": (
+        "a key and a window of 0.1 s each",
+        cycle_with({}, lambda n: {"key": b"%d" % n, "dedup": 0.1}),
+        None,
+    ),
+    "rows": ("a table's put, get and delete", use_rows, None),
     "publish": ("publish against enqueue", produce, 0.5),
     "topic_keys": ("new topic keys against a fanout exchange", topic_keys, 0.5),
     "topics": ("100,000 topic bindings against 100", topics, 0.5),

@@ -60,16 +60,15 @@ def in_thousands(rates: Sequence[float]) -> str:
 
 
 def compare(
-    title: str, rates: Sequence[float], plain: Sequence[float], target: float
+    title: str, rates: Sequence[float], plain: Sequence[float], target: float | None
 ) -> Iterator[Line]:
     """Two rates, round by round."""
     if rates and len(rates) == len(plain):
         shares = [ours / theirs for ours, theirs in zip(rates, plain, strict=True)]
         figures = map(in_thousands, (rates, plain))
         result = with_spread(shares, ".2f", "x")
-        yield Line(
-            title, " against ".join(figures), result, f"≥ {target}x", median(shares) >= target
-        )
+        verdict = () if target is None else (f"≥ {target}x", median(shares) >= target)
+        yield Line(title, " against ".join(figures), result, *verdict)
 
 
 def side_by_side(cells: Sequence[str]) -> str:
