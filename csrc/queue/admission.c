@@ -59,17 +59,34 @@ static uint8_t verdict_on(sq_engine *engine, sq_queue *queue, const sq_messages 
 }
 
 /* Those that a waiting consumer is about to take need no room. */
-static sq_status allow_for_demand(sq_engine *engine, sq_queue *queue, const sq_messages *messages,
-                                  growth *more, sq_call *call)
+static void allow_for_demand(const sq_queue *queue, const sq_messages *messages, growth *more)
 {
-    SQ_TRY(sq_reserve_some(engine, queue, more->count, more->bytes, call));
     uint64_t unmet = queue->state.counts.ready == 0 ? sq_unmet_demand(queue) : 0;
     if (unmet == 0 || (int64_t)more->count < 0)
-        return SQ_OK;
+        return;
     more->count -= sq_min(more->count, unmet);
     more->bytes -= queue->requested_bytes_in_demand;
     for (size_t i = 0; i < messages->count && queue->requested + i < unmet; i++)
         more->bytes -= messages->bodies[i].size;
+}
+
+static bool may_count_on_demand(const sq_queue *queue, const sq_messages *messages, growth more)
+{
+    return queue->subscriptions && sq_refuses_overflow(queue) && messages->delay == 0 &&
+           sq_exceeds_limits(queue, more.count, more.bytes);
+}
+
+/* A message that has expired, or that a consumer waits for, must not cost another its place. */
+static sq_status make_room(sq_engine *engine, sq_pending *pending, sq_queue *queue,
+                           const sq_messages *messages, growth more, sq_call *call)
+{
+    const sq_queue_counts before = queue->state.counts;
+    if (queue->policy.max_wait > 0 || sq_exceeds_limits(queue, more.count, more.bytes))
+        SQ_TRY(sq_sweep_once(engine, queue, call));
+    if (may_count_on_demand(queue, messages, more))
+        SQ_TRY(sq_reserve_some(engine, queue, more.count, more.bytes, call));
+    if (pending)
+        pending->is_outdated |= memcmp(&before, &queue->state.counts, sizeof before) != 0;
     return SQ_OK;
 }
 
@@ -83,13 +100,10 @@ sq_status sq_judge(sq_engine *engine, sq_pending *pending, sq_queue *queue,
     for (size_t i = 0; i < messages->count; i++)
         more.bytes += messages->bodies[i].size;
     sq_count_work(call, (uint32_t)(messages->count / 64));
-    /* A message that has expired must not cost a live one its place. */
-    if (queue->policy.max_wait > 0 ||
-        sq_limits_verdict(queue, more.count, more.bytes) != SQ_ACCEPTED)
-        SQ_TRY(sq_sweep_once(engine, queue, call));
-    if (queue->subscriptions && sq_refuses_overflow(queue) && messages->delay == 0 &&
-        sq_limits_verdict(queue, more.count, more.bytes) != SQ_ACCEPTED)
-        SQ_TRY(allow_for_demand(engine, queue, messages, &more, call));
+    if (!pending || !pending->is_final)
+        SQ_TRY(make_room(engine, pending, queue, messages, more, call));
+    if (may_count_on_demand(queue, messages, more))
+        allow_for_demand(queue, messages, &more);
     if (messages->key) {
         SQ_TRY(sq_judge_key(engine, pending, queue, messages, verdict, &replaced, call));
         if (*verdict != SQ_ACCEPTED)

@@ -36,6 +36,7 @@ static sq_status set_policy(sq_engine *engine, void *arguments, sq_call *call)
         (s->policy.newest_first && s->policy.expire_at_head_only))
         return SQ_FAIL(call, SQ_INVALID, "the queue's order rules out a part of that policy");
     queue->policy = s->policy;
+    engine->state->has_tables |= s->policy.is_table;
     sq_sample_rates(queue, sq_now(engine));
     if (s->policy.dead_letters)
         engine->state->log.spares.kept = 2;

@@ -70,6 +70,7 @@ void sq_note_pending_key(sq_pending *pending, sq_queue *queue, const sq_messages
     key->latest = (sq_waiting){
         .exists = true,
         .is_ready = messages->delay == 0,
+        .has_expired = messages->ttl == 0 || queue->policy.message_ttl == 0,
         .body_size = (uint32_t)messages->bodies[0].size,
     };
     key->latest.verdict = verdict;
@@ -133,14 +134,25 @@ static sq_status put_listing(sq_engine *engine, sq_queue *table, sq_run row, sq_
     return SQ_OK;
 }
 
-sq_status sq_put_key(sq_engine *engine, sq_queue *queue, sq_run message, const sq_digest *key,
-                     sq_bytes envelope, sq_change *change, sq_call *call)
+sq_status sq_put_takeover(sq_engine *engine, sq_queue *queue, sq_run message, const sq_digest *key,
+                          sq_change *change, sq_call *call)
 {
+    sq_item *holder = NULL;
     sq_count_work(call, 2);
+    if (!change->durable && queue->state.durable)
+        SQ_TRY_IO(call, sq_key_holder(engine->state, &queue->state, key, &holder, call));
+    change->durable |= holder && sq_entry_is_durable(holder); /* since it loses the key */
     SQ_TRY_IO(call, sq_key_claim_slot(engine->state, sq_key_slot(queue->state.id, key), call));
     put_item(engine,
              &(sq_record){SQ_RECORD_KEY, queue->state.id, {.message = message, .digest = *key}},
              change);
+    return SQ_OK;
+}
+
+sq_status sq_put_key(sq_engine *engine, sq_queue *queue, sq_run message, const sq_digest *key,
+                     sq_bytes envelope, sq_change *change, sq_call *call)
+{
+    SQ_TRY(sq_put_takeover(engine, queue, message, key, change, call));
     return queue->policy.is_table ? put_listing(engine, queue, message, envelope, change, call)
                                   : SQ_OK;
 }
@@ -156,5 +168,6 @@ sq_status sq_put_window(sq_engine *engine, sq_queue *queue, const sq_digest *key
                           {.digest = *key, .until = until, .is_transient = is_transient}},
              change);
     change->durable |= !is_transient;
+    change->need.adds = true;
     return SQ_OK;
 }

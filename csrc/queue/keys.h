@@ -32,6 +32,10 @@ sq_status sq_put_replacement(sq_engine *engine, sq_queue *queue, const sq_digest
 sq_status sq_put_key(sq_engine *engine, sq_queue *queue, sq_run message, const sq_digest *key,
                      sq_bytes envelope, sq_change *change, sq_call *call);
 
+/* The part of that which a superseded message still does: it takes the key from any other. */
+sq_status sq_put_takeover(sq_engine *engine, sq_queue *queue, sq_run message, const sq_digest *key,
+                          sq_change *change, sq_call *call);
+
 sq_status sq_put_window(sq_engine *engine, sq_queue *queue, const sq_digest *key, int64_t until,
                         bool is_transient, sq_change *change, sq_call *call);
 

@@ -1,5 +1,7 @@
 #include "queue/operation.h"
 
+#include "state/seen_keys.h"
+
 static sq_status retry_after_waits(sq_engine *engine, sq_action action, void *arguments,
                                    sq_status status, sq_call *call)
 {
@@ -39,6 +41,7 @@ static sq_status retry_with_room(sq_engine *engine, sq_action action, void *argu
 {
     sq_space *space = engine->journal->space;
     SQ_TRY(sq_may_wait(call));
+    sq_end_windows(engine->state, sq_now(engine));
     for (bool stuck = false;;) {
         SQ_TRY(sq_free_dead_space(space, call));
         if (stuck) {

@@ -32,6 +32,9 @@ typedef struct sq_pending {
     sq_pending_removal *removals;
     uint32_t *key_slots, *removal_slots;
     size_t key_count, removal_count, slot_count;
+    /* Judging a step may expire, wake or reserve messages, on which earlier verdicts rest. All are
+     * then judged once more, and that time nothing is changed. */
+    bool is_outdated, is_final;
 } sq_pending;
 
 /* For up to `most` of each kind. It needs no lock. Start with all zeros, and free it in any case.

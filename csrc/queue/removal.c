@@ -34,7 +34,7 @@ sq_status sq_write_removal(sq_engine *engine, sq_queue *queue, sq_selection *sel
 
 bool sq_step_has_room(sq_engine *engine, const sq_selection *step, uint64_t taken, sq_call *call)
 {
-    uint64_t pages = SQ_MAX_LEVEL;
+    uint64_t pages = SQ_MAX_LEVEL + sq_pages_for_a_row(engine->journal->space);
     if (step->record.type == SQ_RECORD_DEAD_LETTER)
         pages += pages_for_outbox(
             engine, step->count, step->count < FEW_OUTBOX_ENTRIES && !sq_outbox_is_crowded(engine));

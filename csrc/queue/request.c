@@ -121,11 +121,14 @@ sq_status sq_request_put_keys(sq_engine *engine, const sq_request *request,
         sq_queue *queue = request->queues[i];
         uint8_t verdict = request->verdicts[i];
         sq_target target = sq_request_target(request, i, publish->enqueued_at);
+        sq_run message = {publish->first_id, 1, target.lane};
         if (verdict == SQ_COALESCED)
             SQ_TRY(sq_put_replacement(engine, queue, messages->key, change, call));
         if (sq_is_accepted(verdict))
-            SQ_TRY(sq_put_key(engine, queue, (sq_run){publish->first_id, 1, target.lane},
-                              messages->key, messages->envelope, change, call));
+            SQ_TRY(sq_put_key(engine, queue, message, messages->key, messages->envelope, change,
+                              call));
+        else if (verdict == SQ_SUPERSEDED)
+            SQ_TRY(sq_put_takeover(engine, queue, message, messages->key, change, call));
         if (messages->window > 0 && verdict <= SQ_SUPERSEDED)
             SQ_TRY(sq_put_window(engine, queue, messages->key,
                                  publish->enqueued_at + messages->window, target.transient, change,

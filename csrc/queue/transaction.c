@@ -52,10 +52,10 @@ static sq_status judge_cancel(sq_engine *engine, const transaction *t, const sq_
     sq_waiting message;
     SQ_TRY(sq_find_waiting(engine, t->pending, posting->queues[0], posting->cancelled, &message,
                            call));
+    bool counts = message.exists && !(posting->queues[0]->policy.is_table && message.has_expired);
     if (message.exists)
         sq_pending_remove(t->pending, posting->queues[0], &message, SQ_REMOVED_BY_CANCEL);
-    else if (posting->step == SQ_CANCEL)
-        posting->verdicts[0] = SQ_MISSING;
+    posting->verdicts[0] = counts || posting->step != SQ_CANCEL ? SQ_ACCEPTED : SQ_MISSING;
     return posting->verdicts[0] == SQ_MISSING ? SQ_FAIL(call, SQ_REFUSED, "a message is not there")
                                               : SQ_OK;
 }
@@ -72,7 +72,8 @@ static sq_status judge_posting(sq_engine *engine, transaction *t, const sq_posti
         sq_queue *queue = posting->queues[i];
         t->scatters |= posting->messages.key || sq_is_wide(queue->state.generation);
         if (posting->verdicts[i] > SQ_SKIPPED) {
-            queue->refused += posting->verdicts[i] != SQ_KEY_TAKEN && !posting->messages.will_retry;
+            queue->refused += posting->verdicts[i] != SQ_KEY_TAKEN &&
+                              !posting->messages.will_retry && !t->pending->is_outdated;
             return SQ_FAIL(call, SQ_REFUSED, "a queue has refused a message");
         }
         if (posting->messages.delay == 0 && posting->verdicts[i] == SQ_ACCEPTED) {
@@ -86,11 +87,12 @@ static sq_status judge_posting(sq_engine *engine, transaction *t, const sq_posti
     return SQ_OK;
 }
 
-static sq_status judge(sq_engine *engine, transaction *t, sq_call *call)
+static sq_status judge_in_turn(sq_engine *engine, transaction *t, sq_call *call)
 {
     sq_status status = SQ_OK;
     size_t judged = 0;
     sq_pending_clear(t->pending, call);
+    t->pending->is_outdated = false;
     while (status == SQ_OK && judged < t->posting_count)
         status = judge_posting(engine, t, &t->postings[judged++], call);
     while (judged-- > 0) {
@@ -100,6 +102,14 @@ static sq_status judge(sq_engine *engine, transaction *t, sq_call *call)
         }
     }
     return status;
+}
+
+static sq_status judge(sq_engine *engine, transaction *t, sq_call *call)
+{
+    t->pending->is_final = false;
+    sq_status status = judge_in_turn(engine, t, call);
+    t->pending->is_final = t->pending->is_outdated && (status == SQ_OK || status == SQ_REFUSED);
+    return t->pending->is_final ? judge_in_turn(engine, t, call) : status;
 }
 
 /* ---- The frame ---- */

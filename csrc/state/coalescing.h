@@ -14,14 +14,18 @@ enum {
 
 uint64_t sq_key_slot(uint64_t queue, const sq_digest *digest);
 
-/* The latest entry with that key if it is waiting, or NULL. It leaves the queue's cursor on it. */
+/* The latest entry with that key, or NULL; for the second, only if it is waiting. Each leaves the
+ * queue's cursor on it. */
+sq_status sq_key_holder(sq_state *state, sq_queue_state *queue, const sq_digest *digest,
+                        sq_item **entry, sq_call *call);
 sq_status sq_keyed_entry(sq_state *state, sq_queue_state *queue, const sq_digest *digest,
                          sq_item **entry, sq_call *call);
 
 /* Loads and claims the page that giving a key this slot will change. */
 sq_status sq_key_claim_slot(sq_state *state, uint64_t slot, sq_call *call);
 
-/* A KEY record. */
+/* A KEY record. If its message is not there, having been transient or superseded, the key is still
+ * taken from the message that had it. */
 sq_status sq_key_give(sq_state *state, sq_queue_state *queue, sq_run message,
                       const sq_digest *digest, sq_call *call);
 

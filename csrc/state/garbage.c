@@ -6,16 +6,8 @@
 #include "state/seen_keys.h"
 
 /* The pages are loaded first, so that a failed read is unlikely to leave a removal half done. */
-static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, bool *found,
-                          sq_call *call)
+static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_key key, sq_call *call)
 {
-    sq_item *item;
-    SQ_TRY(sq_next_item(&state->tree, cursor, query, &item, call));
-    *found = item != NULL;
-    if (!item)
-        return SQ_OK;
-    sq_key key = item->key;
-    SQ_TRY(sq_entry_claim_removal(state, cursor, item, call));
     SQ_TRY(sq_tree_seek(&state->tree, cursor, key, call));
     call->insists = true;
     sq_status status = sq_entry_remove(state, NULL, cursor, sq_cursor_item(cursor), call);
@@ -23,13 +15,23 @@ static sq_status reap_one(sq_state *state, sq_cursor *cursor, sq_query *query, b
     return status == SQ_OK ? SQ_OK : SQ_FAILED;
 }
 
-static sq_status reap_matches(sq_state *state, sq_query query, unsigned *most, sq_call *call)
+static sq_status reap_matches(sq_state *state, sq_query query, unsigned *most, uint64_t most_dirty,
+                              sq_call *call)
 {
-    sq_cursor cursor = {0};
-    for (bool found = true; *most > 0; --*most) {
-        SQ_TRY(reap_one(state, &cursor, &query, &found, call));
-        if (!found)
+    sq_tree *tree = &state->tree;
+    for (sq_cursor cursor = {0}; *most > 0; --*most) {
+        sq_item *item;
+        SQ_TRY(sq_next_item(tree, &cursor, &query, &item, call));
+        if (!item)
             break;
+        sq_key key = item->key;
+        sq_tree_forget_claims(tree);
+        SQ_TRY(sq_entry_claim_removal(state, &cursor, item, call));
+        if (tree->nodes.dirty + tree->claimed > most_dirty) {
+            *most = 0;
+            break;
+        }
+        SQ_TRY(reap_one(state, &cursor, key, call));
     }
     return SQ_OK;
 }
@@ -57,9 +59,15 @@ static sq_status reap_outbox(sq_state *state, unsigned most, sq_call *call)
 
 sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
 {
+    return sq_reap_within(state, most, UINT32_MAX, call);
+}
+
+sq_status sq_reap_within(sq_state *state, unsigned most, uint64_t pages, sq_call *call)
+{
+    const uint64_t most_dirty = state->tree.nodes.dirty + pages;
     sq_query dropped = sq_query_owner(SQ_KIND_DROPPED, 0);
     SQ_TRY(reap_matches(state, sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_GHOST), &most,
-                        call));
+                        most_dirty, call));
     SQ_TRY(sq_reap_seen_keys(state, &most, call));
     while (most > 0) {
         sq_item *item;
@@ -68,7 +76,7 @@ sq_status sq_reap(sq_state *state, unsigned most, sq_call *call)
             return reap_outbox(state, most, call);
         sq_key key = item->key;
         SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_WIDE, SQ_MARK_ANY), &most,
-                            call));
+                            most_dirty, call));
         if (most > 0) {
             SQ_TRY(sq_catalog_remove(state, key, call));
             state->changes++;

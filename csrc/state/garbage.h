@@ -10,4 +10,8 @@
  * progress, since a purge carries entries over from a generation that it has already dropped. */
 sq_status sq_reap(sq_state *state, unsigned most, sq_call *call);
 
+/* The same, but it stops at an entry that would take the pages it has changed past `pages`, and
+ * leaves that entry's claimed. */
+sq_status sq_reap_within(sq_state *state, unsigned most, uint64_t pages, sq_call *call);
+
 #endif

@@ -28,6 +28,7 @@ sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const s
     item->mark = item->reopened_mark = SQ_MARK_TIMED;
     item->seen = (sq_seen_value){record->digest, record->is_transient ? state->tree.nodes.epoch : 0,
                                  record->until};
+    state->has_garbage |= state->first_window_end == 0; /* a reaping will find that out */
     if (record->until < state->first_window_end)
         state->first_window_end = record->until;
     state->changes++;

@@ -16,7 +16,7 @@ sq_status sq_seen_until(sq_state *state, const sq_queue_state *queue, const sq_d
 sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const sq_record *record,
                            sq_call *call);
 
-/* False also from an open until its first reaping. */
+/* False also from an open until its first reaping, which a new store has no other cause for. */
 static inline bool sq_has_windows(const sq_state *state)
 {
     return state->first_window_end > 0 && state->first_window_end != SQ_NEVER;

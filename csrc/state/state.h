@@ -39,6 +39,7 @@ typedef struct sq_state {
     uint64_t replayed_frames;
     bool replaying;
     bool has_garbage;
+    bool has_tables;       /* a queue has been made one since this open */
     sq_residents *stirred; /* those with activity, in a list */
     uint64_t resident_list_bytes;
     sq_memory_only memory_only;

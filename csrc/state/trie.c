@@ -12,6 +12,14 @@ static sq_status nonsense(sq_call *call)
     return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, 0, "the record of a table's key makes no sense");
 }
 
+/* A long key is as much work as many entries. No pause is safe here, so the caller's next count
+ * ends the turn. */
+static void add_work(sq_call *call)
+{
+    if (call->task)
+        call->task->work++;
+}
+
 /* ---- The text of keys ---- */
 
 static sq_bytes bytes_of(const sq_key_text *text)
@@ -34,7 +42,7 @@ static sq_key chunk_key(uint64_t row, size_t offset)
 /* Even an empty key has one chunk. */
 static sq_status write_text(sq_state *state, uint64_t row, sq_bytes text, sq_call *call)
 {
-    for (size_t at = 0; at == 0 || at < text.size; at += SQ_CHUNK_SIZE) {
+    for (size_t at = 0; at == 0 || at < text.size; at += SQ_CHUNK_SIZE, add_work(call)) {
         sq_item *chunk;
         SQ_TRY(sq_tree_put(&state->tree, &state->text_cursor, chunk_key(row, at), &chunk, call));
         chunk->seq = (uint32_t)text.size;
@@ -54,7 +62,7 @@ typedef enum intent {
 static sq_status read_text(sq_state *state, uint64_t row, intent why, sq_key_text *text,
                            sq_call *call)
 {
-    for (size_t at = 0; at == 0 || at < text->size; at += SQ_CHUNK_SIZE) {
+    for (size_t at = 0; at == 0 || at < text->size; at += SQ_CHUNK_SIZE, add_work(call)) {
         sq_item *chunk;
         SQ_TRY(sq_tree_get(&state->tree, &state->text_cursor, chunk_key(row, at), &chunk, call));
         if (!chunk || chunk->seq > SQ_MAX_TABLE_KEY || (at > 0 && chunk->seq != text->size))
@@ -105,7 +113,7 @@ typedef struct path {
 static sq_status follow(sq_state *state, uint64_t node, sq_bytes text, intent why, path *p,
                         sq_call *call)
 {
-    for (p->last = 0;; p->last++) {
+    for (p->last = 0;; p->last++, add_work(call)) {
         sq_key key = p->edges[p->last] = edge_key(node, text, p->last);
         sq_item *edge;
         SQ_TRY(sq_tree_get(&state->tree, &state->edge_cursor, key, &edge, call));
@@ -134,7 +142,7 @@ static sq_status branch(sq_state *state, const path *p, sq_bytes other, sq_bytes
 {
     uint64_t node;
     SQ_TRY(choose_node(state, &node, call));
-    for (unsigned depth = p->last + 1;; depth++, node++) {
+    for (unsigned depth = p->last + 1;; depth++, node++, add_work(call)) {
         sq_key theirs = edge_key(node, other, depth);
         SQ_TRY(put_edge(state, *edge, (sq_edge_value){.node = node}, call));
         *edge = edge_key(node, text, depth);
@@ -163,7 +171,7 @@ sq_status sq_trie_claim_addition(sq_state *state, uint64_t generation, sq_bytes 
 {
     path p;
     sq_key_text other;
-    for (size_t at = 0; at == 0 || at < text.size; at += SQ_CHUNK_SIZE) {
+    for (size_t at = 0; at == 0 || at < text.size; at += SQ_CHUNK_SIZE, add_work(call)) {
         SQ_TRY(
             sq_tree_seek(&state->tree, &state->text_cursor, chunk_key(state->next_id, at), call));
         sq_tree_claim(&state->tree, &state->text_cursor);
@@ -220,6 +228,7 @@ static sq_status seek(sq_state *state, uint64_t node, unsigned depth, sq_bytes f
         SQ_TRY(sq_next_item(&state->tree, &state->edge_cursor, &rest, &edge, call));
         if (!edge)
             return from.size > 0 || depth == 0 ? SQ_OK : nonsense(call);
+        add_work(call);
         const sq_edge_value to = edge->edge;
         bool is_followed = sq_key_equal(edge->key, followed);
         if (to.node != 0 && depth + 1 < MAX_DEPTH) {

@@ -149,7 +149,7 @@ static bool checkpoint_would_free_pages(const sq_space *space)
 }
 
 /* Entries lie side by side, but each may have a shared payload and a history on pages of their own.
- */
+ * A row may have far more, so the step also ends at an entry whose pages do not fit. */
 static sq_status reap_within_free_pages(sq_space *space, sq_call *call)
 {
     const uint64_t least = (uint64_t)REAP_STEP_WHEN_FULL * PAGES_PER_REAPED_ENTRY;
@@ -159,9 +159,13 @@ static sq_status reap_within_free_pages(sq_space *space, sq_call *call)
     if (pages->free_count < sq_pages_needed(space) + least && checkpoint_would_free_pages(space))
         return sq_checkpoint(space->checkpoints, SQ_CHECKPOINT_TIDY, call);
     SQ_TRY(sq_ensure_pages(space, least, call));
-    uint64_t room = (pages->free_count - sq_pages_needed(space)) / PAGES_PER_REAPED_ENTRY;
-    uint64_t changes = space->state->changes;
-    sq_status status = sq_reap(space->state, (unsigned)sq_min(SQ_TURN, room), call);
+    uint64_t room = pages->free_count - sq_pages_needed(space), changes = space->state->changes;
+    sq_status status = sq_reap_within(
+        space->state, (unsigned)sq_min(SQ_TURN, room / PAGES_PER_REAPED_ENTRY), room, call);
+    if (status == SQ_OK && space->state->has_garbage && space->state->changes == changes)
+        return checkpoint_would_free_pages(space)
+                   ? sq_checkpoint(space->checkpoints, SQ_CHECKPOINT_TIDY, call)
+                   : sq_ensure_pages(space, 0, call);
     if (status == SQ_CORRUPT) /* trying again would find the same */
         space->state->has_garbage = false;
     if (status != SQ_WOULD_BLOCK || space->state->changes == changes)

@@ -7,6 +7,7 @@
 #define SQ_SPACE_H
 
 #include "state/catalog.h"
+#include "state/trie.h"
 #include "wal/checkpoint.h"
 
 typedef struct sq_space {
@@ -43,11 +44,20 @@ static inline uint64_t sq_pages_needed(const sq_space *space)
            SQ_SLACK_PAGES;
 }
 
+/* What removing one row may claim beyond what a message does, if the store has tables. */
+static inline uint64_t sq_pages_for_a_row(const sq_space *space)
+{
+    const sq_nodes *nodes = &space->state->tree.nodes;
+    return space->state->has_tables
+               ? sq_min(sq_trie_items(SQ_MAX_TABLE_KEY), nodes->pages.live_count + nodes->dirty)
+               : 0;
+}
+
 static inline uint64_t sq_pages_in_reserve(const sq_space *space)
 {
     const sq_nodes *nodes = &space->state->tree.nodes;
     return 32 + sq_min(256, space->state->log.segment_size / SQ_PAGE_SIZE / 8) +
-           (nodes->pages.live_count + nodes->dirty) / 32;
+           (nodes->pages.live_count + nodes->dirty) / 32 + sq_pages_for_a_row(space);
 }
 
 /* Makes sure of the pages that are needed, and `more`. */
