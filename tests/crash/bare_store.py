@@ -2,6 +2,7 @@
 
 import contextlib
 
+from crash.producer import Native, Posting
 from crash.simulator import describe, ffi, lib
 
 NEVER = 2**63 - 1
@@ -42,9 +43,9 @@ class BareStore(contextlib.AbstractContextManager):
         lib.sq_routes_free(self.routes[0])
         lib.sim_disk_free(self.disk)
 
-    def create(self, **policy):
+    def create(self, flags=0, **policy):
         made = ffi.new("sq_queue **")
-        must(lib.sq_queue_create, self.store, True, [ffi.NULL, 0], made)
+        must(lib.sq_queue_create, self.store, lib.SQ_DURABLE | flags, [ffi.NULL, 0], made)
         policy = ffi.new("sq_policy *", {"message_ttl": NEVER} | policy)
         must(lib.sq_queue_set_policy, made[0], policy[0])
         self.queues.append(made[0])
@@ -87,16 +88,20 @@ class BareStore(contextlib.AbstractContextManager):
 
     def transact(self, postings):
         """Takes pairs of a queue and a body, and returns their ids."""
-        queues = ffi.new("sq_queue *[]", [queue for queue, _ in postings])
-        spans = ffi.new("sq_bytes[]", [[ffi.from_buffer(body), len(body)] for _, body in postings])
-        verdicts = ffi.new("uint8_t[]", len(postings))
-        one = {"count": 1, "ttl": NEVER, "persistent": True}
-        made = ffi.new(
-            "sq_posting[]",
-            [[queues + i, 1, one | {"bodies": spans + i}, verdicts + i] for i in range(len(spans))],
-        )
-        must(lib.sq_transact, self.store, made, len(made), ffi.NULL, 0)
-        return [posting.first_id for posting in made]
+        assert self.try_steps([Posting([queue], [body]) for queue, body in postings]) == lib.SQ_OK
+        return [posting.first_id for posting in self.latest_steps]
+
+    def try_steps(self, steps):
+        """Returns the status of a transaction of postings and cancels, whose queues are handles."""
+        natives = [Native(step, step.queues) for step in steps]
+        made = self.latest_steps = ffi.new("sq_posting[]", [native.step for native in natives])
+        return lib.sq_transact(self.store, made, len(made), ffi.NULL, 0, ffi.new("sq_call *"))
+
+    def count_items(self):
+        count = ffi.new("uint64_t *")
+        must(lib.sq_store_checkpoint, self.store)
+        must(lib.sim_count_items, self.store, count)
+        return count[0]
 
     def fetch(self, queue, count):
         """Returns the receipts and the bodies."""

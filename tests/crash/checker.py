@@ -33,8 +33,8 @@ def crash_points(tally):
 
 
 class Checker:
-    def __init__(self, random):
-        self.random = random
+    def __init__(self, random, clock):
+        self.random, self.clock = random, clock
         self.tally = Counter()
         self.recovery_crash_odds = (400, 400, 1000, 0)  # by how many were already cut short
         self.readout = ffi.new("sim_readout *")
@@ -74,9 +74,9 @@ class Checker:
         """Returns the state that was read out, if it is one of those allowed."""
         if self.readout.status != lib.SQ_OK:
             raise ViolationError(self._failure())
-        found, allowed = self.rows(), history.allowed(lost_cache)
-        if found not in allowed:
-            raise ViolationError(self._mismatch(found, allowed))
+        found = self.rows()
+        if found not in self._allowed(history, lost_cache):
+            raise ViolationError(self._mismatch(found, list(self._allowed(history, lost_cache))))
         require(self.readout.next_id > history.highest_id, "an id would be given out again")
         return found
 
@@ -95,7 +95,7 @@ class Checker:
         if readout.status == lib.SQ_OK and not readout.met_damage:
             self.judge(history, lost_cache=True)
             return False
-        found, allowed = self.rows(), history.allowed(lost_cache=True)
+        found, allowed = self.rows(), list(self._allowed(history, lost_cache=True))
         whole = readout.status == lib.SQ_OK
         require(whole or text(readout.call.file), "a report of damage names no file")
         if not any(model.agrees_despite_damage(found, state, whole=whole) for state in allowed):
@@ -103,7 +103,11 @@ class Checker:
         return True
 
     def rows(self):
-        return ffi.buffer(self.readout.rows, self.readout.size)[:] if self.readout.size else b""
+        found = ffi.buffer(self.readout.rows, self.readout.size)[:] if self.readout.size else b""
+        return model.as_of(self.clock[0], found)
+
+    def _allowed(self, history, lost_cache):
+        return (model.as_of(self.clock[0], state) for state in history.allowed(lost_cache))
 
     def _failure(self):
         readout = self.readout

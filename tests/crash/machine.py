@@ -20,10 +20,10 @@ class Machine:
 
     def __init__(self, seed, *, plan=None, carry_on_odds=0, **config):
         self.random = random.Random(seed)
-        self.checker = Checker(self.random)
+        self.clock = ffi.new("int64_t *", 1)
+        self.checker = Checker(self.random, self.clock)
         self.tally = self.checker.tally
         self.carry_on_odds = carry_on_odds
-        self.clock = ffi.new("int64_t *", 1)
         self.call = ffi.new("sq_call *")
         self.number = ffi.new("uint64_t *")
         tiny = {"segment_size": 4096, "ring_size": 4096, "map_ring": True}
@@ -115,6 +115,12 @@ class Machine:
         yield
         disk.calm, disk.unwatched = before
 
+    @contextmanager
+    def _clock_at_zero(self):
+        now, self.clock[0] = self.clock[0], 0
+        yield
+        self.clock[0] = now
+
     # Crashes
 
     def check_images(self):
@@ -175,10 +181,10 @@ class Machine:
 
     def _adopt_contents(self):
         """Whichever allowed state the store opened with must now survive anything."""
-        now, self.clock[0] = self.clock[0], 0
-        with self.undisturbed():
+        with self.undisturbed(), self._clock_at_zero():
             lib.sim_read_out(self.store, self.checker.readout)
-            state = self.checker.judge(self.history, lost_cache=False)
+        state = self.checker.judge(self.history, lost_cache=False)
+        with self.undisturbed(), self._clock_at_zero():
             self.history = model.History({0: state}, highest_id=self.history.highest_id)
             handle, definition = ffi.new("sq_queue **"), ffi.new("sq_payload **")
             self.model = model.decode(state)
@@ -188,7 +194,6 @@ class Machine:
                 self.handles[queue] = handle[0]
                 self.take_up(queue)
             self.history.returned = self.history.latest
-        self.clock[0] = now
         lib.sim_crash_point(self.disk, b"the end of the open, at call")
         self.pages_read_at_open = self.stats().pages_read
         self.tally["opens"] += 1

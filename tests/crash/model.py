@@ -1,13 +1,17 @@
 """What a store should hold, in plain Python, and which states a crash may leave."""
 
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from crash import keys
+
 NEVER = 2**63 - 1
-ROW = struct.Struct("<HBBIQqqqIIII")  # sim_row
-QUEUE, MESSAGE, DAMAGED_BODY, DAMAGED_REST, LETTER, DECLARATION = range(6)
+ROW = struct.Struct("<IiiIQqqqIIII")  # sim_row
+QUEUE, MESSAGE, DAMAGED_BODY, DAMAGED_REST, LETTER, DECLARATION, WINDOW, LISTED = range(8)
 UNBOUNDED, DROP_HEAD, DROP_LOWEST, REFUSE, REFUSE_AND_DEAD_LETTER = range(5)
+# A policy is not stored, so the start of a definition tells the read-out what a queue is for.
+TABLE, STACK = b"table", b"stack"
 
 
 class Message(NamedTuple):
@@ -19,7 +23,7 @@ class Message(NamedTuple):
     expires_at: int = 0
     due: int = 0  # the end of its delay
     body_size: int = 0
-    tag: int = 0  # its coalescing key, for as long as that can replace it
+    tag: int = 0  # its key, until another message takes that over
     payload: bytes = b""
     history: bytes = b""
 
@@ -31,6 +35,8 @@ class Message(NamedTuple):
 class Policy(NamedTuple):
     message_ttl: int = NEVER
     expire_at_head_only: bool = False
+    newest_first: bool = False
+    is_table: bool = False
     max_priority: int = 0
     dead_letters: bool = False
     overflow: int = UNBOUNDED
@@ -39,24 +45,48 @@ class Policy(NamedTuple):
     max_deliveries: int = 0
 
 
-def in_order(messages):
-    return sorted(messages, key=lambda message: message.id - (message.lane << 64))
+def in_order(messages, newest_first=False):
+    sign = -1 if newest_first else 1
+    return sorted(messages, key=lambda message: sign * message.id - (message.lane << 64))
 
 
 @dataclass(eq=False)
 class Queue:
     definition: bytes
     durable: bool
+    wide: bool = False
     policy: Policy = field(default_factory=Policy)
     messages: dict = field(default_factory=dict)  # by id; dead letters are no longer among them
     transient: set = field(default_factory=set)  # the ids that were not sent as persistent
     held: dict = field(default_factory=dict)  # the end of each one's lease
     damaged: set = field(default_factory=set)
+    keys: dict = field(default_factory=dict)  # the id of the message that has each
+    windows: dict = field(default_factory=dict)  # the end of each key's, even if that has passed
+    transient_windows: dict = field(default_factory=dict)
     _ready: list | None = None
     _rows: tuple | None = None
 
+    @property
+    def is_table(self):
+        return self.definition.startswith(TABLE)
+
+    @property
+    def is_stack(self):
+        return self.definition.startswith(STACK)
+
+    def copy(self):
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, dict | set)}
+        return replace(self, **{name: part.copy() for name, part in parts.items()})
+
+    def set_policy(self, policy):
+        self.policy, self._ready = policy, None
+
     def put(self, message, persistent=True):
         """Adds a message, or changes it."""
+        if message.tag:
+            if former := self.messages.get(self.keys.get(message.tag)):
+                self.messages[former.id] = former._replace(tag=0)
+            self.keys[message.tag] = message.id
         self.messages[message.id] = message
         if not persistent:
             self.transient.add(message.id)
@@ -64,17 +94,17 @@ class Queue:
 
     def remove(self, ids):
         for id_ in ids:
-            del self.messages[id_]
+            self.keys.pop(self.messages.pop(id_).tag, None)
             self.held.pop(id_, None)
             self.damaged.discard(id_)
             self.transient.discard(id_)
         self._ready = self._rows = None
 
     def deliver(self, message, lease_end):
-        message = message._replace(deliveries=message.deliveries + 1, tag=0)
+        message = message._replace(deliveries=message.deliveries + 1)
         self.put(message)
         self.held[message.id] = lease_end
-        return message
+        return message._replace(tag=0)
 
     def give_back(self, id_, due=0):
         del self.held[id_]
@@ -85,21 +115,28 @@ class Queue:
         self._ready = None
 
     def ready(self):
+        """In the order of their delivery."""
         if self._ready is None:
             aside = self.held.keys() | self.damaged
             self._ready = in_order(
-                [m for m in self.messages.values() if not m.due and m.id not in aside]
+                [m for m in self.messages.values() if not m.due and m.id not in aside],
+                self.policy.newest_first,
             )
         return self._ready
 
     def delayed(self):
-        return [message for message in self.messages.values() if message.due]
+        return in_order(message for message in self.messages.values() if message.due)
 
     def ready_bytes(self):
         return sum(message.body_size for message in self.ready())
 
-    def keyed(self, key):
-        return next((message for message in self.messages.values() if message.tag == key), None)
+    def waiting(self, id_=0, key=0):
+        """The message with that key, or else with that id, unless it is unacked."""
+        id_ = self.keys.get(key) if key else id_
+        return None if id_ in self.held else self.messages.get(id_)
+
+    def window_end(self, key):
+        return max(self.windows.get(key, 0), self.transient_windows.get(key, 0))
 
     def is_spent(self, message):
         return 0 < self.policy.max_deliveries <= message.deliveries
@@ -107,9 +144,12 @@ class Queue:
     def rows(self):
         """How many messages a reopen would find ready and delayed, and their rows."""
         if self._rows is None:
-            kept = in_order([m for m in self.messages.values() if m.id not in self.transient])
-            ready, delayed = [m.row() for m in kept if not m.due], [m.row() for m in kept if m.due]
-            self._rows = len(ready), len(delayed), b"".join(ready + delayed)
+            kept = [m for m in self.messages.values() if m.id not in self.transient]
+            ready = [m.row() for m in in_order(kept, self.is_stack) if not m.due]
+            delayed = [m.row() for m in in_order(m for m in kept if m.due)]
+            texts = sorted(map(keys.text_of, kept)) if self.is_table else []
+            listed = [Message(payload=text).row(LISTED) for text in texts]
+            self._rows = len(ready), len(delayed), b"".join(ready + delayed + listed)
         return self._rows
 
 
@@ -128,13 +168,17 @@ class Store:
 
     def encode(self):
         """What a reopen would find, in the form in which the simulator reads a store out."""
-        parts = [Message(id=n, payload=t).row(DECLARATION) for n, t in self.declarations.items()]
         durable = [queue for queue in self.queues if queue.durable]
+        windows = [(end, n, key) for n, q in enumerate(durable) for key, end in q.windows.items()]
+        parts = [Message(due=end, id=n, tag=key).row(WINDOW) for end, n, key in sorted(windows)]
+        parts += [Message(id=n, payload=t).row(DECLARATION) for n, t in self.declarations.items()]
         letters = [letter for letter in self.letters if letter.persistent and letter.queue.durable]
         for queue in durable:
             ready, delayed, messages = queue.rows()
             dying = sum(letter.queue is queue for letter in letters)
-            heading = Message(id=ready, due=delayed, tag=dying, payload=queue.definition)
+            heading = Message(
+                queue.wide, id=ready, due=delayed, tag=dying, payload=queue.definition
+            )
             parts += heading.row(QUEUE), messages
         for queue, message, reason, _ in letters:
             parts.append(message._replace(due=durable.index(queue), tag=reason).row(LETTER))
@@ -151,18 +195,32 @@ def rows(state):
         yield kind, Message(*fields, state[start : start + size], state[start + size : at])
 
 
+def as_of(now, state):
+    """Leaves out the windows that have ended, which a store may forget at any moment."""
+    at = 0
+    for kind, fields in rows(state):
+        if kind != WINDOW or fields.due > now:
+            break
+        at += ROW.size
+    return state[at:]
+
+
 def decode(state):
-    store = Store()
+    store, windows = Store(), []
     for kind, fields in rows(state):
         if kind == QUEUE:
-            store.queues.append(Queue(fields.payload, durable=True))
+            store.queues.append(Queue(fields.payload, durable=True, wide=bool(fields.priority)))
         elif kind == MESSAGE:
             store.queues[-1].put(fields)
         elif kind == LETTER:
             message = fields._replace(due=0, tag=0)
             store.letters.append(Letter(store.queues[fields.due], message, fields.tag, True))
-        else:
+        elif kind == DECLARATION:
             store.declarations[fields.id] = fields.payload
+        elif kind == WINDOW:
+            windows.append(fields)
+    for window in windows:
+        store.queues[window.id].windows[window.tag] = window.due
     return store
 
 
@@ -187,7 +245,8 @@ def agrees_despite_damage(found, expected, *, whole):
 def difference(found, expected):
     def outline(row):
         kind, fields = row
-        name = ("queue of", "message", "damaged", "unreadable", "letter", "declaration")[kind]
+        names = "queue of", "message", "damaged", "unreadable", "letter", "declaration"
+        name = (*names, "window on queue", "listed key")[kind]
         details = f"delivered {fields.deliveries}, due {fields.due}, tag {fields.tag}"
         return f"{name} {fields.id} ({len(fields.payload)} bytes, {details})"
 

@@ -1,45 +1,49 @@
 """Each operation, done to both the store and the model."""
 
-from crash import model
-from crash.checker import ViolationError, require
-from crash.producer import Producer
-from crash.referee import MAY_HAVE_HAPPENED, as_bytes, as_message
-from crash.simulator import describe, ffi, lib
+from crash import keys, model
+from crash.checker import require
+from crash.lookups import Lookups
+from crash.referee import MAY_HAVE_HAPPENED, as_bytes, as_message, ids_of
+from crash.simulator import ffi, lib
 
 
-class Driver(Producer):
+class Driver(Lookups):
     """A crash that the run carries on from replaces every queue, so look them up afresh."""
-
-    had_backlog = False
 
     @property
     def queues(self):
-        return list(self.model.queues)
+        return [queue for queue in self.model.queues if not queue.is_table]
+
+    @property
+    def tables(self):
+        return [queue for queue in self.model.queues if queue.is_table]
 
     # Declaring
 
-    def create(self, definition=b"", durable=True):
+    def create(self, definition=b"", durable=True, wide=False):
         made, data = ffi.new("sq_queue **"), ffi.from_buffer(definition)
+        flags = lib.SQ_DURABLE * durable | lib.SQ_WIDE * wide
         status = self.attempt(
-            "create", lib.sq_queue_create, self.store, durable, as_bytes(data), made
+            "create", lib.sq_queue_create, self.store, flags, as_bytes(data), made
         )
         if status in MAY_HAVE_HAPPENED:
-            self.model.queues.append(model.Queue(definition, durable))
+            self.model.queues.append(model.Queue(definition, durable, wide))
             self.handles[self.model.queues[-1]] = made[0]
             self.record()
         return self.conclude(status)
 
-    def choose_policy(self):
-        return model.Policy()
+    def choose_policy(self, queue):
+        return model.Policy(newest_first=queue.is_stack, is_table=queue.is_table)
 
-    def choose_strategy(self):
+    def choose_strategy(self, _):
         """As the arguments of sq_queue_page_by."""
         return ffi.addressof(lib, "sq_strategy_v2"), ffi.NULL
 
     def take_up(self, queue):
         self.had_backlog = False
-        self._set_policy(queue, self.choose_policy())
-        self.attempt("page_by", lib.sq_queue_page_by, self.handles[queue], *self.choose_strategy())
+        self._set_policy(queue, self.choose_policy(queue))
+        strategy = self.choose_strategy(queue)
+        self.attempt("page_by", lib.sq_queue_page_by, self.handles[queue], *strategy)
 
     def configure(self, queue, policy):
         return self.conclude_on([queue], self._set_policy(queue, policy), commits=False)
@@ -47,7 +51,7 @@ class Driver(Producer):
     def _set_policy(self, queue, policy):
         given = ffi.new("sq_policy *", policy._asdict())
         status = self.attempt("policy", lib.sq_queue_set_policy, self.handles[queue], given[0])
-        queue.policy = policy
+        queue.set_policy(policy)
         self.follow()
         self.require_trimmed([queue])
         return status
@@ -94,10 +98,11 @@ class Driver(Producer):
         return got
 
     def sweep(self, queue, limit):
-        expired, before = ffi.new("uint64_t *"), self.tally["expired"]
+        expired, kind = ffi.new("uint64_t *"), "rows expired" if queue.is_table else "expired"
+        before = self.tally[kind]
         status = self._drain("sweep", lib.sq_queue_sweep, self.handles[queue], limit, expired)
         self.follow()
-        count = self.tally["expired"] - before
+        count = self.tally[kind] - before
         if status == lib.SQ_OK:
             require(expired[0] == count <= limit, f"a sweep of {count} counted {expired[0]}")
         if status == lib.SQ_OK and count < limit and not self._routing_is_stuck():
@@ -154,25 +159,36 @@ class Driver(Producer):
 
     # Removing
 
-    def cancel(self, queue, id_):
-        removed = ffi.new("bool *")
-        status = self._drain("cancel", lib.sq_cancel, self.handles[queue], [id_, ffi.NULL], removed)
+    def cancel(self, queue, id_=0, key=0):
+        removed, which = ffi.new("bool *"), [id_, keys.digest_of(key)]
+        status = self._drain("cancel", lib.sq_cancel, self.handles[queue], which, removed)
+        message = queue.waiting(id_, key)
         if status == lib.SQ_OK:
-            require(removed[0] == (id_ not in queue.held), f"cancel gave {removed[0]}")
-        if status in MAY_HAVE_HAPPENED and id_ not in queue.held:
-            queue.remove([id_])
+            counts = self.counts_as_cancelled(queue, message)
+            require(removed[0] == counts, f"cancel gave {removed[0]}")
+            self.tally["cancelled by key"] += bool(key and message)
+        if status in MAY_HAVE_HAPPENED and message:
+            queue.remove([message.id])
+            self.record()
+        return self.conclude_on([queue], status)
+
+    def purge_delayed(self, queue):
+        delayed = queue.delayed()
+        status = self._clear("purge_delayed", lib.sq_queue_purge_delayed, queue, delayed)
+        if status in MAY_HAVE_HAPPENED:
+            queue.remove(ids_of(delayed))
             self.record()
         return self.conclude_on([queue], status)
 
     def purge(self, queue):
-        status = self._clear("purge", lib.sq_queue_purge, queue)
+        status = self._clear("purge", lib.sq_queue_purge, queue, queue.ready())
         if status in MAY_HAVE_HAPPENED:
             queue.remove([*queue.damaged, *(message.id for message in queue.ready())])
             self.record()
         return self.conclude_on([queue], status)
 
     def delete(self, queue):
-        status = self._clear("delete", lib.sq_queue_delete, queue)
+        status = self._clear("delete", lib.sq_queue_delete, queue, queue.ready())
         if status in MAY_HAVE_HAPPENED:
             lib.sq_queue_release(self.handles.pop(queue))
             self.model.queues.remove(queue)
@@ -180,28 +196,11 @@ class Driver(Producer):
             self.record()
         return self.conclude(status)
 
-    def _clear(self, doing, function, queue):
+    def _clear(self, doing, function, queue, counted):
         status = self._drain(doing, function, self.handles[queue], self.number)
         if status == lib.SQ_OK:
-            require(self.number[0] == len(queue.ready()), f"{doing} counted {self.number[0]}")
+            require(self.number[0] == len(counted), f"{doing} counted {self.number[0]}")
         return status
-
-    def _drain(self, doing, function, *arguments, answers=()):
-        """Makes one of the calls that a full disk must not stop."""
-        plan = self.disk.plan
-        tolerate = [lib.SQ_CORRUPT] if doing == "fetch" and plan.failure_odds else []
-        status = self.attempt(doing, function, *arguments, tolerate=tolerate, answers=answers)
-        unreliable = plan.failure_odds or plan.sync_failure_odds or plan.memory_failure_odds
-        excused = unreliable or plan.fill_at or (doing != "sweep" and self._routing_is_stuck())
-        if status not in (lib.SQ_OK, *answers) and not excused:
-            raise ViolationError(f"on a full disk {doing} gave {describe(status, self.call)}")
-        return status
-
-    def _routing_is_stuck(self):
-        """Whether the disk may have no room for another dead letter. Until the next open, a sweep
-        that met that may have been put off."""
-        self.had_backlog |= bool(self.disk.plan.capacity) and lib.sim_routing_is_behind(self.store)
-        return self.had_backlog
 
     # Paging, none of which may change a queue
 

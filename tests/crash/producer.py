@@ -1,10 +1,9 @@
 """The operations that place messages: enqueues, transactions and the moves of dead letters."""
 
-from collections import Counter
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from crash import model
+from crash import keys, model
 from crash.checker import require
 from crash.referee import MAY_HAVE_HAPPENED, Referee, as_bytes, as_message
 from crash.simulator import ffi, lib
@@ -20,44 +19,77 @@ class Posting(NamedTuple):
     persistent: bool = True
     key: int = 0
     history: bytes = b""
+    key_use: int = lib.SQ_KEY_REPLACES
+    window: int = 0
+    due_at: int = 0
+
+
+class Cancel(NamedTuple):
+    """A step of a transaction."""
+
+    queues: list
+    id: int = 0
+    key: int = 0
+    step: int = lib.SQ_CANCEL
+
+
+OPTIONS = ("ttl", "delay", "due_at", "window", "key_use", "priority", "persistent")
+ACCEPTED = (lib.SQ_ACCEPTED, lib.SQ_COALESCED)
+NO_ROOM = (lib.SQ_TOO_MANY, lib.SQ_TOO_MANY_BYTES)
+TALLIED = {
+    lib.SQ_COALESCED: "coalesced",
+    lib.SQ_SUPERSEDED: "superseded",
+    lib.SQ_DUPLICATE: "duplicates",
+    lib.SQ_KEY_TAKEN: "keys taken",
+} | dict.fromkeys(NO_ROOM, "refused")
+
+
+def row(table, text, value=b"", **options):
+    return Posting([table], [value], keys.envelope_of(text), key=keys.key_of(text), **options)
 
 
 class Native:
     """A posting as the core takes it, along with all that it points to."""
 
     def __init__(self, posting, handles):
+        self.key = keys.digest_of(posting.key)
+        self.queues = ffi.new("sq_queue *[]", handles)
+        self.verdicts = ffi.new("uint8_t[]", len(posting.queues))
+        self.step = {
+            "queues": self.queues,
+            "queue_count": len(self.queues),
+            "verdicts": self.verdicts,
+        }
+        if isinstance(posting, Cancel):
+            self.step |= {"step": posting.step, "cancelled": [posting.id, self.key]}
+            return
         self.buffers = [ffi.from_buffer(data) for data in (*posting.bodies, posting.envelope)]
         self.bodies = ffi.new("sq_bytes[]", [as_bytes(buffer) for buffer in self.buffers[:-1]])
-        self.key = ffi.new("sq_digest *", [[posting.key] * 24]) if posting.key else ffi.NULL
-        self.queues = ffi.new("sq_queue *[]", [handles[queue] for queue in posting.queues])
-        self.verdicts = ffi.new("uint8_t[]", len(posting.queues))
-        self.messages = {
+        self.step["messages"] = {
             "bodies": self.bodies,
             "count": len(posting.bodies),
             "envelope": as_bytes(self.buffers[-1]),
             "key": self.key,
-        } | {name: getattr(posting, name) for name in ("ttl", "delay", "priority", "persistent")}
+        } | {name: getattr(posting, name) for name in OPTIONS}
 
 
-def verdict_of(queue, posting, more=0, more_bytes=0):
-    """`more` were accepted earlier in the same transaction."""
-    old = queue.keyed(posting.key) if posting.key else None
-    if queue.policy.overflow in (model.REFUSE, model.REFUSE_AND_DEAD_LETTER):
-        staying = [message.body_size for message in queue.ready() if message is not old]
-        if len(staying) + len(posting.bodies) + more > queue.policy.max_length:
-            return lib.SQ_TOO_MANY
-        if sum(staying) + sum(map(len, posting.bodies)) + more_bytes > queue.policy.max_bytes:
-            return lib.SQ_TOO_MANY_BYTES
-    return lib.SQ_COALESCED if old else lib.SQ_ACCEPTED
+def last_verdict(queue, id_, verdict):
+    """That of a posting, once the rest of its transaction has been done."""
+    if verdict not in ACCEPTED:
+        return verdict
+    return lib.SQ_ACCEPTED if id_ in queue.messages else lib.SQ_SUPERSEDED
 
 
 class Producer(Referee):
     def enqueue(self, queues, bodies):
         return self.post(Posting(queues, bodies))
 
+    def _native(self, posting):
+        return Native(posting, [self.handles[queue] for queue in posting.queues])
+
     def post(self, posting):
-        native, first = Native(posting, self.handles), lib.sim_next_id(self.store)
-        messages = ffi.new("sq_messages *", native.messages)
+        native, first = self._native(posting), lib.sim_next_id(self.store)
+        messages = ffi.new("sq_messages *", native.step["messages"])
         arguments = native.queues, len(native.queues), messages, native.verdicts, self.number
         status = self.attempt("enqueue", lib.sq_enqueue, self.store, *arguments)
         require(status != lib.SQ_OK or self.number[0] == first, "an enqueue gave the wrong id")
@@ -66,44 +98,78 @@ class Producer(Referee):
             self._place_as_judged(posting, first, native.verdicts, status)
         return self._conclude_placing(posting.queues, first, status)
 
-    def transact(self, postings, acks):
-        """`acks` are pairs of a queue and an id."""
-        natives, first = [Native(p, self.handles) for p in postings], lib.sim_next_id(self.store)
-        given = ffi.new(
-            "sq_posting[]", [[n.queues, len(n.queues), n.messages, n.verdicts] for n in natives]
-        )
+    def transact(self, steps, acks):
+        """`steps` are postings and cancels. `acks` are pairs of a queue and an id."""
+        natives, first = list(map(self._native, steps)), lib.sim_next_id(self.store)
+        given = ffi.new("sq_posting[]", [native.step for native in natives])
         acked = ffi.new("sq_ack[]", [[self.handles[q], self.receipt(q, id_)] for q, id_ in acks])
         stale = any(self.is_stale(queue, id_) for queue, id_ in acks)
-        arguments = given, len(given), acked, len(acked)
+        arguments = self.store, given, len(given), acked, len(acked)
         answers = [lib.SQ_REFUSED] + [lib.SQ_STALE] * stale
-        status = self.attempt("transact", lib.sq_transact, self.store, *arguments, answers=answers)
-        steps = lib.sim_traced.count
+        only_removes = all(isinstance(step, Cancel) for step in steps)
+        attempt = self._drain if only_removes else self.attempt
+        status = attempt("transact", lib.sq_transact, *arguments, answers=answers)
         self.follow(before_id=first)
-        if not steps:  # a sweep between two of its verdicts may have changed the first
-            refused = self._would_refuse(postings)
-            require(status != (lib.SQ_OK if refused else lib.SQ_REFUSED), "a wrong verdict")
+        queues = [queue for step in steps for queue in step.queues]
+        expected = self._take_steps(steps, first, {q: q.copy() for q in dict.fromkeys(queues)})
+        require(
+            status != (lib.SQ_REFUSED if expected is not None else lib.SQ_OK), "a wrong verdict"
+        )
         require(not stale or status != lib.SQ_OK, "a lease that is over was honoured")
-        if status in MAY_HAVE_HAPPENED and not stale:
+        if status == lib.SQ_OK:
+            verdicts = [list(native.verdicts) for native in natives]
+            require(verdicts == expected, f"the verdicts {verdicts}, not {expected}")
+            require(all(s.first_id == id_ for id_, s in enumerate(given, first)), "a wrong id")
+            self._count([verdict for each in verdicts for verdict in each])
+        if status in MAY_HAVE_HAPPENED and not stale and expected is not None:
+            self._take_steps(steps, first, {queue: queue for queue in queues})
             for queue, id_ in acks:
                 queue.remove([id_])
-            for id_, posting in enumerate(postings, first):
-                require(status != lib.SQ_OK or given[id_ - first].first_id == id_, "a wrong id")
-                self._place(posting, id_, [lib.SQ_ACCEPTED] * len(posting.queues))
-            self._record_ids(first, len(postings), status)
+            self._record_ids(first, len(steps), status)
         self.tally["transactions refused"] += status == lib.SQ_REFUSED
-        queues = [queue for posting in postings for queue in posting.queues]
-        return self._conclude_placing(queues, first, status, [queue for queue, _ in acks])
+        posted = [queue for step in steps if isinstance(step, Posting) for queue in step.queues]
+        return self._conclude_placing(posted, first, status, queues + [q for q, _ in acks])
 
-    @staticmethod
-    def _would_refuse(postings):
-        counts, sizes = Counter(), Counter()
-        for posting in postings:
-            for queue in posting.queues:
-                if verdict_of(queue, posting, counts[queue], sizes[queue]) != lib.SQ_ACCEPTED:
-                    return True
-                counts[queue] += not posting.delay
-                sizes[queue] += 0 if posting.delay else len(posting.bodies[0])
-        return False
+    def _take_steps(self, steps, first, stand_ins):
+        """Takes them one by one, as if each were a call, on the queues that stand in for theirs.
+        Returns the verdicts of each, or None if one is refused."""
+        judged = []
+        for id_, step in enumerate(steps, first):
+            queues = [stand_ins[queue] for queue in step.queues]
+            if isinstance(step, Cancel):
+                message = queues[0].waiting(step.id, step.key)
+                if step.step == lib.SQ_CANCEL and not self.counts_as_cancelled(queues[0], message):
+                    return None
+                queues[0].remove([message.id] if message else [])
+                judged.append(None)
+                continue
+            verdicts = [self._verdict_of(queue, step) for queue in queues]
+            if any(verdict > lib.SQ_SKIPPED for verdict in verdicts):
+                return None
+            self._place(step._replace(queues=queues), id_, verdicts)
+            judged.append(list(zip(queues, verdicts, strict=True)))
+        return [
+            [lib.SQ_ACCEPTED] if each is None else [last_verdict(q, id_, v) for q, v in each]
+            for id_, each in enumerate(judged, first)
+        ]
+
+    def _verdict_of(self, queue, posting):
+        if posting.window and queue.window_end(posting.key) > self.clock[0]:
+            return lib.SQ_DUPLICATE
+        old = None if posting.key_use == lib.SQ_KEY_NAMES else queue.waiting(key=posting.key)
+        if old and posting.key_use == lib.SQ_KEY_IF_ABSENT and not self.has_expired(old):
+            return lib.SQ_KEY_TAKEN
+        old = old if old and not old.deliveries else None
+        if queue.policy.overflow in (model.REFUSE, model.REFUSE_AND_DEAD_LETTER):
+            staying = [message.body_size for message in queue.ready() if message is not old]
+            if len(staying) + len(posting.bodies) > queue.policy.max_length:
+                return lib.SQ_TOO_MANY
+            if sum(staying) + sum(map(len, posting.bodies)) > queue.policy.max_bytes:
+                return lib.SQ_TOO_MANY_BYTES
+        return lib.SQ_COALESCED if old else lib.SQ_ACCEPTED
+
+    def _count(self, verdicts):
+        self.tally.update(TALLIED[verdict] for verdict in verdicts if verdict in TALLIED)
 
     def move_letter(self, queues, history):
         """Moves the oldest dead letter. Returns whether there was one, and it has moved."""
@@ -117,7 +183,7 @@ class Producer(Referee):
         posting = Posting(
             queues, [body], envelope, model.NEVER, 0, message.priority, persistent, 0, history
         )
-        native, first = Native(posting, self.handles), lib.sim_next_id(self.store)
+        native, first = self._native(posting), lib.sim_next_id(self.store)
         data = ffi.from_buffer(history)
         arguments = letter, native.queues, len(queues), as_bytes(data), native.verdicts
         # One that is to last from here on stays transient if it cannot be read.
@@ -152,9 +218,10 @@ class Producer(Referee):
         return True
 
     def _place_as_judged(self, posting, first, verdicts, status):
-        expected = [verdict_of(queue, posting) for queue in posting.queues]
+        expected = [self._verdict_of(queue, posting) for queue in posting.queues]
         if status == lib.SQ_OK:
             require(list(verdicts) == expected, f"the verdicts {list(verdicts)}, not {expected}")
+        self._count(expected)
         stored = self._place(posting, first, expected)
         self._record_ids(first, len(posting.bodies) * stored, status)
 
@@ -162,15 +229,15 @@ class Producer(Referee):
         """Returns whether any queue stores the messages."""
         stored = False
         for queue, verdict in zip(posting.queues, verdicts, strict=True):
-            policy, accepted = queue.policy, verdict in (lib.SQ_ACCEPTED, lib.SQ_COALESCED)
-            self.tally["coalesced"] += verdict == lib.SQ_COALESCED
-            self.tally["refused"] += not accepted
+            policy, accepted = queue.policy, verdict in ACCEPTED
             if verdict == lib.SQ_COALESCED:
-                queue.remove([queue.keyed(posting.key).id])
-            if accepted or (
-                policy.overflow == model.REFUSE_AND_DEAD_LETTER and policy.dead_letters
-            ):
-                messages = self._messages_for(policy, posting, first)
+                queue.remove([queue.keys[posting.key]])
+            if accepted and posting.window:
+                windows = queue.windows if posting.persistent else queue.transient_windows
+                windows[posting.key] = self.clock[0] + posting.window
+            dies = policy.overflow == model.REFUSE_AND_DEAD_LETTER and policy.dead_letters
+            if accepted or (dies and verdict in NO_ROOM):
+                messages = self._messages_for(queue, posting, first, posting.key * accepted)
                 for message in messages:
                     queue.put(message, posting.persistent)
                 if not accepted:
@@ -178,15 +245,16 @@ class Producer(Referee):
                 stored = True
         return stored
 
-    def _messages_for(self, policy, posting, first):
-        now = self.clock[0]
+    def _messages_for(self, queue, posting, first, key):
+        now, policy = self.clock[0], queue.policy
+        priority = posting.priority if queue.wide else min(max(posting.priority, 0), 255)
         common = model.Message(
-            posting.priority,
-            min(posting.priority, policy.max_priority),
+            priority,
+            priority if queue.wide else min(priority, policy.max_priority),
             enqueued_at=now,
             expires_at=min(now + min(posting.ttl, policy.message_ttl), model.NEVER),
-            due=now + posting.delay if posting.delay else 0,
-            tag=posting.key,
+            due=max(now + posting.delay, posting.due_at) if posting.delay else 0,
+            tag=key,
             history=posting.history,
         )
         return [

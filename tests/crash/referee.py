@@ -3,9 +3,9 @@
 from itertools import groupby
 
 from crash import model
-from crash.checker import require
+from crash.checker import ViolationError, require
 from crash.machine import Machine
-from crash.simulator import ffi, lib, text
+from crash.simulator import describe, ffi, lib, text
 
 MAY_HAVE_HAPPENED = (lib.SQ_OK, lib.SQ_FAILED)
 EXITS = {
@@ -40,11 +40,22 @@ def as_message(delivery):
     )
 
 
+def released(delivery):
+    """The message that a browse or a peek has read, or None."""
+    if not delivery.payload:
+        return None
+    message = as_message(delivery)._replace(due=delivery.due_at * delivery.is_delayed)
+    lib.sq_payload_release(delivery.payload)
+    lib.sq_payload_release(delivery.history)
+    return message
+
+
 def past_limits(queue):
     """The messages that a queue which drops must drop, in order."""
-    policy, ready = queue.policy, queue.ready()
+    policy = queue.policy
     if policy.overflow not in (model.DROP_HEAD, model.DROP_LOWEST):
         return []
+    ready = model.in_order(queue.ready())
     if policy.overflow == model.DROP_LOWEST:
         ready = sorted(ready, key=lambda message: message.lane)
     count, size = 0, queue.ready_bytes()
@@ -58,7 +69,15 @@ def ids_of(messages):
     return [message.id for message in messages]
 
 
+def come_first(ids, messages, newest_first=False):
+    """A record names consecutive ids from the lowest up, even if they were taken downwards."""
+    first = ids_of(messages[: len(ids)])
+    return sorted(ids) == sorted(first) if newest_first else ids == first
+
+
 class Referee(Machine):
+    had_backlog = False
+
     # The rules
 
     def has_expired(self, message):
@@ -72,6 +91,13 @@ class Referee(Machine):
 
     def lease_end(self, lease):
         return self.clock[0] + lease if lease else model.NEVER
+
+    def counts_as_cancelled(self, queue, message):
+        return bool(message) and not (queue.is_table and self.has_expired(message))
+
+    def false_damage(self):
+        """A body that the disk fails to read is reported as damaged."""
+        return [lib.SQ_CORRUPT] if self.disk.plan.failure_odds else []
 
     def overdue_sleepers(self, queue):
         due = [message.id for message in queue.delayed() if message.due <= self.clock[0]]
@@ -112,7 +138,8 @@ class Referee(Machine):
 
     def deliver(self, queue, ids, lease):
         first = queue.ready()[: len(ids)]
-        require(ids == ids_of(first), f"delivered {ids[:5]} ahead of {ids_of(first)[:5]}")
+        in_turn = come_first(ids, first, queue.policy.newest_first)
+        require(in_turn, f"delivered {ids[:5]} ahead of {ids_of(first)[:5]}")
         require(all(self.is_fit(queue, message) for message in first), "delivered the unfit")
         return [queue.deliver(message, self.lease_end(lease)) for message in first]
 
@@ -132,17 +159,18 @@ class Referee(Machine):
     def _exit(self, queue, ids, reason, doomed):
         leaving = [queue.messages[id_] for id_ in ids]
         if reason == lib.SQ_REMOVED_BY_OVERFLOW:
-            lawful = ids == ids_of(past_limits(queue)[: len(ids)])
+            lawful = come_first(ids, past_limits(queue))
         elif reason == lib.SQ_REMOVED_BY_EXPIRY:
-            head_only = queue.policy.expire_at_head_only
-            due = queue.ready() if head_only else list(filter(self.has_expired, queue.ready()))
-            lawful = ids == ids_of(due[: len(ids)]) and all(map(self.has_expired, leaving))
+            lawful = come_first(ids, queue.ready(), queue.policy.newest_first)
+            if not queue.policy.expire_at_head_only:
+                lawful |= come_first(ids, model.in_order(filter(self.has_expired, queue.ready())))
+            lawful &= all(map(self.has_expired, leaving))
         else:
             in_use = [id_ for id_ in ids if id_ in queue.held and not self.is_stale(queue, id_)]
             lawful = all(map(queue.is_spent, leaving)) and not in_use
         require(lawful and doomed == queue.policy.dead_letters, f"wrongly {EXITS[reason]}: {ids}")
         self.send_off(queue, leaving, reason)
-        self.tally[EXITS[reason]] += len(ids)
+        self.tally["rows expired" if queue.is_table else EXITS[reason]] += len(ids)
 
     def send_off(self, queue, messages, reason):
         for message in messages if queue.policy.dead_letters else ():
@@ -152,6 +180,23 @@ class Referee(Machine):
         queue.remove(ids_of(messages))
 
     # What must hold afterwards
+
+    def _drain(self, doing, function, *arguments, answers=()):
+        """Makes one of the calls that a full disk must not stop."""
+        plan = self.disk.plan
+        tolerate = self.false_damage() if doing == "fetch" else []
+        status = self.attempt(doing, function, *arguments, tolerate=tolerate, answers=answers)
+        unreliable = plan.failure_odds or plan.sync_failure_odds or plan.memory_failure_odds
+        excused = unreliable or plan.fill_at or (doing != "sweep" and self._routing_is_stuck())
+        if status not in (lib.SQ_OK, *answers) and not excused:
+            raise ViolationError(f"on a full disk {doing} gave {describe(status, self.call)}")
+        return status
+
+    def _routing_is_stuck(self):
+        """Whether the disk may have no room for another dead letter. Until the next open, a sweep
+        that met that may have been put off."""
+        self.had_backlog |= bool(self.disk.plan.capacity) and lib.sim_routing_is_behind(self.store)
+        return self.had_backlog
 
     def went_smoothly(self):
         """Otherwise a call may leave some of that work for later."""

@@ -13,6 +13,7 @@ WRAPPED = (
     "sq_journal_log",
     "sq_journal_write",
     "sq_entry_mark",
+    "sq_tree_look_up",
     "sq_take_lock_last",
 )
 

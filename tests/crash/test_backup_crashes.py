@@ -2,6 +2,7 @@
 
 import pytest
 
+from crash import model
 from crash.simulator import ffi, lib
 from crash.workload import Workload
 
@@ -45,6 +46,7 @@ def test_a_backup_that_is_cut_short_never_passes_for_a_whole_one(seed):
             source.attempt("backup", lib.sq_backup_step, backup[0], done)
         lib.sq_backup_end(backup[0], source.call)
         assert source.model.encode() != expected
+        expected = model.as_of(source.clock[0], expected)
 
         images = iter(lambda: lib.sim_next_image(target), ffi.NULL)
         outcomes = {opened_from(image, source) for image in images}

@@ -17,8 +17,10 @@ from crash.workload import run_seed
 
 SEEDS = range(30)
 CALLS = "open close create enqueue fetch settle sweep cancel purge delete sync checkpoint repack"
-CALLS += " paging policy declare undeclare transact move"
+CALLS += " paging policy declare undeclare transact move purge_delayed"
 RULES = ["dropped", "refused", "coalesced", "woken", "leases ended", "spent", "letters moved"]
+KEYED = ["duplicates", "keys taken", "superseded", "cancelled by key", "peeks that found"]
+KEYED += ["receipts found", "keys listed", "rows expired"]
 
 
 def test_thousands_of_crashes_lose_nothing():
@@ -30,6 +32,7 @@ def test_thousands_of_crashes_lose_nothing():
     for event in ("damage reported", "failed calls", "carried on", "interleaved", "expired"):
         assert tally[event] >= 20, event
     assert [event for event in RULES if tally[event] < 20] == []
+    assert [event for event in KEYED if tally[event] < 5] == []
     assert tally["transient letters moved"] >= 5
     assert tally["transactions refused"] >= 5
     assert tally["rings grown"] >= 5

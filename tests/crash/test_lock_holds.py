@@ -1,5 +1,7 @@
 """What would wait for the disk is done with the lock free."""
 
+import itertools
+import random
 import threading
 from functools import partial
 
@@ -7,11 +9,14 @@ import pytest
 from store_tools import run_in_threads, wait_until
 
 from crash.bare_store import BareStore, must
+from crash.producer import Cancel, Posting, row
 from crash.simulator import ffi, lib
 from crash.watched_disk import WatchedDisk
 
 KEY = ffi.new("sq_digest *", [list(range(24))])
 MANY = 10_000
+KEYED = 2500
+TURN = 1024  # entries
 
 
 def settling(how, shared=False):
@@ -52,6 +57,96 @@ def test_a_change_larger_than_both_caches_reads_its_pages_again_in_pauses(name):
             work()
         assert store.stats().pages_read - before > 1.5 * MANY / 51  # a leaf has 51 entries
         assert disk.under_lock["read from the disk"] == 0
+
+
+def rows_for(table, size=20, count=KEYED, **options):
+    chance = random.Random(0)
+    return [row(table, chance.randbytes(size), **options) for _ in range(count)]
+
+
+def committing(store, steps):
+    def commit():
+        assert store.try_steps(steps) == lib.SQ_OK
+
+    return commit
+
+
+def replace_rows(store):
+    rows = rows_for(store.create(is_table=True))
+    committing(store, rows)()
+    return committing(store, rows)
+
+
+def replace_long_rows(store):
+    rows = rows_for(store.create(is_table=True), lib.SQ_MAX_TABLE_KEY, 500)
+    committing(store, rows)()
+    return committing(store, rows)
+
+
+def delete_rows(store):
+    rows = rows_for(store.create(is_table=True))
+    committing(store, rows)()
+    return committing(store, [Cancel(each.queues, key=each.key) for each in rows])
+
+
+def open_windows(store):
+    queue = store.create()
+    steps = [Posting([queue], [b""], key=1 + n, window=9) for n in range(2 * KEYED)]
+    committing(store, steps[:KEYED])()
+    return committing(store, steps[KEYED:])
+
+
+def purge_delayed(store):
+    queue = store.create()
+    store.enqueue([queue], [b""] * MANY, delay=9)
+    return lambda: must(lib.sq_queue_purge_delayed, queue, ffi.new("uint64_t *"))
+
+
+def list_past_expired_rows(store):
+    table = store.create(is_table=True)
+    committing(store, [*rows_for(table, ttl=1), row(table, b"\xff" * 21)])()
+    store.clock[0] += 1
+
+    def seek():
+        key = ffi.new("sq_key_text *")
+        must(lib.sq_table_seek, table, key, 0, ffi.new("bool *"))
+        assert key.size == 21
+
+    return seek
+
+
+def look_up_an_id_among_many_priorities(store):
+    queue = store.create(lib.SQ_WIDE)
+    committing(store, [Posting([queue], [b""], priority=n) for n in range(KEYED)])()
+    return lambda: must(lib.sq_cancel, queue, [1, ffi.NULL], ffi.new("bool *"))
+
+
+KEYED_WORK = [replace_rows, replace_long_rows, delete_rows, open_windows, purge_delayed]
+KEYED_WORK += [list_past_expired_rows, look_up_an_id_among_many_priorities]
+
+
+@pytest.mark.parametrize("prepare", KEYED_WORK)
+def test_keyed_work_is_done_in_turns(prepare):
+    with BareStore() as store:
+        work = prepare(store)
+        counts = [lib.sim_traced.look_ups]
+        with store.contended(lambda: counts.append(lib.sim_traced.look_ups)):
+            work()
+        turns = [b - a for a, b in itertools.pairwise([*counts, lib.sim_traced.look_ups])]
+        assert len(turns) > KEYED // TURN
+        assert max(turns) <= 3 * TURN
+
+
+@pytest.mark.parametrize("prepare", [replace_long_rows, purge_delayed, list_past_expired_rows])
+def test_keyed_work_waits_for_the_disk_in_pauses(prepare):
+    with BareStore(memory_budget=1 << 19) as store:
+        work = prepare(store)
+        must(lib.sq_store_checkpoint, store.store)
+        before = store.stats().pages_read
+        with WatchedDisk(store, cached_pages=128) as disk:
+            work()
+        # A step that misses many times over waits in the end, as one for a long key may.
+        assert disk.under_lock["read from the disk"] < (store.stats().pages_read - before) / 100
 
 
 def test_a_large_body_is_read_with_the_lock_free():

@@ -3,13 +3,18 @@
 import random
 from dataclasses import dataclass
 
-from crash import model
+from crash import keys, model
 from crash.checker import ViolationError
 from crash.operations import Driver
-from crash.producer import Posting
+from crash.producer import Cancel, Posting, row
 from crash.simulator import ffi, lib
 
 NOISE = random.Random(0).randbytes(1 << 16)
+KEYS = (1, 1, 2, 3)
+WIDE_PRIORITIES = (-(2**31), -(2**31) + 1, -1, -1, 0, 256, 2**31 - 1)
+# The keys of rows start alike, and end or part on either side of the end of an edge or a chunk.
+STEM_SIZES = (0, 0, 1, 6, 7, 13, 14, 47, 48, 200, lib.SQ_MAX_TABLE_KEY - 1)
+ENDINGS = (b"", b"\0", b"a", b"\xff")
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class Workload(Driver):
         self.paged = choices.random() < 0.75
         self.transient_share = choices.choice([0.15, 0.15, 0.6]) if self.paged else 0.15
         self.ruled = choices.random() < 0.75  # it has more than plain queues and messages
+        self.keyed = self.ruled and choices.random() < 0.8  # with tables, stacks and wide queues
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
@@ -151,27 +157,41 @@ class Workload(Driver):
                 self.declare_any: 2 * self.ruled,
                 self.extend_any: 2 * self.ruled,
                 self.pass_time: 4 * self.ruled,
+                self.enqueue_keyed: 20 * self.keyed,
+                self.look_any: 10 * self.keyed,
+                self.purge_delayed: 1.5 * self.keyed,
+                self.table_operation: 40 * self.keyed,
             }
         )
         return action(self.random.choice(queues))
 
     def create_any(self, _=None):
         size = self.random.choice([0, 10, 10, 100, 700])
-        known = self.queues
-        self.create(self.data(size), durable=self.random.random() < 0.8)
-        made = self.queues[-1] if self.queues and self.queues[:-1] == known else None
-        if made in self.handles and self.paged:
-            self.page(made, lib.sq_queue_page_by, *self.choose_strategy())
+        purpose = model.STACK if self.keyed and self.random.random() < 0.35 else b""
+        wide = self.keyed and self.random.random() < 0.35
+        self._create(purpose + self.data(size), self.random.random() < 0.8, wide)
+
+    def _create(self, *arguments):
+        known = list(self.model.queues)
+        self.create(*arguments)
+        queues = self.model.queues
+        made = queues[-1] if queues and queues[:-1] == known else None
+        if made in self.handles and self.paged and not made.is_table:
+            self.page(made, lib.sq_queue_page_by, *self.choose_strategy(made))
         if made in self.handles:
             self.configure_any(made)
 
-    def choose_policy(self):
+    def choose_policy(self, queue):
         pick, backlog = self.random.choice, self.shape.backlog
         if not self.ruled:
             return model.Policy()
+        message_ttl = pick([model.NEVER] * 5 + [20])
+        if queue.is_table:
+            return model.Policy(message_ttl, is_table=True)
         return model.Policy(
-            message_ttl=pick([model.NEVER] * 5 + [20]),
-            expire_at_head_only=pick([False, False, True]),
+            message_ttl,
+            expire_at_head_only=pick([False, False, not queue.is_stack]),
+            newest_first=pick([False, *[queue.is_stack] * 4]),
             max_priority=pick([0, 2, 255]),
             dead_letters=pick([False, True, True]),
             overflow=pick([model.UNBOUNDED, *range(5)]),
@@ -181,7 +201,7 @@ class Workload(Driver):
         )
 
     def configure_any(self, queue):
-        self.configure(queue, self.choose_policy())
+        self.configure(queue, self.choose_policy(queue))
 
     def declare_any(self, _):
         numbers = list(self.model.declarations)
@@ -190,18 +210,18 @@ class Workload(Driver):
         else:
             self.declare(self.data(self.random.choice([1, 48, 49, 700])))
 
-    def choose_strategy(self):
+    def choose_strategy(self, queue):
         pick = self.random.choice
         name = pick(["sq_strategy_v1"] * 4 + ["sq_strategy_v2", "sim_erratic"])
         settings = [pick([1, 8, 2048]), pick([0, 100, 4096]), pick([False, False, True])]
-        if not self.paged:
-            return super().choose_strategy()
+        if not self.paged or queue.wide or queue.is_stack or queue.is_table:
+            return super().choose_strategy(queue)
         return ffi.addressof(lib, name), ffi.new("sq_v1_settings *", settings)
 
     def page_any(self, queue):
         target = self.random.choice([0, 0, 5, lib.SQ_UNLIMITED])
         choices = [
-            (lib.sq_queue_page_by, *self.choose_strategy()),
+            (lib.sq_queue_page_by, *self.choose_strategy(queue)),
             (lib.sq_queue_pin_ram_target, target),
             (lib.sq_queue_pin_ram_target, target),
             (lib.sq_queue_page_out,),
@@ -227,27 +247,55 @@ class Workload(Driver):
         ttl = self.random.randrange(30) if chance() < 0.15 else model.NEVER
         most = most if ttl == model.NEVER else min(most, SHORT.batch)
         batched = most > 1 and chance() < (0.8 if self.shape.bulky else 0.3)
+        priorities = [0, 0, 1, 7, self.random.randrange(256)]
+        if any(target.wide for target in targets):
+            priorities += [*WIDE_PRIORITIES, self.random.randrange(-(2**31), 2**31)]
         return Posting(
             targets,
             [self.body(batched) for _ in range(self.random.randint(2, most) if batched else 1)],
             envelope=self.data(self.random.choice([0, 0, 9])),
             ttl=ttl,
             delay=self.span(0.15),
-            priority=self.random.choice([0, 0, 1, 7, self.random.randrange(256)]),
+            due_at=self.clock[0] + self.span(0.3),
+            priority=self.random.choice(priorities),
             persistent=chance() >= self.transient_share,
         )
 
-    def enqueue_any(self, queue):
-        posting = self.posting(queue, self.shape.batch)
-        if self.ruled and len(posting.bodies) == 1 and self.random.random() < 0.5:
-            posting = posting._replace(key=self.random.choice([1, 1, 2, 3]))
-        self.post(posting)
+    def with_any_key(self, posting, odds=0.5):
+        if not self.ruled or len(posting.bodies) > 1 or self.random.random() > odds:
+            return posting
+        posting = posting._replace(key=self.random.choice(KEYS))
+        if not self.keyed:
+            return posting
+        use = self.pick({lib.SQ_KEY_REPLACES: 3, lib.SQ_KEY_NAMES: 2, lib.SQ_KEY_IF_ABSENT: 1})
+        return posting._replace(key_use=use, window=self.span(0.5) * self.random.choice([1, 9]))
 
-    def transact_any(self, _):
+    def selector(self, queue):
+        """An id and a key, of which one is 0. They may name nothing."""
+        if queue.is_table:
+            return 0, keys.key_of(self.key_text(queue))
+        if self.keyed and self.random.random() < 0.5:
+            return 0, self.random.choice(KEYS)
+        return self.random.choice([1, *queue.messages]), 0
+
+    def enqueue_any(self, queue):
+        self.post(self.with_any_key(self.posting(queue, self.shape.batch)))
+
+    def enqueue_keyed(self, queue):
+        self.post(self.with_any_key(self.posting(queue), odds=1))
+
+    def transact_any(self, queue):
         pick, queues = self.random.choice, self.queues
-        postings = [self.posting(pick(queues)) for _ in range(pick([0, 1, 2, 4]))]
+        often = [queue] * 6 + self.model.queues  # so that steps meet
+        steps = [self.any_step(pick(often)) for _ in range(pick([0, 1, 2, 4, 6]))]
         held = [(queue, id_) for queue in queues for id_ in queue.held if id_ % 7]
-        self.transact(postings, self.random.sample(held, min(len(held), pick([0, 1, 5]))))
+        self.transact(steps, self.random.sample(held, min(len(held), pick([0, 1, 5]))))
+
+    def any_step(self, queue):
+        if self.keyed and self.random.random() < 0.3:
+            step = self.pick({lib.SQ_CANCEL: 1, lib.SQ_CANCEL_IF_THERE: 3})
+            return Cancel([queue], *self.selector(queue), step)
+        return self.any_row(queue) if queue.is_table else self.with_any_key(self.posting(queue))
 
     def route_some(self, _):
         for _ in range(self.random.choice([1, 2, 6])):
@@ -288,8 +336,54 @@ class Workload(Driver):
         self.sweep(queue, self.random.choice([2, 1000]))
 
     def cancel_any(self, queue):
-        if queue.messages:
-            self.cancel(queue, self.random.choice(list(queue.messages)))
+        self.cancel(queue, *self.selector(queue))
+
+    def peek_any(self, queue):
+        self.peek(queue, *self.selector(queue))
+
+    def look_any(self, queue):
+        pick = self.random.choice
+        looks = [
+            lambda: self.peek_any(queue),
+            lambda: self.browse(queue, 8, of_delayed=pick([False, True])),
+            lambda: self.find_receipt(queue, pick([*queue.held, self.selector(queue)[0]])),
+        ]
+        pick(looks)()
+
+    # Operations on tables
+
+    def table_operation(self, _):
+        if len(self.tables) < self.random.choice([1, 1, 1, 2]):
+            return self._create(model.TABLE)
+        action = self.pick(
+            {
+                lambda table: self.post(self.any_row(table)): 30,
+                self.transact_any: 12,
+                self.cancel_any: 8,
+                self.peek_any: 4,
+                self.list_any: 8,
+                self.expire_any: 3,
+                self.configure_any: 1,
+                self.purge: 1,
+                self.delete: 0.5,
+            }
+        )
+        return action(self.random.choice(self.tables))
+
+    def key_text(self, table):
+        pick = self.random.choice
+        if table.messages and self.random.random() < 0.4:
+            return keys.text_of(pick(table.ready()))
+        return pick([NOISE, NOISE, bytes(1024)])[: pick(STEM_SIZES)] + pick(ENDINGS)
+
+    def any_row(self, table):
+        use = self.pick({lib.SQ_KEY_REPLACES: 4, lib.SQ_KEY_IF_ABSENT: 1})
+        ttl = self.random.choice([model.NEVER] * 4 + [0, self.random.randrange(30)])
+        return row(table, self.key_text(table), self.body(False), key_use=use, ttl=ttl)
+
+    def list_any(self, table):
+        start = self.key_text(table)[: self.random.choice([0, 7, 1024])]
+        self.list_keys(table, start, self.random.choice([0, len(start) // 2, len(start)]))
 
     # Background work
 

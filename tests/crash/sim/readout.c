@@ -5,6 +5,7 @@
 #include "heap.h"
 #include "state/coalescing.h"
 #include "state/reading.h"
+#include "state/seen_keys.h"
 #include "store/store.h"
 
 enum {
@@ -13,6 +14,12 @@ enum {
 };
 
 typedef sq_status (*queue_visitor)(sq_queue *queue, sq_bytes definition, sim_readout *out);
+
+/* As in model.py. */
+static bool is_for(sq_bytes definition, const char *purpose)
+{
+    return definition.size >= strlen(purpose) && !memcmp(definition.data, purpose, strlen(purpose));
+}
 
 static sq_status each_queue(sq_store *store, queue_visitor visit, sim_readout *out)
 {
@@ -74,7 +81,22 @@ static sq_status next_entry(sq_queue *queue, sq_query *query, sq_item *copy, sq_
     return SQ_OK;
 }
 
-/* Leaves `*key` at 0 unless an enqueue with the entry's key would replace it. */
+static uint32_t start_of(const sq_digest *digest)
+{
+    uint32_t start;
+    memcpy(&start, digest->bytes, sizeof start);
+    return start;
+}
+
+static uint32_t place_of(const sq_state *state, const sq_queue_state *queue)
+{
+    uint32_t place = 0;
+    while (state->queues.items[place] != queue)
+        place++;
+    return place;
+}
+
+/* Leaves `*key` at 0 unless the entry's key finds it. */
 static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, sq_call *call)
 {
     sq_state *state = queue->engine->state;
@@ -86,9 +108,7 @@ static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, 
         return SQ_OK;
     sq_digest digest = item->keyed.digest;
     SQ_TRY(sq_keyed_entry(state, &queue->state, &digest, &item, call));
-    *key = item && item->entry.deliveries == 0 && sq_key_equal(item->key, entry->key)
-               ? digest.bytes[0]
-               : 0;
+    *key = item && sq_key_equal(item->key, entry->key) ? start_of(&digest) : 0;
     return SQ_OK;
 }
 
@@ -101,27 +121,22 @@ static sq_status put_damage(sim_readout *out, sim_row_kind kind)
     return SQ_OK;
 }
 
-/* The ready ones come from a browse. */
-static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
+static sq_status read_messages(sq_queue *queue, bool of_delayed, sim_readout *out)
 {
-    sq_query query = sq_query_generation(queue->state.generation, mark);
-    sq_bookmark bookmark = {0};
+    sq_query query =
+        sq_query_generation(queue->state.generation, of_delayed ? SQ_MARK_DELAYED : SQ_MARK_READY);
+    sq_bookmark bookmark = {.of_delayed = of_delayed};
+    query.below = of_delayed ? 0 : sq_query_next(queue).below;
     for (;;) {
         sim_row row = {.kind = SIM_ROW_MESSAGE};
         sq_delivery delivery = {0};
         sq_item entry;
-        sq_status status = SQ_OK;
         out->call.message_id = 0;
         SQ_TRY(next_entry(queue, &query, &entry, &out->call));
         SQ_TRY(read_key(queue, &entry, &row.tag, &out->call));
-        if (mark == SQ_MARK_READY) {
-            status = sq_browse(queue, &bookmark, &delivery, &out->call);
-        } else if (entry.mark) {
-            row.due = entry.entry.due;
-            status = sq_read_message(queue->engine->state, &queue->state, &entry, false, &delivery,
-                                     &out->call);
-        }
+        sq_status status = sq_browse(queue, &bookmark, &delivery, &out->call);
         if (status == SQ_OK && delivery.payload) {
+            row.due = delivery.is_delayed ? delivery.due_at : 0;
             put_message(out, row, &delivery);
             continue;
         }
@@ -131,16 +146,34 @@ static sq_status read_messages(sq_queue *queue, uint8_t mark, sim_readout *out)
     }
 }
 
+static sq_status read_listing(sq_queue *queue, sim_readout *out)
+{
+    sq_key_text key;
+    for (key.size = 0;; key.bytes[key.size++] = 0) {
+        bool found;
+        SQ_TRY(sq_table_seek(queue, &key, 0, &found, &out->call));
+        if (!found)
+            return SQ_OK;
+        put_row(out, (sim_row){.kind = SIM_ROW_LISTED}, (sq_bytes){key.bytes, key.size});
+    }
+}
+
 static sq_status read_queue(sq_queue *queue, sq_bytes definition, sim_readout *out)
 {
-    sim_row row = {SIM_ROW_QUEUE, .due = (int64_t)queue->state.counts.delayed,
+    sim_row row = {SIM_ROW_QUEUE, sq_is_wide(queue->state.generation),
+                   .due = (int64_t)queue->state.counts.delayed,
                    .tag = (uint32_t)queue->state.counts.dying};
     SQ_TRY(sq_queue_length(queue, &row.id, &(uint64_t){0}, &out->call));
     put_row(out, row, definition);
-    sq_status status = read_messages(queue, SQ_MARK_READY, out);
+    /* Setting a whole policy would also set sweeps going. */
+    bool was_newest_first = queue->policy.newest_first;
+    queue->policy.newest_first = is_for(definition, "stack");
+    sq_status status = read_messages(queue, false, out);
+    queue->policy.newest_first = was_newest_first;
     if (status == SQ_OK)
-        status = read_messages(queue, SQ_MARK_DELAYED, out);
-    return status == SQ_CORRUPT ? put_damage(out, SIM_ROW_DAMAGED_REST) : status;
+        status = read_messages(queue, true, out);
+    SQ_TRY(status == SQ_CORRUPT ? put_damage(out, SIM_ROW_DAMAGED_REST) : status);
+    return is_for(definition, "table") ? read_listing(queue, out) : SQ_OK;
 }
 
 static sq_status read_outbox_entry(sq_state *state, sq_outbox_entry_value outbox_entry,
@@ -150,10 +183,9 @@ static sq_status read_outbox_entry(sq_state *state, sq_outbox_entry_value outbox
     sim_row row = {.kind = SIM_ROW_LETTER};
     if (!queue)
         return SQ_OK;
-    while (state->queues.items[row.due] != &queue->state)
-        row.due++;
+    row.due = place_of(state, &queue->state);
     sq_key first =
-        sq_entry_key(queue->state.generation, (uint8_t)outbox_entry.lane, outbox_entry.first);
+        sq_entry_key(queue->state.generation, (int32_t)outbox_entry.lane, outbox_entry.first);
     sq_query run = sq_query_between(first, (sq_key){first.major, first.minor + outbox_entry.count},
                                     SQ_MARK_DYING);
     for (;;) {
@@ -195,6 +227,48 @@ static sq_status read_letters(sq_state *state, sim_readout *out)
     return status;
 }
 
+static int compare_windows(const void *left, const void *right)
+{
+    sim_row a, b;
+    memcpy(&a, left, sizeof a);
+    memcpy(&b, right, sizeof b);
+    if (a.due != b.due)
+        return a.due < b.due ? -1 : 1;
+    return a.id != b.id ? (a.id > b.id) - (a.id < b.id) : (a.tag > b.tag) - (a.tag < b.tag);
+}
+
+static sq_status put_windows(sq_state *state, sim_readout *out)
+{
+    sq_query seen = sq_query_kind(SQ_KIND_SEEN);
+    sq_cursor cursor = {0};
+    for (sq_item *item;;) {
+        SQ_TRY(sq_next_item(&state->tree, &cursor, &seen, &item, &out->call));
+        if (!item)
+            return SQ_OK;
+        const sq_queue_state *queue = sq_queues_find(&state->queues, sq_owner_of(item->key));
+        const sq_digest digest = item->seen.digest;
+        int64_t end = 0;
+        if (queue)
+            SQ_TRY(sq_seen_until(state, queue, &digest, &end, &out->call));
+        if (end > 0)
+            put_row(out,
+                    (sim_row){SIM_ROW_WINDOW, .id = place_of(state, queue), .due = end,
+                              .tag = start_of(&digest)},
+                    (sq_bytes){0});
+    }
+}
+
+/* Some of them are no start of the whole, so an error leaves none. */
+static sq_status read_windows(sq_state *state, sim_readout *out)
+{
+    sq_status status = put_windows(state, out);
+    if (status != SQ_OK)
+        out->size = 0;
+    if (out->size > 0)
+        qsort(out->rows, out->size / sizeof(sim_row), sizeof(sim_row), compare_windows);
+    return status;
+}
+
 static sq_status read_declarations(sq_store *store, sim_readout *out)
 {
     for (sim_row row = {.kind = SIM_ROW_DECLARATION};;) {
@@ -213,6 +287,7 @@ static sq_status read_store(sq_store *store, sim_readout *out)
     sq_messages none = {.ttl = SQ_NEVER};
     out->stage = "read";
     SQ_TRY(sq_enqueue(store, NULL, 0, &none, NULL, &out->next_id, &out->call));
+    SQ_TRY(read_windows(&store->state, out));
     SQ_TRY(read_declarations(store, out));
     SQ_TRY(each_queue(store, read_queue, out));
     return read_letters(&store->state, out);
@@ -266,13 +341,29 @@ static sq_status take_and_ack(sq_queue *queue, size_t *count, sq_call *call)
     return sq_settle(queue, SQ_ACK, receipts, *count, call);
 }
 
+static sq_status delete_rows(sq_queue *table, sq_call *call)
+{
+    for (sq_bookmark bookmark = {0};;) {
+        sq_delivery row;
+        SQ_TRY(sq_browse(table, &bookmark, &row, call));
+        if (!row.payload)
+            return SQ_OK;
+        sq_delivery_release(&row);
+        SQ_TRY(sq_cancel(table, (sq_selector){.id = row.receipt.id}, &(bool){false}, call));
+    }
+}
+
 static sq_status drain_queue(sq_queue *queue, sq_bytes definition, sim_readout *out)
 {
     sq_queue_stats stats;
-    (void)definition;
-    SQ_TRY(sq_queue_set_policy(queue, (sq_policy){.message_ttl = SQ_NEVER}, &out->call));
+    sq_policy policy = {SQ_NEVER, .newest_first = is_for(definition, "stack"),
+                        .is_table = is_for(definition, "table")};
+    SQ_TRY(sq_queue_set_policy(queue, policy, &out->call));
     SQ_TRY(sq_queue_sweep(queue, UINT64_MAX, &(uint64_t){0}, &out->call));
-    for (size_t count = 1; count > 0;)
+    if (policy.is_table)
+        SQ_TRY(out->next_id % 2 ? delete_rows(queue, &out->call)
+                                : sq_queue_purge(queue, &(uint64_t){0}, &out->call));
+    for (size_t count = !policy.is_table; count > 0;)
         SQ_TRY(take_and_ack(queue, &count, &out->call));
     SQ_TRY(sq_queue_get_stats(queue, &stats, &out->call));
     out->remains.messages +=
@@ -312,15 +403,16 @@ static sq_status undeclare_all(sq_store *store, sq_call *call)
     }
 }
 
-static sq_status count_items(sq_tree *tree, sim_readout *out)
+sq_status sim_count_items(sq_store *store, uint64_t *count, sq_call *call)
 {
     sq_query all = sq_query_between(SQ_FIRST_KEY, SQ_END_KEY, SQ_MARK_ANY);
     sq_cursor cursor = {0};
+    *count = 0;
     for (sq_item *item;;) {
-        SQ_TRY(sq_next_item(tree, &cursor, &all, &item, &out->call));
+        SQ_TRY(sq_next_item(&store->state.tree, &cursor, &all, &item, call));
         if (!item)
             return SQ_OK;
-        out->remains.items += sq_kind_of(item->key) != SQ_KIND_SEGMENT;
+        *count += sq_kind_of(item->key) != SQ_KIND_SEGMENT;
     }
 }
 
@@ -339,7 +431,7 @@ static sq_status drain_store(sq_store *store, const sim_disk *disk, sim_readout 
     out->remains.files = sim_disk_files(disk);
     out->remains.index_pages = store->state.tree.nodes.pages.live_count;
     out->remains.index_bytes = stats.index_bytes;
-    return count_items(&store->state.tree, out);
+    return sim_count_items(store, &out->remains.items, &out->call);
 }
 
 /* ---- Recovering ---- */
@@ -361,7 +453,7 @@ void sim_recover(sim_disk *image, const sq_config *config, bool compact_first, b
     sq_status status = compact_first ? compact(store, readout) : SQ_OK;
     if (status == SQ_OK)
         status = read_store(store, readout);
-    clock = SQ_MAX_TIME; /* which ends every delay */
+    clock = SQ_MAX_TIME; /* which ends every delay and window */
     if (status == SQ_OK && drain)
         status = drain_store(store, image, readout);
     readout->status = status;

@@ -9,6 +9,8 @@ sq_status __real_sq_journal_log(sq_journal *journal, sq_change *change, sq_frame
 sq_status __real_sq_journal_write(sq_journal *journal, sq_change *change, sq_call *call);
 void __real_sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_cursor *cursor,
                           sq_item *entry, uint8_t mark);
+sq_status __real_sq_tree_look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item,
+                                 sq_call *call);
 
 sim_trace sim_traced;
 
@@ -78,6 +80,13 @@ void __wrap_sq_entry_mark(sq_state *state, sq_queue_state *queue, const sq_curso
                         .count = 1,
                         .kind = returned ? SIM_RETURNED : SIM_SET_ASIDE});
     __real_sq_entry_mark(state, queue, cursor, entry, mark);
+}
+
+sq_status __wrap_sq_tree_look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item,
+                                 sq_call *call)
+{
+    sim_traced.look_ups++;
+    return __real_sq_tree_look_up(tree, cursor, key, item, call);
 }
 
 uint64_t sim_next_id(const sq_store *store)

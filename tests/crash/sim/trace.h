@@ -29,6 +29,7 @@ typedef struct sim_trace {
     sim_event *events;
     size_t count, capacity;
     uint64_t general_changes; /* ever made, as against those of the fast path */
+    uint64_t look_ups;        /* ever made in an index, of a key that was not under the cursor */
 } sim_trace;
 
 extern sim_trace sim_traced;
