@@ -447,8 +447,9 @@ typedef enum sq_envelope_tag {
     SQ_ENVELOPE_PROPERTIES,
     SQ_ENVELOPE_ROUTE,
     SQ_ENVELOPE_TTL,
-    SQ_ENVELOPE_KEY,      /* bytes */
-    SQ_ENVELOPE_TEXT_KEY, /* UTF-8 */
+    SQ_ENVELOPE_KEY,       /* bytes */
+    SQ_ENVELOPE_TEXT_KEY,  /* UTF-8 */
+    SQ_ENVELOPE_COALESCES, /* empty: the key was given to replace an older message */
 } sq_envelope_tag;
 
 /* Points `field` into the envelope, or at NULL. False if the envelope is cut short before that. */

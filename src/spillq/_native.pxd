@@ -181,6 +181,7 @@ cdef extern from "spillq.h":
         SQ_ENVELOPE_TTL
         SQ_ENVELOPE_KEY
         SQ_ENVELOPE_TEXT_KEY
+        SQ_ENVELOPE_COALESCES
 
     ctypedef struct sq_receipt:
         uint64_t id

@@ -33,6 +33,17 @@ def test_only_a_waiting_message_is_found(store, clock, paging):
     assert list(map(queue.peek, (unacked, expired, 0, 2**70))) == [None] * 4
 
 
+def test_the_log_says_which_keys_coalesce(store, queue, path):
+    queue.enqueue(b"first", key="k")
+    queue.enqueue(b"second", coalesce_key="c")
+    store.sync()
+    log = b"".join(file.read_bytes() for file in path.glob("*.seg"))
+    text_key, coalesces = b"\6\1\0\0\0", b"\7\0\0\0\0"
+    assert b"first" + text_key + b"k" in log
+    assert b"first" + text_key + b"k" + coalesces not in log
+    assert b"second" + text_key + b"c" + coalesces in log
+
+
 def test_a_message_is_named_in_one_way(queue):
     for call in (lambda: queue.peek(1, key="k"), lambda: queue.cancel(1, key="k"), queue.cancel):
         with pytest.raises(TypeError, match="by its id or by its key"):

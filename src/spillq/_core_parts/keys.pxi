@@ -26,8 +26,10 @@ cdef int digest_key(bytes encoded, sq_digest *digest) except -1:
     return 0
 
 
-cdef bytes key_field(bytes encoded, bint is_text):
-    return envelope_field(SQ_ENVELOPE_TEXT_KEY if is_text else SQ_ENVELOPE_KEY, span_of(encoded))
+cdef bytes key_field(bytes encoded, bint is_text, bint coalesces=False):
+    """An import needs `coalesces`, to know whether the message may replace another."""
+    field = envelope_field(SQ_ENVELOPE_TEXT_KEY if is_text else SQ_ENVELOPE_KEY, span_of(encoded))
+    return field + envelope_field(SQ_ENVELOPE_COALESCES, sq_bytes(NULL, 0)) if coalesces else field
 
 
 cdef object find_key(bytes envelope):

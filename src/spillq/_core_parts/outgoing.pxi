@@ -67,7 +67,7 @@ cdef bytes use_key(sq_messages *messages, sq_digest *digest, key, coalesce_key, 
     digest_key(encoded, digest)
     messages.key = digest
     messages.key_use = SQ_KEY_REPLACES if key is None else SQ_KEY_NAMES
-    return key_field(encoded, isinstance(given, str))
+    return key_field(encoded, isinstance(given, str), key is None)
 
 
 cdef int32_t to_priority(object value) except? -1:
