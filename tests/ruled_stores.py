@@ -1,4 +1,4 @@
-"""Stores that use queue rules and routing, for the tests of the tools, the format and backups."""
+"""Stores that use rules, routing, keys and tables, to test the tools, the format and backups."""
 
 import contextlib
 import random
@@ -103,9 +103,93 @@ def churn(store, seed, rounds):
                         transaction.enqueue(queues[0], body, headers={"step": step})
 
 
+LONG_KEY = "a key that needs more than one chunk, and many edges of the trie/"
+ROW_KEYS = ("", "a", "ab", "seven77", "eight888", "é\x1b[2J", LONG_KEY + "1", LONG_KEY + "2")
+ROW_KEYS += (b"\xff\0", "k" * 1024)
+MESSAGE_KEYS = ("shared", "retried", "taken", "é\x1b[2J", b"\xff\0", "\ud800", "", "fanned", "last")
+WINDOW_KEYS = ("acked", "waits", "transient", "shared")
+PRIORITIES = (-(2**31), -300, -1, 0, 7, 255, 256, 2**31 - 1)
+
+
+def embedded(space):
+    """One of everything that orders, signed priorities, keys, windows and tables leave."""
+    to_signed = {"dead_letter_exchange": "", "dead_letter_routing_key": "signed"}
+    stack = space.declare_queue("stack", order="lifo", max_priority=2)
+    signed = space.declare_queue("signed", max_priority=None)
+    both = space.declare_queue("signed stack", order="lifo", max_priority=None, **to_signed)
+    named = space.declare_queue("named")
+    signed.enqueue(b"purged", priority=-9, key="purged")
+    signed.enqueue(b"delayed at the purge", priority=-8, delay=50.5)
+    signed.purge()
+    both.enqueue(b"dies, and keeps its priority", priority=-70_000, key="dead")
+    both.reject(both.fetch())
+    for priority in PRIORITIES * 2:
+        space.fanout([stack, signed, both], b"priority %d" % priority, priority=priority)
+
+    named.enqueue(b"acked", key="acked", dedup=75)
+    named.ack(named.fetch())
+    named.enqueue(b"retried", key="retried")
+    named.requeue(named.fetch())
+    named.enqueue(b"lost its key", key="shared")
+    named.enqueue(b"took the key", key=b"shared", dedup=4000)
+    named.enqueue(b"lost its key to one that has gone", key="taken")
+    named.cancel(named.enqueue(b"cancelled", key="taken"))
+    for key in ("é\x1b[2J", b"\xff\0", "\ud800", ""):
+        named.enqueue(b"an awkward key", key=key, headers={"n": 1}, ttl=90_000)
+    named.enqueue(b"waits", coalesce_key="waits", dedup=55, delay=70)
+    named.enqueue(b"transient", key="transient", dedup=4000, persistent=False)
+    space.fanout([named, signed], b"one key on two queues", key="fanned", priority=-2, dedup=4000)
+
+    cleared, rows = space.table("cleared"), space.table("named")
+    space.table("empty")
+    space.table("deleted").put("k", b"goes with its table")
+    space.delete_table("deleted")
+    for key in ROW_KEYS:
+        cleared.put(key, b"cleared")
+        rows.put(key, b"replaced")
+        rows.put(key, b"value %d" % len(key))
+    cleared.clear()
+    cleared.put("a", b"put after the clearing")
+    rows.put("deleted", b"deleted")
+    rows.delete("deleted")
+    rows.put("expires", bytes(range(256)), ttl=65)
+    with space.transaction() as transaction:
+        transaction.put(rows, "empty", b"")
+        transaction.enqueue(named, b"with a row", key="last")
+
+
+def churn_embedded(store, seed, rounds):
+    """Random use of the same, with bodies and values that differ."""
+    rng = random.Random(seed)
+    queues = [
+        store.declare_queue("signed", max_priority=None),
+        store.declare_queue("stack", order="lifo", max_priority=3),
+        store.declare_queue("signed stack", order="lifo", max_priority=None),
+    ]
+    tables = [store.table("stack"), store.table("other")]
+    for step in range(rounds):
+        queue, table, action = rng.choice(queues), rng.choice(tables), rng.random()
+        body = b"<%d:%d>" % (seed, step) + rng.randbytes(rng.choice([0, 20, 200]))
+        key = rng.choice(["", LONG_KEY]) + str(rng.randrange(60))
+        options = {"priority": rng.randrange(4) if queue is queues[1] else rng.choice(PRIORITIES)}
+        if action < 0.25:
+            options[rng.choice(["key", "key", "coalesce_key"])] = key
+            queue.enqueue(body, dedup=rng.choice([None, 9000]), **options)
+        elif action < 0.33:
+            store.fanout(queues[:2], body, key=f"{seed}:{step}", dedup=9000, **options)
+        elif action < 0.6:
+            table.put(key, body, ttl=rng.choice([None, 9000]))
+        elif action < 0.7:
+            table.delete(key)
+        elif action < 0.703:
+            rng.choice([table.clear, queue.purge])()
+        elif delivery := queue.fetch():
+            rng.choice([queue.ack, queue.ack, queue.requeue])(delivery)
+
+
 def waiting(queue, ids):
     fields = ("body", "headers", "priority", "enqueued_at", "expires_at", "delivery_count")
-    fields += ("exchange", "routing_key", "deaths", *["id"] * ids)
+    fields += ("exchange", "routing_key", "deaths", "key", *["id"] * ids)
     return [{field: getattr(found, field) for field in fields} for found in queue.browse()]
 
 
@@ -123,3 +207,25 @@ def life_of(path, ids=True):
             store.sweep()
             life[clock.now()] = {name: waiting(queue, ids) for name, queue in store.queues.items()}
         return life
+
+
+def keyed_state(space):
+    """What each key of `embedded` finds, and each table's rows."""
+    found = {
+        (name, key): each.body
+        for name, queue in sorted(space.queues.items())
+        for key in (*MESSAGE_KEYS, *WINDOW_KEYS)
+        if (each := queue.peek(key=key))
+    }
+    return found, {name: [*table.items(b"")] for name, table in sorted(space.tables.items())}
+
+
+def open_windows(space):
+    """The keys of `embedded` that are dropped as duplicates. It enqueues the others."""
+    return [
+        (name, key)
+        for name in ("named", "signed")
+        for key in (*WINDOW_KEYS, "fanned")
+        if name in space.queues
+        and space.queues[name].enqueue(b"", key=key, dedup=1e-6, persistent=False) is None
+    ]

@@ -1,6 +1,7 @@
 """Reads a store by docs/format.md alone, which keeps that page complete and true."""
 
 import functools
+import itertools
 import operator
 import struct
 from collections import Counter
@@ -13,7 +14,10 @@ NEVER = 2**63 - 1
 NO_PAGE = 2**32 - 1
 PAGE = 4096
 READY, GHOST, DYING, DELAYED = 1, 8, 16, 32
+TIMED = 64
+KEYED, LISTED = 4, 8
 BY_ID = 2**61
+FIRST_WIDE, FIRST_INNER_NODE = 2**47, 2**48
 
 
 def crc_of_byte(state):
@@ -47,6 +51,12 @@ class Entry:
     reason: int = 0
     due: int = 0
     history: int = 0
+    listed_as: bytes | None = None
+
+
+def signed(number):
+    """From its lowest 32 bits."""
+    return (number + 2**31) % 2**32 - 2**31
 
 
 class Contents:
@@ -69,7 +79,7 @@ class Contents:
 
     def runs(self):
         while count := self.varint():
-            yield count, *self.varints(2)
+            yield count, signed(self.varint()), self.varint()
 
     def messages(self):
         return [key for run in self.runs() for key in keys_of(*run)]
@@ -78,17 +88,24 @@ class Contents:
         """The queue, lane, flags and life of each that a replay has."""
         found = [self.varints(3) for _ in range(count)]
         return [
-            (queue, *divmod(placing, 8), life) for queue, placing, life in found if not placing & 1
+            (queue, signed(placing >> 3), placing & 7, life)
+            for queue, placing, life in found
+            if not placing & 1
         ]
 
 
 def keys_of(count, lane, first):
-    """They sort in the order of delivery."""
+    """They sort as their entries do."""
     return [(255 - lane, first + i) for i in range(count)]
 
 
 def slot_of(queue, digest):
     return (int.from_bytes(digest[:8], "little") + queue) % 2**64
+
+
+def edge_for(key, depth):
+    rest = key[7 * depth :]
+    return int.from_bytes(rest[:7].ljust(7, b"\0") + bytes([min(len(rest), 8)]), "big")
 
 
 def full_name(member):
@@ -106,6 +123,7 @@ class PlainReader:
         self.files = {int(file.stem, 16): file.read_bytes() for file in self.path.glob("*.seg")}
         self.generation_of, self.definitions, self.generations, self.shared = {}, {}, {}, {}
         self.declarations, self.keyed, self.outbox = {}, {}, []
+        self.seen, self.key_texts, self.edges, self.listed = {}, {}, {}, []
         self.stated, self.counted, self.kinds = Counter(), Counter(), set()
         self.segments, self.pages, self.replayed = [], set(), set()
         self.read_root()
@@ -123,10 +141,12 @@ class PlainReader:
         (position,) = struct.unpack_from("<Q", root, 40)
         words, self.epoch, level, closed = struct.unpack_from("<IIBB", root, 136)
         self.version = root[8]
+        (self.wide_generations,) = struct.unpack_from("<Q", root, 168)
         self.walk(root[64:128], level)
         self.outbox = [run for _, run in sorted(self.outbox)]
         assert self.pages == self.read_map(root[128:136], words)
         self.check_counts()
+        self.check_tries()
         if not closed:
             self.replay(position)
 
@@ -165,11 +185,12 @@ class PlainReader:
     def load_item(self, item):
         """Returns what it adds to its slot's summary."""
         major, minor, deadline, _, mark, _, _, seq = struct.unpack_from("<QQq4BI", item)
-        kind, rest = divmod(major, 2**56)
+        kind, rest = (10, None) if major >> 63 else divmod(major, 2**56)
         value = struct.unpack_from("<6Q", item, 32)
         self.kinds.add(kind)
         if kind == 1:
             self.generation_of[minor], ready, size, _, dying, delayed = value
+            assert value[0] < FIRST_WIDE + self.wide_generations
             counts = {READY: ready, "bytes": size, DYING: dying, DELAYED: delayed}
             self.stated.update({(value[0], what): count for what, count in counts.items()})
         elif kind in (2, 6):
@@ -183,25 +204,39 @@ class PlainReader:
             self.stated[self.generation_of[rest], f"lane {minor}"] = value[0]
         elif kind == 7:
             assert minor == slot_of(value[0], item[56:])
-            self.keyed[minor] = value[0], (255 - value[2], value[1]), item[56:]
+            self.keyed[minor] = value[0], (255 - signed(value[2]), value[1]), item[56:]
         elif kind == 8:
             queue, first, count, lane = value[:4]
             assert self.version == 1 or rest == queue
             order = (rest, minor) if self.version == 1 else minor
-            self.outbox.append((order, (queue, count, lane, first)))
+            self.outbox.append((order, (queue, count, signed(lane), first)))
         elif kind == 9:
             self.shared[minor] = (value[0], *struct.unpack_from("<II", item, 48))
             self.stated["references", minor] = value[1]
+        elif kind == 11:
+            assert (minor, mark) == (value[0], TIMED)
+            if value[3] == 0:
+                self.seen[rest, minor] = item[32:56], value[4]
+        elif kind == 12:
+            self.key_texts[minor] = (self.key_texts.get(minor, b"") + item[32:])[:seq]
+        elif kind == 13:
+            self.edges[rest, minor] = value[:2]
+        elif rest is None:
+            number, place = divmod(major - 2**63, 2**32)
+            self.load_entry(FIRST_WIDE + number, 255 - (2**31 - 1 - place), minor, item)
         else:
             assert kind == 10
             self.load_entry(*divmod(rest, 256), minor, item)
-        return deadline if mark == READY else NEVER, value[4] if mark == DELAYED else NEVER, mark
+        due = value[4] if mark in (DELAYED, TIMED) else NEVER
+        return deadline if mark == READY else NEVER, due, mark
 
     def load_entry(self, generation, order, message, item):
         deadline, _, mark, priority, flags, seq = struct.unpack_from("<q4BI", item, 16)
         where, *facts, due, last = struct.unpack_from("<Q4IqqQ", item, 32)
-        history = 0 if flags & 4 else last
+        history = 0 if flags & KEYED else last
         entry = Entry(where, bool(flags & 1), *facts, deadline, priority, mark, seq, due, history)
+        if flags & LISTED:
+            self.listed.append((generation, message, entry))
         named = [history, where if entry.shared else 0]
         self.counted.update(("references", address) for address in named if address)
         if mark == GHOST or generation not in self.generation_of.values():
@@ -210,10 +245,26 @@ class PlainReader:
         self.counted[generation, mark] += 1
         if mark == READY:
             self.counted[generation, "bytes"] += entry.body_size
-            self.counted[generation, f"lane {255 - order}"] += order < 255
+            self.counted[generation, f"lane {255 - order}"] += (
+                order < 255 and generation < FIRST_WIDE
+            )
 
     def check_counts(self):
         assert +self.stated == +self.counted
+
+    def check_tries(self):
+        followed = set()
+        for generation, row, entry in self.listed:
+            node = generation
+            key = entry.listed_as = self.key_texts[row]
+            for depth in itertools.count():
+                followed.add(edge := (node, edge_for(key, depth)))
+                found, node = self.edges[edge]
+                if found:
+                    break
+                assert node >= FIRST_INNER_NODE
+            assert (found, node) == (row, 0)
+        assert (followed, len(self.key_texts)) == (self.edges.keys(), len(self.listed))
 
     # ---- The log ----
 
@@ -288,7 +339,15 @@ class PlainReader:
         elif kind in (9, 11, 13, 17):
             queue, lane, message = contents.varints(3)
             message += contents.offset if kind == 17 else 0
-            self.apply_to_message(queue, (255 - lane, message), kind, contents, payloads)
+            self.apply_to_message(queue, (255 - signed(lane), message), kind, contents, payloads)
+        elif kind == 19:
+            queue, until, transient = contents.varints(3)
+            digest = contents.take(24)
+            if not transient:
+                self.seen[queue, slot_of(0, digest)] = digest, until
+        elif kind == 20:
+            queue, row, size = contents.varints(3)
+            self.entries(queue)[255, row + contents.offset].listed_as = bytes(contents.take(size))
         else:
             self.apply_to_queue(contents.varint(), kind, contents)
 
@@ -363,6 +422,7 @@ class PlainReader:
     def place(self, contents, next_payload):
         first, count, at, delay, priority, envelope, target_count = contents.varints(7)
         first += contents.offset
+        priority = max(0, min(signed(priority), 255))
         targets = contents.targets(target_count)
         self.outbox += [(queue, count, lane, first) for queue, lane, f, _ in targets if f & 4]
         for message in range(first, first + count):
@@ -421,7 +481,8 @@ class PlainReader:
             "body": payload[: entry.body_size],
             "headers": msgspec.msgpack.decode(fields[1]) if 1 in fields else None,
             "properties": fields.get(2),
-            "priority": entry.priority,
+            "key": fields[6].decode("utf-8", "surrogatepass") if 6 in fields else fields.get(5),
+            "priority": 255 - key[0] if self.generation_of[queue] >= FIRST_WIDE else entry.priority,
             "enqueued_at": entry.enqueued_at / 1e6,
             "expires_at": None if entry.deadline == NEVER else entry.deadline / 1e6,
             "delivery_count": entry.deliveries,
@@ -436,11 +497,41 @@ class PlainReader:
         return {
             self.name(queue): [
                 self.message(queue, key)
-                for key, entry in sorted(self.entries(queue).items())
+                for key, entry in self.in_order(queue)
                 if entry.mark == READY or (entry.mark == DELAYED and entry.due <= now * 1e6)
             ]
-            for queue in self.generation_of
-            if not self.is_deleted(queue, self.definition(queue))
+            for queue in self.members(tables=False)
+        }
+
+    def members(self, tables):
+        definitions = {queue: self.definition(queue) for queue in self.generation_of}
+        return [
+            queue
+            for queue, definition in definitions.items()
+            if definition.get("table", False) == tables and not self.is_deleted(queue, definition)
+        ]
+
+    def in_order(self, queue):
+        way = -1 if self.definition(queue).get("order") == "lifo" else 1
+        return sorted(self.entries(queue).items(), key=lambda pair: (pair[0][0], way * pair[0][1]))
+
+    def tables(self, now=0):
+        """The key and value of each row that has not expired by then, in order."""
+        found = {}
+        for table in self.members(tables=True):
+            rows = [(self.message(table, key), entry) for key, entry in self.entries(table).items()]
+            assert all(row["key"] == entry.listed_as for row, entry in rows)
+            found[self.name(table)] = sorted(
+                (row["key"], row["body"]) for row, entry in rows if entry.deadline > now * 1e6
+            )
+        return found
+
+    def windows(self):
+        """When each ends, by its queue and digest."""
+        return {
+            (self.name(queue), digest): until / 1e6
+            for (queue, _), (digest, until) in self.seen.items()
+            if queue in self.generation_of
         }
 
     def dying(self):
@@ -457,7 +548,7 @@ class PlainReader:
         return {
             (self.name(queue), digest): key[1]
             for queue, key, digest in self.keyed.values()
-            if key in self.entries(queue)
+            if key in self.entries(queue) and not self.definition(queue).get("table")
         }
 
     def declared(self):

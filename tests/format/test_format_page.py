@@ -13,13 +13,13 @@ from pathlib import Path
 import msgspec
 import pytest
 from format.plain_reader import PlainReader, crc
-from ruled_stores import churn, ruled
+from ruled_stores import churn, churn_embedded, embedded, keyed_state, ruled
 
 import spillq
 from spillq._settings._options import Definition
 
 FIELDS = (
-    *("id", "body", "headers", "properties", "priority"),
+    *("id", "body", "headers", "properties", "priority", "key"),
     *("enqueued_at", "expires_at", "delivery_count", "exchange", "routing_key"),
 )
 REPACKS, RENUMBER = {9, 10}, 18  # crash/test_large_frames.py reads the last
@@ -66,11 +66,16 @@ def work_and_die(path, ring):
     store = open_store(path, ring)
     use_everything(store, seed=2)
     churn(store, seed=2, rounds=150)
+    churn_embedded(store, seed=2, rounds=60)
     staged = store.declare_queue("staged", paging="v1")
     staged.enqueue(b"paged out, and still transient", persistent=False)
     staged.enqueue(b"lasts")
     store.declare_queue("staged", paging="lazy")
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def digest(key):
+    return hashlib.blake2b(key.encode(), digest_size=24).digest()
 
 
 def describe(found):
@@ -119,6 +124,7 @@ def test_a_killed_store(tmp_path, ring):
     with open_store(tmp_path) as store:
         use_everything(store, seed=1)
         churn(store, seed=1, rounds=150)
+        churn_embedded(store, seed=1, rounds=150)
     child = multiprocessing.get_context("spawn").Process(target=work_and_die, args=(tmp_path, ring))
     child.start()
     child.join()
@@ -126,6 +132,8 @@ def test_a_killed_store(tmp_path, ring):
     reader = PlainReader(tmp_path)
     assert reader.replayed == set(range(1, len(RECORDS) + 1)) - REPACKS - {RENUMBER}
     assert without_ttls(reader.queues()) == as_the_engine_sees_it(tmp_path)
+    with open_store(tmp_path) as store:
+        assert reader.tables() == keyed_state(store)[1]
 
 
 def replay_over(path, live):
@@ -168,11 +176,11 @@ def test_rules_and_routing(tmp_path, source):
     replay_over(early, live)
     path = early if source == "log" else late
     reader = PlainReader(path)
-    dying, key = reader.dying(), hashlib.blake2b(b"k", digest_size=24).digest()
+    dying, key = reader.dying(), digest("k")
     assert reader.queues()["first"][-1]["ttl"] == 77.5
     assert reader.keys() == {("audit", key): reader.queues()["audit"][1]["id"]}
     assert [(queue, reason) for queue, reason, _ in dying] == [("work", 1), ("full", 4)]
-    assert source == "log" or reader.kinds >= set(range(1, len(KINDS) + 1))
+    assert source == "log" or reader.kinds >= set(range(1, 11))
 
     for now in (1050, 1050.5, 1069, 1070):
         with open_store(shutil.copytree(path, tmp_path / str(now)), now=now) as store:
@@ -189,3 +197,32 @@ def test_rules_and_routing(tmp_path, source):
         assert without_ttls(reader.queues(now)) == seen
     assert reader.routing()[0] == exchanges
     assert sorted(reader.routing()[1]) == sorted(bindings)
+
+
+@pytest.mark.parametrize("source", ["index", "log"])
+def test_orders_keys_windows_and_tables(tmp_path, source):
+    live, early, late = (tmp_path / name for name in ("live", "early", "late"))
+    clock = spillq.ManualClock(1000)
+    with spillq.open(live, segment_size=65536, clock=clock, background=False) as store:
+        store.declare_queue("first").enqueue(b"so that there is a segment")
+        store.backup(early)
+        embedded(store)
+        store.backup(late)
+    replay_over(early, live)
+    path = early if source == "log" else late
+    reader = PlainReader(path)
+    assert source == "log" or reader.kinds >= set(range(11, len(KINDS) + 1))
+    ends = {"acked": 1075, "shared": 5000, "waits": 1055, "fanned": 5000}
+    assert reader.windows() == {
+        **{("named", digest(key)): end for key, end in ends.items()},
+        ("signed", digest("fanned")): 5000,
+    }
+    for now in (1000, 1070):
+        with open_store(shutil.copytree(path, tmp_path / str(now)), now=now) as store:
+            store.sweep()
+            seen = {name: [*map(describe, queue.browse())] for name, queue in store.queues.items()}
+            assert without_ttls(reader.queues(now)) == seen
+            assert reader.tables(now) == keyed_state(store)[1]
+            for key in ("shared", "retried", "taken"):
+                found = store.queues["named"].peek(key=key)
+                assert reader.keys().get(("named", digest(key))) == (found and found.id)
