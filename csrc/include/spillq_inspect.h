@@ -25,6 +25,7 @@ typedef struct sq_queue_facts {
     int64_t revived; /* at least so many rebuilt messages had been removed; -1 if not known */
     bool unchecked;  /* the definition came from a page that no checksum vouches for */
     bool outdated;   /* it came from the log, and a lost part of that may have replaced it */
+    bool is_wide, has_rows; /* as its entries show. Only a verify or a salvage gives these. */
 } sq_queue_facts;
 
 typedef struct sq_declaration_facts {
@@ -33,6 +34,13 @@ typedef struct sq_declaration_facts {
     bool doubtful;  /* a lost part of the log may have removed it */
     bool unchecked; /* it came from a page that no checksum vouches for */
 } sq_declaration_facts;
+
+/* A deduplication window that outlasts a reopen. It may have ended. */
+typedef struct sq_window_facts {
+    uint64_t queue;
+    sq_digest key;
+    int64_t until;
+} sq_window_facts;
 
 typedef struct sq_segment_facts {
     const char *file;
@@ -53,7 +61,7 @@ typedef struct sq_record_facts {
     unsigned type;
     uint64_t object;
     int64_t fields[SQ_RECORD_FIELDS];
-    sq_bytes text;       /* a definition, a declaration or a digest */
+    sq_bytes text;       /* a definition, a declaration, a digest or a row's key */
     const int64_t *list; /* targets of six numbers each, or runs of three */
     size_t list_size;
 } sq_record_facts;
@@ -68,9 +76,11 @@ typedef struct sq_placement {
     /* Dying messages go in the order of this, and then of id. Only a salvage gives it. */
     uint64_t death_order;
     sq_digest key;
-    bool keyed; /* a later message with that key would replace it */
-    bool key_lost, order_lost;
-    uint8_t lane;
+    bool keyed;      /* that key finds it */
+    bool key_unsure; /* damage hides whether a key finds it, whatever `keyed` says */
+    bool replaces;   /* for a restore: it removes the undelivered message that had the key */
+    bool order_lost;
+    int32_t lane;
     bool rebuilt;      /* it came from the log, for want of its part of the index */
     bool doubtful;     /* a lost part of the log may have removed it */
     bool undercounted; /* one may have delivered, delayed or dead-lettered it */
@@ -92,7 +102,7 @@ typedef struct sq_message_facts {
     uint64_t twin; /* the last message before this one with the same payload, or 0 */
     bool has_later_twin;
     uint32_t body_size;
-    uint8_t priority;
+    int32_t priority;
     int64_t enqueued_at;
     const sq_placement *placements;
     size_t placement_count;
@@ -107,6 +117,7 @@ typedef enum sq_harm {
     SQ_HARM_MESSAGES,     /* `count` messages of `queue` are lost: all that it had among the ids */
     SQ_HARM_HISTORY,      /* the changes in these bytes are lost, with any enqueues of the ids */
     SQ_HARM_DECLARATIONS, /* some are or may be lost, or queues that had no messages */
+    SQ_HARM_WINDOWS,      /* some deduplication windows are or may be lost */
 } sq_harm;
 
 typedef struct sq_finding {
@@ -115,10 +126,11 @@ typedef struct sq_finding {
     uint64_t offset, size;
     uint64_t queue, count;      /* or 0 */
     uint64_t first_id, last_id; /* 0 for none; a `last_id` of 0 alone, for no upper bound */
+    sq_bytes key;               /* of the one row that is lost; NULL if that is not known */
 } sq_finding;
 
 /* Each callback is optional, and returns false to end the work with SQ_CLOSED. What it is given
- * is valid until it returns. Queues come first, then declarations, then messages. */
+ * is valid until it returns. Queues come first, then declarations, windows and messages. */
 typedef struct sq_inspector {
     const char *path;
     const char *scratch; /* a directory for nameless temporary files */
@@ -127,6 +139,7 @@ typedef struct sq_inspector {
     bool (*store)(void *context, const sq_store_facts *facts);
     bool (*queue)(void *context, const sq_queue_facts *facts);
     bool (*declaration)(void *context, const sq_declaration_facts *facts);
+    bool (*window)(void *context, const sq_window_facts *facts);
     bool (*segment)(void *context, const sq_segment_facts *facts);
     bool (*frame)(void *context, const sq_frame_facts *facts);
     bool (*record)(void *context, const sq_record_facts *facts);
@@ -138,14 +151,14 @@ typedef struct sq_inspector {
  * runs, and is SQ_LOCKED if there is one, or SQ_NOT_FOUND if the path holds no store. */
 
 /* The store, its queues, its declarations and its segments, as an open would find them. Damage that
- * would fail an open is SQ_CORRUPT. With a `message` callback it goes on to the messages of the
- * queue with the id `only`, or of each queue in turn if that is 0. */
+ * would fail an open is SQ_CORRUPT. With a `window` or a `message` callback it goes on to those of
+ * the queue with the id `only`, or of each queue in turn if that is 0. */
 sq_status sq_inspect_contents(const sq_inspector *inspector, uint64_t only, sq_call *call);
 
 /* Each frame of the log, followed by its records, and a finding for each break in it. */
 sq_status sq_inspect_frames(const sq_inspector *inspector, sq_call *call);
 
-/* Checks everything. Reports the findings, and the store, its queues and its declarations. */
+/* Checks everything. Reports the findings, and the store, its queues, declarations and windows. */
 sq_status sq_inspect_verify(const sq_inspector *inspector, sq_call *call);
 
 /* The same, with every message that can be had, in order of id. One on several queues comes once.
@@ -157,9 +170,9 @@ sq_status sq_inspect_salvage(const sq_inspector *inspector, sq_call *call);
 /* Makes sure that later enqueues take no id below `next_id`. */
 sq_status sq_restore_ids(sq_store *store, uint64_t next_id, sq_call *call);
 
-/* When the message that waits on the queue with this key was enqueued, or -1 if none does. */
-sq_status sq_restore_find_key(sq_store *store, sq_queue *queue, const sq_digest *key,
-                              int64_t *enqueued_at, sq_call *call);
+/* Has the key's window on the queue last at least until then. */
+sq_status sq_restore_window(sq_store *store, sq_queue *queue, const sq_digest *key, int64_t until,
+                            sq_call *call);
 
 /* Where a message has been put. Its dying placements have outbox entries in turn, from
  * `first_outbox_entry`. */
@@ -170,7 +183,7 @@ typedef struct sq_restored {
 /* Stores the payload once and places it as described, on `queues[i]` for placement i. An id of 0
  * takes the next; any other must be below the next, and never have been used in this store. No
  * limit of a queue applies, and dying messages are left for the next open, behind all others. A
- * keyed placement replaces the message that waits with its key.
+ * keyed placement takes the key over. On a table it must be keyed, and replaces the key's row.
  *
  * Only a dying message can hand its payload on. So if `lender`, which may be NULL, has the `twin`
  * dying in lane 0 with the same bytes, this message takes them from it, and it is removed. */

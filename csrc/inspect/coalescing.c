@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
+#include "state/coalescing.h"
+
 static uint64_t slot_of(const sq_key_value *key)
 {
-    uint64_t start;
-    memcpy(&start, key->digest.bytes, sizeof start);
-    return start + key->queue;
+    return sq_key_slot(key->queue, &key->digest);
 }
 
 static bool slot_is_hidden(const sq_key_survey *keys, uint64_t slot)
@@ -37,7 +37,7 @@ sq_status sq_count_key(sq_key_survey *keys, const sq_item *entry)
     return SQ_OK;
 }
 
-/* The converse is no damage: a later message takes the slot from one that has been delivered. */
+/* The converse is no damage: a later message may take the slot from one that stays. */
 sq_status sq_check_keys(sq_key_survey *keys)
 {
     if (keys->unclaimed <= 0 || sq_kind_has_holes(keys->holes, SQ_KIND_ENTRY))
@@ -51,25 +51,27 @@ sq_status sq_check_keys(sq_key_survey *keys)
 /* ---- From the log ---- */
 
 /* `message` is the salvage index's latest. */
-static sq_status give_slot(sq_salvage_index *salvage, sq_item *message, uint64_t slot)
+static sq_status give_slot(sq_salvage_index *salvage, sq_item *message, uint64_t slot,
+                           uint64_t keyed_at)
 {
     sq_salvage_index_change(salvage);
     message->flags |= SQ_FLAG_KEYED;
-    return sq_put_slot(salvage, message->key, slot);
+    return sq_put_slot(salvage, message->key, slot, keyed_at);
 }
 
-sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, bool early)
+/* Before the checkpoint, even a message that has gone since has taken the slot from an older one.
+ */
+sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, uint64_t position, bool early)
 {
     sq_key_value key = {record->object, record->message.first, record->message.lane,
                         record->digest};
     uint64_t slot = slot_of(&key);
     sq_item *message;
     SQ_TRY(sq_salvage_index_get(keys->salvage, sq_message_key(key.id, key.queue), &message));
-    if (!message || (message->flags & SQ_NOTE_TRANSIENT))
-        return SQ_OK;
-    if (!early || (message->flags & SQ_NOTE_REBUILT))
-        SQ_TRY(give_slot(keys->salvage, message, slot));
-    if (early && !slot_is_hidden(keys, slot))
+    bool lasts = message && !(message->flags & SQ_NOTE_TRANSIENT);
+    if (lasts)
+        SQ_TRY(give_slot(keys->salvage, message, slot, position));
+    if (early ? !slot_is_hidden(keys, slot) : !lasts)
         return SQ_OK;
     return sq_note_put(keys->salvage, SQ_TABLE_KEYS, slot, &(sq_note){.key = key});
 }
@@ -87,27 +89,32 @@ sq_status sq_rejoin_keys(sq_key_survey *keys)
         SQ_TRY(
             sq_salvage_index_get(salvage, sq_message_key(note.key.id, note.key.queue), &message));
         if (message && (message->flags & SQ_NOTE_BARE))
-            SQ_TRY(give_slot(salvage, message, slot));
+            SQ_TRY(give_slot(salvage, message, slot, 0));
     }
 }
 
 /* ---- What a message is left with ---- */
 
-sq_status sq_find_key(sq_key_survey *keys, const sq_item *message, sq_placement *placement)
+sq_status sq_find_key(sq_key_survey *keys, const sq_item *message, const sq_extras *extras,
+                      uint64_t missing_until, sq_placement *placement)
 {
     uint64_t id = sq_message_id(message->key);
-    sq_extras extras;
     sq_note note;
     bool found;
-    if (!(message->flags & SQ_FLAG_KEYED) || (message->flags & SQ_NOTE_LETTER) ||
-        !sq_is_replaceable(placement))
+    if (message->flags & SQ_NOTE_LETTER)
         return SQ_OK;
-    SQ_TRY(sq_get_extras(keys->salvage, message->key, &extras));
-    SQ_TRY(sq_note_get(keys->salvage, SQ_TABLE_KEYS, extras.slot, &note, &found));
+    if (!(message->flags & SQ_FLAG_KEYED)) {
+        placement->key_unsure =
+            (message->flags & SQ_NOTE_BARE) &&
+            (keys->lacks_late_log || sq_kind_has_holes(keys->holes, SQ_KIND_KEY));
+        return SQ_OK;
+    }
+    SQ_TRY(sq_note_get(keys->salvage, SQ_TABLE_KEYS, extras->slot, &note, &found));
     placement->keyed = found && note.key.id == id;
     placement->key = note.key.digest;
-    placement->key_lost =
-        !placement->keyed &&
-        (keys->some_wrong || (note.key.id < id && slot_is_hidden(keys, extras.slot)));
+    /* A later message may have taken the key in a part of the log that is gone. */
+    bool hidden = slot_is_hidden(keys, extras->slot) && extras->keyed_at < missing_until;
+    placement->key_unsure =
+        (keys->some_wrong && !placement->keyed) || (hidden && note.key.id <= id);
     return SQ_OK;
 }

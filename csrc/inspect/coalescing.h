@@ -1,4 +1,4 @@
-/* Checks and recovers coalescing keys.
+/* Checks and recovers the keys of messages.
  *
  * As in the store's index, a message names a slot, and the slot names its latest message. The slots
  * are notes of the salvage index. The pointers are borrowed. */
@@ -14,12 +14,14 @@ typedef struct sq_key_survey {
     const sq_holes *holes;
     int64_t unclaimed; /* keys in the index, less the entries that they rightly name */
     bool some_wrong;
+    bool lacks_late_log; /* it has a gap after the checkpoint */
 } sq_key_survey;
 
 sq_status sq_take_key(sq_key_survey *keys, const sq_item *item);
 
 /* `early` means that the record lies before the checkpoint. */
-sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, bool early);
+sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, uint64_t position,
+                        bool early);
 
 /* Looks for the key of a keyed entry, which may be garbage. */
 sq_status sq_count_key(sq_key_survey *keys, const sq_item *entry);
@@ -28,7 +30,8 @@ sq_status sq_check_keys(sq_key_survey *keys);
 /* Gives the index's keys to the messages of which only a compacted payload is left. */
 sq_status sq_rejoin_keys(sq_key_survey *keys);
 
-/* Fills in the key, once the rest of the placement is known. */
-sq_status sq_find_key(sq_key_survey *keys, const sq_item *message, sq_placement *placement);
+/* Fills in the key of a message that is not dying. The log is whole from `missing_until` on. */
+sq_status sq_find_key(sq_key_survey *keys, const sq_item *message, const sq_extras *extras,
+                      uint64_t missing_until, sq_placement *placement);
 
 #endif

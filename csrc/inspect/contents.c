@@ -1,6 +1,8 @@
 #include "inspect/contents.h"
 
+#include "inspect/tries.h"
 #include "state/catalog.h"
+#include "state/entries.h"
 #include "state/garbage.h"
 #include "state/opening.h"
 #include "state/reading.h"
@@ -37,14 +39,6 @@ static void close_contents(contents *c)
         sq_state_close(&c->state);
 }
 
-sq_status sq_contents_try_open(sq_source *source)
-{
-    contents c = {.source = source};
-    sq_status status = open_contents(&c);
-    close_contents(&c);
-    return status;
-}
-
 static sq_status report_damage(contents *c, sq_status status, sq_finding finding)
 {
     return status == SQ_CORRUPT ? sq_report_call(c->source, finding) : status;
@@ -52,12 +46,15 @@ static sq_status report_damage(contents *c, sq_status status, sq_finding finding
 
 static sq_status find_oldest(contents *c, sq_queue_state *queue, int64_t *oldest)
 {
-    for (const sq_lane *lane = &queue->lanes.plain; lane; lane = lane->higher) {
-        sq_query query = sq_query_ready_in(queue, lane);
+    for (sq_query rest = sq_query_generation(queue->generation, SQ_MARK_READY);
+         sq_key_less(rest.from, rest.to);) {
         sq_item *first;
-        SQ_TRY(sq_tree_find(&c->state.tree, &queue->cursor, &query, &first, c->source->call));
-        if (first && (*oldest < 0 || first->entry.enqueued_at < *oldest))
+        SQ_TRY(sq_tree_find(&c->state.tree, &queue->cursor, &rest, &first, c->source->call));
+        if (!first)
+            break;
+        if (*oldest < 0 || first->entry.enqueued_at < *oldest)
             *oldest = first->entry.enqueued_at;
+        rest.from = sq_next_lane(first->key);
     }
     return SQ_OK;
 }
@@ -152,12 +149,12 @@ static sq_status tell_message(contents *c, sq_queue_state *queue, const sq_item 
         .payload = sq_payload_bytes(read.payload),
         .history = read.history ? sq_payload_bytes(read.history) : (sq_bytes){0},
         .body_size = entry->entry.body_size,
-        .priority = entry->priority,
+        .priority = sq_priority_of(entry),
         .enqueued_at = entry->entry.enqueued_at,
         .placements = &placement,
         .placement_count = 1,
     };
-    if ((entry->flags & SQ_FLAG_KEYED) && sq_is_replaceable(&placement))
+    if ((entry->flags & SQ_FLAG_KEYED) && entry->mark != SQ_MARK_DYING)
         status = find_key(c, entry, &placement);
     if (status == SQ_OK)
         status = SQ_TELL(c->source, message, &facts);
@@ -179,6 +176,22 @@ static sq_status tell_messages(contents *c, sq_queue_state *queue)
         sq_item entry = *found;
         SQ_TRY(tell_message(c, queue, &entry));
         SQ_TRY(sq_source_progress(c->source, "messages", c->done++, c->total));
+    }
+}
+
+static sq_status tell_windows(contents *c, const sq_queue_state *queue)
+{
+    for (sq_query rest = sq_query_owner(SQ_KIND_SEEN, queue->id);;) {
+        sq_item *item;
+        sq_status status =
+            sq_next_item(&c->state.tree, &c->state.seen_cursor, &rest, &item, c->source->call);
+        if (status != SQ_OK || !item)
+            return report_damage(c, status,
+                                 (sq_finding){.harm = SQ_HARM_STRUCTURE, .queue = queue->id});
+        sq_window_facts facts = {queue->id, item->seen.digest, item->seen.until};
+        if (item->seen.epoch == 0)
+            SQ_TRY(SQ_TELL(c->source, window, &facts));
+        SQ_TRY(sq_source_progress(c->source, "windows", 0, 0));
     }
 }
 
@@ -209,10 +222,34 @@ static sq_status tell_contents(contents *c, uint64_t only)
         for (size_t i = 0; i < segments->count; i++)
             SQ_TRY(tell_segment(c, &segments->items[i]));
     }
+    for (size_t i = 0; c->source->inspector->window && i < queues->count; i++)
+        if (only == 0 || queues->items[i]->id == only)
+            SQ_TRY(tell_windows(c, queues->items[i]));
     for (size_t i = 0; c->source->inspector->message && i < queues->count; i++)
         if (only == 0 || queues->items[i]->id == only)
             SQ_TRY(tell_messages(c, queues->items[i]));
     return SQ_OK;
+}
+
+/* The rows of a purged table keep their trie until they are reaped. */
+static sq_status check_tables(contents *c, const sq_salvage_index *salvage)
+{
+    const sq_query edges = sq_query_tries();
+    sq_item *any;
+    SQ_TRY(sq_tree_find(&c->state.tree, &c->state.edge_cursor, &edges, &any, c->source->call));
+    if (any)
+        SQ_TRY(reap(c));
+    return c->source->unfit ? SQ_OK : sq_check_tries(&c->state, salvage, c->source);
+}
+
+sq_status sq_contents_check(sq_source *source, const sq_salvage_index *salvage)
+{
+    contents c = {.source = source};
+    sq_status status = open_contents(&c);
+    if (status == SQ_OK)
+        status = check_tables(&c, salvage);
+    close_contents(&c);
+    return status;
 }
 
 sq_status sq_inspect_contents(const sq_inspector *inspector, uint64_t only, sq_call *call)

@@ -3,9 +3,10 @@
 #ifndef SQ_INSPECT_CONTENTS_H
 #define SQ_INSPECT_CONTENTS_H
 
+#include "inspect/salvage_index.h"
 #include "inspect/source.h"
 
-/* Recovers the store on the source's overlay, and drops the result. */
-sq_status sq_contents_try_open(sq_source *source);
+/* Recovers the store on the source's overlay, checks its tables, and drops the result. */
+sq_status sq_contents_check(sq_source *source, const sq_salvage_index *salvage);
 
 #endif

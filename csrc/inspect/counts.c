@@ -56,7 +56,7 @@ sq_status sq_check_counts(sq_survey *survey)
     }
     SQ_TRY(sq_check_lanes(&survey->salvage, &survey->holes, &survey->source));
     SQ_TRY(sq_check_keys(&survey->keys));
-    if (sq_holes_touch(&survey->holes, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY))
+    if (sq_holes_hide_references(&survey->holes))
         return SQ_OK;
     SQ_TRY(check_shared(survey));
     for (size_t i = 0; i < survey->segments.count; i++)
@@ -116,6 +116,7 @@ static sq_status count_and_visit(sq_survey *survey, sq_status (*visit)(sq_survey
         if (!queue)
             continue;
         sq_count_in(&queue->found, sq_standing_of(&message)->mark, message.entry.body_size);
+        queue->has_wide_lanes |= sq_standing_of(&message)->is_wide;
         queue->unproven += is_unproven(survey, &message);
         SQ_TRY(visit(survey, &message));
     }

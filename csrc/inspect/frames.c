@@ -87,6 +87,15 @@ static sq_record_facts describe(const sq_record *record)
         facts.text = (sq_bytes){&record->digest, sizeof record->digest};
         list_message(facts.fields, record->message);
         break;
+    case SQ_RECORD_SEEN:
+        facts.text = (sq_bytes){&record->digest, sizeof record->digest};
+        facts.fields[0] = record->until;
+        facts.fields[1] = record->is_transient;
+        break;
+    case SQ_RECORD_LIST:
+        facts.text = record->key_text;
+        facts.fields[0] = (int64_t)record->message.first;
+        break;
     case SQ_RECORD_COMPACT_OWNED:
     case SQ_RECORD_SPILL:
         list_message(facts.fields, record->message);

@@ -5,10 +5,8 @@ static sq_status put_moved(sq_salvage_index *salvage, sq_item *message, uint64_t
     sq_key key = {message->key.major, to};
     sq_extras extras;
     SQ_TRY(sq_get_extras(salvage, message->key, &extras));
-    if (sq_standing_of(message)->mark == SQ_MARK_DELAYED)
-        SQ_TRY(sq_put_due(salvage, key, extras.due));
-    if (message->flags & SQ_FLAG_KEYED)
-        SQ_TRY(sq_put_slot(salvage, key, extras.slot));
+    if (sq_has_extras(message))
+        SQ_TRY(sq_put_extras(salvage, key, extras));
     return sq_salvage_index_put(salvage, key, message);
 }
 
@@ -44,6 +42,7 @@ static sq_status hand_over(sq_survey *survey, sq_known_queue **queue, sq_known_q
         SQ_TRY(move_messages(&survey->salvage, stand_in->id, owner->id, end_id));
     if (current)
         owner->generation = stand_in->generation;
+    owner->has_rows |= stand_in->has_rows;
     stand_in->gone = true;
     *queue = current ? owner : NULL;
     return sq_note_generation(&survey->salvage, stand_in->generation, current ? owner->id : 0);

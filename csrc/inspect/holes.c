@@ -5,6 +5,7 @@ sq_status sq_add_hole(sq_holes *holes, sq_hole hole, sq_call *call)
     if (!sq_array_reserve((void *)&holes->items, &holes->capacity, holes->count + 1, sizeof hole))
         return SQ_FAIL_MEMORY(call);
     holes->items[holes->count++] = hole;
+    holes->marks |= hole.marks;
     return SQ_OK;
 }
 
@@ -38,11 +39,12 @@ static sq_status report_entries(const sq_holes *holes, sq_source *source, const 
                                 const sq_known_queue *queue, sq_finding finding)
 {
     uint64_t plain_lane = sq_entry_key(queue->generation, 0, 0).major;
-    bool only_plain = !queue->has_lanes && !sq_kind_has_holes(holes, SQ_KIND_LANE);
+    bool only_plain = !queue->has_lanes && !sq_is_wide(queue->generation) &&
+                      !sq_kind_has_holes(holes, SQ_KIND_LANE);
     bool in_one_lane = hole->low.major == hole->high.major;
+    bool from_last_lane = hole->low.major == plain_lane && !sq_is_wide(queue->generation);
     finding.queue = queue->id;
-    finding.first_id =
-        in_one_lane || hole->low.major == plain_lane ? sq_max(hole->low.minor, 1) : 1;
+    finding.first_id = in_one_lane || from_last_lane ? sq_max(hole->low.minor, 1) : 1;
     finding.last_id =
         in_one_lane || (only_plain && hole->high.major == plain_lane) ? hole->high.minor - 1 : 0;
     return sq_report(source, finding, "%s", hole->why);

@@ -11,11 +11,13 @@ typedef struct sq_hole {
     sq_key low, high;
     uint32_t page;   /* SQ_NO_PAGE if the hole is the whole index */
     const char *why; /* NULL if it has been reported */
+    uint8_t marks;   /* of the items in it, as its parent sums them up */
 } sq_hole;
 
 typedef struct sq_holes {
     sq_hole *items;
     size_t count, capacity;
+    uint8_t marks; /* of them all */
 } sq_holes;
 
 sq_status sq_add_hole(sq_holes *holes, sq_hole hole, sq_call *call);
@@ -27,9 +29,18 @@ static inline bool sq_in_hole(const sq_holes *holes, sq_key key)
     return sq_holes_touch(holes, key, sq_key_after(key));
 }
 
+/* Entries lie in two ranges of keys, but no other item has their marks. */
 static inline bool sq_kind_has_holes(const sq_holes *holes, sq_kind kind)
 {
+    if (kind == SQ_KIND_ENTRY)
+        return holes->marks & ~(SQ_MARK_PLAIN | SQ_MARK_TIMED);
     return sq_holes_touch(holes, sq_key_of(kind, 0, 0), sq_key_of(kind + 1, 0, 0));
+}
+
+/* Whether they hide any item that refers to a payload. */
+static inline bool sq_holes_hide_references(const sq_holes *holes)
+{
+    return sq_kind_has_holes(holes, SQ_KIND_SHARED) || sq_kind_has_holes(holes, SQ_KIND_ENTRY);
 }
 
 /* Whether the index could have shown all of the queue: its record, and each of its entries. */

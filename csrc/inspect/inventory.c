@@ -5,6 +5,7 @@
 #include "inspect/items.h"
 #include "inspect/replay.h"
 #include "inspect/scavenge.h"
+#include "inspect/windows.h"
 #include "os/process.h"
 
 /* Far more than the ids that crashes skip. */
@@ -42,6 +43,8 @@ static sq_status tell_store_and_queues(sq_survey *survey)
             .revived = queue->revived,
             .unchecked = queue->unchecked,
             .outdated = queue->defined_at > 0 && queue->defined_at < survey->missing_until,
+            .is_wide = sq_is_wide(queue->generation) || queue->has_wide_lanes,
+            .has_rows = queue->has_rows,
         };
         if (!queue->gone)
             SQ_TRY(SQ_TELL(source, queue, &facts));
@@ -62,11 +65,13 @@ sq_status sq_take_inventory(sq_survey *survey)
     }
     SQ_TRY(sq_survey_replay(survey, survey->root.position, survey->log.end));
     survey->lacks_early_log |= !survey->has_root && survey->missing_until > 0;
+    survey->keys.lacks_late_log = survey->missing_until > survey->root.position;
     if (survey->holes.count > 0) {
         SQ_TRY(sq_rejoin_keys(&survey->keys));
         SQ_TRY(sq_scavenge(survey));
     }
     SQ_TRY(sq_count_messages(survey));
     SQ_TRY(tell_store_and_queues(survey));
-    return sq_tell_declarations(survey);
+    SQ_TRY(sq_tell_declarations(survey));
+    return sq_tell_windows(survey);
 }

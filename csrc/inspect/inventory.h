@@ -5,7 +5,7 @@
 
 #include "inspect/survey.h"
 
-/* Call it once. It reports the store, its queues and its declarations. */
+/* Call it once. It reports the store, its queues, its declarations and its windows. */
 sq_status sq_take_inventory(sq_survey *survey);
 
 #endif

@@ -5,17 +5,22 @@
 #include "inspect/lanes.h"
 #include "inspect/pages.h"
 #include "inspect/rebuild.h"
+#include "inspect/rows.h"
+#include "inspect/windows.h"
 #include "state/references.h"
 
 static sq_status take_queue(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
-    if (item->key.minor >= survey->root.next_object ||
-        item->queue.generation >= survey->root.next_object)
+    uint64_t generation = item->queue.generation;
+    uint64_t next_generation = sq_is_wide(generation)
+                                   ? SQ_FIRST_WIDE + survey->root.wide_generations
+                                   : survey->root.next_object;
+    if (item->key.minor >= survey->root.next_object || generation >= next_generation)
         return sq_report_nonsense(&survey->source, "a queue");
     SQ_TRY(sq_survey_queue(survey, item->key.minor, &queue));
     queue->stated = item->queue;
-    queue->generation = item->queue.generation;
+    queue->generation = generation;
     queue->indexed = true;
     queue->gone = false;
     return sq_note_generation(&survey->salvage, queue->generation, queue->id);
@@ -113,14 +118,14 @@ static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, con
                               (sq_history_of(entry) ? SQ_NOTE_LETTER : 0) |
                               (mark == SQ_MARK_GHOST ? SQ_NOTE_TRANSIENT : 0) |
                               (queue->indexed ? 0 : SQ_NOTE_ADRIFT));
-    *sq_standing_of(&message) =
-        (sq_standing){sq_lane_of(entry->key), mark, .reason = (uint8_t)entry->seq};
+    *sq_standing_of(&message) = (sq_standing){.mark = mark, .reason = (uint8_t)entry->seq};
+    SQ_TRY(sq_set_lane(salvage, key, &message, sq_lane_of(entry->key)));
     *sq_placed_at(&message) = survey->root.position;
     *sq_counted_from(&message) = (int64_t)survey->root.position;
     if (mark == SQ_MARK_DELAYED)
         SQ_TRY(sq_put_due(salvage, key, entry->entry.due));
     if (entry->flags & SQ_FLAG_KEYED)
-        SQ_TRY(sq_put_slot(salvage, key, entry->entry.key_slot));
+        SQ_TRY(sq_put_slot(salvage, key, entry->entry.key_slot, 0));
     if (sq_history_of(entry))
         SQ_TRY(sq_note_put(salvage, SQ_TABLE_HISTORIES, entry->key.minor,
                            &(sq_note){.address = entry->entry.history}));
@@ -130,6 +135,8 @@ static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, con
 static sq_status take_entry(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
+    if (item->reopened_mark == SQ_MARK_PLAIN)
+        return sq_report_nonsense(&survey->source, "a message");
     SQ_TRY(settle_catalog(survey));
     SQ_TRY(count_payloads(survey, item));
     if (item->flags & SQ_FLAG_KEYED)
@@ -139,6 +146,7 @@ static sq_status take_entry(sq_survey *survey, const sq_item *item)
     if (!queue)
         return SQ_OK;
     queue->has_entries = true;
+    queue->has_rows |= (item->flags & SQ_FLAG_LISTED) != 0;
     sq_count_in(&queue->found, item->reopened_mark, item->entry.body_size);
     SQ_TRY(sq_count_in_lane(&survey->salvage, queue, item));
     if (item->reopened_mark == SQ_MARK_DYING)
@@ -170,6 +178,14 @@ static sq_status take_item(void *context, const sq_item *item)
         return take_shared(survey, item);
     case SQ_KIND_ENTRY:
         return take_entry(survey, item);
+    case SQ_KIND_SEEN:
+        return sq_take_window(survey, item);
+    case SQ_KIND_KEY_TEXT:
+        return sq_take_key_text(survey, item);
+    case SQ_KIND_EDGE: /* sq_check_tries follows them */
+        return (item->edge.row == 0) != (item->edge.node == 0)
+                   ? SQ_OK
+                   : sq_report_nonsense(&survey->source, "a table's key");
     default:
         return sq_report_nonsense(&survey->source, "an unknown kind of item");
     }

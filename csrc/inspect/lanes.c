@@ -5,7 +5,7 @@
 sq_status sq_take_lane(sq_salvage_index *salvage, sq_source *source, const sq_item *item)
 {
     sq_known_queue *queue = sq_salvage_index_queue(salvage, sq_owner_of(item->key));
-    if (item->key.minor - 1 >= UINT8_MAX)
+    if (item->key.minor - 1 >= UINT8_MAX || (queue && sq_is_wide(queue->generation)))
         return sq_report_nonsense(source, "a priority");
     if (!queue)
         return SQ_OK;
@@ -17,10 +17,11 @@ sq_status sq_take_lane(sq_salvage_index *salvage, sq_source *source, const sq_it
 sq_status sq_count_in_lane(sq_salvage_index *salvage, const sq_known_queue *queue,
                            const sq_item *entry)
 {
-    uint64_t lane = sq_lane_number(queue->id, sq_lane_of(entry->key));
+    uint64_t lane = sq_lane_number(queue->id, (uint8_t)sq_lane_of(entry->key));
     sq_note note;
     bool found;
-    if (entry->reopened_mark != SQ_MARK_READY || sq_lane_of(entry->key) == 0)
+    if (entry->reopened_mark != SQ_MARK_READY || sq_lane_of(entry->key) == 0 ||
+        sq_is_wide(queue->generation))
         return SQ_OK;
     SQ_TRY(sq_note_get(salvage, SQ_TABLE_LANES, lane, &note, &found));
     note.lane.counted++;

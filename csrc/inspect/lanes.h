@@ -1,6 +1,7 @@
 /* Checks the counts of a queue's ready messages by priority.
  *
- * The stated and the counted figure of each lane but lane 0 are a note of the salvage index. */
+ * The stated and the counted figure of each lane but lane 0 are a note of the salvage index.
+ * A wide queue states none. */
 #ifndef SQ_INSPECT_LANES_H
 #define SQ_INSPECT_LANES_H
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/crc32c.h"
+#include "inspect/rows.h"
 
 /* Histories have one of their own, since a dead letter's lies far from its body. */
 typedef struct reader {
@@ -89,16 +90,19 @@ static sq_status report_loss(sq_survey *survey, uint64_t queue, sq_loss *loss)
         finding.file = SQ_INDEX_FILE;
         finding.offset = finding.size = 0;
     }
+    sq_key_text key;
+    SQ_TRY(sq_find_key_text(&survey->salvage, loss->first_id, &key, &finding.key));
     loss->count = 0;
     return sq_report(&survey->source, finding, "%s", loss->why);
 }
 
-/* With no `why` the message is whole, and so ends the queue's run of losses. */
+/* With no `why` the message is whole, and so ends the queue's run of losses. A row is
+ * reported alone, with its key. */
 static sq_status account(reading *r, sq_known_queue *queue, sq_extent payload, const char *why)
 {
     sq_loss *loss = &queue->loss;
     uint64_t id = sq_message_id(r->first.key), segment = r->bodies.segment.start;
-    if (loss->why != why || loss->segment != segment)
+    if (loss->why != why || loss->segment != segment || queue->has_rows)
         SQ_TRY(report_loss(r->survey, queue->id, loss));
     if (!why)
         return SQ_OK;
@@ -173,6 +177,15 @@ static sq_status find_twins(reading *r, sq_message_facts *facts)
     return facts->has_later_twin ? sq_note_put(salvage, SQ_TABLE_TWINS, address, &note) : SQ_OK;
 }
 
+/* An entry's own field has only a byte of it, but on a wide queue it is the lane. */
+static int32_t priority_of(const reading *r)
+{
+    for (size_t i = 0; i < r->count; i++)
+        if (r->placements[i].lane != (uint8_t)r->placements[i].lane)
+            return r->placements[i].lane;
+    return r->first.priority;
+}
+
 static sq_status finish_message(reading *r)
 {
     const sq_item *first = &r->first;
@@ -183,7 +196,7 @@ static sq_status finish_message(reading *r)
     sq_message_facts facts = {
         .id = sq_message_id(first->key),
         .body_size = first->entry.body_size,
-        .priority = first->priority,
+        .priority = priority_of(r),
         .enqueued_at = first->entry.enqueued_at,
         .placements = r->placements,
         .placement_count = r->count,
@@ -223,14 +236,14 @@ static sq_status add_placement(reading *r, sq_item *message)
     bool adrift = (message->flags & SQ_NOTE_ADRIFT) && missing_until > 0;
     const sq_standing *standing = sq_standing_of(message);
     sq_extras extras = {0};
-    if (standing->mark == SQ_MARK_DELAYED)
+    if (sq_has_extras(message))
         SQ_TRY(sq_get_extras(&r->survey->salvage, message->key, &extras));
     sq_placement *placement = &r->placements[r->count++];
     *placement = (sq_placement){
         .queue = message->key.minor,
         .deadline = message->deadline,
         .deliveries = message->entry.deliveries,
-        .lane = standing->lane,
+        .lane = standing->is_wide ? extras.lane : standing->lane,
         .rebuilt = message->flags & SQ_NOTE_REBUILT,
         .doubtful = adrift || *sq_placed_at(message) < missing_until,
         .undercounted = adrift || (uint64_t)*sq_counted_from(message) < missing_until,
@@ -238,7 +251,7 @@ static sq_status add_placement(reading *r, sq_item *message)
     sq_set_standing(placement, standing->mark, standing->reason, extras.due);
     return standing->mark == SQ_MARK_DYING
                ? sq_find_death(&r->survey->outbox, sq_message_id(message->key), placement)
-               : sq_find_key(&r->survey->keys, message, placement);
+               : sq_find_key(&r->survey->keys, message, &extras, missing_until, placement);
 }
 
 static sq_status read_messages(reading *r)

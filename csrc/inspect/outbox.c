@@ -4,28 +4,29 @@
 
 #include "inspect/walk.h"
 
-static uint64_t table_of(uint64_t queue, uint8_t lane)
+static uint64_t table_of(uint64_t queue)
 {
-    return SQ_TABLES_OUTBOX + sq_lane_number(queue, lane);
+    return SQ_TABLES_OUTBOX + queue % SQ_MAX_WIDE;
 }
 
 static sq_status put_outbox_entry(sq_outbox_survey *outbox, uint64_t queue, sq_run run,
                                   uint64_t number, bool logged)
 {
     outbox->numbered = sq_max(outbox->numbered, number);
-    return sq_note_put(outbox->salvage, table_of(queue, run.lane), run.first + run.count - 1,
-                       &(sq_note){.outbox_entry = {run.first, number, logged}});
+    return sq_note_put(outbox->salvage, table_of(queue), run.first + run.count - 1,
+                       &(sq_note){.outbox_entry = {run.first, number, run.lane, logged}});
 }
 
 /* Runs are the same or else apart. One that is not found has a `number` of 0. */
-static sq_status find_outbox_entry(sq_outbox_survey *outbox, uint64_t queue, uint8_t lane,
+static sq_status find_outbox_entry(sq_outbox_survey *outbox, uint64_t queue, int32_t lane,
                                    uint64_t id, sq_outbox_entry_note *found_entry)
 {
     uint64_t last = id;
     sq_note note;
     bool found;
-    SQ_TRY(sq_note_next(outbox->salvage, table_of(queue, lane), &last, &note, &found));
-    *found_entry = note.outbox_entry.first_id <= id ? note.outbox_entry : (sq_outbox_entry_note){0};
+    SQ_TRY(sq_note_next(outbox->salvage, table_of(queue), &last, &note, &found));
+    found = note.outbox_entry.first_id <= id && note.outbox_entry.lane == lane;
+    *found_entry = found ? note.outbox_entry : (sq_outbox_entry_note){0};
     return SQ_OK;
 }
 
@@ -34,13 +35,14 @@ static sq_status find_outbox_entry(sq_outbox_survey *outbox, uint64_t queue, uin
 sq_status sq_take_outbox_entry(sq_outbox_survey *outbox, const sq_item *item)
 {
     const sq_outbox_entry_value *value = &item->outbox_entry;
-    if (value->lane > UINT8_MAX || value->first > SQ_MAX_ID || value->count - 1 >= SQ_MAX_ID)
+    if (value->lane != (int32_t)value->lane || value->first > SQ_MAX_ID ||
+        value->count - 1 >= SQ_MAX_ID)
         return sq_report_nonsense(outbox->source, "a run of dead letters");
     /* Format 1 has them in order, and later ones by queue. */
     uint64_t number =
         outbox->root->version == 1 ? outbox->numbered : item->key.minor % SQ_MIGRATED_OUTBOX;
     return put_outbox_entry(outbox, value->queue,
-                            (sq_run){value->first, value->count, (uint8_t)value->lane}, number + 1,
+                            (sq_run){value->first, value->count, (int32_t)value->lane}, number + 1,
                             false);
 }
 

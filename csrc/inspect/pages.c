@@ -62,7 +62,9 @@ static sq_status walk_page(page_walk *w, const sq_slot *slot, unsigned level, sq
     if (!flaw && !sq_page_is_valid(&page, level, low, high))
         flaw = "a page does not fit its place in the tree";
     if (flaw)
-        return sq_add_hole(w->holes, (sq_hole){low, high, slot->link.page, flaw}, w->source->call);
+        return sq_add_hole(w->holes,
+                           (sq_hole){low, high, slot->link.page, flaw, slot->reopened_marks},
+                           w->source->call);
     SQ_TRY(check_summary(w, &page, slot));
     for (unsigned i = 0; i < page.count; i++) {
         if (level > 0)
@@ -130,7 +132,8 @@ static sq_status walk_file(page_walk *w)
     const sq_root *root = w->root;
     if (!sq_file_is_open(&w->file))
         return sq_add_hole(w->holes,
-                           (sq_hole){SQ_FIRST_KEY, SQ_END_KEY, SQ_NO_PAGE, "the file is missing"},
+                           (sq_hole){SQ_FIRST_KEY, SQ_END_KEY, SQ_NO_PAGE, "the file is missing",
+                                     root->tree.reopened_marks},
                            w->source->call);
     SQ_TRY(sq_file_size(&w->file, &w->pages, w->source->call));
     w->pages /= SQ_PAGE_SIZE;

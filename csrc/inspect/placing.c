@@ -2,7 +2,7 @@
 
 /* Whether the index would have had this entry in one of its holes. If the queue's own record is
  * lost too, it may have moved to a generation that no surviving record names. */
-static bool is_hidden(const sq_replay_cursor *r, const sq_known_queue *queue, uint8_t lane,
+static bool is_hidden(const sq_replay_cursor *r, const sq_known_queue *queue, int32_t lane,
                       uint64_t id)
 {
     if (!queue->indexed && !queue->has_entries)
@@ -15,8 +15,7 @@ static bool shared_is_hidden(const sq_replay_cursor *r, uint64_t address)
     return sq_in_hole(&r->survey->holes, sq_key_of(SQ_KIND_SHARED, 0, address));
 }
 
-static sq_item new_message(const sq_replay_cursor *r, sq_extent payload, uint8_t lane,
-                           unsigned flags)
+static sq_item new_message(const sq_replay_cursor *r, sq_extent payload, unsigned flags)
 {
     bool rebuilt = r->early || !r->survey->has_root;
     sq_item message = {
@@ -27,7 +26,7 @@ static sq_item new_message(const sq_replay_cursor *r, sq_extent payload, uint8_t
                   .checksum = payload.checksum,
                   .body_size = payload.size},
     };
-    *sq_standing_of(&message) = (sq_standing){lane, .mark = SQ_MARK_READY};
+    *sq_standing_of(&message) = (sq_standing){.mark = SQ_MARK_READY};
     *sq_placed_at(&message) = r->frame->position;
     *sq_counted_from(&message) = flags & SQ_NOTE_BARE ? 0 : (int64_t)r->frame->position;
     return message;
@@ -83,12 +82,13 @@ static sq_status place(sq_replay_cursor *r, const sq_publish *publish, sq_target
     if (seen.payload.size < publish->envelope_size ||
         (queue && (queue->gone || (r->early && !is_hidden(r, queue, target.lane, id)))))
         return SQ_OK;
-    sq_item message = new_message(r, seen.payload, target.lane,
+    sq_item message = new_message(r, seen.payload,
                                   (seen.address ? SQ_FLAG_SHARED : 0) |
                                       (target.transient ? SQ_NOTE_TRANSIENT : 0));
     message.entry.address = seen.address ? seen.address : seen.payload.position;
     message.deadline = target.deadline;
-    message.priority = publish->priority;
+    message.priority = (uint8_t)sq_clamp(publish->priority, 0, UINT8_MAX);
+    SQ_TRY(sq_set_lane(r->salvage, key, &message, target.lane));
     message.entry.body_size -= publish->envelope_size;
     message.entry.enqueued_at = publish->enqueued_at;
     if (target.dying) {
@@ -202,7 +202,8 @@ static sq_status compact_owned(sq_replay_cursor *r, const sq_record *record)
     bool after_gap = r->survey->missing_until > r->survey->root.position;
     if (queue->gone || !(after_gap || is_hidden(r, queue, record->message.lane, id)))
         return SQ_OK;
-    sq_item bare = new_message(r, copy, record->message.lane, SQ_NOTE_BARE | SQ_NOTE_REBUILT);
+    sq_item bare = new_message(r, copy, SQ_NOTE_BARE | SQ_NOTE_REBUILT);
+    SQ_TRY(sq_set_lane(r->salvage, key, &bare, record->message.lane));
     return sq_salvage_index_put(r->salvage, key, &bare);
 }
 

@@ -5,6 +5,8 @@
 #include "inspect/declarations.h"
 #include "inspect/placing.h"
 #include "inspect/rebuild.h"
+#include "inspect/rows.h"
+#include "inspect/windows.h"
 
 typedef struct replay {
     sq_replay_cursor at;
@@ -18,8 +20,7 @@ typedef struct replay {
 static sq_status report_gaps(replay *r, uint64_t next_id)
 {
     sq_survey *survey = r->at.survey;
-    bool matters =
-        !r->at.early || sq_holes_touch(&survey->holes, sq_key_of(SQ_KIND_SHARED, 0, 0), SQ_END_KEY);
+    bool matters = !r->at.early || sq_holes_hide_references(&survey->holes);
     for (size_t i = 0; i < r->gap_count; i++) {
         sq_gap *gap = &r->gaps[i];
         if (next_id == 0 || next_id > r->published + 1) {
@@ -125,7 +126,11 @@ static sq_status apply_record(replay *r, const sq_record *record)
     if (record->type == SQ_RECORD_DECLARE)
         return sq_replay_declaration(r->at.survey, record, r->at.frame->position);
     if (record->type == SQ_RECORD_KEY)
-        return sq_replay_key(&r->at.survey->keys, record, r->at.early);
+        return sq_replay_key(&r->at.survey->keys, record, r->at.frame->position, r->at.early);
+    if (record->type == SQ_RECORD_SEEN)
+        return sq_replay_window(r->at.survey, record, r->at.early);
+    if (record->type == SQ_RECORD_LIST)
+        return sq_replay_listing(r->at.survey, record);
     if (sq_record_payloads(record) > 0)
         return sq_replay_placing(&r->at, record);
     return sq_record_has_runs(record) ? apply_runs(r, record) : SQ_OK;

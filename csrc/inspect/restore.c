@@ -1,4 +1,5 @@
-/* Puts messages into a store with the ids, times, counts and histories that they had elsewhere. */
+/* Puts messages and windows into a store with the ids, times, counts and histories that they had
+ * elsewhere. */
 #include <inttypes.h>
 
 #include "inspect/source.h"
@@ -6,9 +7,9 @@
 #include "queue/keys.h"
 #include "queue/notifications.h"
 #include "queue/perform.h"
-#include "state/coalescing.h"
 #include "state/outbox.h"
 #include "state/reading.h"
+#include "state/seen_keys.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
  */
@@ -54,9 +55,8 @@ static sq_status check_message(const sq_message_facts *message, sq_call *call)
             (unsigned)placement->reason >= SQ_REMOVALS ||
             (placement->due > 0 && is_dying(placement)))
             return SQ_FAIL(call, SQ_INVALID, "a due time or a reason is out of range");
-        if (placement->keyed && (!sq_is_replaceable(placement) || message->history.size > 0))
-            return SQ_FAIL(call, SQ_INVALID,
-                           "only a message that waits for its first delivery has a key");
+        if (placement->keyed && (is_dying(placement) || message->history.size > 0))
+            return SQ_FAIL(call, SQ_INVALID, "no key finds a message that has died");
         if (deadline < message->enqueued_at ||
             (deadline != SQ_NEVER && deadline - message->enqueued_at > SQ_MAX_TIME))
             return SQ_FAIL(call, SQ_INVALID, "a deadline is out of range");
@@ -78,28 +78,33 @@ static sq_status hold_queue(const sq_engine *engine, sq_queue *queue, sq_call *c
     return sq_hold_queue(engine, queue, call);
 }
 
-typedef struct key_search {
+typedef struct window {
     sq_queue *queue;
     const sq_digest *key;
-    int64_t *enqueued_at;
-} key_search;
+    int64_t until;
+} window;
 
-static sq_status find_key(sq_engine *engine, void *arguments, sq_call *call)
+static sq_status window_action(sq_engine *engine, void *arguments, sq_call *call)
 {
-    const key_search *search = arguments;
-    sq_item *entry;
-    SQ_TRY(hold_queue(engine, search->queue, call));
-    SQ_TRY(sq_keyed_entry(engine->state, &search->queue->state, search->key, &entry, call));
-    *search->enqueued_at = entry && entry->entry.deliveries == 0 ? entry->entry.enqueued_at : -1;
-    return SQ_OK;
+    const window *w = arguments;
+    sq_change change = {.need.adds = true};
+    int64_t until;
+    sq_allow_pauses(call, false);
+    sq_journal_begin(engine->journal);
+    SQ_TRY(hold_queue(engine, w->queue, call));
+    SQ_TRY(sq_seen_until(engine->state, &w->queue->state, w->key, &until, call));
+    if (until >= w->until)
+        return SQ_OK;
+    SQ_TRY(sq_put_window(engine, w->queue, w->key, w->until, false, &change, call));
+    return sq_journal_write(engine->journal, &change, call);
 }
 
-sq_status sq_restore_find_key(sq_store *store, sq_queue *queue, const sq_digest *key,
-                              int64_t *enqueued_at, sq_call *call)
+sq_status sq_restore_window(sq_store *store, sq_queue *queue, const sq_digest *key, int64_t until,
+                            sq_call *call)
 {
-    *enqueued_at = -1;
-    return sq_perform_query(sq_engine_of(store), find_key, &(key_search){queue, key, enqueued_at},
-                            call);
+    if (until <= 0 || until > 2 * SQ_MAX_TIME)
+        return SQ_FAIL(call, SQ_INVALID, "the end of a window is out of range");
+    return sq_perform(sq_engine_of(store), window_action, &(window){queue, key, until}, call);
 }
 
 /* ---- The records ---- */
@@ -140,11 +145,17 @@ static sq_status borrow(sq_engine *engine, const restore *r, sq_record *record, 
     return sq_references_locate(state, &source, &record->transfer.payload, call);
 }
 
-static sq_status claim_place(sq_engine *engine, sq_queue *queue, int32_t lane, uint64_t id,
-                             sq_call *call)
+static sq_status claim_place(sq_engine *engine, sq_queue *queue, const sq_placement *placement,
+                             uint64_t id, sq_call *call)
 {
+    int32_t lane = placement->lane;
     sq_item *entry;
     SQ_TRY(hold_queue(engine, queue, call));
+    if (lane != (uint8_t)lane && !sq_is_wide(queue->state.generation))
+        return SQ_FAIL(call, SQ_INVALID, "the queue's priorities are from 0 to 255");
+    if (queue->policy.is_table &&
+        (!placement->keyed || placement->deliveries > 0 || placement->due > 0))
+        return SQ_FAIL(call, SQ_INVALID, "a row has a key, and is never delivered or delayed");
     if (queue->last_request == engine->requests)
         return SQ_FAIL(call, SQ_INVALID, "a queue is named twice");
     queue->last_request = engine->requests;
@@ -198,7 +209,8 @@ static sq_status put_key(sq_engine *engine, const restore *r, size_t i, uint64_t
     const sq_placement *placement = &message->placements[i];
     sq_bytes envelope = {(const uint8_t *)message->payload.data + message->body_size,
                          message->payload.size - message->body_size};
-    SQ_TRY(sq_put_replacement(engine, r->queues[i], &placement->key, change, call));
+    if (placement->replaces || r->queues[i]->policy.is_table)
+        SQ_TRY(sq_put_replacement(engine, r->queues[i], &placement->key, change, call));
     return sq_put_key(engine, r->queues[i], (sq_run){id, 1, placement->lane}, &placement->key,
                       envelope, change, call);
 }
@@ -233,7 +245,7 @@ static sq_status write_frame(sq_engine *engine, const restore *r, uint64_t id, s
     engine->requests++;
     for (size_t i = 0; i < count; i++) {
         const sq_placement *placement = &message->placements[i];
-        SQ_TRY(claim_place(engine, r->queues[i], placement->lane, id, call));
+        SQ_TRY(claim_place(engine, r->queues[i], placement, id, call));
         change.need.new_items += is_dying(placement); /* for its outbox entry */
         change.need.places += is_dying(placement);
     }

@@ -181,7 +181,7 @@ sq_status sq_get_extras(sq_salvage_index *salvage, sq_key key, sq_extras *extras
     return SQ_OK;
 }
 
-static sq_status put_extras(sq_salvage_index *salvage, sq_key key, sq_extras extras)
+sq_status sq_put_extras(sq_salvage_index *salvage, sq_key key, sq_extras extras)
 {
     return sq_note_put(salvage, SQ_TABLES_EXTRAS + sq_message_id(key), key.minor,
                        &(sq_note){.extras = extras});
@@ -189,14 +189,30 @@ static sq_status put_extras(sq_salvage_index *salvage, sq_key key, sq_extras ext
 
 sq_status sq_put_due(sq_salvage_index *salvage, sq_key key, int64_t due)
 {
-    sq_extras had;
-    SQ_TRY(sq_get_extras(salvage, key, &had));
-    return put_extras(salvage, key, (sq_extras){due, had.slot});
+    sq_extras extras;
+    SQ_TRY(sq_get_extras(salvage, key, &extras));
+    extras.due = due;
+    return sq_put_extras(salvage, key, extras);
 }
 
-sq_status sq_put_slot(sq_salvage_index *salvage, sq_key key, uint64_t slot)
+sq_status sq_put_slot(sq_salvage_index *salvage, sq_key key, uint64_t slot, uint64_t keyed_at)
 {
-    sq_extras had;
-    SQ_TRY(sq_get_extras(salvage, key, &had));
-    return put_extras(salvage, key, (sq_extras){had.due, slot});
+    sq_extras extras;
+    SQ_TRY(sq_get_extras(salvage, key, &extras));
+    extras.slot = slot;
+    extras.keyed_at = keyed_at;
+    return sq_put_extras(salvage, key, extras);
+}
+
+sq_status sq_set_lane(sq_salvage_index *salvage, sq_key key, sq_item *message, int32_t lane)
+{
+    sq_standing *standing = sq_standing_of(message);
+    sq_extras extras;
+    standing->lane = (uint8_t)lane;
+    standing->is_wide = standing->lane != lane;
+    if (!standing->is_wide)
+        return SQ_OK;
+    SQ_TRY(sq_get_extras(salvage, key, &extras));
+    extras.lane = lane;
+    return sq_put_extras(salvage, key, extras);
 }

@@ -29,9 +29,11 @@ typedef struct sq_known_queue {
     sq_buffer definition;
     size_t definition_size; /* it is whole if it has this many bytes */
     sq_loss loss;
-    bool indexed;     /* `stated` is known, and `generation` is certain */
-    bool has_entries; /* in the index */
-    bool has_lanes;   /* the index names some other than 0 */
+    bool indexed;        /* `stated` is known, and `generation` is certain */
+    bool has_entries;    /* in the index */
+    bool has_lanes;      /* the index names some other than 0 */
+    bool has_wide_lanes; /* some message has one outside 0 to 255 */
+    bool has_rows;       /* the index or the log shows it to be a table */
     bool gone, unchecked;
 } sq_known_queue;
 
@@ -105,7 +107,8 @@ static inline int64_t *sq_counted_from(sq_item *message)
 
 /* What the key and the mark of its entry would say. It takes the place of `seq`. */
 typedef struct sq_standing {
-    uint8_t lane, mark, reason, zero;
+    uint8_t lane, mark, reason;
+    uint8_t is_wide; /* its lane needs more than a byte, and is among its extras */
 } sq_standing;
 
 static inline sq_standing *sq_standing_of(sq_item *message)
@@ -123,13 +126,16 @@ typedef enum sq_table {
     SQ_TABLE_TWINS,     /* payloads that a dead letter names, by address */
     SQ_TABLE_LANES,     /* by sq_lane_number */
     SQ_TABLE_DECLARATIONS, /* by number */
-    SQ_TABLE_KEYS,         /* coalescing keys, by slot */
+    SQ_TABLE_KEYS,         /* the keys of messages, by slot */
+    SQ_TABLE_KEY_SIZES,    /* of a row's key, by its id */
 } sq_table;
 
 /* Families of tables. An owner is added to each. */
-#define SQ_TABLES_OUTBOX (UINT64_C(1) << 60) /* of an sq_lane_number: by last id */
-#define SQ_TABLES_CHUNKS (UINT64_C(1) << 61) /* of a declaration, by their number */
-#define SQ_TABLES_EXTRAS (UINT64_C(1) << 62) /* of a message's id, by queue */
+#define SQ_TABLES_KEY_TEXT (UINT64_C(1) << 58) /* of a chunk's number, by the id of a row */
+#define SQ_TABLES_WINDOWS (UINT64_C(1) << 59)  /* of a queue, by the start of a digest */
+#define SQ_TABLES_OUTBOX (UINT64_C(1) << 60)   /* of a queue, by last id */
+#define SQ_TABLES_CHUNKS (UINT64_C(1) << 61)   /* of a declaration, by their number */
+#define SQ_TABLES_EXTRAS (UINT64_C(1) << 62)   /* of a message's id, by queue */
 
 static inline uint64_t sq_lane_number(uint64_t queue, uint8_t lane)
 {
@@ -151,18 +157,22 @@ typedef struct sq_declaration_note {
 
 typedef struct sq_outbox_entry_note {
     uint64_t first_id, number; /* the latter grows in the order of deaths, from 1 */
-    bool logged;               /* the number comes from the log */
+    int32_t lane;
+    bool logged; /* the number comes from the log */
 } sq_outbox_entry_note;
 
 /* What few messages need, and their items have no room for. */
 typedef struct sq_extras {
-    int64_t due;   /* while its mark is SQ_MARK_DELAYED */
-    uint64_t slot; /* of its coalescing key */
+    int64_t due;       /* while its mark is SQ_MARK_DELAYED */
+    uint64_t slot;     /* of its key */
+    uint64_t keyed_at; /* the log position of its KEY record, or 0 */
+    int32_t lane;      /* if its standing says so */
 } sq_extras;
 
 typedef union sq_note {
     uint8_t chunk[SQ_CHUNK_SIZE];
-    uint64_t queue, address;
+    uint64_t queue, address, size;
+    sq_seen_value window;
     sq_extras extras;
     sq_key_value key;
     sq_outbox_entry_note outbox_entry;
@@ -214,6 +224,17 @@ sq_status sq_note_generation(sq_salvage_index *salvage, uint64_t generation, uin
 /* For the message with this key. Each `put` keeps the rest. */
 sq_status sq_get_extras(sq_salvage_index *salvage, sq_key key, sq_extras *extras);
 sq_status sq_put_due(sq_salvage_index *salvage, sq_key key, int64_t due);
-sq_status sq_put_slot(sq_salvage_index *salvage, sq_key key, uint64_t slot);
+sq_status sq_put_slot(sq_salvage_index *salvage, sq_key key, uint64_t slot, uint64_t keyed_at);
+sq_status sq_put_extras(sq_salvage_index *salvage, sq_key key, sq_extras extras);
+
+/* For a message that is yet to be put with this key. */
+sq_status sq_set_lane(sq_salvage_index *salvage, sq_key key, sq_item *message, int32_t lane);
+
+static inline bool sq_has_extras(sq_item *message)
+{
+    const sq_standing *standing = sq_standing_of(message);
+    return standing->mark == SQ_MARK_DELAYED || standing->is_wide ||
+           (message->flags & SQ_FLAG_KEYED);
+}
 
 #endif

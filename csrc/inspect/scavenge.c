@@ -68,9 +68,12 @@ static sq_status take_details(scavenge *s, const sq_item *item)
     bool lacks_slot = item->flags & ~message->flags & SQ_FLAG_KEYED;
     message->flags |= item->flags & SQ_FLAG_KEYED;
     sq_key key = message->key;
+    sq_known_queue *queue = sq_salvage_index_queue(salvage, key.minor);
+    if (queue)
+        queue->has_rows |= (item->flags & SQ_FLAG_LISTED) != 0;
     SQ_TRY(take_standing(salvage, message, item));
     if (lacks_slot)
-        SQ_TRY(sq_put_slot(salvage, key, item->entry.key_slot));
+        SQ_TRY(sq_put_slot(salvage, key, item->entry.key_slot, 0));
     if (!sq_history_of(item))
         return SQ_OK;
     sq_shared_note history;
@@ -91,7 +94,7 @@ static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
             SQ_TRY(take_chunk(s, &page.items[i]));
         else if (kind == SQ_KIND_DECLARATION)
             SQ_TRY(sq_scavenge_declaration(s->survey, &page.items[i]));
-        else if (kind == SQ_KIND_ENTRY && for_details)
+        else if (kind == SQ_KIND_ENTRY && for_details && page.items[i].mark != SQ_MARK_PLAIN)
             SQ_TRY(take_details(s, &page.items[i]));
     }
     return SQ_OK;

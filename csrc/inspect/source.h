@@ -55,12 +55,6 @@ static inline void sq_set_standing(sq_placement *placement, uint8_t mark, uint32
             reason - 1 < SQ_REMOVALS - 1 ? (sq_removal)reason : SQ_REMOVED_BY_REJECT;
 }
 
-/* Whether a coalescing key could still have any effect on it. */
-static inline bool sq_is_replaceable(const sq_placement *placement)
-{
-    return placement->deliveries == 0 && placement->reason == SQ_REMOVED_BY_ACK;
-}
-
 /* Fills in `finding.what`, and reports it. */
 sq_status sq_report(sq_source *source, sq_finding finding, const char *format, ...) SQ_PRINTF(3);
 

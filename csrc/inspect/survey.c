@@ -17,7 +17,8 @@ static sq_status open_survey(sq_survey *survey, const sq_inspector *inspector)
     survey->keys = (sq_key_survey){source, &survey->salvage, .holes = holes};
     if (survey->has_root)
         return SQ_OK;
-    return sq_add_hole(holes, (sq_hole){SQ_FIRST_KEY, SQ_END_KEY, SQ_NO_PAGE, NULL}, survey->call);
+    return sq_add_hole(holes, (sq_hole){SQ_FIRST_KEY, SQ_END_KEY, SQ_NO_PAGE, NULL, SQ_MARK_ANY},
+                       survey->call);
 }
 
 sq_status sq_survey_run(const sq_inspector *inspector, sq_purpose purpose,

@@ -43,7 +43,7 @@ static sq_status verify(sq_survey *survey)
     if (survey->source.unfit)
         return SQ_OK;
     /* The engine is stricter about what records may say, and has the last word. */
-    sq_status status = sq_contents_try_open(&survey->source);
+    sq_status status = sq_contents_check(&survey->source, &survey->salvage);
     if (status != SQ_CORRUPT)
         return status;
     return sq_report_call(&survey->source, (sq_finding){.harm = SQ_HARM_STRUCTURE});

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from cli_tools import open_small
-from ruled_stores import churn, ruled, stop_routing
+from ruled_stores import churn, churn_embedded, embedded, ruled, stop_routing
 from store_tools import TO_DEAD
 
 import spillq
@@ -122,6 +122,27 @@ def keyed_store(path, ring):
     a.enqueue(b"second again", coalesce_key="again")
     a.enqueue(b"no key")
     b.enqueue(b"transient", coalesce_key="plain", persistent=False)
+    return store
+
+
+def embedded_store(path, ring):
+    """None of its log is reclaimed. One namespace is in the index before the other comes."""
+    with open_small(path, ring=ring, segment_size=1 << 16) as store:
+        embedded(store.namespace("acme"))
+    store = open_small(path, ring=ring, segment_size=1 << 16)
+    embedded(store)
+    return store
+
+
+def embedded_phases(path, ring):
+    """As `three_phases`, with orders, signed priorities, keys, windows and tables."""
+    with open_small(path, ring=ring) as store:
+        churn_embedded(store, 1, 800)
+        store.compact()
+    with open_small(path, ring=ring) as store:
+        churn_embedded(store, 2, 120)
+    store = open_small(path, ring=ring)
+    churn_embedded(store, 3, 80)
     return store
 
 

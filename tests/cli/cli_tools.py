@@ -25,6 +25,9 @@ class Kind(IntEnum):
     OUTBOX_ENTRY = 8
     SHARED = 9
     ENTRY = 10
+    WINDOW = 11
+    KEY_TEXT = 12
+    EDGE = 13
 
 
 def run(*arguments, input=None):

@@ -6,9 +6,10 @@ import os
 import random
 import re
 import shutil
+from collections import Counter
 
 import pytest
-from cli_stores import build_and_kill, ruled_phases, three_phases
+from cli_stores import build_and_kill, embedded_phases, ruled_phases, three_phases
 from cli_tools import PAGE, Index, contents, exported, fingerprint, listed, report, run
 
 ROUNDS = int(os.environ.get("SPILLQ_DAMAGE_ROUNDS", "6"))
@@ -19,7 +20,8 @@ GUESSED = ("priority", "enqueued_at", "expires_at", "history", "due_at", "dying"
 def as_dumped(path):
     """Like `contents`, but with delayed and dying messages, which an open hides or moves."""
     found = {queue["name"]: (queue["options"], []) for queue in report("info", path)["queues"]}
-    for message in sorted(listed(path), key=lambda message: message["id"]):
+    messages = [each for each in listed(path) if "table" not in each]
+    for message in sorted(messages, key=lambda message: message["id"]):
         body = message.pop("body", None) or message.pop("body_base64")
         found[message.pop("queue")][1].append((message["id"], message | {"body": body}))
     return found
@@ -32,14 +34,16 @@ def routing_of(path):
 
 @pytest.fixture(
     scope="module",
-    params=["closed", "killed", "killed with a ring", "ruled, closed", "ruled, killed"],
+    params=[
+        *("closed", "killed", "killed with a ring", "ruled, closed", "ruled, killed"),
+        *("embedded, closed", "embedded, killed"),
+    ],
 )
 def original(request, tmp_path_factory):
     base = tmp_path_factory.mktemp("original")
     path = base / "store"
-    recipe, look = (
-        (ruled_phases, as_dumped) if "ruled" in request.param else (three_phases, contents)
-    )
+    recipes = {"ruled": (ruled_phases, as_dumped), "embedded": (embedded_phases, as_dumped)}
+    recipe, look = recipes.get(request.param.partition(",")[0], (three_phases, contents))
     if "closed" in request.param:
         recipe(path, False).close()
     else:
@@ -88,7 +92,7 @@ def spans_id(entry, id):
 
 def explains_loss(finding, names, id):
     if finding["kind"] == "messages":
-        ours = finding["queue"] in names or finding["queue"] is None
+        ours = "queue" in finding and finding["queue"] in (*names, None)
         return ours and (finding["first_id"] is None or spans_id(finding, id))
     return finding["kind"] == "history" and spans_id(finding, id)
 
@@ -110,9 +114,11 @@ def check_saved(expected, actual, account, id):
     excused = set()
     if spans_id(account.get("undercounted"), id):
         excused.update(UNDERCOUNTED)
-        if "key_digest" not in expected:  # the lost delivery or death had ended the key
+        if "key_digest" not in expected:  # the lost frame had ended the key, or taken it over
             excused.add("key_digest")
     if spans_id(account.get("key_lost"), id):
+        excused.add("key_digest")
+    if spans_id(account.get("key_guessed"), id) and "key_digest" not in expected:
         excused.add("key_digest")
     if spans_id(account.get("guessed"), id):
         excused.update(GUESSED)
@@ -181,14 +187,55 @@ def check_deaths(before, after, report):
 
 def check_named_losses_are_real(after, report):
     for finding in report["findings"]:
-        if finding["kind"] == "messages" and finding["first_id"]:
+        if finding["kind"] == "messages" and finding["first_id"] and "queue" in finding:
             assert not any(spans_id(finding, id) for id, _ in after[finding["queue"]][1])
+
+
+def rows_and_windows(path):
+    rows = {(row.pop("table"), row.pop("key")): row for row in listed(path) if "table" in row}
+    windows = {(w["queue"], w["key_digest"]): w["until"] for w in listed(path, "--windows")}
+    return rows, windows
+
+
+def value_of(row):
+    return row.get("value") or row["value_base64"]
+
+
+def check_rows(before, after, report):
+    accounts = {table["name"]: table for table in report.get("tables", [])}
+    assert +Counter({name: each["saved"] for name, each in accounts.items()}) == Counter(
+        table for table, _ in after
+    )
+    findings = [each for each in report["findings"] if each["kind"] in ("messages", "history")]
+    named = {(each.get("table"), each["key"]) for each in findings if "key" in each}
+    nameless = any(each["name_lost"] for each in [*report["queues"], *accounts.values()])
+    for (table, key), row in before.items():
+        if (table, key) in after and value_of(after[table, key]) == value_of(row):
+            assert after[table, key] == row or "guessed" in accounts[table]
+        elif (table, key) not in named and not nameless:
+            assert any(
+                "key" not in each and each.get("table", each.get("queue")) in (table, None)
+                for each in findings
+            ), (table, key)
+    for (table, key), row in after.items():
+        if (table, key) not in before or value_of(before[table, key]) != value_of(row):
+            assert "doubtful" in accounts[table] or accounts[table]["name_lost"], (table, key)
+
+
+def check_windows(before, after, report):
+    kinds = {finding["kind"] for finding in report["findings"]}
+    nameless = {queue["name"] for queue in report["queues"] if queue["name_lost"]}
+    assert len(after) == report.get("saved_windows", 0)
+    assert {each for each in after.items() if each[0][0] not in nameless} <= before.items()
+    assert {key for _, key in after} == {key for _, key in before} or kinds & {"windows", "history"}
+    assert after == before or nameless or kinds & {"windows", "history"}
 
 
 @pytest.mark.parametrize("kinds", ["root", "index", "segment", "index segment", "root segment"])
 def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
     path, look, before, spans = original
     routing, deaths = routing_of(path), deaths_in(path)
+    rows, windows = rows_and_windows(path)
     for seed in range(ROUNDS):
         print(f"seed {seed}")
         rng, broken, new = random.Random(f"{kinds}{seed}"), tmp_path / "broken", tmp_path / "new"
@@ -210,7 +257,11 @@ def test_random_damage_is_noticed_and_accounted_for(original, kinds, tmp_path):
         check_named_losses_are_real(after, report)
         check_routing(routing, routing_of(new), report)
         check_deaths(deaths, deaths_in(new), report)
+        saved_rows, saved_windows = rows_and_windows(new)
+        check_rows(rows, saved_rows, report)
+        check_windows(windows, saved_windows, report)
         if report["complete"]:
+            assert (saved_rows, saved_windows) == (rows, windows)
             assert routing_of(new) == routing
             assert after == before
         if verdict.exit_code == 3:

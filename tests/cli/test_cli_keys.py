@@ -61,11 +61,12 @@ def recipe():
     return keyed_store
 
 
-def test_dump_shows_the_keys_that_would_still_replace(either):
+def test_dump_shows_the_keys_that_find_a_message(either):
     assert report("verify", either)["findings"] == []
     keys = [(m["queue"], m["body"], m["key_digest"]) for m in listed(either) if "key_digest" in m]
     assert keys == [
         ("a", "urgent", digest("urgent")),
+        ("a", "delivered", digest("delivered")),
         ("a", "plain", digest("plain")),
         ("a", "delayed", digest("delayed")),
         ("a", "both", digest("both")),
@@ -200,7 +201,7 @@ def test_lines_that_were_written_by_hand_coalesce_too(new):
     )
     found = report("import", new, "-", "--create", input=text)
     assert (found["coalesced"], found["over_limit"]) == (1, {})
-    assert [(m["body"], "key_digest" in m) for m in listed(new)] == [("2", True), ("3", False)]
+    assert [(m["body"], "key_digest" in m) for m in listed(new)] == [("2", False), ("3", True)]
 
 
 # ---- Damage ----
@@ -222,22 +223,37 @@ def test_verify_finds_a_key_that_is_wrong(path, new, field, words):
     (finding,) = report("verify", path, code=1)["findings"]
     assert words in finding["what"]
     found = report("repair", path, new, code=int(field != 48))
+    assert found["complete"] == ("key_guessed" not in found["queues"][0])
     holding(new, 2000, ("k", b"newer"))
-    assert found["complete"] == (b"keyed" not in bodies(new)["q"])
-    assert b"must never be replaced" in bodies(new)["q"]
+    assert bodies(new)["q"] == [b"must never be replaced", b"newer"]
 
 
 @pytest.mark.parametrize("kind", [Kind.KEY, Kind.ENTRY], ids=["keys", "entries"])
 @pytest.mark.parametrize("reclaimed", [False, True], ids=["logged", "reclaimed"])
-def test_a_damaged_page_costs_only_the_keys_that_nothing_else_has(path, new, kind, reclaimed):
+@pytest.mark.parametrize("has_text", [False, True], ids=["digests", "text"])
+def test_a_damaged_page_costs_only_the_keys_that_nothing_else_has(
+    path, new, kind, reclaimed, has_text
+):
+    lines = []
+    for id, key in enumerate(map(str, range(200))):
+        place = {"name": "q"} if has_text else {"name": "q", "key_digest": digest(key)}
+        lines += [
+            {"id": 2 * id + 1, "queues": [place], "body": key, "key": key if has_text else None},
+            {"id": 2 * id + 2, "queues": [{"name": "spacer"}], "body": " " * 400},
+        ]
+    text = text_of(
+        {"type": "spillq-export", "version": 1},
+        *({"type": "queue", "name": name} for name in ("q", "spacer")),
+        *({"type": "message"} | line for line in lines),
+        {"type": "end", "queues": 2, "messages": 400},
+    )
+    with open_small(path) as store:
+        store.declare_queue("q").enqueue(b"so that the import finds small segments")
+        store.queues["q"].purge()
+    report("import", path, "-", input=text)
     with open_small(path, background=False) as store:
-        queue, spacer = store.declare_queue("q"), store.declare_queue("spacer")
-        for number in range(200):
-            queue.enqueue(b"%d" % number, coalesce_key=str(number))
-            if reclaimed:
-                spacer.enqueue(bytes(400))
         if reclaimed:
-            spacer.purge()
+            store.queues["spacer"].purge()
             reclaim_what_came_before(store)
     assert (run("dump", path, "--frames").stdout.count("KEY") < 100) == reclaimed
     others = set().union(*(pages_of(path, other) for other in range(1, 11) if other != kind))
@@ -246,8 +262,10 @@ def test_a_damaged_page_costs_only_the_keys_that_nothing_else_has(path, new, kin
 
     account = report("repair", path, new, code=int(reclaimed))["queues"][0]
 
-    keys = {message["body"]: message.get("key_digest") for message in listed(new)}
+    keys = {message["body"]: message.get("key_digest") for message in listed(new, "--queue", "q")}
     lost = [body for body, key in keys.items() if key != digest(body)]
+    unsure = account.get("key_guessed" if has_text else "key_lost", {"count": 0})["count"]
     assert len(keys) == 200
-    assert bool(lost) == (reclaimed and kind == Kind.KEY)
-    assert len(lost) == account.get("key_lost", {"count": 0})["count"] < 52
+    assert bool(unsure) == (reclaimed and kind == Kind.KEY)
+    assert len(lost) == (0 if has_text else unsure)
+    assert unsure < 52

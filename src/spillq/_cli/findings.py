@@ -22,6 +22,7 @@ KINDS = {
     Harm.MESSAGES: "messages",
     Harm.HISTORY: "history",
     Harm.DECLARATIONS: "declarations",
+    Harm.WINDOWS: "windows",
 }
 
 
@@ -37,6 +38,7 @@ def as_json(finding: Finding, definition_of: DefinitionOf) -> dict[str, Any]:
         "count": finding.count or None,
         "first_id": finding.first_id or None,
         "last_id": finding.last_id or None,
+        **({} if finding.key is None else {"key": values.encode_key(values.as_text(finding.key))}),
     }
 
 
@@ -56,22 +58,28 @@ def id_range(first: int, last: int) -> str:
 
 
 def _effect(finding: Finding, definition: Definition | None) -> str:
-    queue = "an unknown queue" if definition is None else f"queue {definition.quoted}"
+    queue = "an unknown queue" if definition is None else values.named(definition)
+    member = values.member_of(definition)
     ids = id_range(finding.first_id, finding.last_id) if finding.first_id else None
     match finding.harm:
         case Harm.NONE:
             return "This alone loses nothing."
         case Harm.MESSAGES if finding.count == 0:
-            return f"Any such messages of {queue} are lost, ids unknown."
+            return f"Any such {member}s of {queue} are lost, ids unknown."
+        case Harm.MESSAGES if finding.key is not None:
+            return f"Lost: the row of {queue} with key {values.as_text(finding.key)!r}."
         case Harm.MESSAGES:
-            count = terminal.counted(finding.count, "message")
+            count = terminal.counted(finding.count, member)
             return f"Lost: {count} of {queue}, {ids or 'ids unknown'}."
         case Harm.HISTORY if ids:
-            return f"Any messages enqueued there are lost: {ids}."
+            return f"Any messages enqueued there are lost: {ids}. So are any rows and windows."
         case Harm.HISTORY:
             return "Any acks, or changes to queues or routing, there are lost."
         case Harm.DECLARATIONS:
             return "Have the program declare what it needs again."
+        case Harm.WINDOWS:
+            where = "" if definition is None else f" on {queue}"
+            return f"A duplicate{where} may be accepted until such a window would have ended."
     if finding.queue == 0:
         return ""
     return f"Affects {queue}, {ids}." if ids else f"Affects {queue}."
@@ -82,7 +90,7 @@ class Findings:
 
     def __init__(self) -> None:
         self.counts: Counter[Harm] = Counter()
-        self.lost_messages = 0
+        self._lost: Counter[int] = Counter()  # by queue
 
     def __enter__(self) -> Self:
         self._file = tempfile.SpooledTemporaryFile(1 << 20)
@@ -97,8 +105,13 @@ class Findings:
 
     def add(self, finding: Finding) -> None:
         self.counts[finding.harm] += 1
-        self.lost_messages += finding.count
+        self._lost[finding.queue] += finding.count
         self._file.write(msgspec.json.encode(finding) + b"\n")
+
+    def lost(self, definition_of: DefinitionOf) -> tuple[int, int]:
+        """How many messages, and how many rows."""
+        rows = sum(n for id, n in self._lost.items() if (of := definition_of(id)) and of.table)
+        return self._lost.total() - rows, rows
 
     def add_those_of(self, routing: Routing) -> None:
         unsure = self.counts[Harm.DECLARATIONS] or self.counts[Harm.HISTORY] or routing.undecodable

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -19,12 +19,19 @@ from spillq._cli import ownership, paths, routing, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
 from spillq._cli.limits import Limits
-from spillq._cli.lines import Item, Reader
+from spillq._cli.lines import Item, Reader, Row
 from spillq._cli.schema import MAX_TIME
 from spillq._data import _facts
 from spillq._routing.records import ExchangeRecord, NamespaceRecord
 from spillq._settings import _options
 from spillq._settings._options import Definition
+
+CLASHES = {
+    "coalesced": ("message", "gave way to a newer one with the same coalescing key"),
+    "keys_taken": ("message", "stayed, but can no longer be found by a key that a newer one has"),
+    "rows_replaced": ("row", "gave way to a newer one from the file"),
+    "rows_skipped": ("row", "of the file gave way to a newer one in the store"),
+}
 
 
 @dataclass
@@ -36,7 +43,7 @@ class _Import:
     pause_ttl: bool
     skip: int
     stored: int = 0
-    coalesced: int = 0
+    clashes: writing.Clashes = field(default_factory=writing.Clashes)
     over_limit: list[tuple[Definition, str]] = field(default_factory=list)
     """The queues that the next open will trim, each with its limit."""
 
@@ -55,7 +62,7 @@ class _Import:
         reader = Reader(self.stream, self.name, self.skip)
         limits = Limits(store, self.catalog)
         for item in self.read(reader, "checking"):
-            if isinstance(item, _facts.Message):
+            if isinstance(item, _facts.Message) and not isinstance(item, Row):
                 limits.add(item)
             elif conflict := self.conflict(item):
                 raise reader.refusal(f"the store has {conflict}")
@@ -70,8 +77,8 @@ class _Import:
     def conflict(self, wanted: Item) -> str | None:
         if (catalog := self.catalog) is None:
             return None
-        if isinstance(wanted, Definition) and routing.full_name(wanted) in catalog.ids:
-            declared = catalog.definitions[catalog.ids[routing.full_name(wanted)]]
+        if isinstance(wanted, Definition) and (id := catalog.id_of(wanted)) is not None:
+            declared = catalog.definitions[id]
             if found := _options.differences(declared.options(), wanted.options()):
                 return f"queue {wanted.quoted} with {'; '.join(found)}"
         if isinstance(wanted, ExchangeRecord):
@@ -87,13 +94,18 @@ class _Import:
         self, store: writing.Writer, checked: Reader, stop_if_asked: Callable[[], None]
     ) -> bool:
         """Returns whether the messages kept their ids."""
-        keeps_ids = checked.placements == 0 or checked.first_id > store.last_id
+        keeps_ids = checked.first_id == 0 or checked.first_id > store.last_id
         if keeps_ids:
             store.set_ids_aside(max(checked.header.next_id, checked.last_id + 1))
         exported_at = checked.header.exported_at_us or 0
         pause = max(0, time.time_ns() // 1000 - exported_at) if self.pause_ttl else 0
         queues: list[Queue] = []
         twins: dict[int, int] = {}  # the new ids of those that a later line is to share with
+
+        def add_row(row: Row) -> None:
+            table = queues[row.placements[0].queue]
+            store.add_row(table, _later(row, pause), row.id if keeps_ids else 0)
+
         items = self.read_again("importing")
         with contextlib.closing(items):  # erases the bar before an error is printed
             for item in items:
@@ -106,12 +118,22 @@ class _Import:
                     store.add_exchange(item)
                 elif isinstance(item, routing.Binding):
                     store.add_binding(item)
+                elif isinstance(item, _facts.Window):
+                    store.add_window(queues[item.queue], item)
+                elif isinstance(item, Row):
+                    if item.id:
+                        add_row(item)
                 else:
                     targets = [queues[placement.queue] for placement in item.placements]
                     _add_message(store, targets, _later(item, pause), None if keeps_ids else twins)
                     self.stored += 1
         store.order_deaths()
-        self.coalesced = store.coalesced
+        if checked.rows_without_ids:  # last, so that ids rise along the log
+            with contextlib.closing(self.read_again("tables")) as items:
+                for row in (item for item in items if isinstance(item, Row) and not item.id):
+                    stop_if_asked()
+                    add_row(row)
+        self.clashes = store.clashes
         return keeps_ids
 
     def into_new(self, path: Path, checked: Reader) -> bool:
@@ -165,9 +187,9 @@ def _add_message(
 ) -> None:
     """With `twins` it takes a new id."""
     if twins is None:
-        store.add_message(queues, message, message.id)
+        store.merge_message(queues, message, message.id)
         return
-    id = store.add_message(
+    id = store.merge_message(
         queues, msgspec.structs.replace(message, twin=twins.pop(message.twin, 0)), 0
     )
     if message.has_later_twin:
@@ -218,7 +240,9 @@ def _over_limit_fields(over_limit: list[tuple[Definition, str]]) -> dict[str, ob
 @store_command
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option("--create", is_flag=True, help="Make a new store, in a new or empty directory.")
-@click.option("--pause-ttl", is_flag=True, help="Give each message the TTL it had at the export.")
+@click.option(
+    "--pause-ttl", is_flag=True, help="Give each message and row the TTL it had at the export."
+)
 @click.option(
     "--skip",
     type=click.IntRange(min=0),
@@ -229,7 +253,7 @@ def _over_limit_fields(over_limit: list[tuple[Definition, str]]) -> dict[str, ob
 def import_(
     store: Path, as_json: bool, file: str, create: bool, pause_ttl: bool, skip: int
 ) -> Exit:
-    """Add the queues, exchanges, bindings and messages of an export to a store.
+    """Add all that an export holds to a store.
 
     FILE, or stdin for -, is checked in full before anything is changed. It is UTF-8, with at most
     768 MiB in a line, 512 MiB in a body, 1 MiB of properties, 128 KiB of headers 32 levels deep,
@@ -246,23 +270,25 @@ def import_(
         else:
             with ownership.kept(store, like=store):
                 kept_ids = work.into_existing(store, catalog.store, checked)
-    queues, messages = len(checked.definitions), checked.placements
+    totals = checked.totals()
     counts = routing.counts_of(len(checked.exchanges), checked.bindings, len(checked.namespaces))
+    clashes = {name: count for name, count in asdict(work.clashes).items() if count}
     if as_json:
         terminal.show_json(
-            {"queues": queues, **counts, "messages": messages, "kept_ids": kept_ids}
-            | {"coalesced": work.coalesced, **_over_limit_fields(work.over_limit)}
+            {"queues": totals.queues, **counts, "messages": totals.messages, **totals.others()}
+            | {"kept_ids": kept_ids, "coalesced": 0, **clashes}
+            | _over_limit_fields(work.over_limit)
         )
         return Exit.OK
     for queue, limit in work.over_limit:
         terminal.show(
             f"Queue {queue.quoted} is over {limit}, so the next open will drop the excess."
         )
-    if work.coalesced:
-        gone = terminal.counted(work.coalesced, "message")
-        terminal.show(f"{gone} gave way to a newer one with the same coalescing key.")
+    for name, count in clashes.items():
+        noun, what = CLASHES[name]
+        terminal.show(f"{terminal.counted(count, noun)} {what}.")
     terminal.show(
-        f"Imported {terminal.counted(messages, 'message')} in {terminal.counted(queues, 'queue')}"
+        f"Imported {totals.in_words()}"
         f"{routing.counts_in_words(**counts)}{'' if kept_ids else ', with new ids'}."
     )
     return Exit.OK

@@ -62,20 +62,30 @@ class _Summary(Inspection):
             "options": _options_of(definition),
         }
 
+    def describe_table(self, table: _facts.Queue) -> dict[str, Any]:
+        return {
+            **values.queue_fields(self.definitions[table.id], "name"),
+            "id": table.id,
+            "rows": table.messages,
+            "value_bytes": table.body_bytes,
+        }
+
     def report(self, path: Path) -> dict[str, Any]:
+        queues, tables = ([self.queues[id] for id in ids] for ids in self.sorted_out())
         return {
             "path": str(path),
             "format_version": self.store.version,
             "closed_cleanly": self.store.closed,
             **{
-                count: sum(getattr(queue, count) for queue in self.queues.values())
+                count: sum(getattr(queue, count) for queue in queues)
                 for count in ("messages", "delayed", "dying")
             },
             "live_bytes": sum(segment["live_bytes"] for segment in self.segments),
             "dead_bytes": sum(segment["dead_bytes"] for segment in self.segments),
             "disk_bytes": bytes_in(path),
             "namespaces": [*self.routing.namespaces],
-            "queues": [self.describe_queue(queue) for queue in self.queues.values()],
+            "queues": [*map(self.describe_queue, queues)],
+            "tables": [*map(self.describe_table, tables)],
             "exchanges": [*map(routing.describe_exchange, self.routing.exchanges.values())],
             "bindings": [*map(routing.describe_binding, self.routing.bindings.values())],
             "segments": self.segments,
@@ -108,6 +118,10 @@ def _queue_row(queue: dict[str, Any], counts: list[str]) -> list[str]:
     ]
 
 
+def _table_row(table: dict[str, Any]) -> list[str]:
+    return [table["name"], f"{table['rows']:,}", terminal.size(table["value_bytes"]), ""]
+
+
 def _show_routing(exchanges: list[dict[str, Any]], all_bindings: list[dict[str, Any]]) -> None:
     bindings = _grouped(all_bindings, "source")
     for exchange in exchanges:
@@ -136,8 +150,9 @@ def _show(report: dict[str, Any]) -> None:
         f"{terminal.size(report['live_bytes'])} live and {terminal.size(report['dead_bytes'])} "
         f"dead in the log; {terminal.size(report['disk_bytes'])} on disk"
     )
-    queues, exchanges, bindings = (
-        _grouped(report[kind], "namespace") for kind in ("queues", "exchanges", "bindings")
+    queues, tables, exchanges, bindings = (
+        _grouped(report[kind], "namespace")
+        for kind in ("queues", "tables", "exchanges", "bindings")
     )
     for namespace in ("", *report["namespaces"]):
         if namespace:
@@ -151,6 +166,10 @@ def _show(report: dict[str, Any]) -> None:
             terminal.show_table(
                 [heading, *(_queue_row(each, counts) for each in queues[namespace])]
             )
+        if tables[namespace]:
+            terminal.show()
+            heading = ["TABLE", "ROWS", "VALUES", ""]
+            terminal.show_table([heading, *map(_table_row, tables[namespace])])
         if exchanges[namespace]:
             terminal.show()
             _show_routing(exchanges[namespace], bindings[namespace])
@@ -163,7 +182,7 @@ def _show(report: dict[str, Any]) -> None:
 @click.command()
 @store_command
 def info(store: Path, as_json: bool) -> Exit:
-    """Show the queues, exchanges and bindings, and live and dead bytes by segment."""
+    """Show the queues, tables, exchanges and bindings, and live and dead bytes by segment."""
     with Findings() as findings:
         summary = _Summary(findings)
         summary.run("contents", store)

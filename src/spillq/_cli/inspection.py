@@ -25,6 +25,10 @@ def check_definition(definition: Definition) -> None:
     """For what its types leave open, such as the length of a name."""
     _checks.queue_name(definition.name)
     _checks.namespace_name(definition.namespace)
+    if definition.table and definition != Definition(
+        definition.name, namespace=definition.namespace, table=True
+    ):
+        raise ValueError("a table has no options")
     options = definition.options()
     plain = (option for option in _options.CHECKS if option not in _options.DURATIONS)
     _options.revise(definition, {option: getattr(options, option) for option in plain})
@@ -48,6 +52,19 @@ def decode_definition(stored: bytes) -> Definition | None:
     return definition if definition.durable else None
 
 
+def _contradicts(queue: _facts.Queue, definition: Definition) -> bool:
+    return (queue.is_wide and definition.max_priority is not None) or (
+        queue.has_rows and not definition.table
+    )
+
+
+def _stand_in_for(queue: _facts.Queue) -> Definition:
+    """One that can hold what the queue has."""
+    if queue.is_wide:
+        return Definition("", max_priority=None)
+    return Definition("", table=queue.has_rows)
+
+
 class Inspection:
     """Collects the store's facts, queues and routing. Subclasses take in the rest."""
 
@@ -60,6 +77,7 @@ class Inspection:
         self.renamed: set[int] = set()
         """The queues whose name was lost, or belongs to a newer queue."""
         self.ids: dict[FullName, int] = {}
+        self.table_ids: dict[FullName, int] = {}
         self.deleted: set[int] = set()
         """The queues of deleted namespaces, which an open would remove. Only this lists them."""
         self._deletions = Deletions()
@@ -91,14 +109,29 @@ class Inspection:
 
     def _add_queue(self, queue: _facts.Queue) -> None:
         definition = decode_definition(queue.definition)
-        if definition is None or full_name(definition) in self.ids:
-            definition = definition or Definition("")
+        if definition is not None and _contradicts(queue, definition):
+            definition = None
+        if definition is None or self.id_of(definition) is not None:
+            definition = definition or _stand_in_for(queue)
             name = self.unused_name(definition.namespace, f"{LOST_AND_FOUND}.{queue.id}")
             definition = msgspec.structs.replace(definition, name=name)
             self.renamed.add(queue.id)
         self.queues[queue.id] = queue
         self.definitions[queue.id] = definition
-        self.ids[full_name(definition)] = queue.id
+        self._ids_like(definition)[full_name(definition)] = queue.id
+
+    def _ids_like(self, definition: Definition) -> dict[FullName, int]:
+        return self.table_ids if definition.table else self.ids
+
+    def id_of(self, definition: Definition) -> int | None:
+        """That of the queue, or else the table, with its name."""
+        return self._ids_like(definition).get(full_name(definition))
+
+    def sorted_out(self) -> tuple[list[int], list[int]]:
+        """The ids of the queues, and those of the tables."""
+        ids = sorted(self.definitions)
+        tables = [id for id in ids if self.definitions[id].table]
+        return [id for id in ids if not self.definitions[id].table], tables
 
     def on_declaration(self, declaration: _facts.Declaration) -> None:
         self._declarations.append(declaration)
@@ -111,6 +144,7 @@ class Inspection:
         """The others are named afresh, since one of these may have had the name of one of them."""
         queues, definitions = self.queues, self.definitions
         self.queues, self.definitions, self.renamed, self.ids = {}, {}, set(), {}
+        self.table_ids = {}
         for id, queue in queues.items():
             if self._deletions.cover(definitions[id].namespace, id):
                 self.deleted.add(id)
@@ -121,7 +155,7 @@ class Inspection:
         """Damage to one queue's entries does not concern a caller that wants only the catalog."""
 
     def unused_name(self, namespace: str, name: str) -> str:
-        while (namespace, name) in self.ids:
+        while (namespace, name) in self.ids or (namespace, name) in self.table_ids:
             name += "+"
         return name
 

@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spillq._cli import scratch, terminal
+from spillq._cli import keys, scratch, terminal
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import Inspection, excess_over
 from spillq._cli.routing import FullName, full_name
-from spillq._cli.writing import replaces
 from spillq._data import _facts
 from spillq._settings._options import Definition
 
 if TYPE_CHECKING:
     import sqlite3
 
-SCHEMA = "CREATE TABLE waiting (key PRIMARY KEY, enqueued_at, count, size) WITHOUT ROWID"
+SCHEMA = (
+    "CREATE TABLE waiting "
+    "(key PRIMARY KEY, count, size, from_file, enqueued_at, delivered, coalesces) WITHOUT ROWID"
+)
 
 
 @dataclass
@@ -44,19 +46,22 @@ class _Keys(Inspection):
         self._growth = growth
 
     def on_message(self, message: _facts.Message) -> None:
-        self.add(message, *message.placements)
+        self.add(message, message.placements[0], from_file=False)
 
-    def add(self, message: _facts.Message, placement: _facts.Placement) -> None:
+    def add(self, message: _facts.Message, placement: _facts.Placement, *, from_file: bool) -> None:
         if placement.key is None:
             return
-        stays = (placement.key, message.enqueued_at, *_weight(message, placement))
+        claim = keys.claim_of(message.enqueued_at, placement.deliveries, message.envelope)
+        wins = (placement.key, *_weight(message, placement), from_file, *claim)
         query = self._table.execute("SELECT * FROM waiting WHERE key = ?", [placement.key])
-        if goes := query.fetchone():
-            if not replaces(message.enqueued_at, goes[1]):
-                stays, goes = goes, stays
-            self._growth.count -= goes[2]
-            self._growth.size -= goes[3]
-        self._table.execute("REPLACE INTO waiting VALUES (?, ?, ?, ?)", stays)
+        if loses := query.fetchone():
+            outcome = keys.settle(claim, keys.Claim(*loses[4:]), same_source=loses[3])
+            if not outcome.added_wins:
+                wins, loses = loses, wins
+            if outcome.loser_goes:
+                self._growth.count -= loses[1]
+                self._growth.size -= loses[2]
+        self._table.execute("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)", wins)
 
 
 class Limits:
@@ -110,13 +115,13 @@ class Limits:
 
     def _coalesce(self, queue: int, there: _facts.Queue | None, items: Iterable[object]) -> None:
         with scratch.database(SCHEMA) as table:
-            keys = _Keys(table, self._growth[queue])
+            holders = _Keys(table, self._growth[queue])
             if there:
-                keys.run("contents", self._store, there.id)
+                holders.run("contents", self._store, there.id)
             for message in (item for item in items if isinstance(item, _facts.Message)):
                 for placement in message.placements:
                     if placement.queue == queue:
-                        keys.add(message, placement)
+                        holders.add(message, placement, from_file=True)
 
 
 def _excess(definition: Definition, there: _facts.Queue | None, growth: _Growth) -> str | None:

@@ -4,7 +4,7 @@ import codecs
 import re
 import time
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -13,17 +13,25 @@ from spillq import _core
 from spillq._cli import routing, schema, terminal, values
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.inspection import check_definition
+from spillq._cli.totals import Totals
 from spillq._data import _facts, _history
 from spillq._routing.records import ExchangeRecord, NamespaceRecord, pack_metadata
 from spillq._settings import _checks
-from spillq._settings._options import Definition
+from spillq._settings._options import MAX_PRIORITY, Definition
 
 MAX_LINE = 768 << 20
 BARE_FLOAT = re.compile(rb"[:,\[] *-?(NaN|Infinity)")
 CORRECT_IT = "if lines were added or removed on purpose, correct it"
+NARROW = 'must be from 0 to 255, unless the queue has "max_priority":null'
 OTHER_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
-Item = Definition | routing.Declared | _facts.Message
+
+class Row(_facts.Message, frozen=True):
+    """It has one placement. Its id is 0 if the line gives none."""
+
+
+Item = Definition | routing.Declared | _facts.Message | _facts.Window
+Kind = Literal["queue", "table", "exchange"]
 
 
 class _AnyHeader(Struct):
@@ -40,12 +48,15 @@ _DECODER = msgspec.json.Decoder(
     | schema.Exchange
     | schema.Binding
     | schema.Message
+    | schema.Table
+    | schema.Row
+    | schema.Window
     | schema.End
 )
 
 
 class Reader:
-    """Gives what each line holds. A placement's `queue` is its place in `definitions`."""
+    """Gives what each line holds. A `queue` in that is a place in `definitions`."""
 
     header: schema.Header
 
@@ -55,11 +66,12 @@ class Reader:
         self._skip = skip
         self._name = name
         self._places: dict[routing.FullName, int] = {}
+        self._table_places: dict[routing.FullName, int] = {}
         self._begun = self._ended = False
         self.definitions: list[Definition] = []
         self.namespaces: set[str] = set()
         self.exchanges: dict[routing.FullName, ExchangeRecord] = {}
-        self.bindings = 0
+        self.bindings = self.rows = self.rows_without_ids = self.windows = 0
         self.line_number = self.bytes_read = 0
         self.messages = self.placements = self.first_id = self.last_id = 0
 
@@ -82,6 +94,10 @@ class Reader:
             raise self.refusal("the file is empty")
         if not self._ended:
             raise self.refusal('the export is cut short: its "end" line is missing')
+
+    def totals(self) -> Totals:
+        queues, tables = len(self._places), len(self._table_places)
+        return Totals(queues, self.placements, tables, self.rows, self.windows)
 
     def refusal(self, cause: str) -> CommandError:
         place = f"{self._name}, line {max(self.line_number, 1)}"
@@ -113,6 +129,12 @@ class Reader:
                 return self._read_binding(binding)
             case schema.Message() as message:
                 return self._read_message(message)
+            case schema.Table() as table:
+                return self._read_table(table)
+            case schema.Row() as row:
+                return self._read_row(row)
+            case schema.Window() as window:
+                return self._read_window(window)
             case schema.End() as end:
                 self._read_end(end)
             case _:
@@ -125,14 +147,19 @@ class Reader:
         self.namespaces.add(line.name)
         return NamespaceRecord(line.name)
 
-    def _check_new(self, kind: routing.DestinationType, namespace: str, name: str) -> None:
+    def _declares(self, kind: Kind, namespace: str, name: str) -> bool:
+        if kind == "exchange":
+            return (namespace, name) in self.exchanges
+        return (namespace, name) in (self._places if kind == "queue" else self._table_places)
+
+    def _check_new(self, kind: Kind, namespace: str, name: str) -> None:
         if namespace and namespace not in self.namespaces:
             raise ValueError(f'no earlier "namespace" line declares {namespace!r}')
-        if (namespace, name) in (self._places if kind == "queue" else self.exchanges):
+        if self._declares(kind, namespace, name):
             raise ValueError(f"{kind} {_core.quoted(name, namespace)} is declared twice")
 
-    def _check_declared(self, kind: routing.DestinationType, namespace: str, name: str) -> None:
-        if (namespace, name) not in (self._places if kind == "queue" else self.exchanges):
+    def _check_declared(self, kind: Kind, namespace: str, name: str) -> None:
+        if not self._declares(kind, namespace, name):
             raise ValueError(f'no earlier "{kind}" line declares {_core.quoted(name, namespace)}')
 
     def _read_queue(self, given: dict[str, Any]) -> Definition:
@@ -148,6 +175,43 @@ class Reader:
         self._places[namespace, name] = len(self.definitions)
         self.definitions.append(definition)
         return definition
+
+    def _take_id(self, id: int) -> None:
+        if id <= self.last_id:
+            raise ValueError(f"ids must grow, but {id} follows {self.last_id}")
+        self.last_id = id
+
+    def _read_table(self, line: schema.Table) -> Definition:
+        self._check_new("table", line.namespace, line.name)
+        self._table_places[line.namespace, line.name] = len(self.definitions)
+        name = _checks.table_name(line.name)
+        self.definitions.append(Definition(name, namespace=line.namespace, table=True))
+        return self.definitions[-1]
+
+    def _read_row(self, line: schema.Row) -> Row:
+        self._check_declared("table", line.namespace, line.table)
+        written_at, deadline = line.written_at_us, line.expires_at_us
+        if written_at is None:
+            now = time.time_ns() // 1000
+            written_at = now if deadline is None else min(now, deadline)
+        _check_deadline(deadline, written_at, "written_at_us")
+        key, value = schema.key_of_row(line), schema.value_of(line)
+        table = self._table_places[line.namespace, line.table]
+        placement = _facts.Placement(table, deadline, key=_core.digest_of(key, of_row=True))
+        payload = value + _core.pack_envelope(_facts.Envelope(key=key))
+        self.rows += 1
+        if line.id is None:
+            self.rows_without_ids += 1
+        else:
+            self._take_id(line.id)
+            self.first_id = self.first_id or line.id
+        return Row(line.id or 0, payload, len(value), 0, written_at, [placement])
+
+    def _read_window(self, line: schema.Window) -> _facts.Window:
+        self._check_declared("queue", line.namespace, line.queue)
+        queue = self._places[line.namespace, line.queue]
+        self.windows += 1
+        return _facts.Window(queue, schema.digest_of_window(line), line.until_us)
 
     def _read_exchange(self, line: schema.Exchange) -> ExchangeRecord:
         self._check_new("exchange", line.namespace, line.name)
@@ -177,8 +241,7 @@ class Reader:
         return binding
 
     def _read_message(self, message: schema.Message) -> _facts.Message | None:
-        if message.id <= self.last_id:
-            raise ValueError(f"ids must grow, but {message.id} follows {self.last_id}")
+        self._take_id(message.id)
         if len({(place.namespace, place.name) for place in message.queues}) < len(message.queues):
             raise ValueError("the message names a queue twice")
         if (message.same_body_as or 0) >= message.id:
@@ -186,10 +249,13 @@ class Reader:
         stated = message.enqueued_at_us
         enqueued_at = time.time_ns() // 1000 if stated is None else stated
         placements = [self._read_place(place, message, enqueued_at) for place in message.queues]
+        if not 0 <= message.priority <= MAX_PRIORITY and all(
+            self.definitions[each.queue].max_priority is not None for each in placements
+        ):
+            raise ValueError(f"priority {NARROW}")
         body = schema.body_of(message)
         payload = body + schema.envelope_of(message)
         history = b"" if message.history is None else schema.history_of(message.history)
-        self.last_id = message.id
         self.messages += 1
         if self.messages <= self._skip:
             return None
@@ -214,40 +280,54 @@ class Reader:
         self._check_declared("queue", place.namespace, place.name)
         if deadline is not None and message.enqueued_at_us is None:
             raise ValueError("a message with expires_at_us needs enqueued_at_us")
-        if deadline is not None and not 0 <= deadline - enqueued_at <= schema.MAX_TIME:
-            raise ValueError("expires_at_us is before enqueued_at_us, or too long after it")
+        _check_deadline(deadline, enqueued_at, "enqueued_at_us")
         if place.dying and place.due_at_us:
             raise ValueError("a message that is dying cannot have due_at_us")
         queue = self._places[place.namespace, place.name]
-        usual_level = min(message.priority, self.definitions[queue].max_priority)
+        definition = self.definitions[queue]
+        level = (
+            values.level_for(message.priority, definition) if place.level is None else place.level
+        )
+        if definition.max_priority is not None and not 0 <= level <= MAX_PRIORITY:
+            raise ValueError(f"level {NARROW}")
         return _facts.Placement(
             queue,
             deadline,
             place.delivery_count,
-            usual_level if place.level is None else place.level,
+            level,
             place.due_at_us,
             None if place.dying is None else _history.REMOVALS[place.dying],
             place.death_order,
-            schema.key_of(place, message),
+            schema.digest_of(place, message),
         )
 
     def _read_end(self, end: schema.End) -> None:
-        if (end.queues, end.messages) != (len(self.definitions), self.messages):
+        if (end.queues, end.messages) != (len(self._places), self.messages):
             raise ValueError(
                 f'the "end" line counts {end.queues} queues and {end.messages} messages, but the '
-                f"file has {len(self.definitions)} and {self.messages}: {CORRECT_IT}"
+                f"file has {len(self._places)} and {self.messages}: {CORRECT_IT}"
             )
         if (end.exchanges, end.bindings) != (len(self.exchanges), self.bindings):
             raise ValueError(
                 f'the "end" line counts {end.exchanges} exchanges and {end.bindings} bindings, but '
                 f"the file has {len(self.exchanges)} and {self.bindings}: {CORRECT_IT}"
             )
-        if end.namespaces != len(self.namespaces):
-            raise ValueError(
-                f'the "end" line counts {end.namespaces} namespaces, but the file has '
-                f"{len(self.namespaces)}: {CORRECT_IT}"
-            )
+        for name, found in (
+            ("namespaces", len(self.namespaces)),
+            ("tables", len(self._table_places)),
+            ("rows", self.rows),
+            ("windows", self.windows),
+        ):
+            if (stated := getattr(end, name)) != found:
+                raise ValueError(
+                    f'the "end" line counts {stated} {name}, but the file has {found}: {CORRECT_IT}'
+                )
         self._ended = True
+
+
+def _check_deadline(deadline: int | None, start: int, name: str) -> None:
+    if deadline is not None and not 0 <= deadline - start <= schema.MAX_TIME:
+        raise ValueError(f"expires_at_us is before {name}, or too long after it")
 
 
 def _decode(line: bytes) -> object:

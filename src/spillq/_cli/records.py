@@ -39,10 +39,14 @@ LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...], str | None]] = {
     15: ("declare", "number", (), None),
     16: ("delay", "queue", ("due",), "runs"),
     17: ("key", "queue", ("lane", "id"), None),
+    19: ("seen", "queue", ("until", "transient"), None),
+    20: ("list", "table", ("id",), None),
 }
 
 MEANINGS: dict[str, Callable[[int], object]] = {
     "durable": bool,
+    "transient": bool,
+    "until": values.seconds,
     "enqueued_at": values.seconds,
     "delay": values.seconds,
     "due": lambda micros: values.seconds(micros or None),
@@ -58,11 +62,16 @@ def describe(record: Record) -> dict[str, Any]:
     for field, number in zip(fields, record.fields, strict=False):
         found[field] = MEANINGS.get(field, int)(number)
     if name == "define":
-        found.update(values.queue_fields(decode_definition(record.text), "name"))
+        definition = decode_definition(record.text)
+        found.update(values.queue_fields(definition, "name"))
+        if definition and definition.table:
+            found["is_table"] = True
     elif name == "declare":
         found.update(_declared(record.text))
-    elif name == "key":
+    elif name in ("key", "seen"):
         found["digest"] = record.text.hex()
+    elif name == "list":
+        found["key"] = values.encode_key(values.as_text(record.text))
     if listed == "targets":
         found["targets"] = [_target(*row) for row in _rows(record, 6)]
     elif listed == "runs":

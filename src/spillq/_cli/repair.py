@@ -46,6 +46,14 @@ class _Repair(Salvage):
         queues = [self._targets[placement.queue] for placement in message.placements]
         self._new.add_message(queues, message, message.id if message.id < self.store.next_id else 0)
 
+    def add_row(self, row: _facts.Message) -> int:
+        replaced = self._new.clashes.rows_replaced
+        self._new.add_row(self._targets[row.placements[0].queue], row, row.id)
+        return int(self._new.clashes.rows_replaced == replaced)
+
+    def add_window(self, window: _facts.Window) -> None:
+        self._new.add_window(self._targets[window.queue], window)
+
     def end(self) -> None:
         self.start_output()
         self._new.order_deaths()

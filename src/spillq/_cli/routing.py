@@ -181,6 +181,8 @@ class Routing:
     def _add_binding(self, record: BindingRecord, declaration: _facts.Declaration) -> None:
         source, exchange = map(self._by_number.get, (record.source, record.destination))
         end = exchange or self._queues.get(record.destination)
+        if isinstance(end, Definition) and end.table:
+            end = None
         if source and end and source.namespace != end.namespace:  # as its definition is lost
             end, self._has_crossing = None, True
         if source is None or end is None:

@@ -1,6 +1,5 @@
 """Getting every message out of a store, damaged or not, and accounting for the rest."""
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -9,20 +8,17 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from spillq import CorruptionError, _core
-from spillq._cli import routing, terminal, values
+from spillq import _core
+from spillq._cli import envelopes, keys, routing, terminal, values
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import LOST_AND_FOUND, Inspection
-from spillq._cli.schema import MAX_BODY
+from spillq._cli.totals import Totals
 from spillq._data import _facts
 from spillq._data._facts import Details, Harm
 from spillq._routing.records import ExchangeRecord, NamespaceRecord
-from spillq._settings._options import Definition
+from spillq._settings._options import MAX_PRIORITY, Definition
 
 ORPHANS = 0  # in place of a queue's id. Those of the other namespaces are below it.
-MAX_ENVELOPE = 2 << 20
-# A tag, and a size below 2 MiB.
-FIELD_START = re.compile(rb"(?=[\x01-\x04]..[\x00-\x1f]\x00)", re.DOTALL)
 
 
 @dataclass
@@ -39,26 +35,11 @@ class Tally:
 
 @dataclass
 class Account:
-    """What became of one queue's messages."""
+    """What became of one queue's messages, or of one table's rows."""
 
     saved: int = 0
     lost: int = 0
     caveats: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-
-
-def _is_envelope(data: bytes) -> bool:
-    try:
-        return _core.pack_envelope(*_core.unpack_envelope(data)) == data
-    except (CorruptionError, OverflowError, TypeError, ValueError):
-        return False
-
-
-def guess_body_size(payload: bytes) -> int:
-    """The earliest place from which the rest is exactly the envelope that it decodes to."""
-    for match in FIELD_START.finditer(payload, max(0, len(payload) - MAX_ENVELOPE)):
-        if _is_envelope(payload[match.start() :]):
-            return match.start()
-    return min(len(payload), MAX_BODY)
 
 
 class Salvage(Inspection, ABC):
@@ -66,7 +47,7 @@ class Salvage(Inspection, ABC):
         super().__init__(progress)
         self.findings = findings
         self.accounts: dict[int, Account] = defaultdict(Account)
-        self.messages = 0
+        self.messages = self.windows = 0
         self._begun = False
         self._next_orphan_id = 0
         self._lost_and_found: dict[str, int] = {}  # by namespace
@@ -90,6 +71,18 @@ class Salvage(Inspection, ABC):
     @abstractmethod
     def add_message(self, message: _facts.Message) -> None: ...
 
+    @abstractmethod
+    def add_row(self, row: _facts.Message) -> int:
+        """Returns how many rows its table gains, which is 0 if it replaces one."""
+
+    @abstractmethod
+    def add_window(self, window: _facts.Window) -> None: ...
+
+    def totals(self) -> Totals:
+        queues, tables = self.sorted_out()
+        messages, rows = (sum(self.accounts[id].saved for id in ids) for ids in (queues, tables))
+        return Totals(len(queues), messages, len(tables), rows, self.windows)
+
     def start_output(self) -> None:
         """Call once queues and routing are known. They go out in the order that they were made."""
         if not self._begun:
@@ -110,6 +103,12 @@ class Salvage(Inspection, ABC):
         self.findings.add(finding)
         self.accounts[finding.queue].lost += finding.count
 
+    def on_window(self, window: _facts.Window) -> None:
+        self.start_output()
+        if window.queue not in self.deleted and not self.definitions[window.queue].table:
+            self.add_window(window)
+            self.windows += 1
+
     def on_message(self, message: _facts.Message) -> None:
         self.start_output()
         if self.deleted and message.placements:
@@ -122,37 +121,45 @@ class Salvage(Inspection, ABC):
             message = self._adopt(message)
         if message.history and not values.history_of(message.history):
             message = msgspec.structs.replace(message, history=b"", history_lost=True)
-        implausible = message.details == Details.UNCHECKED and not _is_envelope(message.envelope)
-        if message.details == Details.LOST or implausible:
-            message = msgspec.structs.replace(
-                message,
-                details=Details.LOST,
-                priority=max(placement.lane for placement in message.placements),
-                placements=[msgspec.structs.replace(p, deadline=None) for p in message.placements],
-                body_size=guess_body_size(message.payload),
-                enqueued_at=time.time_ns() // 1000,
-            )
-        message = self._rescue_stranded(message)
+        is_row = any(self.definitions[each.queue].table for each in message.placements)
+        message = _with_details(message, is_row)
+        if is_row and (row := _as_row(message)):
+            self._account_for(row, self.add_row(row))
+            return
+        message = self._with_priority(_with_keys(self._rescue_stranded(message)))
         self.add_message(message)
         self.messages += 1
+        self._account_for(message, 1)
+
+    def _account_for(self, message: _facts.Message, gain: int) -> None:
         for placement in message.placements:
             account = self.accounts[placement.queue]
-            account.saved += 1
+            account.saved += gain
             for caveat in _caveats(message, placement):
                 account.caveats[caveat].add(message.id)
 
+    def _with_priority(self, message: _facts.Message) -> _facts.Message:
+        """Only a queue with signed priorities takes one outside 0 to 255."""
+        priority = max(0, min(message.priority, MAX_PRIORITY))
+        if priority == message.priority or any(
+            self.definitions[each.queue].max_priority is None for each in message.placements
+        ):
+            return message
+        return msgspec.structs.replace(message, priority=priority)
+
+    def _is_stranded(self, placement: _facts.Placement) -> bool:
+        """The next open would drop a dying message that it had no route for, and a table cannot
+        hold anything that is not a row."""
+        may_lack_route = placement.queue in self.renamed or self.findings.counts[Harm.DECLARATIONS]
+        return bool(placement.dying and may_lack_route) or self.definitions[placement.queue].table
+
     def _rescue_stranded(self, message: _facts.Message) -> _facts.Message:
-        """The next open would drop a dying message that it had no route for."""
-        stranded = [
-            placement
-            for placement in message.placements
-            if placement.dying
-            and (placement.queue in self.renamed or self.findings.counts[Harm.DECLARATIONS])
-        ]
+        stranded = [placement for placement in message.placements if self._is_stranded(placement)]
         if not stranded:
             return message
         for placement in stranded:
-            self.accounts[placement.queue].caveats["stranded"].add(message.id)
+            caveat = "keyless" if self.definitions[placement.queue].table else "stranded"
+            self.accounts[placement.queue].caveats[caveat].add(message.id)
         namespaces = dict.fromkeys(self.definitions[each.queue].namespace for each in stranded)
         rescued = [_facts.Placement(self._open_lost_and_found(each)) for each in namespaces]
         others = [placement for placement in message.placements if placement not in stranded]
@@ -176,6 +183,51 @@ class Salvage(Inspection, ABC):
         return None if queue == ORPHANS else super().definition_of(queue)
 
 
+def _with_details(message: _facts.Message, is_row: bool) -> _facts.Message:
+    """Makes up those that are lost."""
+    if message.details == Details.EXACT or (
+        message.details == Details.UNCHECKED and envelopes.parse(message.envelope, of_row=is_row)
+    ):
+        return message
+    return msgspec.structs.replace(
+        message,
+        details=Details.LOST,
+        priority=max(placement.lane for placement in message.placements),
+        placements=[msgspec.structs.replace(p, deadline=None) for p in message.placements],
+        body_size=envelopes.guess_body_size(message.payload, of_row=is_row),
+        enqueued_at=time.time_ns() // 1000,
+    )
+
+
+def _as_row(message: _facts.Message) -> _facts.Message | None:
+    """A row needs nothing of the index to be found, since its key is in its envelope."""
+    envelope = envelopes.parse(message.envelope, of_row=True)
+    if envelope is None or envelope.key is None or len(message.placements) > 1:
+        return None
+    (found,) = message.placements
+    placement = _facts.Placement(
+        found.queue,
+        found.deadline,
+        key=_core.digest_of(envelope.key, of_row=True),
+        rebuilt=found.rebuilt,
+        doubtful=found.doubtful,
+    )
+    return msgspec.structs.replace(message, priority=0, placements=[placement], history=b"")
+
+
+def _with_keys(message: _facts.Message) -> _facts.Message:
+    """Where it is not known whether its key finds a message, the key in its envelope does."""
+    if not any(placement.key_unsure for placement in message.placements):
+        return message
+    envelope = envelopes.parse(message.envelope)
+    digest = keys.digest_for_message(envelope.key if envelope else None)
+    placements = [
+        msgspec.structs.replace(each, key=each.key or digest) if each.key_unsure else each
+        for each in message.placements
+    ]
+    return msgspec.structs.replace(message, placements=placements)
+
+
 def _caveats(message: _facts.Message, placement: _facts.Placement) -> Iterator[str]:
     if placement.rebuilt:
         yield "rebuilt"
@@ -189,7 +241,9 @@ def _caveats(message: _facts.Message, placement: _facts.Placement) -> Iterator[s
         yield "from_ring"
     if message.history_lost:
         yield "history_lost"
-    if placement.key_lost:
+    if placement.key_unsure and placement.key:
+        yield "key_guessed"
+    elif placement.key_unsure and message.details != Details.LOST:
         yield "key_lost"
     if placement.order_lost:
         yield "order_lost"

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from spillq import _core
 from spillq._cli import routing, values
-from spillq._data import _history
+from spillq._data import _facts, _history
 from spillq._routing.listing import ExchangeType
 from spillq._settings import _checks
 
@@ -18,7 +18,9 @@ MAX_TIME = 2**61 - 1
 
 Micros = Annotated[int, Meta(ge=0, le=MAX_TIME)]
 Id = Annotated[int, Meta(ge=1, le=2**60)]
-Priority = Annotated[int, Meta(ge=0, le=255)]
+Instant = Annotated[int, Meta(ge=0, le=2 * MAX_TIME)]
+Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Key = str | dict[str, Any]
 
 
 class _Line(Struct, tag_field="type", forbid_unknown_fields=True):
@@ -80,13 +82,14 @@ class History(Struct, forbid_unknown_fields=True):
 class Place(Struct, forbid_unknown_fields=True):
     name: str
     namespace: str = ""
-    expires_at_us: Annotated[int, Meta(ge=0, le=2 * MAX_TIME)] | None = None
+    expires_at_us: Instant | None = None
     delivery_count: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     level: Priority | None = None
     due_at_us: Annotated[int, Meta(ge=1, le=2 * MAX_TIME)] | None = None
     dying: _history.Reason | None = None
     death_order: Annotated[int, Meta(ge=0, le=2**62)] = 0
     key_digest: str | None = None
+    found_by_key: bool = True
 
 
 class Message(_Line, tag="message"):
@@ -99,11 +102,37 @@ class Message(_Line, tag="message"):
     exchange: str = ""
     routing_key: str = ""
     ttl_us: Micros | None = None
+    key: Key | None = None
+    coalesce_key: Key | None = None
     history: History | None = None
     same_body_as: Id | None = None
     body_recurs: bool = False
     body: str | None = None
     body_base64: str | None = None
+
+
+class Table(_Line, tag="table"):
+    name: str
+    namespace: str = ""
+
+
+class Row(_Line, tag="row"):
+    table: str
+    key: Key
+    id: Id | None = None
+    namespace: str = ""
+    written_at_us: Micros | None = None
+    expires_at_us: Instant | None = None
+    value: str | None = None
+    value_base64: str | None = None
+
+
+class Window(_Line, tag="window"):
+    queue: str
+    until_us: Annotated[int, Meta(ge=1, le=2 * MAX_TIME)]
+    namespace: str = ""
+    key: Key | None = None
+    key_digest: str | None = None
 
 
 class End(_Line, tag="end"):
@@ -112,6 +141,9 @@ class End(_Line, tag="end"):
     exchanges: int = 0
     bindings: int = 0
     namespaces: int = 0
+    tables: int = 0
+    rows: int = 0
+    windows: int = 0
 
 
 def option_from(value: object, field: msgspec.structs.FieldInfo) -> Any:
@@ -124,28 +156,61 @@ def option_from(value: object, field: msgspec.structs.FieldInfo) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
+def _bytes_of(text: str | None, base64: str | None, owner: str, name: str) -> bytes:
+    if text is not None and base64 is None:
+        data = text.encode()
+    elif text is None and base64 is not None:
+        data = values.from_base64(base64, f"{name}_base64")
+    else:
+        raise ValueError(f"a {owner} needs either {name} or {name}_base64")
+    if len(data) > MAX_BODY:
+        raise ValueError(f"a {name} can take at most 512 MiB")
+    return data
+
+
 def body_of(message: Message) -> bytes:
-    match message.body, message.body_base64:
-        case str(text), None:
-            body = text.encode()
-        case None, str(text):
-            body = values.from_base64(text, "body_base64")
-        case _:
-            raise ValueError("a message needs either body or body_base64")
-    if len(body) > MAX_BODY:
-        raise ValueError("a body can take at most 512 MiB")
-    return body
+    return _bytes_of(message.body, message.body_base64, "message", "body")
 
 
-def key_of(place: Place, message: Message) -> bytes | None:
-    if (digest := place.key_digest) is None:
-        return None
-    if not re.fullmatch("[0-9a-fA-F]{48}", digest):
-        raise ValueError(f"key_digest must be 48 hexadecimal digits, not {digest!r:.60}")
-    if message.history is not None:
+def value_of(row: Row) -> bytes:
+    return _bytes_of(row.value, row.value_base64, "row", "value")
+
+
+def _digest_from(digits: str) -> bytes:
+    if not re.fullmatch("[0-9a-fA-F]{48}", digits):
+        raise ValueError(f"key_digest must be 48 hexadecimal digits, not {digits!r:.60}")
+    return bytes.fromhex(digits)
+
+
+def _key_of(message: Message) -> str | bytes | None:
+    if message.key is not None and message.coalesce_key is not None:
+        raise ValueError("a message takes key or coalesce_key, but not both")
+    given = message.coalesce_key if message.key is None else message.key
+    return None if given is None else values.decode_key(given)
+
+
+def digest_of(place: Place, message: Message) -> bytes | None:
+    """Of the key that finds the message on that queue. None finds one that has died."""
+    digest = None if place.key_digest is None else _digest_from(place.key_digest)
+    if digest and message.history is not None:
         raise ValueError("a dead letter cannot have key_digest")
-    # In the store, too, a key ends at the first delivery or at death.
-    return None if place.delivery_count or place.dying else bytes.fromhex(digest)
+    key = _key_of(message)
+    if place.dying or message.history is not None or not place.found_by_key:
+        return None
+    return digest or (None if key is None else _core.digest_of(key))
+
+
+def digest_of_window(window: Window) -> bytes:
+    if window.key is not None and window.key_digest is None:
+        return _core.digest_of(values.decode_key(window.key))
+    if window.key is None and window.key_digest is not None:
+        return _digest_from(window.key_digest)
+    raise ValueError("a window needs either key or key_digest")
+
+
+def key_of_row(row: Row) -> bytes:
+    key = values.decode_key(row.key)
+    return key if isinstance(key, bytes) else key.encode("utf-8", "surrogateescape")
 
 
 def history_of(history: History) -> bytes:
@@ -182,10 +247,13 @@ def envelope_of(message: Message) -> bytes:
     properties = None if text is None else values.from_base64(text, "properties_base64")
     if message.routing_key and not message.exchange:
         raise ValueError("a message with a routing_key needs an exchange")
-    return _core.pack_envelope(
+    envelope = _facts.Envelope(
         values.decode(message.headers),
         properties,
         _checks.exchange_name(message.exchange),
         _checks.text(message.routing_key, "routing_key"),
         message.ttl_us,
+        _key_of(message),
+        message.coalesce_key is not None,
     )
+    return _core.pack_envelope(envelope)

@@ -7,12 +7,12 @@ that would otherwise be taken for one of these.
 import base64
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from spillq import CorruptionError, _core
-from spillq._data import _history
+from spillq._data import _facts, _history
 from spillq._settings._options import Definition
 
 MAX_EXACT_INT = 2**53  # most readers of JSON round any beyond this
@@ -20,7 +20,9 @@ MAX_TEXT_BODY = 1 << 20
 FLOATS = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 TAGS = ("$bytes", "$float", "$int", "$dict")
 OPTIONS = [
-    f for f in msgspec.structs.fields(Definition) if f.name not in ("name", "namespace", "durable")
+    f
+    for f in msgspec.structs.fields(Definition)
+    if f.name not in ("name", "namespace", "durable", "table")
 ]
 PLAIN_WHITESPACE = str.maketrans("\t\r\n", "   ")
 
@@ -30,9 +32,22 @@ def namespace_field(namespace: str) -> dict[str, str]:
     return {"namespace": namespace} if namespace else {}
 
 
+def kind_of(definition: Definition) -> Literal["queue", "table"]:
+    return "table" if definition.table else "queue"
+
+
+def named(definition: Definition) -> str:
+    return f"{kind_of(definition)} {definition.quoted}"
+
+
+def member_of(definition: Definition | None) -> str:
+    return "row" if definition and definition.table else "message"
+
+
 def queue_fields(definition: Definition | None, key: str = "queue") -> dict[str, str | None]:
     if definition is None:
         return {key: None}
+    key = kind_of(definition) if key == "queue" else key
     return {key: definition.name, **namespace_field(definition.namespace)}
 
 
@@ -85,30 +100,70 @@ def decode(value: object) -> object:
     raise ValueError(f"{tag} cannot hold {value[tag]!r:.40}")
 
 
-def body_field(body: bytes) -> dict[str, str]:
+def encode_key(key: str | bytes) -> object:
+    """JSON readers refuse text that has lone surrogates, so that is a `$str`."""
+    try:
+        return encode(key) if isinstance(key, bytes) else key.encode().decode()
+    except UnicodeEncodeError as error:
+        return {"$str": to_base64(error.object.encode("utf-8", "surrogatepass"))}
+
+
+def decode_key(value: object) -> str | bytes:
+    match value:
+        case str():
+            return value
+        case {"$bytes": str(text), **rest} if not rest:
+            return from_base64(text, "a key's $bytes")
+        case {"$str": str(text), **rest} if not rest:
+            return from_base64(text, "a key's $str").decode("utf-8", "surrogatepass")
+    raise ValueError(f'a key must be a string or {{"$bytes":...}}, not {value!r:.40}')
+
+
+def as_text(key: bytes) -> str | bytes:
+    """A row's key is bytes, which are shown as text where they can be."""
+    try:
+        return key.decode()
+    except UnicodeDecodeError:
+        return key
+
+
+def row_key_of(row: _facts.Message) -> str | bytes:
+    key = _core.unpack_envelope(row.envelope).key
+    return as_text(key) if isinstance(key, bytes) else key or ""
+
+
+def body_field(body: bytes, name: str = "body") -> dict[str, str]:
     """Text stays readable. Anything else would grow several times over if it were escaped."""
     if len(body) <= MAX_TEXT_BODY:
         try:
             text = body.decode()
             if text.isprintable() or text.translate(PLAIN_WHITESPACE).isprintable():
-                return {"body": text}
+                return {name: text}
         except UnicodeDecodeError:
             pass
-    return {"body_base64": to_base64(body)}
+    return {f"{name}_base64": to_base64(body)}
 
 
 def envelope_fields(envelope: bytes) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    headers, properties, exchange, routing_key, ttl = _core.unpack_envelope(envelope)
-    if headers is not None:
-        fields["headers"] = encode(headers)
-    if properties is not None:
-        fields["properties_base64"] = to_base64(properties)
-    if exchange:
-        fields.update(exchange=exchange, routing_key=routing_key)
-    if ttl is not None:
-        fields["ttl_us"] = ttl
+    found = _core.unpack_envelope(envelope)
+    if found.headers is not None:
+        fields["headers"] = encode(found.headers)
+    if found.properties is not None:
+        fields["properties_base64"] = to_base64(found.properties)
+    if found.exchange:
+        fields.update(exchange=found.exchange, routing_key=found.routing_key)
+    if found.ttl is not None:
+        fields["ttl_us"] = found.ttl
+    if found.key is not None:
+        fields["coalesce_key" if found.coalesces else "key"] = encode_key(found.key)
     return fields
+
+
+def level_for(priority: int, definition: Definition) -> int:
+    """The lane that an enqueue would give it now."""
+    most = definition.max_priority
+    return priority if most is None else max(0, min(priority, most))
 
 
 def history_of(stored: bytes) -> _history.History | None:

@@ -8,6 +8,7 @@ from spillq._cli import terminal
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import Inspection
+from spillq._cli.totals import Totals
 from spillq._data import _facts
 from spillq._data._facts import Harm
 
@@ -23,15 +24,33 @@ class _Verification(Inspection):
         super().__init__(terminal.Progress())
         self.findings = findings
         self._unexplained: list[int] = []
+        self._windows = 0
 
     def on_finding(self, finding: _facts.Finding) -> None:
         self.findings.add(finding)
+
+    def on_window(self, window: _facts.Window) -> None:
+        self._windows += window.queue not in self.deleted
 
     def on_queue(self, queue: _facts.Queue) -> None:
         super().on_queue(queue)
         explained = self.findings.counts[Harm.STRUCTURE] or self.findings.counts[Harm.HISTORY]
         if queue.id in self.renamed and not explained:
             self._unexplained.append(queue.id)
+        if (
+            self.definitions[queue.id].table
+            and queue.messages
+            and not (queue.has_rows or explained)
+        ):
+            what = "no row of a table is listed"
+            self.findings.add(_facts.Finding(Harm.STRUCTURE, "spillq.index", what, queue=queue.id))
+
+    def totals(self) -> Totals:
+        def count(ids: list[int]) -> int:
+            return sum(q.messages + q.delayed + q.dying for q in map(self.queues.__getitem__, ids))
+
+        queues, tables = self.sorted_out()
+        return Totals(len(queues), count(queues), len(tables), count(tables), self._windows)
 
     def end(self) -> None:
         """A name may repeat that of a queue which has turned out to be deleted."""
@@ -51,24 +70,23 @@ def verify(store: Path, as_json: bool) -> Exit:
         check.run("verify", store)
         check.end()
         code = findings.exit_code()
-        messages = sum(
-            queue.messages + queue.delayed + queue.dying for queue in check.queues.values()
-        )
+        totals = check.totals()
+        lost_messages, lost_rows = findings.lost(check.definition_of)
         if as_json:
             report = {
                 "ok": code == Exit.OK,
                 "live_damage": code == Exit.DAMAGED,
-                "queues": len(check.queues),
+                "queues": totals.queues,
                 **check.routing.counts(),
-                "messages": messages,
-                "lost_messages": findings.lost_messages,
+                "messages": totals.messages,
+                **totals.others(),
+                "lost_messages": lost_messages,
+                **({"lost_rows": lost_rows} if totals.tables else {}),
             }
             findings.show_json(report, check.definition_of)
         else:
             findings.show(check.definition_of)
             terminal.show(
-                f"Checked {terminal.counted(messages, 'message')} in "
-                f"{terminal.counted(len(check.queues), 'queue')}{check.routing.in_words()}. "
-                f"{VERDICTS[code]}"
+                f"Checked {totals.in_words()}{check.routing.in_words()}. {VERDICTS[code]}"
             )
         return code

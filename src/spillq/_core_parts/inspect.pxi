@@ -51,7 +51,7 @@ cdef sq_bool tell_queue(void *listener, const sq_queue_facts *f) except False:
     (<Listener>listener).visitor.on_queue(
         _facts.Queue(
             f.id, copy_span(f.definition), f.messages, f.body_bytes, f.delayed, f.dying,
-            oldest, unless_negative(f.revived), f.unchecked, f.outdated,
+            oldest, unless_negative(f.revived), f.unchecked, f.outdated, f.is_wide, f.has_rows,
         )
     )
     return True
@@ -61,6 +61,16 @@ cdef sq_bool tell_declaration(void *listener, const sq_declaration_facts *f) exc
     (<Listener>listener).visitor.on_declaration(
         _facts.Declaration(f.number, copy_span(f.text), f.doubtful, f.unchecked)
     )
+    return True
+
+
+cdef bytes copy_digest(const sq_digest *digest):
+    return (<const char *>digest.bytes)[:sizeof(digest.bytes)]
+
+
+cdef sq_bool tell_window(void *listener, const sq_window_facts *f) except False:
+    until = shift(f.until, -(<Listener>listener).skew)
+    (<Listener>listener).visitor.on_window(_facts.Window(f.queue, copy_digest(&f.key), until))
     return True
 
 
@@ -92,10 +102,10 @@ cdef object wrap_placement(const sq_placement *p, int64_t skew):
     deadline = None if p.deadline == SQ_NEVER else shift(p.deadline, -skew)
     due = shift(p.due, -skew) or None
     dying = None if p.reason == SQ_REMOVED_BY_ACK else REMOVALS[<int>p.reason]
-    key = (<const char *>p.key.bytes)[:sizeof(p.key.bytes)] if p.keyed else None
+    key = copy_digest(&p.key) if p.keyed else None
     return _facts.Placement(
         p.queue, deadline, p.deliveries, p.lane, due, dying, p.death_order, key,
-        p.rebuilt, p.doubtful, p.undercounted, p.key_lost, p.order_lost,
+        p.rebuilt, p.doubtful, p.undercounted, p.key_unsure, p.order_lost,
     )
 
 
@@ -117,7 +127,7 @@ cdef sq_bool tell_finding(void *listener, const sq_finding *f) except False:
     (<Listener>listener).visitor.on_finding(
         _facts.Finding(
             HARMS[<int>f.harm], text_of(f.file), text_of(f.what), f.offset, f.size, f.queue,
-            f.count, f.first_id, f.last_id,
+            f.count, f.first_id, f.last_id, None if f.key.data == NULL else copy_span(f.key),
         )
     )
     return True
@@ -136,6 +146,9 @@ cdef sq_inspector inspector_for(Listener listener) except *:
     inspector.record = tell_record
     inspector.segment = NULL
     inspector.message = NULL
+    inspector.window = NULL
+    if hasattr(visitor, "on_window"):
+        inspector.window = tell_window
     if hasattr(visitor, "on_segment"):
         inspector.segment = tell_segment
     if hasattr(visitor, "on_message"):
@@ -144,7 +157,7 @@ cdef sq_inspector inspector_for(Listener listener) except *:
 
 
 def inspect(str task not None, str path not None, str scratch not None, visitor, uint64_t only=0):
-    """Calls the visitor's `on_` methods. Without `on_segment` or `on_message` it does less."""
+    """Calls the visitor's `on_` methods. It skips the work for those that are optional."""
     cdef sq_call call
     cdef sq_status status
     cdef bytes encoded_path = os.fsencode(path), encoded_scratch = os.fsencode(scratch)

@@ -10,12 +10,17 @@ cdef extern from "spillq_inspect.h":
         uint64_t id, messages, body_bytes, delayed, dying
         sq_bytes definition
         int64_t oldest, revived
-        bint unchecked, outdated
+        bint unchecked, outdated, is_wide, has_rows
 
     ctypedef struct sq_declaration_facts:
         uint64_t number
         sq_bytes text
         bint doubtful, unchecked
+
+    ctypedef struct sq_window_facts:
+        uint64_t queue
+        sq_digest key
+        int64_t until
 
     ctypedef struct sq_segment_facts:
         const char *file
@@ -43,14 +48,14 @@ cdef extern from "spillq_inspect.h":
         int64_t deadline, due
         uint32_t deliveries
         sq_removal reason
-        uint8_t lane
-        bint keyed, key_lost, order_lost, rebuilt, doubtful, undercounted
+        int32_t lane
+        bint keyed, key_unsure, replaces, order_lost, rebuilt, doubtful, undercounted
 
     ctypedef struct sq_message_facts:
         uint64_t id, twin
         sq_bytes payload, history
         uint32_t body_size
-        uint8_t priority
+        int32_t priority
         int64_t enqueued_at
         const sq_placement *placements
         size_t placement_count
@@ -62,6 +67,7 @@ cdef extern from "spillq_inspect.h":
         const char *file
         const char *what
         uint64_t offset, size, queue, count, first_id, last_id
+        sq_bytes key
 
     ctypedef struct sq_inspector:
         const char *path
@@ -71,6 +77,7 @@ cdef extern from "spillq_inspect.h":
         sq_bool (*store)(void *, const sq_store_facts *) except False
         sq_bool (*queue)(void *, const sq_queue_facts *) except False
         sq_bool (*declaration)(void *, const sq_declaration_facts *) except False
+        sq_bool (*window)(void *, const sq_window_facts *) except False
         sq_bool (*segment)(void *, const sq_segment_facts *) except False
         sq_bool (*frame)(void *, const sq_frame_facts *) except False
         sq_bool (*record)(void *, const sq_record_facts *) except False
@@ -86,8 +93,7 @@ cdef extern from "spillq_inspect.h":
     ctypedef struct sq_restored:
         uint64_t id, first_outbox_entry
 
-    sq_status sq_restore_find_key(sq_store *, sq_queue *, const sq_digest *, int64_t *,
-                                  sq_call *)
+    sq_status sq_restore_window(sq_store *, sq_queue *, const sq_digest *, int64_t, sq_call *)
     sq_status sq_restore_death(sq_store *, uint64_t, uint64_t, sq_call *)
     sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)
     sq_status sq_restore_message(sq_store *, sq_queue **, sq_queue *, const sq_message_facts *,

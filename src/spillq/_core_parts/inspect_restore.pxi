@@ -1,17 +1,31 @@
 # Putting messages back as they were.
 
-def pack_envelope(headers, properties, str exchange="", str routing_key="", ttl_micros=None):
-    ttl = b"" if ttl_micros is None else ttl_field(ttl_micros)
-    return make_envelope(headers, properties) + ttl + route_field(exchange, routing_key)
+def pack_envelope(envelope):
+    """With its fields in the order that an enqueue gives them."""
+    cdef bytes packed = make_envelope(envelope.headers, envelope.properties)
+    if envelope.ttl is not None:
+        packed += ttl_field(envelope.ttl)
+    if envelope.key is not None:
+        encoded = encode_within(envelope.key, "a key", "surrogatepass", SQ_MAX_TABLE_KEY)
+        packed += key_field(encoded, isinstance(envelope.key, str), envelope.coalesces)
+    return packed + route_field(envelope.exchange, envelope.routing_key)
 
 
 def unpack_envelope(bytes envelope not None):
-    """The arguments of pack_envelope."""
     packed = find_field(envelope, SQ_ENVELOPE_HEADERS)
-    headers = None if packed is None else unpack_table(packed)
     exchange, routing_key = find_route(envelope) or ("", "")
-    properties = find_field(envelope, SQ_ENVELOPE_PROPERTIES)
-    return headers, properties, exchange, routing_key, find_ttl(envelope)
+    return _facts.Envelope(
+        None if packed is None else unpack_table(packed),
+        find_field(envelope, SQ_ENVELOPE_PROPERTIES), exchange, routing_key, find_ttl(envelope),
+        find_key(envelope), find_field(envelope, SQ_ENVELOPE_COALESCES) is not None,
+    )
+
+
+def digest_of(key, bint of_row=False):
+    """It refuses a key that a message, or else a row, could not have."""
+    cdef sq_digest digest
+    digest_key(encode_row_key(key, "a key") if of_row else encode_key(key, "a key"), &digest)
+    return copy_digest(&digest)
 
 
 def restore_ids(Engine engine not None, uint64_t next_id):
@@ -27,16 +41,25 @@ cdef int read_digest(bytes key, sq_digest *digest) except -1:
 
 
 def restore_find_key(Queue queue not None, bytes key not None):
-    """When the message that waits with this digest was enqueued, or None."""
+    """The id, enqueue time, deliveries and envelope of the message with this digest, or None."""
+    cdef sq_digest digest
+    read_digest(key, &digest)
+    cdef Delivery found = peek_at(queue, sq_selector(0, &digest))
+    if found is None:
+        return None
+    enqueued_at = shift(found.enqueued, -sq_clock_skew(&queue.engine.clock))
+    return found.receipt.id, enqueued_at, found.receipt.deliveries, found.envelope or b""
+
+
+def restore_window(Queue queue not None, bytes key not None, int64_t until):
     cdef sq_call call
     cdef sq_digest digest
-    cdef int64_t enqueued_at = -1
     cdef Engine engine = queue.engine
     read_digest(key, &digest)
+    until = min(shift(until, sq_clock_skew(&engine.clock)), 2 * SQ_MAX_TIME)
     engine.finish(
-        sq_restore_find_key(engine.store, queue.handle, &digest, &enqueued_at, begin(&call)), &call
+        sq_restore_window(engine.store, queue.handle, &digest, until, begin(&call)), &call
     )
-    return unless_negative(shift(enqueued_at, -sq_clock_skew(&engine.clock)))
 
 
 def restore_death(Engine engine not None, uint64_t queue, uint64_t outbox_entry):
@@ -70,6 +93,7 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
             placements[i].due = shift(placement.due or 0, skew)
             placements[i].reason = <sq_removal><int>(placement.dying or 0)
             placements[i].keyed = placement.key is not None
+            placements[i].replaces = placement.replaces
             if placements[i].keyed:
                 read_digest(placement.key, &placements[i].key)
         _payload = hold_buffer(message.payload, &facts.payload, "payload")

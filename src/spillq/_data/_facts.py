@@ -1,6 +1,7 @@
 """What an inspection of a store reports, as in spillq_inspect.h. Times are microseconds."""
 
 from enum import IntEnum
+from typing import Any
 
 from msgspec import Struct
 
@@ -24,6 +25,8 @@ class Queue(Struct, frozen=True):
     revived: int | None
     unchecked: bool
     outdated: bool
+    is_wide: bool
+    has_rows: bool
 
 
 class Declaration(Struct, frozen=True):
@@ -31,6 +34,12 @@ class Declaration(Struct, frozen=True):
     text: bytes
     doubtful: bool
     unchecked: bool
+
+
+class Window(Struct, frozen=True):
+    queue: int
+    key: bytes
+    until: int
 
 
 class Segment(Struct, frozen=True):
@@ -81,14 +90,25 @@ class Placement(Struct, frozen=True):
     rebuilt: bool = False
     doubtful: bool = False
     undercounted: bool = False
-    key_lost: bool = False
+    key_unsure: bool = False
     order_lost: bool = False
+    replaces: bool = False
 
 
 class Details(IntEnum):
     EXACT = 0
     UNCHECKED = 1
     LOST = 2
+
+
+class Envelope(Struct, frozen=True):
+    headers: Any = None
+    properties: bytes | None = None
+    exchange: str = ""
+    routing_key: str = ""
+    ttl: int | None = None
+    key: str | bytes | None = None
+    coalesces: bool = False
 
 
 class Message(Struct, frozen=True):
@@ -120,6 +140,7 @@ class Harm(IntEnum):
     MESSAGES = 2
     HISTORY = 3
     DECLARATIONS = 4
+    WINDOWS = 5
 
 
 class Finding(Struct, frozen=True):
@@ -132,3 +153,4 @@ class Finding(Struct, frozen=True):
     count: int = 0
     first_id: int = 0
     last_id: int = 0
+    key: bytes | None = None
