@@ -8,10 +8,13 @@ import functools
 import hashlib
 import multiprocessing
 import os
+import shutil
 import signal
 import tarfile
 import tempfile
 from pathlib import Path
+
+from ruled_stores import embedded, open_windows
 
 import spillq
 
@@ -134,6 +137,18 @@ def make_dead_letters(store, clock):
         transaction.publish("events", "job.b", b"in a transaction")
 
 
+def use_namespaces(store):
+    """The default one and another have the same names, for queues and for tables."""
+    embedded(store)
+    embedded(acme := store.namespace("acme"))
+    acme.declare_exchange("events", "fanout")
+    acme.bind("events", "named")
+    acme.publish("events", "routed", b"in a namespace", key="published", priority=9)
+    store.namespace("empty")
+    store.namespace("deleted").table("named").put("k", b"goes with its namespace")
+    store.delete_namespace("deleted")
+
+
 def leave_messages_dying(store):
     """As a kill does if it comes between a death and its move."""
     to_dead = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
@@ -154,6 +169,8 @@ def write(path, killed):
         use_plain_queues(store, clock)
         use_routing(store)
         make_dead_letters(store, clock)
+        use_namespaces(store)
+        store.table("large").put("renumbered", bytes(133_000))  # as each staged frame is
         store.sync()
         leave_messages_dying(store)  # which only the ring holds
         if killed:
@@ -181,31 +198,77 @@ def show(thing, attributes):
     return " ".join(f"{name}={brief(getattr(thing, name))}" for name in attributes)
 
 
-def message_lines(name, delivery):
+def message_lines(name, queue, delivery):
     yield f"ready on {name}: {show(delivery, MESSAGE)}"
+    if delivery.key is not None:
+        found = queue.peek(key=delivery.key)
+        yield f"    key: {delivery.key!r} finds id={found and found.id}"
     yield from (f"    death: {show(death, DEATH)}" for death in delivery.deaths)
+
+
+def spaces_of(store):
+    """Each with what goes before the names in it."""
+    return [("", store), *((f"{name}/", each) for name, each in sorted(store.namespaces.items()))]
+
+
+def declared(prefix, space):
+    lines = [f"namespace {space.name}"] if prefix else []
+    for name, queue in sorted(space.queues.items()):
+        order = ("order",) * (queue.options.order != "fifo")
+        lines.append(f"queue {prefix}{name}: {show(queue.options, OPTIONS + order)}")
+    lines += [f"table {prefix}{name}" for name in sorted(space.tables)]
+    lines += sorted(f"exchange: {show(each, EXCHANGE)}" for each in space.exchanges.values())
+    return lines + sorted(f"binding: {show(each, BINDING)}" for each in space.bindings())
+
+
+def rows_of(store):
+    return [
+        f"{prefix}{name}: key={brief(key)} value={brief(value)}"
+        for prefix, space in spaces_of(store)
+        for name, table in sorted(space.tables.items())
+        for key, value in table.items(b"")
+    ]
+
+
+def windows(path):
+    clock = spillq.ManualClock(START)
+    with spillq.open(path, clock=clock, segment_size=SEGMENT) as store:
+        for moment in MOMENTS:
+            clock.advance(START + moment - clock.now())
+            for prefix, space in spaces_of(store):
+                for name, key in open_windows(space):
+                    yield f"after {moment} s, {prefix}{name} drops a duplicate of {key!r}"
+
+
+def changes(path):
+    clock, before, rows_before = spillq.ManualClock(START), {}, []
+    with spillq.open(path, clock=clock, segment_size=SEGMENT) as store:
+        queues = {}
+        for prefix, space in spaces_of(store):
+            yield from declared(prefix, space)
+            queues |= {prefix + name: queue for name, queue in sorted(space.queues.items())}
+        for moment in MOMENTS:
+            clock.advance(START + moment - clock.now())
+            store.sweep()
+            ready = {(name, each.id): each for name in queues for each in queues[name].browse()}
+            yield f"after {moment} s:"
+            yield from (
+                f"gone from {name}: id={id}" for name, id in before if (name, id) not in ready
+            )
+            for (name, id), delivery in ready.items():
+                if (name, id) not in before:
+                    yield from message_lines(name, queues[name], delivery)
+            rows = rows_of(store)
+            yield from (f"gone from table {row}" for row in rows_before if row not in rows)
+            yield from (f"row of {row}" for row in rows if row not in rows_before)
+            before, rows_before = ready, rows
 
 
 def contents(path):
     """All that a program sees of the store as it opens, and what changes as time passes."""
-    clock, lines, before = spillq.ManualClock(START), [], {}
-    with spillq.open(path, clock=clock, segment_size=SEGMENT) as store:
-        queues = sorted(store.queues.items())
-        lines += [f"queue {name}: {show(queue.options, OPTIONS)}" for name, queue in queues]
-        lines += sorted(f"exchange: {show(each, EXCHANGE)}" for each in store.exchanges.values())
-        lines += sorted(f"binding: {show(each, BINDING)}" for each in store.bindings())
-        for moment in MOMENTS:
-            clock.advance(START + moment - clock.now())
-            store.sweep()
-            ready = {(name, each.id): each for name, queue in queues for each in queue.browse()}
-            lines.append(f"after {moment} s:")
-            lines += [
-                f"gone from {name}: id={id}" for name, id in before if (name, id) not in ready
-            ]
-            for (name, id), delivery in ready.items():
-                lines += [] if (name, id) in before else message_lines(name, delivery)
-            before = ready
-    return lines
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(path, Path(scratch) / "copy")
+        return [*changes(path), *windows(copy)]
 
 
 # ---- Making the files ----

@@ -64,6 +64,10 @@ def test_it_can_be_used_and_drained(name, path, open_store, reopen):
     assert drain(store.queues["audit"]) == [b"in a transaction", b"routed"]
     for queue in store.queues.values():
         drain(queue)
+    for table in store.tables.values():
+        table.clear()
+    for namespace in list(store.namespaces):
+        store.delete_namespace(namespace)
     store.compact()
     assert (store.stats().ready, store.stats().live_bytes) == (0, 0)
     store.close()

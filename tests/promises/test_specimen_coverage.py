@@ -1,11 +1,21 @@
-"""The stores of format 1 hold all that the format can, so that opening them proves something."""
+"""The old stores hold all that their formats can, so that opening them proves something."""
 
 import struct
 import typing
 
 import msgspec
 import pytest
-from format.plain_reader import BY_ID, DELAYED, DYING, GHOST, PAGE, READY, PlainReader
+from format.plain_reader import (
+    BY_ID,
+    DELAYED,
+    DYING,
+    FIRST_WIDE,
+    GHOST,
+    LISTED,
+    PAGE,
+    READY,
+    PlainReader,
+)
 from promises import specimens, varied_specimens
 
 RECORDS, KINDS = set(range(1, 18)), set(range(1, 11))
@@ -57,7 +67,10 @@ class Census(PlainReader):
 
 @pytest.fixture
 def census(path):
-    return lambda name: Census(specimens.unpack(specimens.FOLDER / f"format-1-{name}.tar.xz", path))
+    def take(name, version=1):
+        return Census(specimens.unpack(specimens.FOLDER / f"format-{version}-{name}.tar.xz", path))
+
+    return take
 
 
 @pytest.fixture(params=["varied-closed", "varied-killed", "ringless-closed", "ringless-killed"])
@@ -166,3 +179,51 @@ def test_the_server_has_left_its_flags_and_every_property(census, ending):
     assert flags == ["auto_delete", "auto_delete", "expires", "internal"]
     (message,) = found.queues()["ruled"]
     assert message["properties"].startswith(b"AMQP\xff\xf8")
+
+
+# ---- What format 2 adds ----
+
+
+@pytest.fixture(params=["varied-closed", "varied-killed", "ringless-closed", "ringless-killed"])
+def second(request, census):
+    return census(request.param, 2)
+
+
+def test_one_recovery_meets_the_new_records_over_an_index_with_the_new_items(census):
+    found = census("varied-killed", 2)
+    assert found.replayed == RECORDS | {18, 19, 20}
+    assert found.kinds >= {11, 12, 13}
+    assert any(entry.flags & LISTED for entry in found.stored)
+
+
+def test_the_new_options_are_used_in_and_outside_a_namespace(second):
+    queues = [second.definition(queue) for queue in second.members(tables=False)]
+    tables = [second.definition(table) for table in second.members(tables=True)]
+    assert set().union(*queues, *tables) == OPTIONS | {"namespace", "order", "table"}
+    assert sorted(second.namespaces()) == ["acme", "early", "empty"]
+    for namespace in (None, "acme"):
+        orders = {
+            (each.get("order"), each.get("max_priority", 0) is None)
+            for each in queues
+            if each.get("namespace") == namespace
+        }
+        assert orders == {(order, wide) for order in (None, "lifo") for wide in (False, True)}
+    assert {"named", ("acme", "named")} <= second.tables().keys() & second.queues().keys()
+
+
+def test_a_wide_queue_has_been_purged_and_has_the_extreme_priorities(second):
+    wide = [each for each in second.generation_of.values() if each >= FIRST_WIDE]
+    assert max(wide) - FIRST_WIDE >= len(wide)
+    assert {-(2**31), 2**31 - 1} < {each["priority"] for each in second.queues()["signed"]}
+
+
+def test_keys_and_windows_are_in_every_state(second):
+    holders = {id for (queue, _), id in second.keys().items() if queue == "named"}
+    states = {
+        (type(each["key"]), each["delivery_count"], each["id"] in holders)
+        for each in second.queues()["named"]
+    }
+    assert states == {(str, 0, True), (str, 1, True), (str, 0, False), (bytes, 0, True)}
+    assert {queue for queue, _ in second.windows()} > {"named", "signed", ("acme", "named")}
+    assert {0, 7, 8, 1024} < {len(key) for key, _ in second.tables()["named"]}
+    assert any(node for _, node in second.edges.values())

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from promises import specimens
-from ruled_stores import stop_routing
+from ruled_stores import embedded, stop_routing
 from store_tools import KIB, body_for, die
 
 import spillq
@@ -154,6 +154,7 @@ def write(path, killed, ring):
         specimens.fill_a_branch(store)
         use_every_paging(store, b"early")
         give_keys(store)
+        embedded(store.namespace("early"))
     with specimens.open_store(path, clock, ring) as store:
         specimens.repack(store)
         specimens.use_plain_queues(store, clock)
@@ -166,6 +167,7 @@ def write(path, killed, ring):
         give_more_keys(store)
         use_time(store)
         die_in_circles(store)
+        specimens.use_namespaces(store)
         store.declare_queue("large").enqueue(LARGE, headers={"after": "the body"})
         store.sync()
         leave_messages_dying(store, clock, lambda: ring or checkpoint(store))
