@@ -14,7 +14,8 @@ DOCUMENTED = """
     PYGEN_ERROR PYGEN_NEXT PYGEN_RETURN PyIter_Send PySendResult
     PyBUF_SIMPLE PyBuffer_FillInfo PyBuffer_IsContiguous PyBuffer_Release PyObject_GetBuffer
     Py_buffer PyMemoryView_GET_BUFFER
-    PyByteArray_AS_STRING PyByteArray_GET_SIZE PyByteArray_Resize
+    PyByteArray_AS_STRING PyByteArray_FromStringAndSize PyByteArray_GET_SIZE PyByteArray_Resize
+    PyCapsule_New
     PyBytes_AS_STRING PyBytes_FromStringAndSize PyBytes_GET_SIZE
     PyUnicode_AsUTF8AndSize PyUnicode_DecodeUTF8
     PyErr_CheckSignals PyErr_Clear PyErr_Restore PyErr_WarnEx

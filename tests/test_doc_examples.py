@@ -120,6 +120,7 @@ def check_commands(text):
 def check_session(text):
     _, *steps = re.split(r"(?m)^\$ ", text.replace("\\\n", ""))
     assert steps
+    shutil.copy(ROOT / "examples/relay/relay.c", "relay.c")
     for step in steps:
         command, _, shown = step.partition("\n")
         assert output_of("bash", "-c", command) == shown

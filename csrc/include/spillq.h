@@ -450,10 +450,16 @@ typedef enum sq_envelope_tag {
     SQ_ENVELOPE_KEY,       /* bytes */
     SQ_ENVELOPE_TEXT_KEY,  /* UTF-8 */
     SQ_ENVELOPE_COALESCES, /* empty: the key was given to replace an older message */
+    /* In place of the headers: a 32-bit offset and size, of an AMQP table in the properties. */
+    SQ_ENVELOPE_FIELD_TABLE,
 } sq_envelope_tag;
 
 /* Points `field` into the envelope, or at NULL. False if the envelope is cut short before that. */
 bool sq_envelope_find(sq_bytes envelope, sq_envelope_tag tag, sq_bytes *field);
+
+/* A copy of its headers as MessagePack, however they are stored, or NULL if it has none. The caller
+ * frees the data. Errors: SQ_CORRUPT, SQ_NO_MEMORY. */
+sq_status sq_envelope_copy_headers(sq_bytes envelope, sq_bytes *headers, sq_call *call);
 
 /* Stands for a message's key. It must come from a strong hash. */
 typedef struct sq_digest {

@@ -70,16 +70,32 @@ static void note_loss(sq_engine *engine, const forwarder *f, sq_call *call)
 
 /* ---- One letter ---- */
 
-static sq_bytes field_of(sq_dead_letter *letter, sq_envelope_tag tag)
+static sq_bytes envelope_of(const sq_dead_letter *letter)
 {
     const sq_payload *payload = letter->message.payload;
     uint32_t body_size = letter->message.body_size;
-    sq_bytes field = {0};
-    if (payload &&
-        !sq_envelope_find((sq_bytes){payload->bytes + body_size, payload->size - body_size}, tag,
-                          &field))
-        letter->damaged = true;
+    return payload ? (sq_bytes){payload->bytes + body_size, payload->size - body_size}
+                   : (sq_bytes){0};
+}
+
+static sq_bytes field_of(sq_dead_letter *letter, sq_envelope_tag tag)
+{
+    sq_bytes field;
+    letter->damaged |= !sq_envelope_find(envelope_of(letter), tag, &field);
     return field;
+}
+
+static sq_status route_by_headers(sq_routes *routes, forwarder *f, const sq_death *last,
+                                  sq_call *call)
+{
+    sq_bytes headers;
+    sq_status status = sq_envelope_copy_headers(envelope_of(&f->letter), &headers, call);
+    if (status == SQ_NO_MEMORY)
+        return status;
+    f->letter.damaged |= status == SQ_CORRUPT;
+    status = sq_route_letter(routes, &f->history, last, headers, &f->targets, call);
+    free((void *)headers.data);
+    return status;
 }
 
 /* Before its first death that is only the way by which it came. The default exchange is not stored.
@@ -121,8 +137,7 @@ static sq_status find_targets(sq_engine *engine, forwarder *f, sq_call *call)
         sq_history_parse((sq_bytes){f->history_bytes.data, f->history_bytes.size}, &f->history);
     SQ_ASSERT(parsed);
     const sq_death last = {route->queue, sq_reason_name(death.reason), before.exchange};
-    SQ_TRY(sq_route_letter(route->routes ? route->routes : engine->routes, &f->history, &last,
-                           field_of(&f->letter, SQ_ENVELOPE_HEADERS), &f->targets, call));
+    SQ_TRY(route_by_headers(route->routes ? route->routes : engine->routes, f, &last, call));
     f->letter.damaged |= f->targets.has_bad_headers;
     return sq_buffer_reserve(&f->verdicts, f->targets.queues.count + 1) ? SQ_OK
                                                                         : SQ_FAIL_MEMORY(call);

@@ -10,6 +10,7 @@ from cpython.exc cimport PyErr_CheckSignals, PyErr_Clear
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_New
 from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
@@ -17,6 +18,7 @@ from libc.math cimport INFINITY, isnan, llround
 from libc.stdint cimport (
     INT32_MAX, INT32_MIN, SIZE_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t,
 )
+from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove
 from posix.unistd cimport write
 
@@ -67,6 +69,9 @@ include "_core_parts/queue.pxi"
 include "_core_parts/declaring.pxi"
 include "_core_parts/publishing.pxi"
 include "_core_parts/transaction.pxi"
+include "_core_parts/batch_native.pxi"
+include "_core_parts/batch_publishing.pxi"
+include "_core_parts/batch_api.pxi"
 include "_core_parts/table.pxi"
 include "_core_parts/dead_letters.pxi"
 include "_core_parts/watches.pxi"

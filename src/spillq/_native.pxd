@@ -182,6 +182,7 @@ cdef extern from "spillq.h":
         SQ_ENVELOPE_KEY
         SQ_ENVELOPE_TEXT_KEY
         SQ_ENVELOPE_COALESCES
+        SQ_ENVELOPE_FIELD_TABLE
 
     ctypedef struct sq_receipt:
         uint64_t id
@@ -328,6 +329,7 @@ cdef extern from "spillq.h":
     sq_status sq_transact(sq_store *, sq_posting *, size_t, sq_ack *, size_t, sq_call *)
 
     bint sq_envelope_find(sq_bytes, sq_envelope_tag, sq_bytes *)
+    sq_status sq_envelope_copy_headers(sq_bytes, sq_bytes *, sq_call *)
 
     sq_status sq_watch_start(sq_store *, sq_watch *, sq_call *)
     sq_status sq_watch_stop(sq_store *, sq_watch *, sq_call *)

@@ -94,8 +94,7 @@ cdef class Delivery:
     @property
     def headers(self):
         """A new dict of the headers, or None if the message has none."""
-        packed = find_field(self.envelope, SQ_ENVELOPE_HEADERS)
-        return None if packed is None else unpack_table(packed)
+        return find_headers(self.envelope)
 
     @property
     def properties(self):
@@ -306,12 +305,16 @@ def identity(Delivery delivery not None):
     return delivery.origin, delivery.receipt.id
 
 
+cdef Delivery bare_delivery(Origin origin, sq_receipt receipt, bint taken):
+    cdef Delivery delivery = Delivery.__new__(Delivery)
+    delivery.receipt, delivery.origin, delivery.taken = receipt, origin, taken
+    delivery.copied_body = b""
+    return delivery
+
+
 def without_payload(Delivery delivery not None):
     """Another that can settle the same delivery."""
-    cdef Delivery twin = Delivery.__new__(Delivery)
-    twin.receipt, twin.origin, twin.taken = delivery.receipt, delivery.origin, delivery.taken
-    twin.copied_body = b""
-    return twin
+    return bare_delivery(delivery.origin, delivery.receipt, delivery.taken)
 
 
 cdef void release_payloads(sq_delivery *delivery) noexcept:

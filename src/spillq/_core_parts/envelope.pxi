@@ -55,9 +55,20 @@ cpdef bytes pack_table(object table, str name):
         packed = pack(plain_value(table, 1, &room, name))
     except UnicodeEncodeError as error:
         raise ValueError(f"a str in {name} cannot be encoded as UTF-8: {error.reason}") from None
-    if len(packed) > MAX_HEADERS_SIZE:
-        raise ValueError(f"{name} can take at most 128 KiB")
+    check_table_size(len(packed), name)
     return packed
+
+
+cdef int check_table_size(size_t size, str name) except -1:
+    if size > MAX_HEADERS_SIZE:
+        raise ValueError(f"{name} can take at most 128 KiB")
+    return 0
+
+
+cdef inline int check_properties_size(size_t size) except -1:
+    if size > MAX_PROPERTIES_SIZE:
+        raise ValueError("properties can take at most 1 MiB")
+    return 0
 
 
 cpdef dict unpack_table(bytes packed):
@@ -72,12 +83,17 @@ cdef inline void write_field_prefix(char *at, uint8_t tag, uint32_t size) noexce
     memcpy(at + 1, &size, sizeof(size))
 
 
-cdef bytes envelope_field(uint8_t tag, sq_bytes span):
-    cdef bytes field = PyBytes_FromStringAndSize(NULL, FIELD_PREFIX + span.size)
-    cdef char *at = PyBytes_AS_STRING(field)
+cdef inline size_t write_field(char *at, uint8_t tag, sq_bytes span) noexcept:
+    """Returns its size."""
     write_field_prefix(at, tag, span.size)
     if span.size > 0:
-        memcpy(at + FIELD_PREFIX, span.data, span.size)
+        memmove(at + FIELD_PREFIX, span.data, span.size)
+    return FIELD_PREFIX + span.size
+
+
+cdef bytes envelope_field(uint8_t tag, sq_bytes span):
+    cdef bytes field = PyBytes_FromStringAndSize(NULL, FIELD_PREFIX + span.size)
+    write_field(PyBytes_AS_STRING(field), tag, span)
     return field
 
 
@@ -101,13 +117,47 @@ cdef bytes route_field(object exchange, object routing_key):
     return field[:write_route_field(field, name, key)]
 
 
+cdef bint locate_route(sq_bytes envelope, sq_bytes *exchange, sq_bytes *key) except -1:
+    """False if it has none."""
+    cdef sq_bytes route
+    locate_in(envelope, SQ_ENVELOPE_ROUTE, &route)
+    if route.size == 0:
+        return False
+    cdef const uint8_t *at = <const uint8_t *>route.data
+    exchange[0] = sq_bytes(at + 1, min(<size_t>at[0], route.size - 1))
+    key[0] = sq_bytes(at + 1 + exchange.size, route.size - 1 - exchange.size)
+    return True
+
+
 cdef tuple find_route(bytes envelope):
     """The exchange and the routing key, or None."""
-    cdef bytes route = find_field(envelope, SQ_ENVELOPE_ROUTE)
-    if not route:
+    cdef sq_bytes exchange, key
+    if envelope is None or not locate_route(span_of(envelope), &exchange, &key):
         return None
-    cdef Py_ssize_t end = 1 + route[0]
-    return route[1:end].decode("utf-8", "replace"), route[end:].decode("utf-8", "replace")
+    return (
+        (<const char *>exchange.data)[:exchange.size].decode("utf-8", "replace"),
+        (<const char *>key.data)[:key.size].decode("utf-8", "replace"),
+    )
+
+
+cdef bytes packed_headers(sq_bytes envelope):
+    """As MessagePack, or None."""
+    cdef sq_call call
+    cdef sq_bytes headers
+    cdef sq_status status = sq_envelope_copy_headers(envelope, &headers, &call)
+    if status == SQ_NO_MEMORY:
+        raise MemoryError
+    if status != SQ_OK:
+        raise _errors.CorruptionError("Stored headers cannot be decoded.")
+    try:
+        return None if headers.data == NULL else (<const char *>headers.data)[:headers.size]
+    finally:
+        free(<void *>headers.data)
+
+
+cdef dict find_headers(bytes envelope):
+    cdef bytes packed = None if envelope is None else packed_headers(span_of(envelope))
+    return None if packed is None else unpack_table(packed)
 
 
 cdef inline bytes ttl_field(int64_t micros):
@@ -128,18 +178,21 @@ cdef bytes make_envelope(object headers, object properties):
         envelope = envelope_field(SQ_ENVELOPE_HEADERS, span)
     if properties is not None:
         _held = hold_buffer(properties, &span, "properties")
-        if span.size > MAX_PROPERTIES_SIZE:
-            raise ValueError("properties can take at most 1 MiB")
+        check_properties_size(span.size)
         envelope += envelope_field(SQ_ENVELOPE_PROPERTIES, span)
     return envelope
+
+
+cdef inline int locate_in(sq_bytes envelope, sq_envelope_tag tag, sq_bytes *field) except -1:
+    if not sq_envelope_find(envelope, tag, field):
+        raise _errors.CorruptionError("A stored envelope is cut short.")
+    return 0
 
 
 cdef int locate_field(bytes envelope, sq_envelope_tag tag, sq_bytes *field) except -1:
     """Points `field` into the envelope, or at NULL."""
     field[0] = sq_bytes(NULL, 0)
-    if envelope is not None and not sq_envelope_find(span_of(envelope), tag, field):
-        raise _errors.CorruptionError("A stored envelope is cut short.")
-    return 0
+    return 0 if envelope is None else locate_in(span_of(envelope), tag, field)
 
 
 cdef bytes find_field(bytes envelope, sq_envelope_tag tag):

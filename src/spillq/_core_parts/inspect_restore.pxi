@@ -12,10 +12,9 @@ def pack_envelope(envelope):
 
 
 def unpack_envelope(bytes envelope not None):
-    packed = find_field(envelope, SQ_ENVELOPE_HEADERS)
     exchange, routing_key = find_route(envelope) or ("", "")
     return _facts.Envelope(
-        None if packed is None else unpack_table(packed),
+        find_headers(envelope),
         find_field(envelope, SQ_ENVELOPE_PROPERTIES), exchange, routing_key, find_ttl(envelope),
         find_key(envelope), find_field(envelope, SQ_ENVELOPE_COALESCES) is not None,
     )

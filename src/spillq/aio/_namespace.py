@@ -157,7 +157,14 @@ class Namespace:
         targets = unwrap_all(queues)
         return await self._send(lambda store: store.fanout(targets, body, **message))
 
-    async def _send(self, call: Callable[[_core.Publisher], _core.Outcome]) -> _core.Outcome:
+    async def run_batch(self, function: Callable[[Any], Result]) -> Result:
+        """Calls a function that passes its argument to `publish` of the C interface.
+
+        It runs on the loop, and if that call would have to wait, again in a thread.
+        """
+        return await self._send(function)
+
+    async def _send(self, call: Callable[[_core.Publisher], Result]) -> Result:
         if self._runner.non_blocking.should_give_way(1):
             await asyncio.sleep(0)
         return await self._runner.change(call, self._on_loop, self._blocking)

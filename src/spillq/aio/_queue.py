@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     Item = Buffer | tuple[Buffer, Mapping[str, Any]]
 
 Result = TypeVar("Result")
-Taken = TypeVar("Taken", Delivery | None, list[Delivery])
+Taken = TypeVar("Taken")
 Duration = float | timedelta
 
 
@@ -167,6 +167,15 @@ class Queue(_core.FastPathQueue):
         """Up to `size` bytes of the delivery's body, from `offset` on."""
         return await self._read(lambda queue: queue.read_body(delivery, offset, size))
 
+    async def run_batch(self, function: Callable[[Any], Result]) -> Result:
+        """Calls a function that passes its argument to `fetch` or `settle` of the C interface.
+
+        It runs on the loop, and if that call would have to wait, again in a thread.
+        """
+        if self._runner.non_blocking.should_give_way(1):
+            await asyncio.sleep(0)
+        return await self._take_now(function)
+
     async def _wait_for_message(self, deadline: Deadline) -> None:
         watch = _core.Watch(self._runner.pipe, "ready", _core.origin_of(self._blocking))
         await self._runner.wait_for(watch, deadline)
@@ -285,11 +294,15 @@ class Queue(_core.FastPathQueue):
         await self._in_thread(_core.Queue.page_out)
 
 
-def _take_back(queue: _core.Queue, taken: Delivery | list[Delivery] | None) -> None:
+def _take_back(queue: _core.Queue, taken: object) -> None:
     """What a cancelled fetch had taken. If that fails, a reopen does it."""
+    if isinstance(taken, _core.FetchedBatch):
+        taken = taken.take_all()
+    elif isinstance(taken, Delivery):
+        taken = [taken]
     try:
-        if taken:
-            queue._take_back(taken if isinstance(taken, list) else [taken])
+        if taken and isinstance(taken, list):
+            queue._take_back(taken)
     except WouldBlockError:
         raise
     except SpillqError:

@@ -1,0 +1,1 @@
+../../src/spillq/include/spillq_batch.h
