@@ -14,6 +14,9 @@ from bench.scale import MIB, QUICK, in_turns
 WORKS = {
     "1 queue": Work(queues=1, window=1000, prefetch=1000),
     "4 queues": Work(queues=4, window=1000, prefetch=1000),
+    "100 queues": Work(queues=100, window=1000, prefetch=1000),
+    "Celery's headers": Work(queues=1, window=1000, prefetch=1000, has_headers=True),
+    "topic keys": Work(queues=1, window=1000, prefetch=1000, has_topics=True),
     "an ack each": Work(queues=1, window=1000, prefetch=1000, acks_each=True),
     "no consumer": Work(queues=1, window=1000),
     "one at a time": Work(queues=1, window=1, prefetch=1),
@@ -23,6 +26,9 @@ ARGUMENTS = {
     "classic": {"x-queue-version": 2},
     "quorum": {"x-queue-type": "quorum"},
 }
+# The least that each should reach, as a share of the rate of "1 queue".
+SHARES = {"100 queues": 0.7, "Celery's headers": 0.7, "topic keys": 0.7}
+TIMES = {("1 queue", "classic"): 15}
 WARM_UP = 0.25  # of the measured time
 
 
@@ -61,12 +67,20 @@ def summarise(rounds):
         )
         if not rates["spillq"]:
             continue
+        if work in SHARES:
+            plain = select(rounds, "rate", work="1 queue", engine="spillq")
+            yield from compare(
+                f"AMQP, {work}, against 1 queue", rates["spillq"], plain, SHARES[work]
+            )
         if not rates["classic"]:
             rate = in_thousands(rates["spillq"])
             yield Line(f"AMQP, {work}", f"{rate} in {median(memory['spillq']) / MIB:.0f} MiB")
             continue
         for peer in ("classic", "quorum"):
-            yield from compare(f"AMQP, {work}, against {peer}", rates["spillq"], rates[peer], 1)
+            target = TIMES.get((work, peer), 1)
+            yield from compare(
+                f"AMQP, {work}, against {peer}", rates["spillq"], rates[peer], target
+            )
         ours, *theirs = (median(each) / MIB for each in memory.values() if each)
         yield Line(
             f"AMQP, {work}, memory",

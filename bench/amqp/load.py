@@ -17,6 +17,33 @@ from bench.amqp.brokers import LOOPBACK, PATIENCE
 from bench.scale import BODY_SIZE, make_bodies
 
 SOURCE = Path(__file__).with_name("pump.c")
+TOPICS = "amq.topic"
+KEY_NUMBER = "x" * 16  # which the pump replaces
+TASK_ID = "3f2b8c1e-9a47-4d05-b6e3-71c0d5a8f924"
+CELERY_HEADERS = {
+    **dict.fromkeys(["shadow", "eta", "expires", "group", "group_index", "parent_id"]),
+    "lang": "py",
+    "task": "shop.tasks.resize_image",
+    "id": TASK_ID,
+    "retries": 0,
+    "timelimit": [None, None],
+    "root_id": TASK_ID,
+    "argsrepr": "('17.png', 640)",
+    "kwargsrepr": "{}",
+    "origin": "gen4242@web-1",
+    "ignore_result": False,
+    "replaced_task_nesting": 0,
+    "stamped_headers": None,
+    "stamps": {},
+}
+CELERY_PROPERTIES = {
+    "content_type": "application/json",
+    "content_encoding": "utf-8",
+    "headers": CELERY_HEADERS,
+    "priority": 0,
+    "correlation_id": TASK_ID,
+    "reply_to": TASK_ID,
+}
 ffi = cffi.FFI()
 ffi.cdef(SOURCE.with_suffix(".h").read_text())
 
@@ -27,6 +54,8 @@ class Work:
     window: int  # the most unconfirmed messages of a publisher
     prefetch: int = 0  # of each queue's consumer; 0 for no consumers
     acks_each: bool = False
+    has_headers: bool = False  # and the other properties of a Celery task
+    has_topics: bool = False  # each message has a routing key of its own
 
 
 def build_pump(directory):
@@ -69,10 +98,11 @@ class Link:
         self.socket.close()
 
 
-def encode_message(queue):
+def encode_message(queue, work):
     (body,) = make_bodies(1)
-    header = ContentHeader(0, len(body), Basic.Properties(delivery_mode=2))
-    frames = Basic.Publish(routing_key=queue), header, ContentBody(body)
+    properties = Basic.Properties(delivery_mode=2, **CELERY_PROPERTIES if work.has_headers else {})
+    route = (TOPICS, f"{queue}.orders.{KEY_NUMBER}") if work.has_topics else ("", queue)
+    frames = Basic.Publish(0, *route), ContentHeader(0, len(body), properties), ContentBody(body)
     return b"".join(pamqp.frame.marshal(frame, 1) for frame in frames)
 
 
@@ -83,13 +113,16 @@ class Load(contextlib.ExitStack):
         super().__init__()
         self._library, self._port, self._work = library, port, work
         self._names = [f"queue-{number}" for number in range(work.queues)]
-        self._messages = [ffi.from_buffer("uint8_t[]", encode_message(n)) for n in self._names]
+        self._messages = [encode_message(name, work) for name in self._names]
         self._lanes = ffi.new("struct lane[]", work.queues)
         self._consumers = []
         self._control = self._connect()
         for lane, name, message in zip(self._lanes, self._names, self._messages, strict=True):
             self._control.call(Queue.Declare(queue=name, durable=True, arguments=arguments))
-            lane.message, lane.message_size = message, len(message)
+            lane.message, lane.message_size = ffi.from_buffer("uint8_t[]", message), len(message)
+            if work.has_topics:
+                self._control.call(Queue.Bind(0, name, TOPICS, f"{name}.*.*"))
+                lane.key_offset = message.index(KEY_NUMBER.encode())
             lane.publisher = self._connect(Confirm.Select()).socket.fileno()
             lane.consumer = -1
             if work.prefetch:

@@ -57,6 +57,8 @@ static void queue_messages(const struct load *load, struct link *link)
            link->queued + lane->message_size <= BUFFER_SIZE) {
         uint8_t *message = memcpy(link->out + link->queued, lane->message, lane->message_size);
         put_number(message + body_offset(load, lane), ++lane->published);
+        for (int place = 0; lane->key_offset && place < 2 * NUMBER_SIZE; place++)
+            message[lane->key_offset + place] = 'a' + (lane->published >> 4 * place & 15);
         link->queued += lane->message_size;
     }
 }

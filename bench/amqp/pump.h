@@ -12,6 +12,7 @@ struct lane {
     int publisher, consumer; /* sockets; -1 for no consumer */
     const uint8_t *message;  /* the method, header and body frames */
     size_t message_size;
+    size_t key_offset; /* where 16 letters for the message's number go in its key, or 0 */
     uint64_t published, confirmed, delivered, acked;
 };
 
