@@ -25,7 +25,12 @@ core = Extension(
     define_macros=[("_POSIX_C_SOURCE", "200809L"), ("_FILE_OFFSET_BITS", "64")],
 )
 
-amqp_codec = Extension("spillq.amqp._codec", ["src/spillq/amqp/_codec.pyx"])
+amqp_codec = Extension(
+    "spillq.amqp._codec",
+    sources=["src/spillq/amqp/_codec.pyx"],
+    depends=paths("src/spillq/include/*.h"),
+    include_dirs=["src/spillq/include"],
+)
 
 setup(
     ext_modules=cythonize([core, amqp_codec], build_dir="build/cython"),

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import struct
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -18,7 +19,7 @@ from wire_client import BODY, HEARTBEAT, Closed, HungUp, frame, header_frame
 
 from spillq.amqp._codec import (
     PROPERTIES_MARK,
-    Message,
+    Publishes,
     Reader,
     Writer,
     decode_table,
@@ -31,6 +32,7 @@ from spillq.amqp._wire.tables import encode_table
 
 MUTANTS = int(os.environ.get("SPILLQ_CODEC_MUTANTS", 20_000))
 SEED = int(os.environ.get("SPILLQ_CODEC_SEED", 1))
+GATHERED = {Method.BASIC_PUBLISH, Method.BASIC_ACK}
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 names = st.text("abc.-_09", min_size=1, max_size=20)
@@ -73,7 +75,7 @@ def test_a_decimal_and_a_time_become_plain_numbers():
     }
 
 
-@pytest.mark.parametrize("method", [each for each in Method if each is not Method.BASIC_PUBLISH])
+@pytest.mark.parametrize("method", [each for each in Method if each not in GATHERED])
 @pytest.mark.filterwarnings("ignore:This command is deprecated")
 def test_each_method_has_pamqps_number_name_and_fields(method):
     theirs = commands.INDEX_MAPPING.get(method)
@@ -106,6 +108,15 @@ def test_each_method_has_pamqps_number_name_and_fields(method):
     assert (command.channel, command.method, read) == (1, method, ours)
 
 
+def test_acks_in_a_row_on_one_channel_are_one_command():
+    reader = new_reader()
+    reader.feed(encoded(Basic.Ack(7)) + encoded(Basic.Ack(9, True)) + encoded(Basic.Ack(1), 2))
+    assert [
+        (each.channel, each.method, [*struct.iter_unpack(">Q?", *each.arguments)])
+        for each in iter(reader.next, None)
+    ] == [(1, Method.BASIC_ACK, [(7, False), (9, True)]), (2, Method.BASIC_ACK, [(1, False)])]
+
+
 def test_a_call_that_raises_writes_nothing():
     writer = Writer()
     for arguments in [("x" * 256,), (), (1,), ("a", "b")]:
@@ -134,6 +145,7 @@ SAMPLES = [
     encoded(Basic.Consume(queue="q", consumer_tag="tag")),
     encoded(Basic.Get(queue="q")) + encoded(Basic.Nack(1, True, True)),
     encoded(Basic.Qos(0, 2)),
+    encoded(Basic.Ack(1)) + encoded(Basic.Ack(3, True)),
 ]
 
 
@@ -150,19 +162,32 @@ def mutant(chance):
     return bytes(data)
 
 
+def messages_in(publishes):
+    while publishes:
+        yield publishes.peek()
+        publishes.skip()
+
+
+def describe(message):
+    fields = split_properties(message.properties)
+    assert b"".join(fields) == message.properties[len(PROPERTIES_MARK) + 2 :]
+    table = split_table(fields[2] or bytes(4))
+    assert b"".join(field for _, field in table) == fields[2][4:]
+    assert repr(message.headers or {}) == repr(decode_table(fields[2][4:]))
+    assert message.body is None or len(message.body) == message.size
+    return message.routing_key, message.properties, message.body
+
+
 def outcomes(pieces):
     reader, found = new_reader(), []
     try:
         for piece in pieces:
             reader.feed(piece)
             while (each := reader.next()) is not None:
-                if isinstance(each, Message):
-                    fields = split_properties(each.properties)
-                    assert b"".join(fields) == each.properties[len(PROPERTIES_MARK) + 2 :]
-                    table = split_table(fields[2] or bytes(4))
-                    assert b"".join(field for _, field in table) == fields[2][4:]
-                    assert each.body is None or len(each.body) == each.size
-                    found.append((each.routing_key, each.properties, each.body))
+                if isinstance(each, Publishes):
+                    found += map(describe, messages_in(each))
+                elif each.method is Method.BASIC_ACK:
+                    found += struct.iter_unpack(">QB", *each.arguments)
                 else:
                     found.append((each.method, repr(each.arguments)))
     except ConnectionFault as fault:

@@ -227,16 +227,16 @@ def test_a_fetch_that_outlasts_its_queue_never_reaches_a_closed_channel(
     server, connect, channel, monkeypatch
 ):
     has_fetched, may_return = threading.Event(), threading.Event()
-    fetch_many = aio.Queue.fetch_many
+    run_batch = aio.Queue.run_batch
 
     async def slow(queue, *arguments, **options):
-        deliveries = await fetch_many(queue, *arguments, **options)
+        deliveries = await run_batch(queue, *arguments, **options)
         has_fetched.set()
         while not may_return.is_set():
             await asyncio.sleep(0.001)
         return deliveries
 
-    monkeypatch.setattr(aio.Queue, "fetch_many", slow)
+    monkeypatch.setattr(aio.Queue, "run_batch", slow)
     taker, bystander = connect().channel(), connect().channel()
     taker.consume("q")
     taker.publish("q")
@@ -315,7 +315,7 @@ def test_a_client_that_asks_and_does_not_read_is_not_heard(server, dial, channel
     assert bodies([slow.expect(Basic.GetOk) for _ in range(count)]) == numbered(count, size)
 
 
-def test_running_out_of_memory_in_a_batch_strands_no_message(connect, channel, monkeypatch):
+def test_running_out_of_memory_in_a_batch_strands_no_message(server, connect, channel, monkeypatch):
     def fail_at_the_fifth(delivery):
         if delivery.body == numbered(5)[-1]:
             raise MemoryError
@@ -323,8 +323,7 @@ def test_running_out_of_memory_in_a_batch_strands_no_message(connect, channel, m
 
     properties_of = link.properties_of
     monkeypatch.setattr(link, "properties_of", fail_at_the_fifth)
-    channel.fill("q", numbered(20))
-    channel.sync()
+    server.store.queues["q"].enqueue_many(numbered(20))  # whose properties have to be made up
     taker = connect().channel()
     taker.consume("q")
     with pytest.raises(HungUp):

@@ -101,11 +101,12 @@ def test_a_queue_that_cannot_expire_does_not_stop_the_server(channel, monkeypatc
     assert channel.depth("q") == 0
 
 
-@pytest.mark.parametrize(("owner", "method"), [(aio.Store, "delete_queue"), (aio.Queue, "requeue")])
+@pytest.mark.parametrize(
+    ("owner", "method"), [(aio.Store, "delete_queue"), (aio.Queue, "run_batch")]
+)
 def test_one_queues_trouble_strands_nothing_else_of_a_connection(
     server, connect, channel, monkeypatch, caplog, owner, method
 ):
-    fail(monkeypatch, owner, method, spillq.CorruptionError("a bad page"), "bad")
     first = connect().channel()
     second = first.client.channel()
     first.declare("mine", exclusive=True)
@@ -116,6 +117,7 @@ def test_one_queues_trouble_strands_nothing_else_of_a_connection(
     for each in (first, second):
         each.publish("q")
         each.get("q")
+    fail(monkeypatch, owner, method, spillq.CorruptionError("a bad page"), "bad")
     first.client.close()
     assert (channel.depth("q"), "mine" in server.store.queues) == (2, False)
     assert logged(caplog, "a bad page") == 1

@@ -1,12 +1,15 @@
 """Hands a queue's messages to its consumers in turn."""
 
 import asyncio
+import functools
 from collections import OrderedDict
+from collections.abc import Sized
 from typing import Protocol
 
-from spillq import CorruptionError, Delivery, NotFoundError, StaleDeliveryError, aio
+from spillq import CorruptionError, NotFoundError, StaleDeliveryError, aio
 from spillq.amqp._broker.error_policy import FATAL, LOCAL, pass_over
 from spillq.amqp._broker.tasks import Tasks
+from spillq.amqp._codec import Receipts, fetch
 from spillq.amqp._wire.link import log
 from spillq.amqp._wire.outbox import SendBudget
 
@@ -24,10 +27,13 @@ class Subscriber(Protocol):
     def end_reservation(self, used: int) -> None:
         """So many messages are about to be delivered, and the rest of the room is free again."""
 
-    def deliver(self, delivery: Delivery, stream_from: int) -> int:
-        """Returns the size of its properties. A body from `stream_from` bytes is in the store."""
+    def deliver(self, batch: Sized, part: range, stream_from: int) -> int:
+        """Returns the largest size of properties. A body from `stream_from` bytes is not loaded."""
 
     def notice_deletion(self) -> None: ...
+
+
+Grants = list[tuple[Subscriber, int]]  # who gets the messages of a batch, and how many in a row
 
 
 class Fetcher:
@@ -37,10 +43,10 @@ class Fetcher:
         self.slots = asyncio.Semaphore(MAX_FETCHES)  # a caller of `fetch` has one
         self.budget = budget
 
-    async def fetch(self, queue: aio.Queue, count: int) -> tuple[list[Delivery], int]:
+    async def fetch(self, queue: aio.Queue, count: int) -> tuple[Sized, int]:
         """Also returns the size from which a body was only checked, and left in the store."""
         size = self.budget.piece_size
-        return await queue.fetch_many(count, max_bytes=size, stream_from=size), size
+        return await queue.run_batch(functools.partial(fetch, count, size)), size
 
 
 class Dispatcher:
@@ -119,50 +125,57 @@ class Dispatcher:
         """Delivers one batch, and returns its length."""
         async with self._feeding:
             async with self._fetcher.slots:
-                subscribers = self._reserve()
-                deliveries: list[Delivery] = []
+                grants, wanted = self._reserve()
+                batch: Sized = ()
                 try:
-                    if subscribers:
-                        deliveries, stream_from = await self._fetcher.fetch(
-                            self.queue, len(subscribers)
-                        )
+                    if wanted:
+                        batch, stream_from = await self._fetcher.fetch(self.queue, wanted)
                 except CorruptionError as error:
                     pass_over(error, self.queue.name)
                 finally:
-                    self._end_reservations(subscribers, len(deliveries))
-            settled, largest = [], 1
-            for subscriber, delivery in zip(subscribers, deliveries, strict=False):
-                if (size := subscriber.deliver(delivery, stream_from)) > largest:
-                    largest = size
+                    parts = self._end_reservations(grants, len(batch))
+            settled, largest = Receipts(), 1
+            for subscriber, part in parts:
                 if subscriber.no_ack:
-                    settled.append(delivery)
+                    settled.add(batch, part.start, part.stop)
+                largest = max(largest, subscriber.deliver(batch, part, stream_from))
             # A fetch limits only the bytes of bodies, so large headers need shorter batches.
             fitting = self._fetcher.budget.piece_size // largest + 1
-            self._batch = min(MAX_BATCH, 2 * len(deliveries) + 1, fitting)
+            self._batch = min(MAX_BATCH, 2 * len(batch) + 1, fitting)
             if settled:
-                await self.queue.ack_many(settled)
-            return len(deliveries)
+                await self.queue.run_batch(settled.ack)
+            return len(batch)
 
-    def _reserve(self) -> list[Subscriber]:
-        """Who gets each message of the next batch."""
-        subscribers: list[Subscriber] = []
-        turns = self._turns
-        while turns and (wanted := self._batch - len(subscribers)):
+    def _reserve(self) -> tuple[Grants, int]:
+        """Also returns their total."""
+        grants: Grants = []
+        turns, total = self._turns, 0
+        while turns and (wanted := self._batch - total):
             subscriber = next(iter(turns))
             if granted := subscriber.reserve(wanted if len(turns) == 1 else 1):
-                subscribers += [subscriber] * granted
+                grants.append((subscriber, granted))
+                total += granted
                 turns.move_to_end(subscriber)
             else:
                 del turns[subscriber]
-        return subscribers
+        return grants, total
 
-    def _end_reservations(self, subscribers: list[Subscriber], served: int) -> None:
-        """Those that went short keep their places in line."""
-        used = dict.fromkeys(subscribers, 0)
-        for subscriber in subscribers[:served]:
-            used[subscriber] += 1
+    def _end_reservations(self, grants: Grants, served: int) -> list[tuple[Subscriber, range]]:
+        """Returns who gets which part of the batch. Those that went short keep their places."""
+        parts, start = [], 0
+        used: dict[Subscriber, int] = {}
+        short: dict[Subscriber, None] = {}
+        for subscriber, granted in grants:
+            count = min(granted, served - start)
+            used[subscriber] = used.get(subscriber, 0) + count
+            if count:
+                parts.append((subscriber, range(start, start + count)))
+                start += count
+            if count < granted:
+                short[subscriber] = None
         for subscriber, count in used.items():
             subscriber.end_reservation(count)
-        for subscriber in reversed(dict.fromkeys(subscribers[served:])):
+        for subscriber in reversed(short):
             self.resume(subscriber)
             self._turns.move_to_end(subscriber, last=False)
+        return parts

@@ -92,6 +92,12 @@ class Exchanges:
         if name and name not in self._table:
             raise not_found("exchange", name)
 
+    def check_not_internal(self, name: str) -> None:
+        if name in self.internal:
+            raise ChannelFault(
+                Reply.ACCESS_REFUSED, f"cannot publish to internal exchange {name!r}"
+            )
+
     async def declare(
         self,
         name: str,

@@ -132,8 +132,14 @@ class Credit:
         self._is_blocked = False
         self._messages = self._bytes = self._mark = 0
 
-    def count_publish(self, message_id: int, size: int) -> None:
-        self._messages += 1
+    @property
+    def room(self) -> int:
+        """How many messages may be published before `owed` has to be looked at again."""
+        return CREDIT_MESSAGES // 2 - self._messages
+
+    def count_publishes(self, message_id: int, count: int, size: int) -> None:
+        """The id is that of the last."""
+        self._messages += count
         self._bytes += size
         if self._messages >= CREDIT_MESSAGES // 2 or self._bytes >= CREDIT_BYTES // 2:
             self._messages = self._bytes = 0

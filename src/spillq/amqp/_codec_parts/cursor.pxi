@@ -47,15 +47,49 @@ cdef inline str text_of(Cursor span, const char *errors):
     return PyUnicode_DecodeUTF8(<char *>span.at, left(&span), <char *>errors)
 
 
-cdef str take_name(Cursor *cursor):
-    cdef Cursor span = take_sized(cursor, 1)
+cdef inline Cursor cursor_in(sq_span span) noexcept:
+    return cursor_over(span.data, span.size)
+
+
+cdef inline sq_span span_of(Cursor span) noexcept:
+    return sq_span(<const char *>span.at, left(&span))
+
+
+cdef inline bint equals(Cursor span, bytes text) noexcept:
+    return left(&span) == len(text) and memcmp(span.at, PyBytes_AS_STRING(text), len(text)) == 0
+
+
+cdef str name_of(Cursor span):
     try:
         return text_of(span, NULL)
     except UnicodeDecodeError:
         raise malformed(f"a name or a key is not UTF-8: {bytes_of(span)!r}") from None
 
 
+cdef inline Cursor take_name(Cursor *cursor) except *:
+    cdef Cursor span = take_sized(cursor, 1)
+    cdef uint8_t bits = 0
+    cdef Py_ssize_t place
+    for place in range(left(&span)):
+        bits |= span.at[place]
+    if bits > 0x7F:
+        name_of(span)
+    return span
+
+
 cdef inline int check_all_taken(const Cursor *cursor) except -1:
     if left(cursor):
         raise malformed(f"a frame has {left(cursor)} bytes after its last field")
+    return 0
+
+
+cdef inline char *grow(bytearray array, Py_ssize_t size) except NULL:
+    """Returns where the new bytes start."""
+    cdef Py_ssize_t used = PyByteArray_GET_SIZE(array)
+    PyByteArray_Resize(array, used + size)
+    return PyByteArray_AS_STRING(array) + used
+
+
+cdef inline int extend(bytearray array, const void *start, Py_ssize_t size) except -1:
+    memmove(grow(array, size), start, size)
     return 0

@@ -1,133 +1,158 @@
-# A published message, and its properties.
+# A published message while its frames come, and what may not be published.
 
-# In the order of their flags, from the highest bit down. The rest are short strings.
-cdef enum:
-    HEADERS = 2
-    DELIVERY_MODE = 3
-    PRIORITY = 4
-    REPLY_TO = 6
-    EXPIRATION = 7
-    TIMESTAMP = 9
-    USER_ID = 11
-    PROPERTY_COUNT = 14
-
-cdef enum:
-    PERSISTENT = 2
-
-# Stored before the flags, to tell these properties from another program's.
-cdef bytes MARK = b"AMQP"
-PROPERTIES_MARK = MARK
+cdef bytes DIRECT_REPLY_TO_BYTES = DIRECT_REPLY_TO.encode()
+cdef int64_t MAX_EXPIRATION = MAX_MILLISECONDS
 
 
-cdef inline bint has_property(uint64_t flags, int index) noexcept:
-    return flags >> (15 - index) & 1
+# Where a property lies within the stored properties. It is absent if that is at 0.
+cdef struct Place:
+    uint32_t offset, size
 
 
-cdef uint64_t take_flags(Cursor *cursor) except? 0:
-    cdef uint64_t flags = take_number(cursor, 2)
-    if flags & 0b11:
-        raise malformed("a content header has flags for properties that do not exist")
-    return flags
+cdef struct Facts:
+    uint64_t size  # of the body
+    Place headers, expiration, user_id
+    uint8_t priority
+    bint mandatory, immediate, persistent, wants_direct_reply, has_copy_headers, is_too_large
 
 
-cdef inline Cursor take_property(Cursor *cursor, int index) except *:
-    """Its bytes, without any length before them."""
-    cdef int width
-    if index == DELIVERY_MODE or index == PRIORITY or index == TIMESTAMP:
-        width = 8 if index == TIMESTAMP else 1
-        return cursor_over(<const char *>take(cursor, width), width)
-    return take_sized(cursor, 4 if index == HEADERS else 1)
+cdef struct Name:
+    uint8_t size
+    char text[255]
+
+
+cdef inline void keep_name(Name *name, Cursor span) noexcept:
+    name.size = <uint8_t>left(&span)
+    memmove(name.text, span.at, left(&span))
+
+
+cdef inline Cursor property_at(sq_span properties, Place place) noexcept:
+    return cursor_over(properties.data + place.offset, place.size)
+
+
+cdef bint names_copies(Cursor headers) except -1:
+    """Whether there is a list called CC or BCC. It checks the whole table, and decodes nothing."""
+    cdef bint found = False
+    cdef Cursor name
+    while left(&headers):
+        name = take_sized(&headers, 1)
+        if skip_value(&headers, 1) == b"A":
+            found |= equals(name, b"CC") or equals(name, b"BCC")
+    return found
 
 
 @cython.final
 @cython.no_gc
-cdef class Message:
-    """A basic.publish with its content. One that is too large comes at once, with no body."""
+@cython.internal
+cdef class Draft:
+    """A basic.publish, and as much of its content as has come. It serves one after another."""
 
-    cdef readonly int channel
-    cdef readonly str exchange, routing_key
-    cdef readonly bint mandatory, immediate
-    cdef readonly uint64_t size
-    cdef readonly object body
-
-    cdef readonly bytes properties
-    cdef readonly dict headers
-    cdef readonly bint persistent
-    cdef readonly int priority
-    cdef readonly bytes reply_to, expiration, user_id
-
+    cdef int channel
+    cdef Name exchange, routing_key
+    cdef Facts facts
+    cdef bint has_header
     cdef uint64_t missing  # bytes of the body that have yet to come
+    cdef bytearray properties  # as they are stored
+    cdef bytearray body  # if it takes several frames
+
+    def __cinit__(self):
+        self.properties = bytearray(MARK)
+
+    cdef int take_method(self, int channel, Cursor frame) except -1:
+        take(&frame, 2)
+        keep_name(&self.exchange, take_name(&frame))
+        keep_name(&self.routing_key, take_name(&frame))
+        cdef uint8_t bits = take(&frame, 1)[0]
+        memset(&self.facts, 0, sizeof(Facts))
+        self.facts.mandatory, self.facts.immediate = bits & 1 != 0, bits & 2 != 0
+        self.channel, self.has_header, self.missing, self.body = channel, False, 0, None
+        return check_all_taken(&frame)
 
     cdef int take_header(self, Cursor frame) except -1:
         if take_number(&frame, 2) != CLASS_BASIC:
             raise ConnectionFault(Reply.UNEXPECTED_FRAME, "a content header is not of class basic")
         take(&frame, 2)  # the weight, which is unused
-        self.size = self.missing = take_number(&frame, 8)
-        self.properties = marked(frame)
-
+        cdef uint64_t size = take_number(&frame, 8)
+        cdef Cursor whole = frame, value
         cdef uint64_t flags = take_flags(&frame)
+        cdef int index
         for index in range(PROPERTY_COUNT):
             if has_property(flags, index):
-                self.note_property(index, take_property(&frame, index))
-        return check_all_taken(&frame)
+                value = take_property(&frame, index)
+                self.note(index, value, Place(len(MARK) + (value.at - whole.at), left(&value)))
+        check_all_taken(&frame)
+        PyByteArray_Resize(self.properties, len(MARK) + left(&whole))
+        memmove(PyByteArray_AS_STRING(self.properties) + len(MARK), whole.at, left(&whole))
+        self.facts.size = self.missing = size
+        self.has_header = True
+        return 0
 
-    cdef inline int note_property(self, int index, Cursor value) except -1:
+    cdef inline int note(self, int index, Cursor value, Place place) except -1:
         if index == HEADERS:
-            self.headers = table_of(value, 1) or None
+            self.facts.headers, self.facts.has_copy_headers = place, names_copies(value)
         elif index == DELIVERY_MODE:
-            self.persistent = value.at[0] == PERSISTENT
+            self.facts.persistent = value.at[0] == PERSISTENT
         elif index == PRIORITY:
-            self.priority = value.at[0]
+            self.facts.priority = value.at[0]
         elif index == REPLY_TO:
-            self.reply_to = bytes_of(value)
+            self.facts.wants_direct_reply = equals(value, DIRECT_REPLY_TO_BYTES)
         elif index == EXPIRATION:
-            self.expiration = bytes_of(value)
+            self.facts.expiration = place
         elif index == USER_ID:
-            self.user_id = bytes_of(value)
+            self.facts.user_id = place
         return 0
 
 
-cdef bytes marked(Cursor properties):
-    cdef bytes stored = PyBytes_FromStringAndSize(NULL, len(MARK) + left(&properties))
-    memcpy(PyBytes_AS_STRING(stored), PyBytes_AS_STRING(MARK), len(MARK))
-    memcpy(PyBytes_AS_STRING(stored) + len(MARK), properties.at, left(&properties))
-    return stored
+cdef int64_t ttl_of(Cursor expiration) except -1:
+    cdef int64_t milliseconds = 0 if left(&expiration) else -1
+    cdef Py_ssize_t place
+    for place in range(left(&expiration)):
+        if not b"0" <= expiration.at[place] <= b"9" or milliseconds > MAX_EXPIRATION:
+            milliseconds = -1
+            break
+        milliseconds = 10 * milliseconds + expiration.at[place] - ord("0")
+    if not 0 <= milliseconds <= MAX_EXPIRATION:
+        raise precondition_failed(
+            f"invalid expiration {text_of(expiration, b'replace')!r}: "
+            f"it must be from 0 to {MAX_EXPIRATION} milliseconds"
+        )
+    return 1000 * milliseconds
 
 
-cdef Cursor unmarked(bytes stored) except *:
-    cdef Cursor properties = cursor_over(stored, len(stored))
-    take(&properties, len(MARK))
-    return properties
+@cython.final
+cdef class PublishRules:
+    """What a client may publish. `check_exchange` raises a fault for a name that it may not use."""
 
+    cdef bytes user
+    cdef object check_exchange
+    cdef uint64_t max_message_size
 
-def split_properties(bytes stored not None):
-    """All the bytes of each property in turn, which are none if it is absent."""
-    cdef Cursor properties = unmarked(stored)
-    cdef uint64_t flags = take_flags(&properties)
-    cdef const uint8_t *start
-    fields = []
-    for index in range(PROPERTY_COUNT):
-        start = properties.at
-        if has_property(flags, index):
-            take_property(&properties, index)
-        fields.append(bytes_of(Cursor(start, properties.at)))
-    return fields
+    def __cinit__(self, bytes user not None, uint64_t max_message_size, check_exchange):
+        self.user, self.check_exchange = user, check_exchange
+        self.max_message_size = max_message_size
 
-
-def is_amqp(bytes stored not None):
-    """Whether these are marked and laid out as the server stores them. Tables are not entered."""
-    if len(stored) < len(MARK):
-        return False
-    if memcmp(PyBytes_AS_STRING(stored), PyBytes_AS_STRING(MARK), len(MARK)):
-        return False
-    cdef Cursor properties = unmarked(stored)
-    cdef uint64_t flags
-    cdef int index
-    try:
-        flags = take_flags(&properties)
-        for index in range(PROPERTY_COUNT):
-            if has_property(flags, index):
-                take_property(&properties, index)
-    except ConnectionFault:
-        return False
-    return not left(&properties)
+    cdef int check(self, sq_batch_message *message, const Facts *facts, set allowed) except -1:
+        """Sets its time to live. `allowed` is None for an exchange that has just been checked."""
+        cdef Cursor user_id = property_at(message.properties, facts.user_id)
+        if facts.is_too_large:
+            raise precondition_failed(
+                f"message size {facts.size} is larger than configured max size "
+                f"{self.max_message_size}"
+            )
+        if facts.immediate:  # clients compare the text
+            raise ConnectionFault(Reply.NOT_IMPLEMENTED, "immediate=true")
+        if allowed is not None and (name := name_of(cursor_in(message.exchange))) not in allowed:
+            self.check_exchange(name)
+            allowed.add(name)
+        if facts.user_id.offset and not equals(user_id, self.user):
+            raise precondition_failed(
+                f"user_id property set to {text_of(user_id, b'replace')!r} "
+                f"but authenticated user was {self.user.decode()!r}"
+            )
+        if facts.wants_direct_reply:
+            raise unsupported("direct reply-to")
+        if facts.has_copy_headers:
+            raise unsupported("routing by the CC and BCC headers")
+        if facts.expiration.offset:
+            message.ttl = ttl_of(property_at(message.properties, facts.expiration))
+        return 0

@@ -1,14 +1,20 @@
-# What a client sends, as commands and whole messages.
+# What a client sends, as commands and runs of whole messages.
 
 cdef dict METHODS = {method.value: (method, method.signature) for method in Method}
-cdef object BASIC_PUBLISH = Method.BASIC_PUBLISH
+cdef uint64_t BASIC_PUBLISH = Method.BASIC_PUBLISH, BASIC_ACK = Method.BASIC_ACK
 # The types of their arguments are checked. Other tables go to the store, which takes plain values.
 cdef frozenset TYPED = frozenset({Method.QUEUE_DECLARE, Method.BASIC_CONSUME})
+
+
+cdef enum:
+    MAX_ACKS = 4096  # in one command
 
 
 @cython.final
 @cython.no_gc
 cdef class Command:
+    """Acks in a row make one, whose only argument has the bytes of all of theirs."""
+
     cdef readonly int channel
     cdef readonly object method
     cdef readonly list arguments
@@ -41,7 +47,7 @@ cdef list take_arguments(Cursor *frame, object method, bytes signature):
         if kind == b"_":
             take(frame, 2)
         elif kind == b"s":
-            arguments.append(take_name(frame))
+            arguments.append(name_of(take_sized(frame, 1)))
         elif kind in b"rS":
             arguments.append(bytes_of(take_sized(frame, 1 if kind == b"r" else 4)))
         elif kind == b"t":
@@ -50,13 +56,6 @@ cdef list take_arguments(Cursor *frame, object method, bytes signature):
             arguments.append(take_number(frame, width_of(kind)))
     check_all_taken(frame)
     return arguments
-
-
-cdef int extend(bytearray array, const void *start, Py_ssize_t size) except -1:
-    cdef Py_ssize_t used = PyByteArray_GET_SIZE(array)
-    PyByteArray_Resize(array, used + size)
-    memcpy(PyByteArray_AS_STRING(array) + used, start, size)
-    return 0
 
 
 @cython.final
@@ -70,8 +69,15 @@ cdef class Reader:
 
     cdef bytearray inbox
     cdef Py_ssize_t taken
-    cdef dict unfinished  # messages, by channel
+    cdef Draft latest  # the unfinished message that began last
+    cdef dict unfinished  # the others, by channel
     cdef uint64_t unfinished_bytes
+    cdef object fault  # that came behind what `next` has returned
+    # While `next` runs:
+    cdef Publishes publishes
+    cdef Command command
+    cdef bytearray acks  # of the command
+    cdef Draft spare
 
     def __cinit__(self, uint32_t frame_max):
         self.frame_max = frame_max
@@ -95,15 +101,29 @@ cdef class Reader:
         return bytes(self.inbox[self.taken - len(GREETING):self.taken])
 
     def next(self):
-        """A Command, a Message, or None until more has come. Heartbeats are passed over."""
+        """A Command, Publishes, or None until more has come. Heartbeats are passed over."""
+        if (fault := self.fault) is not None:
+            self.fault = None
+            raise fault
+        try:
+            self.take_frames()
+        except ConnectionFault as met:
+            if self.command is None and self.publishes is None:
+                raise
+            self.fault = met
+        whole = self.publishes if self.command is None else self.command
+        self.publishes = self.command = self.acks = self.spare = None
+        return whole
+
+    cdef int take_frames(self) except -1:
         cdef Cursor rest, frame
         cdef uint64_t size
         cdef int kind, channel
-        while not self.is_derailed:
+        while not self.is_derailed and (self.command is None or self.acks is not None):
             rest = cursor_over(PyByteArray_AS_STRING(self.inbox), len(self.inbox))
             take(&rest, self.taken)
             if left(&rest) < FRAME_HEAD_SIZE:
-                break
+                return self.forget_taken()
             kind = <int>take_number(&rest, 1)
             channel = <int>take_number(&rest, 2)
             size = take_number(&rest, 4)
@@ -111,16 +131,30 @@ cdef class Reader:
             if size > self.frame_max:
                 raise self.derail(f"a frame of {size} bytes passes frame_max, {self.frame_max}")
             if <uint64_t>left(&rest) <= size:
-                break
+                return self.forget_taken()
             frame = cursor_over(<const char *>take(&rest, size), size)
             if take(&rest, 1)[0] != FRAME_END:
                 raise self.derail("a frame does not end where its length says")
+            if self.ends_run(kind, channel, frame):
+                return 0
             self.taken += size + FRAME_OVERHEAD
-            whole = self.take_frame(kind, channel, frame)
-            if whole is not None:
-                return whole
-        self.forget_taken()
-        return None
+            self.take_frame(kind, channel, frame)
+        return self.forget_taken() if self.is_derailed else 0
+
+    cdef inline bint ends_run(self, int kind, int channel, Cursor frame) except -1:
+        """Whether the frame is no part of the publishes or the acks that have been gathered."""
+        cdef uint64_t method = 0
+        if kind == FRAME_METHOD and left(&frame) >= 4:
+            method = take_number(&frame, 4)
+        if self.acks is not None:
+            if len(self.acks) == MAX_ACKS * ACK_SIZE:
+                return True
+            return channel != self.command.channel or method != BASIC_ACK
+        if self.publishes is None:
+            return False
+        if channel != self.publishes.channel or self.publishes.is_full():
+            return True
+        return kind == FRAME_METHOD and method != BASIC_PUBLISH
 
     cdef int forget_taken(self) except -1:
         if self.taken:
@@ -133,89 +167,111 @@ cdef class Reader:
         self.taken = len(self.inbox)
         return malformed(cause)
 
-    cdef object take_frame(self, int kind, int channel, Cursor frame):
-        cdef Message message = self.unfinished.get(channel) if self.unfinished else None
+    cdef inline Draft draft_on(self, int channel):
+        if self.latest is not None and self.latest.channel == channel:
+            return self.latest
+        return self.unfinished.get(channel) if self.unfinished else None
+
+    cdef int take_frame(self, int kind, int channel, Cursor frame) except -1:
+        cdef Draft draft = self.draft_on(channel)
         if kind == FRAME_METHOD:
-            if message is not None:
-                self.finish(message)
-                if not self.is_too_large(message):
+            if draft is not None:
+                self.finish(draft)
+                if not draft.facts.is_too_large:
                     raise unexpected("a method came before the end of a message", channel)
             return self.take_method(channel, frame)
         if kind == FRAME_HEADER:
-            if message is None or message.properties is not None:
+            if draft is None or draft.has_header:
                 raise unexpected("a content header follows no basic.publish", channel)
-            return self.take_header(message, frame)
+            return self.take_header(draft, frame)
         if kind == FRAME_BODY:
-            if message is None or message.properties is None:
+            if draft is None or not draft.has_header:
                 raise unexpected("a body follows no content header", channel)
-            return self.take_body(message, frame)
+            return self.take_body(draft, frame)
         if kind != FRAME_HEARTBEAT:
             raise malformed(f"a frame is of the unknown type {kind}")
         if channel:
             raise unexpected("a heartbeat", channel)
-        check_all_taken(&frame)
-        return None
+        return check_all_taken(&frame)
 
-    cdef object take_method(self, int channel, Cursor frame):
+    cdef int take_method(self, int channel, Cursor frame) except -1:
         cdef uint64_t number = take_number(&frame, 4)
+        if number == BASIC_PUBLISH:
+            return self.start_message(channel, frame)
+        if number == BASIC_ACK:
+            return self.take_ack(channel, frame)
         cdef tuple known = METHODS.get(number)
         if known is None:
             raise unsupported(f"method {number & 0xFFFF} of class {number >> 16}")
         method, signature = known
-        cdef list arguments = take_arguments(&frame, method, signature)
-        if method is BASIC_PUBLISH:
-            return self.start_message(channel, arguments)
+        return self.make_command(channel, method, take_arguments(&frame, method, signature))
+
+    cdef int make_command(self, int channel, object method, list arguments) except -1:
         cdef Command command = Command.__new__(Command)
         command.channel, command.method, command.arguments = channel, method, arguments
-        return command
+        self.command = command
+        return 0
 
-    cdef object start_message(self, int channel, list arguments):
-        if not channel or len(self.unfinished) >= self.max_channels:
+    cdef int take_ack(self, int channel, Cursor frame) except -1:
+        cdef const uint8_t *arguments = take(&frame, ACK_SIZE)
+        check_all_taken(&frame)
+        if self.acks is None:
+            acks = bytearray()
+            self.make_command(channel, METHODS[BASIC_ACK][0], [acks])
+            self.acks = acks
+        return extend(self.acks, arguments, ACK_SIZE)
+
+    cdef int start_message(self, int channel, Cursor frame) except -1:
+        cdef Draft draft = Draft.__new__(Draft) if self.spare is None else self.spare
+        self.spare = None
+        draft.take_method(channel, frame)
+        if not channel or len(self.unfinished) + (self.latest is not None) >= self.max_channels:
             raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {channel} is not open")
-        cdef Message message = Message.__new__(Message)
-        message.channel = channel
-        message.exchange, message.routing_key, message.mandatory, message.immediate = arguments
-        self.unfinished[channel] = message
-        return None
+        if self.latest is not None:
+            self.unfinished[self.latest.channel] = self.latest
+        self.latest = draft
+        return 0
 
-    cdef inline bint is_too_large(self, Message message) noexcept:
-        return message.size > self.max_message_size
+    cdef int take_header(self, Draft draft, Cursor frame) except -1:
+        """One that is too large is handed on at once, and its body is thrown away as it comes."""
+        cdef Cursor no_body = Cursor(frame.at, frame.at)
+        draft.take_header(frame)
+        if draft.facts.size > self.max_message_size:
+            draft.facts.is_too_large = True
+            self.hand_on(draft, no_body)
+            return PyByteArray_Resize(draft.properties, len(MARK))
+        if draft.missing:
+            return self.hold(len(draft.properties))
+        self.hand_on(draft, no_body)
+        return self.finish(draft)
 
-    cdef object take_header(self, Message message, Cursor frame):
-        message.take_header(frame)
-        if self.is_too_large(message):
-            return self.refuse(message)
-        if not message.size:
-            message.body = b""
-            return self.finish(message)
-        self.hold(len(message.properties))
-        return None
-
-    cdef Message refuse(self, Message message):
-        """Its stand-in counts the body's frames as they are thrown away."""
-        cdef Message stand_in = Message.__new__(Message)
-        stand_in.channel, stand_in.properties = message.channel, b""
-        stand_in.size = stand_in.missing = message.size
-        self.unfinished[message.channel] = stand_in
-        return message
-
-    cdef object take_body(self, Message message, Cursor frame):
+    cdef int take_body(self, Draft draft, Cursor frame) except -1:
         cdef uint64_t size = left(&frame)
-        if size > message.missing:
-            raise unexpected("a body is longer than its header says", message.channel)
-        message.missing -= size
-        if self.is_too_large(message):
-            if not message.missing:
-                self.finish(message)
-            return None
-        if size == message.size:
-            message.body = bytes_of(frame)
-        else:
-            if message.body is None:
-                message.body = bytearray()
-            extend(message.body, frame.at, size)
+        if size > draft.missing:
+            raise unexpected("a body is longer than its header says", draft.channel)
+        if draft.facts.is_too_large:
+            draft.missing -= size
+            return 0 if draft.missing else self.finish(draft)
         self.hold(size)
-        return None if message.missing else self.finish(message)
+        if size != draft.facts.size:
+            if draft.body is None:
+                draft.body = bytearray()
+            extend(draft.body, frame.at, size)
+            frame.at = frame.end
+        draft.missing -= size
+        if draft.missing:
+            return 0
+        self.hand_on(draft, frame)
+        return self.finish(draft)
+
+    cdef inline int hand_on(self, Draft draft, Cursor body) except -1:
+        cdef Publishes publishes = self.publishes
+        if publishes is None:
+            publishes = Publishes.__new__(Publishes)
+            publishes.channel = draft.channel
+        publishes.add(draft, body)
+        self.publishes = publishes
+        return 0
 
     cdef int hold(self, uint64_t size) except -1:
         """One message on each of thousands of channels would otherwise have no useful bound."""
@@ -227,8 +283,13 @@ cdef class Reader:
             )
         return 0
 
-    cdef Message finish(self, Message message):
-        del self.unfinished[message.channel]
-        if message.size and not self.is_too_large(message):
-            self.unfinished_bytes -= len(message.properties) + message.size - message.missing
-        return message
+    cdef int finish(self, Draft draft) except -1:
+        if draft is self.latest:
+            self.latest = None
+        else:
+            del self.unfinished[draft.channel]
+        if draft.facts.size and not draft.facts.is_too_large:
+            self.unfinished_bytes -= len(draft.properties) + draft.facts.size - draft.missing
+        draft.body = None
+        self.spare = draft
+        return 0

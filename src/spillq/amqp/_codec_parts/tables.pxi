@@ -59,43 +59,72 @@ cdef object take_decimal(Cursor *cursor):
     return <int32_t>take_number(cursor, 4) / 10.0 ** places
 
 
+cdef inline Cursor take_content(Cursor *cursor, uint8_t kind) except *:
+    """The bytes of a value of this kind, without any length before them."""
+    cdef int width
+    if kind in b"SxFA":
+        return take_sized(cursor, 4)
+    if kind == b"V":
+        width = 0
+    elif kind in b"tbB":
+        width = 1
+    elif kind in b"sUu":
+        width = 2
+    elif kind in b"Iif":
+        width = 4
+    elif kind == b"D":
+        width = 5
+    elif kind in b"lLTd":
+        width = 8
+    else:
+        raise malformed(f"a table has a field of the unknown type {bytes([kind])!r}")
+    return cursor_over(<const char *>take(cursor, width), width)
+
+
+cdef int skip_value(Cursor *cursor, int depth) except -1:
+    """Checks all of it, as `take_value` would, and returns its kind."""
+    cdef uint8_t kind = take(cursor, 1)[0]
+    cdef Cursor content = take_content(cursor, kind)
+    if kind in b"FA":
+        check_depth(depth + 1)
+        while left(&content):
+            if kind == b"F":
+                take_sized(&content, 1)
+            skip_value(&content, depth + 1)
+    return kind
+
+
 cdef object take_value(Cursor *cursor, int depth):
     cdef uint8_t kind = take(cursor, 1)[0]
+    cdef Cursor content = take_content(cursor, kind)
     if kind == b"S":
-        return string_of(take_sized(cursor, 4))
+        return string_of(content)
     if kind == b"x":
-        return bytes_of(take_sized(cursor, 4))
+        return bytes_of(content)
     if kind == b"F":
-        return table_of(take_sized(cursor, 4), depth + 1)
+        return table_of(content, depth + 1)
     if kind == b"A":
-        return array_of(take_sized(cursor, 4), depth + 1)
+        return array_of(content, depth + 1)
     if kind == b"V":
         return None
-    if kind == b"t":
-        return take_number(cursor, 1) != 0
-    if kind == b"b":
-        return <int8_t>take_number(cursor, 1)
-    if kind == b"B":
-        return take_number(cursor, 1)
-    if kind in b"sU":
-        return <int16_t>take_number(cursor, 2)
-    if kind == b"u":
-        return take_number(cursor, 2)
-    if kind == b"I":
-        return <int32_t>take_number(cursor, 4)
-    if kind == b"i":
-        return take_number(cursor, 4)
-    if kind in b"lL":
-        return <int64_t>take_number(cursor, 8)
-    if kind == b"T":
-        return take_number(cursor, 8)
     if kind == b"f":
-        return take_float(cursor)
+        return take_float(&content)
     if kind == b"d":
-        return take_double(cursor)
+        return take_double(&content)
     if kind == b"D":
-        return take_decimal(cursor)
-    raise malformed(f"a table has a field of the unknown type {bytes([kind])!r}")
+        return take_decimal(&content)
+    cdef uint64_t number = take_number(&content, <int>left(&content))
+    if kind == b"t":
+        return number != 0
+    if kind == b"b":
+        return <int8_t>number
+    if kind in b"sU":
+        return <int16_t>number
+    if kind == b"I":
+        return <int32_t>number
+    if kind in b"lL":
+        return <int64_t>number
+    return number
 
 
 def decode_table(bytes fields not None):
@@ -112,6 +141,6 @@ def split_table(bytes table not None):
     while left(&span):
         start = span.at
         name = bytes_of(take_sized(&span, 1))
-        take_value(&span, 1)
+        skip_value(&span, 1)
         fields.append((name, bytes_of(Cursor(start, span.at))))
     return fields

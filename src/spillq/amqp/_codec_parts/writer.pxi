@@ -5,6 +5,14 @@ cdef enum:
     FIRST_CAPACITY = 512
     MIN_FRAME_MAX = 4096
 
+cdef uint64_t BASIC_DELIVER = Method.BASIC_DELIVER
+
+
+cdef inline bint is_sent_as_stored(const sq_batch_delivery *delivery) except -1:
+    if delivery.is_dead_letter or delivery.body.data == NULL or delivery.body.size >= SHARE_FROM:
+        return False
+    return delivery.properties.data != NULL and is_well_formed(cursor_in(delivery.properties))
+
 
 @cython.final
 cdef class Writer:
@@ -48,13 +56,13 @@ cdef class Writer:
         self, uint16_t channel, method, tuple arguments not None, bytes stored not None, body
     ):
         """The body must not change until the socket has taken it."""
-        cdef Cursor properties = unmarked(stored)
+        cdef Cursor properties = unmarked(cursor_over(stored, len(stored)))
         cdef Py_buffer view
         PyObject_GetBuffer(body, &view, PyBUF_SIMPLE)
         try:
             self.method(channel, method, arguments)
             self.put_header(channel, properties, view.len)
-            self.put_body(channel, body, &view)
+            self.put_body(channel, body, cursor_over(<char *>view.buf, view.len))
         finally:
             PyBuffer_Release(&view)
 
@@ -63,17 +71,43 @@ cdef class Writer:
         Py_ssize_t body_size,
     ):
         """For a message whose body follows in pieces."""
-        cdef Cursor properties = unmarked(stored)
+        cdef Cursor properties = unmarked(cursor_over(stored, len(stored)))
         self.method(channel, method, arguments)
         self.put_header(channel, properties, body_size)
 
     def body(self, uint16_t channel, bytes piece not None):
-        cdef Py_buffer view
-        PyObject_GetBuffer(piece, &view, PyBUF_SIMPLE)
-        try:
-            self.put_body(channel, piece, &view)
-        finally:
-            PyBuffer_Release(&view)
+        self.put_body(channel, piece, cursor_over(piece, len(piece)))
+
+    def deliveries(
+        self, uint16_t channel, str consumer not None, uint64_t tag, batch, size_t start, size_t end
+    ):
+        """Writes a basic.deliver for each from `start` on, with tags from `tag` on.
+
+        It stops before one that has more to it than its stored bytes, or that is better not copied.
+        Returns where it stopped, and the largest size of properties.
+        """
+        cdef sq_batch_delivery delivery
+        cdef Py_ssize_t consumer_size, frame
+        cdef const char *consumer_text = PyUnicode_AsUTF8AndSize(consumer, &consumer_size)
+        cdef size_t largest = 0
+        while start < end:
+            spillq_api.read(batch, start, &delivery)
+            if not is_sent_as_stored(&delivery):
+                break
+            frame = self.start_frame(FRAME_METHOD, channel)
+            self.put_number(BASIC_DELIVER, 4)
+            self.put_sized(consumer_text, consumer_size, 1)
+            self.put_number(tag, 8)
+            self.put_number(delivery.redelivered, 1)
+            self.put_sized(delivery.exchange.data, delivery.exchange.size, 1)
+            self.put_sized(delivery.routing_key.data, delivery.routing_key.size, 1)
+            self.end_frame(frame)
+            self.put_header(channel, unmarked(cursor_in(delivery.properties)), delivery.body.size)
+            self.put_body(channel, None, cursor_in(delivery.body))
+            largest = max(largest, delivery.properties.size)
+            start += 1
+            tag += 1
+        return start, largest
 
     # ---- Frames ----
 
@@ -113,13 +147,14 @@ cdef class Writer:
         self.put(properties.at, left(&properties))
         return self.end_frame(frame)
 
-    cdef int put_body(self, int channel, body, const Py_buffer *view) except -1:
+    cdef int put_body(self, int channel, body, Cursor content) except -1:
+        """`body` holds the content, and may be None if that is too short to be shared."""
         cdef Py_ssize_t start = 0, size
-        while start < view.len:
-            size = min(view.len - start, self.max_payload)
+        while start < left(&content):
+            size = min(left(&content) - start, self.max_payload)
             self.put_frame_head(FRAME_BODY, channel, size)
             if size < SHARE_FROM:
-                self.put(<const char *>view.buf + start, size)
+                self.put(content.at + start, size)
             else:
                 self.close_tail()
                 self.pieces.append(memoryview(body)[start:start + size])
@@ -166,7 +201,7 @@ cdef class Writer:
         return 0
 
     cdef inline int put(self, const void *start, Py_ssize_t size) except -1:
-        memcpy(self.claim(size), start, size)
+        memmove(self.claim(size), start, size)
         return 0
 
     cdef inline char *claim(self, Py_ssize_t size) except NULL:

@@ -5,13 +5,14 @@ from typing import Any
 
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.flow import Credit
+from spillq.amqp._codec import Unacked
 from spillq.amqp._session.consumers import Consumers
 from spillq.amqp._session.consuming import Consuming
 from spillq.amqp._session.declaring import Declaring
 from spillq.amqp._session.handshake import Client
 from spillq.amqp._session.publishing import Publisher
+from spillq.amqp._session.settling import ACK, REJECT, REQUEUE, Taken, Verdict, settle
 from spillq.amqp._session.transaction import Transaction
-from spillq.amqp._session.unacked import Unacked, Verdict
 from spillq.amqp._wire.faults import precondition_failed, unsupported
 from spillq.amqp._wire.methods import Method
 
@@ -45,12 +46,24 @@ class Channel:
     def _reply(self, method: Method, *arguments: object) -> None:
         self._link.send(self.number, method, *arguments)
 
-    async def settle(self, tag: int, multiple: bool, verdict: Verdict) -> None:
-        tags = self.unacked.select(tag, multiple)
+    async def ack(self, acks: bytearray) -> None:
+        """Those before an unknown tag count."""
+        taken: Taken = {}
+        try:
+            self.unacked.take_acked(acks, taken)
+        finally:
+            await self._settle(taken, ACK)
+
+    async def refuse(self, tag: int, multiple: bool, requeue: bool) -> None:
+        taken: Taken = {}
+        self.unacked.take(tag, multiple, taken)
+        await self._settle(taken, REQUEUE if requeue else REJECT)
+
+    async def _settle(self, taken: Taken, verdict: Verdict) -> None:
         if self.transaction:
-            self.transaction.settle(tags, verdict)
+            self.transaction.settle(taken, verdict)
         else:
-            await self.unacked.settle(tags, verdict)
+            await settle(self.unacked, taken, verdict)
 
     async def flow(self, active: bool) -> None:
         if not active:
@@ -89,22 +102,18 @@ class Channel:
         return self.transaction
 
 
-def _refusal(requeue: bool) -> Verdict:
-    return Verdict.REQUEUE if requeue else Verdict.REJECT
-
-
 # Each takes the channel and the method's arguments.
 HANDLERS: dict[Method, Callable[[Channel, list[Any]], Awaitable[None]]] = {
     Method.ACCESS_REQUEST: lambda c, a: c.grant_access(*a),
-    Method.BASIC_ACK: lambda c, a: c.settle(a[0], a[1], Verdict.ACK),
+    Method.BASIC_ACK: lambda c, a: c.ack(*a),
     Method.BASIC_CANCEL: lambda c, a: c.consuming.cancel(*a),
     Method.BASIC_CONSUME: lambda c, a: c.consuming.consume(c.declaring.queue_name(a[0]), *a[1:]),
     Method.BASIC_GET: lambda c, a: c.consuming.get(c.declaring.queue_name(a[0]), a[1]),
-    Method.BASIC_NACK: lambda c, a: c.settle(a[0], a[1], _refusal(a[2])),
+    Method.BASIC_NACK: lambda c, a: c.refuse(*a),
     Method.BASIC_QOS: lambda c, a: c.consuming.qos(*a),
     Method.BASIC_RECOVER: lambda c, a: c.consuming.recover(*a),
     Method.BASIC_RECOVER_ASYNC: lambda c, a: c.consuming.recover(*a, answered=False),
-    Method.BASIC_REJECT: lambda c, a: c.settle(a[0], False, _refusal(a[1])),
+    Method.BASIC_REJECT: lambda c, a: c.refuse(a[0], False, a[1]),
     Method.CHANNEL_FLOW: lambda c, a: c.flow(*a),
     Method.CONFIRM_SELECT: lambda c, a: c.select_confirms(*a),
     Method.EXCHANGE_BIND: lambda c, a: c.declaring.bind_exchange(*a),

@@ -12,19 +12,19 @@ class Confirms:
     """Acks go out in order, so one frame answers all that a commit has covered."""
 
     def __init__(self, link: Link, channel: int, commits: Commits) -> None:
-        self.pending: deque[tuple[int, int]] = deque()  # the id to wait for, and the tag
+        self.pending: deque[tuple[int, int, int]] = deque()  # an id to wait for, a tag, a count
         self._link = link
         self._channel = channel
         self._commits = commits
         self._tag = 0
         self._is_following = False
 
-    def ack_after(self, message_id: int) -> None:
-        """An id of 0 waits for nothing but the acks before it."""
-        self._tag += 1
+    def ack_after(self, message_id: int, count: int) -> None:
+        """For so many messages. An id of 0 waits for nothing but the acks before it."""
+        self._tag += count
         if not message_id and not self.pending:
             asyncio.get_running_loop().call_soon(self.send_due)
-        self.pending.append((message_id, self._tag))
+        self.pending.append((message_id, self._tag, count))
         if self._is_following:
             self._commits.include(message_id)
         elif message_id:
@@ -40,8 +40,8 @@ class Confirms:
         pending, confirmed = self.pending, self._commits.confirmed
         count = tag = 0
         while pending and pending[0][0] <= confirmed:
-            tag = pending.popleft()[1]
-            count += 1
+            _, tag, covered = pending.popleft()
+            count += covered
         if count:
             self._link.send(self._channel, Method.BASIC_ACK, tag, count > 1)
 

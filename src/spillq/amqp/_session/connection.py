@@ -8,7 +8,7 @@ from spillq import DiskFullError
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.error_policy import FATAL
 from spillq.amqp._broker.flow import Credit
-from spillq.amqp._codec import Command, Message
+from spillq.amqp._codec import Command, Publishes
 from spillq.amqp._session.channel import HANDLERS, Channel
 from spillq.amqp._session.handshake import Client, exchange_greetings, shake_hands
 from spillq.amqp._session.leftovers import Leftovers
@@ -31,7 +31,7 @@ class Connection:
         self._halted: int | None = None  # a channel that owes one, and is served until it comes
         self._method = 0  # the one being carried out
         self._is_greeted = False
-        self._message: Message | None = None  # taken from the input, and not yet stored
+        self._publishes: Publishes | None = None  # taken from the input, and not yet stored
         self._leftovers: Leftovers | None = None
 
     async def run(self) -> None:
@@ -119,30 +119,22 @@ class Connection:
         )
         take = link.reader.next
         while True:
-            self._method, self._message = 0, None
+            self._method, self._publishes = 0, self._publishes or None
             if link.is_clogged or link.interruption:
                 await link.wait()
                 continue
-            if (command := take()) is None:
+            if (command := self._publishes or take()) is None:
                 await link.wait_for_input()
                 continue
             channel = channels.get(command.channel)
             try:
-                if isinstance(command, Message):
-                    self._method, self._message = Method.BASIC_PUBLISH, command
-                    if channel is None:
+                if isinstance(command, Publishes):
+                    self._method = Method.BASIC_PUBLISH
+                    if channel:
+                        self._publishes = command
+                        await self._publish(command, channel, credit)
+                    else:
                         self._check_closing(command.channel)
-                        continue
-                    if credit.owed or backpressure.alarms:
-                        await credit.wait()
-                    if channel.transaction:
-                        channel.transaction.publish(command)
-                        continue
-                    try:
-                        await channel.publisher.publish(command)
-                    except DiskFullError:
-                        publish = functools.partial(channel.publisher.publish, command)
-                        await credit.retry(self._broker.disk.retrying(publish, [command]))
                     continue
                 method = self._method = command.method
                 if channel and (handler := HANDLERS.get(method)):
@@ -153,10 +145,24 @@ class Connection:
                     await self._manage_channel(command, client, credit)
             except ChannelFault as fault:
                 log.warning("closing channel %d of %s: %s", command.channel, link.name, fault)
+                self._publishes = None
                 await channels.pop(command.channel).release()
                 self._closing.add(command.channel)
                 arguments = fault.close_arguments(self._method)
                 link.send(command.channel, Method.CHANNEL_CLOSE, *arguments)
+
+    async def _publish(self, publishes: Publishes, channel: Channel, credit: Credit) -> None:
+        """Takes at least one of them."""
+        if credit.owed or self._broker.backpressure.alarms:
+            await credit.wait()
+        if channel.transaction:
+            channel.transaction.publish(publishes)
+            return
+        try:
+            await channel.publisher.publish(publishes, credit.room)
+        except DiskFullError:
+            publish = functools.partial(channel.publisher.publish, publishes, 1)
+            await credit.retry(self._broker.disk.retrying(publish, [publishes.peek()]))
 
     def _halt(self) -> bool:
         """Closes the channel of the message that is held up, if it has no confirms or transactions.
@@ -164,7 +170,7 @@ class Connection:
         py-amqp then opens it again and waits for the answer, which comes once all that it sent
         before is stored. Only then does it raise the error, which Kombu takes for one to retry.
         """
-        channel = self._channels.get(self._message.channel) if self._message else None
+        channel = self._channels.get(self._publishes.channel) if self._publishes else None
         if not channel or channel.is_answered or self._halted:
             return False
         self._halted = channel.number
@@ -234,8 +240,8 @@ class Connection:
         if not leftovers.channels:
             link.reader.max_message_size = 0
         try:
-            if self._message:
-                await leftovers.take(self._message)
+            if self._publishes:
+                await leftovers.take(self._publishes)
             has_answered = await self._take_input(leftovers)
             deadline = loop.time() + LINGER - leftovers.waited
             with contextlib.suppress(TimeoutError, LinkLost):

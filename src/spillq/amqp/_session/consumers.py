@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Sized
 
-from spillq import Delivery
 from spillq.amqp._broker.dispatch import Dispatcher
 from spillq.amqp._broker.queues import Queue
+from spillq.amqp._codec import Unacked
 from spillq.amqp._session.demand import MAX_ROOM, ChannelDemand
 from spillq.amqp._session.handshake import Client
-from spillq.amqp._session.unacked import MAX_UNACKED, Unacked
+from spillq.amqp._session.settling import MAX_UNACKED
 from spillq.amqp._wire.link import log
 from spillq.amqp._wire.methods import Method
 
@@ -70,6 +71,7 @@ class Consumer:
     ) -> None:
         self.tag = tag
         self.queue = queue
+        self.stored = queue.stored
         self.dispatcher = dispatcher
         self.no_ack = no_ack
         self.limit = siblings.consumer_limit
@@ -151,20 +153,14 @@ class Consumer:
             self._is_full = False
             self.resume()
 
-    def deliver(self, delivery: Delivery, stream_from: int) -> int:
-        siblings, stored = self._siblings, self.queue.stored
-        link, unacked = siblings.link, siblings.unacked
-        tag = unacked.last_tag = unacked.last_tag + 1
-        if not self.no_ack:
-            unacked.by_tag[tag] = (delivery, stored, self)
+    def deliver(self, batch: Sized, part: range, stream_from: int) -> int:
+        siblings = self._siblings
+        link = siblings.link
+        tag = siblings.unacked.add(batch, part.start, part.stop, None if self.no_ack else self)
         properties_size = 0
         try:
-            properties_size = link.send_delivery(
-                siblings.channel,
-                Method.BASIC_DELIVER,
-                (self.tag, tag, delivery.redelivered, delivery.exchange, delivery.routing_key),
-                delivery,
-                stored if delivery.size >= stream_from else None,
+            properties_size = link.send_deliveries(
+                siblings.channel, self.tag, tag, batch, part, self.stored, stream_from
             )
         except MemoryError:
             # Half a message may be written. The close puts it back, and the batch goes on.

@@ -2,17 +2,27 @@
 
 import asyncio
 import secrets
-from collections import defaultdict
+from collections.abc import Sized
 from typing import Any
 
-from spillq import CorruptionError, Delivery, NotFoundError, aio
+from spillq import CorruptionError, NotFoundError, aio
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.dispatch import Fetcher
 from spillq.amqp._broker.error_policy import logging_failure, pass_over
+from spillq.amqp._codec import take_delivery
 from spillq.amqp._session.consumers import Consumer, Consumers
-from spillq.amqp._session.publishing import DIRECT_REPLY_TO
-from spillq.amqp._session.unacked import MAX_UNACKED, Entry, Verdict, carry_out
-from spillq.amqp._wire.arguments import check_consumer_arguments
+from spillq.amqp._session.settling import (
+    ACK,
+    MAX_UNACKED,
+    REQUEUE,
+    Getter,
+    Taken,
+    by_queue,
+    carry_out,
+    settle,
+    take_all,
+)
+from spillq.amqp._wire.arguments import DIRECT_REPLY_TO, check_consumer_arguments
 from spillq.amqp._wire.faults import (
     ChannelFault,
     ConnectionFault,
@@ -27,7 +37,7 @@ from spillq.amqp._wire.methods import Method, as_count
 MAX_CONSUMERS = 1 << 16  # on a channel
 
 
-async def _fetch_sound(fetcher: Fetcher, queue: aio.Queue) -> tuple[list[Delivery], int, int]:
+async def _fetch_sound(fetcher: Fetcher, queue: aio.Queue) -> tuple[Sized, int, int]:
     """As `Fetcher.fetch`, for the first message that is not damaged, with the count behind it."""
     while True:
         try:
@@ -94,7 +104,7 @@ class Consuming:
         unacked = self._unacked
         queue = self._queues.find(name, self._link)
         self._queues.renew_lease(queue)
-        if not no_ack and len(unacked.by_tag) >= MAX_UNACKED:
+        if not no_ack and len(unacked) >= MAX_UNACKED:
             raise precondition_failed(f"a channel may hold {MAX_UNACKED} unacked messages at most")
         try:
             found, stream_from, left = await _fetch_sound(self._broker.fetcher, queue.stored)
@@ -106,9 +116,8 @@ class Consuming:
         if not found:
             self._reply(Method.BASIC_GET_EMPTY, b"")
             return
-        [delivery] = found
-        tag = unacked.last_tag = unacked.last_tag + 1
-        unacked.by_tag[tag] = (delivery, queue.stored, None)
+        tag = unacked.add(found, 0, 1, Getter(queue.stored))
+        delivery = take_delivery(found, 0)
         route = (delivery.exchange, delivery.routing_key)
         self._link.send_delivery(
             self._consumers.channel,
@@ -119,24 +128,22 @@ class Consuming:
             is_reply=True,
         )
         if no_ack:
-            await unacked.settle([tag], Verdict.ACK)
+            taken: Taken = {}
+            unacked.take(tag, False, taken)
+            await settle(unacked, taken, ACK)
 
     async def recover(self, requeue: bool, *, answered: bool = True) -> None:
         if not requeue:
             raise unsupported("basic.recover with requeue=false")
         if answered:
             self._reply(Method.BASIC_RECOVER_OK)
-        await self._unacked.settle(list(self._unacked.by_tag), Verdict.REQUEUE)
+        await settle(self._unacked, take_all(self._unacked), REQUEUE)
 
     async def release(self) -> None:
         """Ends the consumers, and puts back what the client has not settled."""
         self._consumers.shared_limit = 0
         for tag in list(self._consumers.by_tag):
             await self.cancel(tag, no_wait=True)
-        by_queue: defaultdict[aio.Queue, list[Entry]] = defaultdict(list)
-        for entry in self._unacked.by_tag.values():
-            by_queue[entry[1]].append(entry)
-        self._unacked.by_tag.clear()
-        for queue, batch in by_queue.items():
+        for queue, receipts in by_queue(take_all(self._unacked).items()).items():
             with logging_failure("put unacked messages back in", queue.name):
-                await carry_out(batch, Verdict.REQUEUE)
+                await carry_out(queue, receipts, REQUEUE)

@@ -9,7 +9,7 @@ import time
 from spillq import DiskFullError
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.error_policy import FATAL, LOCAL
-from spillq.amqp._codec import Command, Message
+from spillq.amqp._codec import Command, Publishes
 from spillq.amqp._session.channel import HANDLERS, Channel
 from spillq.amqp._wire.faults import Fault
 from spillq.amqp._wire.link import Link, log
@@ -37,12 +37,13 @@ class Leftovers:
         self._lost = 0
         self._refused_size = math.inf  # of the smallest body that was given up
 
-    async def take(self, command: Command | Message) -> None:
+    async def take(self, command: Command | Publishes) -> None:
         if not (channel := self.channels.get(command.channel)):
             return
         try:
-            if isinstance(command, Message):
-                await self._store(channel, command)
+            if isinstance(command, Publishes):
+                while command:
+                    await self._store(channel, command)
             elif command.method in _TOPOLOGY:
                 await HANDLERS[command.method](channel, command.arguments)
             elif command.method in _ENDINGS:
@@ -55,26 +56,28 @@ class Leftovers:
             )
             del self.channels[command.channel]
 
-    async def _store(self, channel: Channel, message: Message) -> None:
-        """An alarm gives way where the only other choice is to lose the message."""
-        while self._broker.backpressure.alarms and await self._wait(message):
+    async def _store(self, channel: Channel, publishes: Publishes) -> None:
+        """Takes one. An alarm gives way where the only other choice is to lose the message."""
+        while self._broker.backpressure.alarms and await self._wait(publishes):
             pass
+        message = publishes.peek()
         if message.size < self._refused_size:
-            publish = functools.partial(channel.publisher.publish, message)
+            publish = functools.partial(channel.publisher.publish, publishes, 1)
             with contextlib.suppress(DiskFullError):
                 return await publish()
             attempt = self._broker.disk.retrying(publish, [message])
-            while await self._wait(message):
+            while await self._wait(publishes):
                 with contextlib.suppress(DiskFullError):
                     return await attempt()
             self._refused_size = message.size
+        publishes.skip()
         self._lost += 1
         return None
 
-    async def _wait(self, message: Message) -> bool:
+    async def _wait(self, publishes: Publishes) -> bool:
         """Returns False at once if the server cannot keep the input any longer."""
         broker, began = self._broker, time.monotonic()
-        size = message.size + self._link.reader.buffered + CONNECTION_OVERHEAD
+        size = publishes.held + self._link.reader.buffered + CONNECTION_OVERHEAD
         if broker.is_stopping or (broker.ended and broker.leftover_bytes + size > MAX_BYTES):
             return False
         broker.ended += 1

@@ -1,16 +1,24 @@
 """The class tx: what a channel holds back until it commits."""
 
 import contextlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import cast
 
 from spillq import DiskFullError, NotFoundError, Outcome, QueueFullError, StaleDeliveryError
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.flow import Credit
-from spillq.amqp._codec import Message
+from spillq.amqp._codec import Message, Publishes, Receipts, Unacked
 from spillq.amqp._session.publishing import Publisher
-from spillq.amqp._session.unacked import Entry, Unacked, Verdict, carry_out, free_prefetch
+from spillq.amqp._session.settling import (
+    ACK,
+    REJECT,
+    REQUEUE,
+    Holder,
+    Taken,
+    Verdict,
+    by_queue,
+    carry_out,
+)
 from spillq.amqp._wire.faults import precondition_failed, refusals_as_faults
 
 MAX_BYTES = 1 << 30  # in all the transactions of a connection
@@ -27,12 +35,18 @@ class Transaction:
         self._broker = broker
         self._publisher = publisher
         self._unacked = unacked
-        self._messages: list[tuple[Message, float | None]] = []
+        self._messages: list[Message] = []
         self._bytes = 0
-        self._settled: dict[Verdict, dict[int, Entry]] = {verdict: {} for verdict in Verdict}
+        self._settled: dict[Verdict, list[tuple[Holder, Receipts]]] = {
+            ACK: [],
+            REQUEUE: [],
+            REJECT: [],
+        }
 
-    def publish(self, message: Message) -> None:
-        ttl = self._publisher.check(message)
+    def publish(self, publishes: Publishes) -> None:
+        """Takes one."""
+        publishes.check(self._publisher.rules, 1)
+        message = publishes.peek()
         self._broker.exchanges.check_exists(message.exchange)
         size = message.size + len(message.properties) + MESSAGE_OVERHEAD
         if self._credit.uncommitted + size > MAX_BYTES:
@@ -41,15 +55,15 @@ class Transaction:
             )
         self._credit.uncommitted += size
         self._bytes += size
-        self._messages.append((message, ttl))
+        self._messages.append(message)
+        publishes.skip()
 
     def _drop_messages(self) -> None:
         self._credit.uncommitted -= self._bytes
         self._messages, self._bytes = [], 0
 
-    def settle(self, tags: list[int], verdict: Verdict) -> None:
-        for tag in tags:
-            self._settled[verdict][tag] = self._unacked.by_tag.pop(tag)
+    def settle(self, taken: Taken, verdict: Verdict) -> None:
+        self._settled[verdict] += taken.items()
 
     async def commit(self) -> None:
         store = self._broker.store
@@ -58,15 +72,18 @@ class Transaction:
         except DiskFullError:
             if not self._messages:
                 raise
-            messages = [message for message, _ in self._messages]
-            outcomes = await self._credit.retry(self._broker.disk.retrying(self._write, messages))
-        for (message, _), outcome in zip(self._messages, outcomes, strict=True):
-            self._publisher.return_if_unroutable(message, outcome)
+            write = self._broker.disk.retrying(self._write, self._messages)
+            outcomes = await self._credit.retry(write)
+        for message, outcome in zip(self._messages, outcomes, strict=True):
+            if message.mandatory and not outcome.accepted:
+                self._publisher.send_back(message)
         self._drop_messages()
         for verdict, settled in self._settled.items():
-            if verdict is not Verdict.ACK:
-                await carry_out(list(settled.values()), verdict)
-            free_prefetch(settled.values())
+            if verdict is not ACK:
+                for queue, receipts in by_queue(settled).items():
+                    await carry_out(queue, receipts, verdict)
+            for holder, receipts in settled:
+                holder.note_settled(len(receipts))
             settled.clear()
         await store.sync()
         await self._broker.disk.check()
@@ -75,7 +92,7 @@ class Transaction:
         steps = self._broker.store.transaction()
         try:
             with refusals_as_faults():
-                for message, ttl in self._messages:
+                for message in self._messages:
                     steps.publish(
                         message.exchange,
                         message.routing_key,
@@ -83,12 +100,13 @@ class Transaction:
                         headers=message.headers,
                         properties=message.properties,
                         priority=message.priority,
-                        ttl=ttl,
+                        ttl=message.ttl,
                         persistent=message.persistent,
                     )
-                for delivery, _, _ in self._settled[Verdict.ACK].values():
-                    with contextlib.suppress(NotFoundError, StaleDeliveryError):
-                        steps.ack(delivery)
+                for holder, receipts in self._settled[ACK]:
+                    for delivery in receipts.deliveries(holder.stored.blocking):
+                        with contextlib.suppress(NotFoundError, StaleDeliveryError):
+                            steps.ack(delivery)
                 return await steps.commit()
         except (QueueFullError, StaleDeliveryError) as error:
             raise precondition_failed(f"the transaction changed nothing: {error}") from None
@@ -96,9 +114,7 @@ class Transaction:
     def roll_back(self) -> None:
         """The deliveries are unacked again."""
         self._drop_messages()
-        if any(self._settled.values()):
-            unacked = self._unacked.by_tag
-            for settled in self._settled.values():
-                unacked.update(settled)
+        for settled in self._settled.values():
+            if settled:
+                self._unacked.put_back(settled)
                 settled.clear()
-            self._unacked.by_tag = OrderedDict(sorted(unacked.items()))

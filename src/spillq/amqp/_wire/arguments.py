@@ -5,6 +5,7 @@ from typing import Any
 from spillq.amqp._wire.faults import ChannelFault, precondition_failed, unsupported
 
 MAX_MILLISECONDS = 315_360_000_000  # ten years
+DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 
 _QUEUE_TYPES: dict[str, type] = {
     "x-dead-letter-exchange": str,

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import cast
 
 from spillq import Delivery, aio
-from spillq.amqp._codec import Reader, Writer
+from spillq.amqp._codec import Reader, Writer, take_delivery
 from spillq.amqp._wire.methods import Method
 from spillq.amqp._wire.outbox import Outbox, SendBudget
 from spillq.amqp._wire.properties import properties_of
@@ -198,6 +198,39 @@ class Link(asyncio.Protocol):
         self.writer.message(channel, method, arguments, properties, body)
         self._count_reply(self.writer.size - before)
         self._flush_soon()
+
+    def send_deliveries(
+        self,
+        channel: int,
+        consumer: str,
+        first_tag: int,
+        batch: Sized,
+        part: range,
+        source: aio.Queue,
+        stream_from: int,
+    ) -> int:
+        """Returns the largest size of their properties."""
+        index, largest = part.start, 0
+        offset = first_tag - index
+        while index < part.stop:
+            index, size = self.writer.deliveries(
+                channel, consumer, offset + index, batch, index, part.stop
+            )
+            if size:
+                largest = max(largest, size)
+                self._flush_soon()
+                continue
+            delivery = take_delivery(batch, index)
+            route = delivery.exchange, delivery.routing_key
+            size = self.send_delivery(
+                channel,
+                Method.BASIC_DELIVER,
+                (consumer, offset + index, delivery.redelivered, *route),
+                delivery,
+                source if delivery.size >= stream_from else None,
+            )
+            index, largest = index + 1, max(largest, size)
+        return largest
 
     def send_delivery(
         self,

@@ -1,0 +1,78 @@
+# Fetching from the store and settling there. What takes a `queue` last is for `run_batch`.
+
+def fetch(size_t count, uint64_t size, queue):
+    """Bodies of `size` bytes in all. One as large as that is checked, and left in the store."""
+    return spillq_api.fetch(queue, count, size, size)
+
+
+def take_delivery(batch, size_t index):
+    return spillq_api.take(batch, index)
+
+
+cdef inline sq_batch_receipt receipt_in(object batch, size_t index) except *:
+    cdef sq_batch_delivery delivery
+    spillq_api.read(batch, index, &delivery)
+    return delivery.receipt
+
+
+@cython.final
+@cython.no_gc
+cdef class Receipts:
+    """Of deliveries from one queue. One that is stale, or whose queue is gone, needs no verdict."""
+
+    cdef bytearray tags, receipts
+
+    def __cinit__(self):
+        self.tags, self.receipts = bytearray(), bytearray()
+
+    def __len__(self):
+        return len(self.tags) // sizeof(uint64_t)
+
+    cdef inline sq_batch_receipt *items(self) noexcept:
+        return <sq_batch_receipt *>PyByteArray_AS_STRING(self.receipts)
+
+    cdef inline int append(self, uint64_t tag, sq_batch_receipt receipt) except -1:
+        extend(self.receipts, &receipt, sizeof(receipt))
+        return extend(self.tags, &tag, sizeof(tag))
+
+    def add(self, batch, size_t start, size_t end):
+        """For deliveries that no client is to settle."""
+        for index in range(start, end):
+            self.append(0, receipt_in(batch, index))
+
+    def join(self, Receipts other not None):
+        self.receipts += other.receipts
+        self.tags += other.tags
+
+    def ack(self, queue):
+        self.settle(queue, SQ_BATCH_ACK)
+
+    def requeue(self, queue):
+        self.settle(queue, SQ_BATCH_REQUEUE)
+
+    def reject(self, queue):
+        """One by one, so that the dead letters are in the order of the deliveries."""
+        self.settle_each(queue, SQ_BATCH_REJECT)
+
+    cdef int settle(self, queue, sq_batch_settlement how) except -1:
+        try:
+            return spillq_api.settle(queue, how, self.items(), len(self))
+        except NotFoundError:
+            return 0
+        except StaleDeliveryError:
+            pass
+        return self.settle_each(queue, how)
+
+    cdef int settle_each(self, queue, sq_batch_settlement how) except -1:
+        """If it is called again after an error, those that it had settled are stale."""
+        cdef Py_ssize_t index
+        for index in range(len(self)):
+            try:
+                spillq_api.settle(queue, how, self.items() + index, 1)
+            except (NotFoundError, StaleDeliveryError):
+                pass
+        return 0
+
+    def deliveries(self, queue):
+        cdef Py_ssize_t index
+        return [spillq_api.delivery_of(queue, self.items()[index]) for index in range(len(self))]
