@@ -1,5 +1,6 @@
 /* Uses a store that may be damaged in any way. Any call may fail, but each must return. */
 #include "fuzz.h"
+#include "queue/queue.h"
 
 enum {
     MAX_QUEUES = 8,
@@ -63,17 +64,20 @@ static void release_delivery(const sq_delivery *delivery)
     sq_payload_release(delivery->payload);
 }
 
-/* The first queue never refuses, and the second has limits. */
-static sq_policy policy_for(const user *u, size_t queue)
+/* The first queue never refuses, and the second has limits, as has a stack. */
+static sq_policy policy_for(const user *u, size_t queue, sq_bytes definition)
 {
+    int purpose = definition.size > 0 ? *(const uint8_t *)definition.data : 0;
     return (sq_policy){
         .message_ttl = SQ_NEVER,
-        .expire_at_head_only = u->habits & HABIT_EXPIRE_AT_HEAD,
+        .expire_at_head_only = (u->habits & HABIT_EXPIRE_AT_HEAD) && purpose != FOR_STACK,
+        .newest_first = purpose == FOR_STACK,
+        .is_table = purpose == FOR_TABLE,
         .max_priority = queue == 0 ? 2 : 0,
         .dead_letters = queue == 0,
-        .overflow = queue != 1                 ? SQ_UNBOUNDED
-                    : u->habits & HABIT_DELETE ? SQ_DROP_LOWEST
-                                               : SQ_DROP_HEAD,
+        .overflow = queue != 1 && purpose != FOR_STACK ? SQ_UNBOUNDED
+                    : u->habits & HABIT_DELETE         ? SQ_DROP_LOWEST
+                                                       : SQ_DROP_HEAD,
         .max_length = u->habits & HABIT_LATE ? 8 : UINT64_MAX,
         .max_bytes = UINT64_MAX,
         .max_deliveries = queue == 0 ? 2 : 0,
@@ -121,15 +125,16 @@ static void list_queues(user *u)
         if (!ok(u, sq_queue_next(u->store, queue, &queue, &definition, &u->call)) || !queue)
             return;
         read_to_end(definition, 0);
+        sq_policy policy = policy_for(u, u->queue_count, sq_payload_bytes(definition));
         sq_payload_release(definition);
-        ok(u, sq_queue_set_policy(queue, policy_for(u, u->queue_count), &u->call));
+        ok(u, sq_queue_set_policy(queue, policy, &u->call));
     }
 }
 
 /* Returns the id of the last message that it saw. */
-static uint64_t browse(user *u, sq_queue *queue)
+static uint64_t browse(user *u, sq_queue *queue, bool of_delayed)
 {
-    sq_bookmark bookmark = {0};
+    sq_bookmark bookmark = {.of_delayed = of_delayed};
     sq_delivery seen;
     uint64_t last = 0;
     for (unsigned i = 0; i < MAX_BROWSED; i++) {
@@ -178,8 +183,10 @@ static void use_rules(user *u, sq_queue *queue)
 {
     sq_bytes body = {"body", 4};
     uint8_t verdict;
-    sq_posting posting = {
-        &queue, 1, {&body, 1, .ttl = SQ_NEVER, .priority = 1, .persistent = true}, &verdict, 0};
+    sq_posting posting = {&queue,
+                          1,
+                          {&body, 1, .ttl = SQ_NEVER, .priority = 1, .persistent = true},
+                          .verdicts = &verdict};
     sq_messages keyed = posting.messages;
     sq_deliveries list;
     uint64_t id;
@@ -195,8 +202,76 @@ static void use_rules(user *u, sq_queue *queue)
         ok(u, sq_transact(u->store, &posting, 1, &(sq_ack){queue, list.items[1].receipt}, 1,
                           &u->call));
     if (list.count > 2)
+        ok(u, sq_find_receipt(queue, list.items[2].receipt.id, &(sq_receipt){0}, &u->call));
+    if (list.count > 2)
         ok(u, sq_extend_lease(queue, list.items[2].receipt, LIFETIME / 2, &u->call));
     sq_deliveries_free(&list);
+}
+
+static void peek(user *u, sq_queue *queue, sq_selector which)
+{
+    sq_delivery seen;
+    if (ok(u, sq_peek(queue, which, &seen, &u->call)) && seen.payload) {
+        read_to_end(seen.payload, seen.body_size);
+        release_delivery(&seen);
+    }
+}
+
+/* Each key must come after the last, or a listing might never end. */
+static void list_keys(user *u, sq_queue *queue, sq_bytes prefix)
+{
+    sq_key_text key = {.size = prefix.size};
+    bool found;
+    memcpy(key.bytes, prefix.data, prefix.size);
+    for (unsigned i = 0; i < MAX_BROWSED; i++) {
+        const sq_key_text from = key;
+        if (!ok(u, sq_table_seek(queue, &key, prefix.size, &found, &u->call)) || !found)
+            return;
+        int order = memcmp(key.bytes, from.bytes, sq_min(key.size, from.size));
+        SQ_ASSERT(key.size <= SQ_MAX_TABLE_KEY &&
+                  (order > 0 || (order == 0 && key.size >= from.size)));
+        key.bytes[key.size++] = 0;
+    }
+}
+
+/* On a table, or on any queue that damage has given a part of one. */
+static void use_rows(user *u, sq_queue *queue)
+{
+    row rows[ROW_KEYS];
+    uint8_t verdicts[3];
+    for (unsigned i = 0; i < ROW_KEYS; i++)
+        row_make(&rows[i], i + u->habits);
+    list_keys(u, queue, (sq_bytes){"", 0});
+    peek(u, queue, (sq_selector){.key = &rows[0].digest});
+    if (!queue->policy.is_table)
+        return;
+    ok(u, sq_cancel(queue, (sq_selector){.key = &rows[0].digest}, &(bool){false}, &u->call));
+    rows[1].message.key_use = SQ_KEY_IF_ABSENT;
+    for (unsigned i = 0; i < ROW_KEYS; i++)
+        ok(u,
+           sq_enqueue(u->store, &queue, 1, &rows[i].message, verdicts, &(uint64_t){0}, &u->call));
+    sq_posting steps[] = {
+        {&queue, 1, rows[2].message, .verdicts = verdicts},
+        {&queue, 1, .verdicts = verdicts + 1, .step = SQ_CANCEL_IF_THERE,
+         .cancelled.key = &rows[2].digest},
+        {&queue, 1, .verdicts = verdicts + 2, .step = SQ_CANCEL_IF_THERE,
+         .cancelled.key = &rows[3].digest},
+    };
+    ok(u, sq_transact(u->store, steps, 3, NULL, 0, &u->call));
+    list_keys(u, queue, rows[4].text);
+}
+
+/* The first key's window may be open already. */
+static void use_windows(user *u, sq_queue *queue)
+{
+    sq_messages named = {&(sq_bytes){"body", 4}, 1, .ttl = SQ_NEVER, .window = LIFETIME,
+                         .key_use = SQ_KEY_NAMES};
+    named.priority = sq_is_wide(queue->state.generation) ? -2 : 0;
+    for (uint8_t key = 1; key < 9; key += 7) {
+        named.key = &(sq_digest){{key}};
+        named.persistent = key == 1;
+        ok(u, sq_enqueue(u->store, &queue, 1, &named, &(uint8_t){0}, &(uint64_t){0}, &u->call));
+    }
 }
 
 static void use_queue(user *u, sq_queue *queue)
@@ -207,7 +282,12 @@ static void use_queue(user *u, sq_queue *queue)
     if (u->habits & HABIT_PURGE_FIRST)
         ok(u, sq_queue_purge(queue, &count, &u->call));
     ok(u, sq_queue_get_stats(queue, &stats, &u->call));
-    ok(u, sq_cancel(queue, (sq_selector){.id = browse(u, queue)}, &removed, &u->call));
+    use_rows(u, queue);
+    peek(u, queue, (sq_selector){.id = browse(u, queue, true)});
+    ok(u, sq_cancel(queue, (sq_selector){.id = browse(u, queue, false)}, &removed, &u->call));
+    if (queue->policy.is_table)
+        return;
+    use_windows(u, queue);
     consume(u, queue, 3, SQ_REQUEUE);
     consume(u, queue, 4, SQ_REJECT);
     move_letters(u);
@@ -216,6 +296,8 @@ static void use_queue(user *u, sq_queue *queue)
     publish(u, &queue, 1, 1);
     publish(u, &queue, 1, queue == u->queues[0] ? MAX_FETCHED : 1);
     consume(u, queue, MAX_FETCHED, SQ_ACK);
+    if (u->habits & HABIT_PURGE_FIRST)
+        ok(u, sq_queue_purge_delayed(queue, &count, &u->call));
 }
 
 static void step_until_idle(user *u)

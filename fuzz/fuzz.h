@@ -22,6 +22,12 @@ enum {
     LIFETIME = 1000, /* of the messages that expire */
 };
 
+/* A policy is not stored, so a definition's first byte says what a queue is for. */
+enum {
+    FOR_STACK = 's',
+    FOR_TABLE = 't',
+};
+
 typedef struct file_image {
     sq_name name;
     sq_buffer bytes;
@@ -45,6 +51,23 @@ sim_disk *disk_copy(sim_disk *disk);
 void disk_put(sim_disk *disk, const char *name, uint64_t offset, const void *data, size_t size);
 void disk_get(sim_disk *disk, const char *name, uint64_t offset, void *data, size_t size);
 void disk_cut(sim_disk *disk, const char *name, uint64_t size);
+
+/* ---- rows.c: a few keys, which part on either side of the end of an edge and of a chunk ---- */
+
+enum {
+    ROW_KEYS = 7,
+    LONGEST_ROW_KEY = SQ_CHUNK_SIZE + 2,
+};
+
+typedef struct row {
+    sq_digest digest;
+    uint8_t envelope[1 + sizeof(uint32_t) + LONGEST_ROW_KEY];
+    sq_bytes text;
+    sq_messages message; /* it suits any queue */
+} row;
+
+/* It points into itself. Any number will do. */
+void row_make(row *made, unsigned number);
 
 /* ---- specimens.c ---- */
 

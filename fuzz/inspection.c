@@ -64,7 +64,7 @@ static bool on_message(void *reports, const sq_message_facts *facts)
         const sq_placement *placement = &facts->placements[i];
         SQ_ASSERT((unsigned)placement->reason < SQ_REMOVALS);
         SQ_ASSERT(placement->due >= 0 && placement->due <= 2 * SQ_MAX_TIME);
-        SQ_ASSERT(!placement->keyed || (sq_is_replaceable(placement) && !placement->key_lost));
+        SQ_ASSERT(!placement->keyed || placement->reason == SQ_REMOVED_BY_ACK);
     }
     touch_last_byte(facts->history.data, facts->history.size);
     return note(reports, facts->payload.data, facts->payload.size);

@@ -4,7 +4,9 @@
 #include "store/store.h"
 
 enum {
-    QUEUES = 4,
+    STACK = 4, /* which is also wide */
+    TABLE,
+    QUEUES,
     ROUNDS_PER_LEVEL = 90, /* of full leaves: more than one branch can point to */
 };
 
@@ -104,7 +106,7 @@ static sq_receipt take(maker *m, unsigned queue)
     return receipt;
 }
 
-static sq_messages urgent(uint8_t priority)
+static sq_messages urgent(int32_t priority)
 {
     sq_messages messages = durable(1);
     messages.priority = priority;
@@ -143,8 +145,8 @@ static void declare_and_undeclare(maker *m)
 static void transact(maker *m, sq_receipt acked)
 {
     uint8_t verdicts[2][2];
-    sq_posting postings[] = {{m->queues, 2, durable(1), verdicts[0], 0},
-                             {m->queues + 1, 1, durable(1), verdicts[1], 0}};
+    sq_posting postings[] = {{m->queues, 2, durable(1), .verdicts = verdicts[0]},
+                             {m->queues + 1, 1, durable(1), .verdicts = verdicts[1]}};
     postings[0].messages.bodies = postings[1].messages.bodies = &(sq_bytes){filler, 6};
     MUST(sq_transact(m->store, postings, 2, &(sq_ack){m->queues[0], acked}, 1, &m->call));
 }
@@ -194,6 +196,60 @@ static void spill(maker *m)
     MUST(sq_queue_page_by(m->queues[1], &sq_strategy_v2, NULL, &m->call));
 }
 
+/* ---- Orders, windows and tables ---- */
+
+static void declare_stack_and_table(maker *m)
+{
+    sq_queue **stack = &m->queues[STACK], **table = &m->queues[TABLE];
+    MUST(sq_queue_create(m->store, SQ_DURABLE | SQ_WIDE, (sq_bytes){&(char){FOR_STACK}, 1}, stack,
+                         &m->call));
+    MUST(sq_queue_set_policy(*stack, (sq_policy){SQ_NEVER, .newest_first = true}, &m->call));
+    MUST(sq_queue_create(m->store, SQ_DURABLE, (sq_bytes){&(char){FOR_TABLE}, 1}, table, &m->call));
+    MUST(sq_queue_set_policy(*table, (sq_policy){SQ_NEVER, .is_table = true}, &m->call));
+}
+
+/* A purge leaves some of it on a dropped generation. */
+static void use_stack(maker *m, uint8_t first_key)
+{
+    sq_messages delayed = urgent(-1), keyed = urgent(INT32_MIN);
+    delayed.delay = LIFETIME;
+    publish(m, STACK, 1, 1, delayed);
+    publish(m, STACK, 1, 1, durable(4));
+    take(m, STACK);
+    MUST(sq_queue_purge(m->queues[STACK], &(uint64_t){0}, &m->call));
+    publish(m, STACK, 1, 1, urgent(INT32_MAX));
+    for (uint8_t i = 0; i < 3; i++) {
+        keyed.key = &(sq_digest){{(uint8_t)(first_key + i)}};
+        keyed.window = (1 + i) * LIFETIME;
+        keyed.persistent = i != 1;
+        publish(m, STACK, 1, 2, keyed);
+    }
+}
+
+/* Its first rows are cleared, and of the rest one is replaced, one deleted and one superseded. */
+static void use_table(maker *m)
+{
+    enum {
+        STEPS = 4
+    };
+    row rows[ROW_KEYS];
+    uint8_t verdicts[STEPS];
+    sq_posting steps[STEPS];
+    for (unsigned i = 0; i < ROW_KEYS; i++)
+        row_make(&rows[i], i);
+    publish(m, TABLE, 1, 1, rows[3].message);
+    MUST(sq_queue_purge(m->queues[TABLE], &(uint64_t){0}, &m->call));
+    rows[2].message.ttl = LIFETIME;
+    for (unsigned i = 0; i < ROW_KEYS; i++)
+        publish(m, TABLE, 1, i, rows[i].message);
+    for (unsigned i = 0; i < STEPS; i++)
+        steps[i] = (sq_posting){m->queues + TABLE, 1, rows[4].message, .verdicts = &verdicts[i]};
+    steps[0].step = SQ_CANCEL;
+    steps[0].cancelled.key = &rows[1].digest;
+    steps[1].messages = rows[5].message;
+    MUST(sq_transact(m->store, steps, STEPS, NULL, 0, &m->call));
+}
+
 /* ---- The specimens ---- */
 
 /* Stops before the checkpoint that would follow, so that a replay meets the copies. */
@@ -207,22 +263,27 @@ static void repack(maker *m)
 
 static void fill(maker *m, unsigned number)
 {
-    for (unsigned queue = 0; queue < QUEUES; queue++)
+    for (unsigned queue = 0; queue < STACK; queue++)
         declare(m, queue, queue != 2);
     publish(m, 0, 2, 3, durable(2));
     if (number == 0)
         return;
+    declare_stack_and_table(m);
     if (number == 4)
         for (unsigned round = 0; round < ROUNDS_PER_LEVEL; round++)
             publish(m, 1, 1, 0, durable(SQ_LEAF_ITEMS));
     use_every_feature(m);
     use_every_rule(m);
+    use_stack(m, 1);
+    use_table(m);
     leave_sparse_segments(m);
     MUST(sq_store_checkpoint(m->store, &m->call));
     if (number == 3)
         repack(m);
     use_every_feature(m);
     use_every_rule(m);
+    use_stack(m, 4);
+    use_table(m);
     spill(m);
     MUST(sq_store_sync(m->store, &m->call));
     publish(m, 0, 1, 2, durable(2));
@@ -295,14 +356,20 @@ static void note_records(void *types, const char *file, uint64_t offset,
     }
 }
 
+/* The lowest stands for the entry of a wide queue. */
+static uint32_t kind_bit(sq_key key)
+{
+    return key.major >= SQ_WIDE_ENTRY ? 1 : 1U << sq_kind_of(key);
+}
+
 static uint32_t kinds_under(const specimen *source, const sq_slot *slot)
 {
     const uint8_t *pages = specimen_file(source, SQ_INDEX_FILE)->data;
     const sq_page *page = (const void *)(pages + (size_t)slot->link.page * SQ_PAGE_SIZE);
     uint32_t kinds = 0;
     for (unsigned i = 0; i < page->count; i++)
-        kinds |= page->level > 0 ? kinds_under(source, &page->slots[i])
-                                 : 1U << sq_kind_of(page->items[i].key);
+        kinds |=
+            page->level > 0 ? kinds_under(source, &page->slots[i]) : kind_bit(page->items[i].key);
     return kinds;
 }
 
@@ -313,6 +380,8 @@ void specimens_check(const specimen *all)
         specimen_visit_frames(source, source->root.position, note_records, &types);
         kinds |= kinds_under(source, &source->root.tree);
     }
+    types |=
+        1U << SQ_RECORD_RENUMBER; /* which takes a second thread, and is parsed with the next */
     SQ_ASSERT(types == (2U << SQ_LAST_RECORD) - 2);
-    SQ_ASSERT(kinds == (2U << SQ_KIND_ENTRY) - 2);
+    SQ_ASSERT(kinds == (2U << SQ_KIND_EDGE) - 1);
 }

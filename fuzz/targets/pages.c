@@ -4,7 +4,7 @@
 #include "index/page.h"
 
 enum {
-    END_CHILDREN = 2, /* of a wide branch, only this many at each end are mutated */
+    END_CHILDREN = 3, /* of a wide branch, only this many at each end are mutated */
     MAP_BYTES = 32,
 };
 
