@@ -6,6 +6,7 @@ enum {
 };
 
 #define FIRST_INNER_NODE (UINT64_C(1) << 48) /* above every generation */
+#define END_OF_NODES (UINT64_C(1) << 55)     /* or else an edge's key could be another kind's */
 
 static sq_status nonsense(sq_call *call)
 {
@@ -123,6 +124,8 @@ static sq_status follow(sq_state *state, uint64_t node, sq_bytes text, intent wh
         if (!edge || edge->edge.node == 0 || !goes_on(key))
             return SQ_OK;
         node = edge->edge.node;
+        if (node >= END_OF_NODES)
+            return nonsense(call);
     }
 }
 
@@ -132,7 +135,7 @@ static sq_status choose_node(sq_state *state, uint64_t *node, sq_call *call)
     sq_item *last;
     SQ_TRY(sq_tree_find_last(&state->tree, &state->edge_cursor, &edges, &last, call));
     *node = sq_max(FIRST_INNER_NODE, last ? sq_owner_of(last->key) + 1 : 0);
-    return SQ_OK;
+    return *node < END_OF_NODES - MAX_DEPTH ? SQ_OK : nonsense(call);
 }
 
 /* Moves the row at the end of the path down new nodes, until its key and `text` part. Sets `*edge`
@@ -230,6 +233,8 @@ static sq_status seek(sq_state *state, uint64_t node, unsigned depth, sq_bytes f
             return from.size > 0 || depth == 0 ? SQ_OK : nonsense(call);
         add_work(call);
         const sq_edge_value to = edge->edge;
+        if (to.node >= END_OF_NODES)
+            return nonsense(call);
         bool is_followed = sq_key_equal(edge->key, followed);
         if (to.node != 0 && depth + 1 < MAX_DEPTH) {
             SQ_TRY(seek(state, to.node, depth + 1, is_followed ? from : (sq_bytes){0}, row, text,
