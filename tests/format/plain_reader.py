@@ -404,6 +404,8 @@ class PlainReader:
             digest = contents.take(24)
             if entry:
                 self.keyed[slot_of(queue, digest)] = queue, key, digest
+            else:
+                self.keyed.pop(slot_of(queue, digest), None)
 
     def take_shared(self, payloads):
         position, address, size, checksum = next(payloads)
