@@ -99,13 +99,19 @@ class Tree:
         core.sq_tree_remove(self.tree, self.cursors[cursor], shared_call)
         return entry
 
-    def find(self, start=FIRST_KEY, end=END_KEY, marks=ANY_MARK, due=NEVER, cursor=0):
-        query = ffi.new("sq_query *", {"from": start, "to": end, "due": due, "marks": marks})
+    def find(self, start=FIRST_KEY, end=END_KEY, marks=ANY_MARK, due=NEVER, cursor=0, below=0):
+        bounds = {"from": start, "to": end, "below": below}
+        query = ffi.new("sq_query *", bounds | {"due": due, "marks": marks})
         while True:
             must(core.sq_next_item, self.tree, self.cursors[cursor], query, self.found)
             if not self.found[0]:
                 return
             yield pair(self.found[0].key), entry_of(self.found[0])
+
+    def find_last(self, start, end, marks, due, cursor=0):
+        query = ffi.new("sq_query *", {"from": start, "to": end, "due": due, "marks": marks})
+        must(core.sq_tree_find_last, self.tree, self.cursors[cursor], query, self.found)
+        return pair(self.found[0].key) if self.found[0] else None
 
     def earliest(self, start, end, marks=READY):
         query = ffi.new("sq_query *", {"from": start, "to": end, "marks": marks})

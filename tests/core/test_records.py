@@ -8,7 +8,7 @@ from internals import MAX_TIME, NEVER, core, ffi
 from seeded import seeded
 
 CREATE, DELETE, DEFINE, PUBLISH, DELIVER, REMOVE, PURGE, OWNED, SHARED = range(2, 11)
-SPILL, DOOM, MOVE, HISTORY, DECLARE, DELAY, KEY, RENUMBER = range(11, 19)
+SPILL, DOOM, MOVE, HISTORY, DECLARE, DELAY, KEY, RENUMBER, SEEN, LIST = range(11, 21)
 PAYLOAD, ADDRESS = 2**29 + 2**21, 2**61 + 2**62
 OBJECT, ID, BATCH = 2**47 - 2, 2**62, 2**24
 LANE, GENERATION = 2**32 - 1, 2**47 + 2**31 - 2  # the first stands for -1
@@ -155,16 +155,46 @@ def test_a_move_is_refused_if_its_envelope_is_larger_than_its_payload():
     assert move(6).failed
 
 
-def test_a_key_makes_the_round_trip():
-    digest = bytes(range(24))
-    fields = {"type": KEY, "object": OBJECT, "message": {"lane": 255, "first": ID}}
-    data = encode(fields | {"digest": [list(digest)]})
+DIGEST, TEXT = bytes(range(24)), bytes(range(256)) * 4
+
+# As LARGEST, with the bytes that follow the numbers.
+KEYED = {
+    "key": ({"type": KEY, "message": {"lane": -1, "first": ID}}, [KEY, OBJECT, LANE, ID], DIGEST),
+    "seen": (
+        {"type": SEEN, "until": 2 * MAX_TIME, "is_transient": True},
+        [SEEN, OBJECT, 2 * MAX_TIME, 1],
+        DIGEST,
+    ),
+    "list": ({"type": LIST, "message": {"lane": 0, "first": ID}}, [LIST, OBJECT, ID, 1024], TEXT),
+}
+each_keyed_record = pytest.mark.parametrize(("fields", "numbers", "key"), KEYED.values(), ids=KEYED)
+
+
+@each_keyed_record
+def test_a_record_of_a_key_makes_the_round_trip(fields, numbers, key):
+    fields = fields | {"object": OBJECT}
+    data = encode(fields | {"digest": [DIGEST], "key_text": [ffi.from_buffer(TEXT), len(TEXT)]})
+    assert data == varints(*numbers) + key
     parsed = Parsed(data + b"next")
-    assert data == varints(KEY, OBJECT, 255, ID) + digest
-    assert fields_of(parsed.record, fields) == fields
-    assert bytes(parsed.record.digest.bytes) == digest
+    record = parsed.record
+    assert fields_of(record, fields) == fields
+    found = (record.key_text.data, record.key_text.size) if key is TEXT else (record.digest.bytes,)
+    assert ffi.buffer(*found) == key
     assert remaining(parsed.parser) == b"next"
     assert all(Parsed(data[:size]).failed for size in range(len(data)))
+
+
+@each_keyed_record
+def test_a_record_of_a_key_is_refused_past_each_bound(fields, numbers, key):
+    for i in range(1, len(numbers)):
+        assert Parsed(varints(*numbers[:i], numbers[i] + 1, *numbers[i + 1 :]) + key * 2).failed, i
+
+
+def test_a_window_needs_an_end_but_a_row_may_have_an_empty_key():
+    assert Parsed(varints(SEEN, 1, 0, 0) + DIGEST).failed
+    assert not Parsed(varints(SEEN, 1, 1, 0) + DIGEST).failed
+    assert encode({"type": LIST, "object": 1, "message": {"first": 2}}) == varints(LIST, 1, 2, 0)
+    assert not Parsed(varints(LIST, 1, 2, 0)).failed
 
 
 def renumber(offset):
@@ -183,6 +213,7 @@ def test_a_renumber_shifts_only_the_numbers_that_the_frame_gives_out():
     assert (move.object, move.transfer.source.first, move.publish.first_id) == (3, 5, 107)
     key, purge = shifted(KEY, 3, 0, 7), shifted(PURGE, 3, 7)
     assert (key.object, key.message.first, purge.object, purge.generation) == (3, 107, 3, 107)
+    assert (shifted(LIST, 3, 7, 24).message.first, shifted(SEEN, 3, 7, 0).until) == (107, 7)
     assert shifted(SPILL, 3, 0, 7).message.first == 7
 
 

@@ -20,6 +20,7 @@ spans = st.tuples(keys, keys).map(sorted)
 cursors = st.integers(0, 2)
 counts = st.sampled_from([1, 2, 30, 51, 52, 400, 2500])
 strides = st.sampled_from([1, 2, 7])
+filters = st.sampled_from([(READY, NEVER), (READY, 2000), (HELD | DAMAGED, NEVER)])
 seeds = st.integers(0, 1000)
 
 
@@ -112,6 +113,27 @@ class TreeMachine(RuleBasedStateMachine):
         assert self.tree.earliest(*span, TIMED) == min(ends, default=NEVER)
         expected = [(key, entry) for key, entry in timed if entry.due <= due]
         assert list(self.tree.find(*span, TIMED, due, cursor)) == expected
+
+    def matching(self, span, marks, due):
+        entries = ((key, self.model[key]) for key in self.within(span))
+        return [key for key, entry in entries if entry.mark & marks and entry.deadline <= due]
+
+    @rule(span=spans, wanted=filters, count=counts, cursor=cursors)
+    def find_last(self, span, wanted, count, cursor):
+        """Each search ends at the previous match, so most start under the cursor."""
+        start, end = span
+        for expected in [*reversed(self.matching(span, *wanted)), None][:count]:
+            end = self.tree.find_last(start, end, *wanted, cursor)
+            assert end == expected
+
+    @rule(first=keys, lanes=st.integers(1, 3), wanted=filters, cursor=cursors)
+    def find_downwards(self, first, lanes, wanted, cursor):
+        start, end, below = (first[0], 0), (first[0] + (lanes << 8), 0), first[1] + 1
+        kept = [
+            k for k in self.matching((start, end), *wanted) if k >= (start[0], 2**63) or k <= first
+        ]
+        found = [key for key, _ in self.tree.find(start, end, *wanted, cursor, below)]
+        assert found == sorted(kept, key=lambda key: (key[0], -key[1]))
 
     @rule(earlier_written=st.booleans())
     def stage(self, earlier_written):

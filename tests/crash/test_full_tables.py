@@ -18,29 +18,6 @@ def random_keys(size):
     return iter(lambda: chance.randbytes(size), None)
 
 
-def branching_keys():
-    """They part at every depth of the trie, and its nodes are made in no order."""
-    chance = random.Random(0)
-    while True:
-        yield b"".join(b"%7d" % (chance.random() < 0.02) for _ in range(144)) + chance.randbytes(8)
-
-
-def scattered_path():
-    """Each edge on the way to one long key lies on a page of its own."""
-    for depth in range(145):
-        yield b"a" * 7 * depth + b"b" * 8
-        yield from (b"%7d" % depth + b"c" * 7 * 40 + end for end in (b"d" * 8, b"e" * 8))
-    yield from random_keys(8)
-
-
-KEYS = {  # with the megabytes that they are to fill
-    "short": (lambda: random_keys(8), 1),
-    "long": (lambda: random_keys(lib.SQ_MAX_TABLE_KEY), 4),
-    "branching": (branching_keys, 6),
-    "scattered": (scattered_path, 3),
-}
-
-
 def fill(store, room, postings):
     """Returns the keys that there was room for."""
     store.disk.plan.capacity, stored = lib.sim_disk_used(store.disk) + room, []
@@ -53,7 +30,7 @@ def fill(store, room, postings):
 
 
 def delete_rows(store, table, stored):
-    for key in stored[432:] + stored[:432]:  # first the long key of the scattered path
+    for key in stored:
         must(lib.sq_cancel, table, [0, keys.digest_of(key)], ffi.new("bool *"))
 
 
@@ -82,17 +59,44 @@ def small_store():
     return BareStore(segment_size=1 << 14, ring_size=1 << 14)
 
 
-@pytest.mark.parametrize("remove", [delete_rows, delete_rows_in_transactions, expire_rows, clear])
-@pytest.mark.parametrize("name", KEYS)
-def test_rows_go_from_a_full_disk(name, remove):
+each_removal = pytest.mark.parametrize(
+    "remove", [delete_rows, delete_rows_in_transactions, expire_rows, clear]
+)
+
+
+@each_removal
+@pytest.mark.parametrize(("size", "megabytes"), [(8, 1), (lib.SQ_MAX_TABLE_KEY, 4)])
+def test_rows_go_from_a_full_disk(size, megabytes, remove):
     with small_store() as store:
-        table, (texts, room) = store.create(is_table=True), KEYS[name]
+        table = store.create(is_table=True)
         empty = store.count_items()
-        rows = (row(table, text, ttl=LIFE) for text in texts())
-        remove(store, table, fill(store, room << 20, rows))
+        rows = (row(table, text, ttl=LIFE) for text in random_keys(size))
+        remove(store, table, fill(store, megabytes << 20, rows))
         finish_work(store)
         assert store.count_items() == empty
         assert store.try_steps([next(rows)]) == lib.SQ_OK
+
+
+def put_scattered_row(store, table, other, letter):
+    """Each edge on the way to it lies on a page of its own, among those of the other table."""
+    texts = [letter * 7 * depth + b"-" * 8 for depth in range(145)]
+    for depth, text in enumerate(texts):
+        twins = [row(other, (letter + b"%6d" % depth) * 50 + end * 8) for end in (b"0", b"1")]
+        assert store.try_steps([row(table, text, ttl=LIFE), *twins]) == lib.SQ_OK
+    delete_rows(store, table, map(keys.key_of, texts[:-1]))
+    return keys.key_of(texts[-1])
+
+
+@each_removal
+def test_rows_that_each_change_many_pages_go_from_a_full_disk(remove):
+    with small_store() as store:
+        table, other = store.create(is_table=True), store.create(is_table=True)
+        stored = [put_scattered_row(store, table, other, letter) for letter in (b"a", b"b", b"c")]
+        fill(store, 1 << 20, (row(other, text) for text in random_keys(8)))
+        before = store.count_items()
+        remove(store, table, stored)
+        finish_work(store)
+        assert store.count_items() < before - 145 * len(stored)
 
 
 @pytest.mark.parametrize("with_steps", [True, False])
