@@ -107,6 +107,7 @@ LONG_KEY = "a key that needs more than one chunk, and many edges of the trie/"
 ROW_KEYS = ("", "a", "ab", "seven77", "eight888", "é\x1b[2J", LONG_KEY + "1", LONG_KEY + "2")
 ROW_KEYS += (b"\xff\0", "k" * 1024)
 MESSAGE_KEYS = ("shared", "retried", "taken", "é\x1b[2J", b"\xff\0", "\ud800", "", "fanned", "last")
+MESSAGE_KEYS += ("passed", "superseded")
 WINDOW_KEYS = ("acked", "waits", "transient", "shared")
 PRIORITIES = (-(2**31), -300, -1, 0, 7, 255, 256, 2**31 - 1)
 
@@ -134,6 +135,12 @@ def embedded(space):
     named.enqueue(b"took the key", key=b"shared", dedup=4000)
     named.enqueue(b"lost its key to one that has gone", key="taken")
     named.cancel(named.enqueue(b"cancelled", key="taken"))
+    named.enqueue(b"lost its key to a transient one", key="passed")
+    named.enqueue(b"transient too", key="passed", persistent=False)
+    named.enqueue(b"lost its key to one that was never stored", key="superseded")
+    with space.transaction() as transaction:
+        transaction.enqueue(named, b"cancelled at once", key="superseded")
+        transaction.cancel(named, key="superseded")
     for key in ("é\x1b[2J", b"\xff\0", "\ud800", ""):
         named.enqueue(b"an awkward key", key=key, headers={"n": 1}, ttl=90_000)
     named.enqueue(b"waits", coalesce_key="waits", dedup=55, delay=70)

@@ -4,6 +4,9 @@
 
 #include "state/coalescing.h"
 
+/* In place of a key's lane. The id of a message that was never stored may be given to the next. */
+#define NO_HOLDER INT64_MAX
+
 static uint64_t slot_of(const sq_key_value *key)
 {
     return sq_key_slot(key->queue, &key->digest);
@@ -59,7 +62,7 @@ static sq_status give_slot(sq_salvage_index *salvage, sq_item *message, uint64_t
     return sq_put_slot(salvage, message->key, slot, keyed_at);
 }
 
-/* Before the checkpoint, even a message that has gone since has taken the slot from an older one.
+/* A message that is transient, has gone or was never stored still takes the key from an older one.
  */
 sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, uint64_t position, bool early)
 {
@@ -71,7 +74,9 @@ sq_status sq_replay_key(sq_key_survey *keys, const sq_record *record, uint64_t p
     bool lasts = message && !(message->flags & SQ_NOTE_TRANSIENT);
     if (lasts)
         SQ_TRY(give_slot(keys->salvage, message, slot, position));
-    if (early ? !slot_is_hidden(keys, slot) : !lasts)
+    else
+        key.lane = NO_HOLDER;
+    if (early && !slot_is_hidden(keys, slot))
         return SQ_OK;
     return sq_note_put(keys->salvage, SQ_TABLE_KEYS, slot, &(sq_note){.key = key});
 }
@@ -88,7 +93,7 @@ sq_status sq_rejoin_keys(sq_key_survey *keys)
             return SQ_OK;
         SQ_TRY(
             sq_salvage_index_get(salvage, sq_message_key(note.key.id, note.key.queue), &message));
-        if (message && (message->flags & SQ_NOTE_BARE))
+        if (message && (message->flags & SQ_NOTE_BARE) && note.key.lane != NO_HOLDER)
             SQ_TRY(give_slot(salvage, message, slot, 0));
     }
 }

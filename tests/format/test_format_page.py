@@ -223,6 +223,6 @@ def test_orders_keys_windows_and_tables(tmp_path, source):
             seen = {name: [*map(describe, queue.browse())] for name, queue in store.queues.items()}
             assert without_ttls(reader.queues(now)) == seen
             assert reader.tables(now) == keyed_state(store)[1]
-            for key in ("shared", "retried", "taken"):
+            for key in ("shared", "retried", "taken", "passed", "superseded"):
                 found = store.queues["named"].peek(key=key)
                 assert reader.keys().get(("named", digest(key))) == (found and found.id)
