@@ -271,12 +271,12 @@ class Workload(Driver):
         return posting._replace(key_use=use, window=self.span(0.5) * self.random.choice([1, 9]))
 
     def selector(self, queue):
-        """An id and a key, of which one is 0. They may name nothing."""
+        """An id and a key, of which one is 0. If both are, they name nothing."""
         if queue.is_table:
             return 0, keys.key_of(self.key_text(queue))
         if self.keyed and self.random.random() < 0.5:
             return 0, self.random.choice(KEYS)
-        return self.random.choice([1, *queue.messages]), 0
+        return self.random.choice([0, *queue.messages]), 0
 
     def enqueue_any(self, queue):
         self.post(self.with_any_key(self.posting(queue, self.shape.batch)))
