@@ -453,9 +453,10 @@ void sim_recover(sim_disk *image, const sq_config *config, bool compact_first, b
     sq_status status = compact_first ? compact(store, readout) : SQ_OK;
     if (status == SQ_OK)
         status = read_store(store, readout);
-    clock = SQ_MAX_TIME; /* which ends every delay and window */
-    if (status == SQ_OK && drain)
+    if (status == SQ_OK && drain) {
+        clock = SQ_MAX_TIME; /* which ends every delay and window */
         status = drain_store(store, image, readout);
+    }
     readout->status = status;
     sq_status closed = sq_store_close(store, &closing);
     if (status == SQ_OK && closed != SQ_OK) {
