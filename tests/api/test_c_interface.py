@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import importlib.util
+import random
 import sysconfig
 from ctypes import POINTER, PYFUNCTYPE, Structure, byref, c_int, c_size_t, c_uint64, py_object
 from pathlib import Path
@@ -13,6 +14,9 @@ from store_tools import KIB, MIB, bodies, numbered
 
 import spillq
 from spillq import aio
+from spillq.amqp._codec import decode_table
+from spillq.amqp._wire.faults import ConnectionFault
+from spillq.amqp._wire.tables import encode_table
 
 RELAY = Path(__file__).parents[2] / "examples/relay/relay.c"
 NO_TTL, ANY_SIZE = 2**63 - 1, 2**64 - 1
@@ -176,6 +180,24 @@ def test_headers_are_read_from_the_properties_when_they_are_asked_for(api, store
     assert (first.headers, first.properties) == ({"a": "b"}, PROPERTIES)
     with pytest.raises(spillq.CorruptionError, match="headers"):
         _ = second.headers
+
+
+def test_a_mutated_table_is_read_or_refused_as_the_server_does_it(api, store, queue):
+    chance, refused = random.Random(1), 0
+    sound = encode_table({"é": [1, 2.5, None, {"b": True}], "bytes": b"\xff", "text": "€uro"})[4:]
+    for _ in range(5000):
+        table = bytearray(sound[: chance.choice([None, chance.randrange(1, len(sound))])])
+        table[chance.randrange(len(table))] = chance.choice([0, 1, 0xE2, 0xFF, *b"AFSDTfbV"])
+        fields = bytes(table)
+        publish(api, store, message(properties=span(fields), headers=span(fields)))
+        delivery = queue.fetch()
+        try:
+            assert repr(decode_table(fields)) == repr(delivery.headers)
+        except ConnectionFault:
+            refused += 1
+            with pytest.raises(spillq.CorruptionError):
+                _ = delivery.headers
+    assert 1000 < refused < 4500
 
 
 def test_a_batch_lends_its_deliveries_until_they_are_taken(api, store, queue):

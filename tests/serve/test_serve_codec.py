@@ -17,16 +17,20 @@ from pamqp.commands import Basic, Connection, Exchange, Queue
 from test_serve_publishing import EVERY_PROPERTY
 from wire_client import BODY, HEARTBEAT, Closed, HungUp, frame, header_frame
 
+from spillq import NotFoundError
 from spillq.amqp._codec import (
     PROPERTIES_MARK,
     Publishes,
+    PublishRules,
+    fetch,
+    take_delivery,
     Reader,
     Writer,
     decode_table,
     split_properties,
     split_table,
 )
-from spillq.amqp._wire.faults import ConnectionFault
+from spillq.amqp._wire.faults import ConnectionFault, Fault
 from spillq.amqp._wire.methods import Method
 from spillq.amqp._wire.tables import encode_table
 
@@ -204,6 +208,35 @@ def test_mutated_frames_are_read_or_refused_alike_however_they_are_cut():
         assert outcomes([data[:cut], data[cut:]]) == whole, data
         refused += any(isinstance(each, str) for each in whole)
     assert 0.2 < refused / MUTANTS < 0.95
+
+
+def publish_mutant(chance, store):
+    """Returns the messages that were stored."""
+    reader, rules, stored = new_reader(), PublishRules(b"guest", 5000, lambda _: None), []
+    reader.feed(mutant(chance))
+    with contextlib.suppress(Fault, NotFoundError):
+        for each in iter(reader.next, None):
+            while isinstance(each, Publishes) and each:
+                each.check(rules, 1)
+                message = each.peek()
+                each.store(store)
+                stored += [] if each.answer().returned or message.routing_key != "q" else [message]
+    return stored
+
+
+def test_mutated_messages_go_through_a_store_unchanged(store, queue):
+    chance, count = random.Random(SEED), 0
+    for _ in range(MUTANTS // 2):
+        stored = publish_mutant(chance, store)
+        batch, direct, roundabout = fetch(9, 10_000, queue), Writer(), Writer()
+        assert direct.deliveries(1, "c", 1, batch, range(len(batch)))[0] == len(stored)
+        for index, message in enumerate(stored):
+            arguments = "c", 1 + index, False, "", "q"
+            roundabout.message(1, Method.BASIC_DELIVER, arguments, message.properties, message.body)
+            assert repr(take_delivery(batch, index).headers) == repr(message.headers)
+        assert direct.take() == roundabout.take()
+        count += len(stored)
+    assert count > MUTANTS // 50
 
 
 def test_mutated_frames_never_make_the_server_fail(server, dial):

@@ -1,6 +1,7 @@
 """Publishes and acks that come in a row are dealt with together, and each as if it were alone."""
 
 import random
+from itertools import cycle
 
 import pytest
 from pamqp.commands import Basic
@@ -83,6 +84,28 @@ def test_acks_in_any_order_leave_just_the_rest(client, channel):
     client.write(b"".join(acks))
     taker.close()
     assert bodies(channel.drain("q")) == [*left.values()]
+
+
+@pytest.mark.parametrize("prefetches", [(0, 0, 0), (5, 0, 0), (300, 7, 40, 0)])
+def test_a_batch_is_dealt_one_message_at_a_time(client, channel, prefetches):
+    takers = [client.channel() for _ in prefetches]
+    for taker, prefetch in zip(takers, prefetches, strict=True):
+        taker.qos(prefetch)
+        taker.consume("q")
+    channel.fill("q", sent := numbered(1500))
+    expected, line = {taker: [] for taker in takers}, cycle(zip(takers, prefetches, strict=True))
+    for body in sent:
+        taker = next(each for each, most in line if not most or len(expected[each]) < most)
+        expected[taker].append(body)
+    assert {each: bodies(each.deliveries(len(expected[each]))) for each in takers} == expected
+
+
+def test_a_channel_with_two_consumers_gets_a_queue_in_order(channel):
+    tags = [channel.consume("q", no_ack=True) for _ in range(2)]
+    channel.fill("q", sent := numbered(1000))
+    received = channel.deliveries(1000)
+    assert bodies(received) == sent
+    assert [each.method.consumer_tag for each in received] == tags * 500
 
 
 # ---- Headers ----

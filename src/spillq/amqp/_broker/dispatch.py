@@ -4,7 +4,8 @@ import asyncio
 import functools
 from collections import OrderedDict
 from collections.abc import Sized
-from typing import Protocol
+from itertools import islice
+from typing import NamedTuple, Protocol
 
 from spillq import CorruptionError, NotFoundError, StaleDeliveryError, aio
 from spillq.amqp._broker.error_policy import FATAL, LOCAL, pass_over
@@ -20,6 +21,7 @@ RETRY_DELAY = 1.0
 
 class Subscriber(Protocol):
     no_ack: bool
+    channel: object  # which must get a queue's messages in their order
 
     def reserve(self, wanted: int) -> int:
         """Room for so many messages. After a 0, the subscriber calls `resume` when it has more."""
@@ -33,7 +35,21 @@ class Subscriber(Protocol):
     def notice_deletion(self) -> None: ...
 
 
-Grants = list[tuple[Subscriber, int]]  # who gets the messages of a batch, and how many in a row
+class Rounds(NamedTuple):
+    """Messages that are dealt one at a time to each of a line of subscribers."""
+
+    line: list[Subscriber]
+    size: int  # of all the rounds
+
+
+def _rounds_of(grants: dict[Subscriber, int]) -> list[Rounds]:
+    """Each subscriber drops out when it has had what it granted."""
+    rounds, dealt = [], 0
+    while grants:
+        least = min(grants.values())
+        rounds.append(Rounds([*grants], (least - dealt) * len(grants)))
+        grants, dealt = {each: count for each, count in grants.items() if count > least}, least
+    return rounds
 
 
 class Fetcher:
@@ -125,7 +141,7 @@ class Dispatcher:
         """Delivers one batch, and returns its length."""
         async with self._feeding:
             async with self._fetcher.slots:
-                grants, wanted = self._reserve()
+                rounds, wanted = self._reserve()
                 batch: Sized = ()
                 try:
                     if wanted:
@@ -133,11 +149,11 @@ class Dispatcher:
                 except CorruptionError as error:
                     pass_over(error, self.queue.name)
                 finally:
-                    parts = self._end_reservations(grants, len(batch))
+                    parts = self._end_reservations(rounds, len(batch))
             settled, largest = Receipts(), 1
             for subscriber, part in parts:
                 if subscriber.no_ack:
-                    settled.add(batch, part.start, part.stop)
+                    settled.add(batch, part)
                 largest = max(largest, subscriber.deliver(batch, part, stream_from))
             # A fetch limits only the bytes of bodies, so large headers need shorter batches.
             fitting = self._fetcher.budget.piece_size // largest + 1
@@ -146,33 +162,41 @@ class Dispatcher:
                 await self.queue.run_batch(settled.ack)
             return len(batch)
 
-    def _reserve(self) -> tuple[Grants, int]:
-        """Also returns their total."""
-        grants: Grants = []
+    def _reserve(self) -> tuple[list[Rounds], int]:
+        """Who gets the messages of the next batch, and how many there may be."""
+        rounds: list[Rounds] = []
         turns, total = self._turns, 0
         while turns and (wanted := self._batch - total):
-            subscriber = next(iter(turns))
-            if granted := subscriber.reserve(wanted if len(turns) == 1 else 1):
-                grants.append((subscriber, granted))
-                total += granted
-                turns.move_to_end(subscriber)
-            else:
-                del turns[subscriber]
-        return grants, total
+            line = [*islice(turns, wanted)]
+            # Each is handed its part of some rounds at once, which would reorder a shared channel.
+            share = wanted // len(line) if len({each.channel for each in line}) == len(line) else 1
+            grants = {}
+            for subscriber in line:
+                if granted := subscriber.reserve(share):
+                    grants[subscriber] = granted
+                    total += granted
+                    turns.move_to_end(subscriber)
+                else:
+                    del turns[subscriber]
+            rounds += _rounds_of(grants)
+        return rounds, total
 
-    def _end_reservations(self, grants: Grants, served: int) -> list[tuple[Subscriber, range]]:
+    def _end_reservations(
+        self, rounds: list[Rounds], served: int
+    ) -> list[tuple[Subscriber, range]]:
         """Returns who gets which part of the batch. Those that went short keep their places."""
         parts, start = [], 0
         used: dict[Subscriber, int] = {}
         short: dict[Subscriber, None] = {}
-        for subscriber, granted in grants:
-            count = min(granted, served - start)
-            used[subscriber] = used.get(subscriber, 0) + count
-            if count:
-                parts.append((subscriber, range(start, start + count)))
-                start += count
-            if count < granted:
-                short[subscriber] = None
+        for line, size in rounds:
+            count, step = min(size, served - start), len(line)
+            for place, subscriber in enumerate(line):
+                if part := range(start + place, start + count, step):
+                    parts.append((subscriber, part))
+                used[subscriber] = used.get(subscriber, 0) + len(part)
+            for place in range(count, min(size, count + step)):
+                short[line[place % step]] = None
+            start += count
         for subscriber, count in used.items():
             subscriber.end_reservation(count)
         for subscriber in reversed(short):

@@ -9,10 +9,20 @@ def take_delivery(batch, size_t index):
     return spillq_api.take(batch, index)
 
 
-cdef inline sq_batch_receipt receipt_in(object batch, size_t index) except *:
-    cdef sq_batch_delivery delivery
-    spillq_api.read(batch, index, &delivery)
-    return delivery.receipt
+# The deliveries of a batch that go to one consumer.
+cdef struct Part:
+    size_t start, step, count
+
+
+cdef inline Part part_of(object indexes) except *:
+    """From a range."""
+    cdef Part part
+    part.start, part.step, part.count = indexes.start, indexes.step, len(indexes)
+    return part
+
+
+cdef inline int read_part(batch, Part part, size_t place, sq_batch_delivery *delivery) except -1:
+    return spillq_api.read(batch, part.start + place * part.step, delivery)
 
 
 @cython.final
@@ -35,10 +45,13 @@ cdef class Receipts:
         extend(self.receipts, &receipt, sizeof(receipt))
         return extend(self.tags, &tag, sizeof(tag))
 
-    def add(self, batch, size_t start, size_t end):
+    def add(self, batch, part):
         """For deliveries that no client is to settle."""
-        for index in range(start, end):
-            self.append(0, receipt_in(batch, index))
+        cdef sq_batch_delivery delivery
+        cdef Part chosen = part_of(part)
+        for place in range(chosen.count):
+            read_part(batch, chosen, place, &delivery)
+            self.append(0, delivery.receipt)
 
     def join(self, Receipts other not None):
         self.receipts += other.receipts

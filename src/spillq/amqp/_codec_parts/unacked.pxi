@@ -28,21 +28,24 @@ cdef class Unacked:
     cdef inline Entry *entries(self) noexcept:
         return <Entry *>PyByteArray_AS_STRING(self.array)
 
-    cdef inline int append(self, Entry entry, object holder) except -1:
+    cdef inline int append(self, uint64_t tag, sq_batch_receipt receipt, object holder) except -1:
         cdef Py_ssize_t used = len(self.holders)
         PyByteArray_Resize(self.array, (used + 1) * sizeof(Entry))
-        self.entries()[used] = entry
+        self.entries()[used].tag, self.entries()[used].receipt = tag, receipt
         self.holders.append(holder)
         self.count += 1
         return 0
 
-    def add(self, batch, size_t start, size_t end, holder):
-        """Gives them tags, and returns the first. With no holder they need no ack."""
+    def add(self, batch, part, holder):
+        """Gives tags to a range of the batch, and returns the first. With no holder they need no ack."""
         cdef uint64_t tag = self.last_tag + 1
-        self.last_tag += end - start
+        cdef sq_batch_delivery delivery
+        cdef Part chosen = part_of(part)
+        self.last_tag += chosen.count
         if holder is not None:
-            for index in range(start, end):
-                self.append(Entry(tag + index - start, receipt_in(batch, index)), holder)
+            for place in range(chosen.count):
+                read_part(batch, chosen, place, &delivery)
+                self.append(tag + place, delivery.receipt, holder)
         return tag
 
     def take(self, uint64_t tag, bint multiple, dict taken not None):
@@ -74,7 +77,7 @@ cdef class Unacked:
         self.close_gaps()
         for tag in sorted(by_tag):
             holder, receipts, index = by_tag[tag]
-            self.append(Entry(tag, receipts.items()[index]), holder)
+            self.append(tag, receipts.items()[index], holder)
 
     cdef Py_ssize_t find(self, uint64_t tag) except -1:
         cdef Py_ssize_t low = self.first, high = len(self.holders), middle = low

@@ -78,26 +78,25 @@ cdef class Writer:
     def body(self, uint16_t channel, bytes piece not None):
         self.put_body(channel, piece, cursor_over(piece, len(piece)))
 
-    def deliveries(
-        self, uint16_t channel, str consumer not None, uint64_t tag, batch, size_t start, size_t end
-    ):
-        """Writes a basic.deliver for each from `start` on, with tags from `tag` on.
+    def deliveries(self, uint16_t channel, str consumer not None, uint64_t tag, batch, part):
+        """Writes a basic.deliver for each in a range of the batch, with tags from `tag` on.
 
         It stops before one that has more to it than its stored bytes, or that is better not copied.
-        Returns where it stopped, and the largest size of properties.
+        Returns how many it wrote, and the largest size of properties.
         """
         cdef sq_batch_delivery delivery
         cdef Py_ssize_t consumer_size, frame
         cdef const char *consumer_text = PyUnicode_AsUTF8AndSize(consumer, &consumer_size)
-        cdef size_t largest = 0
-        while start < end:
-            spillq_api.read(batch, start, &delivery)
+        cdef size_t largest = 0, written = 0
+        cdef Part chosen = part_of(part)
+        while written < chosen.count:
+            read_part(batch, chosen, written, &delivery)
             if not is_sent_as_stored(&delivery):
                 break
             frame = self.start_frame(FRAME_METHOD, channel)
             self.put_number(BASIC_DELIVER, 4)
             self.put_sized(consumer_text, consumer_size, 1)
-            self.put_number(tag, 8)
+            self.put_number(tag + written, 8)
             self.put_number(delivery.redelivered, 1)
             self.put_sized(delivery.exchange.data, delivery.exchange.size, 1)
             self.put_sized(delivery.routing_key.data, delivery.routing_key.size, 1)
@@ -105,9 +104,8 @@ cdef class Writer:
             self.put_header(channel, unmarked(cursor_in(delivery.properties)), delivery.body.size)
             self.put_body(channel, None, cursor_in(delivery.body))
             largest = max(largest, delivery.properties.size)
-            start += 1
-            tag += 1
-        return start, largest
+            written += 1
+        return written, largest
 
     # ---- Frames ----
 

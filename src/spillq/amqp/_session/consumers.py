@@ -72,6 +72,7 @@ class Consumer:
         self.tag = tag
         self.queue = queue
         self.stored = queue.stored
+        self.channel: object = siblings
         self.dispatcher = dispatcher
         self.no_ack = no_ack
         self.limit = siblings.consumer_limit
@@ -156,7 +157,7 @@ class Consumer:
     def deliver(self, batch: Sized, part: range, stream_from: int) -> int:
         siblings = self._siblings
         link = siblings.link
-        tag = siblings.unacked.add(batch, part.start, part.stop, None if self.no_ack else self)
+        tag = siblings.unacked.add(batch, part, None if self.no_ack else self)
         properties_size = 0
         try:
             properties_size = link.send_deliveries(

@@ -116,7 +116,7 @@ class Consuming:
         if not found:
             self._reply(Method.BASIC_GET_EMPTY, b"")
             return
-        tag = unacked.add(found, 0, 1, Getter(queue.stored))
+        tag = unacked.add(found, range(1), Getter(queue.stored))
         delivery = take_delivery(found, 0)
         route = (delivery.exchange, delivery.routing_key)
         self._link.send_delivery(

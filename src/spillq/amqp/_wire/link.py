@@ -203,33 +203,28 @@ class Link(asyncio.Protocol):
         self,
         channel: int,
         consumer: str,
-        first_tag: int,
+        tag: int,
         batch: Sized,
         part: range,
         source: aio.Queue,
         stream_from: int,
     ) -> int:
-        """Returns the largest size of their properties."""
-        index, largest = part.start, 0
-        offset = first_tag - index
-        while index < part.stop:
-            index, size = self.writer.deliveries(
-                channel, consumer, offset + index, batch, index, part.stop
-            )
-            if size:
-                largest = max(largest, size)
+        """With tags from `tag` on. Returns the largest size of their properties."""
+        largest = 0
+        while part:
+            count, size = self.writer.deliveries(channel, consumer, tag, batch, part)
+            if count:
                 self._flush_soon()
-                continue
-            delivery = take_delivery(batch, index)
-            route = delivery.exchange, delivery.routing_key
-            size = self.send_delivery(
-                channel,
-                Method.BASIC_DELIVER,
-                (consumer, offset + index, delivery.redelivered, *route),
-                delivery,
-                source if delivery.size >= stream_from else None,
-            )
-            index, largest = index + 1, max(largest, size)
+            else:
+                count, delivery = 1, take_delivery(batch, part[0])
+                size = self.send_delivery(
+                    channel,
+                    Method.BASIC_DELIVER,
+                    (consumer, tag, delivery.redelivered, delivery.exchange, delivery.routing_key),
+                    delivery,
+                    source if delivery.size >= stream_from else None,
+                )
+            part, tag, largest = part[count:], tag + count, max(largest, size)
         return largest
 
     def send_delivery(
