@@ -1,5 +1,6 @@
 """Reads a store by docs/format.md alone, which keeps that page complete and true."""
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -57,6 +58,43 @@ class Entry:
 def signed(number):
     """From its lowest 32 bits."""
     return (number + 2**31) % 2**32 - 2**31
+
+
+NUMBERS = dict(zip("tbBsUuIilLTfd", "?bBhhHiIqqQfd", strict=True))
+
+
+def field_value(table):
+    kind = chr(table.take(1)[0])
+    if kind in NUMBERS:
+        layout = struct.Struct(f">{NUMBERS[kind]}")
+        return layout.unpack(table.take(layout.size))[0]
+    if kind == "D":
+        places, digits = struct.unpack(">Bi", table.take(5))
+        return digits / 10.0**places
+    if kind == "V":
+        return None
+    content = table.take(int.from_bytes(table.take(4)))
+    if kind in "FA":
+        return field_values(content, kind == "F")
+    with contextlib.suppress(UnicodeDecodeError):
+        return content.decode() if kind == "S" else content
+    return content
+
+
+def field_values(data, are_named):
+    table, names, values = Contents(data), [], []
+    while table.at < len(data):
+        if are_named:
+            names.append(table.take(table.take(1)[0]).decode(errors="backslashreplace"))
+        values.append(field_value(table))
+    return dict(zip(names, values, strict=True)) if are_named else values
+
+
+def headers_in(fields):
+    if 8 in fields:
+        offset, size = struct.unpack("<II", fields[8])
+        return field_values(fields[2][offset : offset + size], are_named=True)
+    return msgspec.msgpack.decode(fields[1]) if 1 in fields else None
 
 
 class Contents:
@@ -481,7 +519,7 @@ class PlainReader:
         return {
             "id": key[1],
             "body": payload[: entry.body_size],
-            "headers": msgspec.msgpack.decode(fields[1]) if 1 in fields else None,
+            "headers": headers_in(fields),
             "properties": fields.get(2),
             "key": fields[6].decode("utf-8", "surrogatepass") if 6 in fields else fields.get(5),
             "priority": 255 - key[0] if self.generation_of[queue] >= FIRST_WIDE else entry.priority,

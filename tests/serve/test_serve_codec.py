@@ -22,13 +22,13 @@ from spillq.amqp._codec import (
     PROPERTIES_MARK,
     Publishes,
     PublishRules,
-    fetch,
-    take_delivery,
     Reader,
     Writer,
     decode_table,
+    fetch,
     split_properties,
     split_table,
+    take_delivery,
 )
 from spillq.amqp._wire.faults import ConnectionFault, Fault
 from spillq.amqp._wire.methods import Method

@@ -4,6 +4,7 @@ import random
 from itertools import cycle
 
 import pytest
+from format.plain_reader import PlainReader
 from pamqp.commands import Basic
 from store_tools import KIB, bodies, numbered, wait_until
 from test_serve_routing import HAS_HEADERS
@@ -110,6 +111,7 @@ def test_a_channel_with_two_consumers_gets_a_queue_in_order(channel):
 
 # ---- Headers ----
 
+HAS_HEADERS_AND_MODE = b"\x30\x00"
 WIDTHS = dict(zip("VtbBsUuIifDlLTd", [0, 1, 1, 1, 2, 2, 2, 4, 4, 4, 5, 8, 8, 8, 8], strict=True))
 TEXT = [
     b"a",
@@ -138,14 +140,16 @@ def any_fields(chance, depth=1, named=True):
     return fields
 
 
-def test_a_program_reads_the_headers_that_the_server_would_decode(server, channel):
+def test_a_program_reads_the_headers_that_the_server_would_decode(server, channel, path):
     chance = random.Random(1)
     tables = [any_fields(chance) for _ in range(500)]
     for fields in tables:
-        channel.publish("q", raw=HAS_HEADERS + sized(fields))
+        channel.publish("q", raw=HAS_HEADERS_AND_MODE + sized(fields) + b"\2")
     channel.sync()
     stored = [repr(each.headers) for each in server.store.queues["q"].browse()]
     assert stored == [repr(decode_table(fields) or None) for fields in tables]
+    server.stop()
+    assert [repr(each["headers"]) for each in PlainReader(path).queues()["q"]] == stored
 
 
 def test_headers_are_stored_once(server, channel):

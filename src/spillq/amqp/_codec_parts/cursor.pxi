@@ -1,4 +1,7 @@
 # Reading within bounds. `take` is the only way to the bytes of a frame.
+#
+# A `pass_` function steps over a field, and returns where its content starts, for `passed`. Hot
+# paths use those, since an error from a function that returns a struct costs a call to look for.
 
 cdef struct Cursor:
     const uint8_t *at
@@ -17,14 +20,18 @@ cdef inline Py_ssize_t left(const Cursor *cursor) noexcept:
     return cursor.end - cursor.at
 
 
+cdef const uint8_t *overrun() except NULL:
+    raise malformed("a field runs past the end of its frame or table")
+
+
 cdef inline const uint8_t *take(Cursor *cursor, uint64_t size) except NULL:
     if size > <uint64_t>left(cursor):
-        raise malformed("a field runs past the end of its frame or table")
+        return overrun()
     cursor.at += size
     return cursor.at - size
 
 
-cdef inline uint64_t take_number(Cursor *cursor, int width) except? 0:
+cdef inline uint64_t take_number(Cursor *cursor, int width) except? -1:
     cdef const uint8_t *digits = take(cursor, width)
     cdef uint64_t number = 0
     cdef int place
@@ -33,10 +40,17 @@ cdef inline uint64_t take_number(Cursor *cursor, int width) except? 0:
     return number
 
 
-cdef inline Cursor take_sized(Cursor *cursor, int width) except *:
+cdef inline Cursor passed(const Cursor *cursor, const uint8_t *start) noexcept:
+    return Cursor(start, cursor.at)
+
+
+cdef inline const uint8_t *pass_sized(Cursor *cursor, int width) except NULL:
     """The bytes that follow a length of this width."""
-    cdef uint64_t size = take_number(cursor, width)
-    return cursor_over(<const char *>take(cursor, size), size)
+    return take(cursor, take_number(cursor, width))
+
+
+cdef inline Cursor take_sized(Cursor *cursor, int width) except *:
+    return passed(cursor, pass_sized(cursor, width))
 
 
 cdef inline bytes bytes_of(Cursor span):
@@ -67,7 +81,7 @@ cdef str name_of(Cursor span):
 
 
 cdef inline Cursor take_name(Cursor *cursor) except *:
-    cdef Cursor span = take_sized(cursor, 1)
+    cdef Cursor span = passed(cursor, pass_sized(cursor, 1))
     cdef uint8_t bits = 0
     cdef Py_ssize_t place
     for place in range(left(&span)):

@@ -35,7 +35,7 @@ cdef bint names_copies(Cursor headers) except -1:
     cdef bint found = False
     cdef Cursor name
     while left(&headers):
-        name = take_sized(&headers, 1)
+        name = passed(&headers, pass_sized(&headers, 1))
         if skip_value(&headers, 1) == b"A":
             found |= equals(name, b"CC") or equals(name, b"BCC")
     return found
@@ -78,7 +78,7 @@ cdef class Draft:
         cdef int index
         for index in range(PROPERTY_COUNT):
             if has_property(flags, index):
-                value = take_property(&frame, index)
+                value = passed(&frame, pass_property(&frame, index))
                 self.note(index, value, Place(len(MARK) + (value.at - whole.at), left(&value)))
         check_all_taken(&frame)
         PyByteArray_Resize(self.properties, len(MARK) + left(&whole))

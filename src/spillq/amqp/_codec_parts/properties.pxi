@@ -23,20 +23,17 @@ cdef inline bint has_property(uint64_t flags, int index) noexcept:
     return flags >> (15 - index) & 1
 
 
-cdef uint64_t take_flags(Cursor *cursor) except? 0:
+cdef uint64_t take_flags(Cursor *cursor) except? -1:
     cdef uint64_t flags = take_number(cursor, 2)
     if flags & 0b11:
         raise malformed("a content header has flags for properties that do not exist")
     return flags
 
 
-cdef inline Cursor take_property(Cursor *cursor, int index) except *:
-    """Its bytes, without any length before them."""
-    cdef int width
+cdef inline const uint8_t *pass_property(Cursor *cursor, int index) except NULL:
     if index == DELIVERY_MODE or index == PRIORITY or index == TIMESTAMP:
-        width = 8 if index == TIMESTAMP else 1
-        return cursor_over(<const char *>take(cursor, width), width)
-    return take_sized(cursor, 4 if index == HEADERS else 1)
+        return take(cursor, 8 if index == TIMESTAMP else 1)
+    return pass_sized(cursor, 4) if index == HEADERS else pass_sized(cursor, 1)
 
 
 cdef inline bint is_marked(Cursor stored) noexcept:
@@ -57,7 +54,7 @@ def split_properties(bytes stored not None):
     for index in range(PROPERTY_COUNT):
         start = properties.at
         if has_property(flags, index):
-            take_property(&properties, index)
+            pass_property(&properties, index)
         fields.append(bytes_of(Cursor(start, properties.at)))
     return fields
 
@@ -72,7 +69,7 @@ cdef bint is_well_formed(Cursor stored) except -1:
         flags = take_flags(&properties)
         for index in range(PROPERTY_COUNT):
             if has_property(flags, index):
-                take_property(&properties, index)
+                pass_property(&properties, index)
     except ConnectionFault:
         return False
     return not left(&properties)

@@ -59,11 +59,15 @@ cdef object take_decimal(Cursor *cursor):
     return <int32_t>take_number(cursor, 4) / 10.0 ** places
 
 
-cdef inline Cursor take_content(Cursor *cursor, uint8_t kind) except *:
+cdef const uint8_t *unknown_kind(uint8_t kind) except NULL:
+    raise malformed(f"a table has a field of the unknown type {bytes([kind])!r}")
+
+
+cdef inline const uint8_t *pass_content(Cursor *cursor, uint8_t kind) except NULL:
     """The bytes of a value of this kind, without any length before them."""
     cdef int width
     if kind in b"SxFA":
-        return take_sized(cursor, 4)
+        return pass_sized(cursor, 4)
     if kind == b"V":
         width = 0
     elif kind in b"tbB":
@@ -77,26 +81,31 @@ cdef inline Cursor take_content(Cursor *cursor, uint8_t kind) except *:
     elif kind in b"lLTd":
         width = 8
     else:
-        raise malformed(f"a table has a field of the unknown type {bytes([kind])!r}")
-    return cursor_over(<const char *>take(cursor, width), width)
+        return unknown_kind(kind)
+    return take(cursor, width)
 
 
-cdef int skip_value(Cursor *cursor, int depth) except -1:
+cdef int check_items(Cursor span, bint are_named, int depth) except -1:
+    check_depth(depth)
+    while left(&span):
+        if are_named:
+            pass_sized(&span, 1)
+        skip_value(&span, depth)
+    return 0
+
+
+cdef inline int skip_value(Cursor *cursor, int depth) except -1:
     """Checks all of it, as `take_value` would, and returns its kind."""
     cdef uint8_t kind = take(cursor, 1)[0]
-    cdef Cursor content = take_content(cursor, kind)
+    cdef const uint8_t *start = pass_content(cursor, kind)
     if kind in b"FA":
-        check_depth(depth + 1)
-        while left(&content):
-            if kind == b"F":
-                take_sized(&content, 1)
-            skip_value(&content, depth + 1)
+        check_items(passed(cursor, start), kind == b"F", depth + 1)
     return kind
 
 
 cdef object take_value(Cursor *cursor, int depth):
     cdef uint8_t kind = take(cursor, 1)[0]
-    cdef Cursor content = take_content(cursor, kind)
+    cdef Cursor content = passed(cursor, pass_content(cursor, kind))
     if kind == b"S":
         return string_of(content)
     if kind == b"x":

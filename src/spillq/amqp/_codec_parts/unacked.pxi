@@ -28,16 +28,17 @@ cdef class Unacked:
     cdef inline Entry *entries(self) noexcept:
         return <Entry *>PyByteArray_AS_STRING(self.array)
 
-    cdef inline int append(self, uint64_t tag, sq_batch_receipt receipt, object holder) except -1:
+    cdef inline int append(self, uint64_t tag, sq_batch_receipt receipt, holder) except -1:
         cdef Py_ssize_t used = len(self.holders)
         PyByteArray_Resize(self.array, (used + 1) * sizeof(Entry))
-        self.entries()[used].tag, self.entries()[used].receipt = tag, receipt
+        self.entries()[used].tag = tag
+        self.entries()[used].receipt = receipt
         self.holders.append(holder)
         self.count += 1
         return 0
 
     def add(self, batch, part, holder):
-        """Gives tags to a range of the batch, and returns the first. With no holder they need no ack."""
+        """Tags a range of the batch, and returns the first tag. With no holder they need no ack."""
         cdef uint64_t tag = self.last_tag + 1
         cdef sq_batch_delivery delivery
         cdef Part chosen = part_of(part)

@@ -8,6 +8,10 @@ cdef enum:
 cdef uint64_t BASIC_DELIVER = Method.BASIC_DELIVER
 
 
+cdef int overflow(uint64_t number, int width) except -1:
+    raise OverflowError(f"{number} does not fit a field of {width} bytes")
+
+
 cdef inline bint is_sent_as_stored(const sq_batch_delivery *delivery) except -1:
     if delivery.is_dead_letter or delivery.body.data == NULL or delivery.body.size >= SHARE_FROM:
         return False
@@ -194,7 +198,7 @@ cdef class Writer:
 
     cdef inline int put_number(self, uint64_t number, int width) except -1:
         if width < 8 and number >> 8 * width:
-            raise OverflowError(f"{number} does not fit a field of {width} bytes")
+            return overflow(number, width)
         store_number(self.claim(width), number, width)
         return 0
 
