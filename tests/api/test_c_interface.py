@@ -5,15 +5,17 @@ import ctypes
 import importlib.util
 import random
 import sysconfig
+import threading
 from ctypes import POINTER, PYFUNCTYPE, Structure, byref, c_int, c_size_t, c_uint64, py_object
 from pathlib import Path
 
 import pytest
 from paging_tools import build_library
-from store_tools import KIB, MIB, bodies, numbered
+from store_tools import KIB, MIB, PATIENCE, bodies, numbered
 
 import spillq
 from spillq import aio
+from spillq._data._errors import WouldBlockError
 from spillq.amqp._codec import decode_table
 from spillq.amqp._wire.faults import ConnectionFault
 from spillq.amqp._wire.tables import encode_table
@@ -253,3 +255,25 @@ def test_a_cancelled_task_gives_back_the_batch_that_it_fetched(api, open_store):
             return await awaited.queues["q"].fetch_many(3)
 
     assert [each.redelivered for each in asyncio.run(main())] == [False] * 3
+
+
+def test_publishers_that_wait_for_the_disk_leave_threads_for_the_rest(open_store):
+    store, disk = open_store(clock=None), threading.Event()
+    store.declare_queue("q")
+
+    def publish_slowly(handle):
+        if handle is not store:
+            raise WouldBlockError
+        return disk.wait(PATIENCE)
+
+    async def main():
+        async with aio.Store(store) as awaited:
+            publishers = asyncio.gather(*(awaited.run_batch(publish_slowly) for _ in range(20)))
+            await asyncio.sleep(0)
+            try:
+                await asyncio.wait_for(awaited.queues["q"].purge(), PATIENCE / 2)
+            finally:
+                disk.set()
+            return await publishers
+
+    assert asyncio.run(main()) == [True] * 20

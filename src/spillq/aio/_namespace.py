@@ -162,12 +162,14 @@ class Namespace:
 
         It runs on the loop, and if that call would have to wait, again in a thread.
         """
-        return await self._send(function)
+        return await self._send(function, self._runner.publishing)
 
-    async def _send(self, call: Callable[[_core.Publisher], Result]) -> Result:
+    async def _send(
+        self, call: Callable[[_core.Publisher], Result], share: asyncio.Semaphore | None = None
+    ) -> Result:
         if self._runner.non_blocking.should_give_way(1):
             await asyncio.sleep(0)
-        return await self._runner.change(call, self._on_loop, self._blocking)
+        return await self._runner.change(call, self._on_loop, self._blocking, share)
 
     def transaction(self) -> Transaction:
         return Transaction(self._runner, self._blocking._router)

@@ -172,8 +172,6 @@ class Queue(_core.FastPathQueue):
 
         It runs on the loop, and if that call would have to wait, again in a thread.
         """
-        if self._runner.non_blocking.should_give_way(1):
-            await asyncio.sleep(0)
         return await self._take_now(function)
 
     async def _wait_for_message(self, deadline: Deadline) -> None:

@@ -30,6 +30,9 @@ class Runner:
         self.non_blocking.owes = engine.sync_always
         self.pipe = WakeUpPipe()
         self._threads = ThreadPoolExecutor(THREADS, "spillq-aio")
+        # For publishers, who may be hundreds: if they filled the threads' line while the disk is
+        # behind, the fetches and acks that would relieve it would starve.
+        self.publishing = asyncio.Semaphore(THREADS // 2)
         self._chores: Chores = set()  # which a close waits for
         self._waiting: dict[_core.Watch, asyncio.Future[None]] = {}
         self._listening = False
@@ -84,9 +87,16 @@ class Runner:
         return await self.in_thread(functools.partial(call, None))
 
     async def change(
-        self, call: Callable[[Target], Result], on_loop: Target, in_thread: Target
+        self,
+        call: Callable[[Target], Result],
+        on_loop: Target,
+        in_thread: Target,
+        share: asyncio.Semaphore | None = None,
     ) -> Result:
-        """Calls it with `on_loop` on the loop, or else with `in_thread` in a thread."""
+        """Calls it with `on_loop` on the loop, or else with `in_thread` in a thread.
+
+        Before it takes a thread it waits for its `share` of them, and tries the loop once more.
+        """
         try:
             result = call(on_loop)
         except WouldBlockError:
@@ -99,7 +109,10 @@ class Runner:
             if self.non_blocking.owes:
                 await self.catch_up()
             return result
-        return await self.in_thread(functools.partial(call, in_thread))
+        if share is None:
+            return await self.in_thread(functools.partial(call, in_thread))
+        async with share:
+            return await self.change(call, on_loop, in_thread)
 
     async def catch_up(self) -> None:
         """Call when `non_blocking.owes` is set, after a call on the loop."""

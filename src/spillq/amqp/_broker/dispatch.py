@@ -9,12 +9,13 @@ from typing import NamedTuple, Protocol
 
 from spillq import CorruptionError, NotFoundError, StaleDeliveryError, aio
 from spillq.amqp._broker.error_policy import FATAL, LOCAL, pass_over
+from spillq.amqp._broker.slots import Slots
 from spillq.amqp._broker.tasks import Tasks
 from spillq.amqp._codec import Receipts, fetch
 from spillq.amqp._wire.link import log
 from spillq.amqp._wire.outbox import SendBudget
 
-MAX_BATCH = 256
+MAX_BATCH = 1024
 MAX_FETCHES = 4  # at a time, which bounds the bytes on their way to a slow client
 RETRY_DELAY = 1.0
 
@@ -56,7 +57,7 @@ class Fetcher:
     """Keeps what fetches bring into memory within the send budget."""
 
     def __init__(self, budget: SendBudget) -> None:
-        self.slots = asyncio.Semaphore(MAX_FETCHES)  # a caller of `fetch` has one
+        self.slots = Slots(MAX_FETCHES)  # a caller of `fetch` has one
         self.budget = budget
 
     async def fetch(self, queue: aio.Queue, count: int) -> tuple[Sized, int]:
