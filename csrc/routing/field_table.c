@@ -51,26 +51,31 @@ static field take_field(sq_parser *parser, bool named)
     return next;
 }
 
-/* How many bytes at the start are well-formed UTF-8, as table 3-7 of the Unicode standard has it.
- */
+/* The size of the character at the start, by table 3-7 of the Unicode standard, or 0 if that is not
+ * UTF-8. */
+static size_t character_size(const uint8_t *text, size_t size)
+{
+    uint8_t lead = text[0];
+    if (lead < 0xC2 || lead > 0xF4)
+        return lead < 0x80;
+    size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    uint8_t least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    uint8_t most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    if (length > size || text[1] < least || text[1] > most)
+        return 0;
+    for (size_t i = 2; i < length; i++)
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+    return length;
+}
+
+/* How many bytes at the start are UTF-8. */
 static size_t utf8_prefix(const uint8_t *text, size_t size)
 {
-    for (size_t at = 0;;) {
-        while (at < size && text[at] < 0x80)
-            at++;
-        if (at == size || text[at] < 0xC2 || text[at] > 0xF4)
-            return at;
-        uint8_t lead = text[at];
-        size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-        uint8_t least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-        uint8_t most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-        if (length > size - at || text[at + 1] < least || text[at + 1] > most)
-            return at;
-        for (size_t i = 2; i < length; i++)
-            if ((text[at + i] & 0xC0) != 0x80)
-                return at;
-        at += length;
-    }
+    size_t at = 0;
+    for (size_t step = 1; at < size && step > 0; at += step)
+        step = character_size(text + at, size - at);
+    return at;
 }
 
 /* ---- Writing, each value in its shortest form ---- */
@@ -182,6 +187,8 @@ static bool put_fields(sq_buffer *out, sq_bytes fields, bool named, int depth)
         put_in_family(out, named ? 0xDE : 0xDC, 2, count, count);
     while (count-- > 0) {
         field next = take_field(&parser, named);
+        if (parser.failed)
+            return false;
         if (named)
             put_name(out, next.name);
         if (next.kind != 'F' && next.kind != 'A')

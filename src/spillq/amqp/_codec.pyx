@@ -19,7 +19,7 @@ from libc.stdint cimport (
 from libc.string cimport memcmp, memcpy, memmove, memset
 
 from spillq import NotFoundError, StaleDeliveryError
-from spillq.amqp._wire.arguments import DIRECT_REPLY_TO, MAX_MILLISECONDS
+from spillq.amqp._wire import arguments as limits
 from spillq.amqp._wire.faults import ConnectionFault, Fault, Reply, precondition_failed, unsupported
 from spillq.amqp._wire.methods import Method
 from spillq.amqp._wire.tables import Timestamp

@@ -1,7 +1,7 @@
 # A published message while its frames come, and what may not be published.
 
-cdef bytes DIRECT_REPLY_TO_BYTES = DIRECT_REPLY_TO.encode()
-cdef int64_t MAX_EXPIRATION = MAX_MILLISECONDS
+cdef bytes DIRECT_REPLY_TO = limits.DIRECT_REPLY_TO.encode()
+cdef int64_t MAX_EXPIRATION = limits.MAX_MILLISECONDS
 
 
 # Where a property lies within the stored properties. It is absent if that is at 0.
@@ -95,7 +95,7 @@ cdef class Draft:
         elif index == PRIORITY:
             self.facts.priority = value.at[0]
         elif index == REPLY_TO:
-            self.facts.wants_direct_reply = equals(value, DIRECT_REPLY_TO_BYTES)
+            self.facts.wants_direct_reply = equals(value, DIRECT_REPLY_TO)
         elif index == EXPIRATION:
             self.facts.expiration = place
         elif index == USER_ID:
