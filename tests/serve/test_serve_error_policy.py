@@ -10,6 +10,7 @@ from wire_client import closing_the, sized
 import spillq
 from spillq import aio
 from spillq.amqp._broker import dispatch
+from spillq.amqp._wire.link import Link
 
 PAGE = 4 * KIB
 
@@ -176,3 +177,36 @@ def test_a_failed_store_confirms_nothing_and_stops_the_server(server, channel, m
     assert publisher.pending() == []
     assert isinstance(server._server.failure, spillq.StoreFailedError)
     server._server.failure = None
+
+
+def test_a_priority_that_amqp_cannot_carry_goes_out_as_the_nearest(open_store, start_server, dial):
+    with open_store() as store:
+        for priority in (300, 7, -1):
+            store.declare_queue("wide", max_priority=None).enqueue(b"", priority=priority)
+    channel = dial(start_server()).open().channel()
+    channel.consume("wide")
+    assert [each.properties.priority for each in channel.deliveries(3)] == [255, 7, 0]
+
+
+def test_an_unexpected_error_holds_up_only_its_queue(channel, caplog, monkeypatch):
+    fail(monkeypatch, aio.Queue, "wait_ready", ValueError("unforeseen"), "q")
+    channel.consume("q")
+    wait_until(lambda: logged(caplog, "unforeseen"))
+    channel.declare("other")
+    channel.publish("other", b"m")
+    assert channel.get("other").body == b"m"
+
+
+@pytest.mark.parametrize("no_ack", [False, True])
+def test_a_delivery_that_cannot_be_written_costs_only_its_connection(
+    channel, connect, monkeypatch, no_ack
+):
+    channel.publish("q", b"m")
+    channel.sync()
+    monkeypatch.setattr(Link, "send_deliveries", lambda *_: 1 / 0)
+    dropped = connect()
+    dropped.channel().send(Basic.Consume(queue="q", no_ack=no_ack))
+    dropped.wait_for_hang_up()
+    monkeypatch.undo()
+    channel.consume("q")
+    assert bodies(channel.deliveries(1)) == [b"m"]

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from spillq import CorruptionError, NotFoundError, StaleDeliveryError, aio
-from spillq.amqp._broker.error_policy import FATAL, LOCAL, pass_over
+from spillq.amqp._broker.error_policy import FATAL, pass_over
 from spillq.amqp._broker.slots import Slots
 from spillq.amqp._broker.tasks import Tasks
 from spillq.amqp._codec import Receipts, fetch
@@ -30,8 +30,11 @@ class Subscriber(Protocol):
     def end_reservation(self, used: int) -> None:
         """So many messages are about to be delivered, and the rest of the room is free again."""
 
-    def deliver(self, batch: Sized, part: range, stream_from: int) -> int:
-        """Returns the largest size of properties. A body from `stream_from` bytes is not loaded."""
+    def deliver(self, batch: Sized, part: range, stream_from: int) -> int | None:
+        """Returns the largest size of properties, or None if it has dropped its connection.
+
+        A body from `stream_from` bytes is not loaded.
+        """
 
     def notice_deletion(self) -> None: ...
 
@@ -130,7 +133,7 @@ class Dispatcher:
                 return  # the queue is deleted
             except FATAL:
                 raise
-            except LOCAL as error:
+            except Exception as error:  # whatever it is, the other queues still work
                 if trouble != repr(error):
                     trouble = repr(error)
                     log.error("cannot deliver from queue %r: %s", self.queue.name, trouble)
@@ -151,16 +154,22 @@ class Dispatcher:
                     pass_over(error, self.queue.name)
                 finally:
                     parts = self._end_reservations(rounds, len(batch))
-            settled, largest = Receipts(), 1
+            settled, unsent, largest = Receipts(), Receipts(), 1
             for subscriber, part in parts:
+                if subscriber.no_ack:  # before `deliver`, which may take from the batch
+                    receipts = Receipts()
+                    receipts.add(batch, part)
+                size = subscriber.deliver(batch, part, stream_from)
                 if subscriber.no_ack:
-                    settled.add(batch, part)
-                largest = max(largest, subscriber.deliver(batch, part, stream_from))
+                    (unsent if size is None else settled).join(receipts)
+                largest = max(largest, size or 0)
             # A fetch limits only the bytes of bodies, so large headers need shorter batches.
             fitting = self._fetcher.budget.piece_size // largest + 1
             self._batch = min(MAX_BATCH, 2 * len(batch) + 1, fitting)
             if settled:
                 await self.queue.run_batch(settled.ack)
+            if unsent:
+                await self.queue.run_batch(unsent.requeue)
             return len(batch)
 
     def _reserve(self) -> tuple[list[Rounds], int]:

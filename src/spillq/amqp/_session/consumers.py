@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sized
 
 from spillq.amqp._broker.dispatch import Dispatcher
+from spillq.amqp._broker.error_policy import FATAL
 from spillq.amqp._broker.queues import Queue
 from spillq.amqp._codec import Unacked
 from spillq.amqp._session.demand import MAX_ROOM, ChannelDemand
@@ -154,18 +155,21 @@ class Consumer:
             self._is_full = False
             self.resume()
 
-    def deliver(self, batch: Sized, part: range, stream_from: int) -> int:
+    def deliver(self, batch: Sized, part: range, stream_from: int) -> int | None:
         siblings = self._siblings
         link = siblings.link
         tag = siblings.unacked.add(batch, part, None if self.no_ack else self)
-        properties_size = 0
+        properties_size = None
         try:
             properties_size = link.send_deliveries(
                 siblings.channel, self.tag, tag, batch, part, self.stored, stream_from
             )
-        except MemoryError:
+        except FATAL:
+            raise
+        except Exception as error:
             # Half a message may be written. The close puts it back, and the batch goes on.
-            log.error("dropping %s: out of memory", link.name)
+            cause = "out of memory" if isinstance(error, MemoryError) else repr(error)
+            log.error("dropping %s: %s", link.name, cause)
             link.abort()
         if not link.takes_deliveries:
             self.dispatcher.suspend(self)

@@ -38,7 +38,7 @@ def _made_up_for(delivery: Delivery) -> bytes:
     if headers := delivery.headers:
         fields[_HEADERS] = encode_table(headers)
     if delivery.priority:
-        fields[_PRIORITY] = bytes([delivery.priority])
+        fields[_PRIORITY] = bytes([min(max(delivery.priority, 0), 255)])
     return _joined(fields)
 
 
