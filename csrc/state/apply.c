@@ -61,15 +61,18 @@ static sq_status declare(const sq_applier *a, const sq_record *record)
 
 /* ---- Records with runs ---- */
 
-/* Finds the run's first entry from `*key` on. It is nearly always at that very key. */
+enum {
+    COUNTED_MARKS = SQ_MARK_ANY & ~(SQ_MARK_GHOST | SQ_MARK_PLAIN)
+};
+
+/* Finds the run's first entry from `*key` on. */
 static inline sq_status find_in_run(sq_state *state, const sq_queue_state *queue, sq_cursor *cursor,
                                     sq_key *key, uint64_t end, sq_item **entry, sq_call *call)
 {
-    const uint8_t counted = SQ_MARK_ANY & ~(SQ_MARK_GHOST | SQ_MARK_PLAIN);
     SQ_TRY(sq_entry_get(state, queue, cursor, *key, entry, call));
-    if (*entry && ((*entry)->mark & counted))
+    if (*entry && ((*entry)->mark & COUNTED_MARKS))
         return SQ_OK;
-    sq_query rest = sq_query_between(*key, (sq_key){key->major, end}, counted);
+    sq_query rest = sq_query_between(*key, (sq_key){key->major, end}, COUNTED_MARKS);
     SQ_TRY(sq_entry_find(state, queue, cursor, &rest, entry, call));
     if (*entry)
         key->minor = (*entry)->key.minor;
@@ -89,15 +92,27 @@ SQ_OUTLINED static sq_status reload_references(sq_state *state, const sq_queue_s
     return sq_entry_get(state, queue, cursor, key, entry, call);
 }
 
-static inline sq_status load_next(sq_state *state, const sq_record *record,
-                                  const sq_queue_state *queue, sq_cursor *cursor, sq_key *key,
-                                  uint64_t end, sq_item **entry, sq_call *call)
+static inline bool drops_references(sq_record_type type, const sq_item *entry)
+{
+    return type == SQ_RECORD_REMOVE && !sq_stands_alone(entry);
+}
+
+static sq_status load_next(sq_state *state, sq_record_type type, const sq_queue_state *queue,
+                           sq_cursor *cursor, sq_key *key, uint64_t end, sq_item **entry,
+                           sq_call *call)
 {
     SQ_TRY(find_in_run(state, queue, cursor, key, end, entry, call));
-    bool has_references = *entry && record->type == SQ_RECORD_REMOVE && !sq_stands_alone(*entry);
-    return has_references && sq_may_have_evicted(state, call)
+    return *entry && drops_references(type, *entry) && sq_may_have_evicted(state, call)
                ? reload_references(state, queue, cursor, entry, call)
                : SQ_OK;
+}
+
+/* Nearly always the next entry is beside the cursor and needs no other page. Otherwise NULL. */
+static inline sq_item *next_at_hand(sq_record_type type, const sq_queue_state *queue,
+                                    sq_cursor *cursor, sq_key key)
+{
+    sq_item *entry = queue->memory_only == 0 ? sq_cursor_step_onto(cursor, key) : NULL;
+    return entry && (entry->mark & COUNTED_MARKS) && !drops_references(type, entry) ? entry : NULL;
 }
 
 static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
@@ -137,12 +152,18 @@ static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
     sq_cursor *cursor = record->type == SQ_RECORD_DELIVER ? &lane->head : &lane->unacked;
     uint64_t end = run.first + run.count;
     for (sq_key key = sq_entry_key(generation, run.lane, run.first); key.minor < end; key.minor++) {
-        sq_item *entry;
         sq_count_work(call, 1); /* a long frame pauses here, with its queues kept */
-        SQ_TRY_IO_AMID_CHANGE(call,
-                              load_next(state, record, queue, cursor, &key, end, &entry, call));
-        if (!entry)
-            break;
+        sq_item *entry = next_at_hand(record->type, queue, cursor, key);
+        if (SQ_UNLIKELY(!entry)) {
+            sq_key from = key;
+            sq_item *found;
+            SQ_TRY_IO_AMID_CHANGE(
+                call, load_next(state, record->type, queue, cursor, &from, end, &found, call));
+            if (!found)
+                break;
+            key = from;
+            entry = found;
+        }
         SQ_TRY(apply_to_entry(state, record, queue, cursor, entry, call));
     }
     return record->type == SQ_RECORD_DEAD_LETTER ? sq_outbox_add(state, queue, run, call) : SQ_OK;

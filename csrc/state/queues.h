@@ -111,7 +111,8 @@ static inline sq_query sq_query_ready_in(const sq_queue_state *queue, const sq_l
 
 static inline sq_lane *sq_lane_of_entry(sq_queue_state *queue, const sq_item *entry)
 {
-    return sq_lane_at(&queue->lanes, sq_lane_of(entry->key));
+    sq_lanes *lanes = &queue->lanes;
+    return lanes->table ? sq_lane_at(lanes, sq_lane_of(entry->key)) : &lanes->plain;
 }
 
 /* Says that no ready entry of the key's lane, nor on a wide queue of any lane, comes before it. */
