@@ -72,8 +72,9 @@ struct sq_queue {
 
     bool has_rates;
     atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
-    uint32_t limit_swept;  /* the `max_deliveries` that its ready messages have been held to */
-    uint64_t last_request; /* the number of the latest that named it */
+    uint32_t limit_swept; /* the `max_deliveries` that its ready messages have been held to */
+    int32_t last_priority_found;         /* by a search for an id */
+    uint64_t last_request;               /* the number of the latest that named it */
     uint64_t requested, requested_bytes; /* by the transaction that is being judged */
     uint64_t requested_bytes_in_demand;  /* of those that waiting consumers have room for */
 

@@ -29,7 +29,8 @@ def test_a_deep_stack_leaves_newest_first_across_a_reopen(store, stack, reopen):
 
 
 def test_a_batch_from_a_stack_is_logged_as_one_run(store, stack):
-    stack.enqueue_many(numbered(1000))
+    stack.enqueue_many(numbered(1001))
+    stack.fetch()  # may begin a segment, whose header would be counted
     before = store.stats().appended_bytes
     stack.fetch_many(1000)
     assert store.stats().appended_bytes - before < 64
@@ -101,6 +102,15 @@ def test_every_message_may_have_a_priority_of_its_own(store, signed, reopen):
     signed = reopen(store).queues["signed"]
     assert signed.options.max_priority is None
     assert [each.priority for each in signed.fetch_many(len(ids))] == sorted(priorities)[::-1]
+
+
+@pytest.mark.parametrize("step", [1, -1, 7])
+def test_ids_of_many_priorities_are_settled_in_any_order(signed, step):
+    signed.enqueue_many([(b"", {"priority": each}) for each in [LEAST, *range(-24, 24), MOST]])
+    ids = [each.id for each in signed.fetch_many(50)]
+    for position in range(50):
+        signed.ack(ids[position * step % 50])
+        assert signed.stats().unacked == 49 - position
 
 
 def test_the_oldest_age_is_of_any_priority(signed, clock):
