@@ -36,6 +36,7 @@ sq_status sq_stage(sq_spares *spares, uint64_t number, const sq_draft *draft, ui
     if (!made)
         return SQ_FAIL_MEMORY(call);
     made->capacity = capacity;
+    made->opening_size = draft->opening.size;
     (void)snprintf(name.text, sizeof name.text, SQ_STAGED_PREFIX "%" PRIx64, number);
     sq_status status = sq_spares_take(spares, name.text, capacity, false, &made->file, call);
     if (status == SQ_OK)
@@ -50,6 +51,8 @@ sq_status sq_stage(sq_spares *spares, uint64_t number, const sq_draft *draft, ui
 sq_status sq_staged_amend(sq_staged *staged, const sq_draft *draft, sq_call *call)
 {
     sq_bytes opening = draft->opening;
+    if (opening.size != staged->opening_size)
+        return SQ_FAIL(call, SQ_INVALID, "a frame changed its size after it was staged");
     size_t at = opening_at(staged, draft);
     if (opening.size == 0 || memcmp(staged->contents.data + at, opening.data, opening.size) == 0)
         return SQ_OK;

@@ -14,6 +14,7 @@ typedef struct sq_staged {
     sq_file file;
     uint64_t capacity;
     sq_buffer contents;
+    size_t opening_size;
     uint32_t before_opening, after_opening; /* the checksums of those parts of the contents */
 } sq_staged;
 
@@ -21,7 +22,8 @@ typedef struct sq_staged {
 sq_status sq_stage(sq_spares *spares, uint64_t number, const sq_draft *draft, uint64_t capacity,
                    sq_staged **staged, sq_call *call);
 
-/* Brings the opening up to date with the draft's, in the file and in `contents`. */
+/* Brings the opening up to date with the draft's, in the file and in `contents`. It refuses one of
+ * another size than was staged. */
 sq_status sq_staged_amend(sq_staged *staged, const sq_draft *draft, sq_call *call);
 
 /* The trailer of the frame whose header has this check. */

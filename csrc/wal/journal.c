@@ -45,6 +45,8 @@ static inline sq_status prepare(sq_journal *journal, logging *l, sq_call *call)
     change->need.draft = is_logged(change) && !l->staged ? draft : NULL;
     change->need.reclaimed = sq_task_of(call)->reclaimed;
     SQ_TRY(sq_secure_space(journal->space, &change->need, call));
+    if (change->next) /* the log may have changed its sizes, and with them what it stages */
+        renumber(log, l);
     if (!is_logged(change) || (!l->staged && sq_log_has_room_at_hand(log, sq_draft_size(draft))))
         return SQ_OK;
     SQ_TRY(sq_may_wait(call));

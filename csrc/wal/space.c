@@ -57,7 +57,11 @@ sq_status sq_shrink_log(sq_space *space, sq_call *call)
         return SQ_OK;
     if (log->active && sq_segments_last(&log->segments)->capacity > size)
         sq_log_seal(log, call);
-    return size < log->segment_size ? resize_log(log, size, call) : SQ_OK;
+    size = sq_min(size, log->segment_size);
+    /* A growth that failed partway has left the ring ahead of the segments. */
+    bool is_too_large =
+        size < log->segment_size || sq_ring_size_for(&log->sizes, size) < log->ring.size;
+    return is_too_large ? resize_log(log, size, call) : SQ_OK;
 }
 
 /* ---- Securing it ---- */
