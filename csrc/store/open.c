@@ -77,7 +77,7 @@ static void assemble(sq_store *store, sq_disk *disk, const sq_config *config)
     store->disk = disk;
     sq_lock_init(lock, disk, wake_all, store);
     lock->start_thread = start_thread;
-    sq_commits_init(&store->commits, lock, state, &store->root_file.file);
+    sq_commits_init(&store->commits, lock, state, &store->checkpoints);
     store->checkpoints =
         (sq_checkpoints){lock, state, &store->root_file, .clock = &store->engine.clock};
     store->space = (sq_space){lock, state, &store->checkpoints, config->disk_limit,

@@ -2,9 +2,10 @@
 
 #include "base/watch_list.h"
 
-void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state, const sq_file *root_file)
+void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state,
+                     sq_checkpoints *checkpoints)
 {
-    *commits = (sq_commits){.lock = lock, .state = state, .root_file = root_file};
+    *commits = (sq_commits){.lock = lock, .state = state, .checkpoints = checkpoints};
     sq_condition_init(&commits->ended[0]);
     sq_condition_init(&commits->ended[1]);
     sq_condition_init(&commits->committer.condition);
@@ -44,8 +45,16 @@ static bool has_come(const void *part, const sq_watch *watch)
 static sq_status make_durable(const sq_commits *commits, uint64_t position, sq_call *call)
 {
     SQ_TRY(sq_log_sync(&commits->state->log, position, call));
-    SQ_TRY(sq_file_verify_name(commits->root_file, call));
+    SQ_TRY(sq_file_verify_name(&commits->checkpoints->root_file->file, call));
     return sq_file_verify_name(&commits->state->tree.nodes.pages.file, call);
+}
+
+/* After a step of the wall clock, an open would misread every instant until a root has the skew. */
+static sq_status record_skew(sq_checkpoints *checkpoints, sq_call *call)
+{
+    return sq_clock_skew(checkpoints->clock) == checkpoints->root.skew
+               ? SQ_OK
+               : sq_checkpoint(checkpoints, SQ_CHECKPOINT_BUSY, call);
 }
 
 static sq_status lead(sq_commits *commits, sq_call *call)
@@ -65,6 +74,8 @@ static sq_status lead(sq_commits *commits, sq_call *call)
     sq_drop_lock(lock);
     sq_status status = make_durable(commits, end, call);
     sq_take_lock(lock, call);
+    if (status == SQ_OK)
+        status = record_skew(commits->checkpoints, call);
 
     commits->running = false;
     commits->last_failed = status != SQ_OK;

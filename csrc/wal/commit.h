@@ -4,12 +4,12 @@
 #define SQ_COMMIT_H
 
 #include "os/lock.h"
-#include "state/state.h"
+#include "wal/checkpoint.h"
 
 typedef struct sq_commits {
     sq_lock *lock;
     sq_state *state;
-    const sq_file *root_file;
+    sq_checkpoints *checkpoints;
     uint64_t wanted, done; /* log positions */
     /* The first persistent id in the running commit, and the first after it; or 0. */
     uint64_t first_id_running, first_id_waiting;
@@ -25,7 +25,8 @@ typedef struct sq_commits {
     bool has_committer, wanted_at_once;
 } sq_commits;
 
-void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state, const sq_file *root_file);
+void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state,
+                     sq_checkpoints *checkpoints);
 void sq_commits_destroy(sq_commits *commits);
 
 /* For a store that fails or closes. */

@@ -110,3 +110,24 @@ def step_with_no_timer(path, offset):
 @pytest.mark.parametrize("step", [step_forward, step_back, step_and_copy, step_with_no_timer])
 def test_durations_hold_across_a_step(path, offset, step):
     child_process.run(step, path, offset)
+
+
+def step_before_the_first_commit(path, offset):
+    from store_tools import die
+
+    with spillq.open(path) as store:
+        store.declare_queue("q")
+    store = spillq.open(path, sync="always")
+    step_clock(offset, 3600)
+    store.queues["q"].enqueue(b"mortal", ttl=600)
+    die()
+
+
+def drain_and_print(path):
+    with spillq.open(path) as store:
+        print(drain(store.queues["q"]))
+
+
+def test_a_step_is_on_disk_before_a_later_message_is_confirmed(path, offset):
+    child_process.run_until_killed(step_before_the_first_commit, path, offset)
+    assert child_process.run(drain_and_print, path) == "[b'mortal']"
