@@ -46,6 +46,14 @@ void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
     }
 }
 
+void sq_reader_trim_files(sq_reader *reader)
+{
+    for (unsigned i = reader->file_count; i-- > 0 && reader->file_count > USUAL_FILES;)
+        if (reader->files[i].used_at <= reader->uses_at_trim)
+            sq_reader_drop_segment(reader, reader->files[i].start);
+    reader->uses_at_trim = reader->file_uses;
+}
+
 /* Closes the one that has been idle longest, unless even that is in use. At the limit it then
  * closes the latest, since readers that take turns need that last. */
 static void make_room_for_file(sq_reader *reader)

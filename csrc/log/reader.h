@@ -38,7 +38,7 @@ typedef struct sq_reader {
     uint64_t share; /* the most that `shared.budget` may be */
     sq_open_segment files[SQ_READER_FILES];
     unsigned file_count;
-    uint64_t file_uses;
+    uint64_t file_uses, uses_at_trim;
     sq_body_reader *bodies; /* see log/body_reader.h */
 } sq_reader;
 
@@ -76,6 +76,9 @@ static inline void sq_reader_expect(const sq_reader *reader, uint64_t position, 
 
 /* Has loads of that position find this copy, which the caller has just written there. */
 void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload);
+
+/* Closes files that have not been read since the last call, while more than usual are open. */
+void sq_reader_trim_files(sq_reader *reader);
 
 /* Closes the segment's file, so that removing it frees its space. */
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start);
