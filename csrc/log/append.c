@@ -229,8 +229,8 @@ sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged,
     bool syncs = starts_segment && !flushes && !waits &&
                  sq_log_segments_until_sync(log) <= (is_large ? 2U : 0U);
     /* A full disk has its own ways to find a segment, so one try at a spare is enough. */
-    bool stocks =
-        !*staged && call->task->retries == 0 && sq_log_growth(log, size) == log->segment_size;
+    bool stocks = !*staged && log->failed_to_stock != call->task->serial &&
+                  sq_log_growth(log, size) == log->segment_size;
     if (!syncs && !flushes && !waits && !stocks)
         return SQ_OK;
     bool paused = sq_pause(call);
@@ -239,9 +239,11 @@ sq_status sq_log_prepare(sq_log *log, const sq_draft *draft, sq_staged **staged,
     sq_status status = syncs     ? sq_log_sync(log, tail, call)
                        : flushes ? sq_log_flush(log, call)
                                  : SQ_OK;
-    if (status == SQ_OK && stocks)
-        (void)sq_spares_stock(&log->spares, log->spares.kept + 1, call);
+    bool failed = status == SQ_OK && stocks &&
+                  sq_spares_stock(&log->spares, log->spares.kept + 1, call) != SQ_OK;
     sq_resume(call, paused);
+    if (failed)
+        log->failed_to_stock = call->task->serial;
     return status == SQ_OK ? SQ_WOULD_BLOCK : status;
 }
 

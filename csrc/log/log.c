@@ -220,8 +220,9 @@ static sq_status sync_to_tail(sq_log *log, sq_call *call)
     }
     if (directory_unsynced)
         SQ_TRY(sq_disk_sync(log->disk, call));
-    if (!log->has_synced && log->left_unsynced)
-        SQ_TRY(sq_file_sync(log->left_unsynced, call));
+    for (size_t i = 0; i < SQ_LEFT_UNSYNCED && !log->has_synced; i++)
+        if (log->left_unsynced[i])
+            SQ_TRY(sq_file_sync(log->left_unsynced[i], call));
     log->has_synced = true;
     pthread_mutex_lock(&log->flush_lock); /* under which the ring may move */
     sq_ring_stamp(&log->ring, end, call);

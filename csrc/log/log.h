@@ -19,6 +19,7 @@
 
 enum {
     SQ_MAX_UNSYNCED_SEGMENTS = 12,
+    SQ_LEFT_UNSYNCED = 2,
 };
 
 /* Kept open until it is synced, since a write error may be forgotten with its last descriptor. */
@@ -36,6 +37,7 @@ typedef struct sq_log {
     sq_ring ring;
     sq_segments segments;
     sq_spares spares;
+    uint64_t failed_to_stock; /* the serial of the latest task that could not make a spare */
 
     bool active;           /* the last segment takes more frames */
     uint64_t limit;        /* where the active segment ends; `tail` if there is none */
@@ -50,9 +52,9 @@ typedef struct sq_log {
 
     pthread_mutex_t sync_lock;
     bool sync_failed;
-    /* An open leaves the directory to the first sync, and this file too unless it is NULL. */
+    /* An open leaves the directory to the first sync, and those of these that are not NULL. */
     bool has_synced;
-    const sq_file *left_unsynced;
+    const sq_file *left_unsynced[SQ_LEFT_UNSYNCED];
 
     pthread_mutex_t flush_lock;
     sq_unsynced_segment unsynced[SQ_MAX_UNSYNCED_SEGMENTS];

@@ -36,7 +36,8 @@ void sq_checkpoints_start_new(sq_checkpoints *checkpoints, const sq_root *root)
 {
     sq_state *state = checkpoints->state;
     start_from(checkpoints, sq_root_reopened(root));
-    state->log.left_unsynced = &state->tree.nodes.pages.file; /* for the room that it was given */
+    /* For the room that it was given. */
+    state->log.left_unsynced[0] = &state->tree.nodes.pages.file;
 }
 
 sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call)
@@ -47,7 +48,9 @@ sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root,
     }
     start_from(checkpoints, sq_root_reopened(root));
     checkpoints->root.skew = sq_clock_skew(checkpoints->clock);
-    checkpoints->state->log.left_unsynced = &checkpoints->root_file->file;
+    /* The close synced the index, but this may be a copy of the store that nothing has synced. */
+    checkpoints->state->log.left_unsynced[0] = &checkpoints->state->tree.nodes.pages.file;
+    checkpoints->state->log.left_unsynced[1] = &checkpoints->root_file->file;
     return sq_root_write_early(checkpoints->root_file, &checkpoints->root, call);
 }
 

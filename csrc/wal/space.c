@@ -101,13 +101,22 @@ SQ_OUTLINED static sq_status check_limits(sq_space *space, const sq_need *need, 
     return check_free_disk(space, growth, call);
 }
 
+/* SQ_WOULD_BLOCK if it has paused to make them. */
+SQ_RARE static sq_status stock_spares(sq_log *log, unsigned count, sq_call *call)
+{
+    SQ_TRY(sq_may_wait(call));
+    bool paused = sq_defers_io(call) && sq_pause(call);
+    sq_status status = sq_spares_stock(&log->spares, count, call);
+    sq_resume(call, paused);
+    return status == SQ_OK && paused ? SQ_WOULD_BLOCK : status;
+}
+
 /* Makes sure that both spares will be left after the frame. */
 SQ_OUTLINED static sq_status keep_spare_for_moves(sq_log *log, const sq_draft *draft, sq_call *call)
 {
     bool takes_one = draft && sq_log_growth_for(log, draft, call) == log->segment_size;
     unsigned wanted = log->spares.kept + takes_one;
-    return sq_spares_count(&log->spares) < wanted ? sq_spares_stock(&log->spares, wanted, call)
-                                                  : SQ_OK;
+    return sq_spares_count(&log->spares) < wanted ? stock_spares(log, wanted, call) : SQ_OK;
 }
 
 sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call)
@@ -123,7 +132,7 @@ sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call)
     if (need->adds) {
         pages += sq_pages_in_reserve(space) / (need->moves ? 2 : 1);
         if (!sq_spares_has_reserve(&log->spares))
-            SQ_TRY(sq_spares_make_reserve(&log->spares, call));
+            SQ_TRY(stock_spares(log, 1, call));
     }
     if ((space->disk_limit | space->min_free_disk) != 0)
         SQ_TRY(check_limits(space, need, pages, call));

@@ -148,6 +148,17 @@ def test_an_open_makes_few_syncs(open_store):
     assert open_store().stats().fsyncs == 1
 
 
+def test_the_first_commit_syncs_what_the_open_has_left(open_store):
+    with open_store() as store:
+        store.declare_queue("q").enqueue(b"a")
+    store, syncs = open_store(background=False), []
+    for _ in range(2):
+        before = store.stats().fsyncs
+        store.wait_confirmed(store.queues["q"].enqueue(b"b"))
+        syncs.append(store.stats().fsyncs - before)
+    assert syncs == [4, 1]  # the segment, and at first the directory, the index and the root
+
+
 def enqueue_and_die(path):
     store = spillq.open(path)
     store.queues["q"].enqueue(b"after")

@@ -186,6 +186,17 @@ def test_the_index_grows_with_the_lock_free(prepare):
         assert disk.under_lock["allocate"] == 0
 
 
+@pytest.mark.parametrize("dead_letters", [False, True])
+def test_segments_and_spares_are_made_with_the_lock_free(dead_letters):
+    with BareStore() as store:
+        queue = store.create(dead_letters=dead_letters)
+        with WatchedDisk(store) as disk:
+            for _ in range(12):
+                store.enqueue([queue], [bytes(200)] * 2000)
+        assert store.stats().segments > 4
+        assert disk.under_lock["allocate"] == 0
+
+
 def test_the_index_is_cut_with_the_lock_free():
     with BareStore() as store:
         queue, grown = store.create(), []
