@@ -61,12 +61,13 @@ static uint8_t verdict_on(sq_engine *engine, sq_queue *queue, const sq_messages 
 /* Those that a waiting consumer is about to take need no room. */
 static void allow_for_demand(const sq_queue *queue, const sq_messages *messages, growth *more)
 {
-    uint64_t unmet = queue->state.counts.ready == 0 ? sq_unmet_demand(queue) : 0;
-    if (unmet == 0 || (int64_t)more->count < 0)
+    uint64_t removals = queue->requested_removals, earlier = queue->requested + removals;
+    uint64_t unmet = queue->state.counts.ready == removals ? sq_unmet_demand(queue) : 0;
+    if (unmet == 0)
         return;
-    more->count -= sq_min(more->count, unmet);
+    more->count -= sq_min(more->count + removals, unmet);
     more->bytes -= queue->requested_bytes_in_demand;
-    for (size_t i = 0; i < messages->count && queue->requested + i < unmet; i++)
+    for (size_t i = 0; i < messages->count && earlier + i < unmet; i++)
         more->bytes -= messages->bodies[i].size;
 }
 

@@ -31,6 +31,13 @@ static sq_query query_from(const sq_engine *engine, const sq_queue *queue, sq_bo
     return rest;
 }
 
+/* A delayed message is not judged until it is due. */
+static bool is_shown(const sq_engine *engine, const sq_queue *queue, const sq_item *entry,
+                     int64_t *now)
+{
+    return entry->mark == SQ_MARK_DELAYED || !sq_is_unfit(engine, queue, entry, now);
+}
+
 static sq_status browse_action(sq_engine *engine, void *arguments, sq_call *call)
 {
     const browse *b = arguments;
@@ -49,7 +56,7 @@ static sq_status browse_action(sq_engine *engine, void *arguments, sq_call *call
                 rest.from = sq_next_lane(entry->key);
             continue;
         }
-        bool is_fit = !sq_is_unfit(engine, queue, entry, &now);
+        bool is_fit = is_shown(engine, queue, entry, &now);
         sq_status status =
             is_fit ? sq_read_message(engine->state, &queue->state, entry, false, b->delivery, call)
                    : SQ_OK;
@@ -79,7 +86,7 @@ static sq_status peek_action(sq_engine *engine, void *arguments, sq_call *call)
     sq_item *entry;
     SQ_TRY(sq_hold_queue(engine, p->queue, call));
     SQ_TRY(sq_look_up(engine, p->queue, p->which, &entry, call));
-    if (!entry || sq_is_unfit(engine, p->queue, entry, &(int64_t){SQ_CLOCK_UNREAD}))
+    if (!entry || !is_shown(engine, p->queue, entry, &(int64_t){SQ_CLOCK_UNREAD}))
         return SQ_OK;
     return sq_read_message(engine->state, &p->queue->state, entry, false, p->delivery, call);
 }

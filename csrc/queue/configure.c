@@ -35,6 +35,8 @@ static sq_status set_policy(sq_engine *engine, void *arguments, sq_call *call)
          (s->policy.max_wait > 0 || sq_paged_of(&queue->state))) ||
         (s->policy.newest_first && s->policy.expire_at_head_only))
         return SQ_FAIL(call, SQ_INVALID, "the queue's order rules out a part of that policy");
+    if (s->policy.max_deliveries != queue->policy.max_deliveries)
+        queue->limit_swept_to = SQ_FIRST_KEY;
     queue->policy = s->policy;
     engine->state->has_tables |= s->policy.is_table;
     sq_sample_rates(queue, sq_now(engine));

@@ -51,17 +51,21 @@ sq_status sq_clear_head(sq_engine *engine, sq_queue *queue, int64_t now, bool *m
 
 /* A reopen or a new policy can leave ready messages past their delivery limit. Those that have been
  * delivered come first in each lane, unless a delay has put another ahead; a fetch finds the rest.
- */
+ * Where the newest goes first they may lie anywhere, so the steps go through the whole queue. */
 static sq_status remove_exhausted(sq_engine *engine, sq_queue *queue, sq_call *call)
 {
     sq_selection exhausted = sq_select_removal(engine, queue, SQ_REMOVED_BY_DELIVERY_LIMIT);
     sq_query query = sq_query_ready(&queue->state);
-    bool more = true;
-    while (more && sq_step_has_room(engine, &exhausted, exhausted.count, call)) {
+    bool more = queue->policy.max_deliveries != 0;
+    if (sq_key_less(query.from, queue->limit_swept_to))
+        query.from = queue->limit_swept_to;
+    for (unsigned examined = 0;
+         more && examined < SQ_STEP && sq_step_has_room(engine, &exhausted, exhausted.count, call);
+         examined++) {
         sq_item *entry;
         SQ_TRY(sq_next_entry(engine, queue, &query, &entry, call));
         more = entry != NULL;
-        if (more && entry->entry.deliveries == 0)
+        if (more && entry->entry.deliveries == 0 && !queue->policy.newest_first)
             query.from = sq_next_lane(entry->key);
         else if (more && sq_is_exhausted(queue, entry->entry.deliveries))
             SQ_TRY(sq_select_to_remove(engine->journal, &exhausted, &queue->state.cursor, entry,
@@ -69,6 +73,7 @@ static sq_status remove_exhausted(sq_engine *engine, sq_queue *queue, sq_call *c
     }
     SQ_TRY(sq_write_removal(engine, queue, &exhausted, call));
     sq_ready_left(engine, queue, call);
+    queue->limit_swept_to = more ? query.from : SQ_FIRST_KEY;
     if (!more)
         queue->limit_swept = queue->policy.max_deliveries;
     return SQ_OK;

@@ -25,6 +25,7 @@ sq_status sq_find_waiting(sq_engine *engine, const sq_pending *pending, sq_queue
         .is_ready = entry->mark == SQ_MARK_READY,
         .has_expired = sq_has_passed(engine, entry->deadline, &(int64_t){SQ_CLOCK_UNREAD}),
         .body_size = entry->entry.body_size,
+        .freed = sq_bytes_freed_by(entry),
         .receipt = sq_receipt_of(entry),
     };
     return SQ_OK;

@@ -6,6 +6,14 @@
 #include "queue/pending.h"
 #include "wal/journal.h"
 
+/* The bytes of the disk that removing the message is sure to free, in time. */
+static inline uint32_t sq_bytes_freed_by(const sq_item *entry)
+{
+    if (!sq_entry_is_durable(entry))
+        return 0;
+    return (uint32_t)sizeof *entry + (entry->flags & SQ_FLAG_SHARED ? 0 : entry->entry.size);
+}
+
 sq_status sq_find_waiting(sq_engine *engine, const sq_pending *pending, sq_queue *queue,
                           sq_selector which, sq_waiting *found, sq_call *call);
 

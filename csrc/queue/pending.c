@@ -92,11 +92,13 @@ void sq_pending_remove(sq_pending *pending, sq_queue *queue, const sq_waiting *m
                        sq_removal reason)
 {
     pending->removals[pending->removal_count++] =
-        (sq_pending_removal){queue, message->receipt, reason};
+        (sq_pending_removal){queue, message->receipt, reason, message->freed};
     if (message->verdict)
         *message->verdict = SQ_SUPERSEDED;
     else
         *removal_slot(pending, queue, message->receipt.id) = (uint32_t)pending->removal_count;
+    queue->pending = pending;
+    queue->requested_removals += message->is_ready && !message->verdict;
     queue->requested -= message->is_ready;
     queue->requested_bytes -= message->is_ready ? message->body_size : 0;
 }

@@ -9,6 +9,7 @@
 typedef struct sq_waiting {
     bool exists, is_ready, has_expired;
     uint32_t body_size;
+    uint32_t freed;     /* bytes of the disk, by its removal */
     sq_receipt receipt; /* its id is 0 if an earlier step makes it */
     uint8_t *verdict;   /* of that step */
 } sq_waiting;
@@ -24,6 +25,7 @@ typedef struct sq_pending_removal {
     sq_queue *queue;
     sq_receipt receipt;
     sq_removal reason;
+    uint32_t freed;
 } sq_pending_removal;
 
 /* Each kind has a table by open addressing, whose slots hold a place in its list, plus 1. */

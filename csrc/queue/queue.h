@@ -72,11 +72,14 @@ struct sq_queue {
 
     bool has_rates;
     atomic_bool has_prefetching_plugin; /* a hint, read without the lock */
+    sq_key limit_swept_to;              /* how far the sweep for a new `max_deliveries` has got */
     uint32_t limit_swept; /* the `max_deliveries` that its ready messages have been held to */
     int32_t last_priority_found;         /* by a search for an id */
     uint64_t last_request;               /* the number of the latest that named it */
     uint64_t requested, requested_bytes; /* by the transaction that is being judged */
     uint64_t requested_bytes_in_demand;  /* of those that waiting consumers have room for */
+    uint64_t requested_removals;         /* ready messages that it cancels or replaces */
+    const struct sq_pending *pending;    /* has those, which must not be reserved; or NULL */
 
     uint64_t enqueued, delivered, refused, duplicates, dead_lettered, unroutable;
     uint64_t undelivered; /* reservations that no fetch has taken */

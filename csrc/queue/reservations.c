@@ -4,6 +4,7 @@
 
 #include "queue/limits.h"
 #include "queue/notifications.h"
+#include "queue/pending.h"
 #include "queue/removal.h"
 
 /* ---- The list of reserved messages ---- */
@@ -133,6 +134,8 @@ static sq_status reserve_from_head(sq_engine *engine, reserving *r, sq_call *cal
             SQ_TRY(sq_next_entry(engine, queue, &r->rest, &entry, call));
         if (!entry)
             break;
+        if (queue->pending && sq_pending_removes(queue->pending, queue, entry->key.minor))
+            continue;
         if (is_deliverable(queue, entry, demand.since, r->now)) {
             SQ_TRY(reserve(engine, queue, entry, call));
             demand.unmet--;

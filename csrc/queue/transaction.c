@@ -20,7 +20,8 @@ typedef struct transaction {
     int64_t now;
     uint64_t first_id;
     sq_pending *pending;
-    bool scatters; /* by keys or signed priorities, so that each message may split a page */
+    uint64_t freed; /* bytes of the disk, by the frame's acks and removals */
+    bool scatters;  /* by keys or signed priorities, so that each message may split a page */
 } transaction;
 
 /* That of a cancel has a queue, and no message. */
@@ -99,6 +100,8 @@ static sq_status judge_in_turn(sq_engine *engine, transaction *t, sq_call *call)
         for (size_t i = 0; i < t->postings[judged].queue_count; i++, sq_count_work(call, 1)) {
             sq_queue *queue = t->postings[judged].queues[i];
             queue->requested = queue->requested_bytes = queue->requested_bytes_in_demand = 0;
+            queue->requested_removals = 0;
+            queue->pending = NULL;
         }
     }
     return status;
@@ -115,7 +118,7 @@ static sq_status judge(sq_engine *engine, transaction *t, sq_call *call)
 /* ---- The frame ---- */
 
 /* Puts one record, for the acks of a queue from `*next` on. */
-static sq_status put_acks(sq_engine *engine, const transaction *t, size_t *next, sq_change *change,
+static sq_status put_acks(sq_engine *engine, transaction *t, size_t *next, sq_change *change,
                           sq_call *call)
 {
     sq_queue *queue = t->acks[*next].queue;
@@ -127,6 +130,7 @@ static sq_status put_acks(sq_engine *engine, const transaction *t, size_t *next,
         const sq_receipt *receipt = &t->acks[*next].receipt;
         sq_item *entry;
         SQ_TRY(sq_get_unacked(engine, queue, receipt, previous, &entry, call));
+        t->freed += sq_bytes_freed_by(entry);
         SQ_TRY(sq_select_to_remove(engine->journal, &acked, sq_unacked_cursor(queue, receipt),
                                    entry, call));
         previous = receipt;
@@ -153,12 +157,12 @@ static sq_status put_posting(sq_engine *engine, const transaction *t, const sq_p
                : SQ_OK;
 }
 
-static sq_status put_removals(sq_engine *engine, const sq_pending *pending, sq_change *change,
-                              sq_call *call)
+static sq_status put_removals(sq_engine *engine, transaction *t, sq_change *change, sq_call *call)
 {
-    for (size_t i = 0; i < pending->removal_count; i++) {
-        const sq_pending_removal *removal = &pending->removals[i];
+    for (size_t i = 0; i < t->pending->removal_count; i++) {
+        const sq_pending_removal *removal = &t->pending->removals[i];
         sq_count_work(call, 1);
+        t->freed += removal->freed;
         if (removal->receipt.id != 0)
             SQ_TRY(sq_put_removal(engine, removal->queue, removal->receipt, removal->reason, change,
                                   call));
@@ -166,14 +170,24 @@ static sq_status put_removals(sq_engine *engine, const sq_pending *pending, sq_c
     return SQ_OK;
 }
 
+static uint64_t bytes_added(const sq_engine *engine, const sq_change *change)
+{
+    uint64_t bytes = SQ_FRAME_OVERHEAD + engine->journal->records.size +
+                     change->need.new_items * sizeof(sq_item);
+    for (size_t i = 0; i < change->draft.body_count; i++)
+        bytes += change->draft.bodies[i].size + change->draft.suffixes[i].size;
+    return bytes;
+}
+
 static sq_status write_frame(sq_engine *engine, transaction *t, sq_call *call)
 {
     sq_state *state = engine->state;
     sq_change change = {.draft = {.bodies = t->bodies, .suffixes = t->envelopes}};
     sq_journal_begin(engine->journal);
+    t->freed = 0;
     for (size_t next = 0; next < t->ack_count;)
         SQ_TRY(put_acks(engine, t, &next, &change, call));
-    SQ_TRY(put_removals(engine, t->pending, &change, call));
+    SQ_TRY(put_removals(engine, t, &change, call));
     uint64_t first_id = sq_change_gives_ids(engine->journal, &change, t->posting_count);
     for (size_t i = 0; i < t->posting_count; i++, sq_count_work(call, 1))
         SQ_TRY(put_posting(engine, t, &t->postings[i], first_id + i, &change, call));
@@ -185,6 +199,9 @@ static sq_status write_frame(sq_engine *engine, transaction *t, sq_call *call)
     if (!t->scatters)
         change.need.places =
             sq_min(change.need.places, state->queues.count + state->queues.lane_count);
+    /* One that frees more than it adds is a drain. It still leaves the reserve to plain acks, since
+     * what it frees may not come back until much else has been acked. */
+    change.need.passes_limits = t->freed > bytes_added(engine, &change);
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     t->first_id = change.first;
     return SQ_OK;

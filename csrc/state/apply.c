@@ -47,6 +47,7 @@ static sq_status delete_queue(const sq_applier *a, sq_queue_state *queue)
     SQ_TRY(sq_catalog_remove_all(a->state, SQ_KIND_DEFINITION, queue->id, a->call));
     if (queue->lanes.table)
         SQ_TRY(sq_catalog_remove_all(a->state, SQ_KIND_LANE, queue->id, a->call));
+    sq_drop_windows(a->state, queue->id);
     sq_queues_remove(&a->state->queues, queue);
     return SQ_OK;
 }

@@ -72,8 +72,10 @@ sq_status sq_reap_within(sq_state *state, unsigned most, uint64_t pages, sq_call
     while (most > 0) {
         sq_item *item;
         SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &dropped, &item, call));
-        if (!item)
+        if (!item) {
+            SQ_TRY(sq_reap_windows_of_deleted(state, &most, call));
             return reap_outbox(state, most, call);
+        }
         sq_key key = item->key;
         SQ_TRY(reap_matches(state, sq_query_generation(key.minor % SQ_MAX_WIDE, SQ_MARK_ANY), &most,
                             most_dirty, call));

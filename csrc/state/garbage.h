@@ -1,6 +1,7 @@
 /* Removing what no queue needs any more: the entries of dropped generations, transient messages
- * from before this open, keys whose windows have ended, and the outbox entries of queues that have
- * no dying message. Nothing is logged, since a replay would find the same garbage. */
+ * from before this open, keys whose windows have ended or whose queues are gone, and the outbox
+ * entries of queues that have no dying message. Nothing is logged, since a replay would find the
+ * same garbage. */
 #ifndef SQ_GARBAGE_H
 #define SQ_GARBAGE_H
 

@@ -26,6 +26,7 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
         .next_wide = SQ_FIRST_WIDE + root->wide_generations,
         .next_outbox_entry = root->next_outbox_entry,
         .queues.queue_size = queue_size,
+        .deleted_to = root->next_object,
         .has_garbage = true,
     };
     sq_log_init(&state->log, disk, root->store_id, config->segment_size);

@@ -1,5 +1,11 @@
 #include "state/seen_keys.h"
 
+static sq_query query_windows(void)
+{
+    return sq_query_between(sq_key_of(SQ_KIND_SEEN, 0, 0), sq_key_of(SQ_KIND_SEEN + 1, 0, 0),
+                            SQ_MARK_TIMED);
+}
+
 static sq_key key_of(const sq_queue_state *queue, const sq_digest *digest)
 {
     uint64_t start;
@@ -35,13 +41,51 @@ sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const s
     return SQ_OK;
 }
 
+/* It passes over each queue that is still there with one search. */
+static sq_status reap_deleted(sq_state *state, unsigned *most, sq_call *call)
+{
+    while (*most > 0 && state->deleted_from < state->deleted_to) {
+        sq_query rest =
+            sq_query_between(sq_key_of(SQ_KIND_SEEN, state->deleted_from, 0),
+                             sq_key_of(SQ_KIND_SEEN, state->deleted_to, 0), SQ_MARK_TIMED);
+        sq_item *item;
+        SQ_TRY(sq_next_item(&state->tree, &state->seen_cursor, &rest, &item, call));
+        state->deleted_from = item ? sq_owner_of(item->key) : state->deleted_to;
+        if (!item)
+            break;
+        if (sq_queues_find(&state->queues, state->deleted_from)) {
+            state->deleted_from++;
+            continue;
+        }
+        sq_tree_remove(&state->tree, &state->seen_cursor, call);
+        state->changes++;
+        --*most;
+    }
+    return SQ_OK;
+}
+
+static sq_status find_first_end(sq_state *state, sq_call *call)
+{
+    const sq_query all = query_windows();
+    int64_t first_end;
+    SQ_TRY(sq_tree_earliest(&state->tree, &all, &first_end, call));
+    state->first_window_end = first_end;
+    return SQ_OK;
+}
+
+sq_status sq_reap_windows_of_deleted(sq_state *state, unsigned *most, sq_call *call)
+{
+    const unsigned before = *most;
+    sq_status status = reap_deleted(state, most, call);
+    if (status == SQ_CORRUPT) /* or else it would stop every later reaping here */
+        state->deleted_from = state->deleted_to;
+    return status == SQ_OK && *most < before ? find_first_end(state, call) : status;
+}
+
 /* A step starts from the first key, since the summaries lead straight to those that are due. */
 sq_status sq_reap_seen_keys(sq_state *state, unsigned *most, sq_call *call)
 {
-    const sq_query all = sq_query_between(sq_key_of(SQ_KIND_SEEN, 0, 0),
-                                          sq_key_of(SQ_KIND_SEEN + 1, 0, 0), SQ_MARK_TIMED);
-    sq_query ended = all;
-    int64_t first_end;
+    sq_query ended = query_windows();
     ended.due = state->windows_ended_by;
     if (state->first_window_end > ended.due)
         return SQ_OK;
@@ -53,7 +97,5 @@ sq_status sq_reap_seen_keys(sq_state *state, unsigned *most, sq_call *call)
         sq_tree_remove(&state->tree, &state->seen_cursor, call);
         state->changes++;
     }
-    SQ_TRY(sq_tree_earliest(&state->tree, &all, &first_end, call));
-    state->first_window_end = first_end;
-    return SQ_OK;
+    return find_first_end(state, call);
 }

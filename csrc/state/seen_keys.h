@@ -1,7 +1,7 @@
 /* The keys that each queue has seen, which deduplication remembers until their windows end.
  *
- * Each is an item in the index, which outlives its message. One whose window has ended means
- * nothing, so reaping it is not logged. */
+ * Each is an item in the index, which outlives its message. One whose window has ended, or whose
+ * queue is gone, means nothing, so reaping it is not logged. */
 #ifndef SQ_SEEN_KEYS_H
 #define SQ_SEEN_KEYS_H
 
@@ -31,5 +31,17 @@ static inline void sq_end_windows(sq_state *state, int64_t now)
 
 /* Removes up to `*most` of those, and counts that down. */
 sq_status sq_reap_seen_keys(sq_state *state, unsigned *most, sq_call *call);
+
+/* Makes garbage of the keys of a queue that has been deleted. */
+static inline void sq_drop_windows(sq_state *state, uint64_t queue)
+{
+    bool has_others = state->deleted_from < state->deleted_to;
+    state->deleted_from = has_others ? sq_min(state->deleted_from, queue) : queue;
+    state->deleted_to = has_others ? sq_max(state->deleted_to, queue + 1) : queue + 1;
+    state->has_garbage = true;
+}
+
+/* Removes up to `*most` of those, and counts that down. */
+sq_status sq_reap_windows_of_deleted(sq_state *state, unsigned *most, sq_call *call);
 
 #endif

@@ -28,6 +28,7 @@ typedef struct sq_state {
     sq_cursor seen_cursor, text_cursor, edge_cursor;
     /* See state/seen_keys.h: no window ends before the first, and the second has passed. */
     int64_t first_window_end, windows_ended_by;
+    uint64_t deleted_from, deleted_to; /* the ids among which a deleted queue may have windows */
     sq_stream history_stream;
     uint64_t next_id;     /* for a message */
     uint64_t next_object; /* for a queue, a generation or a declaration */
