@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
 from spillq._core import Publisher, Queue
 from spillq._declaring import Catalog
@@ -20,34 +20,9 @@ from spillq._settings import _options
 from spillq._settings._strategy import Strategy
 from spillq._table import Table
 from spillq._transaction import Transaction
+from spillq._views import View, WrappedView
 
 Fields = Mapping[str, Any]
-Member = TypeVar("Member")
-
-
-class View(Mapping[str, Member]):
-    """Read-only. It iterates over snapshots, so other threads may declare and delete meanwhile."""
-
-    def __init__(self, members: dict[str, Member]) -> None:
-        self._members = members
-
-    def __getitem__(self, name: str) -> Member:
-        return self._members[name]
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members.copy())
-
-    def items(self) -> ItemsView[str, Member]:
-        return self._members.copy().items()
-
-    def values(self) -> ValuesView[Member]:
-        return self._members.copy().values()
-
-    def __repr__(self) -> str:
-        return repr(self._members.copy())
 
 
 class Namespace(Publisher):
@@ -116,9 +91,8 @@ class Namespace(Publisher):
 
     @property
     def tables(self) -> Mapping[str, Table]:
-        """The tables by name, as they are now."""
-        tables = self._catalog.tables.copy()
-        return MappingProxyType({name: Table(rows) for name, rows in tables.items()})
+        """The tables by name, read-only."""
+        return WrappedView(View(self._catalog.tables), Table)
 
     def table(self, name: str) -> Table:
         """Returns the table, which it creates if need be."""

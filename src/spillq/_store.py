@@ -15,9 +15,10 @@ from spillq._core import Engine
 from spillq._data._reports import StoreStats
 from spillq._declaring import Catalog
 from spillq._flow._alarms import Alarm, Alarms, Kind
-from spillq._namespace import Namespace, View
+from spillq._namespace import Namespace
 from spillq._routing import records
 from spillq._settings import _checks
+from spillq._views import View
 
 # A directory that holds only these is empty. A new volume comes with the second.
 _NO_CONTENT = ("spillq.lock", "lost+found")

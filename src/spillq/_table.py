@@ -45,6 +45,12 @@ class Table:
         self._rows.sweep()
         return len(self._rows)
 
+    def __contains__(self, key: str | bytes) -> bool:
+        return self.get(key) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return self.keys()
+
     def get(self, key: str | bytes) -> bytes | None:
         return _core.get_row(self._rows, key)
 
@@ -71,7 +77,10 @@ class Table:
     @overload
     def keys(self, prefix: bytes) -> Iterator[bytes]: ...
     def keys(self, prefix: str | bytes = "") -> Iterator[str | bytes]:
-        """Those that start with `prefix`, as its type, and in the order of their bytes."""
+        """Those that start with `prefix`, as its type, and in the order of their bytes.
+
+        A key that is not UTF-8 always comes as bytes.
+        """
         return _core.RowKeys(self._rows, prefix)
 
     @overload

@@ -82,10 +82,11 @@ class Steps:
     def ack(self, delivery: _core.Delivery | int, queue: _core.Queue | None = None) -> None:
         """An id needs its queue."""
         ack: Ack
-        if queue is None or isinstance(delivery, _core.Delivery):
-            ack = _core.check_ackable(self._engine, delivery)
-        else:
+        if queue is not None:
             _checks.own_queue(self._engine, queue)
+        if queue is None or isinstance(delivery, _core.Delivery):
+            ack = _core.check_ackable(self._engine, delivery, queue)
+        else:
             ack = queue, _core.integer(delivery, "id")
         with self._lock:
             self._check_room(0)

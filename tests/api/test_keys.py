@@ -280,3 +280,8 @@ def test_a_transaction_does_nothing_if_its_cancel_finds_nothing(store, queue):
     with pytest.raises(spillq.ConflictError, match="'q' has no waiting message"):
         transaction.commit()
     assert drain(queue) == [b"once"]
+
+
+def test_a_window_that_is_too_long_is_told_the_limit(queue):
+    with pytest.raises(ValueError, match="dedup must be less than 2,305,843,009,213 seconds"):
+        queue.enqueue(b"", key="k", dedup=1e13)

@@ -230,3 +230,13 @@ def test_a_delivery_without_its_payload_can_still_be_settled(queue, size):
     again.drop_payload()
     queue.ack(again)
     assert queue.stats().acked == 1
+
+
+def test_a_transaction_refuses_an_ack_on_the_wrong_queue(store, queue):
+    queue.enqueue(b"")
+    delivery = queue.fetch()
+    with store.transaction() as transaction:
+        with pytest.raises(ValueError, match="settle it there"):
+            transaction.ack(delivery, store.declare_queue("other"))
+        transaction.ack(delivery, queue)
+    assert queue.stats().unacked == 0

@@ -164,3 +164,29 @@ def test_tasks_have_the_same_calls(path):
             assert (stats.ready, stats.unacked, stats.delayed) == (0, 0, 0)
 
     asyncio.run(main())
+
+
+def test_any_key_of_a_message_names_a_row_of_its_own(table):
+    keys = ["é", "\ud800", "\udcc3\udca9"]
+    for key in keys:
+        table.put(key, b"")
+    assert list(table) == keys
+    assert ("é" in table, "e" in table) == (True, False)
+
+
+def test_a_table_is_found_without_making_the_others(store, table, monkeypatch):
+    store.table("other")
+    made = []
+    monkeypatch.setattr("spillq._namespace.Table", lambda rows: made.append(rows.name))
+    store.tables["t"]
+    assert made == ["t"]
+
+
+def test_a_transaction_calls_a_table_a_table(store, table, open_store, tmp_path):
+    transaction = store.transaction()
+    with pytest.raises(ValueError, match="table 't' belongs to another store"):
+        transaction.put(open_store(tmp_path / "other").table("t"), "k", b"")
+    transaction.put(table, "k", b"")
+    store.delete_table("t")
+    with pytest.raises(spillq.NotFoundError, match=r"Table 't'.*the table has been deleted"):
+        transaction.commit()

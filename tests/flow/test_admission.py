@@ -150,3 +150,39 @@ def test_with_no_completion_yet_it_admits_until_the_budget_has_passed(store, clo
     assert fill(queue) is None
     clock.advance(2.5)
     assert fill(queue).retry_after == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"coalesce_key": "k"}, {"delay": 60}, {"key": "k", "dedup": 60}], ids=str
+)
+def test_a_batch_waits_only_for_the_room_that_it_needs(full, in_thread, options):
+    batch = in_thread(full.enqueue_many, [(b"c", options)] * 3)
+    wait_until(lambda: waiting(full) == 1)
+    full.fetch()
+    assert len(batch()) == 3
+
+
+def test_a_batch_with_options_that_can_never_fit_is_refused(full, in_thread):
+    with pytest.raises(spillq.QueueFullError, match="never take 3"):
+        full.enqueue_many([(b"", {"coalesce_key": key}) for key in "abca"])
+    batch = in_thread(full.enqueue_many, [(b"", {"key": key}) for key in "abc"], dedup=60)
+    wait_until(lambda: waiting(full) == 1)
+    full.purge()
+    with pytest.raises(spillq.QueueFullError, match="never take 3"):
+        batch()
+    assert (len(full), full.stats().rejected) == (0, 7)
+
+
+def test_a_duplicate_needs_no_turn_but_a_new_key_does(full, in_thread):
+    full.fetch()
+    full.enqueue(b"first", key="k", dedup=60)
+    batch = in_thread(full.enqueue_many, [b"c", b"d"])
+    wait_until(lambda: waiting(full) == 1)
+    assert full.enqueue(b"", key="k", dedup=60, timeout=0) is None
+    assert full.enqueue_many([(b"", {"key": "k"})] * 3, dedup=60, timeout=0) == [None] * 3
+    full.fetch()
+    with pytest.raises(spillq.QueueFullError, match="in time"):
+        full.enqueue(b"", key="new", dedup=60, timeout=0)
+    assert (len(full), full.stats().duplicates, full.stats().rejected) == (1, 4, 1)
+    full.fetch()
+    assert len(batch()) == 2

@@ -350,3 +350,40 @@ async def test_waiting_for_a_ready_message_takes_none(path):
         await store.delete_queue("q")
         with pytest.raises(spillq.NotFoundError):
             await waiting
+
+
+@on_a_loop
+async def test_a_table_is_listed_as_it_is_at_each_step(path):
+    async with aio.open(path) as store:
+        table, seen = await store.table("t"), []
+        for key in "abc":
+            await table.put(key, b"old")
+        async for item in table.items():
+            seen.append(item)
+            await table.delete("b")
+            await table.put("c", b"new")
+            await table.put("d", b"")
+        assert seen == [("a", b"old"), ("c", b"new"), ("d", b"")]
+        assert {table, store.tables["t"], await store.table("t")} == {table}
+        assert table != await store.table("other")
+
+
+@on_a_loop
+async def test_a_browse_reads_no_large_message_ahead(path):
+    async with aio.open(path) as store:
+        queue = await store.declare_queue("q")
+        ids = await queue.enqueue_many([bytes(MIB)] * 3)
+        browsing = queue.browse()
+        assert (await anext(browsing)).id == ids[0]
+        await queue.cancel(ids[1])
+        assert [each.id async for each in browsing] == [ids[2]]
+
+
+@on_a_loop
+async def test_a_consumer_settles_by_id(path):
+    async with aio.open(path) as store:
+        queue = await store.declare_queue("q")
+        await queue.enqueue(b"")
+        async with store.consumer(queue) as consumer:
+            await consumer.ack((await consumer.fetch()).id)
+        assert await queue.fetch() is None

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from store_tools import bodies, drain, numbered, wait_until
@@ -174,3 +175,41 @@ def test_a_message_is_ready_again_once_its_consumer_and_its_delivery_are_dropped
     del later, acked, refetched
     assert [each.body for each in queue.browse()] == [b"dropped later"]
     queue.ack_many(unacked)
+
+
+def test_a_consumer_settles_by_id(store, queue):
+    ids = queue.enqueue_many([b"acked", b"rejected", b"requeued"])
+    with store.consumer(queue) as consumer:
+        take_all(consumer)
+        consumer.extend_lease(ids[0], 60)
+        consumer.ack(ids[0])
+        consumer.reject(ids[1])
+        consumer.requeue(ids[2])
+        assert (consumer.unacked, drain(queue)) == (0, [b"requeued"])
+        with pytest.raises(spillq.StaleDeliveryError, match="does not hold"):
+            consumer.ack(ids[0])
+        with pytest.raises(TypeError, match="Delivery or an id"):
+            consumer.ack(True)
+
+
+def test_an_id_that_a_consumer_holds_from_two_queues_is_refused(store):
+    queues = [store.declare_queue(name) for name in "ab"]
+    store.fanout(queues, b"")
+    with store.consumer(queues) as consumer:
+        with pytest.raises(ValueError, match="several queues"):
+            consumer.ack(take_all(consumer)[0].id)
+        assert consumer.unacked == 2
+
+
+def test_an_ack_by_id_runs_the_code_of_no_other_consumer(store, queue):
+    id = queue.enqueue(b"")
+    holder, *others = (store.consumer(queue) for _ in range(50))
+    holder.fetch()
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+    try:
+        queue.ack(id)
+    finally:
+        sys.setprofile(None)
+    assert holder.unacked == 0
+    assert len(calls) < len(others)

@@ -27,7 +27,7 @@ cdef inline int64_t to_limit_micros(object value, str name) except -1:
 cdef int64_t to_finite_micros(object value, str name) except -1:
     cdef int64_t micros = to_micros(value, name)
     if micros == SQ_NEVER:
-        raise ValueError(f"{name} must be a finite number of seconds")
+        raise ValueError(f"{name} must be less than {SQ_MAX_TIME // 1_000_000:,} seconds")
     return micros
 
 

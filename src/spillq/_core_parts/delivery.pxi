@@ -295,9 +295,28 @@ cdef inline bint is_delivery(object value) noexcept:
     return type(value) is Delivery or type(value) is LargeDelivery
 
 
+cdef inline tuple holder_key(Delivery delivery):
+    return delivery.receipt.id, delivery.receipt.deliveries
+
+
 def hold(Delivery delivery not None, window):
     """Has the window told when the delivery is settled, or its lease is extended, by any means."""
     delivery.holder = window
+    if delivery.origin.holders is None:
+        delivery.origin.holders = {}
+    delivery.origin.holders[holder_key(delivery)] = window
+
+
+def let_go(Delivery delivery not None, heir=None):
+    """Call after each `hold`. An `heir` lives as long as the delivery does."""
+    if delivery.origin.holders:
+        delivery.origin.holders.pop(holder_key(delivery), None)
+    if heir is not None:
+        delivery.holder = heir
+
+
+def payload_size(Delivery delivery not None):
+    return delivery.size + len(delivery.envelope or b"") + len(delivery.history or b"")
 
 
 def identity(Delivery delivery not None):

@@ -3,8 +3,6 @@
 # In place of an enqueue's timeout: it is first in line, or it will do its own waiting.
 cdef object IN_TURN = object()
 ON_A_LOOP = object()
-# What an attempt in turn gives if there is still no room.
-NO_ROOM = object()
 
 
 cdef inline object enqueue_plainly(QueueHandle queue, body):
@@ -47,7 +45,15 @@ cdef object enqueue_one(
         headers=headers, properties=properties, priority=priority, ttl=ttl, delay=delay,
         due_at=due_at, persistent=persistent, key=key, coalesce_key=coalesce_key, dedup=dedup,
     )
-    return wait_for_room(queue, "enqueue", body, message, 1, span.size, timeout)
+    if dedup is not None and not may_offer(queue, 1, timeout):
+        if are_duplicates(queue, (post_item(queue, body, message),)):
+            result = enqueue_one(
+                queue, body, headers, properties, priority, ttl, delay, due_at, persistent, key,
+                coalesce_key, dedup, IN_TURN,
+            )
+            if type(result) is not _errors.NoRoom:  # which it is if the window has just ended
+                return result
+    return wait_for_room(queue, "enqueue", body, message, _errors.NoRoom(1, 1, span.size), timeout)
 
 
 cdef object enqueue_batch(
@@ -86,7 +92,8 @@ cdef object enqueue_batch(
         due_at=due_at, persistent=persistent, dedup=dedup,
     )
     if is_uniform:
-        return wait_for_room(queue, "enqueue_many", batch, common, count, size, timeout)
+        lack = _errors.NoRoom(count, count, size)
+        return wait_for_room(queue, "enqueue_many", batch, common, lack, timeout)
     return enqueue_postings(queue, batch, common, timeout)
 
 
@@ -100,17 +107,10 @@ cdef Posting post_item(QueueHandle queue, item, dict common):
 
 cdef object enqueue_postings(QueueHandle queue, tuple batch, dict common, timeout):
     """The messages of a batch that differ in their options are the steps of a transaction."""
-    cdef Route route = route_of((queue.origin,))
     cdef tuple staged = tuple([post_item(queue, item, common) for item in batch])
-    cdef Postings postings = Postings()
-    cdef Posting posting
-    cdef size_t count = len(staged), size = 0, i
-    for posting in staged:
-        posting.route = route
-        posting.step.messages.will_retry = queue.origin.blocks
-        size += posting.span.size
-    if may_offer(queue, count, timeout):
-        postings.address(queue.engine, staged)
+    cdef Postings postings = address_to(queue, staged)
+    cdef size_t count = len(staged), judged = 0, i
+    if may_offer(queue, count, timeout) or are_duplicates(queue, staged):
         if postings.transact(queue.engine, NULL, 0, queue.non_blocking):
             return [
                 None if postings.verdicts[i] == SQ_DUPLICATE else postings.items[i].first_id
@@ -120,7 +120,59 @@ cdef object enqueue_postings(QueueHandle queue, tuple batch, dict common, timeou
         if postings.refusing_verdict() == SQ_TOO_SLOW or not queue.origin.blocks:
             queue.origin.gave_up += count - (not queue.origin.blocks)  # the core has counted one
             raise postings.refusal()
-    return wait_for_room(queue, "enqueue_many", batch, common, count, size, timeout)
+        judged = postings.verdicts.index(postings.refusing_verdict()) + 1
+    lack = room_needed(postings, judged)
+    return wait_for_room(queue, "enqueue_many", batch, common, lack, timeout)
+
+
+cdef Postings address_to(QueueHandle queue, tuple staged):
+    cdef Route route = route_of((queue.origin,))
+    cdef Postings postings = Postings()
+    cdef Posting posting
+    for posting in staged:
+        posting.route = route
+        posting.step.messages.will_retry = queue.origin.blocks
+    postings.address(queue.engine, staged)
+    return postings
+
+
+cdef bint are_duplicates(QueueHandle queue, tuple staged) except -1:
+    """Those need no room, and so no turn. To have them judged and not stored, it ends their
+    transaction with a cancel that must fail: no key has a digest of zeros."""
+    cdef Posting posting, veto = Posting(MADE_BY_SPILLQ)
+    for posting in staged:
+        if posting.step.messages.window == 0:
+            return False
+    veto.step.step = SQ_CANCEL
+    veto.step.cancelled = sq_selector(0, &veto.digest)
+    cdef Postings trial = address_to(queue, (*staged, veto))
+    trial.transact(queue.engine, NULL, 0, queue.non_blocking)
+    return trial.verdicts.count(<int>SQ_DUPLICATE) == len(staged)
+
+
+cdef object room_needed(Postings postings, size_t judged):
+    """The most that the batch holds at any of its steps. A message with a window counts only if
+    it is among the first `judged`, and was no duplicate."""
+    cdef dict latest = {}  # the size of the ready message that each key finds
+    cdef uint64_t count = 0, size = 0, most = 0, most_bytes = 0
+    cdef sq_messages *message
+    cdef size_t i
+    for i in range(<size_t>len(postings.staged)):
+        message = &postings.items[i].messages
+        if i < judged and postings.verdicts[i] == SQ_DUPLICATE:
+            continue
+        key = None if message.key == NULL else copy_digest(<sq_digest *>message.key)
+        replaced = latest.pop(key, None)
+        if replaced is not None and message.key_use == SQ_KEY_REPLACES:
+            count, size = count - 1, size - <uint64_t>replaced
+        if i >= judged and message.window > 0:
+            continue
+        most, most_bytes = max(most, count + 1), max(most_bytes, size + message.bodies[0].size)
+        if message.delay == 0:
+            count, size = count + 1, size + message.bodies[0].size
+            if key is not None:
+                latest[key] = message.bodies[0].size
+    return _errors.NoRoom(len(postings.staged), most, most_bytes)
 
 
 cdef inline bint may_offer(QueueHandle queue, size_t count, timeout) except -1:
@@ -158,12 +210,13 @@ cdef inline int offer(QueueHandle queue, sq_messages *messages, uint64_t *first)
     return verdict
 
 
-cdef object wait_for_room(QueueHandle queue, str method, what, dict message, count, size, timeout):
+cdef object wait_for_room(QueueHandle queue, str method, what, dict message, lack, timeout):
+    """An attempt in turn returns its `lack`, a NoRoom."""
     if timeout is IN_TURN:
-        return NO_ROOM
+        return lack
     attempt = operator.methodcaller(method, what, timeout=IN_TURN, **message)
     if queue.non_blocking is not None or timeout is ON_A_LOOP:
-        raise _errors.NoRoomError(attempt, count, size)
+        raise _errors.NoRoomError(attempt, lack)
     return queue.engine.policies.enqueue_in_turn(
-        queue.engine, queue.origin, partial(attempt, queue), count, size, timeout
+        queue.engine, queue.origin, partial(attempt, queue), lack, timeout
     )

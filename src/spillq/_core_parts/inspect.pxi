@@ -64,10 +64,6 @@ cdef sq_bool tell_declaration(void *listener, const sq_declaration_facts *f) exc
     return True
 
 
-cdef bytes copy_digest(const sq_digest *digest):
-    return (<const char *>digest.bytes)[:sizeof(digest.bytes)]
-
-
 cdef sq_bool tell_window(void *listener, const sq_window_facts *f) except False:
     until = shift(f.until, -(<Listener>listener).skew)
     (<Listener>listener).visitor.on_window(_facts.Window(f.queue, copy_digest(&f.key), until))

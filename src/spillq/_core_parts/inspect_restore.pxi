@@ -6,7 +6,7 @@ def pack_envelope(envelope):
     if envelope.ttl is not None:
         packed += ttl_field(envelope.ttl)
     if envelope.key is not None:
-        encoded = encode_within(envelope.key, "a key", "surrogatepass", SQ_MAX_TABLE_KEY)
+        encoded = encode_within(envelope.key, "a key", SQ_MAX_TABLE_KEY)
         packed += key_field(encoded, isinstance(envelope.key, str), envelope.coalesces)
     return packed + route_field(envelope.exchange, envelope.routing_key)
 

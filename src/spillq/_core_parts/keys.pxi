@@ -4,26 +4,32 @@ cdef enum:
     MAX_KEY_SIZE = 255
 
 
-cdef bytes encode_within(object key, str name, str errors, size_t most):
+cdef bytes encode_within(object key, str name, size_t most):
+    """Every str has an encoding, and no two have the same."""
     if not isinstance(key, (str, bytes)):
         raise TypeError(f"{name} must be str or bytes, not {type_of(key)}")
-    try:
-        encoded = bytes(key) if isinstance(key, bytes) else str.encode(key, "utf-8", errors)
-    except UnicodeEncodeError as error:
-        raise ValueError(f"{name} cannot be encoded as UTF-8: {error.reason}") from None
+    encoded = bytes(key) if isinstance(key, bytes) else str.encode(key, "utf-8", "surrogatepass")
     if <size_t>len(encoded) > most:
         raise ValueError(f"{name} can take at most {most:,} bytes")
     return encoded
 
 
 cdef bytes encode_key(object key, str name):
-    return encode_within(key, name, "surrogatepass", MAX_KEY_SIZE)
+    return encode_within(key, name, MAX_KEY_SIZE)
+
+
+cdef str decode_key(bytes encoded):
+    return encoded.decode("utf-8", "surrogatepass")
 
 
 cdef int digest_key(bytes encoded, sq_digest *digest) except -1:
     cdef bytes hashed = blake2b(encoded, digest_size=sizeof(digest.bytes)).digest()
     memcpy(digest.bytes, PyBytes_AS_STRING(hashed), sizeof(digest.bytes))
     return 0
+
+
+cdef bytes copy_digest(const sq_digest *digest):
+    return (<const char *>digest.bytes)[:sizeof(digest.bytes)]
 
 
 cdef bytes key_field(bytes encoded, bint is_text, bint coalesces=False):
@@ -37,7 +43,7 @@ cdef object find_key(bytes envelope):
     cdef bytes text = find_field(envelope, SQ_ENVELOPE_TEXT_KEY)
     if text is None:
         return find_field(envelope, SQ_ENVELOPE_KEY)
-    return text.decode("utf-8", "surrogatepass")
+    return decode_key(text)
 
 
 cdef sq_selector select(object id, object key, sq_digest *digest) except *:

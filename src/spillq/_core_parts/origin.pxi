@@ -19,7 +19,7 @@ cdef class Origin:
     cdef readonly uint64_t number
     cdef readonly object definition
     cdef readonly bint deleted
-    cdef readonly set windows  # weak references to those of its consumers
+    cdef dict holders  # of what its consumers hold, by `holder_key`; or None
     cdef readonly uint64_t duplicate_id  # once this is confirmed, so is the first of each duplicate
     # For overflow="block":
     cdef bint blocks
@@ -30,11 +30,6 @@ cdef class Origin:
 
     def __cinit__(self, token=None):
         refuse_outsiders(token, "an Origin comes with its Queue")
-
-    def add_window(self, reference):
-        if self.windows is None:
-            self.windows = set()
-        self.windows.add(reference)
 
     def __dealloc__(self):
         sq_queue_release(self.handle)

@@ -100,9 +100,21 @@ cdef class Postings:
         cdef sq_status status = sq_transact(
             engine.store, self.items, count, acks, ack_count, begin_in(&call, non_blocking)
         )
+        if status == SQ_NOT_FOUND:
+            end(status, &call)
+            engine.follow_up(status, &call, self.deleted_target(), non_blocking)
         engine.finish(SQ_OK if status == SQ_REFUSED else status, &call, non_blocking)
         self.retry_after = call.retry_after if status == SQ_REFUSED else 0
         return status == SQ_OK
+
+    cdef Origin deleted_target(self):
+        cdef Route route
+        cdef size_t i, place
+        for i, route in enumerate(self.routes):
+            for place in range(0 if self.items[i].messages.skip_deleted else route.targets.count):
+                if (<Origin>route.targets.origins[place]).deleted:
+                    return <Origin>route.targets.origins[place]
+        return None
 
     cdef uint8_t refusing_verdict(self):
         return max(self.verdicts)

@@ -23,7 +23,8 @@ cdef Route route_to(Engine engine, object queues):
         if not isinstance(queue, Queue):
             raise TypeError(f"queues must hold Queue objects, not {type_of(queue)}")
         if (<Queue>queue).engine is not engine:
-            raise ValueError(f"queue {(<Queue>queue).origin.quoted} belongs to another store")
+            kind = "table" if (<Queue>queue).origin.definition.table else "queue"
+            raise ValueError(f"{kind} {(<Queue>queue).origin.quoted} belongs to another store")
         origins[(<Queue>queue).origin] = None
     return route_of(origins)
 

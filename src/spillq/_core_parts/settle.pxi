@@ -1,20 +1,24 @@
 # Acking, requeueing and rejecting what one queue has delivered.
 
+cpdef object to_id(object id):
+    """For what was given in place of a Delivery."""
+    if isinstance(id, bool) or not hasattr(id, "__index__"):
+        raise TypeError(f"expected a Delivery or an id, not {type_of(id)}")
+    return to_count(id, "id")
+
+
 cdef Delivery delivery_by_id(QueueHandle queue, object id, NonBlocking non_blocking):
     """Stands for the message's present delivery, also to the consumer that holds that."""
     cdef sq_call call
-    if isinstance(id, bool) or not hasattr(id, "__index__"):
-        raise TypeError(f"expected a Delivery or an id, not {type_of(id)}")
-    cdef uint64_t wanted = to_count(id, "id")
+    cdef uint64_t wanted = to_id(id)
     cdef Delivery delivery = Delivery.__new__(Delivery)
     queue.finish(
         sq_find_receipt(queue.handle, wanted, &delivery.receipt, begin_in(&call, non_blocking)),
         &call,
     )
     delivery.origin, delivery.taken = queue.origin, True
-    for reference in tuple(queue.origin.windows or ()):
-        if (window := reference()) is not None and window.holds(delivery):
-            delivery.holder = reference
+    if queue.origin.holders:
+        delivery.holder = queue.origin.holders.get(holder_key(delivery))
     return delivery
 
 

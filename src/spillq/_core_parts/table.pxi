@@ -1,8 +1,7 @@
 # The rows of a table. The core keeps them as the messages of a queue that is never fetched from.
 
 cdef bytes encode_row_key(object key, str name):
-    """A key that is not UTF-8 is listed as text in a form that finds it again."""
-    return encode_within(key, name, "surrogateescape", SQ_MAX_TABLE_KEY)
+    return encode_within(key, name, SQ_MAX_TABLE_KEY)
 
 
 cdef bytes describe_row(sq_messages *messages, sq_digest *digest, key, ttl, if_absent):
@@ -78,19 +77,28 @@ cdef class RowKeys:
         return self
 
     def __next__(self):
+        if (key := self.advance(self.rows)) is None:
+            raise StopIteration
+        return key
+
+    def advance(self, Queue rows not None):
+        """The next key, or None. `rows` are its own, or their non-blocking twin."""
         cdef sq_call call
         cdef sq_key_text key
         cdef sq_bool found = False
         if self.next_from is None:
-            raise StopIteration
+            return None
         key.size = len(self.next_from)
         memcpy(key.bytes, PyBytes_AS_STRING(self.next_from), key.size)
-        self.rows.finish(
-            sq_table_seek(self.rows.handle, &key, self.prefix_size, &found, begin(&call)), &call
+        rows.finish(
+            sq_table_seek(rows.handle, &key, self.prefix_size, &found, rows.begin(&call)), &call
         )
         if not found:
             self.next_from = None
-            raise StopIteration
+            return None
         cdef bytes text = (<const char *>key.bytes)[:key.size]
         self.next_from = text + b"\0"
-        return text.decode("utf-8", "surrogateescape") if self.as_text else text
+        try:
+            return decode_key(text) if self.as_text else text
+        except UnicodeDecodeError:
+            return text  # no str names this row

@@ -48,10 +48,12 @@ def stage_cancel(Engine engine not None, queue, id, key):
     return posting
 
 
-def check_ackable(Engine engine not None, delivery):
+def check_ackable(Engine engine not None, delivery, Queue queue=None):
     if not is_delivery(delivery):
         raise TypeError(f"expected a Delivery, or an id and its queue, not {type_of(delivery)}")
     cdef Origin origin = (<Delivery>delivery).origin
+    if queue is not None and origin is not queue.origin:
+        refuse_delivery(queue, delivery)
     if not (<Delivery>delivery).taken:
         cause = "was only looked at"
     elif engine.origins.get(origin.number) is not origin:

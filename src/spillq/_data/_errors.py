@@ -1,5 +1,7 @@
 """The exceptions. A wrong argument is a plain TypeError or ValueError instead."""
 
+from typing import NamedTuple
+
 
 class SpillqError(Exception):
     """The base of spillq's errors. Raised itself when a system call fails, or for a newer store."""
@@ -68,5 +70,13 @@ class WouldBlockError(Exception):
     """Within spillq.aio: the call has done nothing, and has to be made in a thread."""
 
 
+class NoRoom(NamedTuple):
+    """Within spillq: an enqueue of so many messages has to wait for at least this much room."""
+
+    messages: int
+    length: int
+    size: int
+
+
 class NoRoomError(Exception):
-    """Within spillq.aio: the enqueue has to wait. It carries the attempt, a count and a size."""
+    """Within spillq.aio: the enqueue has to wait. It carries the attempt and a NoRoom."""

@@ -18,26 +18,27 @@ Result = TypeVar("Result")
 
 
 class Turn:
-    """A place in the line, for so many messages of so many bytes."""
+    """A place in the line, and the room that it waits for."""
 
     def __init__(
         self,
         engine: _core.Engine,
         origin: _core.Origin,
-        count: int,
-        size: int,
+        lack: _errors.NoRoom,
         wake: Callable[[], object],
     ) -> None:
         engine.check_owner()
-        self._engine, self._origin, self._count, self._size = engine, origin, count, size
+        self._engine, self._origin = engine, origin
         self.wake = wake
-        self.check_it_can_fit()
+        self.expect(lack)
 
-    def check_it_can_fit(self) -> None:
+    def expect(self, lack: _errors.NoRoom) -> None:
+        """Each attempt may find another lack. One that the limits rule out is refused."""
+        self._lack = lack
         limits = self._origin.definition
         for name, limit, wanted in (
-            ("max_length", limits.max_length, self._count),
-            ("max_bytes", limits.max_bytes, self._size),
+            ("max_length", limits.max_length, lack.length),
+            ("max_bytes", limits.max_bytes, lack.size),
         ):
             if limit is not None and wanted > limit:
                 raise self._refusal(f"can never take {wanted} at once, with {name}={limit}")
@@ -60,7 +61,7 @@ class Turn:
         return self._origin.line[0] is self
 
     def watch(self, pipe: WakeUpPipe) -> _core.Watch:
-        return _core.Watch(pipe, "room", self._origin, self._count, self._size)
+        return _core.Watch(pipe, "room", self._origin, self._lack.length, self._lack.size)
 
     def timed_out(self) -> _errors.QueueFullError:
         limits = self._origin.definition
@@ -68,7 +69,7 @@ class Turn:
         return self._refusal(f"had no room in time ({limit})")
 
     def _refusal(self, cause: str) -> _errors.QueueFullError:
-        self._origin.gave_up += self._count
+        self._origin.gave_up += self._lack.messages
         return _errors.refusal(
             f"Queue {self._origin.quoted} {cause}", self._origin.retry_after or 1.0
         )
@@ -77,31 +78,27 @@ class Turn:
 def enqueue_in_turn(
     engine: _core.Engine,
     origin: _core.Origin,
-    attempt: Callable[[], Result],
-    count: int,
-    size: int,
+    attempt: Callable[[], Result | _errors.NoRoom],
+    lack: _errors.NoRoom,
     timeout: object,
 ) -> Result:
     deadline, woken = Deadline(timeout), threading.Event()
-    with Turn(engine, origin, count, size, woken.set) as turn:
+    with Turn(engine, origin, lack, woken.set) as turn:
         while not turn.is_first and not deadline.has_passed:
             woken.wait(deadline.at_most(LONGEST_WAIT))
             woken.clear()
         if not turn.is_first:
             raise turn.timed_out()
-        if (result := attempt()) is not _core.NO_ROOM:
-            return result
-        if deadline.has_passed:
-            raise turn.timed_out()
-        pipe = WakeUpPipe()
-        watch = turn.watch(pipe)
-        try:
-            while not deadline.has_passed:
-                turn.check_it_can_fit()
+        pipe = None
+        while isinstance(result := attempt(), _errors.NoRoom):
+            turn.expect(result)
+            if deadline.has_passed:
+                raise turn.timed_out()
+            pipe = pipe or WakeUpPipe()
+            watch = turn.watch(pipe)
+            try:
                 watch.start(engine)
                 pipe.wait(deadline.left())
-                if (result := attempt()) is not _core.NO_ROOM:
-                    return result
-        finally:
-            watch.stop(engine)
-        raise turn.timed_out()
+            finally:
+                watch.stop(engine)
+        return result

@@ -99,17 +99,23 @@ class Consumer:
             self._changed.acquire()
             self._listening = False
 
-    def ack(self, delivery: _core.Delivery) -> None:
-        self._parts.window.queue_of(delivery).ack(delivery)
+    def ack(self, delivery: _core.Delivery | int) -> None:
+        held = self._parts.held(delivery)
+        held.queue.ack(held.delivery)
 
-    def requeue(self, delivery: _core.Delivery, *, delay: float | timedelta | None = None) -> None:
-        self._parts.window.queue_of(delivery).requeue(delivery, delay=delay)
+    def requeue(
+        self, delivery: _core.Delivery | int, *, delay: float | timedelta | None = None
+    ) -> None:
+        held = self._parts.held(delivery)
+        held.queue.requeue(held.delivery, delay=delay)
 
-    def reject(self, delivery: _core.Delivery) -> None:
-        self._parts.window.queue_of(delivery).reject(delivery)
+    def reject(self, delivery: _core.Delivery | int) -> None:
+        held = self._parts.held(delivery)
+        held.queue.reject(held.delivery)
 
-    def extend_lease(self, delivery: _core.Delivery, lease: float | timedelta | None) -> None:
-        self._parts.window.queue_of(delivery).extend_lease(delivery, lease)
+    def extend_lease(self, delivery: _core.Delivery | int, lease: float | timedelta | None) -> None:
+        held = self._parts.held(delivery)
+        held.queue.extend_lease(held.delivery, lease)
 
     def close(self) -> None:
         """Requeues what it holds, and ends every fetch and iteration."""

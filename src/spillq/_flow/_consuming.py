@@ -90,7 +90,7 @@ class Window:
         self._held: dict[object, Held] = {}  # by identity, since a message may be settled by its id
         self._next_look = math.inf  # no lease ends before this
         self._deletions = engine.deletions
-        self.reference = weakref.ref(self)
+        self._reference = weakref.ref(self)
 
     def __len__(self) -> int:
         self._forget_stale()
@@ -101,17 +101,21 @@ class Window:
         return int(min(MAX_PREFETCH, self._size - len(self)))
 
     def hold(self, queue: _core.Queue, delivery: _core.Delivery) -> None:
-        self._held[_core.identity(delivery)] = Held(queue, delivery)
-        _core.hold(delivery, self.reference)
+        identity = _core.identity(delivery)
+        if identity in self._held:  # its lease has ended
+            self._drop(identity)
+        self._held[identity] = Held(queue, delivery)
+        _core.hold(delivery, self._reference)
         if self.lease is not None:
             self.extend(delivery, self.lease)
 
-    def holds(self, delivery: _core.Delivery) -> bool:
-        held = self._held.get(_core.identity(delivery))
-        return held is not None and held.delivery.delivery_count == delivery.delivery_count
+    def _drop(self, identity: object) -> Held | None:
+        if held := self._held.pop(identity, None):
+            _core.let_go(held.delivery)
+        return held
 
     def release(self, delivery: _core.Delivery) -> None:
-        if self._held.pop(_core.identity(delivery), None) and len(self._held) + 1 >= self._size:
+        if self._drop(_core.identity(delivery)) and len(self._held) + 1 >= self._size:
             self._pipe.notify()
 
     def extend(self, delivery: _core.Delivery, lease: float | None) -> None:
@@ -123,13 +127,24 @@ class Window:
         if when < self._next_look:  # threads can switch at a call of min
             self._next_look = when
 
-    def queue_of(self, delivery: _core.Delivery) -> _core.Queue:
-        if not isinstance(delivery, _core.Delivery):
-            raise TypeError(f"expected a Delivery, not {type(delivery).__name__}")
-        if (held := self._held.get(_core.identity(delivery))) and held.delivery is delivery:
-            return held.queue
+    def find(self, given: _core.Delivery | int, origins: Iterable[_core.Origin]) -> Held:
+        """An id is looked for in each of the queues."""
+        if isinstance(given, _core.Delivery):
+            if (held := self._held.get(_core.identity(given))) and held.delivery is given:
+                return held
+            id = given.id
+        else:
+            id = _core.to_id(given)
+            self._forget_stale()
+            found = [held for origin in origins if (held := self._held.get((origin, id)))]
+            if len(found) > 1:
+                raise ValueError(
+                    f"the consumer holds message {id} from several queues: pass its Delivery"
+                )
+            if found:
+                return found[0]
         raise StaleDeliveryError(
-            f"The consumer does not hold message {delivery.id}. Settle each of its own deliveries "
+            f"The consumer does not hold message {id}. Settle each of its own deliveries "
             "once, within any lease."
         )
 
@@ -146,14 +161,14 @@ class Window:
         self._next_look, self._deletions = math.inf, deletions
         for identity, held in self._held.copy().items():
             if held.lease_end <= now or _core.origin_of(held.queue).deleted:
-                self._held.pop(identity, None)
+                self._drop(identity)
             else:
                 self._look_by(held.lease_end)
 
     def abandon(self) -> None:
         """The program may still settle a delivery on its queue, for as long as it has it."""
         for held in self._held.copy().values():
-            _core.hold(held.delivery, Orphan(held.queue, held.delivery))
+            _core.let_go(held.delivery, Orphan(held.queue, held.delivery))
         self._held.clear()
 
     def requeue_all(self) -> None:
@@ -167,7 +182,8 @@ class Window:
                 for delivery in deliveries:
                     with contextlib.suppress(StaleDeliveryError):
                         queue.requeue(delivery)
-        self._held.clear()
+        for identity in self._held.copy():
+            self._drop(identity)
 
 
 class Rotation:
@@ -248,8 +264,6 @@ class Parts:
         distinct = dict.fromkeys(chosen)
         self.rotation = Rotation(engine, self.pipe, distinct)
         self._origins = tuple(map(_core.origin_of, distinct))
-        for origin in self._origins:
-            origin.add_window(self.window.reference)
         self._demand: _core.Demand | None = None  # from its first wait on
         self._waiters = 0
 
@@ -293,10 +307,11 @@ class Parts:
         if self._waiters:
             self.offer_room()
 
+    def held(self, delivery: _core.Delivery | int) -> Held:
+        return self.window.find(delivery, self._origins)
+
     def _stop(self) -> None:
         self.rotation.stop()
-        for origin in self._origins:
-            origin.windows.discard(self.window.reference)
         if self._demand:
             self._demand.close()
 

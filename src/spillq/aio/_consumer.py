@@ -107,20 +107,21 @@ class Consumer:
             loop.remove_reader(pipe.read_end)
         pipe.clear()
 
-    def _queue_of(self, delivery: Delivery) -> Queue:
-        return self._queues[self._parts.window.queue_of(delivery)]
+    async def ack(self, delivery: Delivery | int) -> None:
+        held = self._parts.held(delivery)
+        await self._queues[held.queue].ack(held.delivery)
 
-    async def ack(self, delivery: Delivery) -> None:
-        await self._queue_of(delivery).ack(delivery)
+    async def requeue(self, delivery: Delivery | int, *, delay: Duration | None = None) -> None:
+        held = self._parts.held(delivery)
+        await self._queues[held.queue].requeue(held.delivery, delay=delay)
 
-    async def requeue(self, delivery: Delivery, *, delay: Duration | None = None) -> None:
-        await self._queue_of(delivery).requeue(delivery, delay=delay)
+    async def reject(self, delivery: Delivery | int) -> None:
+        held = self._parts.held(delivery)
+        await self._queues[held.queue].reject(held.delivery)
 
-    async def reject(self, delivery: Delivery) -> None:
-        await self._queue_of(delivery).reject(delivery)
-
-    async def extend_lease(self, delivery: Delivery, lease: Duration | None) -> None:
-        await self._queue_of(delivery).extend_lease(delivery, lease)
+    async def extend_lease(self, delivery: Delivery | int, lease: Duration | None) -> None:
+        held = self._parts.held(delivery)
+        await self._queues[held.queue].extend_lease(held.delivery, lease)
 
     async def close(self) -> None:
         """Requeues what it holds, and ends every fetch. Cancelling does not stop it."""

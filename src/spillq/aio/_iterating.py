@@ -1,28 +1,38 @@
-"""Iterating over what may have to be read from the disk."""
+"""Browsing what may have to be read from the disk."""
 
 import functools
-import itertools
 from collections.abc import AsyncIterator, Iterator
-from typing import TypeVar
 
+from spillq import _core
 from spillq._data._errors import CorruptionError
 from spillq.aio._runner import Runner
 
-Item = TypeVar("Item")
-
 BATCH = 64
+BATCH_BYTES = 1 << 20  # a batch ends with the message that reaches this
 
 
-async def iterate_in_thread(runner: Runner, items: Iterator[Item]) -> AsyncIterator[Item]:
-    while True:
-        batch: list[Item] = []
+def _read_ahead(waiting: Iterator[_core.Delivery], batch: list[_core.Delivery]) -> bool:
+    """Returns whether there may be more."""
+    size = 0
+    for delivery in waiting:
+        batch.append(delivery)
+        size += _core.payload_size(delivery)
+        if len(batch) == BATCH or size >= BATCH_BYTES:
+            return True
+    return False
+
+
+async def browse_in_thread(
+    runner: Runner, waiting: Iterator[_core.Delivery]
+) -> AsyncIterator[_core.Delivery]:
+    has_more = True
+    while has_more:
+        batch: list[_core.Delivery] = []
         try:
-            await runner.in_thread(functools.partial(batch.extend, itertools.islice(items, BATCH)))
+            has_more = await runner.in_thread(functools.partial(_read_ahead, waiting, batch))
         except CorruptionError:
-            for item in batch:
-                yield item
+            for delivery in batch:
+                yield delivery
             raise
-        for item in batch:
-            yield item
-        if len(batch) < BATCH:
-            return
+        for delivery in batch:
+            yield delivery

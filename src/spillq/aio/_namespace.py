@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import spillq
 from spillq import _core
 from spillq._flow._consuming import Parts
 from spillq._flow._producing import Credit
 from spillq._routing import Binding, Exchange
+from spillq._views import WrappedView
 from spillq.aio._consumer import Consumer
 from spillq.aio._producer import Producer
 from spillq.aio._queue import Duration, Queue, unwrap_all
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Blocking = TypeVar("Blocking")
 
 
 def in_thread(
@@ -39,20 +39,6 @@ def in_thread(
         )
 
     return awaited
-
-
-class WrappedView(Mapping[str, Result], Generic[Blocking, Result]):
-    def __init__(self, members: Mapping[str, Blocking], wrap: Callable[[Blocking], Result]) -> None:
-        self._members, self._wrap = members, wrap
-
-    def __getitem__(self, name: str) -> Result:
-        return self._wrap(self._members[name])
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
 
 
 class WrappedQueues:

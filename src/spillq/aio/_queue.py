@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from spillq import _core
 from spillq._core import Delivery
-from spillq._data._errors import NoRoomError, SpillqError, WouldBlockError
+from spillq._data._errors import NoRoom, NoRoomError, SpillqError, WouldBlockError
 from spillq._data._reports import QueueStats
 from spillq._flow._blocking import Turn
 from spillq._flow._deadline import Deadline
 from spillq._settings._options import QueueOptions
 from spillq.aio._demand import Demand, open_demand
-from spillq.aio._iterating import iterate_in_thread
+from spillq.aio._iterating import browse_in_thread
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import Waker, acquire
 
@@ -111,16 +111,16 @@ class Queue(_core.FastPathQueue):
                 operator.methodcaller(method, what, timeout=_core.ON_A_LOOP, **message)
             )
         except NoRoomError as error:
-            attempt, count, size = error.args
+            attempt, lack = error.args
         runner = self._runner
         waker = Waker(runner.new_event())
-        with Turn(runner.engine, _core.origin_of(self._blocking), count, size, waker.wake) as turn:
+        with Turn(runner.engine, _core.origin_of(self._blocking), lack, waker.wake) as turn:
             while not turn.is_first and not deadline.has_passed:
                 await waker.wait(deadline)
             while turn.is_first:
-                if (result := await self._call(attempt)) is not _core.NO_ROOM:
+                if not isinstance(result := await self._call(attempt), NoRoom):
                     return result
-                turn.check_it_can_fit()
+                turn.expect(result)
                 if deadline.has_passed:
                     break
                 await runner.wait_for(turn.watch(runner.pipe), deadline)
@@ -270,7 +270,7 @@ class Queue(_core.FastPathQueue):
 
     async def browse(self, *, delayed: bool = False) -> AsyncIterator[Delivery]:
         waiting = await self._in_thread(lambda queue: queue.browse(delayed=delayed))
-        async for delivery in iterate_in_thread(self._runner, waiting):
+        async for delivery in browse_in_thread(self._runner, waiting):
             yield delivery
 
     async def purge(self, *, delayed: bool = False) -> int:

@@ -14,7 +14,8 @@ from typing import Any, Self, TypeVar
 import spillq
 from spillq._flow._alarms import Alarm, Kind
 from spillq._settings import _checks
-from spillq.aio._namespace import Namespace, WrappedQueues, WrappedView, in_thread
+from spillq._views import WrappedView
+from spillq.aio._namespace import Namespace, WrappedQueues, in_thread
 from spillq.aio._queue import Duration
 from spillq.aio._runner import Runner
 

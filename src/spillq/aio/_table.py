@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import spillq
 from spillq import _core
 from spillq._table import rows_of
-from spillq.aio._iterating import iterate_in_thread
 from spillq.aio._runner import Runner
 
 if TYPE_CHECKING:
@@ -30,6 +29,12 @@ class Table:
 
     def __repr__(self) -> str:
         return f"<spillq.aio.Table {_core.origin_of(rows_of(self._blocking)).quoted}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and other._blocking == self._blocking
+
+    def __hash__(self) -> int:
+        return hash(self._blocking)
 
     @property
     def blocking(self) -> spillq.Table:
@@ -76,14 +81,24 @@ class Table:
     @overload
     def keys(self, prefix: bytes) -> AsyncIterator[bytes]: ...
     def keys(self, prefix: Any = "") -> AsyncIterator[Any]:
-        return iterate_in_thread(self._runner, self._blocking.keys(prefix))
+        return self._keys(_core.RowKeys(rows_of(self._blocking), prefix))
 
     @overload
     def items(self, prefix: str = "") -> AsyncIterator[tuple[str, bytes]]: ...
     @overload
     def items(self, prefix: bytes) -> AsyncIterator[tuple[bytes, bytes]]: ...
     def items(self, prefix: Any = "") -> AsyncIterator[Any]:
-        return iterate_in_thread(self._runner, self._blocking.items(prefix))
+        return self._items(self.keys(prefix))
+
+    async def _keys(self, keys: _core.RowKeys) -> AsyncIterator[Any]:
+        """Nothing is read ahead, since each step tells what is present by then."""
+        while (key := await self._call(lambda table: keys.advance(rows_of(table)))) is not None:
+            yield key
+
+    async def _items(self, keys: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async for key in keys:
+            if (value := await self.get(key)) is not None:
+                yield key, value
 
 
 def unwrap_table(table: object) -> Any:
