@@ -210,7 +210,7 @@ def digest_of_window(window: Window) -> bytes:
 
 def key_of_row(row: Row) -> bytes:
     key = values.decode_key(row.key)
-    return key if isinstance(key, bytes) else key.encode("utf-8", "surrogateescape")
+    return key if isinstance(key, bytes) else key.encode("utf-8", "surrogatepass")
 
 
 def history_of(history: History) -> bytes:
