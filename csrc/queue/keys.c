@@ -31,13 +31,21 @@ sq_status sq_find_waiting(sq_engine *engine, const sq_pending *pending, sq_queue
     return SQ_OK;
 }
 
-static sq_status is_duplicate(sq_engine *engine, const sq_pending *pending, const sq_queue *queue,
-                              const sq_digest *digest, bool *answer, sq_call *call)
+static bool is_durable_on(const sq_queue *queue, const sq_messages *messages)
 {
+    return queue->state.durable && messages->persistent;
+}
+
+/* A transient message cannot stand in for one that has to survive a reopen. */
+static sq_status is_duplicate(sq_engine *engine, const sq_pending *pending, const sq_queue *queue,
+                              const sq_messages *messages, bool *answer, sq_call *call)
+{
+    const sq_digest *digest = messages->key;
     const sq_pending_key *key = pending ? sq_pending_find_key(pending, queue, digest) : NULL;
+    bool durably = is_durable_on(queue, messages);
     int64_t until;
-    SQ_TRY_IO(call, sq_seen_until(engine->state, &queue->state, digest, &until, call));
-    *answer = (key && key->is_seen) || until > sq_now(engine);
+    SQ_TRY_IO(call, sq_window_end(engine->state, &queue->state, digest, durably, &until, call));
+    *answer = (key && (durably ? key->is_seen_durably : key->is_seen)) || until > sq_now(engine);
     return SQ_OK;
 }
 
@@ -47,7 +55,7 @@ sq_status sq_judge_key(sq_engine *engine, const sq_pending *pending, sq_queue *q
 {
     bool is_seen = false;
     if (messages->window > 0)
-        SQ_TRY(is_duplicate(engine, pending, queue, messages->key, &is_seen, call));
+        SQ_TRY(is_duplicate(engine, pending, queue, messages, &is_seen, call));
     *verdict = is_seen ? SQ_DUPLICATE : SQ_ACCEPTED;
     *replaced = (sq_waiting){0};
     if (is_seen || messages->key_use == SQ_KEY_NAMES)
@@ -68,6 +76,7 @@ void sq_note_pending_key(sq_pending *pending, sq_queue *queue, const sq_messages
         sq_pending_remove(pending, queue, replaced, SQ_REMOVED_BY_COALESCING);
     sq_pending_key *key = sq_pending_add_key(pending, queue, messages->key);
     key->is_seen |= messages->window > 0;
+    key->is_seen_durably |= messages->window > 0 && is_durable_on(queue, messages);
     key->latest = (sq_waiting){
         .exists = true,
         .is_ready = messages->delay == 0,

@@ -18,7 +18,7 @@ typedef struct sq_pending_key {
     const sq_queue *queue;
     const sq_digest *digest;
     sq_waiting latest;
-    bool is_seen; /* a step opens its window */
+    bool is_seen, is_seen_durably; /* a step opens its window; and one that outlives a reopen */
 } sq_pending_key;
 
 typedef struct sq_pending_removal {

@@ -13,14 +13,15 @@ static sq_key key_of(const sq_queue_state *queue, const sq_digest *digest)
     return sq_key_of(SQ_KIND_SEEN, queue->id, start);
 }
 
-sq_status sq_seen_until(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
-                        int64_t *until, sq_call *call)
+sq_status sq_window_end(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
+                        bool durable_only, int64_t *until, sq_call *call)
 {
     sq_item *item;
     SQ_TRY(sq_tree_get(&state->tree, &state->seen_cursor, key_of(queue, digest), &item, call));
     sq_tree_claim(&state->tree, &state->seen_cursor);
-    bool holds = item && memcmp(&item->seen.digest, digest, sizeof *digest) == 0 &&
-                 (item->seen.epoch == 0 || item->seen.epoch == state->tree.nodes.epoch);
+    bool holds =
+        item && memcmp(&item->seen.digest, digest, sizeof *digest) == 0 &&
+        (item->seen.epoch == 0 || (!durable_only && item->seen.epoch == state->tree.nodes.epoch));
     *until = holds ? item->seen.until : 0;
     return SQ_OK;
 }

@@ -9,8 +9,15 @@
 #include "state/state.h"
 
 /* When the key's window ends or ended, or 0. It claims the key's page. */
-sq_status sq_seen_until(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
-                        int64_t *until, sq_call *call);
+sq_status sq_window_end(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
+                        bool durable_only, int64_t *until, sq_call *call);
+
+/* The same, whether or not its message was transient. */
+static inline sq_status sq_seen_until(sq_state *state, const sq_queue_state *queue,
+                                      const sq_digest *digest, int64_t *until, sq_call *call)
+{
+    return sq_window_end(state, queue, digest, false, until, call);
+}
 
 /* A SEEN record. */
 sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const sq_record *record,

@@ -89,6 +89,26 @@ def test_a_reopen_applies_the_delivery_limit_anywhere_in_a_lifo_queue(store, reo
     assert [message.body for message in store.queues["dead"].browse()] == [b"poison"]
 
 
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_transient_window_does_not_drop_a_persistent_message(
+    store, queue, reopen, in_transaction
+):
+    def send(enqueue):
+        for i, persistent in enumerate([False, False, True, True, False]):
+            enqueue(b"%d" % i, key="k", dedup=99, persistent=persistent)
+
+    if in_transaction:
+        with store.transaction() as transaction:
+            send(lambda body, **options: transaction.enqueue(queue, body, **options))
+    else:
+        send(queue.enqueue)
+    assert [message.body for message in queue.browse()] == [b"0", b"2"]
+    name = queue.name
+    queue = reopen(store).queues[name]
+    assert queue.enqueue(b"again", key="k", dedup=99) is None
+    assert [message.body for message in queue.browse()] == [b"2"]
+
+
 @pytest.mark.parametrize("behind", [[], [b"Z"]])
 def test_a_transaction_does_not_reserve_the_message_that_it_cancels(store, behind):
     queue = store.declare_queue("short", max_length=1 + len(behind), overflow="reject-publish")
