@@ -130,7 +130,7 @@ def test_a_window_outlives_a_kill_if_its_message_would(path):
 
 def test_the_window_of_a_transient_message_ends_at_a_close(store, queue, reopen):
     queue.enqueue(b"", key="k", dedup=600, persistent=False)
-    assert queue.enqueue(b"", key="k", dedup=600) is None
+    assert queue.enqueue(b"", key="k", dedup=600, persistent=False) is None
     assert reopen(store).queues["q"].enqueue(b"", key="k", dedup=600)
 
 
