@@ -8,8 +8,8 @@ static sq_status is_listed(sq_state *state, sq_queue_state *table, const sq_item
                            sq_call *call)
 {
     sq_payload *payload;
-    sq_key_text text;
-    sq_bytes key;
+    sq_key_text text = {0};
+    sq_bytes key = {0};
     uint64_t found = 0;
     sq_status status = sq_read_payload(state, table, row, &payload, call);
     *listed = status == SQ_CORRUPT;
@@ -20,7 +20,7 @@ static sq_status is_listed(sq_state *state, sq_queue_state *table, const sq_item
                          bytes.size - row->entry.body_size};
     if (sq_envelope_find(envelope, SQ_ENVELOPE_KEY, &key) && key.data)
         status = sq_trie_seek(state, table->generation, key, &found, &text, call);
-    *listed = status == SQ_OK && found == row->key.minor && text.size == key.size &&
+    *listed = status == SQ_OK && key.data && found == row->key.minor && text.size == key.size &&
               memcmp(text.bytes, key.data, key.size) == 0;
     sq_payload_release(payload);
     return status;
