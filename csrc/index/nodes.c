@@ -105,7 +105,7 @@ static sq_status read_page(sq_nodes *nodes, sq_node *node, unsigned level, sq_ca
     sq_key low, high;
     sq_node_bounds(node, &low, &high);
     SQ_TRY(sq_pages_read(&nodes->pages, slot->link, &node->page, call));
-    bool valid = sq_page_is_valid(&node->page, level, low, high);
+    bool valid = nodes->is_scratch || sq_page_is_valid(&node->page, level, low, high);
     if (valid && node->page.epoch != nodes->epoch)
         sq_page_reopen(&node->page);
     if (valid && matches_summary(&node->page, slot))

@@ -32,6 +32,7 @@ typedef struct sq_nodes {
     sq_node *root;
     sq_slot root_slot;
     uint32_t epoch;
+    bool is_scratch; /* this process wrote every page, with items that a store may not have */
     sq_node **all;
     size_t count, capacity, hand;
     size_t in_use, limit;

@@ -2,11 +2,9 @@
 
 #include "index/items.h"
 
-/* The tree of a salvage has plain items under the keys of wide entries. */
 static bool is_message(const sq_item *item)
 {
-    return item->key.major >> 56 == SQ_KIND_ENTRY ||
-           (item->key.major >= SQ_WIDE_ENTRY && item->mark != SQ_MARK_PLAIN);
+    return item->key.major >> 56 == SQ_KIND_ENTRY || item->key.major >= SQ_WIDE_ENTRY;
 }
 
 static bool is_one_of(unsigned mark, unsigned marks)

@@ -135,8 +135,6 @@ static sq_status put_message(sq_survey *survey, const sq_known_queue *queue, con
 static sq_status take_entry(sq_survey *survey, const sq_item *item)
 {
     sq_known_queue *queue;
-    if (item->reopened_mark == SQ_MARK_PLAIN)
-        return sq_report_nonsense(&survey->source, "a message");
     SQ_TRY(settle_catalog(survey));
     SQ_TRY(count_payloads(survey, item));
     if (item->flags & SQ_FLAG_KEYED)

@@ -14,7 +14,9 @@ sq_status sq_salvage_index_open(sq_salvage_index *salvage, const char *scratch, 
     const sq_root empty = {.tree.link.page = SQ_NO_PAGE, .map.page = SQ_NO_PAGE};
     *salvage = (sq_salvage_index){.call = call};
     SQ_TRY(sq_overlay_open(NULL, scratch, &salvage->disk, call));
-    return sq_nodes_open(&salvage->tree.nodes, salvage->disk, &empty, 1, CACHE_SIZE, call);
+    SQ_TRY(sq_nodes_open(&salvage->tree.nodes, salvage->disk, &empty, 1, CACHE_SIZE, call));
+    salvage->tree.nodes.is_scratch = true;
+    return SQ_OK;
 }
 
 void sq_salvage_index_close(sq_salvage_index *salvage)

@@ -94,7 +94,7 @@ static sq_status search_page(scavenge *s, uint64_t number, bool for_details)
             SQ_TRY(take_chunk(s, &page.items[i]));
         else if (kind == SQ_KIND_DECLARATION)
             SQ_TRY(sq_scavenge_declaration(s->survey, &page.items[i]));
-        else if (kind == SQ_KIND_ENTRY && for_details && page.items[i].mark != SQ_MARK_PLAIN)
+        else if (kind == SQ_KIND_ENTRY && for_details)
             SQ_TRY(take_details(s, &page.items[i]));
     }
     return SQ_OK;

@@ -191,3 +191,11 @@ def test_a_damaged_leaf_is_reported_and_the_others_are_read(tree, disk, damage):
         tree.get(key_of(1, LEAF))
     assert tree.get(key_of(1, 0)) == Entry(0)
     assert tree.get(key_of(1, 2 * LEAF)) == Entry(2 * LEAF)
+
+
+@pytest.mark.parametrize("key", [key_of(1, 0), (1 << 63 | 1 << 32, 0)])
+def test_an_entry_that_is_marked_as_no_message_is_damage(tree, key):
+    tree.put(key, Entry(0, core.SQ_MARK_PLAIN, core.SQ_MARK_PLAIN))
+    tree.checkpoint()
+    with pytest.raises(CoreError, match="does not fit its place"):
+        tree.reopen()
