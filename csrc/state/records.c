@@ -166,6 +166,29 @@ static sq_record_type get_type(sq_frame *frame)
     return (sq_record_type)sq_get_varint(parser, SQ_LAST_RECORD);
 }
 
+static void get_keyed(sq_frame *frame, sq_record *record)
+{
+    sq_parser *parser = &frame->records;
+    switch (record->type) {
+    case SQ_RECORD_KEY:
+        record->message = get_message(parser);
+        record->message.first = renumbered(frame, record->message.first, SQ_MAX_ID);
+        get_digest(parser, record);
+        break;
+    case SQ_RECORD_SEEN:
+        record->until = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
+        record->is_transient = sq_get_varint(parser, 1);
+        get_digest(parser, record);
+        if (record->until == 0)
+            sq_parser_fail(parser);
+        break;
+    default:
+        record->message = (sq_run){get_new_number(frame, SQ_MAX_ID), 1, 0};
+        record->key_text.size = sq_get_varint(parser, SQ_MAX_TABLE_KEY);
+        record->key_text.data = sq_get_bytes(parser, record->key_text.size);
+    }
+}
+
 void sq_get_record(sq_frame *frame, sq_record *record)
 {
     sq_parser *parser = &frame->records;
@@ -201,21 +224,9 @@ void sq_get_record(sq_frame *frame, sq_record *record)
         record->message = get_message(parser);
         break;
     case SQ_RECORD_KEY:
-        record->message = get_message(parser);
-        record->message.first = renumbered(frame, record->message.first, SQ_MAX_ID);
-        get_digest(parser, record);
-        break;
     case SQ_RECORD_SEEN:
-        record->until = (int64_t)sq_get_varint(parser, 2 * SQ_MAX_TIME);
-        record->is_transient = sq_get_varint(parser, 1);
-        get_digest(parser, record);
-        if (record->until == 0)
-            sq_parser_fail(parser);
-        break;
     case SQ_RECORD_LIST:
-        record->message = (sq_run){get_new_number(frame, SQ_MAX_ID), 1, 0};
-        record->key_text.size = sq_get_varint(parser, SQ_MAX_TABLE_KEY);
-        record->key_text.data = sq_get_bytes(parser, record->key_text.size);
+        get_keyed(frame, record);
         break;
     case SQ_RECORD_MOVE:
         get_move(frame, record);
