@@ -30,8 +30,7 @@ static sq_bytes bytes_of(const sq_key_text *text)
 
 static int compare(sq_bytes a, sq_bytes b)
 {
-    size_t common = sq_min(a.size, b.size);
-    int order = common > 0 ? memcmp(a.data, b.data, common) : 0;
+    int order = a.size > 0 && b.size > 0 ? memcmp(a.data, b.data, sq_min(a.size, b.size)) : 0;
     return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
 }
 
