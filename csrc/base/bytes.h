@@ -114,7 +114,8 @@ typedef struct sq_parser {
 
 static inline sq_parser sq_parse(const void *data, size_t size)
 {
-    return (sq_parser){.at = data, .end = (const uint8_t *)data + size};
+    const uint8_t *at = data; /* may be NULL if `size` is 0, and C cannot add even 0 to that */
+    return (sq_parser){.at = at, .end = size > 0 ? at + size : at};
 }
 
 /* Skips to the end too, so that every loop over a failed parser stops. */

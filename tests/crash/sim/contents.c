@@ -64,7 +64,7 @@ static void copy_sectors(sim_block **to, sim_block *from, unsigned sectors)
 sim_contents sim_contents_copy(const sim_contents *contents)
 {
     sim_contents copy = *contents;
-    copy.pages = sim_reallocate(NULL, copy.count * sizeof *copy.pages);
+    copy.pages = copy.count > 0 ? sim_reallocate(NULL, copy.count * sizeof *copy.pages) : NULL;
     for (size_t i = 0; i < copy.count; i++) {
         const sim_page *page = &contents->pages[i];
         copy.pages[i] = (sim_page){retain(page->cached), retain(page->saved), retain(page->earlier),
