@@ -135,8 +135,10 @@ class Queue:
         id_ = self.keys.get(key) if key else id_
         return None if id_ in self.held else self.messages.get(id_)
 
-    def window_end(self, key):
-        return max(self.windows.get(key, 0), self.transient_windows.get(key, 0))
+    def window_end(self, key, persistent):
+        """A transient message cannot stand in for one that has to survive a reopen."""
+        transient = {} if persistent and self.durable else self.transient_windows
+        return max(self.windows.get(key, 0), transient.get(key, 0))
 
     def is_spent(self, message):
         return 0 < self.policy.max_deliveries <= message.deliveries

@@ -154,7 +154,7 @@ class Producer(Referee):
         ]
 
     def _verdict_of(self, queue, posting):
-        if posting.window and queue.window_end(posting.key) > self.clock[0]:
+        if posting.window and queue.window_end(posting.key, posting.persistent) > self.clock[0]:
             return lib.SQ_DUPLICATE
         old = None if posting.key_use == lib.SQ_KEY_NAMES else queue.waiting(key=posting.key)
         if old and posting.key_use == lib.SQ_KEY_IF_ABSENT and not self.has_expired(old):
@@ -234,6 +234,7 @@ class Producer(Referee):
                 queue.remove([queue.keys[posting.key]])
             if accepted and posting.window:
                 windows = queue.windows if posting.persistent else queue.transient_windows
+                queue.transient_windows.pop(posting.key, None)
                 windows[posting.key] = self.clock[0] + posting.window
             dies = policy.overflow == model.REFUSE_AND_DEAD_LETTER and policy.dead_letters
             if accepted or (dies and verdict in NO_ROOM):
