@@ -118,7 +118,8 @@ def list_past_expired_rows(store):
 def look_up_an_id_among_many_priorities(store):
     queue = store.create(lib.SQ_WIDE)
     committing(store, [Posting([queue], [b""], priority=n) for n in range(KEYED)])()
-    return lambda: must(lib.sq_cancel, queue, [1, ffi.NULL], ffi.new("bool *"))
+    last_to_be_tried = [2, ffi.NULL]  # a search starts at priority 0, and wraps round to 1
+    return lambda: must(lib.sq_cancel, queue, last_to_be_tried, ffi.new("bool *"))
 
 
 KEYED_WORK = [replace_rows, replace_long_rows, delete_rows, open_windows, purge_delayed]

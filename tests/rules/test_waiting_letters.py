@@ -128,6 +128,7 @@ def test_a_letter_that_waits_is_not_kept_in_memory_alone(store, path, narrow):
     sent = [bytes([number]) * 100_000 for number in range(20)]
     for body in sent:
         source.enqueue(body, persistent=False)
+    store.declare_queue("other").enqueue(b"a sync writes out the ring only as far as this")
     store.sync()
     log = b"".join(segment.read_bytes() for segment in path.glob("*.seg"))
     assert all(body in log for body in sent[:19])

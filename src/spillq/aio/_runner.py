@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import timedelta
@@ -42,7 +41,7 @@ class Runner:
     def _submit(self, call: Callable[[], Result]) -> Future[Result]:
         self.engine.check_owner()  # since a forked child has none of the threads
         future: Future[Result] = Future()
-        run = functools.partial(_run_once, threading.Lock(), future, call)
+        run = functools.partial(_run_once, future, [call])
         try:
             self._threads.submit(run)
         except RuntimeError:  # the store is closed, or no thread can start and it may be queued
@@ -227,10 +226,18 @@ class Runner:
             self._threads.shutdown(wait=False)
 
 
-def _run_once(claim: threading.Lock, future: Future[Result], call: Callable[[], Result]) -> None:
-    if claim.acquire(blocking=False) and future.set_running_or_notify_cancel():
+def _run_once(future: Future[Result], calls: list[Callable[[], Result]]) -> None:
+    """Whoever takes the call runs it, and lets go of its arguments before anyone hears of it."""
+    try:
+        call = calls.pop()
+    except IndexError:
+        return
+    if future.set_running_or_notify_cancel():
         try:
-            future.set_result(call())
+            result = call()
         except BaseException as error:
             future.set_exception(error)
             del future  # or the traceback would be in a cycle, and keep the store open
+        else:
+            del call
+            future.set_result(result)
