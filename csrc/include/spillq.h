@@ -86,6 +86,8 @@ typedef struct sq_bytes {
 
 typedef struct sq_traffic {
     uint64_t syncs, bytes_written, bytes_read;
+    uint64_t seeks;        /* reads that did not carry on from the last one of their file */
+    uint64_t read_ends[8]; /* by a hash of the file's name */
 } sq_traffic;
 
 /* One store's directory. All of the core's I/O goes through this table, from several threads at
@@ -174,11 +176,12 @@ typedef struct sq_store_stats {
     uint64_t index_bytes; /* the index file */
     uint64_t disk_bytes;  /* every file */
     uint64_t cache_bytes; /* memory charged to the budget */
+    uint64_t ring_bytes;  /* memory that is not */
     /* Since this open: */
     uint64_t commits, checkpoints, replayed_frames;
     uint64_t appended_bytes, repacked_bytes, pages_read, pages_written;
     uint64_t page_ins, page_outs; /* as in sq_queue_stats */
-    uint64_t fsyncs, bytes_written, bytes_read;
+    uint64_t fsyncs, bytes_written, bytes_read, seeks;
     char background_error[400]; /* the latest one, or empty */
 } sq_store_stats;
 
@@ -333,9 +336,12 @@ typedef struct sq_queue_stats {
     uint64_t enqueued, refused, duplicates, delivered;
     sq_waits waits;
     uint64_t removed[SQ_REMOVALS], purged;
-    uint64_t dead_lettered, unroutable; /* dead letters that found a queue, and that did not */
-    uint64_t page_ins;                  /* bodies read from the log, by a strategy or a fetch */
-    uint64_t page_outs;                 /* bodies released while they were still needed */
+    uint64_t dead_lettered, unroutable;    /* dead letters that found a queue, and that did not */
+    uint64_t page_ins;                     /* bodies read from the log, by a strategy or a fetch */
+    uint64_t page_outs;                    /* bodies released while they were still needed */
+    uint64_t misses;                       /* deliveries for which one was read, early or not */
+    uint64_t kept_in_ram;                  /* arrivals whose bodies stayed in RAM */
+    uint64_t loaded_bytes, from_ram_bytes; /* read into the stages, and delivered from them */
     uint64_t resident_bytes, ram_target;
     bool staged;
     uint64_t stages[SQ_STAGES];

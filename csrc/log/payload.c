@@ -13,7 +13,7 @@ static sq_payload *start(sq_payload *payload, size_t size)
     atomic_init(&payload->references, 1);
     payload->size = size;
     payload->pins = 0;
-    payload->listed = payload->retired = payload->carved = false;
+    payload->listed = payload->retired = payload->carved = payload->loaded = false;
     return payload;
 }
 

@@ -13,6 +13,7 @@ struct sq_payload {
     /* The rest is used only under the lock of a table's owner. */
     bool listed;
     bool retired; /* it waits to be reused, and until that is over it cannot be listed */
+    bool loaded;  /* a strategy has read it from the log, and no fetch has taken it since */
     uint32_t pins;
     union {
         uint64_t position;

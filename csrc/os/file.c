@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/crc32c.h"
+
+#define NEARBY ((uint64_t)128 << 10) /* as far as Linux reads ahead by default */
 #define WARM_CHUNK ((size_t)1 << 18)
 #define DIRECTORY "the store's directory"
 
@@ -28,9 +31,23 @@ static void add_to(uint64_t *counter, int64_t amount)
 sq_traffic sq_disk_traffic(const sq_disk *disk)
 {
     const sq_traffic *traffic = &disk->traffic;
-    return (sq_traffic){__atomic_load_n(&traffic->syncs, __ATOMIC_RELAXED),
-                        __atomic_load_n(&traffic->bytes_written, __ATOMIC_RELAXED),
-                        __atomic_load_n(&traffic->bytes_read, __ATOMIC_RELAXED)};
+    return (sq_traffic){.syncs = __atomic_load_n(&traffic->syncs, __ATOMIC_RELAXED),
+                        .bytes_written = __atomic_load_n(&traffic->bytes_written, __ATOMIC_RELAXED),
+                        .bytes_read = __atomic_load_n(&traffic->bytes_read, __ATOMIC_RELAXED),
+                        .seeks = __atomic_load_n(&traffic->seeks, __ATOMIC_RELAXED)};
+}
+
+static void count_read(const sq_file *file, uint64_t offset, int64_t size)
+{
+    sq_traffic *traffic = &file->disk->traffic;
+    size_t places = sizeof traffic->read_ends / sizeof *traffic->read_ends;
+    uint64_t *end =
+        &traffic->read_ends[sq_crc32c(0, file->name.text, strlen(file->name.text)) % places];
+    uint64_t last = __atomic_load_n(end, __ATOMIC_RELAXED);
+    __atomic_store_n(end, offset + (uint64_t)size, __ATOMIC_RELAXED);
+    add_to(&traffic->bytes_read, size);
+    if (last == 0 || sq_max(offset, last) - sq_min(offset, last) > NEARBY)
+        add_to(&traffic->seeks, 1);
 }
 
 sq_status sq_file_open(sq_file *file, sq_disk *disk, const char *name, sq_if_missing if_missing,
@@ -66,7 +83,7 @@ static sq_status read_cached(const sq_file *file, void *data, size_t size, uint6
     if (!disk->read_cached ||
         disk->read_cached(disk, file->handle, data, size, offset) != (int64_t)size)
         return SQ_WOULD_BLOCK;
-    add_to(&disk->traffic.bytes_read, (int64_t)size);
+    count_read(file, offset, (int64_t)size);
     return SQ_OK;
 }
 
@@ -86,7 +103,7 @@ sq_status sq_file_read(const sq_file *file, void *data, size_t size, uint64_t of
             memset(at, 0, size);
             break;
         }
-        add_to(&file->disk->traffic.bytes_read, done);
+        count_read(file, offset, done);
         at += done;
         size -= (size_t)done;
         offset += (uint64_t)done;

@@ -202,7 +202,9 @@ SQ_OUTLINED static sq_payload *load(const sq_visit *visit, uint64_t id)
     SQ_WITH_IO(status, visit->call, read_body(visit, id, &body));
     if (status != SQ_OK || !body)
         return NULL;
+    body->loaded = true;
     visit->paged->residents.queue->bodies.loaded++;
+    visit->paged->residents.queue->bodies.loaded_bytes += body->size;
     sq_count_work(visit->call, (uint32_t)(body->size / SQ_BYTES_TO_A_UNIT));
     return body;
 }

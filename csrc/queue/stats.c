@@ -72,6 +72,7 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
     sq_queue_stats *stats = ((const description *)arguments)->stats;
     SQ_TRY(sq_hold_queue(engine, queue, call));
     sq_sample_rates(queue, sq_now(engine));
+    const sq_body_counts *bodies = &queue->state.bodies;
     *stats = (sq_queue_stats){
         .enqueue_rate = sq_per_second(queue->rates.arrivals, queue->rates.seconds),
         .completion_rate = sq_per_second(queue->rates.completions, queue->rates.seconds),
@@ -90,7 +91,11 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
         .dead_lettered = queue->dead_lettered,
         .unroutable = queue->unroutable,
         .page_ins = sq_page_ins(queue),
-        .page_outs = queue->state.bodies.released,
+        .page_outs = bodies->released,
+        .misses = sq_page_ins(queue) - bodies->loaded + bodies->loaded_hits,
+        .kept_in_ram = bodies->kept,
+        .loaded_bytes = bodies->loaded_bytes,
+        .from_ram_bytes = bodies->ram_hit_bytes,
         .ram_target = SQ_UNLIMITED,
     };
     memcpy(stats->removed, queue->removed, sizeof stats->removed);

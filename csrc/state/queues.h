@@ -19,8 +19,10 @@ static inline uint64_t sq_count_entries(const sq_queue_counts *counts)
 
 /* What has become of its bodies since the open. */
 typedef struct sq_body_counts {
-    uint64_t ram_hits;         /* they were in RAM when their messages became unacked */
-    uint64_t loaded, released; /* by a strategy */
+    uint64_t kept;                           /* they stayed in RAM as they arrived */
+    uint64_t ram_hits, ram_hit_bytes;        /* they were in RAM as their messages became unacked */
+    uint64_t loaded_hits;                    /* those of them that had been loaded for it */
+    uint64_t loaded, loaded_bytes, released; /* by a strategy */
 } sq_body_counts;
 
 /* It starts the queue's block of memory. The layers above keep their own fields after it. */

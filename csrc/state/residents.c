@@ -104,6 +104,7 @@ void sq_residents_keep(sq_state *state, sq_residents *residents, sq_resident res
 {
     if (!sq_residents_add(state, residents, SQ_STAGE_ARRIVED, resident))
         return;
+    residents->queue->bodies.kept++;
     residents->activity.evicted--;
     residents->view.stages[SQ_STAGE_DISK].messages--;
 }
@@ -113,7 +114,11 @@ static void note_fetched(sq_state *state, sq_residents *residents, const sq_resi
     residents->activity.fetched++;
     residents->activity.missed += !resident || !resident->body;
     if (resident && resident->body) {
-        residents->queue->bodies.ram_hits++;
+        sq_body_counts *bodies = &residents->queue->bodies;
+        bodies->ram_hits++;
+        bodies->ram_hit_bytes += resident->size;
+        bodies->loaded_hits += resident->body->loaded;
+        resident->body->loaded = false;
         (void)sq_residents_add(state, residents, SQ_STAGE_HELD, *resident);
     }
 }

@@ -22,6 +22,7 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
         .index_bytes = sq_pages_total(&nodes->pages) * SQ_PAGE_SIZE,
         .disk_bytes = sq_disk_bytes(&store->space),
         .cache_bytes = sq_memory_in_all(&store->paging),
+        .ring_bytes = state->log.ring.size,
         .commits = store->commits.count,
         .checkpoints = store->checkpoints.count,
         .replayed_frames = state->replayed_frames,
@@ -34,6 +35,7 @@ static sq_status describe(sq_engine *engine, void *arguments, sq_call *call)
         .fsyncs = traffic.syncs,
         .bytes_written = traffic.bytes_written,
         .bytes_read = traffic.bytes_read,
+        .seeks = traffic.seeks,
     };
     for (size_t i = 0; i < state->queues.count; i++) {
         const sq_queue *queue = sq_queue_of(state->queues.items[i]);

@@ -59,10 +59,10 @@ cdef extern from "spillq.h":
 
     ctypedef struct sq_store_stats:
         uint64_t queues, ready, unacked, unconfirmed, segments
-        uint64_t live_bytes, log_bytes, index_bytes, disk_bytes, cache_bytes
+        uint64_t live_bytes, log_bytes, index_bytes, disk_bytes, cache_bytes, ring_bytes
         uint64_t commits, checkpoints, replayed_frames
         uint64_t appended_bytes, repacked_bytes, pages_read, pages_written
-        uint64_t page_ins, page_outs, fsyncs, bytes_written, bytes_read
+        uint64_t page_ins, page_outs, fsyncs, bytes_written, bytes_read, seeks
         char background_error[400]
 
     ctypedef struct sq_compaction:
@@ -109,6 +109,7 @@ cdef extern from "spillq.h":
         double enqueue_rate, completion_rate
         sq_waits waits
         uint64_t page_ins, page_outs, resident_bytes, ram_target
+        uint64_t misses, kept_in_ram, loaded_bytes, from_ram_bytes
         bint staged
         uint64_t stages[8]
         char paging_error[200]

@@ -34,6 +34,7 @@ def open(
     segment_size: int | None = None,
     clock: ManualClock | None = None,
     ring: bool = True,
+    ring_size: int | None = None,
     background: bool = True,
     disk_limit: int | None = None,
     min_free_disk: int | None = None,
@@ -50,7 +51,7 @@ def open(
         map_ring=_checks.flag(ring, "ring"),
         memory_budget=_checks.size(memory_budget, "memory_budget", 1, MAX_SIZE),
         segment_size=segment,
-        ring_size=ring_size_for(segment),
+        ring_size=_ring_size(ring_size, segment),
         disk_limit=limit,
         min_free_disk=_optional_size(min_free_disk, "min_free_disk", 0),
         clock=clock,
@@ -69,6 +70,12 @@ def open(
 
 def ring_size_for(segment_size: int) -> int:
     return min(MAX_RING_SIZE, max(MIN_RING_SIZE, 1 << (segment_size.bit_length() - 1)))
+
+
+def _ring_size(asked: int | None, segment_size: int) -> int:
+    most = ring_size_for(segment_size)
+    size = most if asked is None else _checks.size(asked, "ring_size", MIN_SEGMENT_SIZE, MAX_SIZE)
+    return min(most, 1 << (size.bit_length() - 1))
 
 
 def _optional_size(value: int | None, name: str, least: int) -> int:

@@ -169,6 +169,13 @@ class Store(Namespace):
     def stats(self) -> StoreStats:
         return dataclasses.replace(self._engine.stats(), alarms=self._alarms.raised)
 
+    def traffic(self) -> tuple[int, int, int, int, int, int]:
+        """page_ins, page_outs, fsyncs, bytes_written, bytes_read and seeks, as in `stats()`.
+
+        It is quick enough to call after every other call, to see what that one cost.
+        """
+        return self._engine.traffic()
+
     def close(self) -> None:
         """Confirms everything and closes the store. Closing it again does nothing."""
         try:

@@ -195,6 +195,12 @@ cdef class Engine:
             sq_backup_end(backup, begin(&call))
             end(SQ_OK, &call)
 
+    def traffic(self):
+        cdef sq_call call
+        cdef sq_store_stats s
+        self.finish(sq_store_get_stats(self.store, &s, begin(&call)), &call)
+        return s.page_ins, s.page_outs, s.fsyncs, s.bytes_written, s.bytes_read, s.seeks
+
     def stats(self):
         cdef sq_call call
         cdef sq_store_stats stats

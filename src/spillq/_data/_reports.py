@@ -56,6 +56,10 @@ class QueueStats:
     dead_letters_lost: int
     page_ins: int
     page_outs: int
+    misses: int
+    kept_in_ram: int
+    loaded_bytes: int
+    from_ram_bytes: int
     resident_bytes: int
     ram_target: int | None
     stages: Stages | None
@@ -77,6 +81,7 @@ class StoreStats:
     index_bytes: int
     disk_bytes: int
     cache_bytes: int
+    ring_bytes: int
     commits: int
     checkpoints: int
     replayed_frames: int
@@ -89,4 +94,5 @@ class StoreStats:
     fsyncs: int
     bytes_written: int
     bytes_read: int
+    seeks: int
     background_error: str | None

@@ -115,6 +115,7 @@ class Store(Namespace):
     compact = in_thread(spillq.Store.compact)
     backup = in_thread(spillq.Store.backup)
     stats = in_thread(spillq.Store.stats)
+    traffic = in_thread(spillq.Store.traffic)
 
     async def close(self) -> None:
         """Confirms everything and closes the store. Cancelling does not stop it."""
