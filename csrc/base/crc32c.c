@@ -204,23 +204,54 @@ FOLDING static inline __m512i fold(__m512i from, const uint64_t *factors, __m512
            onto;
 }
 
-FOLDING __attribute__((noinline)) static uint32_t by_folding(uint32_t state, const uint8_t *at,
-                                                             size_t size)
+/* `copy` may be NULL. */
+FOLDING static inline __m512i take_vector(uint8_t *copy, const uint8_t *data, size_t at)
+{
+    __m512i vector = _mm512_loadu_si512(data + at);
+    if (copy) {
+        __asm__("" : "+v"(vector)); /* or else the compiler might load it again */
+        _mm512_storeu_si512(copy + at, vector);
+    }
+    return vector;
+}
+
+FOLDING __attribute__((always_inline)) static inline uint32_t
+in_folds(uint32_t state, uint8_t *copy, const uint8_t *data, size_t size)
 {
     __m512i sums[FOLD_ROUND / VECTOR];
+    size_t at = 0;
+#pragma GCC unroll 4
     for (size_t i = 0; i < FOLD_ROUND / VECTOR; i++, at += VECTOR)
-        sums[i] = _mm512_loadu_si512(at);
+        sums[i] = take_vector(copy, data, at);
     sums[0] ^= _mm512_maskz_set1_epi32(1, (int)state);
-    for (size -= FOLD_ROUND; size >= FOLD_ROUND; size -= FOLD_ROUND)
+    while (size - at >= FOLD_ROUND) {
+#pragma GCC unroll 4
         for (size_t i = 0; i < FOLD_ROUND / VECTOR; i++, at += VECTOR)
-            sums[i] = fold(sums[i], to_next_round, _mm512_loadu_si512(at));
+            sums[i] = fold(sums[i], to_next_round, take_vector(copy, data, at));
+    }
 
     __m512i all = _mm512_maskz_mov_epi64(0xc0, sums[3]); /* the last lane stays where it is */
+#pragma GCC unroll 4
     for (size_t i = 0; i < FOLD_ROUND / VECTOR; i++)
         all = fold(sums[i], to_end + i * 2 * VECTOR / LANE, all);
     __m256i half = _mm512_castsi512_si256(all) ^ _mm512_extracti64x4_epi64(all, 1);
     __m128i last = _mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1);
-    return one_stream(STEP_WORD(STEP_WORD(0, (uint64_t)last[0]), (uint64_t)last[1]), at, size);
+    uint64_t folded = STEP_WORD(STEP_WORD(0, (uint64_t)last[0]), (uint64_t)last[1]);
+    if (copy && at < size)
+        memcpy(copy + at, data + at, size - at);
+    return one_stream(folded, (copy ? copy : data) + at, size - at);
+}
+
+FOLDING __attribute__((noinline)) static uint32_t by_folding(uint32_t state, const uint8_t *data,
+                                                             size_t size)
+{
+    return in_folds(state, NULL, data, size);
+}
+
+FOLDING __attribute__((noinline, nonnull)) static uint32_t
+copy_by_folding(uint32_t state, uint8_t *copy, const uint8_t *data, size_t size)
+{
+    return in_folds(state, copy, data, size);
 }
 #endif
 
@@ -238,6 +269,15 @@ HARDWARE uint32_t sq_crc32c_by_streams(uint32_t crc, const void *data, size_t si
     return size < SHORT_ROUND ? one_stream(~crc, data, size) : in_rounds(~crc, data, size);
 }
 #endif
+
+uint32_t sq_crc32c_copy(uint32_t crc, void *to, const void *from, size_t size)
+{
+#ifdef FOLDING
+    if (size >= FOLD_ROUND && can_fold)
+        return copy_by_folding(~crc, to, from, size);
+#endif
+    return size > 0 ? sq_crc32c(crc, memcpy(to, from, size), size) : crc;
+}
 
 __attribute__((constructor)) static void choose_implementation(void)
 {

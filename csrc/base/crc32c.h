@@ -9,6 +9,10 @@
 /* Extends `crc`, which is 0 for no bytes. */
 extern uint32_t (*sq_crc32c)(uint32_t crc, const void *data, size_t size);
 
+/* The same for a copy that it makes. The checksum is that of the copy, even if the original changes
+ * meanwhile. */
+uint32_t sq_crc32c_copy(uint32_t crc, void *to, const void *from, size_t size);
+
 /* The checksum of two runs of bytes, from that of each. Its cost grows with the logarithm of the
  * size. */
 uint32_t sq_crc32c_combine(uint32_t first, uint32_t second, uint64_t second_size);

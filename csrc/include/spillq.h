@@ -537,6 +537,7 @@ typedef struct sq_deliveries {
     sq_delivery *items;
     size_t count, capacity;
     sq_delivery first;
+    uint64_t room[136]; /* for the payload of `first`, if that is small */
 } sq_deliveries;
 
 typedef struct sq_fetch_limits {
@@ -568,7 +569,8 @@ sq_status sq_enqueue(sq_store *store, sq_queue *const *queues, size_t queue_coun
 sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
                    sq_call *call);
 
-/* Frees the list, and releases each payload that the caller has not taken by setting it NULL. */
+/* Frees the list, and releases each payload that the caller has not taken by setting it NULL. Only
+ * one of SQ_SHARE_FROM bytes or more, or of a body with a reader, may outlive the list. */
 void sq_deliveries_free(sq_deliveries *deliveries);
 
 /* Settles all of the deliveries or none, but for a batch that a full disk can only take in parts.

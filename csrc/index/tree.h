@@ -76,6 +76,12 @@ static inline sq_item *sq_cursor_item(const sq_cursor *cursor)
     return sq_items(cursor->leaf) + cursor->index;
 }
 
+/* How many more its leaf has. They lie side by side. */
+static inline unsigned sq_cursor_items_after(const sq_cursor *cursor)
+{
+    return cursor->leaf->page.count - cursor->index - 1;
+}
+
 /* A leaf that holds the key is the key's leaf, so this needs only to know that it is still one. */
 SQ_INLINE bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
 {

@@ -21,9 +21,11 @@ static inline sq_status put(void *context, sq_bytes bytes, uint32_t *crc, sq_cal
         uint64_t most =
             sq_min(sq_min(bytes.size - done, SQ_COPY_CHUNK), sq_log_ring_room(log, log->cursor));
         sq_bytes run = sq_ring_run(&log->ring, log->cursor, most);
-        memcpy((void *)run.data, (const uint8_t *)bytes.data + done, run.size);
+        const uint8_t *from = (const uint8_t *)bytes.data + done;
         if (crc)
-            *crc = sq_crc32c(*crc, run.data, run.size);
+            *crc = sq_crc32c_copy(*crc, (void *)run.data, from, run.size);
+        else
+            memcpy((void *)run.data, from, run.size);
         done += run.size;
         log->cursor += run.size;
     }

@@ -31,8 +31,8 @@ static sq_status put(void *context, sq_bytes bytes, uint32_t *crc, sq_call *call
     sq_buffer *buffer = w->buffer;
     for (size_t done = 0, size; done < bytes.size; done += size) {
         size = sq_min(sq_min(bytes.size - done, SQ_COPY_CHUNK), BUFFER_SIZE - buffer->size);
-        memcpy(sq_buffer_end(buffer), (const uint8_t *)bytes.data + done, size);
-        *crc = sq_crc32c(*crc, sq_buffer_end(buffer), size);
+        *crc =
+            sq_crc32c_copy(*crc, sq_buffer_end(buffer), (const uint8_t *)bytes.data + done, size);
         buffer->size += size;
         if (buffer->size == BUFFER_SIZE)
             SQ_TRY(flush(w, call));

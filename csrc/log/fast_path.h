@@ -46,12 +46,10 @@ static inline bool sq_fast_begin(sq_log *log, size_t payload_size, sq_fast_frame
 static inline sq_extent sq_fast_payload(sq_fast_frame *frame, sq_bytes body, sq_bytes suffix)
 {
     uint8_t *at = frame->start + sizeof(sq_frame_header);
-    size_t size = body.size + suffix.size;
-    if (body.size > 0)
-        memcpy(at, body.data, body.size);
+    sq_payload_row row = {(uint32_t)(body.size + suffix.size),
+                          sq_crc32c_copy(0, at, body.data, body.size)};
     if (suffix.size > 0)
-        memcpy(at + body.size, suffix.data, suffix.size);
-    sq_payload_row row = {(uint32_t)size, sq_crc32c(0, at, size)};
+        row.checksum = sq_crc32c_copy(row.checksum, at + body.size, suffix.data, suffix.size);
     frame->payload_count = 1;
     memcpy(frame->records, &row, sizeof row);
     frame->records += sizeof row;

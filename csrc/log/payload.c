@@ -72,6 +72,14 @@ static void start_block(sq_arena *arena, sq_payload *block)
     atomic_store_explicit(&block->references, arena->references, memory_order_relaxed);
 }
 
+sq_payload *sq_payload_in(void *memory, size_t size)
+{
+    sq_payload *payload = start(memory, size);
+    payload->carved = true;
+    payload->block = NULL;
+    return payload;
+}
+
 sq_payload *sq_payload_carve(sq_arena *arena, size_t size)
 {
     size_t taken = (sizeof(sq_payload) + size + alignof(sq_payload) - 1) & -alignof(sq_payload);
@@ -86,10 +94,9 @@ sq_payload *sq_payload_carve(sq_arena *arena, size_t size)
         sq_arena_free(arena);
         start_block(arena, block);
     }
-    sq_payload *payload = start((sq_payload *)(block->bytes + arena->used), size);
+    sq_payload *payload = sq_payload_in(block->bytes + arena->used, size);
     arena->used += taken;
     arena->references--;
-    payload->carved = true;
     payload->block = block;
     return payload;
 }

@@ -9,7 +9,7 @@
 struct sq_payload {
     atomic_size_t references;
     size_t size;
-    bool carved; /* out of `block`, and then it is never listed or pinned */
+    bool carved; /* out of `block` unless that is NULL, and then it is never listed or pinned */
     /* The rest is used only under the lock of a table's owner. */
     bool listed;
     bool retired; /* it waits to be reused, and until that is over it cannot be listed */
@@ -54,6 +54,9 @@ void sq_payload_release_into(sq_payload *payload, sq_arena *owed);
 
 /* The same as sq_payload_new for one smaller than SQ_SHARE_FROM, at much less cost. */
 sq_payload *sq_payload_carve(sq_arena *arena, size_t size);
+
+/* The same in memory of the caller's, which a release leaves alone. */
+sq_payload *sq_payload_in(void *memory, size_t size);
 
 /* Holds a reference to each. One that nobody else holds stays only while the budget allows.
  * Pinned payloads, listed or not, are counted apart, and are not in the line from old to new. */

@@ -253,6 +253,29 @@ static inline uint64_t ring_start(const sq_log *log)
     return sq_max(log->ring_floor, tail - sq_min(tail, log->ring.size));
 }
 
+/* Where it lies in one piece, in the ring or in the stream's window; or NULL. */
+static inline const uint8_t *find_at_hand(const sq_reader *reader, sq_stream *stream,
+                                          sq_extent extent)
+{
+    const sq_log *log = reader->log;
+    if (extent.position >= ring_start(log)) {
+        sq_bytes run = sq_ring_run(&log->ring, extent.position, extent.size);
+        return run.size == extent.size && extent.position < sq_log_tail(log) ? run.data : NULL;
+    }
+    const sq_window *window = window_with(reader, stream, extent.position, extent.size);
+    if (!window || !window->data)
+        return NULL;
+    stream->last_end = extent.position + extent.size;
+    return window->data + (extent.position - window->start);
+}
+
+bool sq_reader_copy_at_hand(const sq_reader *reader, sq_stream *stream, sq_extent extent,
+                            uint8_t *data)
+{
+    const uint8_t *at = find_at_hand(reader, stream, extent);
+    return at && sq_crc32c_copy(0, data, at, extent.size) == extent.checksum;
+}
+
 /* How much of it lies before that. */
 static inline uint32_t size_before(sq_extent extent, uint64_t position)
 {
@@ -359,6 +382,8 @@ static inline sq_status read_checked(sq_reader *reader, sq_stream *stream,
         SQ_TRY(read_large(reader, extent, data, &checksum, call));
         sq_payloads_forget(&reader->shared,
                            extent.position); /* another call may have read it too */
+    } else if (sq_reader_copy_at_hand(reader, stream, extent, data)) {
+        return SQ_OK;
     } else {
         SQ_TRY(read_range(reader, stream, segment, extent, data, call));
         checksum = sq_crc32c(0, data, extent.size);

@@ -53,6 +53,11 @@ sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
 sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent, bool shared,
                          sq_payload **payload, sq_call *call);
 
+/* Copies and checks a payload that needs no read. After false, only a load can tell what is wrong,
+ * if anything. */
+bool sq_reader_copy_at_hand(const sq_reader *reader, sq_stream *stream, sq_extent extent,
+                            uint8_t *data);
+
 /* ---- The parts of a load, for one that goes in pieces ---- */
 
 /* So that only the size of a file, never a number in the index, can make us allocate much. */

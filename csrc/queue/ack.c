@@ -4,16 +4,42 @@
 #include "queue/removal.h"
 #include "wal/fast_path.h"
 
+/* The receipts after one mostly name the entries after its own, whose leaf has been claimed.
+ * Selects those, and returns how many. */
+static size_t select_along_leaf(const sq_engine *engine, const sq_receipt *receipt, size_t most,
+                                sq_cursor *cursor, sq_selection *leaving)
+{
+    const sq_item *entry = sq_cursor_item(cursor);
+    size_t count = 0;
+    most = sq_min(most, sq_cursor_items_after(cursor));
+    for (; count < most; count++, entry++, receipt++) {
+        if (receipt[1].lane != receipt->lane || !sq_stands_alone(&entry[1]) ||
+            !sq_key_equal(entry[1].key, (sq_key){entry->key.major, receipt[1].id}) ||
+            !sq_is_named_by(engine, &entry[1], &receipt[1]))
+            break;
+        sq_select(leaving, &entry[1]);
+    }
+    cursor->index += (unsigned)count;
+    return count;
+}
+
 SQ_HOT SQ_OUTLINED static sq_status remove_batch(sq_engine *engine, const sq_unacked *unacked,
                                                  sq_removal reason, sq_call *call)
 {
     sq_queue *queue = unacked->queue;
     sq_selection leaving = sq_select_removal(engine, queue, reason);
     for (size_t i = 0; i < unacked->count; i++) {
+        const sq_receipt *receipt = &unacked->receipts[i];
+        sq_cursor *cursor = sq_unacked_cursor(queue, receipt);
         sq_item *entry;
         SQ_TRY(sq_get_unacked_at(engine, unacked, i, &entry, call));
-        SQ_TRY(sq_select_to_remove(engine->journal, &leaving,
-                                   sq_unacked_cursor(queue, &unacked->receipts[i]), entry, call));
+        bool stands_alone = sq_stands_alone(entry); /* and then selecting it does not pause */
+        SQ_TRY(sq_select_to_remove(engine->journal, &leaving, cursor, entry, call));
+        if (!stands_alone)
+            continue;
+        size_t more = select_along_leaf(engine, receipt, unacked->count - i - 1, cursor, &leaving);
+        i += more;
+        sq_count_work(call, (uint32_t)more);
     }
     return sq_write_removal(engine, queue, &leaving, call);
 }

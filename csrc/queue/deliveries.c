@@ -36,11 +36,21 @@ void sq_deliveries_cut(sq_deliveries *list, size_t count)
     sq_arena_free(&owed);
 }
 
-SQ_HOT void sq_deliveries_free(sq_deliveries *deliveries)
+SQ_HOT SQ_OUTLINED static void free_all(sq_deliveries *list)
 {
-    sq_deliveries_cut(deliveries, 0);
-    if (deliveries->items != &deliveries->first)
-        free(deliveries->items);
-    deliveries->items = &deliveries->first;
-    deliveries->capacity = 1;
+    sq_deliveries_cut(list, 0);
+    if (list->items != &list->first)
+        free(list->items);
+    list->items = &list->first;
+    list->capacity = 1;
+}
+
+void sq_deliveries_free(sq_deliveries *deliveries)
+{
+    bool is_all_within = deliveries->items == &deliveries->first && deliveries->count == 1 &&
+                         deliveries->first.payload == (void *)deliveries->room;
+    if (is_all_within)
+        deliveries->count = 0;
+    else
+        free_all(deliveries);
 }

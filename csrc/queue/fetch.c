@@ -40,16 +40,16 @@ static void count_delivery(sq_delivery *delivery)
     delivery->receipt.deliveries += delivery->receipt.deliveries < UINT32_MAX;
 }
 
-/* Of the last `count` in the list. */
-static inline void note_taken(sq_engine *engine, const fetch *f, uint64_t count, int64_t lease_end,
-                              sq_call *call)
+/* Of so many messages that have been taken. */
+static inline void note_taken(sq_engine *engine, const fetch *f, const sq_delivery *taken,
+                              uint64_t count, int64_t lease_end, sq_call *call)
 {
     sq_queue *queue = f->queue;
     int64_t at = sq_roughly_now(engine);
-    for (size_t i = f->deliveries->count - count; i < f->deliveries->count; i++) {
-        sq_count_wait(&queue->waits, &f->deliveries->items[i], at);
-        if (count > 1)
-            sq_count_work(call, 1);
+    for (size_t i = 0; i < count; i++) {
+        sq_count_wait(&queue->waits, &taken[i], at);
+        if (i % SQ_LEAF_ITEMS == SQ_LEAF_ITEMS - 1)
+            sq_count_work(call, SQ_LEAF_ITEMS);
     }
     if (f->limits->demand)
         sq_demand_set_room(f->limits->demand, 0);
@@ -62,6 +62,23 @@ static inline void note_taken(sq_engine *engine, const fetch *f, uint64_t count,
 
 /* ---- The fast path, for one message. What goes wrong here is left for a batch to meet again. ----
  */
+
+/* Into the list's own room, which takes no allocation, and no atomic instruction to release. */
+static inline bool copy_into_list(sq_engine *engine, const fetch *f, const sq_item *entry)
+{
+    sq_deliveries *list = f->deliveries;
+    if (!sq_stands_alone(entry) || sq_paged_of(&f->queue->state) ||
+        entry->entry.size > sizeof list->room - sizeof(sq_payload))
+        return false;
+    list->first.payload = sq_payload_in(list->room, entry->entry.size);
+    return sq_copy_payload_at_hand(engine->state, &f->queue->state, entry, list->first.payload);
+}
+
+SQ_HOT SQ_OUTLINED static bool load_first(sq_engine *engine, sq_queue *queue, const sq_item *entry,
+                                          sq_delivery *delivery, sq_call *call)
+{
+    return sq_read_payload(engine->state, &queue->state, entry, &delivery->payload, call) == SQ_OK;
+}
 
 /* It reads only what needs no waiting. */
 static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item **found,
@@ -82,16 +99,16 @@ static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item
     if (queue->state.lanes.table && !sq_is_memory_only(entry) &&
         lane->head.index + 1 < lane->head.leaf->page.count)
         sq_reader_expect(&engine->state->reader, entry[1].entry.address, entry[1].entry.size);
-    sq_describe_entry(entry, f->deliveries->items);
-    return sq_read_payload(engine->state, &queue->state, entry, &f->deliveries->items->payload,
-                           call) == SQ_OK;
+    sq_describe_entry(entry, &f->deliveries->first);
+    return copy_into_list(engine, f, entry) ||
+           load_first(engine, queue, entry, &f->deliveries->first, call);
 }
 
 static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_call *call)
 {
     sq_queue *queue = f->queue;
     sq_lane *lane = queue->state.lanes.top;
-    sq_delivery *delivery = f->deliveries->items;
+    sq_delivery *delivery = &f->deliveries->first;
     sq_item *entry;
     if (f->limits->count != 1 || lane->ready == 0 || queue->reserved.count > 0)
         return false;
@@ -112,7 +129,7 @@ static inline bool take_fast(sq_engine *engine, fetch *f, sq_status *status, sq_
     }
     count_delivery(delivery);
     f->deliveries->count = 1;
-    note_taken(engine, f, 1, record.due, call);
+    note_taken(engine, f, delivery, 1, record.due, call);
     return true;
 }
 
@@ -127,11 +144,16 @@ typedef struct batch {
     bool is_full;
 } batch;
 
+static bool is_within_bytes(const fetch *f, const sq_item *entry)
+{
+    return f->body_bytes + entry->entry.body_size <= f->limits->body_bytes;
+}
+
 static bool fits(sq_engine *engine, const fetch *f, batch *b, const sq_item *entry, sq_call *call)
 {
     if (f->deliveries->count == 0)
         return true;
-    if (f->body_bytes + entry->entry.body_size > f->limits->body_bytes)
+    if (!is_within_bytes(f, entry))
         return false;
     if (engine->state->tree.claimed < b->claims_with_room)
         return true;
@@ -203,11 +225,59 @@ static sq_status read_next(sq_engine *engine, fetch *f, batch *b, sq_call *call)
     return SQ_OK;
 }
 
+/* The ready entries that follow the last one taken, in its lane and its leaf, need no search and no
+ * claim. Sets how many there may be. */
+static const sq_item *rest_of_leaf(const sq_engine *engine, const fetch *f, const batch *b,
+                                   size_t *count)
+{
+    const sq_queue *queue = f->queue;
+    const sq_deliveries *list = f->deliveries;
+    const sq_cursor *head = &queue->state.lanes.top->head;
+    sq_key last = {b->rest.from.major, b->rest.from.minor - 1};
+    *count = 0;
+    if (b->is_full || b->taken.count == b->reserved || b->rest.below != 0 ||
+        sq_paged_of(&queue->state) || queue->state.memory_only > 0 ||
+        engine->state->tree.claimed >= b->claims_with_room || !sq_cursor_is_on(head, last))
+        return NULL;
+    *count = sq_min(sq_min(f->limits->count, list->capacity) - list->count,
+                    sq_min(sq_fetchable(queue) - b->taken.count, sq_cursor_items_after(head)));
+    return sq_cursor_item(head) + 1;
+}
+
+/* Reads those that are small and at hand, and leaves any other to `read_next`. */
+SQ_HOT SQ_OUTLINED static void read_along_leaf(sq_engine *engine, fetch *f, batch *b, sq_call *call)
+{
+    sq_queue *queue = f->queue;
+    size_t most, count = 0;
+    const sq_item *entry = rest_of_leaf(engine, f, b, &most);
+    const uint64_t major = b->rest.from.major, bytes_before = f->body_bytes;
+    const uint64_t largest = sq_min(SQ_SHARE_FROM - 1, f->limits->stream_from - 1);
+    for (; count < most; count++, entry++) {
+        if (entry->key.major != major || entry->mark != SQ_MARK_READY || !sq_stands_alone(entry) ||
+            entry->entry.size > largest || !is_within_bytes(f, entry) ||
+            sq_is_unfit(engine, queue, entry, &f->now))
+            break;
+        sq_payload *copy = sq_payload_carve(&engine->state->reader.arena, entry->entry.size);
+        if (!copy || !sq_copy_payload_at_hand(engine->state, &queue->state, entry, copy)) {
+            sq_payload_release(copy);
+            break;
+        }
+        sq_delivery *delivery = &f->deliveries->items[f->deliveries->count];
+        sq_describe_entry(entry, delivery);
+        delivery->payload = copy;
+        add_to_batch(f, b, entry);
+    }
+    queue->state.lanes.top->head.index += (unsigned)count;
+    sq_count_work(call, (uint32_t)(count + (f->body_bytes - bytes_before) / SQ_BYTES_TO_A_UNIT));
+}
+
 static sq_status gather(sq_engine *engine, fetch *f, batch *b, sq_call *call)
 {
     while (!b->is_full && f->deliveries->count < f->limits->count &&
-           b->taken.count < sq_fetchable(f->queue))
+           b->taken.count < sq_fetchable(f->queue)) {
         SQ_TRY_IO(call, read_next(engine, f, b, call));
+        read_along_leaf(engine, f, b, call);
+    }
     return SQ_OK;
 }
 
@@ -236,7 +306,8 @@ static void note_batch(sq_engine *engine, const fetch *f, const batch *b, sq_cal
         sq_queue_set_floor(&queue->state, b->rest.from);
     sq_reserved_remove(queue, b->reserved);
     queue->undelivered -= b->reserved;
-    note_taken(engine, f, b->taken.count, b->taken.record.due, call);
+    note_taken(engine, f, f->deliveries->items + f->deliveries->count - b->taken.count,
+               b->taken.count, b->taken.record.due, call);
 }
 
 static sq_status take_batch(sq_engine *engine, fetch *f, sq_call *call)

@@ -38,6 +38,15 @@ static inline sq_status sq_read_payload(sq_state *state, sq_queue_state *queue,
     return sq_reader_load(&state->reader, &queue->stream, extent, payload, call);
 }
 
+/* The same for an entry that stands alone, in a lane with no residents. False if it would take a
+ * read, or if anything is wrong. */
+static inline bool sq_copy_payload_at_hand(const sq_state *state, sq_queue_state *queue,
+                                           const sq_item *entry, sq_payload *copy)
+{
+    sq_extent extent = {entry->entry.address, entry->entry.size, entry->entry.checksum};
+    return sq_reader_copy_at_hand(&state->reader, &queue->stream, extent, copy->bytes);
+}
+
 SQ_OUTLINED sq_status sq_read_history(sq_state *state, uint64_t address, sq_payload **history,
                                       sq_call *call);
 

@@ -65,3 +65,13 @@ def test_the_checksums_of_two_parts_combine():
 def test_three_words_match_their_bytes():
     words = struct.unpack_from("<3Q", DATA)
     assert core.sq_crc32c_words(9, *words) == crc(DATA[:24], 9)
+
+
+def test_a_copy_has_the_bytes_and_their_checksum_and_touches_nothing_else():
+    source = ffi.from_buffer(DATA)
+    for size in [*range(800), 4095, 4096, 4097]:
+        offset = size % 67
+        copy = ffi.new("char[]", b"-" * (offset + size + 64))
+        checksum = core.sq_crc32c_copy(size, copy + offset, source + 3, size)
+        assert checksum == core.sq_crc32c_by_table(size, source + 3, size), size
+        assert ffi.buffer(copy)[:-1] == b"-" * offset + DATA[3 : 3 + size] + b"-" * 64, size

@@ -41,6 +41,7 @@ cdef class Queue(QueueHandle):
 
     # ---- Producing ----
 
+    @with_short_cut
     def enqueue(
         self, body, *, headers=None, properties=None, priority=0, ttl=None, delay=None, due_at=None,
         persistent=True, key=None, coalesce_key=None, dedup=None, timeout=None,
@@ -49,12 +50,6 @@ cdef class Queue(QueueHandle):
 
         Only under overflow="block" does it wait.
         """
-        if (
-            headers is None and properties is None and priority is ZERO and ttl is None
-            and delay is None and due_at is None and persistent is True and key is None
-            and coalesce_key is None and dedup is None and timeout is None
-        ):
-            return enqueue_plainly(self, body)
         return enqueue_one(
             self, body, headers, properties, priority, ttl, delay, due_at, persistent, key,
             coalesce_key, dedup, timeout,
