@@ -22,7 +22,8 @@ DOCUMENTED = """
     PyEval_RestoreThread PyEval_SaveThread PyThreadState Py_AddPendingCall
     PyMem_Free PyMem_Malloc
     PyObject Py_REFCNT Py_XDECREF Py_XINCREF Py_ssize_t
-    PyDescr_NewMember PyMemberDef
+    PyDescr_NewMember PyMemberDef PyObject_Vectorcall
+    PyCFunction PyDescr_NewMethod PyMethodDef
     PyType_FromSpecWithBases PyType_Slot PyType_Spec Py_TPFLAGS_DEFAULT Py_TPFLAGS_IMMUTABLETYPE
     Py_am_send Py_tp_iternext
 """

@@ -232,3 +232,15 @@ def test_an_argument_that_closes_the_store_gets_a_plain_error(store, queue):
 
     with pytest.raises(spillq.StoreClosedError):
         queue.enqueue_many(closing())
+
+
+@pytest.mark.parametrize("count", [0, 2, 16, 17, 1000])
+def test_enqueue_refuses_any_other_number_of_arguments(queue, count):
+    with pytest.raises(TypeError, match="enqueue"):
+        queue.enqueue(*[b"x"] * count)
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        queue.enqueue(b"x", **{f"option_{number}": None for number in range(count + 1)})
+    with pytest.raises(TypeError, match="enqueue"):
+        spillq.Queue.enqueue(None, b"x")
+    assert queue.enqueue(body=b"x") == queue.fetch().id
+    assert queue.fetch() is None

@@ -116,3 +116,35 @@ def test_requeue_many_restores_the_order_and_leaves_its_argument_alone(queue):
     queue.requeue_many(held)
     assert bodies(held) == sent[199::-1]
     assert drain(queue) == sent
+
+
+@pytest.mark.parametrize("place", [1, 2, 3, 30, 51, 52, 99])
+@pytest.mark.parametrize("oddity", ["expired", "delayed", "large", "keyed", "shared", "urgent"])
+def test_a_batch_notices_an_odd_message_among_plain_ones(store, clock, oddity, place):
+    queue, other = store.declare_queue("jobs", max_priority=1), store.declare_queue("other")
+    plain = numbered(100)
+    odd = b"odd" * (2000 if oddity == "large" else 1)
+    options = {
+        "expired": {"ttl": 1},
+        "delayed": {"delay": 10},
+        "keyed": {"key": "k"},
+        "urgent": {"priority": 1},
+    }
+    queue.enqueue_many(plain[:place])
+    if oddity == "shared":
+        store.fanout([queue, other], odd)
+    else:
+        queue.enqueue(odd, **options.get(oddity, {}))
+    queue.enqueue_many(plain[place:])
+    clock.advance(2)
+    expected = [*plain]
+    if oddity not in ("expired", "delayed"):
+        expected.insert(0 if oddity == "urgent" else place, odd)
+    deliveries = queue.fetch_many(1000)
+    assert bodies(deliveries) == expected
+    queue.requeue(deliveries[place])
+    with pytest.raises(spillq.StaleDeliveryError):
+        queue.ack_many(deliveries)
+    queue.ack_many(deliveries[:place] + deliveries[place + 1 :])
+    assert bodies(queue.fetch_many(1000)) == [expected[place]]
+    assert queue.stats().unacked == 1
