@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import timedelta
+from types import EllipsisType
 from typing import TYPE_CHECKING, Generic, Self, TypeVar, overload
 
 from spillq import _core
@@ -61,13 +62,22 @@ class Table:
         *,
         ttl: float | timedelta | None = None,
         if_absent: bool = False,
+        if_value: Buffer | EllipsisType | None = ...,
     ) -> bool:
-        """Returns whether it did, which it may not with `if_absent`."""
-        return _core.put_row(self._rows, key, value, ttl, if_absent)
+        """Returns whether it did, which it may not with `if_absent` or `if_value`."""
+        if if_value is ...:
+            return _core.put_row(self._rows, key, value, ttl, if_absent)
+        if if_absent:
+            raise ValueError("give one condition: either if_absent or if_value")
+        if if_value is None:
+            return _core.put_row(self._rows, key, value, ttl, True)
+        return _core.put_row_if(self._rows, key, value, ttl, if_value)
 
-    def delete(self, key: str | bytes) -> bool:
-        """Returns whether the key was there."""
-        return _core.delete_row(self._rows, key)
+    def delete(self, key: str | bytes, *, if_value: Buffer | EllipsisType | None = ...) -> bool:
+        """Returns whether the key was there, and had `if_value` if that is given."""
+        if if_value is ...:
+            return _core.delete_row(self._rows, key)
+        return if_value is not None and _core.delete_row_if(self._rows, key, if_value)
 
     def clear(self) -> None:
         self._rows.purge()

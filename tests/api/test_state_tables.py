@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from cli.cli_tools import run
 from store_tools import KIB, MIB, drain, flip_bit, locate, run_in_threads
 
 import spillq
@@ -190,3 +191,54 @@ def test_a_transaction_calls_a_table_a_table(store, table, open_store, tmp_path)
     store.delete_table("t")
     with pytest.raises(spillq.NotFoundError, match=r"Table 't'.*the table has been deleted"):
         transaction.commit()
+
+
+def test_a_key_changes_only_if_it_has_the_value_given(store, table, clock, reopen):
+    assert not table.put("k", b"new", if_value=b"")
+    assert table.put("k", b"", ttl=5, if_value=None)
+    assert not table.put("k", b"new", if_value=None)
+    assert not table.delete("k", if_value=None)
+    assert not table.put("k", b"new", if_value=b"other")
+    assert not table.delete("k", if_value=b"other")
+    assert table.put("k", b"new", if_value=bytearray())
+    table.put("brief", b"v", ttl=5)
+    table.put("gone", b"v")
+    assert table.delete("gone", if_value=b"v")
+    clock.advance(5)
+    assert not table.put("brief", b"w", if_value=b"v")
+    assert not table.delete("brief", if_value=b"v")
+    with pytest.raises(ValueError, match="one condition"):
+        table.put("k", b"", if_absent=True, if_value=b"new")
+    with pytest.raises(TypeError, match="if_value"):
+        table.delete("k", if_value="new")
+    assert list(table.items()) == list(reopen(store).table("t").items()) == [("k", b"new")]
+
+
+def test_a_counter_that_is_kept_by_if_value_misses_nothing(open_store, path):
+    store = open_store(sync="always")  # so that threads take turns within an addition
+    table = store.table("t")
+    table.put("n", b"0")
+
+    def count():
+        for _ in range(25):
+            while not table.put("n", b"%d" % (int(old := table.get("n")) + 1), if_value=old):
+                pass
+
+    run_in_threads(count, count, count, count)
+    assert list(table.items()) == [("n", b"100")]
+    store.close()
+    assert run("verify", path).exit_code == 0
+
+
+def test_if_value_is_awaited_too(path):
+    async def main():
+        async with spillq.aio.open(path) as store:
+            table = await store.table("t")
+            await table.put("k", b"1")
+            return [
+                await table.put("k", b"2", if_value=b"1"),
+                await table.delete("k", if_value=b"1"),
+                await table.delete("k", if_value=b"2"),
+            ]
+
+    assert asyncio.run(main()) == [True, False, True]

@@ -58,6 +58,35 @@ def stage_delete(Engine engine not None, Queue rows not None, key):
     return posting
 
 
+cdef object id_if_holding(Queue rows, key, expected):
+    """Each put gives a row a new id, so cancelling this one fails if the row has changed since."""
+    cdef sq_digest digest
+    cdef sq_bytes span
+    _held = hold_buffer(expected, &span, "if_value")
+    wanted = (<const char *>span.data)[:span.size]
+    found = peek_at(rows, select_row(key, &digest))
+    return found.id if found is not None and found.body == wanted else None
+
+
+def put_row_if(Queue rows not None, key, value, ttl, expected):
+    put = stage_put(rows.engine, rows, key, value, ttl, False)
+    while (id := id_if_holding(rows, key, expected)) is not None:
+        steps = stage_cancel(rows.engine, rows, id, None), put
+        try:
+            commit(rows.engine, steps, (), rows.non_blocking)
+        except _errors.ConflictError:
+            continue
+        return True
+    return False
+
+
+def delete_row_if(Queue rows not None, key, expected):
+    while (id := id_if_holding(rows, key, expected)) is not None:
+        if cancel_one(rows, sq_selector(id, NULL)):
+            return True
+    return False
+
+
 @cython.final
 @cython.no_gc
 cdef class RowKeys:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import spillq
@@ -64,11 +65,16 @@ class Table:
         *,
         ttl: float | timedelta | None = None,
         if_absent: bool = False,
+        if_value: Buffer | EllipsisType | None = ...,
     ) -> bool:
-        return await self._call(lambda table: table.put(key, value, ttl=ttl, if_absent=if_absent))
+        return await self._call(
+            lambda table: table.put(key, value, ttl=ttl, if_absent=if_absent, if_value=if_value)
+        )
 
-    async def delete(self, key: str | bytes) -> bool:
-        return await self._call(lambda table: table.delete(key))
+    async def delete(
+        self, key: str | bytes, *, if_value: Buffer | EllipsisType | None = ...
+    ) -> bool:
+        return await self._call(lambda table: table.delete(key, if_value=if_value))
 
     async def length(self) -> int:
         return await self._runner.in_thread(self._blocking.__len__)
