@@ -31,6 +31,7 @@ class Scale:
     timed_enqueues: int
     deepest_backlog: int
     idle_queues: int
+    pending_requests: tuple[int, int]
     stall_rounds: int
     bytes_paged: int
     largest_body: int
@@ -56,6 +57,7 @@ FULL = Scale(
     timed_enqueues=200_000,
     deepest_backlog=100_000_000,
     idle_queues=100_000,
+    pending_requests=(1_000_000, 10_000_000),
     stall_rounds=5,
     bytes_paged=128 * MIB,
     largest_body=64 * MIB,
@@ -73,6 +75,7 @@ ONE_ROUND = replace(
     kills=2,
     backlogs=(1_000_000, 2_000_000),
     deepest_backlog=5_000_000,
+    pending_requests=(20_000, 200_000),
     broker_seconds=2,
 )
 
@@ -93,6 +96,7 @@ QUICK = Scale(
     timed_enqueues=2_000,
     deepest_backlog=100_000,
     idle_queues=1_000,
+    pending_requests=(200, 2_000),
     stall_rounds=1,
     bytes_paged=4 * MIB,
     largest_body=4 * MIB,

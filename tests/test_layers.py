@@ -183,7 +183,7 @@ def private_attributes(files):
     }
 
 
-@pytest.mark.parametrize("extra", ["amqp", "lab"])
+@pytest.mark.parametrize("extra", ["amqp", "contrib", "lab"])
 def test_an_extra_uses_only_public_names(extra):
     files = files_at(f"src/spillq/{extra}")
     pinned = public_names.LISTING.read_text("utf-8")

@@ -22,6 +22,7 @@ LISTING = Path(__file__).with_name("public_names.txt")
 MADE_BY_PROGRAMS = {
     *("spillq.Backoff", "spillq.ManualClock", "spillq.Outcome", "spillq.V1"),
     *("spillq.aio.Store", "spillq.metrics.Collector"),
+    *("spillq.contrib.huey.SpillqHuey", "spillq.contrib.queue.Queue"),
 }
 PROTOCOLS = {
     f"__{name}__"
@@ -79,6 +80,8 @@ def member_names(kind):
     for base in kind.__mro__:
         if base.__module__.startswith("spillq"):
             names |= vars(base).keys() | assigned_in_init(base)
+        elif kind.__module__.startswith("spillq.contrib"):
+            names -= vars(base).keys()  # what an adapter overrides is its host's promise
     return sorted(name for name in names if not name.startswith("_") or name in PROTOCOLS)
 
 

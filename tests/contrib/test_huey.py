@@ -1,0 +1,145 @@
+"""What SpillqHuey adds to huey. `make host-suites` runs huey's own tests on it."""
+
+import contextlib
+import random
+import sys
+from datetime import datetime, timedelta
+
+import pytest
+from huey import chord
+from store_tools import run_in_threads, wait_until
+
+import spillq
+from spillq.contrib.huey import SpillqHuey
+
+NOON = datetime(2030, 1, 1, 12)
+
+
+@pytest.fixture
+def make_huey(path):
+    with contextlib.ExitStack() as opened:
+
+        def make_huey(**options):
+            made = SpillqHuey("app", path=path, blocking=False, **options)
+            opened.callback(made.storage.close)
+            return made
+
+        yield make_huey
+
+
+@pytest.fixture
+def huey(make_huey):
+    return make_huey()
+
+
+def work(huey):
+    """As a worker does, until no task is left."""
+    while (task := huey.dequeue()) is not None:
+        huey.execute(task)
+        huey.ack(task)
+
+
+def die(huey):
+    """To the store, that is a death: whatever has not been acked is ready again."""
+    huey.storage.close()
+
+
+def test_a_task_that_comes_back_frees_its_own_lock_and_no_other(huey):
+    runs = []
+
+    @huey.task()
+    def job():
+        huey.lock_task("mine").acquire()
+        runs.append(None)
+        return "done"
+
+    huey.lock_task("another's").acquire()
+    result = job()
+    huey.execute(huey.dequeue())
+    die(huey)
+    work(huey)
+    assert (len(runs), result.get(), huey.is_locked("another's")) == (2, "done", True)
+
+
+@pytest.mark.parametrize("twice", [0, 1, 2])
+def test_a_member_of_a_chord_that_runs_twice_counts_once(huey, path, twice):
+    gathered = []
+    member, gather = huey.task()(abs), huey.task(name="gather")(lambda each: gathered.append(each))
+    huey.enqueue(chord([member.s(number) for number in (1, 2, 3)], gather))
+    for _ in range(twice):
+        huey.execute(task := huey.dequeue())
+        huey.ack(task)
+    huey.execute(huey.dequeue())
+    die(huey)
+    work(huey)
+    die(huey)
+    assert gathered == [[1, 2, 3]]
+    with spillq.open(path) as store:
+        assert [key.rpartition(":")[2] for key in store.namespace("app").table("chords")] == [
+            "ended"
+        ]
+
+
+def test_a_task_leaves_the_schedule_only_as_it_joins_the_queue(huey):
+    job = huey.task()(abs)
+    for number in (1, 2):
+        huey.add_schedule(job.s(number, eta=NOON))
+    first, _ = huey.read_schedule(NOON)
+    huey.enqueue(first)
+    die(huey)
+    assert [[task.args for task in each] for each in (huey.pending(), huey.scheduled())] == [
+        [(1,)],
+        [(2,)],
+    ]
+
+
+def test_a_scheduled_task_that_cannot_be_enqueued_stays_scheduled(huey):
+    huey.add_schedule(huey.task()(abs).s(1, eta=NOON, priority=0.5))
+    with pytest.raises(ValueError, match="whole number"):
+        huey.enqueue(*huey.read_schedule(NOON))
+    assert (huey.pending_count(), huey.scheduled_count()) == (0, 1)
+
+
+def test_the_schedule_is_in_order_to_the_microsecond_at_any_date(huey):
+    chance, storage = random.Random(17), huey.storage
+    times = [NOON + timedelta(seconds=chance.uniform(0, 4)) for _ in range(100)]
+    times += [datetime.max, datetime(2200, 1, 1), datetime(1969, 1, 1), datetime.min]
+    for time in times:
+        storage.add_to_schedule(time.isoformat().encode(), time)
+    times.sort()
+    expected = [time.isoformat().encode() for time in times]
+    assert storage.scheduled_items() == expected
+    for start, end in ((0, 1), (1, 40), (40, 41), (41, 103), (103, 104)):
+        assert storage.read_schedule(times[end - 1]) == expected[start:end]
+
+
+def test_a_task_that_ends_its_thread_comes_back(huey):
+    huey.task()(sys.exit)()
+    with pytest.raises(SystemExit):
+        work(huey)
+    wait_until(huey.pending_count)
+
+
+def test_a_task_that_keeps_killing_its_worker_is_set_aside(make_huey, path):
+    (earlier := make_huey()).storage.enqueue(b"poison")
+    die(earlier)
+    huey, taken = make_huey(delivery_limit=2), 0
+    while huey.storage.reserve()[0]:
+        taken += 1
+        die(huey)
+    die(huey)
+    with spillq.open(path) as store:
+        assert (taken, store.namespace("app").queues["dead"].fetch().body) == (3, b"poison")
+
+
+def test_threads_count_and_pop_without_loss(make_huey):
+    storage, counted, popped = make_huey(sync="always").storage, [], []
+
+    def run():
+        for _ in range(10):
+            counted.append(storage.incr("n"))
+        popped.append(storage.pop_data("k"))
+
+    storage.put_data("k", b"v")
+    run_in_threads(run, run, run)
+    assert (sorted(counted), popped.count(b"v")) == (list(range(1, 31)), 1)
