@@ -20,7 +20,7 @@ CORE_SOURCES := $(wildcard csrc/*/*.c)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
-.PHONY: demo build test bench bench-compare soak fuzz client-suites lint tidy format clean
+.PHONY: demo build test bench bench-compare soak fuzz client-suites host-suites lint tidy format clean
 
 demo: $(BUILT)
 	$(BIN)/python examples/survive_a_kill.py
@@ -47,6 +47,9 @@ fuzz: $(BUILT) $(VENV)/.extra-test
 
 client-suites: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-amqp
 	$(BIN)/python client_suites/run.py $(ARGS)
+
+host-suites: $(BUILT)
+	$(BIN)/python client_suites/run_hosts.py $(ARGS)
 
 lint: $(BUILT) $(VENV)/.extra-lint $(VENV)/.extra-lab
 	$(BIN)/ruff check

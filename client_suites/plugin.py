@@ -1,11 +1,7 @@
-"""The pytest plugin of every suite: what `suites.toml` lists, and the fixtures that are missing."""
+"""The pytest plugin of the AMQP clients' suites: the fixtures that are missing."""
 
-import os
 import sys
-import tomllib
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from pathlib import Path
 
 import docker_stand_in
 import dramatiq
@@ -15,25 +11,8 @@ from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from servers import HOST, PORT
 from yarl import URL
 
-SUITES = tomllib.loads(Path(__file__).with_name("suites.toml").read_text("utf-8"))
-SUITE = SUITES[os.environ["SPILLQ_SUITE"]]
-MARKS = {
-    "skipped": pytest.mark.skip,
-    "failing": pytest.mark.xfail(strict=True),
-    "racy": pytest.mark.xfail,
-}
-
 sys.modules["tests.docker_client"] = docker_stand_in
 sys.modules["tests.common"] = dramatiq_common
-
-
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    for table, mark in MARKS.items():
-        for start, reason in SUITE.get(table, {}).items():
-            if not (listed := [item for item in items if fnmatchcase(item.nodeid, f"{start}*")]):
-                raise pytest.UsageError(f"suites.toml lists {start}, and there is no such test")
-            for item in listed:
-                item.add_marker(mark(reason=reason))
 
 
 # ---- For aiormq ----
