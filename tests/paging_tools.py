@@ -25,7 +25,7 @@ def check_stages(queue):
     if stats.stages is None:
         return
     assert sum(dataclasses.astuple(stats.stages)) == stats.ready
-    if isinstance(paging, Strategy):
+    if isinstance(paging, Strategy) or paging == "trickle":
         return
     q4, q3, delta, q2, q1 = stages(queue)
     if paging == "lazy" or (paging != "v1" and paging.lazy):

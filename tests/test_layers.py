@@ -101,7 +101,7 @@ def test_the_core_knows_nothing_of_python():
 
 
 def test_a_strategy_sees_only_the_interface():
-    strategies = files_at("csrc/paging/v[12]*")
+    strategies = files_at("csrc/paging/v[12]*") | files_at("csrc/paging/trickle.c")
     used = {header for file in strategies for header in includes(file)} - strategies
     assert {header.parent.name for header in used} == {"include"}
 

@@ -412,8 +412,8 @@ typedef struct sq_v1_settings {
 
 extern const sq_v1_settings sq_v1_defaults;
 
-/* These two run under the store's lock. The first takes an sq_v1_settings. */
-extern const sq_strategy sq_strategy_v1, sq_strategy_v2;
+/* These run under the store's lock. The first takes an sq_v1_settings. */
+extern const sq_strategy sq_strategy_v1, sq_strategy_v2, sq_strategy_trickle;
 
 /* Pages everything out, and goes on with this strategy, which must outlive the store. Like a
  * policy it is not stored: a queue starts with v2. */

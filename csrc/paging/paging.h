@@ -1,8 +1,9 @@
 /* The lanes that have a strategy other than v2, and what the engine keeps for each.
  *
  * A strategy decides which messages stay in RAM, through the table in spillq_paging.h. v1 and lazy
- * (paging/v1_state.h) and v2 use that table just as a plug-in does. The rest of this folder is the
- * engine's side of it. A hook may pause, so it runs only for a queue that its call holds. */
+ * (paging/v1_state.h), v2 and trickle use that table just as a plug-in does. The rest of this
+ * folder is the engine's side of it. A hook may pause, so it runs only for a queue that its call
+ * holds. */
 #ifndef SQ_PAGING_H
 #define SQ_PAGING_H
 

@@ -132,7 +132,7 @@ sq_status sq_replace_strategy(sq_paging *paging, sq_queue_state *queue, sq_paged
 sq_status sq_strategy_open(const sq_strategy *strategy, const void *settings, sq_paged **opened,
                            sq_call *call)
 {
-    bool is_plugin = strategy != &sq_strategy_v1;
+    bool is_plugin = strategy != &sq_strategy_v1 && strategy != &sq_strategy_trickle;
     sq_setup setup = {0};
     if (strategy->version != SQ_STRATEGY_VERSION)
         return SQ_FAIL(call, SQ_INVALID,

@@ -130,7 +130,7 @@ cdef extern from "spillq.h":
         uint32_t segment_entries, embed_below
         bint lazy
 
-    const sq_strategy sq_strategy_v1, sq_strategy_v2
+    const sq_strategy sq_strategy_v1, sq_strategy_v2, sq_strategy_trickle
 
     ctypedef struct sq_digest:
         uint8_t bytes[24]

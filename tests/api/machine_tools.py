@@ -17,7 +17,7 @@ LAYOUTS = st.fixed_dictionaries(
     }
 )
 PAGINGS = st.sampled_from(
-    ["v2", "v1", "lazy", spillq.V1(False, 16, 20), spillq.V1(True, 16, 0), Erratic]
+    ["v2", "v1", "lazy", "trickle", spillq.V1(False, 16, 20), spillq.V1(True, 16, 0), Erratic]
 ).map(lambda paging: paging() if paging is Erratic else paging)
 SETTINGS = settings(
     max_examples=int(os.environ.get("SPILLQ_EXAMPLES", "25")),

@@ -5,7 +5,7 @@ cdef extern from "Python.h":
 
 
 def page_by(Queue queue not None, paging):
-    """`paging` is None for v2, a V1, or a Plugin."""
+    """`paging` is None for v2, "trickle", a V1, or a Plugin."""
     cdef sq_call call
     cdef sq_v1_settings v1
     cdef const sq_strategy *strategy = &sq_strategy_v2
@@ -16,6 +16,8 @@ def page_by(Queue queue not None, paging):
         strategy = <const sq_strategy *><size_t>table_address
         settings = <const void *><size_t>settings_address
         queue.engine.strategy_tables[table_address] = table
+    elif paging == "trickle":
+        strategy = &sq_strategy_trickle
     elif paging is not None:
         v1 = sq_v1_settings(paging.segment_entries, paging.embed_below, paging.lazy)
         strategy, settings = &sq_strategy_v1, &v1

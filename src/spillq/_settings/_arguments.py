@@ -40,7 +40,7 @@ def _agrees(paging: object, name: str, arguments: Mapping[str, object]) -> bool:
     settings = _options.settings_of(cast(_options.Paging, stored))
     if name == "x-queue-version":
         return (settings is None) == (_paging(arguments) == "v2")
-    return bool(settings and settings.lazy) == (_paging(arguments) == "lazy")
+    return getattr(settings, "lazy", False) == (_paging(arguments) == "lazy")
 
 
 def _translate(name: str, arguments: Mapping[str, object]) -> tuple[str, object] | None:

@@ -13,13 +13,19 @@ from spillq._settings._strategy import Strategy
 from spillq._settings._table import Table
 from spillq._settings._v1 import V1
 
-Preset = Literal["v2", "v1", "lazy"]
+Preset = Literal["v2", "v1", "lazy", "trickle"]
+Settings = V1 | Literal["trickle"] | None
 Paging = Preset | V1
 Expiry = Literal["anywhere", "head"]
 Order = Literal["fifo", "lifo"]
 Overflow = Literal["drop-head", "drop-lowest", "reject-publish", "reject-publish-dlx", "block"]
 
-PRESETS: dict[Preset, V1 | None] = {"v2": None, "v1": V1(), "lazy": V1(lazy=True)}
+PRESETS: dict[Preset, Settings] = {
+    "v2": None,
+    "v1": V1(),
+    "lazy": V1(lazy=True),
+    "trickle": "trickle",
+}
 
 MAX_LIMIT = 2**63 - 1
 MAX_PRIORITY = 255
@@ -102,7 +108,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
         return msgspec.msgpack.encode(self)
 
 
-def settings_of(paging: Paging) -> V1 | None:
+def settings_of(paging: Paging) -> Settings:
     return paging if isinstance(paging, V1) else PRESETS[paging]
 
 
@@ -116,7 +122,7 @@ def _stored_paging(paging: object, name: str) -> Paging:
         return _checks.choice(paging, name, tuple(PRESETS))
     given = f"the class {paging.__name__}" if isinstance(paging, type) else type(paging).__name__
     raise TypeError(
-        f"{name} must be 'v2', 'v1', 'lazy', or an instance of spillq.V1 or "
+        f"{name} must be 'v2', 'v1', 'lazy', 'trickle', or an instance of spillq.V1 or "
         f"spillq.paging.Strategy, not {given}"
     )
 
