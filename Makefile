@@ -20,7 +20,7 @@ CORE_SOURCES := $(wildcard csrc/*/*.c)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
-.PHONY: demo build test bench bench-compare soak fuzz client-suites host-suites lint tidy format clean
+.PHONY: demo build test bench bench-compare study soak fuzz client-suites host-suites lint tidy format clean
 
 demo: $(BUILT)
 	$(BIN)/python examples/survive_a_kill.py
@@ -37,6 +37,11 @@ bench: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 bench-compare: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 	$(BIN)/python -m bench.compare $(if $(ROUNDS),--rounds $(ROUNDS)) \
 		$(or $(BASE),$(error Name a commit, as in BASE=main)) $(ARGS)
+
+# The study of paging strategies. ARGS=check measures the disk model's error instead.
+study: $(BUILT) $(VENV)/.extra-lab
+	rm -rf build/study
+	$(BIN)/python -m bench.study $(ARGS)
 
 soak: $(BUILT) $(VENV)/.extra-test
 	PYTHONPATH=tests $(BIN)/python -m crash.soak $(if $(POINTS),--points $(POINTS)) \

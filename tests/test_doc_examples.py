@@ -14,7 +14,8 @@ from cli.cli_tools import run
 
 import spillq
 from spillq._cli import main
-from spillq.lab._workload import definition
+from spillq.lab import Trace
+from spillq.lab._workload import definition, trace_file
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -149,7 +150,14 @@ def check_diagram(text):
     assert "─" in text, "name the language of an example, so that it can be checked"
 
 
+def check_trace(text):
+    Path("trace.csv").write_text(text, "utf-8")
+    facts, _ = trace_file.read(Trace("trace.csv"))
+    assert len(facts.columns) == text.partition("\n")[0].count(",")
+
+
 CHECKS = {
+    "csv": check_trace,
     "python": check_program,
     "sh": check_commands,
     "console": check_session,

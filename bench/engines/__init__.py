@@ -9,13 +9,18 @@ An engine is opened for one pattern of work, so that it can be tuned for it:
 
 The peers keep the head and the tail of the queue in memory, and write nothing on a fetch, where
 spillq logs the delivery. Every loop compares each body that it gets with the one that is due.
+
+CONTENDER=FILE.py:CLASS in the environment adds any `spillq.lab.Contender` as a fifth engine.
 """
 
+import functools
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, Protocol
 
-from bench.engines.on_lmdb import LmdbQueue
+from bench.engines.on_a_contender import ContenderLoops
+from bench.engines.on_lmdb import LmdbLoops
 from bench.engines.on_rocksdict import RocksdictQueue
 from bench.engines.on_spillq import SpillqQueue
 from bench.engines.on_sqlite import SqliteQueue
@@ -34,7 +39,9 @@ class Engine(Protocol):
 
 ENGINES: dict[str, Callable[[Path, Pattern], Engine]] = {
     "spillq": SpillqQueue,
-    "LMDB": LmdbQueue,
+    "LMDB": LmdbLoops,
     "SQLite": SqliteQueue,
     "rocksdict": RocksdictQueue,
 }
+if spec := os.environ.get("CONTENDER"):
+    ENGINES[spec.rpartition(":")[2]] = functools.partial(ContenderLoops, spec)

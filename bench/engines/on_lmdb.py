@@ -1,7 +1,7 @@
-"""LMDB with no locks, no implicit syncs, and appends of ascending keys.
+"""The lab's queue on LMDB, with no locks, no implicit syncs, and appends of ascending keys.
 
-It is the least that a queue can do: a key is a counter, and a value is the body. The lab's baseline
-also keeps several queues, times and deadlines, and measuring against that would flatter spillq.
+It is set up as the least that a queue can be: a key is a counter, and a value is the body. The
+loops here do what its methods do, written out, since paying for those calls would flatter spillq.
 """
 
 import threading
@@ -9,19 +9,28 @@ from itertools import islice
 
 from bench.engines.keys import to_key
 
+MAP_SIZE = 1 << 32
+
+
+def open_queue(directory, writemap):
+    # Imported only here, so that spillq's own rows also run on a commit whose lab lacks it.
+    from spillq.lab import Setup
+    from spillq.lab._run.on_lmdb import LmdbEngine
+
+    return LmdbEngine(Setup(directory, sync="asked"), writemap, MAP_SIZE)
+
 
 def open_environment(directory, **options):
-    # Imported only here, so that spillq's own rows also run on a commit whose lab lacks it.
-    from spillq.lab._run.lmdb_tuning import open_lmdb
+    from spillq.lab._run.on_lmdb import open_lmdb
 
-    return open_lmdb(directory, map_size=1 << 32, **options)
+    return open_lmdb(directory, map_size=MAP_SIZE, **options)
 
 
-class LmdbQueue:
+class LmdbLoops:
     def __init__(self, directory, pattern):
-        self.env = open_environment(directory, writemap=pattern == "calls")
+        self.env = open_queue(directory, writemap=pattern == "calls").env
         self.writing = threading.Lock()
-        self.head = self.tail = 0
+        self.head = self.tail = 1
 
     def cycle_calls(self, bodies):
         # Positional arguments, which py-lmdb parses faster: begin(db, parent, write), and

@@ -6,7 +6,7 @@ from multiprocessing import parent_process
 
 from bench.children import SPAWN
 from bench.engines.keys import to_key
-from bench.engines.on_lmdb import LmdbQueue
+from bench.engines.on_lmdb import LmdbLoops
 from bench.engines.on_spillq import SpillqQueue
 
 COMMIT_DELAY = 0.005  # as spillq's
@@ -29,7 +29,7 @@ class SteadySpillq(SpillqQueue):
         return {name: getattr(stats, name) for name in ("commits", "checkpoints", "repacked_bytes")}
 
 
-class SteadyLmdb(LmdbQueue):
+class SteadyLmdb(LmdbLoops):
     """If it `syncs`, another process does that for it, so that the GIL has no part in it."""
 
     def __init__(self, directory, syncs, writemap):

@@ -6,17 +6,24 @@ import tempfile
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from store_tools import MIB
 
 from spillq._cli import main
-from spillq.lab._run import child, journal
+from spillq.lab._run import child, journal, machine
 from spillq.lab._run.model import Job
 from spillq.lab._workload import definition
 
 
-def bench(directory, *arguments):
-    words = ["bench", "--dir", directory, "--out", directory / "out", *arguments]
+def bench(directory, *arguments, out=True):
+    words = [
+        "bench",
+        "--dir",
+        directory,
+        *(["--out", directory / "out"] if out else []),
+        *arguments,
+    ]
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
 
@@ -49,6 +56,15 @@ def run_here(directory, workload, strategy="v2", **options):
     return SimpleNamespace(**observed.figures, samples=observed.samples, rows=rows)
 
 
+def stand_in_probe(engine):
+    return SimpleNamespace(engine=engine)
+
+
 def due_times(run, kind):
     """In milliseconds."""
     return (run.rows[run.rows[:, 0] == kind, 1] / 1e6).tolist()
+
+
+def skip_without_a_device(directory):
+    if machine.mount_of(directory)[0] not in ("ext4", "xfs", "btrfs"):
+        pytest.skip("needs a file system that reads from a device")

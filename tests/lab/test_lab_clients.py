@@ -16,10 +16,10 @@ from spillq.lab._workload.replay import Replay
 
 EVEN = 'arrivals = "even"\nbody = 100\n'
 DRAIN = '[[phase]]\nseconds = 9\nconsume = "max"\n'
-either_store = pytest.mark.parametrize("store", ["v2", "lmdb"])
+every_engine = pytest.mark.parametrize("store", ["v2", "lmdb", "optimal"])
 
 
-@either_store
+@every_engine
 def test_a_slow_consumer_leaves_the_difference(tmp_path, store):
     run = run_here(tmp_path, f"{EVEN}[[phase]]\nseconds = 1\npublish = 100\nconsume = 25", store)
     assert due_times(run, ENQUEUE) == list(range(0, 1000, 10))
@@ -27,17 +27,18 @@ def test_a_slow_consumer_leaves_the_difference(tmp_path, store):
     assert due_times(run, ACKED) == list(range(0, 250, 10))  # when each was sent
     assert (run.published_bytes, run.delivered_bytes, run.left, run.seconds) == (10000, 2500, 75, 1)
     last = run.samples[-1]
-    assert (last.ready, last.backlog_bytes, last.oldest_age) == (75, 7500, pytest.approx(0.75))
+    assert (last.ready, last.backlog_bytes) == (75, 7500)
+    assert last.oldest_age == (pytest.approx(0.75) if store == "v2" else None)
 
 
-@either_store
+@every_engine
 def test_a_straggler_alone_falls_behind_in_a_fanout(tmp_path, store):
     phase = '[[phase]]\nseconds = 1\npublish = 100\nconsume = "max"\nstraggler = 10'
     run = run_here(tmp_path, f'{EVEN}queues = 3\nrouting = "fanout"\n{phase}', store)
     assert (run.published, run.acked, run.left) == (100, 210, 90)
 
 
-@either_store
+@every_engine
 def test_requeued_messages_come_back_first(tmp_path, store):
     fill = "[[phase]]\nseconds = 0.1\npublish = 100\n"
     storm = "[[phase]]\nseconds = 0.3\nconsume = 40\nbatch = 4\nhold = 0.05\nrequeue = 1\n"
@@ -48,7 +49,7 @@ def test_requeued_messages_come_back_first(tmp_path, store):
     assert run.seconds < 0.41  # It ends with its last message.
 
 
-@either_store
+@every_engine
 def test_messages_expire_but_not_while_held(tmp_path, store):
     fill = "[[phase]]\nseconds = 0.1\npublish = 100\n"
     hold = "[[phase]]\nseconds = 0.01\nconsume = 1\nbatch = 3\nhold = 1\n[[phase]]\nseconds = 2\n"
@@ -79,6 +80,31 @@ def test_a_trace_gives_the_times_and_sizes(tmp_path):
     assert (due_times(run, ENQUEUE), run.delivered_bytes) == ([0, 7], 5010)
 
 
+def replay_of(due, **columns):
+    packed = {name: array("q", values).tobytes() for name, values in columns.items()}
+    return Replay(array("q", [at * 1_000_000 for at in due]).tobytes(), b"", **packed)
+
+
+@every_engine
+def test_a_trace_gives_each_message_its_queue_priority_and_ttl(tmp_path, store):
+    replay = replay_of(
+        [0, 1, 2, 3, 4],
+        queues=[0, 0, 1, 0, 0],
+        priorities=[0, 2, 0, 1, 2],
+        ttls=[-1, -1, -1, -1, 9_000_000],
+    )
+    idle = "[[phase]]\nseconds = 0.1\n[[phase]]\nseconds = 1\nconsume = 100\n"
+    run = run_here(tmp_path, f"queues = 2\npriority = 2\nttl = 1\n{idle}", store, replay=replay)
+    assert (due_times(run, ACKED), run.expired) == ([1, 2, 3, 0], 1)
+
+
+@pytest.mark.parametrize(("consumers", "acks"), [(1, [30, 35, 45]), (2, [6, 16, 30])])
+def test_a_service_time_keeps_a_consumer_busy(tmp_path, consumers, acks):
+    replay = replay_of([0, 1, 2], services=[30_000_000, 5_000_000, 10_000_000])
+    run = run_here(tmp_path, f"consumers = {consumers}\n{DRAIN}", replay=replay)
+    assert due_times(run, SETTLE) == acks
+
+
 def test_poisson_arrivals_have_their_rate_and_follow_the_seed():
     workload = definition.parse("[[phase]]\nseconds = 10\npublish = 1000", "w")
     first, again, other = ([a[0] for a in arrivals.arrivals(workload, None, s)] for s in (1, 1, 2))
@@ -90,11 +116,12 @@ def test_poisson_arrivals_have_their_rate_and_follow_the_seed():
 
 @pytest.mark.parametrize("name", definition.built_in_names())
 def test_every_store_sees_the_same_history(tmp_path, name):
-    workload = definition.scaled(definition.load(name), length=0.15, load=0.15)
-    runs = [run_here(tmp_path, workload, store) for store in ("v1", "lazy", "v2", "lmdb")]
+    workload = definition.scaled(definition.load(name), length=0.15, load=0.1)
+    stores = ("v1", "lazy", "v2", "trickle", "lmdb", "optimal")
+    runs = [run_here(tmp_path, workload, store) for store in stores]
     histories = [(due_times(run, ACKED), run.expired, run.left, run.requeued) for run in runs]
     assert runs[0].acked > 0
-    assert histories == [histories[0]] * 4
+    assert histories == [histories[0]] * 6
 
 
 def test_a_pinned_target_pages_out_and_the_stages_add_up(tmp_path):
@@ -123,8 +150,8 @@ def test_the_peaks_are_right_with_more_queues_than_can_be_sampled(tmp_path, rout
 
 def test_a_lost_message_fails_the_run(tmp_path, monkeypatch):
     def fetch_and_lose_one(self, queue, count):
-        self._queues[queue].ack_many(self._queues[queue].fetch_many(1))
-        return self._queues[queue].fetch_many(count)
+        self.queues[queue].ack_many(self.queues[queue].fetch_many(1))
+        return self.queues[queue].fetch_many(count)
 
     monkeypatch.setattr(SpillqEngine, "fetch", fetch_and_lose_one)
     with pytest.raises(RunError, match="Of 10 messages, 5 were acked, 0 expired and 0 are left"):

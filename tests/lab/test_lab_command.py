@@ -5,23 +5,22 @@ import contextlib
 import csv
 import importlib.util
 import json
-import os
 import re
 import subprocess
 import sys
 from html.parser import HTMLParser
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from hdrh.histogram import HdrHistogram
-from lab_tools import bench, job_for, results_in
+from lab_tools import bench, job_for, results_in, skip_without_a_device
+from msgspec.structs import replace
 from store_tools import MIB
 
 import spillq
 from spillq.lab._errors import RunError
 from spillq.lab._report import files
-from spillq.lab._run import child, linux, machine, runner
+from spillq.lab._run import child, linux, runner
 from spillq.lab._run.model import Settings
 from spillq.lab._workload import definition
 
@@ -102,8 +101,11 @@ def test_a_comparison_in_real_time_fills_every_output(tmp_path, workload):
     images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     plots = [base64.b64decode(re.fullmatch(r"data:[^,]*,(.*)", x)[1]) for x in images]
     assert sorted(plots) == sorted(path.read_bytes() for path in tmp_path.glob("out/*.svg"))
-    assert len(plots) == 4
-    assert {"q1", "delta", "$\\bad$"} <= set(map(str.strip, ElementTree.XML(plots[0]).itertext()))
+    assert len(plots) == 5
+    texts = [set(map(str.strip, ElementTree.XML(plot).itertext())) for plot in plots]
+    assert {"delta: only on disk", "ready messages", "$\\bad$"} <= texts[0]
+    assert all(any(x.startswith(f"{SHOWN_NAME}: ") for x in each) for each in texts)
+    assert all({"v1", "lazy", "v2"} <= each for each in texts[1:])
 
 
 @pytest.mark.usefixtures("no_plots")
@@ -125,7 +127,7 @@ def test_a_trace_is_replayed_and_plotted_in_virtual_time(tmp_path):
     trace = tmp_path / "calls.csv"
     trace.write_text("at;bytes\n0;10\n30;20\n60;4000\n")
     options = ("--time-column", "at", "--size-column", "bytes", "--speedup", 60)
-    result = bench(tmp_path, "--trace", trace, *options, "--virtual", "--strategy", "lmdb")
+    result = bench(tmp_path, "--trace", trace, *options, "--disk", "none", "--strategy", "lmdb")
     assert "3 rows over 60 s" in result.stdout
     (run,) = results_in(tmp_path)["runs"]
     assert (run["figures"]["delivered_bytes"], run["figures"]["seconds"]) == (4030, 1)
@@ -143,28 +145,25 @@ def test_the_output_says_how_a_trace_was_read(tmp_path):
 
 
 def test_no_axis_goes_below_zero_when_there_is_never_a_backlog(tmp_path):
-    bench(tmp_path, "steady", "--scale", 0.02, "--virtual", "--strategy", "v1", "--budget", "1MiB")
+    result = bench(tmp_path, "steady", "--scale", 0.02, "--virtual", "--strategy", "v1")
+    assert "This comparison exercised no paging" in result.stdout
     plots = [ElementTree.parse(path).getroot() for path in tmp_path.glob("out/*.svg")]
     labels = [text.strip() for plot in plots for text in plot.itertext()]
-    assert (len(plots), "messages" in labels) == (4, True)
+    assert (len(plots), "ready messages" in labels) == (5, True)
     assert [label for label in labels if re.match(r"[-\N{MINUS SIGN}]\d", label)] == []
-
-
-def skip_without_a_device(directory):
-    if machine.mount_of(directory)[0] not in ("ext4", "xfs", "btrfs"):
-        pytest.skip("needs a file system that reads from a device")
 
 
 @pytest.mark.parametrize("store", ["v2", "lmdb"])
 def test_eviction_sends_reads_to_the_device(tmp_path, store):
     skip_without_a_device(tmp_path)
     job = job_for(tmp_path, "[[phase]]\nseconds = 1", store)
-    engine = child._opener(job, spillq.ManualClock())()
+    probe = child._opener(job, spillq.ManualClock())()
+    engine = probe.engine
     for _ in range(6000):
-        engine.publish(0, memoryview(bytes(3000)), None)
+        engine.enqueue(0, memoryview(bytes(3000)), None, 0)
     engine.sync()
     engine.requeue(0, engine.fetch(0, 1500))  # LMDB now has these mapped.
-    child.chill(engine, Path(os.fsdecode(job.directory)))
+    child.chill(probe)
     before = linux.device_bytes()["device_bytes_read"]
     assert len(engine.fetch(0, 1500)) == 1500
     assert linux.device_bytes()["device_bytes_read"] - before > 3_000_000
@@ -175,7 +174,7 @@ def test_with_sync_always_every_call_of_either_store_syncs(tmp_path, workload):
     skip_without_a_device(tmp_path)
     options = ("--budget", "1MiB", "--repeats", 1, "--scale", 0.1, "--sync", "always", "--cold")
     result = bench(tmp_path, workload, "--strategy", "v2", "--strategy", "lmdb", *options)
-    assert "sync=always, cold page cache" in result.stdout
+    assert "cold page cache, sync=always" in result.stdout
     assert [run["figures"]["fsyncs"] >= 100 for run in results_in(tmp_path)["runs"]] == [True] * 2
 
 
@@ -228,6 +227,7 @@ def test_a_narrow_terminal_gets_every_figure_on_lines_that_fit(tmp_path, workloa
 
 def test_repeats_are_interleaved_and_share_their_seeds():
     settings = Settings({"v1": "v1", "lmdb": "lmdb"}, (1, 2), 4, 7, "always", False, False, None)
+    settings = replace(settings, without_budget=("lmdb",))
     runs = [run for _, run in runner.plan([definition.load("steady")], settings)]
     assert [run.seed for run in runs] == [seed for seed in (7, 8, 9, 10) for _ in range(3)]
     orders = {tuple((run.strategy, run.budget) for run in runs[n : n + 3]) for n in (0, 3, 6, 9)}
@@ -252,6 +252,15 @@ def test_repeats_are_interleaved_and_share_their_seeds():
         (["--budget", "\x1b[2J"], 2, "is not a size"),
         (["--scale", "nan"], 2, "must be a number"),
         (["--speedup", "2"], 2, "need --trace"),
+        (["--skip-bad-rows"], 2, "need --trace"),
+        (["--disk", "floppy"], 2, "There is no disk 'floppy'"),
+        (["--disk", __file__], 5, "Disk '"),
+        (["--sweep", "share"], 2, "a name and its values"),
+        (["--sweep", "share=1,2"], 2, "no strategy has that parameter"),
+        (["--sweep", "budget=8MiB..1MiB"], 2, "must rise"),
+        (["--sweep", "embed_below=1..1e300"], 2, "more than 100 values"),
+        (["--reproduce", __file__], 5, "is not the results.json"),
+        (["--reproduce", __file__, "--seed", "2"], 2, "--reproduce cannot go with --seed"),
         (["--cold", "--virtual"], 2, "--cold changes only timings"),
         (["all", "--repeats", "1000"], 2, "more than 10,000 runs"),
         (["--load", "100000"], 5, "the limit is 20,000,000"),

@@ -11,7 +11,7 @@ from paging_tools import build_library
 import spillq
 from spillq.lab._errors import RunError
 from spillq.lab._report import files, tables
-from spillq.lab._run import child, on_lmdb, runner, strategies
+from spillq.lab._run import child, runner, strategies
 
 WORKLOAD = """
 body = 5000
@@ -57,7 +57,7 @@ def compare(tmp_path):
 
 @pytest.fixture
 def only_mine(monkeypatch):
-    monkeypatch.setattr(strategies, "choose", lambda asked: {"Mine": asked[-1]})
+    monkeypatch.setattr(strategies, "choose", lambda asked, _: ({"Mine": asked[-1]}, {}))
 
 
 def strategy(directory, hook="rebalance", when="True", fault="raise ValueError('no luck')"):
@@ -133,25 +133,25 @@ def test_the_repeats_that_survive_are_not_summed_up(tmp_path, compare, monkeypat
 
 
 def test_failed_background_work_fails_the_run(tmp_path):
-    engine = child._opener(job_for(tmp_path, WORKLOAD), spillq.ManualClock())()
-    engine.check()
+    probe = child._opener(job_for(tmp_path, WORKLOAD), spillq.ManualClock())()
+    probe.check()
     stats = SimpleNamespace(background_error="the disk is full")
-    with engine._store:
-        engine._store = SimpleNamespace(stats=lambda: stats)
+    with probe.engine.store:
+        probe.engine.store = SimpleNamespace(stats=lambda: stats)
         with pytest.raises(RunError, match="the disk is full"):
-            engine.check()
+            probe.check()
 
 
 def test_a_failed_sync_of_the_baseline_fails_the_run(tmp_path):
-    engine = on_lmdb.LmdbEngine(job_for(tmp_path, WORKLOAD, "lmdb"), spillq.ManualClock())
-    engine.publish(0, memoryview(bytes(8)), None)
-    engine._env.close()
-    engine._keep_syncing()
+    probe = child._opener(job_for(tmp_path, WORKLOAD, "lmdb"), spillq.ManualClock())()
+    probe.engine.enqueue(0, memoryview(bytes(8)), None, 0)
+    probe.engine.close()
+    probe.engine._keep_syncing()
     with pytest.raises(RunError, match="A background sync failed"):
-        engine.check()
+        probe.check()
 
 
 def test_a_strategy_cannot_take_the_name_of_a_built_in_one(tmp_path):
     (tmp_path / "mine.py").write_text("from spillq.paging import Strategy as v2\n")
     mine = f"{tmp_path}/mine.py:v2"
-    assert list(strategies.choose(["v1", mine])) == ["v1", mine]
+    assert list(strategies.choose(["v1", mine], {})[0]) == ["v1", mine]

@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 import pytest
 from hdrh.histogram import HdrHistogram
-from lab_tools import job_for
+from lab_tools import job_for, stand_in_probe
 
 from spillq.lab._report import summary
 from spillq.lab._run import journal
@@ -30,9 +30,6 @@ class ScriptedTime(VirtualTime):
         super().__init__()
         self.oversleeps = oversleeps
 
-    def spend(self, nanoseconds):
-        self._now += nanoseconds
-
     def wait(self, due, meanwhile):
         meanwhile(due)
         self._now = max(self._now, due) + self.oversleeps.get(due, 0)
@@ -46,7 +43,7 @@ class ScriptedStore:
     def __init__(self, time, stalls):
         self.time, self.stalls, self.last_id = time, stalls, 0
 
-    def publish(self, queue, body, ttl):
+    def enqueue(self, queue, body, ttl, priority):
         self.last_id += 1
         self.time.spend(self.stalls.get(self.last_id, 0))
         return self.last_id
@@ -64,7 +61,7 @@ def measure(tmp_path, *, stalls=(), oversleeps=()):
     time = ScriptedTime(dict(oversleeps))
     with tempfile.TemporaryFile() as file:
         clients = Clients(job, time, journal.Journal(file))
-        clients.run(ScriptedStore(time, dict(stalls)), 0)
+        clients.run(stand_in_probe(ScriptedStore(time, dict(stalls))), 0)
         clients.finish()
         file.seek(0)
         return analyse(np.fromfile(file, np.int64), 0, virtual=False)
@@ -121,8 +118,10 @@ def test_repeats_pool_their_percentiles_and_keep_their_worst(tmp_path):
         runs.append(Run("w", "v2", 1, 0, 0, figures=figures, latency=latency))
     figures = summary._sum_up(runs).figures
     assert figures["enqueue_p99"].value == pytest.approx(0.270, rel=0.001)
-    assert figures["enqueue_max"] == summary.Spread(0.3, 0, 0.3)
-    assert figures["busy_seconds"] == summary.Spread(0, 0, 0.3)
+    mean, margin = pytest.approx(0.1), pytest.approx(0.4303, rel=0.001)
+    assert figures["enqueue_max"] == summary.Spread(0.3, 0, 0.3, mean, margin)
+    assert figures["busy_seconds"] == summary.Spread(0, 0, 0.3, mean, margin)
+    assert figures["busy_seconds"].interval == (0, pytest.approx(0.5303, rel=0.001))
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,18 @@
 
 import bz2
 import gzip
+import importlib
 import lzma
 import re
 from array import array
 
 import pytest
 
+from spillq.lab import Trace
 from spillq.lab._errors import InputError
 from spillq.lab._workload import definition, trace_file
+
+zstd = importlib.import_module(trace_file.DECOMPRESSORS[".zst"])
 
 ISO = ["2024-03-05 09:59:59.500", "2024-03-05 10:00:00.000", "2024-03-05 10:00:01.750"]
 EPOCH = ["1709632799.5", "1709632800", "1709632801.75"]
@@ -30,7 +34,8 @@ def table(times=ISO, sizes=SIZES, header="Time,Size", separator=","):
 def read(tmp_path, text, *, encoding="utf-8", speedup=1, size="size", **columns):
     path = tmp_path / "trace.csv"
     path.write_bytes(text.encode(encoding))
-    return trace_file.read(path, trace_file.Columns(size=size, **columns), speedup)
+    named = {key if "_" in key else f"{key}_column": value for key, value in columns.items()}
+    return trace_file.read(Trace(str(path), size_column=size, speedup=speedup, **named))
 
 
 def arrivals(*arguments, **options):
@@ -218,17 +223,19 @@ def test_compact_times_are_read_by_the_pattern_that_the_refusal_gives(tmp_path):
     assert read(tmp_path, text, size=None, time_format=pattern)[0].seconds == 60
 
 
-@pytest.mark.parametrize(("ending", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+@pytest.mark.parametrize(
+    ("ending", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma), ("zst", zstd)]
+)
 def test_a_compressed_trace_is_read_unless_it_is_damaged(tmp_path, ending, module):
     def read_as(name, data):
         (tmp_path / name).write_bytes(data)
-        return trace_file.read(tmp_path / name, trace_file.Columns(size="size"), 1)
+        return trace_file.read(Trace(str(tmp_path / name), size_column="size", speedup=1))
 
     name, packed = f"calls.csv.{ending}", module.compress(table().encode())
     facts, replay = read_as(name, packed)
     assert replay == read(tmp_path, table())[1]
-    assert trace_file.workload_for(facts, None).name == "calls"
-    for damaged in (packed[:-9], packed[:30] + bytes(8) + packed[38:], table().encode()):
+    assert trace_file.workload_for(facts, replay, None).name == "calls"
+    for damaged in (packed[:-9], packed[:4] + bytes(34) + packed[38:], table().encode()):
         with pytest.raises(InputError, match="cannot be decompressed"):
             read_as(name, damaged)
     with pytest.raises(InputError, match="If it is compressed, its name must end in"):
@@ -245,8 +252,65 @@ def test_by_default_a_long_trace_is_fitted_into_a_few_seconds(tmp_path):
 
 
 def test_a_workload_is_stretched_to_the_end_of_its_trace(tmp_path):
-    facts, _ = read(tmp_path, table())
+    facts, replay = read(tmp_path, table())
     base = definition.parse("[[phase]]\nseconds = 1\npublish = 9\nconsume = 5", "w")
-    (phase,) = trace_file.workload_for(facts, base).phase
+    (phase,) = trace_file.workload_for(facts, replay, base).phase
     assert (phase.publish, phase.consume) == (0, 5)
     assert 2.25 < phase.seconds < 2.26
+
+
+# ---- More than times and sizes ----
+
+RICH = """time;Queue;prio;TTL (ms);service
+2;b;0;;1,5
+0;mail;7;250;20 ms
+2;mail;;never;0
+"""
+RICH_COLUMNS = {"queue": "queue", "priority": "prio", "ttl": "ttl (ms)", "service": "5"}
+
+
+def test_each_message_has_its_queue_priority_ttl_and_service_time(tmp_path):
+    facts, replay = read(tmp_path, RICH, size=None, speedup=2, **RICH_COLUMNS)
+    names = ("due", "queues", "priorities", "ttls", "services")
+    assert [array("q", getattr(replay, name)).tolist() for name in names] == [
+        [0, 10**9, 10**9 + 1],
+        [1, 0, 1],
+        [7, 0, 0],
+        [125_000_000, -1, -1],
+        [10_000_000, 750_000_000, 0],
+    ]
+    workload = trace_file.workload_for(facts, replay, None)
+    assert (workload.queues, workload.priority, workload.expires) == (2, (0, 7), True)
+    assert workload.seconds > 1.75
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("soon;b;0;;1", "'soon' is not a time"),
+        ("3;;0;;1", "the queue is missing"),
+        ("3;b;256;;1", "the priority '256'"),
+        ("3;b;0;-1;1", "the TTL '-1'"),
+        ("3;b;0;;2 weeks", "the service time '2 weeks'"),
+        ("3;b;0;;1;9", "it has 6 cells"),
+    ],
+)
+def test_a_bad_row_is_refused_or_else_skipped_and_counted(tmp_path, row, cause):
+    options = {"size": None, **RICH_COLUMNS}
+    with pytest.raises(InputError, match=f"line 5: {cause}"):
+        read(tmp_path, RICH + row, **options)
+    facts, replay = read(tmp_path, f"{RICH}{row}\n{row}", skip_bad_rows=True, **options)
+    assert (facts.rows_skipped, facts.first_skipped.startswith(f"line 5: {cause}")) == (2, True)
+    assert replay == read(tmp_path, RICH, **options)[1]
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "cause"),
+    [
+        (["7", *ISO], {}, "half of its rows or more are bad"),
+        (["23:58", "23:59", "23:59", "00:01"], {"time_format": "%H:%M"}, "wrapped round"),
+    ],
+)
+def test_skipping_does_not_hide_a_trace_that_is_misread(tmp_path, times, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, table(times, ["9"] * 4), skip_bad_rows=True, **options)

@@ -16,6 +16,14 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
+def share(value: float) -> str:
+    return f"{figure(round(100 * value, 2))}%"
+
+
+def times(value: float) -> str:
+    return f"{figure(round(value, 2) + 0)}\N{MULTIPLICATION SIGN}"
+
+
 def size(value: float) -> str:
     for unit, length in (("GiB", 1 << 30), ("MiB", MIB), ("KiB", 1 << 10)):
         if value >= length:

@@ -8,12 +8,13 @@ from typing import Any
 
 import msgspec
 
-from spillq.lab._report import html_page
-from spillq.lab._report.plots import NAMES, plots_of
+from spillq.lab._report import html_page, tidy
+from spillq.lab._report.plots import plots_of
 from spillq.lab._report.summary import Comparison
 from spillq.lab._run.model import Results
 
 REPORT = "report.html"
+_PLOT = re.compile(r"stages|time|percentiles|memory|cost|sweep-\w+")
 
 
 def as_document(results: Results, comparisons: Sequence[Comparison]) -> dict[str, Any]:
@@ -28,7 +29,8 @@ def as_document(results: Results, comparisons: Sequence[Comparison]) -> dict[str
         for contender in comparison.contenders
     ]
     document: dict[str, Any] = msgspec.to_builtins(results)
-    return document | {"summary": msgspec.to_builtins(summary)}
+    differences = tidy.differences(comparisons)
+    return document | {"summary": msgspec.to_builtins(summary), "differences": differences}
 
 
 def write(directory: Path, results: Results, comparisons: Sequence[Comparison]) -> None:
@@ -38,12 +40,12 @@ def write(directory: Path, results: Results, comparisons: Sequence[Comparison]) 
     sections = [(each, plots_of(each, results.settings)) for each in comparisons]
     for number, (comparison, plots) in enumerate(sections, 1):
         stem = re.sub(r"[^A-Za-z0-9]+", "-", comparison.workload.name)[:60].strip("-")
-        paths = {name: directory / f"{number}-{stem}-{name}.svg" for name in NAMES}
-        for plot in plots:
-            paths.pop(plot.name).write_bytes(plot.svg)
         # Left by an earlier comparison, they would pass for this one's.
-        for path in paths.values():
-            path.unlink(missing_ok=True)
+        for path in directory.glob(f"{number}-{stem}-*.svg"):
+            if _PLOT.fullmatch(path.stem.removeprefix(f"{number}-{stem}-")):
+                path.unlink()
+        for plot in plots:
+            (directory / f"{number}-{stem}-{plot.name}.svg").write_bytes(plot.svg)
     (directory / REPORT).write_text(html_page.page(results, sections), "utf-8")
 
 
@@ -51,22 +53,23 @@ def _write_csv(path: Path, results: Results) -> None:
     """One row for each run, with the configuration and the machine in each."""
     settings = results.settings
     definitions = {each.name: msgspec.json.encode(each).decode() for each in results.workloads}
-    figures = sorted({name for run in results.runs for name in run.figures})
     shared = {
         "sync": settings.sync,
         "cold": settings.cold,
         "virtual": settings.virtual,
+        "disk": settings.disk and msgspec.json.encode(settings.disk).decode(),
+        "commit": results.provenance.commit,
         "trace": settings.trace and msgspec.json.encode(settings.trace).decode(),
         "started": results.started,
         "command": results.command,
     } | {f"machine_{name}": value for name, value in results.machine.items()}
-    own = ("workload", "strategy", "budget", "repeat", "seed", "error")
+    runs = tidy.runs(results)
     with path.open("w", encoding="utf-8", newline="") as file:
         rows = csv.writer(file)
-        rows.writerow([*own, *figures, "workload_definition", *shared])
-        for run in results.runs:
-            cells = [getattr(run, name) for name in own] + [run.figures.get(x) for x in figures]
-            rows.writerow(map(_inert, [*cells, definitions[run.workload], *shared.values()]))
+        rows.writerow([*runs[0], "strategy_sha256", "workload_definition", *shared])
+        for run in runs:
+            own = results.provenance.strategies[run["strategy"]], definitions[run["workload"]]
+            rows.writerow(map(_inert, [*run.values(), *own, *shared.values()]))
 
 
 def _inert(cell: object) -> object:

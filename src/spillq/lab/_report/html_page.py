@@ -25,9 +25,10 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2024; background: #fff;
        max-width: 1100px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
 h2 { border-bottom: 2px solid #1c2024; margin-top: 3rem; }
 h3 { margin: 2rem 0 .3rem; }
-p, figure { margin: .4rem 0; }
+p { margin: .4rem 0; }
+figure { margin: 2rem 0; }
 img { width: 100%; }
-figcaption, small, .aside { color: #5c6670; }
+small, .aside { color: #5c6670; }
 .note { background: #fff4d6; padding: .5rem .8rem; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
@@ -46,8 +47,14 @@ dd { margin: 0; }
 _METHOD = {
     "Load": "Open loop: one thread makes each call at a time fixed beforehand, and latency counts "
     "from that time. Each run has its own process and store, and the runs are interleaved.",
-    "Repeats": "Percentiles are of the pooled HDR histograms, maxima are of all runs, and other "
-    "figures are medians. The small print is the range of the runs.",
+    "Repeats": "Each figure is the mean of the runs, and the small print is its 95% confidence "
+    "interval. Rankings use paired t-tests, seed by seed, with Holm's correction.",
+    "Budget": "Covers the store's caches, its stages and its ring, which has up to an eighth.",
+    "Miss": "A delivery whose body had to be read back from the log, on demand or ahead, whether a "
+    "file, the ring or a cache supplied it.",
+    "Read back": "The bytes of bodies read from the log, for each byte delivered.",
+    "Optimal": "The least that any strategy could have read back with the same budget, had it "
+    "known the future. Each distance is from the bound for that run's own order of deliveries.",
     "Fetch": "Includes the ack or requeue, unless the workload holds deliveries.",
     "Confirm": "From the intended send until the message is known to be on disk.",
     "End to end": "From the first intended send until the ack.",
@@ -85,6 +92,15 @@ def page(results: Results, sections: Sequence[tuple[Comparison, list[Plot]]]) ->
         if value is not None
     }
     parts += ["<h2>Method</h2>", _definitions(_METHOD)]
+    origin = results.provenance
+    hashes = {"commit": origin.commit or "unknown", "spillq": origin.spillq}
+    hashes |= {f"strategy {x}": y for x, y in origin.strategies.items() if y != origin.spillq}
+    hashes |= {f"workload {name}": digest for name, digest in origin.workloads.items()}
+    hashes |= {"trace": origin.trace} if origin.trace else {}
+    parts += ["<h2>Commit and SHA-256 hashes</h2>", _definitions(hashes)]
+    if disk := results.settings.disk:
+        numbers = {name: str(value) for name, value in msgspec.structs.asdict(disk).items()}
+        parts += ["<h2>Disk model</h2>", _definitions(numbers)]
     parts += ["<h2>Machine</h2>", _definitions(machine | {"started": results.started})]
     return "\n".join(parts) + "\n"
 
@@ -96,19 +112,19 @@ def _section(results: Results, comparison: Comparison, plots: list[Plot]) -> Ite
         yield f'<p class="note">{escape(note)}</p>'
     for plot in plots:
         source = f"data:image/svg+xml;base64,{base64.b64encode(plot.svg).decode()}"
-        yield (
-            f'<h3>{escape(plot.title)}</h3><figure><img alt="{escape(plot.title)}" src="{source}">'
-            f"<figcaption>{escape(plot.caption)}</figcaption></figure>"
-        )
-    for table in tables.tables_of(comparison, results.settings.virtual):
+        yield f'<figure><img alt="{escape(plot.title)}" src="{source}"></figure>'
+    for table in tables.tables_of(comparison, results.settings):
         yield f"<h3>{escape(table.title)}</h3>{_table(table)}"
+    if rankings := tables.rankings_of(comparison):
+        key = escape(tables.key_to_rankings(results.settings))
+        yield f'<h3>Rankings</h3><p class="aside">{key}</p>{_definitions(dict(rankings))}'
 
 
 def _workload(workload: Workload, results: Results) -> Iterator[str]:
     """In the words of its TOML file, without what a trace has replaced."""
     trace = results.settings.trace
     hidden = {"name", "about", "phase"} | ({"arrivals"} if trace else set())
-    hidden |= {"body"} if trace and trace.body_bytes is not None else set()
+    hidden |= {"body" if name == "size" else name for name in trace.columns} if trace else set()
     options = ", ".join(
         f"{key} = {msgspec.json.encode(value).decode()}"
         for key, value in msgspec.structs.asdict(workload).items()
@@ -133,7 +149,7 @@ def _plain(value: object) -> str:
 
 def _table(table: tables.Table) -> str:
     def cell(cell: tables.Cell) -> str:
-        spread = f"<small>{escape(cell.spread)}</small>" if cell.spread else ""
+        spread = f"<small>{escape(cell.interval)}</small>" if cell.interval else ""
         return f"<td>{escape(cell.value)}{spread}</td>"
 
     headings = (heading.replace("-\n", "-") for heading in table.headings)

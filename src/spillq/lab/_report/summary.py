@@ -3,11 +3,15 @@
 import statistics
 from collections import Counter
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
+from msgspec import Struct
+
 from spillq.lab import _text
+from spillq.lab._report import inference
 from spillq.lab._run.latency import percentiles, pooled
-from spillq.lab._run.model import Figures, Results, Run
+from spillq.lab._run.model import OPTIMAL, Figures, Results, Run, Settings
 from spillq.lab._workload.definition import Workload
 
 # A generator that is this late, and this large a part of a percentile, spoils that percentile.
@@ -15,6 +19,16 @@ NOTABLE_LAG = 0.001
 NOTABLE_LAG_SHARE = 0.5
 # When the median enqueue waits this long, the load is more than the store and the generator can do.
 OVERLOADED_MEDIAN = 0.05
+# Less is better in each.
+RANKED = (
+    "miss_ratio",
+    "read_amplification",
+    "write_amplification",
+    "enqueue_p99",
+    "enqueue_p99.9",
+    "fetch_p99",
+    "fetch_p99.9",
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,16 @@ class Spread:
     value: float
     lowest: float
     highest: float
+    mean: float
+    margin: float | None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Of the mean. It stops at zero for a figure that no run had below that."""
+        if self.margin is None:
+            return None
+        low = self.mean - self.margin
+        return low if self.lowest < 0 else max(0, low), self.mean + self.margin
 
 
 @dataclass(frozen=True)
@@ -35,10 +59,33 @@ class Contender:
     histograms: dict[str, Any]
 
 
+class Pair(Struct, frozen=True):
+    """`difference` is the mean of how much higher `other` was than `strategy`, seed by seed."""
+
+    strategy: str
+    other: str
+    difference: float
+    margin: float | None
+    p_value: float | None
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value is not None and self.p_value < 1 - inference.CONFIDENCE
+
+
+@dataclass(frozen=True)
+class Ranking:
+    figure: str
+    budget: int | None
+    order: list[str]  # The best first.
+    pairs: list[Pair]
+
+
 @dataclass(frozen=True)
 class Comparison:
     workload: Workload
     contenders: list[Contender]
+    rankings: list[Ranking]
     notes: list[str]
 
 
@@ -53,15 +100,48 @@ def compare(results: Results) -> list[Comparison]:
         if not runs:
             continue
         contenders = []
-        for budget in (*results.settings.budgets, None):
+        for budget in (*results.settings.budgets_of(workload.name), None):
             for strategy in results.settings.strategies:
                 its_runs = [r for r in runs if (r.strategy, r.budget) == (strategy, budget)]
                 # The repeats that survived would flatter it, and lack some of the others' seeds.
                 if its_runs and not any(run.error for run in its_runs):
                     contenders.append(_sum_up(its_runs))
         notes = _notes(runs, contenders, "--speedup" if results.settings.trace else "--load")
-        comparisons.append(Comparison(workload, contenders, notes))
+        notes += _notes_on_method(contenders, results.settings)
+        comparisons.append(Comparison(workload, contenders, _rankings(contenders), notes))
     return comparisons
+
+
+def _rankings(contenders: list[Contender]) -> list[Ranking]:
+    """An engine with no budget is ranked at every one."""
+    real = [c for c in contenders if c.strategy != OPTIMAL]
+    rankings = []
+    budgets: list[int | None] = [*dict.fromkeys(c.budget for c in real if c.budget)]
+    for budget in budgets or [None]:
+        for figure in RANKED:
+            having = [c for c in real if c.budget in (budget, None) and figure in c.figures]
+            if len(having) > 1:
+                rankings.append(_rank(having, figure, budget))
+    return rankings
+
+
+def _rank(contenders: list[Contender], figure: str, budget: int | None) -> Ranking:
+    ordered = sorted(contenders, key=lambda c: c.figures[figure].mean)
+    by_seed = {
+        c.strategy: {r.seed: x for r in c.runs if (x := r.figures.get(figure)) is not None}
+        for c in ordered
+    }
+    gaps = {
+        (first, second): gap
+        for (first, lower), (second, higher) in combinations(by_seed.items(), 2)
+        if (gap := [higher[seed] - lower[seed] for seed in lower if seed in higher])
+    }
+    p_values = inference.holm([inference.p_value(gap) for gap in gaps.values()])
+    pairs = [
+        Pair(*names, statistics.fmean(gap), inference.margin(gap), p)
+        for (names, gap), p in zip(gaps.items(), p_values, strict=True)
+    ]
+    return Ranking(figure, budget, list(by_seed), pairs)
 
 
 def _sum_up(runs: list[Run]) -> Contender:
@@ -77,7 +157,8 @@ def _sum_up(runs: list[Run]) -> Contender:
         values = [value for run in runs if (value := run.figures.get(name)) is not None]
         if values:
             value = overall.get(name) or statistics.median(values)
-            figures[name] = Spread(value, min(values), max(values))
+            mean, margin = statistics.fmean(values), inference.margin(values)
+            figures[name] = Spread(value, min(values), max(values), mean, margin)
     return Contender(runs[0].strategy, runs[0].budget, runs, figures, histograms)
 
 
@@ -108,6 +189,38 @@ def _notes(runs: list[Run], contenders: list[Contender], rate_option: str) -> li
     for warning, count in Counter(warning for run in runs for warning in run.warnings).items():
         notes.append(f"In {count} of {len(runs)} runs {warning}.")
     return list(dict.fromkeys(notes))
+
+
+def _notes_on_method(contenders: list[Contender], settings: Settings) -> list[str]:
+    notes, paged = [], [c for c in contenders if "evictions" in c.figures]
+    idle = [
+        budget
+        for budget in dict.fromkeys(c.budget for c in paged if c.budget)
+        if not any(_was_pressed(c) for c in paged if c.budget == budget)
+    ]
+    if idle:
+        peak = max(c.figures["peak_backlog_bytes"].highest for c in paged)
+        everywhere = len(idle) == len({c.budget for c in paged})
+        notes.append(
+            f"{'This comparison' if everywhere else 'The budget of ' + _sizes(idle)} exercised no "
+            f"paging: the backlog peaked at {_text.size(peak)}, and no strategy had to give up a "
+            "body that it had kept."
+            + (" Lower --budget, or build a longer backlog." if everywhere else "")
+        )
+    untimed = (c for c in contenders if c.strategy != OPTIMAL and "busy_seconds" not in c.figures)
+    if settings.disk and (names := ", ".join(dict.fromkeys(c.strategy for c in untimed))):
+        notes.append(f"The disk model sees only spillq's I/O, so there is no latency for {names}.")
+    return notes
+
+
+def _sizes(budgets: list[int]) -> str:
+    return " or ".join(map(_text.size, budgets))
+
+
+def _was_pressed(contender: Contender) -> bool:
+    figures = contender.figures
+    is_too_long = figures["peak_backlog_bytes"].highest > (contender.budget or 0)
+    return is_too_long or figures["evictions"].highest > 0
 
 
 def _fell_behind(contender: Contender) -> bool:

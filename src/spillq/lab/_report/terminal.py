@@ -51,11 +51,17 @@ def show(results: Results, comparisons: Sequence[Comparison]) -> None:
     for comparison in comparisons:
         workload = comparison.workload
         console.print(Text("\n") + _text(workload.name, "bold") + _text(f"  {workload.about}"))
-        for table in tables.tables_of(comparison, results.settings.virtual):
+        for table in tables.tables_of(comparison, results.settings):
             console.print(Text("\n") + _text(table.title, "bold"))
             for columns in _columns_that_fit(table, console.width if console.is_terminal else None):
                 # A line that the terminal wraps is better than a figure cut short.
                 Console(width=UNLIMITED_WIDTH).print(_grid(table, columns))
+        if rankings := tables.rankings_of(comparison):
+            console.print(Text("\n") + _text("Rankings", "bold"))
+            console.print(_text(tables.key_to_rankings(results.settings), "dim"))
+            width = max(len(title) for title, _ in rankings)
+            for title, order in rankings:
+                console.print(_text(f"{title:{width}}  {order}"), soft_wrap=not console.is_terminal)
         for note in comparison.notes:
             console.print(Text("\n") + _text(note, "yellow"))
 
@@ -79,7 +85,10 @@ def _grid(table: tables.Table, columns: list[int]) -> Table:
         grid.add_column(table.headings[at], justify="right" if at else "left", header_style="dim")
     for number, rows in enumerate(table.groups):
         for row in rows:
-            cells = (_text(row[at].value) for at in columns)
+            cells = (
+                _text(row[at].value) + _text(row[at].margin and f" {row[at].margin}", "dim")
+                for at in columns
+            )
             grid.add_row(*cells, style="cyan" if number % 2 else None)
     return grid
 
@@ -88,4 +97,5 @@ def _text(text: str, style: str = "") -> Text:
     encoding = sys.stdout.encoding or "ascii"
     if not encoding.startswith("utf"):
         text = text.translate(str.maketrans("\N{MICRO SIGN}\N{MULTIPLICATION SIGN}", "ux"))
+        text = text.replace("\N{PLUS-MINUS SIGN}", "+-")
     return Text(text.encode(encoding, "backslashreplace").decode(encoding), style)

@@ -19,58 +19,73 @@ from typing import BinaryIO
 import msgspec
 
 import spillq
+from spillq.lab._contender import Contender, Setup
 from spillq.lab._errors import DismissedError, RunError
 from spillq.lab._run import linux, strategies
-from spillq.lab._run.clients import Clients, Tally
+from spillq.lab._run.clients import Clients
 from spillq.lab._run.clocks import RealTime, Time, VirtualTime
-from spillq.lab._run.engine import Engine
+from spillq.lab._run.costs import Costs
 from spillq.lab._run.journal import Journal
-from spillq.lab._run.model import BASELINE, Figures, Job, Observed
+from spillq.lab._run.model import OPTIMAL, Figures, Job, Observed
+from spillq.lab._run.on_spillq import SpillqEngine
+from spillq.lab._run.probe import Probe
 from spillq.lab._run.sampler import Sampler
 from spillq.lab._text import MILLISECOND, SECOND
-from spillq.lab._workload.arrivals import arrivals, largest_body
+from spillq.lab._workload.arrivals import EVERY_QUEUE, arrivals, largest_body
 
 EVICT_EVERY = 0.25  # seconds
 # The spinning main thread hands the GIL to LMDB's syncs and to Python strategies within this.
 SWITCH_INTERVAL = 50e-6
 
 
-def _opener(job: Job, clock: spillq.ManualClock | None) -> Callable[[], Engine]:
+def _opener(job: Job, clock: spillq.ManualClock | None) -> Callable[[], Probe]:
     """Loads all the code first, so that neither its memory nor its time is measured."""
-    if job.strategy == BASELINE:
-        from spillq.lab._run.on_lmdb import LmdbEngine
+    workload = job.workload
+    setup = Setup(
+        directory=Path(os.fsdecode(job.directory)),
+        queues=workload.queues,
+        sync=job.sync,
+        persistent=workload.persistent,
+        budget=job.budget,
+        expires=workload.expires,
+        max_priority=max(workload.priority),
+        clock=clock,
+    )
+    strategies.warm_up(strategies.load(job.strategy))
+    return functools.partial(strategies.load(job.strategy).open, setup)
 
-        return functools.partial(LmdbEngine, job, clock)
-    from spillq.lab._run.on_spillq import SpillqEngine
 
-    strategies.warm_up(strategies.paging_for(job.strategy))
-    return functools.partial(SpillqEngine, job, strategies.paging_for(job.strategy), clock)
-
-
-def chill(engine: Engine, directory: Path) -> None:
-    engine.unmap()
-    linux.evict(directory)
+def chill(probe: Probe) -> None:
+    probe.unmap()
+    linux.evict(probe.engine.setup.directory)
 
 
-def _keep_cold(engine: Engine, directory: Path) -> None:
+def _keep_cold(probe: Probe) -> None:
     while True:
         time.sleep(EVICT_EVERY)
-        chill(engine, directory)
+        chill(probe)
 
 
-def _counters(job: Job, engine: Engine) -> Figures:
+def _counters(job: Job, probe: Probe) -> Figures:
     if job.virtual:
-        return engine.counters()
+        return probe.counters()
     elsewhere = time.process_time() - time.thread_time()
     times: Figures = {
         "background_cpu_seconds": elsewhere,
         "stolen_seconds": linux.stolen_seconds(),
     }
-    return engine.counters() | linux.device_bytes() | times
+    return probe.counters() | linux.device_bytes() | times
 
 
-def _audit(job: Job, engine: Engine, tally: Tally) -> Figures:
-    left, expired = engine.census()
+def _ready_in(engine: Contender) -> int:
+    return sum(map(engine.length, range(engine.setup.queues)))
+
+
+def _audit(job: Job, engine: Contender, clients: Clients) -> Figures:
+    expired, left, tally = -1, 0, clients.tally
+    # Until no message has expired while they were being counted.
+    while expired != (expired := engine.expired()):
+        left = _ready_in(engine) + clients.held
     placed = tally.published * job.workload.copies
     if placed != tally.acked + expired + left:
         raise RunError(
@@ -80,67 +95,72 @@ def _audit(job: Job, engine: Engine, tally: Tally) -> Figures:
     return dataclasses.asdict(tally) | {"expired": expired, "left": left}
 
 
-def _refill(job: Job, engine: Engine, count: int) -> int:
+def _refill(job: Job, engine: Contender, count: int) -> int:
     """Puts at least `count` of the workload's messages on the queues, and returns how many."""
     body = memoryview(os.urandom(largest_body(job.workload, job.replay)))
     needed = max(0, -(-count // job.workload.copies))
     timetable = arrivals(job.workload, job.replay, job.seed)
-    for _, queue, size, _ in itertools.islice(timetable, needed):
-        engine.publish(queue, body[:size], None)
+    for _, queue, size, _, priority in itertools.islice(timetable, needed):
+        if queue == EVERY_QUEUE:
+            engine.fanout(body[:size], None, priority)
+        else:
+            engine.enqueue(queue, body[:size], None, priority)
     return needed * job.workload.copies
 
 
-def run(job: Job, journal: Journal) -> tuple[Observed, Engine]:
+def run(job: Job, journal: Journal) -> tuple[Observed, Probe]:
     timebase: Time = VirtualTime() if job.virtual else RealTime()
     open_engine = _opener(job, timebase.clock)
     clients = Clients(job, timebase, journal)
     memory = None if job.virtual else linux.Memory()
-    engine = open_engine()
+    probe = open_engine()
+    engine = probe.engine
     engine.sync()
     if job.cold:
-        directory = Path(os.fsdecode(job.directory))
-        threading.Thread(target=_keep_cold, args=(engine, directory), daemon=True).start()
-    sampler = Sampler(job, engine, timebase, journal, memory)
-    before = _counters(job, engine)
+        threading.Thread(target=_keep_cold, args=(probe,), daemon=True).start()
+    sampler = Sampler(job, probe, timebase, journal, memory)
+    before = _counters(job, probe)
+    costs = None
+    if job.disk and isinstance(engine, SpillqEngine) and isinstance(timebase, VirtualTime):
+        costs = Costs(job.disk, engine, timebase)
 
     origin = 0 if job.virtual else timebase.now() + 20 * MILLISECOND
     sampler.start(clients, origin)
-    clients.run(engine, origin)
+    clients.run(probe, origin, costs)
     seconds = (timebase.now() - origin) / SECOND
     clients.finish()
     sampler.finish()
 
-    figures: Figures = {"seconds": seconds} | _audit(job, engine, clients.tally)
-    for name, value in _counters(job, engine).items():
+    figures: Figures = {"seconds": seconds} | _audit(job, engine, clients)
+    for name, value in _counters(job, probe).items():
         figures[name] = (value or 0) - (before[name] or 0)
     figures |= {f"peak_{field}": peak for field, peak in sampler.peaks.items()}
     if memory:
         figures["peak_rss_bytes"] = max(memory.peak(), sampler.peaks["rss_bytes"])
 
     # Recovery is measured at the run's deepest backlog, since a drained store says little.
-    left = int(figures["left"] or 0)
-    peak = int(sampler.peaks["ready"])
-    refilled = _refill(job, engine, peak - left)
-    engine.check()
-    return Observed(origin, figures, sampler.samples, refilled), engine
+    missing = int(sampler.peaks["ready"]) - int(figures["left"] or 0)
+    refilled = 0 if job.strategy == OPTIMAL else _refill(job, engine, missing)
+    probe.check()
+    is_timed = costs is not None or not job.virtual
+    return Observed(origin, figures, sampler.samples, refilled, is_timed), probe
 
 
-def recover(job: Job) -> tuple[Figures, Engine]:
+def recover(job: Job) -> tuple[Figures, Probe]:
     """From the start of the open until every queue has made a delivery."""
     open_engine = _opener(job, spillq.ManualClock() if job.virtual else None)
     if job.cold:
         linux.evict(Path(os.fsdecode(job.directory)), sync_first=True)
     began = time.perf_counter()
-    engine = open_engine()
-    for queue in range(job.workload.queues):
-        engine.fetch(queue, 1)
+    probe = open_engine()
+    held = [probe.engine.fetch(queue, 1) for queue in range(job.workload.queues)]
     seconds = time.perf_counter() - began
     figures: Figures = {
-        "recovered": sum(engine.census()),
-        "replayed_frames": engine.counters().get("replayed_frames"),
+        "recovered": _ready_in(probe.engine) + sum(map(len, held)),
+        "replayed_frames": probe.counters().get("replayed_frames"),
     }
-    engine.check()
-    return figures if job.virtual else figures | {"recovery_seconds": seconds}, engine
+    probe.check()
+    return figures if job.virtual else figures | {"recovery_seconds": seconds}, probe
 
 
 def main(task: str, answer: BinaryIO, journal: BinaryIO) -> None:
@@ -150,7 +170,7 @@ def main(task: str, answer: BinaryIO, journal: BinaryIO) -> None:
     result: Observed | Figures | str
     try:
         # Holding the engine keeps its store from being closed before the kill.
-        result, _engine = run(job, Journal(journal)) if task == "run" else recover(job)
+        result, _probe = run(job, Journal(journal)) if task == "run" else recover(job)
     except DismissedError as error:
         result = str(error)
     answer.write(msgspec.msgpack.encode(result))

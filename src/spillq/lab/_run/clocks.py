@@ -26,21 +26,25 @@ class RealTime:
 
 
 class VirtualTime:
-    """Jumps from one event to the next. Calls take no time."""
+    """Jumps from one event to the next. A call takes only the time that is spent on it."""
 
     UNRESTING_PACE = 10_000  # for each message
 
     def __init__(self) -> None:
         self.clock = spillq.ManualClock()
-        self._now = 0
+        self._now = self._shown = 0
 
     def now(self) -> int:
         return self._now
 
     def wait(self, due: int, meanwhile: Callable[[int], None]) -> None:
-        if due > self._now:
-            self.clock.advance((due // 1000 - self._now // 1000) / 1e6)
-            self._now = due
+        self._now = max(self._now, due)
+        if micros := self._now // 1000 - self._shown:
+            self.clock.advance(micros / 1e6)
+            self._shown += micros
+
+    def spend(self, nanoseconds: int) -> None:
+        self._now += nanoseconds
 
     def after_fetch(self, count: int) -> int:
         return self._now + count * self.UNRESTING_PACE

@@ -7,6 +7,9 @@ from spillq.lab._errors import RunError
 
 # A row is (kind, due, began, ended, id), in nanoseconds. Rows of the kinds up to STATS are calls.
 ENQUEUE, REJECTED, FETCH, SETTLE, UPKEEP, STATS, ACKED, CONFIRMED = range(8)
+# The history of each body, with its stamp for `due` and its size for `id`. One that is TAKEN is
+# held until it is LET_GO, and one that is DELIVERED is settled at once.
+SENT, DELIVERED, TAKEN, LET_GO = range(8, 12)
 WIDTH = 5
 
 MAX_ROWS = 100_000_000

@@ -20,22 +20,26 @@ DIGITS = 3
 SIGNIFICANT_BITS = 11  # All that a histogram of three digits tells apart.
 
 
-def analyse(rows: Integers, origin: int, virtual: bool) -> tuple[Figures, dict[str, Latency]]:
+def analyse(
+    rows: Integers, origin: int, virtual: bool, is_timed: bool = True
+) -> tuple[Figures, dict[str, Latency]]:
     kind, due, began, ended, ids = rows.reshape(-1, journal.WIDTH).T
     figures: Figures = {}
     spans = {"end_to_end": (due[kind == journal.ACKED], ended[kind == journal.ACKED])}
-    if not virtual:
+    if is_timed:
         enqueues, fetches = kind == journal.ENQUEUE, kind == journal.FETCH
         confirms, calls = kind == journal.CONFIRMED, kind <= journal.STATS
         spans["enqueue"] = due[enqueues], ended[enqueues]
         spans["fetch"] = due[fetches], ended[fetches]
         if confirms.any():
             first_cover = np.searchsorted(ids[confirms], ids[enqueues])
-            spans["confirm"] = due[enqueues], ended[confirms][first_cover]
+            covered = first_cover < confirms.sum()
+            spans["confirm"] = due[enqueues][covered], ended[confirms][first_cover[covered]]
         taken = ended[calls] - began[calls]
-        ideal = ends_with_a_perfect_generator(due[calls], taken)
-        spans["enqueue_lag"] = ideal[enqueues[calls]], ended[enqueues]
-        spans["fetch_lag"] = ideal[fetches[calls]], ended[fetches]
+        if not virtual:
+            ideal = ends_with_a_perfect_generator(due[calls], taken)
+            spans["enqueue_lag"] = ideal[enqueues[calls]], ended[enqueues]
+            spans["fetch_lag"] = ideal[fetches[calls]], ended[fetches]
         figures["busy_seconds"] = int(taken[kind[calls] != journal.STATS].sum()) / SECOND
         figures["longest_call"] = int(taken.max(initial=0)) / SECOND
 

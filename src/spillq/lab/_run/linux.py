@@ -57,7 +57,7 @@ class Memory:
 
 def evict(directory: Path, *, sync_first: bool = False) -> None:
     """Drops the files' clean, unmapped pages from the page cache, and starts writing the dirty."""
-    for path in directory.iterdir():
+    for path in filter(Path.is_file, directory.rglob("*")):
         # An open store may delete a file at any time.
         with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
             if sync_first:

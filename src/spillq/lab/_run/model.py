@@ -4,13 +4,23 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spillq.lab._disk import Disk
 from spillq.lab._workload.definition import Workload
 from spillq.lab._workload.replay import Replay, TraceFacts
 
 BASELINE = "lmdb"
+OPTIMAL = "optimal"
 STAGES = ("q1", "q2", "delta", "q3", "q4")
 
 Figures = dict[str, float | None]
+Value = bool | int | float | str
+
+
+class Variant(Struct, frozen=True):
+    """One of the strategies that a sweep has made of another."""
+
+    of: str
+    parameters: dict[str, Value]
 
 
 class Settings(Struct, frozen=True):
@@ -22,6 +32,27 @@ class Settings(Struct, frozen=True):
     cold: bool
     virtual: bool
     trace: TraceFacts | None
+    disk: Disk | None = None
+    variants: dict[str, Variant] = {}
+    without_budget: tuple[str, ...] = ()  # The labels of engines that take none.
+    chosen_budgets: dict[str, tuple[int, ...]] = {}  # By workload, if none were asked for.
+
+    def budgets_of(self, workload: str) -> tuple[int, ...]:
+        return self.chosen_budgets.get(workload, self.budgets)
+
+    @property
+    def times_calls(self) -> bool:
+        return self.disk is not None or not self.virtual
+
+
+class Provenance(Struct, frozen=True):
+    """All but the commit are SHA-256 hashes."""
+
+    commit: str | None
+    spillq: str
+    strategies: dict[str, str]
+    workloads: dict[str, str]
+    trace: str | None
 
 
 class Job(Struct, frozen=True):
@@ -36,6 +67,8 @@ class Job(Struct, frozen=True):
     cold: bool
     virtual: bool
     directory: bytes
+    disk: Disk | None = None
+    keeps_history: bool = False  # for the optimum
 
 
 class Sample(Struct):
@@ -43,12 +76,14 @@ class Sample(Struct):
 
     seconds: float
     ready: int
-    backlog_bytes: int
-    oldest_age: float
+    backlog_bytes: int | None
+    oldest_age: float | None
     stages: tuple[int, ...] | None
-    disk_bytes: int
+    ram_target: int | None
     page_ins: int | None
     page_outs: int | None
+    disk_bytes: int
+    memory_bytes: int | None
     rss_bytes: int | None
     anonymous_bytes: int | None
 
@@ -60,6 +95,7 @@ class Observed(Struct):
     figures: Figures
     samples: list[Sample]
     refilled: int  # Put on the queues after the run, with no time to live.
+    is_timed: bool  # Whether its calls took time.
 
 
 class Latency(Struct):
@@ -89,6 +125,7 @@ class Results(Struct):
     started: str
     command: str
     machine: dict[str, str | int | float | None]
+    provenance: Provenance
     settings: Settings
     workloads: list[Workload]
     planned_runs: int  # More than there are, if it was interrupted.

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from spillq.lab import _text
 from spillq.lab._errors import DismissedError, RunError
-from spillq.lab._run import latency
-from spillq.lab._run.journal import WIDTH
-from spillq.lab._run.model import BASELINE, Figures, Job, Observed, Run, Settings
+from spillq.lab._run import child, latency, optimum
+from spillq.lab._run.journal import WIDTH, Journal
+from spillq.lab._run.model import OPTIMAL, Figures, Job, Observed, Run, Settings
 from spillq.lab._workload.definition import Workload
 from spillq.lab._workload.replay import Replay
 
@@ -33,13 +33,14 @@ NOTABLE_STEAL = 0.02
 
 def plan(workloads: Sequence[Workload], settings: Settings) -> Iterator[tuple[Workload, Run]]:
     """Each repeat goes through all contenders in a new order, so that drift favours none."""
-    contenders = [
-        (label, budget)
-        for label, spec in settings.strategies.items()
-        for budget in ((None,) if spec == BASELINE else settings.budgets)
-    ]
     shuffled = Random(settings.seed).sample
     for workload in workloads:
+        budgets = settings.budgets_of(workload.name)
+        contenders = [
+            (label, budget)
+            for label in settings.strategies
+            for budget in ((None,) if label in settings.without_budget else budgets)
+        ]
         for repeat in range(settings.repeats):
             for label, budget in shuffled(contenders, len(contenders)):
                 yield workload, Run(workload.name, label, budget, repeat, settings.seed + repeat)
@@ -60,9 +61,11 @@ def carry_out(
             cold=settings.cold,
             virtual=settings.virtual,
             directory=os.fsencode(Path(directory).absolute()),
+            disk=settings.disk,
+            keeps_history=OPTIMAL in settings.strategies,
         )
         try:
-            _measure(run, job)
+            (_work_out_optimum if job.strategy == OPTIMAL else _measure)(run, job)
         except RunError as error:
             run.error = _text.printable(str(error))
             if isinstance(error, DismissedError):
@@ -85,20 +88,51 @@ def withdraw_dismissed(runs: list[Run]) -> list[Run]:
     ]
 
 
+def dry_run(workload: Workload, replay: Replay | None, seed: int) -> Figures:
+    """What the workload does on queues that cost nothing."""
+    job = Job(workload, replay, OPTIMAL, None, seed, "background", False, True, b"")
+    with Path(os.devnull).open("wb") as nowhere:
+        return child.run(job, Journal(nowhere))[0].figures
+
+
+def _work_out_optimum(run: Run, job: Job) -> None:
+    assert job.budget is not None
+    with _memory_file() as journal:
+        figures = child.run(replace(job, virtual=True, cold=False), Journal(journal))[0].figures
+        figures |= optimum.bound(_rows_of(journal), job.budget)
+    del figures["peak_disk_bytes"], figures["seconds"]
+    figures["misses"] = figures["page_ins"] = figures["least_misses"]
+    figures["page_in_bytes"] = figures["least_page_in_bytes"]
+    run.figures = figures | _ratios(figures)
+
+
+def _rows_of(journal: BinaryIO) -> latency.Integers:
+    journal.truncate(os.lseek(journal.fileno(), 0, os.SEEK_CUR))
+    journal.seek(0)
+    return np.fromfile(journal, np.int64)
+
+
 def _measure(run: Run, job: Job) -> None:
     with _memory_file() as journal:
         _make_room(journal, job)
         observed = _in_a_process("run", job, journal, Observed)
         recovery: Figures = _in_a_process("recover", job, journal, Figures)
-        journal.truncate(os.lseek(journal.fileno(), 0, os.SEEK_CUR))
-        journal.seek(0)
-        rows = np.fromfile(journal, np.int64)
+        rows = _rows_of(journal)
     figures = observed.figures | recovery
-    _check_recovery(
-        job.workload, figures["left"] or 0, observed.refilled, figures["recovered"] or 0
-    )
-    timing, run.latency = latency.analyse(rows, observed.origin, job.virtual)
-    figures |= timing
+    counts = {name: int(value or 0) for name, value in figures.items()}
+    is_spillq = "misses" in figures
+    # Another engine is free to keep transient messages.
+    if is_spillq or job.workload.persistent:
+        _check_recovery(job.workload, counts["left"], observed.refilled, counts["recovered"])
+    if is_spillq:
+        from_the_log = counts["delivered_bytes"] - counts["from_ram_bytes"]
+        figures["page_in_bytes"] = from_the_log + counts["loaded_bytes"]
+    if is_spillq and job.keeps_history and job.budget:
+        figures |= optimum.bound(rows, job.budget)
+    # Beside latencies from the disk model, those of calls that took no time would mislead.
+    if observed.is_timed or not job.disk:
+        timing, run.latency = latency.analyse(rows, observed.origin, job.virtual, observed.is_timed)
+        figures |= timing
     run.figures = figures | _ratios(figures)
     run.samples = observed.samples
     if (run.figures["stolen_share"] or 0) > NOTABLE_STEAL:
@@ -111,7 +145,9 @@ def _measure(run: Run, job: Job) -> None:
 def _make_room(journal: BinaryIO, job: Job) -> None:
     """The first touch of a page is slow, above all in a virtual machine, and would show as lag."""
     messages = len(job.replay.due) // 8 if job.replay else job.workload.messages
-    rows = 4 * messages * job.workload.copies + 6000 * job.workload.seconds
+    rows = (
+        7 if job.keeps_history else 4
+    ) * messages * job.workload.copies + 6000 * job.workload.seconds
     size = 0 if job.virtual else min(MAX_ROOM, rows * WIDTH * 8)
     zeros = bytes(_text.MIB)
     for _ in range(math.ceil(size / len(zeros))):
@@ -132,13 +168,17 @@ def _ratios(figures: Figures) -> Figures:
         dividend, divisor = figures.get(above), figures.get(below) or 0
         return None if dividend is None or divisor < at_least else dividend / divisor
 
+    read, least = (ratio(f"{x}page_in_bytes", "delivered_bytes") for x in ("", "least_"))
     return {
+        "miss_ratio": ratio("misses", "delivered"),
+        "distance_from_optimal": None if read is None or least is None else read - least,
         "published_per_second": ratio("published", "seconds"),
         "acked_per_second": ratio("acked", "seconds"),
         "busy_per_message": ratio("busy_seconds", "published"),
         "stolen_share": ratio("stolen_seconds", "seconds", at_least=1),
         "write_amplification": ratio("bytes_written", "published_bytes"),
-        "read_amplification": ratio("bytes_read", "delivered_bytes"),
+        "read_amplification": read,
+        "file_read_amplification": ratio("bytes_read", "delivered_bytes"),
         "device_write_amplification": ratio("device_bytes_written", "published_bytes"),
         "device_read_amplification": ratio("device_bytes_read", "delivered_bytes"),
         "space_amplification": ratio(

@@ -11,7 +11,8 @@ from decimal import Decimal
 from spillq import parse_size
 from spillq.lab import _text
 from spillq.lab._workload import units
-from spillq.lab._workload.definition import MAX_BODY
+from spillq.lab._workload.definition import MAX_BODY, MAX_PRIORITY, MAX_QUEUES
+from spillq.lab._workload.replay import NEVER
 from spillq.lab._workload.units import TIME_UNITS
 
 _NUMBER = re.compile(r"[+-]?(\d{1,20}(\.\d{0,20})?|\.\d{1,20})(e[+-]?\d{1,2})?", re.IGNORECASE)
@@ -48,6 +49,14 @@ _PERIODS = (
     ("M", TIME_UNITS["h"]),
     ("S", TIME_UNITS["min"]),
 )
+
+
+_WITH_A_UNIT = re.compile(r"(.*\d) ?([^\W\d]+)")
+_NO_DURATION = ("", "never", "none", "null", "na", "n/a", "-", "inf")
+
+
+class SpreadingError(ValueError):
+    """The rows that follow are in doubt too, so skipping this one would not help."""
 
 
 class _Numbers:
@@ -122,6 +131,63 @@ class SizeReader:
         self._numbers.finish("size")
 
 
+class DurationReader:
+    """Reads one column as nanoseconds. They are seconds unless the heading or the cell says."""
+
+    def __init__(self, heading: str, separator: str, noun: str) -> None:
+        fix = "Convert the column to seconds, and head it `seconds`"
+        self._unit, self._noun = units.time_unit_in(heading, fix) or "s", noun
+        self._numbers = _Numbers(separator)
+
+    def read(self, cell: str, line: int) -> int:
+        if cell.lower() in _NO_DURATION:
+            return NEVER
+        digits, unit = cell, self._unit
+        if parts := _WITH_A_UNIT.fullmatch(cell):
+            word = parts[2].casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+            digits, unit = parts[1], units.TIME_WORDS.get(word, "")
+        number = self._numbers.read(digits, line) if unit else None
+        if number is None or not 0 <= number * TIME_UNITS[unit] <= _MAX_YEARS * _YEAR:
+            raise ValueError(
+                f"the {self._noun} {_text.quoted(cell)} is not a duration from 0 to {_MAX_YEARS} "
+                "years"
+            )
+        return round(number * TIME_UNITS[unit])
+
+    def finish(self) -> None:
+        self._numbers.finish(self._noun)
+
+
+class PriorityReader:
+    def read(self, cell: str, line: int) -> int:
+        whole = re.fullmatch(r"\+?(\d{1,3})([.,]0{0,2})?", cell or "0")
+        if not whole or int(whole[1]) > MAX_PRIORITY:
+            raise ValueError(
+                f"the priority {_text.quoted(cell)} is not a whole number from 0 to {MAX_PRIORITY}"
+            )
+        return int(whole[1])
+
+    def finish(self) -> None:
+        pass
+
+
+class QueueReader:
+    """Numbers the names in the order in which they first appear."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def read(self, cell: str, line: int) -> int:
+        if not cell:
+            raise ValueError("the queue is missing")
+        if (number := self._numbers.setdefault(cell, len(self._numbers))) == MAX_QUEUES:
+            raise SpreadingError(f"a trace may have at most {MAX_QUEUES:,} queues")
+        return number
+
+    def finish(self) -> None:
+        pass
+
+
 class TimeReader:
     """Reads one column as nanoseconds. Its first cell fixes the kind that all must be of."""
 
@@ -157,7 +223,10 @@ class TimeReader:
         elif abs(time - self._first) > _MAX_YEARS * _YEAR:
             fault = f"is over {_MAX_YEARS} years from the first, {_text.quoted(self._first_cell)}"
         elif self._period and self._last - time > self._period // 2:
-            fault = "seems to have wrapped round, as at midnight. Add the full date to each time"
+            raise SpreadingError(
+                f"the time {_text.quoted(cell)} seems to have wrapped round, as at midnight. Add "
+                "the full date to each time"
+            )
         else:
             self._last = time
             return time
@@ -171,7 +240,8 @@ class TimeReader:
 
     def _from_number(self, cell: str, number: Decimal) -> tuple[str, int]:
         if not self.kind:
-            self._unit = self._unit or units.time_unit_in(self._heading)
+            fix = f"Give --time-format with one of {', '.join(TIME_UNITS)}, or convert the column"
+            self._unit = self._unit or units.time_unit_in(self._heading, f"{fix} to one")
         unit = self._unit or self._unit_by_magnitude(cell, number)
         last_digit = Decimal(1).scaleb(int(number.as_tuple().exponent))
         if number >= 10**9 and last_digit * TIME_UNITS[unit] > 100 * _text.SECOND:

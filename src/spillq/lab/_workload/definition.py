@@ -20,6 +20,8 @@ MAX_SECONDS = 86_400
 MAX_MESSAGES = 20_000_000
 MIN_RATE = 1e-9  # Apart from 0. Far below it, the gap between two calls overflows.
 MAX_RATE = 10_000_000
+MAX_QUEUES = 100_000
+MAX_PRIORITY = 255
 MIN_BODY = 8  # A body begins with the time at which it was meant to be sent.
 MAX_BODY = 64 * _text.MIB
 
@@ -30,6 +32,7 @@ Seconds = Annotated[float, Meta(ge=1e-6, le=MAX_SECONDS)]
 Rate = Annotated[float, Meta(ge=0, le=MAX_RATE)]
 Pace = Rate | Literal["max"]
 Ttl = Seconds | Literal["never"]
+Priority = Annotated[int, Meta(ge=0, le=MAX_PRIORITY)]
 
 
 class Phase(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,13 +59,15 @@ class Workload(Struct, frozen=True, forbid_unknown_fields=True):
     phase: Annotated[tuple[Phase, ...], Meta(min_length=1, max_length=1000)]
     name: Name = ""
     about: Annotated[str, Meta(max_length=1000)] = ""
-    queues: Annotated[int, Meta(ge=1, le=100_000)] = 1
+    queues: Annotated[int, Meta(ge=1, le=MAX_QUEUES)] = 1
+    consumers: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
     routing: Literal["spread", "fanout"] = "spread"
     arrivals: Literal["poisson", "even"] = "poisson"
     body: Annotated[
         tuple[Annotated[int, Meta(ge=MIN_BODY, le=MAX_BODY)], ...], Meta(min_length=1)
     ] = (1024,)
     ttl: Annotated[tuple[Ttl, ...], Meta(min_length=1)] = ("never",)
+    priority: Annotated[tuple[Priority, ...], Meta(min_length=1)] = (0,)
     persistent: bool = True
     admission: Admission | None = None
 
@@ -108,7 +113,7 @@ def load(name_or_path: str) -> Workload:
     path = Path(name_or_path)
     if name_or_path in built_in_names() or not path.exists() or path.is_dir():
         return parse(built_in_text(name_or_path), name_or_path)
-    if path.suffix.lower() in (".csv", ".tsv", ".gz", ".bz2", ".xz"):
+    if path.suffix.lower() in (".csv", ".tsv", ".gz", ".bz2", ".xz", ".zst"):
         raise ChoiceError(f"{name_or_path!r} looks like a trace: put --trace before it.")
     with path.open("rb") as file:
         data = file.read(MAX_FILE_SIZE + 1)
@@ -135,7 +140,7 @@ def parse(text: str, default_name: str) -> Workload:
         raise InputError("it has no [[phase]]")
     if isinstance(table.get("phase"), dict):
         raise InputError("write [[phase]], with double brackets")
-    for key in ("body", "ttl"):
+    for key in ("body", "ttl", "priority"):
         if key in table and not isinstance(table[key], list):
             table[key] = [table[key]]
     if "body" in table:

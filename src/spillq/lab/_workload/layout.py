@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from spillq.lab import _text
 from spillq.lab._errors import InputError
+from spillq.lab._workload.cells import SpreadingError
 from spillq.lab._workload.units import TIME_WORDS
 
 HEADER_WITHIN = 100  # lines
@@ -46,7 +47,9 @@ class Layout:
             raise InputError(_no_column(name, self.first_line, self.headings))
         return at
 
-    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    def rows(
+        self, lines: Iterable[str], refuse: Callable[[int, ValueError], None]
+    ) -> Iterator[tuple[int, list[str]]]:
         """The rows of data among `lines`, which begin at `first_line`, with their line numbers."""
         for line, row in self._all_rows(lines):
             cells = [cell.strip() for cell in row]
@@ -56,7 +59,7 @@ class Layout:
                 if not self._is_header(cells):
                     yield line, self._fitted(cells)
             except ValueError as error:
-                raise InputError(f"line {line}: {error}") from None
+                refuse(line, error)
 
     def time_in(self, cells: list[str]) -> str:
         """A date and a time of day that stand side by side are one time."""
@@ -87,7 +90,9 @@ class Layout:
         if _plain(cells[self.time]) != _plain(heading):
             return False
         if any(_plain(a) != _plain(b) for a, b in zip(cells, self.headings, strict=False)):
-            raise ValueError("this header differs from the first. Give all rows the same columns")
+            raise SpreadingError(
+                "this header differs from the first. Give all rows the same columns"
+            )
         return True
 
     def _fitted(self, cells: list[str]) -> list[str]:

@@ -67,8 +67,7 @@ def _unit_in(heading: str, known: dict[str, str], others: re.Pattern[str], fix: 
     return units.pop() if units else None
 
 
-def time_unit_in(heading: str) -> str | None:
-    fix = f"Give --time-format with one of {', '.join(TIME_UNITS)}, or convert the column to one"
+def time_unit_in(heading: str, fix: str) -> str | None:
     return _unit_in(heading, TIME_WORDS, _OTHER_TIME_UNITS, fix)
 
 
