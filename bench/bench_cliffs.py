@@ -72,6 +72,15 @@ def enqueue_in_turn(store, count, width, levels=1):
     assert store.stats().ready == count
 
 
+@contextmanager
+def drain_in_turn(store, count, width):
+    with enqueue_in_turn(store, count, width) as enqueue:
+        enqueue()
+    queues = declare(store, width, max_priority=0)
+    yield lambda: take_in_turn(queues, count) or count
+    assert store.stats().ready == 0
+
+
 def enqueue_by_level(store, count, width):
     return enqueue_in_turn(store, count, width, levels=1 if width == 1 else 10)
 
@@ -145,6 +154,17 @@ CLIFFS = {
     "queues": Cliff(
         "Enqueues to 10,000 queues, beside 1",
         enqueue_in_turn,
+        1,
+        10_000,
+        {"bytes": 2, "cpu": 3},
+        True,
+    ),
+    "more_queues": Cliff(
+        "To 100,000 queues", enqueue_in_turn, 1, 100_000, {"bytes": 2, "cpu": 3}, True
+    ),
+    "drains": Cliff(
+        "Draining 10,000 queues in turn, beside 1",
+        drain_in_turn,
         1,
         10_000,
         {"bytes": 2, "cpu": 3},

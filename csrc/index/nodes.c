@@ -4,19 +4,20 @@
 
 #include "base/bytes.h"
 #include "base/crc32c.h"
+#include "index/compression.h"
 #include "index/page.h"
 
 enum {
-    MIN_NODES = 32,
+    MIN_BUFFERS = 32,
     FREED_AT_ONCE = 64,
+    CACHE_LINE = 64,
 };
 
 /* ---- Getting and giving back nodes ---- */
 
 static void push_free(sq_nodes *nodes, sq_node *node)
 {
-    memset(node, 0, offsetof(sq_node, page));
-    node->parent = nodes->free;
+    *node = (sq_node){.parent = nodes->free};
     nodes->free = node;
 }
 
@@ -32,7 +33,18 @@ sq_status sq_nodes_reserve(sq_nodes *nodes, size_t count, sq_call *call)
         nodes->all[nodes->count++] = node;
         push_free(nodes, node);
     }
-    return SQ_OK;
+    return sq_buffers_reserve(&nodes->buffers, count, call);
+}
+
+static void give_buffer(sq_node *node, sq_page_buffer *buffer)
+{
+    node->buffer = buffer;
+    if (sq_is_leaf(node)) {
+        node->items = buffer->page.items;
+    } else {
+        node->slots = buffer->page.slots;
+        memset((void *)buffer->children, 0, sizeof buffer->children);
+    }
 }
 
 static sq_node *pop_free(sq_nodes *nodes, unsigned level)
@@ -41,15 +53,18 @@ static sq_node *pop_free(sq_nodes *nodes, unsigned level)
     SQ_ASSERT(node);
     nodes->free = node->parent;
     nodes->in_use++;
-    node->parent = NULL;
-    node->in_use = node->used = true;
-    if (level > 0)
-        memset((void *)node->children, 0, sizeof node->children);
+    *node = (sq_node){.level = (uint8_t)level, .in_use = true};
+    give_buffer(node, sq_buffers_take(&nodes->buffers));
     return node;
 }
 
 static void give_back(sq_nodes *nodes, sq_node *node)
 {
+    if (node->compressed)
+        sq_cell_give_back(&nodes->buffers, node->cell);
+    else
+        sq_buffers_give_back(&nodes->buffers, node->buffer);
+    nodes->compressed -= node->compressed;
     nodes->in_use--;
     push_free(nodes, node);
 }
@@ -57,8 +72,6 @@ static void give_back(sq_nodes *nodes, sq_node *node)
 sq_node *sq_node_new(sq_nodes *nodes, unsigned level)
 {
     sq_node *node = pop_free(nodes, level);
-    memset(&node->page, 0, offsetof(sq_page, items));
-    node->page.level = (uint8_t)level;
     node->dirty = node->stale = true;
     nodes->dirty++;
     return node;
@@ -71,6 +84,57 @@ void sq_node_discard(sq_nodes *nodes, sq_node *node)
     give_back(nodes, node);
 }
 
+void sq_node_unload(sq_nodes *nodes, sq_node *node)
+{
+    SQ_ASSERT(!node->dirty && node->resident == 0);
+    sq_children(node->parent)[node->index] = NULL;
+    node->parent->resident--;
+    give_back(nodes, node);
+}
+
+/* ---- Compressing ---- */
+
+bool sq_leaf_compress(sq_nodes *nodes, sq_node *leaf)
+{
+    sq_page_buffer *buffer = leaf->buffer;
+    sq_columns varying = sq_varying_columns(leaf->items, leaf->count);
+    if (!sq_cell_take(&nodes->buffers, sq_compressed_size(varying, leaf->count), &leaf->cell))
+        return false;
+    sq_node_refresh(nodes, leaf);
+    sq_compress_items(leaf->items, leaf->count, varying, sq_cell_contents(leaf->cell));
+    sq_buffers_give_back(&nodes->buffers, buffer);
+    nodes->compressed++;
+    leaf->compressed = true;
+    leaf->was_read = false;
+    leaf->items = NULL;
+    leaf->low = leaf->high = SQ_FIRST_KEY;
+    return true;
+}
+
+void sq_leaf_prefetch(const sq_node *leaf)
+{
+    __builtin_prefetch(leaf->parent);
+    for (size_t at = 0; at < sizeof(sq_item) * (2 + leaf->count / 4U); at += CACHE_LINE)
+        __builtin_prefetch((const uint8_t *)leaf->cell + at);
+}
+
+static sq_status decompress(sq_nodes *nodes, sq_node *leaf, sq_call *call)
+{
+    SQ_TRY(sq_buffers_reserve(&nodes->buffers, 1, call));
+    sq_page_buffer *buffer = sq_buffers_take(&nodes->buffers);
+    sq_decompress_items(sq_cell_contents(leaf->cell), leaf->count, buffer->page.items);
+    sq_cell_give_back(&nodes->buffers, leaf->cell);
+    nodes->compressed--;
+    leaf->compressed = false;
+    give_buffer(leaf, buffer);
+    nodes->probation[nodes->decompressed++ % SQ_ON_PROBATION] = leaf;
+    sq_node *halfway =
+        nodes->probation[(nodes->decompressed + SQ_ON_PROBATION / 2) % SQ_ON_PROBATION];
+    if (halfway && halfway->idle == 0)
+        halfway->idle = 1;
+    return SQ_OK;
+}
+
 /* ---- Loading ---- */
 
 void sq_node_bounds(const sq_node *node, sq_key *low, sq_key *high)
@@ -78,7 +142,7 @@ void sq_node_bounds(const sq_node *node, sq_key *low, sq_key *high)
     *low = SQ_FIRST_KEY;
     *high = SQ_END_KEY;
     for (bool has_low = false, has_high = false; node->parent; node = node->parent) {
-        const sq_page *parent = &node->parent->page;
+        const sq_node *parent = node->parent;
         if (!has_low && node->index > 0) {
             *low = parent->slots[node->index].key;
             has_low = true;
@@ -94,21 +158,23 @@ void sq_node_bounds(const sq_node *node, sq_key *low, sq_key *high)
 static bool matches_summary(const sq_page *page, const sq_slot *slot)
 {
     sq_slot actual;
-    sq_page_summarize(page, 0, &actual);
+    sq_page_summarize(page, &actual);
     return actual.marks == slot->marks && actual.deadline == slot->deadline &&
            actual.due == slot->due && actual.count == slot->count;
 }
 
-static sq_status read_page(sq_nodes *nodes, sq_node *node, unsigned level, sq_call *call)
+static sq_status read_page(sq_nodes *nodes, sq_node *node, sq_call *call)
 {
     const sq_slot *slot = sq_slot_of(nodes, node);
+    sq_page *page = &node->buffer->page;
     sq_key low, high;
     sq_node_bounds(node, &low, &high);
-    SQ_TRY(sq_pages_read(&nodes->pages, slot->link, &node->page, call));
-    bool valid = nodes->is_scratch || sq_page_is_valid(&node->page, level, low, high);
-    if (valid && node->page.epoch != nodes->epoch)
-        sq_page_reopen(&node->page);
-    if (valid && matches_summary(&node->page, slot))
+    SQ_TRY(sq_pages_read(&nodes->pages, slot->link, page, call));
+    bool valid = nodes->is_scratch || sq_page_is_valid(page, node->level, low, high);
+    if (valid && page->epoch != nodes->epoch)
+        sq_page_reopen(page);
+    node->count = (uint8_t)page->count;
+    if (valid && matches_summary(page, slot))
         return SQ_OK;
     return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, (uint64_t)slot->link.page * SQ_PAGE_SIZE,
                           "a page does not fit its place in the tree");
@@ -120,8 +186,9 @@ static sq_status load(sq_nodes *nodes, sq_node *parent, unsigned index, unsigned
     SQ_TRY(sq_nodes_reserve(nodes, 1, call));
     sq_node *node = pop_free(nodes, level);
     node->parent = parent;
-    node->index = (uint16_t)index;
-    sq_status status = read_page(nodes, node, level, call);
+    node->was_read = true;
+    node->index = (uint8_t)index;
+    sq_status status = read_page(nodes, node, call);
     if (status == SQ_OK)
         *loaded = node;
     else
@@ -131,7 +198,10 @@ static sq_status load(sq_nodes *nodes, sq_node *parent, unsigned index, unsigned
 
 sq_status sq_node_load(sq_nodes *nodes, sq_node *parent, unsigned index, sq_call *call)
 {
-    SQ_TRY(load(nodes, parent, index, parent->page.level - 1U, &parent->children[index], call));
+    sq_node **child = &sq_children(parent)[index];
+    if (*child)
+        return decompress(nodes, *child, call);
+    SQ_TRY(load(nodes, parent, index, parent->level - 1U, child, call));
     parent->resident++;
     return SQ_OK;
 }
@@ -142,7 +212,8 @@ sq_status sq_nodes_open(sq_nodes *nodes, sq_disk *disk, const sq_root *root, uin
     *nodes = (sq_nodes){
         .root_slot = root->tree,
         .epoch = epoch,
-        .limit = sq_max(MIN_NODES, budget / sizeof(sq_node)),
+        .limit = sq_max(MIN_BUFFERS,
+                        budget / (sizeof(sq_page_buffer) + (size_t)SQ_MOST_CELLS * SQ_NODE_COST)),
     };
     SQ_TRY(sq_pages_open(&nodes->pages, disk, root, call));
     sq_slot_reopen(&nodes->root_slot);
@@ -170,16 +241,22 @@ void sq_nodes_free_unused(sq_nodes *nodes, sq_call *call)
     sq_node *node = nodes->free;
     nodes->count = kept;
     nodes->free = NULL;
+    sq_page_buffer *buffers = sq_buffers_detach_free(&nodes->buffers);
     bool paused = unused > FREED_AT_ONCE && sq_pause(call);
     for (sq_node *next; node; node = next) {
         next = node->parent;
         free(node);
     }
+    sq_buffers_free_list(buffers);
     sq_resume(call, paused);
 }
 
 void sq_nodes_close(sq_nodes *nodes)
 {
+    for (size_t i = 0; i < nodes->count; i++)
+        if (nodes->all[i]->in_use)
+            give_back(nodes, nodes->all[i]);
+    sq_buffers_free_list(sq_buffers_detach_free(&nodes->buffers));
     for (size_t i = 0; i < nodes->count; i++)
         free(nodes->all[i]);
     free((void *)nodes->all);
@@ -191,7 +268,7 @@ void sq_nodes_close(sq_nodes *nodes)
 void sq_node_make_stale(sq_nodes *nodes, sq_node *node)
 {
     for (; node && !node->stale; node = node->parent) {
-        node->stale = true;
+        node->stale = !node->compressed; /* which can be touched only to be written again */
         if (node->dirty)
             continue;
         sq_slot *slot = sq_slot_of(nodes, node);
@@ -206,101 +283,57 @@ void sq_node_refresh(sq_nodes *nodes, sq_node *node)
 {
     if (!node->stale)
         return;
-    for (unsigned i = 0; !sq_is_leaf(node) && i < node->page.count; i++)
-        if (node->children[i])
-            sq_node_refresh(nodes, node->children[i]);
-    sq_page_summarize(&node->page, node->first, sq_slot_of(nodes, node));
+    sq_slot *slot = sq_slot_of(nodes, node);
     node->stale = false;
-}
-
-void sq_node_pack(sq_node *leaf)
-{
-    if (leaf->first > 0)
-        memmove(leaf->page.items, sq_items(leaf), leaf->page.count * sizeof(sq_item));
-    leaf->first = 0;
+    if (sq_is_leaf(node)) {
+        sq_summarize_items(node->items, node->count, slot);
+        return;
+    }
+    for (unsigned i = 0; i < node->count; i++)
+        if (sq_children(node)[i])
+            sq_node_refresh(nodes, sq_children(node)[i]);
+    sq_summarize_slots(node->slots, node->count, slot);
 }
 
 /* ---- Writing ---- */
 
-/* Gives a dirty node, whose children are all clean, a page. The caller must write it there. */
-static sq_page_link seal(sq_nodes *nodes, sq_node *node)
+static void copy_to_page(const sq_node *node, sq_page *page)
 {
-    sq_page *page = &node->page;
+    size_t size = node->count * (sq_is_leaf(node) ? sizeof(sq_item) : sizeof(sq_slot));
+    if (node->compressed)
+        sq_decompress_items(sq_cell_contents(node->cell), node->count, page->items);
+    else
+        memcpy(page->items, node->items, size);
+    memset((uint8_t *)page->items + size, 0, sizeof page->items - size);
+    memset(page->zeros, 0, sizeof page->zeros);
+    page->count = node->count;
+    page->level = node->level;
+}
+
+sq_page_link sq_node_seal(sq_nodes *nodes, sq_node *node, sq_page *image)
+{
     sq_node_refresh(nodes, node);
-    sq_node_pack(node);
-    size_t used = offsetof(sq_page, items) +
-                  page->count * (sq_is_leaf(node) ? sizeof(sq_item) : sizeof(sq_slot));
-    memset((uint8_t *)page + used, 0, SQ_PAGE_SIZE - used);
-    page->epoch = nodes->epoch;
-    sq_page_link link = {sq_pages_take(&nodes->pages), sq_crc32c(0, page, SQ_PAGE_SIZE)};
+    copy_to_page(node, image);
+    image->epoch = nodes->epoch;
+    sq_page_link link = {sq_pages_take(&nodes->pages), sq_crc32c(0, image, SQ_PAGE_SIZE)};
     sq_slot_of(nodes, node)->link = link;
     node->dirty = false;
     nodes->dirty--;
     return link;
 }
 
-static sq_status evict(sq_nodes *nodes, sq_node *node, sq_call *call)
-{
-    if (node->dirty && call->non_blocking) /* even where it insists, since this can be put off */
-        return SQ_WOULD_BLOCK;
-    if (node->dirty) {
-        SQ_TRY(sq_pages_grow(&nodes->pages, 1, call));
-        sq_page_link link = seal(nodes, node);
-        sq_status status = sq_pages_write(&nodes->pages, &node->page, &link, 1, call);
-        if (status != SQ_OK) {
-            sq_node_touch(nodes, node);
-            return status;
-        }
-    }
-    node->parent->children[node->index] = NULL;
-    node->parent->resident--;
-    give_back(nodes, node);
-    return SQ_OK;
-}
-
-static bool may_evict_dirty(const sq_nodes *nodes)
-{
-    return nodes->writing == 0 || nodes->in_use >= nodes->limit + SQ_CACHE_OVERRUN - SQ_MAX_LEVEL;
-}
-
-/* So that the hand need not go far to find one. */
-static bool has_enough_clean(const sq_nodes *nodes)
-{
-    return nodes->dirty + nodes->writing + nodes->in_use / 256 < nodes->in_use;
-}
-
-sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call)
-{
-    for (size_t turns = 2 * nodes->count; nodes->in_use > nodes->limit && turns > 0; turns--) {
-        bool may_write = may_evict_dirty(nodes);
-        if (!may_write && !has_enough_clean(nodes))
-            break;
-        nodes->hand = nodes->hand + 1 < nodes->count ? nodes->hand + 1 : 0;
-        sq_node *node = nodes->all[nodes->hand];
-        if (!node->in_use || !node->parent || node->resident > 0 || node->thin || node->writing ||
-            (node->dirty && !may_write))
-            continue;
-        if (node->used)
-            node->used = false;
-        else
-            SQ_TRY(evict(nodes, node, call));
-    }
-    return SQ_OK;
-}
-
 static void stage(sq_nodes *nodes, sq_node *node, sq_batch *batch, size_t most)
 {
-    for (unsigned i = 0; !sq_is_leaf(node) && i < node->page.count; i++)
-        if (batch->count < most && node->children[i] && node->children[i]->dirty)
-            stage(nodes, node->children[i], batch, most);
+    for (unsigned i = 0; !sq_is_leaf(node) && i < node->count && batch->count < most; i++)
+        if (sq_children(node)[i] && sq_children(node)[i]->dirty)
+            stage(nodes, sq_children(node)[i], batch, most);
     if (batch->count == most)
         return;
-    sq_page_link link = seal(nodes, node);
+    sq_page_link link = sq_node_seal(nodes, node, &batch->images[batch->count]);
     sq_pages_keep(&nodes->pages, link.page);
     node->writing = true;
     batch->nodes[batch->count] = node;
-    batch->links[batch->count] = link;
-    batch->images[batch->count++] = node->page;
+    batch->links[batch->count++] = link;
 }
 
 sq_status sq_nodes_stage(sq_nodes *nodes, sq_batch *batch, sq_call *call)

@@ -4,27 +4,40 @@
  * A `stale` node is dirty, the summary in its slot is out of date, and its parent is stale. So a
  * change to a leaf that has just changed costs nothing above it.
  *
+ * A leaf may be `compressed`, and is then not stale, and has no bounds: so no cursor is on it.
+ *
  * Nodes are recycled rather than freed, so a cursor may outlive its leaf. */
 #ifndef SQ_NODES_H
 #define SQ_NODES_H
 
+#include "index/buffers.h"
 #include "index/items.h"
 #include "index/pages.h"
 
-typedef struct sq_node sq_node;
 struct sq_node {
     sq_key low, high; /* keys in [low, high) belong in this leaf; zeros if that is not known */
-    sq_node *parent;  /* or the next free node */
+    union {
+        sq_item *items; /* anywhere in the buffer, so that taking the first moves nothing */
+        sq_slot *slots;
+    };
+    uint8_t count, level;
+    uint8_t index;    /* of its slot in the parent */
+    uint8_t resident; /* children in memory */
+    uint8_t idle;     /* laps of the eviction hand since it was used */
+    bool in_use, dirty, stale, compressed;
+    bool was_read; /* from the file, and has not been compressed since */
+    bool thin;     /* waiting to be merged */
+    bool writing;  /* its page is not on disk yet */
     uint32_t claim;
-    uint16_t first;    /* where a leaf's items start, so that taking the first moves nothing */
-    uint16_t index;    /* of its slot in the parent */
-    uint16_t resident; /* children in memory */
-    bool in_use, dirty, stale;
-    bool used;    /* since the eviction hand last passed */
-    bool thin;    /* waiting to be merged */
-    bool writing; /* its page is not on disk yet */
-    sq_page page;
-    sq_node *children[SQ_BRANCH_SLOTS];
+    sq_node *parent; /* or the next free node */
+    union {
+        sq_page_buffer *buffer;
+        sq_cell *cell; /* while it is compressed */
+    };
+};
+
+enum {
+    SQ_ON_PROBATION = 16
 };
 
 typedef struct sq_nodes {
@@ -35,8 +48,13 @@ typedef struct sq_nodes {
     bool is_scratch; /* this process wrote every page, with items that a store may not have */
     sq_node **all;
     size_t count, capacity, hand;
-    size_t in_use, limit;
+    size_t in_use, compressed;
     sq_node *free;
+    sq_buffers buffers;
+    size_t limit; /* on the buffers in use */
+    /* The leaves that were decompressed last, in a ring. See index/eviction.h. */
+    sq_node *probation[SQ_ON_PROBATION];
+    unsigned decompressed, read_leaves_passed;
     uint64_t dirty;
     size_t writing; /* how many are in a batch that is on its way to the file */
 } sq_nodes;
@@ -44,7 +62,8 @@ typedef struct sq_nodes {
 enum {
     SQ_BATCH_PAGES = 256, /* in the last batch of a checkpoint, which takes all that is dirty */
     SQ_EARLY_BATCH_PAGES = 64,
-    SQ_CACHE_OVERRUN = 64, /* nodes past the limit; more means that evictions are failing */
+    SQ_NODE_COST = sizeof(sq_node) +
+        2 * sizeof(uintptr_t), /* with its place in `all`, and malloc's */
 };
 
 /* Copies of sealed pages, to be written while the tree goes on changing. */
@@ -57,17 +76,22 @@ typedef struct sq_batch {
 
 static inline bool sq_is_leaf(const sq_node *node)
 {
-    return node->page.level == 0;
+    return node->level == 0;
 }
 
-static inline sq_item *sq_items(sq_node *leaf)
+static inline sq_node **sq_children(const sq_node *branch)
 {
-    return leaf->page.items + leaf->first;
+    return branch->buffer->children;
+}
+
+static inline uint64_t sq_nodes_memory(const sq_nodes *nodes)
+{
+    return nodes->buffers.count * sizeof(sq_page_buffer) + nodes->count * SQ_NODE_COST;
 }
 
 static inline sq_slot *sq_slot_of(sq_nodes *nodes, const sq_node *node)
 {
-    return node->parent ? &node->parent->page.slots[node->index] : &nodes->root_slot;
+    return node->parent ? &node->parent->slots[node->index] : &nodes->root_slot;
 }
 
 /* Close them even after an error. */
@@ -81,12 +105,6 @@ sq_status sq_nodes_open_in_memory(sq_nodes *nodes, sq_call *call);
 /* The caller must first forget every cursor and thin leaf. It may pause. */
 void sq_nodes_free_unused(sq_nodes *nodes, sq_call *call);
 
-/* Evicts down to the limit. Only this evicts, so a walk of the tree needs to pin nothing.
- *
- * While a batch is being written, any other write to the file would wait behind it. Dirty nodes
- * then stay, until the cache has overrun its limit. */
-sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call);
-
 /* After this, `count` calls of sq_node_new cannot fail. A new node is empty and stale. */
 sq_status sq_nodes_reserve(sq_nodes *nodes, size_t count, sq_call *call);
 sq_node *sq_node_new(sq_nodes *nodes, unsigned level);
@@ -94,15 +112,26 @@ sq_node *sq_node_new(sq_nodes *nodes, unsigned level);
 /* For a dirty node that the caller has taken out of the tree. */
 void sq_node_discard(sq_nodes *nodes, sq_node *node);
 
+/* For a clean node with no child in memory. */
+void sq_node_unload(sq_nodes *nodes, sq_node *node);
+
+/* False if that would save too little. */
+bool sq_leaf_compress(sq_nodes *nodes, sq_node *leaf);
+
+/* Has the processor fetch what decompressing it will read. */
+void sq_leaf_prefetch(const sq_node *leaf);
+
+/* Reads the child, or decompresses it. */
 sq_status sq_node_load(sq_nodes *nodes, sq_node *parent, unsigned index, sq_call *call);
 
 static inline sq_status sq_node_child(sq_nodes *nodes, sq_node *parent, unsigned index,
                                       sq_node **child, sq_call *call)
 {
-    if (!parent->children[index])
+    const sq_node *known = sq_children(parent)[index];
+    if (!known || known->compressed)
         SQ_TRY(sq_node_load(nodes, parent, index, call));
-    *child = parent->children[index];
-    (*child)->used = true;
+    *child = sq_children(parent)[index];
+    (*child)->idle = 0;
     return SQ_OK;
 }
 
@@ -121,8 +150,9 @@ static inline void sq_node_touch(sq_nodes *nodes, sq_node *node)
 /* Brings the summary in the node's slot up to date. */
 void sq_node_refresh(sq_nodes *nodes, sq_node *node);
 
-/* Moves a leaf's items to the start of its page. */
-void sq_node_pack(sq_node *leaf);
+/* Gives a dirty node, whose children are all clean, a free page. The caller must write `image`
+ * there. */
+sq_page_link sq_node_seal(sq_nodes *nodes, sq_node *node, sq_page *image);
 
 /* Seals some dirty nodes, children first, or all if they fit into the batch. They stay in memory
  * until sq_nodes_unstage, which makes them dirty again if the batch was not written. */

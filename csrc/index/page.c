@@ -77,26 +77,50 @@ static inline void include_item(summary *sum, const sq_item *item, uint8_t mark)
     include(sum, mark, mark == SQ_MARK_READY ? item->deadline : SQ_NEVER, sq_due_of(item, mark));
 }
 
-void sq_page_summarize(const sq_page *page, unsigned first, sq_slot *slot)
+static void fill_in(sq_slot *slot, summary now, summary reopened, unsigned count)
 {
-    summary now = {SQ_NEVER, SQ_NEVER, 0}, reopened = now;
-    for (unsigned i = 0; i < page->count; i++) {
-        if (page->level == 0) {
-            const sq_item *item = &page->items[first + i];
-            include_item(&now, item, item->mark);
-            include_item(&reopened, item, item->reopened_mark);
-        } else {
-            const sq_slot *child = &page->slots[i];
-            include(&now, child->marks, child->deadline, child->due);
-            include(&reopened, child->reopened_marks, child->reopened_deadline,
-                    child->reopened_due);
-        }
-    }
     slot->marks = now.marks;
     slot->deadline = now.deadline;
     slot->due = now.due;
     slot->reopened_marks = reopened.marks;
     slot->reopened_deadline = reopened.deadline;
     slot->reopened_due = reopened.due;
-    slot->count = page->count;
+    slot->count = (uint16_t)count;
+}
+
+/* Neighbours are mostly alike in all that a summary takes from them. */
+static inline bool adds_nothing(const sq_item *item, const sq_item *before)
+{
+    return item->mark == before->mark && item->reopened_mark == before->reopened_mark &&
+           item->deadline >= before->deadline && item->entry.due == before->entry.due;
+}
+
+void sq_summarize_items(const sq_item *items, unsigned count, sq_slot *slot)
+{
+    summary now = {SQ_NEVER, SQ_NEVER, 0}, reopened = now;
+    for (unsigned i = 0; i < count; i++) {
+        if (i > 0 && adds_nothing(&items[i], &items[i - 1]))
+            continue;
+        include_item(&now, &items[i], items[i].mark);
+        include_item(&reopened, &items[i], items[i].reopened_mark);
+    }
+    fill_in(slot, now, reopened, count);
+}
+
+void sq_summarize_slots(const sq_slot *slots, unsigned count, sq_slot *slot)
+{
+    summary now = {SQ_NEVER, SQ_NEVER, 0}, reopened = now;
+    for (const sq_slot *child = slots; child < slots + count; child++) {
+        include(&now, child->marks, child->deadline, child->due);
+        include(&reopened, child->reopened_marks, child->reopened_deadline, child->reopened_due);
+    }
+    fill_in(slot, now, reopened, count);
+}
+
+void sq_page_summarize(const sq_page *page, sq_slot *slot)
+{
+    if (page->level == 0)
+        sq_summarize_items(page->items, page->count, slot);
+    else
+        sq_summarize_slots(page->slots, page->count, slot);
 }

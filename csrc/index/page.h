@@ -14,7 +14,9 @@ bool sq_page_is_valid(const sq_page *page, unsigned level, sq_key low, sq_key hi
 void sq_page_reopen(sq_page *page);
 void sq_slot_reopen(sq_slot *slot);
 
-/* Fills in the summary of a page whose items, if it is a leaf, start at `first`. */
-void sq_page_summarize(const sq_page *page, unsigned first, sq_slot *slot);
+/* Each fills in the summary in `slot`. */
+void sq_summarize_items(const sq_item *items, unsigned count, sq_slot *slot);
+void sq_summarize_slots(const sq_slot *slots, unsigned count, sq_slot *slot);
+void sq_page_summarize(const sq_page *page, sq_slot *slot);
 
 #endif

@@ -4,10 +4,10 @@
 /* The slot under which `key` belongs. */
 static unsigned slot_for(const sq_node *branch, sq_key key)
 {
-    unsigned low = 1, high = branch->page.count;
+    unsigned low = 1, high = branch->count;
     while (low < high) {
         unsigned middle = (low + high) / 2;
-        if (sq_key_less(key, branch->page.slots[middle].key))
+        if (sq_key_less(key, branch->slots[middle].key))
             high = middle;
         else
             low = middle + 1;
@@ -37,8 +37,8 @@ SQ_OUTLINED static unsigned bisect(const sq_item *items, unsigned count, sq_key 
 /* The first item that is not below `key`: most often the one at `hint`, or the next. */
 static inline unsigned place_for(sq_node *leaf, sq_key key, unsigned hint)
 {
-    const sq_item *items = sq_items(leaf);
-    unsigned count = leaf->page.count;
+    const sq_item *items = leaf->items;
+    unsigned count = leaf->count;
     if (is_place_for(items, count, hint, key))
         return hint;
     return is_place_for(items, count, hint + 1, key) ? hint + 1 : bisect(items, count, key);
@@ -54,13 +54,34 @@ static void enter_leaf(sq_cursor *cursor, sq_node *leaf)
  * before it starts another change. Failing here could leave a logged change half applied. */
 static void trim(sq_tree *tree, sq_call *call)
 {
-    if (tree->nodes.in_use > tree->nodes.limit)
+    if (sq_nodes_exceed_limit(&tree->nodes, 0))
         (void)sq_nodes_trim(&tree->nodes, call);
+}
+
+/* Trims, and saves a descent if the cursor's leaf is compressed but still the one for the key. */
+static sq_status return_to_leaf(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+{
+    sq_node *leaf = cursor->leaf;
+    sq_key low, high;
+    if (leaf && leaf->compressed)
+        sq_leaf_prefetch(leaf);
+    trim(tree, call);
+    if (!leaf || !leaf->compressed)
+        return SQ_OK;
+    sq_node_bounds(leaf, &low, &high);
+    if (sq_key_less(key, low) || !sq_key_less(key, high))
+        return SQ_OK;
+    SQ_TRY(sq_node_child(&tree->nodes, leaf->parent, leaf->index, &leaf, call));
+    leaf->low = low;
+    leaf->high = high;
+    return SQ_OK;
 }
 
 SQ_OUTLINED static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
 {
-    trim(tree, call);
+    SQ_TRY(return_to_leaf(tree, cursor, key, call));
+    if (sq_cursor_covers(cursor, key))
+        return SQ_OK;
     sq_node *node = tree->nodes.root;
     while (!sq_is_leaf(node))
         SQ_TRY(sq_node_child(&tree->nodes, node, slot_for(node, key), &node, call));
@@ -70,7 +91,7 @@ SQ_OUTLINED static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key ke
 
 void sq_cursor_settle(sq_cursor *cursor, sq_key key)
 {
-    cursor->leaf->used = true;
+    cursor->leaf->idle = 0;
     cursor->index = place_for(cursor->leaf, key, cursor->index);
 }
 
@@ -93,10 +114,10 @@ sq_status sq_tree_look_up(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item 
 static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
 {
     sq_node *leaf = cursor->leaf;
-    sq_item *items = sq_items(leaf);
-    leaf->used = true;
+    sq_item *items = leaf->items;
+    leaf->idle = 0;
     for (unsigned i = place_for(leaf, query->from, cursor->index);
-         i < leaf->page.count && sq_key_less(items[i].key, query->to); i++) {
+         i < leaf->count && sq_key_less(items[i].key, query->to); i++) {
         if (sq_item_matches(&items[i], query)) {
             cursor->index = i;
             return &items[i];
@@ -107,9 +128,9 @@ static inline sq_item *scan_leaf(sq_cursor *cursor, const sq_query *query)
 
 static const sq_slot *fresh_slot(sq_tree *tree, sq_node *branch, unsigned index)
 {
-    if (branch->children[index])
-        sq_node_refresh(&tree->nodes, branch->children[index]);
-    return &branch->page.slots[index];
+    if (sq_children(branch)[index])
+        sq_node_refresh(&tree->nodes, sq_children(branch)[index]);
+    return &branch->slots[index];
 }
 
 static int64_t earliest_under(const sq_slot *slot, const sq_query *query)
@@ -124,8 +145,7 @@ static bool may_match(const sq_slot *slot, const sq_query *query)
 
 static bool starts_before(const sq_node *branch, unsigned index, sq_key key)
 {
-    return index < branch->page.count &&
-           (index == 0 || sq_key_less(branch->page.slots[index].key, key));
+    return index < branch->count && (index == 0 || sq_key_less(branch->slots[index].key, key));
 }
 
 static sq_status search(sq_tree *tree, sq_node *node, sq_cursor *cursor, const sq_query *query,
@@ -151,6 +171,8 @@ static sq_status find_first(sq_tree *tree, sq_cursor *cursor, const sq_query *qu
                             sq_call *call)
 {
     *item = NULL;
+    if (cursor->leaf && cursor->leaf->compressed)
+        SQ_TRY(return_to_leaf(tree, cursor, query->from, call));
     if (sq_cursor_covers(cursor, query->from)) {
         *item = scan_leaf(cursor, query);
         if (*item || !sq_key_less(cursor->leaf->high, query->to))
@@ -162,8 +184,8 @@ static sq_status find_first(sq_tree *tree, sq_cursor *cursor, const sq_query *qu
 
 static sq_item *scan_leaf_back(sq_cursor *cursor, const sq_query *query)
 {
-    sq_item *items = sq_items(cursor->leaf);
-    cursor->leaf->used = true;
+    sq_item *items = cursor->leaf->items;
+    cursor->leaf->idle = 0;
     for (unsigned i = place_for(cursor->leaf, query->to, cursor->index);
          i-- > 0 && !sq_key_less(items[i].key, query->from);) {
         if (sq_item_matches(&items[i], query)) {
@@ -236,9 +258,9 @@ static sq_status lower_to_earliest(sq_tree *tree, sq_node *node, const sq_query 
                                    int64_t *due_time, sq_call *call)
 {
     if (sq_is_leaf(node)) {
-        const sq_item *items = sq_items(node);
+        const sq_item *items = node->items;
         for (unsigned i = place_for(node, query->from, 0);
-             i < node->page.count && sq_key_less(items[i].key, query->to); i++)
+             i < node->count && sq_key_less(items[i].key, query->to); i++)
             if ((items[i].mark & query->marks) && sq_due_time_of(&items[i]) < *due_time)
                 *due_time = sq_due_time_of(&items[i]);
         return SQ_OK;
@@ -277,12 +299,12 @@ static sq_status vacate(sq_tree *tree, sq_node *node, uint64_t bound, sq_key *fr
 {
     if (lies_beyond(sq_slot_of(&tree->nodes, node), bound))
         sq_node_touch(&tree->nodes, node);
-    for (unsigned i = sq_is_leaf(node) ? SQ_BRANCH_SLOTS : slot_for(node, *from);
-         i < node->page.count; i++) {
+    for (unsigned i = sq_is_leaf(node) ? SQ_BRANCH_SLOTS : slot_for(node, *from); i < node->count;
+         i++) {
         sq_node *child;
         if (*most == 0)
             return SQ_OK;
-        if (node->page.level == 1 && !lies_beyond(&node->page.slots[i], bound))
+        if (node->level == 1 && !lies_beyond(&node->slots[i], bound))
             continue;
         SQ_TRY(sq_node_child(&tree->nodes, node, i, &child, call));
         SQ_TRY(vacate(tree, child, bound, from, most, call));

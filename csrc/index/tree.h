@@ -8,7 +8,7 @@
 #ifndef SQ_TREE_H
 #define SQ_TREE_H
 
-#include "index/nodes.h"
+#include "index/eviction.h"
 
 enum {
     SQ_THIN_LEAVES = 16
@@ -73,20 +73,19 @@ static inline bool sq_cursor_covers(const sq_cursor *cursor, sq_key key)
 
 static inline sq_item *sq_cursor_item(const sq_cursor *cursor)
 {
-    return sq_items(cursor->leaf) + cursor->index;
+    return cursor->leaf->items + cursor->index;
 }
 
 /* How many more its leaf has. They lie side by side. */
 static inline unsigned sq_cursor_items_after(const sq_cursor *cursor)
 {
-    return cursor->leaf->page.count - cursor->index - 1;
+    return cursor->leaf->count - cursor->index - 1;
 }
 
 /* A leaf that holds the key is the key's leaf, so this needs only to know that it is still one. */
 SQ_INLINE bool sq_cursor_is_on(const sq_cursor *cursor, sq_key key)
 {
-    return cursor->leaf && cursor->leaf->high.major != 0 &&
-           cursor->index < cursor->leaf->page.count &&
+    return cursor->leaf && cursor->leaf->high.major != 0 && cursor->index < cursor->leaf->count &&
            sq_key_equal(sq_cursor_item(cursor)->key, key);
 }
 
@@ -115,7 +114,7 @@ static inline sq_item *sq_cursor_step_onto(sq_cursor *cursor, sq_key key)
             return NULL;
         cursor->index++;
     }
-    cursor->leaf->used = true;
+    cursor->leaf->idle = 0;
     return sq_cursor_item(cursor);
 }
 
@@ -145,7 +144,7 @@ sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **it
 static inline bool sq_cursor_has_room_for(const sq_cursor *cursor, sq_key key)
 {
     return sq_cursor_covers(cursor, key) && cursor->leaf->dirty &&
-           cursor->leaf->page.count < SQ_LEAF_ITEMS;
+           cursor->leaf->count < SQ_LEAF_ITEMS;
 }
 
 /* Call on changing the item under the cursor. */

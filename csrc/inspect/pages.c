@@ -42,7 +42,7 @@ static sq_status read_linked(page_walk *w, sq_page_link link, void *page, const 
 static sq_status check_summary(page_walk *w, const sq_page *page, const sq_slot *slot)
 {
     sq_slot actual;
-    sq_page_summarize(page, 0, &actual);
+    sq_page_summarize(page, &actual);
     if (actual.count == slot->count && actual.reopened_marks == slot->reopened_marks &&
         actual.reopened_deadline == slot->reopened_deadline &&
         actual.reopened_due == slot->reopened_due)

@@ -15,7 +15,7 @@ static inline uint64_t sq_memory_in_stages(const sq_paging *paging)
 
 static inline uint64_t sq_memory_for_reading(const sq_paging *paging)
 {
-    return paging->state->tree.nodes.count * sizeof(sq_node) + paging->state->reader.window_bytes;
+    return sq_nodes_memory(&paging->state->tree.nodes) + paging->state->reader.window_bytes;
 }
 
 static inline uint64_t sq_memory_in_all(const sq_paging *paging)

@@ -97,7 +97,7 @@ static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item
         return false;
     /* The payloads of one priority lie too far apart for the processor to see the next coming. */
     if (queue->state.lanes.table && !sq_is_memory_only(entry) &&
-        lane->head.index + 1 < lane->head.leaf->page.count)
+        lane->head.index + 1 < lane->head.leaf->count)
         sq_reader_expect(&engine->state->reader, entry[1].entry.address, entry[1].entry.size);
     sq_describe_entry(entry, &f->deliveries->first);
     return copy_into_list(engine, f, entry) ||

@@ -16,6 +16,8 @@ void sq_follow_up(sq_engine *engine, sq_call *call)
         sq_rebalance(engine->paging, &inner);
     if (sq_task_of(call)->is_long && sq_task_of(call)->changes > 0 && sq_takes_calls(engine->lock))
         (void)sq_admit(engine->journal, &inner);
+    if (sq_is_paced(engine->journal, call) && !sq_operation_of(call)->is_background)
+        sq_keep_pace(engine->journal, &inner);
     sq_end_inner_call(call, &inner);
 }
 

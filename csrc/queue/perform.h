@@ -37,7 +37,7 @@ static inline void sq_operation_end(sq_engine *engine, sq_status status, sq_call
     if (status == SQ_FAILED)
         sq_fail_store(engine->lock, call);
     if (operation->sources.count > 0 || operation->task.is_long ||
-        sq_needs_rebalancing(engine->paging))
+        sq_is_paced(engine->journal, call) || sq_needs_rebalancing(engine->paging))
         sq_follow_up(engine, call);
     if (engine->journal->maintenance.is_unstarted && sq_needs_ticks(engine))
         sq_wake(engine->lock, &engine->journal->maintenance);

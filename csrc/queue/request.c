@@ -90,6 +90,7 @@ sq_status sq_request_put(sq_engine *engine, const sq_request *request, const sq_
                          sq_change *change, sq_call *call)
 {
     const sq_publish *publish = &record->publish;
+    const sq_node *leaf = NULL; /* of the last target */
     bool lasts = false;
     sq_put_record(&engine->journal->records, record);
     for (size_t i = 0; i < request->queue_count; i++) {
@@ -101,7 +102,9 @@ sq_status sq_request_put(sq_engine *engine, const sq_request *request, const sq_
         sq_put_target(&engine->journal->records, publish, target);
         lasts |= !target.transient;
         change->need.new_items += publish->count + target.dying;
-        change->need.places++;
+        const sq_node *before = leaf;
+        leaf = sq_request_lane(request, i)->tail.leaf;
+        change->need.places += leaf != before;
     }
     change->need.new_items += publish->target_count > 1 ? publish->count : 0;
     if (!lasts)

@@ -8,7 +8,7 @@
 #include "state/state.h"
 
 enum {
-    SQ_MEMORY_ONLY_ENTRY_COST = sizeof(sq_node) / SQ_LEAF_ITEMS
+    SQ_MEMORY_ONLY_ENTRY_COST = (sizeof(sq_page_buffer) + SQ_NODE_COST) / SQ_LEAF_ITEMS
 };
 
 static inline sq_payload *sq_memory_only_body(const sq_item *entry)
@@ -37,7 +37,8 @@ SQ_OUTLINED sq_status sq_memory_only_get(sq_state *state, sq_cursor *cursor, sq_
 
 static inline uint64_t sq_memory_only_memory(const sq_state *state)
 {
-    return (sq_max(state->memory_only.tree.nodes.in_use, 1) - 1) * sizeof(sq_node);
+    return (sq_max(state->memory_only.tree.nodes.in_use, 1) - 1) *
+           (sizeof(sq_page_buffer) + SQ_NODE_COST);
 }
 
 /* Frees the nodes that removals have left over, if there are many or `all` is set. */

@@ -135,6 +135,7 @@ sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
             SQ_TRY(place(a, queue, publish, target));
         placements += queue != NULL;
     }
+    a->state->fanned_out += placements > 1 ? placements * publish->count : 0;
     for (uint64_t i = 0; i < publish->count; i++) {
         uint64_t address = next_shared_address(publish, a->frame);
         sq_item *none;

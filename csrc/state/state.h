@@ -37,6 +37,7 @@ typedef struct sq_state {
     uint64_t outbox_entries;     /* about how many there are */
     unsigned frames_in_progress; /* logged, and only partly applied by calls that have paused */
     uint64_t changes;            /* to entries; a measure of how long a replay would take */
+    uint64_t fanned_out;         /* entries, which cost the index far more than the log */
     uint64_t replayed_frames;
     bool replaying;
     bool has_garbage;
@@ -51,7 +52,7 @@ static inline bool sq_may_have_evicted(const sq_state *state, const sq_call *cal
 {
     const sq_task *task = call->task;
     return task && (task->turns > 0 || task->warmed > 0) &&
-           state->tree.nodes.count >= state->tree.nodes.limit;
+           sq_nodes_may_have_evicted(&state->tree.nodes);
 }
 
 /* The counter that this object or generation has come from. */

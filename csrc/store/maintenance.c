@@ -105,7 +105,7 @@ static sq_status reclaim(sq_maintenance *maintenance, bool idle, bool *worked, s
         SQ_TRY(sq_shrink_log(space, call));
     sq_end_windows(space->state, sq_now(maintenance->engine));
     size_t dead = maintenance->compactor.victim ? 0 : count_dead_segments(checkpoints);
-    bool due = sq_checkpoint_is_due(checkpoints, 1) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT ||
+    bool due = sq_checkpoint_is_wanted(checkpoints) || dead >= DEAD_SEGMENTS_WORTH_A_CHECKPOINT ||
                checkpoints->root.skew != maintenance->skew;
     unsigned owed = maintenance->steps_owed;
     maintenance->steps_owed = 0;

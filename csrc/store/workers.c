@@ -234,7 +234,8 @@ static void tick(worker *self, duties *d)
     const sq_log *log = &self->journal->state->log;
     sq_tick(self->maintenance, &self->call);
     uint64_t load = sq_log_tail(log) - self->maintenance->compactor.copied_bytes +
-                    self->maintenance->engine->fetched_in_batches * FETCH_WEIGHT;
+                    self->maintenance->engine->fetched_in_batches * FETCH_WEIGHT +
+                    self->journal->state->fanned_out * sizeof(sq_item);
     *d = (duties){
         .next_tick = sq_steady_time() + SQ_TICK,
         .load = load,

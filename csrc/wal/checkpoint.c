@@ -6,6 +6,8 @@
 
 #define MAX_INTERVAL (UINT64_C(32) << 20)
 #define INTERVAL_SEGMENTS 8
+#define MANY_PAGES 2048
+#define SCATTERED_CHANGES_PER_PAGE 32
 
 /* A crash skips the rest of the block, so that no id is ever given out twice. */
 #define ID_BLOCK (UINT64_C(1) << 28)
@@ -172,6 +174,14 @@ static sq_status stage_batch(sq_checkpoints *checkpoints, sq_call *call)
     return sq_nodes_stage(&state->tree.nodes, checkpoints->batch, call);
 }
 
+static void size_up(sq_checkpoints *checkpoints)
+{
+    const sq_state *state = checkpoints->state;
+    uint64_t dirty = state->tree.nodes.dirty, changes = state->changes - checkpoints->changes;
+    checkpoints->is_pacing = dirty > MANY_PAGES;
+    checkpoints->is_scattered = dirty > MANY_PAGES && changes < dirty * SCATTERED_CHANGES_PER_PAGE;
+}
+
 /* Writes batches until one leaves the tree clean, and returns with that one staged. If callers
  * dirty pages faster than they are written, new calls have to wait for it. */
 static sq_status write_all_but_last_batch(sq_checkpoints *checkpoints, sq_call *call)
@@ -187,6 +197,9 @@ static sq_status write_all_but_last_batch(sq_checkpoints *checkpoints, sq_call *
         sq_status status = write_batch(checkpoints, call);
         sq_take_lock(checkpoints->lock, call);
         sq_nodes_unstage(nodes, checkpoints->batch, status == SQ_OK);
+        checkpoints->batches++;
+        if (checkpoints->is_pacing)
+            sq_announce_change(checkpoints->lock);
         SQ_TRY(status);
     }
 }
@@ -207,7 +220,7 @@ static sq_root describe(sq_checkpoints *checkpoints, const sq_page_map *map, boo
         .next_outbox_entry = state->next_outbox_entry,
         .skew = sq_clock_skew(checkpoints->clock),
         .tree = state->tree.nodes.root_slot,
-        .tree_level = state->tree.nodes.root->page.level,
+        .tree_level = state->tree.nodes.root->level,
         .map = map->links[0],
         .map_words = map->words,
         .epoch = state->log.epoch,
@@ -256,10 +269,11 @@ static sq_status run(sq_checkpoints *checkpoints, sq_checkpoint_kind kind, sq_ca
     checkpoints->batch->count = 0;
     SQ_TRY(load_pages_of_dead_segments(checkpoints, call));
     SQ_TRY(run_alone(checkpoints, retire_dead_segments, call));
+    size_up(checkpoints);
     sq_status status = write_all_but_last_batch(checkpoints, call);
-    if (checkpoints->is_outrun)
+    if (checkpoints->is_outrun || checkpoints->is_pacing)
         sq_announce_change(checkpoints->lock);
-    checkpoints->is_outrun = false;
+    checkpoints->is_outrun = checkpoints->is_pacing = false;
     SQ_TRY(status);
     status = write_root(checkpoints, &map, kind == SQ_CHECKPOINT_LAST, call);
     sq_nodes_unstage(&checkpoints->state->tree.nodes, checkpoints->batch, status == SQ_OK);

@@ -24,6 +24,11 @@ typedef struct sq_checkpoints {
     sq_batch *batch;        /* kept from one to the next only while the store is busy */
     bool running;
     bool is_outrun; /* calls dirty pages faster than the running one writes them */
+    bool is_pacing; /* the running one has many pages to write: see wal/backpressure.h */
+    /* The latest one found many pages, with few changes in each. The next then comes later, so that
+     * a page is written once for more of them. */
+    bool is_scattered;
+    uint64_t batches; /* of pages that have been written */
 } sq_checkpoints;
 
 typedef enum sq_checkpoint_kind {
@@ -54,6 +59,11 @@ SQ_INLINE bool sq_checkpoint_is_due(const sq_checkpoints *last, uint64_t interva
 {
     return sq_log_tail(&last->state->log) - last->root.position >= intervals * last->interval ||
            last->state->changes - last->changes >= intervals * SQ_CHECKPOINT_CHANGES;
+}
+
+SQ_INLINE bool sq_checkpoint_is_wanted(const sq_checkpoints *last)
+{
+    return sq_checkpoint_is_due(last, 1) && (!last->is_scattered || sq_checkpoint_is_due(last, 2));
 }
 
 /* For ids that no frame records. They still have to bring a checkpoint on, which reserves more. */

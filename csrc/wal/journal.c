@@ -112,6 +112,7 @@ sq_status sq_journal_log(sq_journal *journal, sq_change *change, sq_frame *frame
     call->insists = true;
     journal->state->frames_in_progress++;
     sq_task_of(call)->changes++;
+    sq_task_of(call)->pages_changed += sq_max(journal->state->tree.claimed, change->need.places);
     if (change->next)
         take_ids(journal->state, change);
     if (change->persistent_count > 0)
@@ -131,7 +132,7 @@ sq_status sq_journal_applied(sq_journal *journal, sq_status status, sq_call *cal
     sq_state *state = journal->state;
     call->insists = false;
     state->frames_in_progress--;
-    if (state->has_garbage || sq_checkpoint_is_due(journal->checkpoints, 1))
+    if (state->has_garbage || sq_checkpoint_is_wanted(journal->checkpoints))
         sq_wake(journal->lock, &journal->maintenance);
     if (sq_scan_wants_more(&state->tree.nodes.pages.scan))
         sq_wake(journal->lock, &journal->writer);

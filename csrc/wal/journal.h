@@ -27,9 +27,10 @@ typedef struct sq_journal {
 typedef struct sq_journal_task {
     sq_task task; /* first, so that a call's pointer to it leads here */
     sq_journal *journal;
-    uint64_t changes; /* how many it has made on the general path */
-    bool reclaimed;   /* it has already made what room it can */
-    bool is_long;     /* it has paused for the size of its work */
+    uint64_t changes;       /* how many it has made on the general path */
+    uint64_t pages_changed; /* by those, roughly */
+    bool reclaimed;         /* it has already made what room it can */
+    bool is_long;           /* it has paused for the size of its work */
     /* During a pause, the change that it was making: */
     sq_buffer records, contents;
     uint64_t claimed;

@@ -22,7 +22,7 @@ static inline void sq_task_begin(sq_journal *journal, sq_journal_task *own, sq_c
     task->has_missed = task->awaits_queue = task->has_ticked = false;
     task->may_pause = !call->non_blocking;
     own->journal = journal;
-    own->changes = 0;
+    own->changes = own->pages_changed = 0;
     own->reclaimed = own->is_long = false;
 }
 

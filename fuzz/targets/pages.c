@@ -16,7 +16,7 @@ static void repair_summary(splice *s, sq_slot *slot, uint64_t offset)
     sq_page page;
     disk_get(s->disk, SQ_INDEX_FILE, offset, &page, sizeof page);
     if (page.count <= (page.level == 0 ? SQ_LEAF_ITEMS : SQ_BRANCH_SLOTS))
-        sq_page_summarize(&page, 0, slot);
+        sq_page_summarize(&page, slot);
 }
 
 /* `file` and `slot_at` say where the page's slot is. */

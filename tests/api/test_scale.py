@@ -55,6 +55,24 @@ def test_a_long_backlog_adds_few_page_reads(store, queue, reopen, call):
         assert store.stats().pages_read < 20
 
 
+def test_queues_that_take_turns_need_no_page_of_memory_each(open_store, reopen):
+    options = {"memory_budget": 2 * MIB, "background": False}  # about 200 pages of the index
+    store = open_store(**options)
+    queues = [store.declare_queue(str(number)) for number in range(400)]
+    sent = numbered(40)
+    for body in sent:
+        for queue in queues:
+            queue.enqueue(body)
+    assert store.stats().pages_read < len(queues)
+    store = reopen(store, **options)
+    for body in sent:
+        for queue in store.queues.values():
+            delivery = queue.fetch()
+            assert delivery.body == body
+            queue.ack(delivery)
+    assert store.stats().pages_read < 5 * len(queues)
+
+
 def test_the_cache_keeps_to_its_budget(open_store):
     store = open_store(memory_budget=2 * MIB)
     queues = [store.declare_queue(f"q{number}") for number in range(50)]

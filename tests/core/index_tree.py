@@ -142,7 +142,7 @@ class Tree:
         while self.nodes.dirty:
             self.stage()
             self.unstage(written=True)
-        self.root.tree, self.root.tree_level = self.nodes.root_slot, self.nodes.root.page.level
+        self.root.tree, self.root.tree_level = self.nodes.root_slot, self.nodes.root.level
         page_map = write_map(self.pages, self.root)
         core.sq_pages_commit(self.pages, page_map)
         core.sq_page_map_free(page_map)
@@ -153,18 +153,19 @@ class Tree:
         links = [core.sq_slot_of(self.nodes, node).link.page for node in nodes if not node.dirty]
         assert sorted(links) == sorted(pages_in(self.pages.live, self.pages.words))
         assert self.pages.live_count == len(links)
+        assert self.nodes.buffers.in_use == len(nodes)  # so no cell is left
         assert (self.nodes.in_use, self.nodes.dirty) == (len(nodes), len(nodes) - len(links))
-        return Counter(node.page.level for node in nodes)
+        return Counter(node.level for node in nodes)
 
     def _walk(self, node):
         yield node
         assert node.dirty or not node.stale
         if core.sq_is_leaf(node):
             return
-        assert node.resident == sum(bool(node.children[i]) for i in range(node.page.count))
-        for i in range(node.page.count):
+        assert node.resident == sum(bool(core.sq_children(node)[i]) for i in range(node.count))
+        for i in range(node.count):
             child = result("sq_node *", core.sq_node_child, self.nodes, node, i)
-            assert (child.parent, child.index, child.page.level + 1) == (node, i, node.page.level)
+            assert (child.parent, child.index, child.level + 1) == (node, i, node.level)
             assert node.dirty >= child.dirty
             assert node.stale >= child.stale
             yield from self._walk(child)

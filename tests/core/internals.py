@@ -16,6 +16,7 @@ import native
 HEADERS = (
     *("base/crc32c.h", "queue/schedule.h", "index/page.h", "index/root.h", "log/recovery.h"),
     *(
+        "index/compression.h",
         "log/append.h",
         "log/fast_path.h",
         "state/queues.h",
@@ -81,7 +82,7 @@ def _load():
     text = _preprocess() + "\nstatic inline void free(void *memory)\n{\n}"
     inline_names = [match[2] for match in INLINE.finditer(text)]
     text = INLINE.sub(r"extern \1(*inline_\2)\3;", text)
-    types = [*OPAQUE, *re.findall(r"^\} (sq_\w+);", text, flags=re.M), "sq_node"]
+    types = [*OPAQUE, *re.findall(r"^\} (sq_\w+);", text, flags=re.M), "sq_node", "sq_page_buffer"]
     expressions = sorted({*SIZEOF.findall(text), *(f"sizeof({name})" for name in types)})
     library = _build_exports(inline_names, expressions)
     sizes = _read_sizes(library, expressions)

@@ -23,6 +23,12 @@ def fill(tree, ids, generation=1):
         tree.put(key_of(generation, id), Entry(id))
 
 
+def take_turns(tree, queues, ids):
+    for id in ids:
+        for generation in range(queues):
+            tree.put(key_of(generation, id * queues + generation), Entry(id))
+
+
 def values(tree, **query):
     return [entry.value for _, entry in tree.find(**query)]
 
@@ -37,6 +43,12 @@ def test_queues_that_grow_side_by_side_leave_nearly_full_pages(tree):
         for generation in range(5):
             tree.put(key_of(generation, id), Entry())
     assert tree.audit()[0] <= MANY / LEAF / 0.9
+
+
+def test_many_short_queues_come_to_have_full_pages_of_their_own(disk):
+    with Tree(disk, cache=1000) as tree:
+        take_turns(tree, queues=100, ids=range(2 * LEAF))
+        assert tree.audit()[0] <= 200 / 0.85
 
 
 def test_random_insertion_leaves_pages_over_half_full(tree):
@@ -65,8 +77,38 @@ def test_sparse_leaves_merge_and_an_emptied_tree_is_one_page(tree, order):
 def test_the_cache_keeps_to_its_limit(tree):
     fill(tree, range(MANY))
     assert values(tree) == list(range(MANY))
-    levels = tree.nodes.root.page.level + 1
-    assert tree.nodes.count <= tree.cache + 2 * levels + 1  # a path, and its splits
+    levels = tree.nodes.root.level + 1
+    assert tree.nodes.buffers.count <= tree.cache + 2 * levels + 1  # a path, and its splits
+
+
+def test_the_tails_of_more_queues_than_pages_fit_stay_in_memory(disk):
+    with Tree(disk, cache=64) as tree:
+        take_turns(tree, queues=150, ids=range(40))
+        assert tree.nodes.in_use >= 150
+        assert tree.nodes.buffers.count <= 64 + 6
+        assert (tree.pages.reads, tree.pages.writes) == (0, 0)
+        tree.checkpoint()
+        tree.reopen()
+        assert values(tree) == [*range(40)] * 150
+
+
+def test_queues_that_take_turns_do_not_each_push_the_next_out(disk):
+    with Tree(disk, cache=200) as tree:
+        take_turns(tree, queues=250, ids=range(35))
+        before = tree.nodes.decompressed
+        take_turns(tree, queues=250, ids=range(35, 45))
+        assert 0 < tree.nodes.decompressed - before < 10 * 250 / 2
+
+
+def test_cold_leaves_make_way_for_those_in_use(disk):
+    with Tree(disk, cache=64) as tree:
+        take_turns(tree, queues=40, ids=range(35))
+        fill(tree, range(MANY), generation=99)
+        for _ in range(500):
+            before = tree.nodes.decompressed, tree.pages.reads
+            for generation in range(40):
+                assert tree.get(key_of(generation, generation)) == Entry(0)
+        assert (tree.nodes.decompressed, tree.pages.reads) == before
 
 
 def test_a_search_loads_only_the_path_to_its_match(tree):
@@ -121,19 +163,19 @@ def test_a_checkpoint_takes_several_batches_when_it_must(disk):
 
 
 def test_no_page_is_written_to_make_room_while_a_batch_is_on_its_way(disk):
-    with Tree(disk, cache=400) as tree:
-        fill(tree, range(380 * LEAF))
+    with Tree(disk, cache=64) as tree:
+        fill(tree, range(300 * LEAF))
         tree.stage()
         assert tree.batch.count == core.SQ_EARLY_BATCH_PAGES
         writes = tree.pages.writes
-        fill(tree, range(380 * LEAF, 420 * LEAF))
-        assert tree.nodes.in_use > tree.nodes.limit
+        fill(tree, range(300 * LEAF, 380 * LEAF))
+        assert tree.nodes.buffers.in_use > tree.nodes.limit
         assert tree.pages.writes == writes
-        fill(tree, range(420 * LEAF, 600 * LEAF))
-        assert tree.nodes.in_use <= tree.nodes.limit + core.SQ_CACHE_OVERRUN
+        fill(tree, range(380 * LEAF, 900 * LEAF))
+        assert tree.nodes.buffers.in_use <= tree.nodes.limit + core.SQ_CACHE_OVERRUN
         tree.checkpoint()
-        assert values(tree) == list(range(600 * LEAF))
-        assert tree.nodes.in_use <= tree.nodes.limit + 2
+        assert values(tree) == list(range(900 * LEAF))
+        assert tree.nodes.buffers.in_use <= tree.nodes.limit + 2
 
 
 def test_steady_churn_does_not_grow_the_file(tree):
@@ -166,13 +208,13 @@ def test_vacating_lets_the_file_shrink(tree, disk, most):
 
 def test_pages_that_cannot_be_written_stay_in_memory(tree, disk):
     disk.before_write = lambda size, offset: -errno.EIO
-    fill(tree, range(30 * LEAF))
+    fill(tree, range(100 * LEAF))
     with pytest.raises(CoreError, match="SQ_IO"):
         must(core.sq_nodes_trim, tree.nodes)
     disk.before_write = lambda size, offset: None
     must(core.sq_nodes_trim, tree.nodes)
-    assert tree.nodes.in_use <= tree.cache
-    assert values(tree) == list(range(30 * LEAF))
+    assert tree.nodes.buffers.in_use <= tree.cache
+    assert values(tree) == list(range(100 * LEAF))
     tree.audit()
 
 
@@ -180,7 +222,7 @@ def test_pages_that_cannot_be_written_stay_in_memory(tree, disk):
 def test_a_damaged_leaf_is_reported_and_the_others_are_read(tree, disk, damage):
     fill(tree, range(3 * LEAF))
     tree.checkpoint()
-    first, second = (tree.nodes.root.page.slots[i].link.page * PAGE for i in range(2))
+    first, second = (tree.nodes.root.slots[i].link.page * PAGE for i in range(2))
     index = disk.path / "spillq.index"
     if damage == "flipped":
         flip(index, second + PAGE - 1)

@@ -52,7 +52,7 @@ class TreeMachine(RuleBasedStateMachine):
     def within(self, span):
         return sorted(key for key in self.model if span[0] <= key < span[1])
 
-    @initialize(cache=st.sampled_from([1, 6, 1000]), backlog=st.sampled_from([0, 300, 4400]))
+    @initialize(cache=st.sampled_from([1, 6, 36, 1000]), backlog=st.sampled_from([0, 300, 4400]))
     def start(self, cache, backlog):
         self.tree.cache = self.tree.nodes.limit = cache
         self.put(key_of(2, 0), backlog, 1, "rising", 0, 0)

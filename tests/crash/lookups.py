@@ -8,12 +8,16 @@ from crash.simulator import ffi, lib
 
 
 class Lookups(Producer):
+    def _shows(self, queue, message):
+        """A delayed message is not judged until it is due."""
+        return message.due or self.is_fit(queue, message)
+
     def peek(self, queue, id_=0, key=0):
         delivery, which = ffi.new("sq_delivery *"), [id_, keys.digest_of(key)]
         status = self._look("peek", lib.sq_peek, self.handles[queue], which, delivery)
         if status == lib.SQ_OK:
             message = queue.waiting(id_, key)
-            expected = message._replace(tag=0) if message and self.is_fit(queue, message) else None
+            expected = message._replace(tag=0) if message and self._shows(queue, message) else None
             require(released(delivery) == expected, f"a peek at {id_} or key {key} went wrong")
             self.tally["peeks that found"] += bool(expected)
         return self.conclude_on([queue], status)
@@ -22,7 +26,7 @@ class Lookups(Producer):
         bookmark = ffi.new("sq_bookmark *", {"of_delayed": of_delayed})
         delivery, status = ffi.new("sq_delivery *"), lib.SQ_OK
         waiting = queue.delayed() if of_delayed else queue.ready()
-        fit = [message._replace(tag=0) for message in waiting if self.is_fit(queue, message)]
+        fit = [message._replace(tag=0) for message in waiting if self._shows(queue, message)]
         for expected in [*fit, None][:most]:
             status = self._look("browse", lib.sq_browse, self.handles[queue], bookmark, delivery)
             if status != lib.SQ_OK:

@@ -49,7 +49,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_larger_than_both_caches_reads_its_pages_again_in_pauses(name):
-    with BareStore(memory_budget=1 << 19) as store:
+    with BareStore(memory_budget=1 << 18) as store:
         work = CHANGES[name](store)
         must(lib.sq_store_checkpoint, store.store)
         before = store.stats().pages_read
@@ -140,7 +140,7 @@ def test_keyed_work_is_done_in_turns(prepare):
 
 @pytest.mark.parametrize("prepare", [replace_long_rows, purge_delayed, list_past_expired_rows])
 def test_keyed_work_waits_for_the_disk_in_pauses(prepare):
-    with BareStore(memory_budget=1 << 19) as store:
+    with BareStore(memory_budget=1 << 18) as store:
         work = prepare(store)
         must(lib.sq_store_checkpoint, store.store)
         before = store.stats().pages_read
