@@ -165,6 +165,41 @@ sq_status sq_inspect_verify(const sq_inspector *inspector, sq_call *call);
  */
 sq_status sq_inspect_salvage(const sq_inspector *inspector, sq_call *call);
 
+/* ---- Following a store that is in use ---- */
+
+typedef enum sq_logged_kind {
+    SQ_LOGGED_ARRIVAL,
+    SQ_LOGGED_FETCH,
+    SQ_LOGGED_SETTLEMENT, /* an ack or a reject */
+    SQ_LOGGED_DROP,       /* any other end */
+    SQ_LOGGED_ROW         /* what has just arrived is the row of a table */
+} sq_logged_kind;
+
+/* What the log says of `count` messages with consecutive ids. */
+typedef struct sq_logged {
+    sq_logged_kind kind;
+    uint64_t queue, id, count;
+    /* Of an arrival, which is of one message: */
+    uint32_t size; /* of its body */
+    int32_t priority;
+    int64_t time, deadline;
+} sq_logged;
+
+typedef bool (*sq_logged_visitor)(void *context, const sq_logged *event);
+
+/* Start with all zeros. */
+typedef struct sq_log_place {
+    uint64_t position;
+    uint64_t lost_bytes; /* of the log, which were reclaimed before they were read */
+    uint32_t salt;
+    bool has_begun, is_behind;
+} sq_log_place;
+
+/* The first call finds the end of the log. Each later one visits some of what has been logged
+ * since. It only reads files and takes no lock, so it costs the store's owner nothing. */
+sq_status sq_follow_log(const char *path, sq_log_place *place, sq_logged_visitor visit,
+                        void *context, sq_call *call);
+
 /* ---- Putting messages back ---- */
 
 /* Makes sure that later enqueues take no id below `next_id`. */

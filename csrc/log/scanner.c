@@ -10,17 +10,27 @@ enum {
     CHECK_CHUNK = 16 * 1024,
 };
 
-sq_status sq_scanner_open(sq_scanner *scanner, sq_disk *disk, uint64_t start, uint32_t salt,
-                          uint32_t epoch, sq_if_missing if_missing, sq_call *call)
+sq_status sq_scanner_open_named(sq_scanner *scanner, sq_disk *disk, const char *name, uint32_t salt,
+                                sq_if_missing if_missing, sq_call *call)
 {
-    *scanner = (sq_scanner){.start = start, .salt = salt, .epoch = epoch};
-    SQ_TRY(sq_file_open(&scanner->file, disk, sq_segment_name(start).text, if_missing, call));
+    *scanner = (sq_scanner){.salt = salt, .epoch = SQ_ANY_EPOCH};
+    SQ_TRY(sq_file_open(&scanner->file, disk, name, if_missing, call));
     if (!sq_file_is_open(&scanner->file))
         return SQ_OK;
     scanner->window = malloc(WINDOW_SIZE);
     if (!scanner->window)
         return SQ_FAIL_MEMORY(call);
     return sq_file_size(&scanner->file, &scanner->file_size, call);
+}
+
+sq_status sq_scanner_open(sq_scanner *scanner, sq_disk *disk, uint64_t start, uint32_t salt,
+                          uint32_t epoch, sq_if_missing if_missing, sq_call *call)
+{
+    sq_status status =
+        sq_scanner_open_named(scanner, disk, sq_segment_name(start).text, salt, if_missing, call);
+    scanner->start = start;
+    scanner->epoch = epoch;
+    return status;
 }
 
 void sq_scanner_close(sq_scanner *scanner)

@@ -21,6 +21,9 @@ typedef struct sq_scanner {
 /* If the file is missing and that is allowed, it reads as empty. Close it even after an error. */
 sq_status sq_scanner_open(sq_scanner *scanner, sq_disk *disk, uint64_t start, uint32_t salt,
                           uint32_t epoch, sq_if_missing if_missing, sq_call *call);
+/* The same for any file whose offsets are positions in the log. It takes frames of any epoch. */
+sq_status sq_scanner_open_named(sq_scanner *scanner, sq_disk *disk, const char *name, uint32_t salt,
+                                sq_if_missing if_missing, sq_call *call);
 void sq_scanner_close(sq_scanner *scanner);
 
 sq_status sq_scanner_read(sq_scanner *scanner, uint64_t position, void *data, size_t size,

@@ -292,6 +292,7 @@ def test_each_message_has_its_queue_priority_ttl_and_service_time(tmp_path):
         ("3;b;256;;1", "the priority '256'"),
         ("3;b;0;-1;1", "the TTL '-1'"),
         ("3;b;0;;2 weeks", "the service time '2 weeks'"),
+        ("3;b;0;inf;inf", "the service time 'inf'"),
         ("3;b;0;;1;9", "it has 6 cells"),
     ],
 )

@@ -10,6 +10,7 @@ from spillq._cli.export import export
 from spillq._cli.importing import import_
 from spillq._cli.info import info
 from spillq._cli.plan import plan
+from spillq._cli.recording import record
 from spillq._cli.repair import repair
 from spillq._cli.serve import serve
 from spillq._cli.verify import verify
@@ -17,7 +18,7 @@ from spillq._cli.verify import verify
 
 @click.group(
     cls=Commands,
-    commands=[info, dump, verify, repair, compact, export, import_, serve, bench, plan],
+    commands=[info, dump, verify, repair, compact, export, import_, serve, bench, record, plan],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="spillq")

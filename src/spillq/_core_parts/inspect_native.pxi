@@ -90,6 +90,21 @@ cdef extern from "spillq_inspect.h":
     sq_status sq_inspect_verify(const sq_inspector *, sq_call *) except? SQ_CLOSED
     sq_status sq_inspect_salvage(const sq_inspector *, sq_call *) except? SQ_CLOSED
 
+    ctypedef struct sq_logged:
+        unsigned kind
+        uint64_t queue, id, count
+        uint32_t size
+        int32_t priority
+        int64_t time, deadline
+
+    ctypedef struct sq_log_place:
+        uint64_t lost_bytes
+        sq_bool is_behind
+
+    sq_status sq_follow_log(const char *, sq_log_place *,
+                            sq_bool (*)(void *, const sq_logged *) except False, void *,
+                            sq_call *) except? SQ_CLOSED
+
     ctypedef struct sq_restored:
         uint64_t id, first_outbox_entry
 

@@ -52,7 +52,7 @@ _PERIODS = (
 
 
 _WITH_A_UNIT = re.compile(r"(.*\d) ?([^\W\d]+)")
-_NO_DURATION = ("", "never", "none", "null", "na", "n/a", "-", "inf")
+_NO_DURATION = ("", "none", "null", "na", "n/a", "-")
 
 
 class SpreadingError(ValueError):
@@ -134,13 +134,14 @@ class SizeReader:
 class DurationReader:
     """Reads one column as nanoseconds. They are seconds unless the heading or the cell says."""
 
-    def __init__(self, heading: str, separator: str, noun: str) -> None:
+    def __init__(self, heading: str, separator: str, noun: str, *words_for_none: str) -> None:
         fix = "Convert the column to seconds, and head it `seconds`"
         self._unit, self._noun = units.time_unit_in(heading, fix) or "s", noun
+        self._words_for_none = (*_NO_DURATION, *words_for_none)
         self._numbers = _Numbers(separator)
 
     def read(self, cell: str, line: int) -> int:
-        if cell.lower() in _NO_DURATION:
+        if cell.lower() in self._words_for_none:
             return NEVER
         digits, unit = cell, self._unit
         if parts := _WITH_A_UNIT.fullmatch(cell):

@@ -263,4 +263,6 @@ def _reader_of(name: str, heading: str, separator: str) -> _Reader:
         return cells.QueueReader()
     if name == "priority":
         return cells.PriorityReader()
-    return cells.DurationReader(heading, separator, "TTL" if name == "ttl" else "service time")
+    if name == "ttl":
+        return cells.DurationReader(heading, separator, "TTL", "never", "inf")
+    return cells.DurationReader(heading, separator, "service time")
