@@ -70,6 +70,12 @@ def test_a_strategy_that_evicts_the_next_message_comes_last_though_the_ring_serv
         assert (last["other"], last["difference"] > 0) == ("EvictsTheNext", True)
 
 
+def test_a_body_that_has_got_no_further_than_the_ring_counts_as_written():
+    Path("w.toml").write_text(f"persistent = false\n{WORKLOAD}")
+    (run,) = lab.compare("w.toml", strategies=["v2"], budgets=[MIB], scale=0.02, disk="none").runs()
+    assert run["write_amplification"] > 1 == run["read_amplification"]
+
+
 def test_a_sweep_is_run_plotted_and_repeated_from_its_results(tmp_path):
     named = ["v2", "mine.py:Keeps:loud=true"]
     options = {"strategies": named, "budgets": [4 * MIB], "disk": "hdd"}

@@ -43,7 +43,7 @@ COSTS = (
     Panel("page_ins", "Page-ins", "bodies", _text.figure),
     Panel("page_outs", "Page-outs", "bodies", _text.figure),
     Panel("peak_memory_bytes", "Peak memory, with the ring", "size", _text.size),
-    Panel("write_amplification", "Written by system calls", "per byte published", _text.times),
+    Panel("write_amplification", "Written to the files", "per byte published", _text.times),
     Panel("file_read_amplification", "Read by system calls", "per byte delivered", _text.times),
     Panel("busy_per_message", "Time in calls", "per message", _text.duration),
     Panel("device_write_amplification", "Written to the device", "per byte published", _text.times),
@@ -100,6 +100,7 @@ def draw(axis: Axis, wanted: Sequence[Panel]) -> Figure | None:
     gap = min((b - a for a, b in pairwise(places)), default=1)
     # Side by side, so that no bar hides another.
     step = min(DODGE * (places[-1] - places[0] + gap), MOST_DODGE * gap / len(axis.series))
+    step = step if len(places) > 1 else 0.8 / len(axis.series)
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number, title=panel.title)
         for at, (name, points) in enumerate(axis.series.items()):

@@ -63,8 +63,8 @@ _METHOD = {
     "RSS": "Growth since just before the store was opened. All but the anonymous part is mapped "
     "files, which the kernel can drop.",
     "Amplification": "Bytes written for each body byte published, bytes read for each delivered, "
-    "and the peak size of the files over the peak backlog. System calls leave out mapped files; "
-    "the device's figures include them.",
+    "and the peak size of the files over the peak backlog. The figures for files leave out the "
+    "ring's reads and any other engine's mapped files; the device's include them.",
     "Recovery": "The store is refilled to the run's deepest backlog and its process killed. The "
     "time is from the next open until every queue has made a delivery.",
     "LMDB": "One transaction for each call, synced as often as spillq. It takes no memory budget, "

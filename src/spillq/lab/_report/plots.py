@@ -60,7 +60,7 @@ def _figures(
     over_time, contenders = TimePlots(comparison, settings), comparison.contenders
     first = f"The run with seed {settings.seed}."
     if over_time.staged:
-        caption = f"{first} The head of the queue is at the bottom."
+        caption = f"{first} Under v1 and lazy, the head of the queue is at the bottom."
         yield "stages", "The five stages over time", caption, over_time.stages()
     if over_time.contenders:
         caption = f"{first} Each latency is the worst of the calls that were due in a window."

@@ -76,9 +76,9 @@ _LAYOUT = {
     ],
     "Disk: syncs and amplification": [
         Column("fsyncs", "fsyncs", _text.count),
-        Column("write,\ncalls", "write_amplification", _text.times),
+        Column("write,\nfiles", "write_amplification", _text.times),
         Column("write,\ndevice", "device_write_amplification", _text.times),
-        Column("read,\ncalls", "file_read_amplification", _text.times),
+        Column("read,\nfiles", "file_read_amplification", _text.times),
         Column("read,\ndevice", "device_read_amplification", _text.times),
         Column("space", "space_amplification", _text.times),
     ],

@@ -23,7 +23,7 @@ _STAGE_LOOKS = {
     "q3": ("q3: positions, and small bodies", "#0072B2"),
     "delta": ("delta: only on disk", "#C9CDD2"),
     "q2": ("q2: positions, and small bodies", "#8EC9EC"),
-    "q1": ("q1: tail, in RAM", "#F0B64D"),
+    "q1": ("q1: arrivals, in RAM", "#F0B64D"),
 }
 
 

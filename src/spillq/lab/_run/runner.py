@@ -127,6 +127,8 @@ def _measure(run: Run, job: Job) -> None:
     if is_spillq:
         from_the_log = counts["delivered_bytes"] - counts["from_ram_bytes"]
         figures["page_in_bytes"] = from_the_log + counts["loaded_bytes"]
+        # Transient bodies may still be in the ring, where no system call has counted them.
+        figures["bytes_written"] = max(counts["bytes_written"], counts["appended_bytes"])
     if is_spillq and job.keeps_history and job.budget:
         figures |= optimum.bound(rows, job.budget)
     # Beside latencies from the disk model, those of calls that took no time would mislead.
