@@ -100,7 +100,8 @@ static inline void sq_let_go(sq_lock *lock, sq_call *call)
         call->task->serial = ++lock->tasks_begun;
 }
 
-/* ---- Conditions. All are used with the lock held. ---- */
+/* ---- Conditions. A waiter holds the lock. Who wakes it does too, or has only just dropped it.
+ * ---- */
 
 /* Drops the lock meanwhile. `deadline` is in steady time, or SQ_NEVER. It may end early. */
 void sq_wait(sq_lock *lock, pthread_cond_t *condition, int64_t deadline, sq_call *call);

@@ -57,6 +57,22 @@ static sq_status record_skew(sq_checkpoints *checkpoints, sq_call *call)
                : sq_checkpoint(checkpoints, SQ_CHECKPOINT_BUSY, call);
 }
 
+/* Without the lock, or else they would wake only to wait for that. */
+static void wake_waiters(sq_commits *commits, sq_call *call)
+{
+    pthread_cond_t *served = &commits->ended[commits->begun % 2];
+    bool serves = commits->waking > 0;
+    if (!serves && commits->waiters[(commits->begun + 1) % 2] == 0)
+        return;
+    pthread_cond_t *next = &commits->ended[(commits->begun + 1) % 2];
+    sq_drop_lock(commits->lock);
+    if (serves)
+        sq_broadcast(commits->lock, served);
+    else
+        sq_signal(commits->lock, next); /* to lead it */
+    sq_take_lock(commits->lock, call);
+}
+
 static sq_status lead(sq_commits *commits, sq_call *call)
 {
     sq_lock *lock = commits->lock;
@@ -89,10 +105,22 @@ static sq_status lead(sq_commits *commits, sq_call *call)
     } else {
         sq_commit_soon(commits);
     }
-    sq_signal(lock, &commits->ended[(commits->begun + 1) % 2]); /* to lead the next */
-    sq_broadcast(lock, &commits->ended[commits->begun % 2]);
+    commits->waking = commits->waiters[commits->begun % 2];
+    commits->waiters[commits->begun % 2] = 0;
     sq_announce_change(lock);
+    wake_waiters(commits, call);
     return status;
+}
+
+/* For the commit with that number. It may end early. */
+static void wait_for_commit(sq_commits *commits, uint64_t number, sq_call *call)
+{
+    commits->waiters[number % 2]++;
+    sq_wait(commits->lock, &commits->ended[number % 2], SQ_NEVER, call);
+    if (number > commits->begun - commits->running)
+        commits->waiters[number % 2]--;
+    else if (--commits->waking == 0)
+        wake_waiters(commits, call);
 }
 
 sq_status sq_commit(sq_commits *commits, uint64_t position, sq_call *call)
@@ -100,9 +128,10 @@ sq_status sq_commit(sq_commits *commits, uint64_t position, sq_call *call)
     while (commits->done < position) {
         sq_blocking(call);
         SQ_TRY(sq_check_healthy(commits->lock, call));
-        uint64_t serving = commits->begun + (position > commits->running_to);
-        if (commits->running)
-            sq_wait(commits->lock, &commits->ended[serving % 2], SQ_NEVER, call);
+        if (commits->running && position <= commits->running_to)
+            wait_for_commit(commits, commits->begun, call);
+        else if (commits->running || commits->waking > 0)
+            wait_for_commit(commits, commits->begun + 1, call);
         else
             SQ_TRY(lead(commits, call));
     }

@@ -1,5 +1,9 @@
 /* Group commit. One thread at a time syncs the log, without the lock, for all that was appended
- * before it began. The others wait for it, and one of them leads the next commit. */
+ * before it began. The others wait for it, and one of them leads the next commit.
+ *
+ * That one starts only when all who waited for the last have woken. Most of them are back with
+ * their next change by then, so busy threads share one sync, and do not form two groups that take
+ * turns. */
 #ifndef SQ_COMMIT_H
 #define SQ_COMMIT_H
 
@@ -19,6 +23,8 @@ typedef struct sq_commits {
     uint64_t begun, running_to; /* how many, and the position that the latest will reach */
     /* By the parity of a commit's number, so that its end wakes only those that it has served. */
     pthread_cond_t ended[2];
+    unsigned waiters[2]; /* likewise, of commits that have not ended */
+    unsigned waking;     /* waiters of the last that has ended, who have yet to notice */
     sq_sleeper committer;
     sq_watch *watches;
     bool running, last_failed;

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import resource
 import signal
 import sys
 import threading
@@ -9,7 +10,7 @@ import time
 
 import pytest
 from child_process import run, run_until_killed, started
-from store_tools import KIB, PATIENCE, die, drain, file_contents
+from store_tools import KIB, PATIENCE, die, drain, file_contents, run_in_threads
 
 import spillq
 
@@ -177,3 +178,30 @@ def test_exit_without_close_is_quiet_and_confirms_everything(path, open_store, d
     # What is still only in the ring would be lost to a power cut.
     assert b"from an exit handler" in b"".join(file.read_bytes() for file in path.glob("*.seg"))
     assert drain(open_store().queues["q"]) == [b"last", b"from an exit handler"]
+
+
+def test_threads_that_wait_for_a_failing_commit_all_return_and_the_next_succeeds(path):
+    def sync_while_writes_fail(path):
+        store = spillq.open(path, background=False)
+        queue = store.declare_queue("q")
+        queue.enqueue(bytes(5000))
+        store.sync()
+        failures = []
+
+        def produce():
+            for _ in range(20):
+                queue.enqueue(b"a")
+                try:
+                    store.sync()
+                except spillq.SpillqError as error:
+                    failures.append(error)
+
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+        run_in_threads(*[produce] * 8)
+        print(len(failures), store.stats().ready - store.confirmed)
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        run_in_threads(*[produce] * 8)
+        print(len(failures), store.stats().ready - store.confirmed)
+
+    assert run(sync_while_writes_fail, path).split() == ["160", "160", "160", "0"]
