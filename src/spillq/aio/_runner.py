@@ -158,8 +158,9 @@ class Runner:
             return True
         try:
             await self.wait_for(watch, deadline)
-            if await self.confirmed() < id:
-                await self.call(self.engine.check)
+            if await self.confirmed() >= id:
+                return True
+            await self.call(self.engine.check)
         except StoreClosedError:
             await self.sync()
             if await self.confirmed() < id:

@@ -165,7 +165,8 @@ class Dispatcher:
                 largest = max(largest, size or 0)
             # A fetch limits only the bytes of bodies, so large headers need shorter batches.
             fitting = self._fetcher.budget.piece_size // largest + 1
-            self._batch = min(MAX_BATCH, 2 * len(batch) + 1, fitting)
+            # It shrinks by half at most, since a busy queue is often empty for a moment.
+            self._batch = min(MAX_BATCH, max(2 * len(batch) + 1, self._batch // 2), fitting)
             if settled:
                 await self.queue.run_batch(settled.ack)
             if unsent:

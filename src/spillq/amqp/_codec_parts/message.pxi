@@ -30,17 +30,6 @@ cdef inline Cursor property_at(sq_span properties, Place place) noexcept:
     return cursor_over(properties.data + place.offset, place.size)
 
 
-cdef bint names_copies(Cursor headers) except -1:
-    """Whether there is a list called CC or BCC. It checks the whole table, and decodes nothing."""
-    cdef bint found = False
-    cdef Cursor name
-    while left(&headers):
-        name = passed(&headers, pass_sized(&headers, 1))
-        if skip_value(&headers, 1) == b"A":
-            found |= equals(name, b"CC") or equals(name, b"BCC")
-    return found
-
-
 @cython.final
 @cython.no_gc
 @cython.internal
@@ -89,7 +78,7 @@ cdef class Draft:
 
     cdef inline int note(self, int index, Cursor value, Place place) except -1:
         if index == HEADERS:
-            self.facts.headers, self.facts.has_copy_headers = place, names_copies(value)
+            self.facts.headers, self.facts.has_copy_headers = place, check_items(value, True, 1)
         elif index == DELIVERY_MODE:
             self.facts.persistent = value.at[0] == PERSISTENT
         elif index == PRIORITY:

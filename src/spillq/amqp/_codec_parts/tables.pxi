@@ -85,17 +85,21 @@ cdef inline const uint8_t *pass_content(Cursor *cursor, uint8_t kind) except NUL
     return take(cursor, width)
 
 
-cdef int check_items(Cursor span, bint are_named, int depth) except -1:
+cdef bint check_items(Cursor span, bint are_named, int depth) except -1:
+    """Checks all of them, as `take_value` would. Says whether one is a list called CC or BCC."""
+    cdef Cursor name = Cursor(span.at, span.at)
+    cdef bint names_copies = False
     check_depth(depth)
     while left(&span):
         if are_named:
-            pass_sized(&span, 1)
-        skip_value(&span, depth)
-    return 0
+            name = passed(&span, pass_sized(&span, 1))
+        if skip_value(&span, depth) == b"A":
+            names_copies |= equals(name, b"CC") or equals(name, b"BCC")
+    return names_copies
 
 
 cdef inline int skip_value(Cursor *cursor, int depth) except -1:
-    """Checks all of it, as `take_value` would, and returns its kind."""
+    """Checks all of it, and returns its kind."""
     cdef uint8_t kind = take(cursor, 1)[0]
     cdef const uint8_t *start = pass_content(cursor, kind)
     if kind in b"FA":

@@ -4,6 +4,8 @@ cdef enum:
     SHARE_FROM = 16384  # a longer piece of a body goes to the socket without a copy
     FIRST_CAPACITY = 512
     MIN_FRAME_MAX = 4096
+    DELIVER_SIZE = 4 + 8 + 1 + 3  # a basic.deliver, without the text of its three names
+    HEADER_SIZE = 2 + 2 + 8  # a content header, without its properties
 
 cdef uint64_t BASIC_DELIVER = Method.BASIC_DELIVER
 
@@ -89,22 +91,16 @@ cdef class Writer:
         Returns how many it wrote, and the largest size of properties.
         """
         cdef sq_batch_delivery delivery
-        cdef Py_ssize_t consumer_size, frame
+        cdef Py_ssize_t consumer_size
         cdef const char *consumer_text = PyUnicode_AsUTF8AndSize(consumer, &consumer_size)
+        cdef sq_span consumer_tag = sq_span(consumer_text, consumer_size)
         cdef size_t largest = 0, written = 0
         cdef Part chosen = part_of(part)
         while written < chosen.count:
             read_part(batch, chosen, written, &delivery)
             if not is_sent_as_stored(&delivery):
                 break
-            frame = self.start_frame(FRAME_METHOD, channel)
-            self.put_number(BASIC_DELIVER, 4)
-            self.put_sized(consumer_text, consumer_size, 1)
-            self.put_number(tag + written, 8)
-            self.put_number(delivery.redelivered, 1)
-            self.put_sized(delivery.exchange.data, delivery.exchange.size, 1)
-            self.put_sized(delivery.routing_key.data, delivery.routing_key.size, 1)
-            self.end_frame(frame)
+            self.put_deliver(channel, consumer_tag, tag + written, &delivery)
             self.put_header(channel, unmarked(cursor_in(delivery.properties)), delivery.body.size)
             self.put_body(channel, None, cursor_in(delivery.body))
             largest = max(largest, delivery.properties.size)
@@ -141,36 +137,50 @@ cdef class Writer:
             raise TypeError(f"{method} takes {index} arguments")
         return self.end_frame(frame)
 
+    cdef int put_deliver(
+        self, int channel, sq_span consumer, uint64_t tag, const sq_batch_delivery *delivery
+    ) except -1:
+        cdef sq_span exchange = delivery.exchange, key = delivery.routing_key
+        if (consumer.size | exchange.size | key.size) > 0xFF:
+            return overflow(max(consumer.size, exchange.size, key.size), 1)
+        cdef size_t size = DELIVER_SIZE + consumer.size + exchange.size + key.size
+        cdef char *at = self.claim_frame(FRAME_METHOD, channel, size)
+        at = store_name(store_number(at, BASIC_DELIVER, 4), consumer)
+        at = store_number(store_number(at, tag, 8), delivery.redelivered, 1)
+        store_name(store_name(at, exchange), key)
+        return 0
+
     cdef int put_header(self, int channel, Cursor properties, Py_ssize_t body_size) except -1:
-        cdef Py_ssize_t frame = self.start_frame(FRAME_HEADER, channel)
-        self.put_number(CLASS_BASIC, 2)
-        self.put_number(0, 2)
-        self.put_number(body_size, 8)
-        self.put(properties.at, left(&properties))
-        return self.end_frame(frame)
+        cdef char *at = self.claim_frame(FRAME_HEADER, channel, HEADER_SIZE + left(&properties))
+        at = store_number(store_number(at, CLASS_BASIC, 2), 0, 2)  # the weight is unused
+        memmove(store_number(at, body_size, 8), properties.at, left(&properties))
+        return 0
 
     cdef int put_body(self, int channel, body, Cursor content) except -1:
         """`body` holds the content, and may be None if that is too short to be shared."""
         cdef Py_ssize_t start = 0, size
         while start < left(&content):
             size = min(left(&content) - start, self.max_payload)
-            self.put_frame_head(FRAME_BODY, channel, size)
             if size < SHARE_FROM:
-                self.put(content.at + start, size)
+                memmove(self.claim_frame(FRAME_BODY, channel, size), content.at + start, size)
             else:
+                store_frame_head(self.claim(FRAME_HEAD_SIZE), FRAME_BODY, channel, size)
                 self.close_tail()
                 self.pieces.append(memoryview(body)[start:start + size])
                 self.size += size
-            self.put_number(FRAME_END, 1)
+                self.put_number(FRAME_END, 1)
             start += size
         return 0
 
-    cdef inline int put_frame_head(self, int kind, int channel, uint64_t size) except -1:
-        return self.put_number(<uint64_t>kind << 48 | <uint64_t>channel << 32 | size, 7)
+    cdef inline char *claim_frame(self, int kind, int channel, Py_ssize_t size) except NULL:
+        """For a payload of known size. Returns where that is to go."""
+        cdef char *payload = store_frame_head(self.claim(FRAME_OVERHEAD + size), kind, channel, size)
+        store_number(payload + size, FRAME_END, 1)
+        return payload
 
     cdef inline Py_ssize_t start_frame(self, int kind, int channel) except -1:
         """Returns where its payload starts, for `end_frame`."""
-        self.put_frame_head(kind, channel, 0)
+        store_frame_head(self.claim(FRAME_HEAD_SIZE), kind, channel, 0)
         return self.used
 
     cdef inline int end_frame(self, Py_ssize_t start) except -1:
@@ -222,7 +232,20 @@ cdef class Writer:
         return 0
 
 
-cdef inline void store_number(char *digits, uint64_t number, int width) noexcept:
+# Each of these returns the end of what it has stored.
+
+cdef inline char *store_number(char *digits, uint64_t number, int width) noexcept:
     cdef int place
     for place in range(width):
         digits[place] = <char>(number >> 8 * (width - 1 - place))
+    return digits + width
+
+
+cdef inline char *store_name(char *at, sq_span name) noexcept:
+    at = store_number(at, name.size, 1)
+    memmove(at, name.data, name.size)
+    return at + name.size
+
+
+cdef inline char *store_frame_head(char *at, int kind, int channel, Py_ssize_t size) noexcept:
+    return store_number(store_number(store_number(at, kind, 1), channel, 2), size, 4)
