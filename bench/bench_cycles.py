@@ -2,7 +2,8 @@
 
 The engines take turns round by round, and the order rotates. A round opens a new store, warms it
 up, and is timed for long enough to include the background work that it causes. Each cycle of
-256 B runs twice: on a queue that it keeps empty, and behind a standing backlog.
+256 B runs twice: on a queue that it keeps empty, and behind a standing backlog. In one more row,
+300 batches are enqueued before any is drained.
 """
 
 import itertools
@@ -10,6 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 from bench.engines import ENGINES, Pattern
@@ -33,6 +35,7 @@ class Work:
     pattern: Pattern
     target: float | None = None  # times LMDB
     backlog: bool = False
+    bursts: bool = False
     size: int = BODY_SIZE
     count: int = BATCH
     threads: int = 1
@@ -43,14 +46,15 @@ class Work:
 
 ALONE = Work("always_alone", "Synced enqueues, 1 thread", "producers", target=1, count=50)
 THREADS = Work("always_threads", "Synced enqueues, 16 threads", "producers", count=50, threads=16)
-THREADS_TARGET = 5  # times one thread
+THREADS_TARGET = 8  # times one thread
 
 WORKS = (
     Work("calls_empty", "256 B, a call per step", "calls", target=10),
     Work("calls_backlog", "256 B, a call per step, backlog", "calls", target=10, backlog=True),
-    Work("batches_empty", "256 B, synced 1,000s", "batches", target=2.5),
-    Work("batches_backlog", "256 B, synced 1,000s, backlog", "batches", target=2.5, backlog=True),
-    Work("large", "64 KiB, synced 100s", "batches", target=1, size=64 * KIB, count=100),
+    Work("batches_empty", "256 B, synced 1,000s", "batches", target=3),
+    Work("batches_backlog", "256 B, synced 1,000s, backlog", "batches", target=3, backlog=True),
+    Work("batches_burst", "256 B, synced 1,000s, then drained", "batches", target=3, bursts=True),
+    Work("large", "64 KiB, synced 100s", "batches", target=1.3, size=64 * KIB, count=100),
     ALONE,
     THREADS,
 )
@@ -75,10 +79,18 @@ def run_cycles(benchmark, queue, bodies, work, scale):
     batches_behind = scale.standing_backlog // len(bodies) if work.backlog else 0
     for _ in range(batches_behind):
         queue.fill(bodies)
-    cycle = queue.cycle_calls if work.pattern == "calls" else queue.cycle_batch
-    time_steps(benchmark, lambda: cycle(bodies), scale.round_seconds)
+    burst = range(scale.burst // len(bodies) if work.bursts else 1)
+
+    def cycle_batches():
+        for _ in burst:
+            queue.store_batch(bodies)
+        for _ in burst:
+            queue.drain_batch(bodies)
+
+    step = partial(queue.cycle_calls, bodies) if work.pattern == "calls" else cycle_batches
+    time_steps(benchmark, step, scale.round_seconds)
     assert list(queue.contents()) == bodies * batches_behind
-    return benchmark.stats["mean"]
+    return benchmark.stats["mean"] / len(burst)
 
 
 def run_producers(benchmark, queue, bodies, work, scale):

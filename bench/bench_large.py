@@ -36,8 +36,13 @@ def bench_large(benchmark, record, directory, scale, turn, way, engine):
     benchmark.group = "large_and_plain"
     bodies = make_bodies(100, 64 * KIB)
     with closing(WAYS[way](directory)) as queue:
-        cycle = queue.cycle_batch_by_view if way == "view" else queue.cycle_batch
-        time_steps(benchmark, lambda: cycle(bodies), scale.round_seconds)
+        drain = queue.drain_batch_by_view if way == "view" else queue.drain_batch
+
+        def cycle():
+            queue.store_batch(bodies)
+            drain(bodies)
+
+        time_steps(benchmark, cycle, scale.round_seconds)
     record(rate=len(bodies) / benchmark.stats["mean"])
 
 

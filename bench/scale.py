@@ -19,6 +19,7 @@ class Scale:
     few_rounds: int  # for work that is slow to set up, or that has no target
     round_seconds: float
     standing_backlog: int
+    burst: int
     backlogs: tuple[int, int]
     kills: int
     most_cycles_before_kill: int
@@ -45,6 +46,7 @@ FULL = Scale(
     few_rounds=3,
     round_seconds=0.6,
     standing_backlog=100_000,
+    burst=300_000,
     backlogs=(1_000_000, 10_000_000),
     kills=7,
     most_cycles_before_kill=400_000,
@@ -84,6 +86,7 @@ QUICK = Scale(
     few_rounds=1,
     round_seconds=0.01,
     standing_backlog=2_000,
+    burst=3_000,
     backlogs=(2_000, 20_000),
     kills=2,
     most_cycles_before_kill=4_000,

@@ -13,12 +13,15 @@ class PlainFile:
     def __init__(self, directory, overwrites):
         self.file = os.open(directory / "plain", os.O_RDWR | os.O_CREAT, 0o600)
         self.overwrites = overwrites
-        self.end = 0
+        self.start = self.end = 0
 
-    def cycle_batch(self, bodies):
-        start = 0 if self.overwrites and self.end >= REGION else self.end
-        self.end = start + os.pwritev(self.file, bodies, start)
+    def store_batch(self, bodies):
+        self.start = 0 if self.overwrites and self.end >= REGION else self.end
+        self.end = self.start + os.pwritev(self.file, bodies, self.start)
         os.fdatasync(self.file)
+
+    def drain_batch(self, bodies):
+        start = self.start
         for body in bodies:
             assert os.pread(self.file, len(body), start) == body
             start += len(body)

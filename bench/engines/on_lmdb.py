@@ -53,9 +53,11 @@ class LmdbLoops:
             head += 1
         self.head, self.tail = head, tail
 
-    def cycle_batch(self, bodies):
+    def store_batch(self, bodies):
         self.fill(bodies)
         self.env.sync(True)
+
+    def drain_batch(self, bodies):
         with self.env.begin() as transaction:
             assert list(islice(transaction.cursor().iternext(keys=False), len(bodies))) == bodies
         with self.env.begin(write=True) as transaction:

@@ -27,8 +27,10 @@ class RocksdictQueue:
             del db[head]
         self.head += len(bodies)
 
-    def cycle_batch(self, bodies):
+    def store_batch(self, bodies):
         self.db.write(self._batch_of(bodies), self.synced)
+
+    def drain_batch(self, bodies):
         first = to_key(self.head)
         assert list(itertools.islice(self.db.values(from_key=first), len(bodies))) == bodies
         self.head += len(bodies)

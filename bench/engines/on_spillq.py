@@ -18,16 +18,16 @@ class SpillqQueue:
             assert delivery.body == body
             ack(delivery)
 
-    def cycle_batch(self, bodies):
+    def store_batch(self, bodies):
         self.fill(bodies)
         self.store.sync()
+
+    def drain_batch(self, bodies):
         deliveries = self.queue.fetch_many(len(bodies))
         assert [delivery.body for delivery in deliveries] == bodies
         self.queue.ack_many(deliveries)
 
-    def cycle_batch_by_view(self, bodies):
-        self.fill(bodies)
-        self.store.sync()
+    def drain_batch_by_view(self, bodies):
         deliveries = self.queue.fetch_many(len(bodies))
         for body, delivery in zip(bodies, deliveries, strict=True):
             # Unlike ==, startswith compares a view with memcmp.

@@ -37,11 +37,14 @@ class SqliteQueue:
             head += 1
         self.head, self.tail = head, tail
 
-    def cycle_batch(self, bodies):
+    def store_batch(self, bodies):
         execute = self.cursor.execute
         execute("PRAGMA synchronous = FULL")
         self.fill(bodies)
         execute("PRAGMA synchronous = NORMAL")
+
+    def drain_batch(self, bodies):
+        execute = self.cursor.execute
         self.head += len(bodies)
         rows = execute("SELECT body FROM queue WHERE id < ? ORDER BY id", (self.head,))
         assert [body for (body,) in rows] == bodies
