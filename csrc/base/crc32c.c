@@ -135,18 +135,30 @@ HARDWARE static inline uint64_t three_streams(uint64_t first, const uint8_t *at,
     return advance(table, advance(table, first) ^ second) ^ third;
 }
 
-HARDWARE static inline uint32_t one_stream(uint64_t state, const uint8_t *at, size_t size)
+/* Takes so many bytes, at most a word. `copy` may be NULL. */
+static inline uint64_t take_bytes(uint8_t *copy, const uint8_t *data, size_t at, size_t size)
 {
-    for (const uint8_t *end = at + (size & ~(size_t)7); at < end; at += 8)
-        state = STEP_WORD(state, load_word(at));
+    uint64_t word = 0;
+    memcpy(&word, data + at, size);
+    if (copy) {
+        __asm__("" : "+r"(word)); /* or else the compiler might load them again */
+        memcpy(copy + at, &word, size);
+    }
+    return word;
+}
+
+/* From `at` on, which is a multiple of 8. */
+HARDWARE __attribute__((always_inline)) static inline uint32_t
+one_stream(uint64_t state, uint8_t *copy, const uint8_t *data, size_t at, size_t size)
+{
+    for (size_t words = size & ~(size_t)7; at < words; at += 8)
+        state = STEP_WORD(state, take_bytes(copy, data, at, 8));
     if (size & 4) {
-        uint32_t half;
-        memcpy(&half, at, sizeof half);
-        state = STEP_HALF(state, half);
+        state = STEP_HALF(state, (uint32_t)take_bytes(copy, data, at, 4));
         at += 4;
     }
-    for (size &= 3; size > 0; size--)
-        state = STEP_BYTE(state, *at++);
+    for (; at < size; at++)
+        state = STEP_BYTE(state, (uint8_t)take_bytes(copy, data, at, 1));
     return ~(uint32_t)state;
 }
 
@@ -157,7 +169,7 @@ HARDWARE __attribute__((noinline)) static uint32_t in_rounds(uint64_t state, con
         state = three_streams(state, at, LONG_STREAM, over_long);
     for (; size >= SHORT_ROUND; at += SHORT_ROUND, size -= SHORT_ROUND)
         state = three_streams(state, at, SHORT_STREAM, over_short);
-    return one_stream(state, at, size);
+    return one_stream(state, NULL, at, 0, size);
 }
 
 #ifdef FOLDING
@@ -204,12 +216,12 @@ FOLDING static inline __m512i fold(__m512i from, const uint64_t *factors, __m512
            onto;
 }
 
-/* `copy` may be NULL. */
+/* As take_bytes. */
 FOLDING static inline __m512i take_vector(uint8_t *copy, const uint8_t *data, size_t at)
 {
     __m512i vector = _mm512_loadu_si512(data + at);
     if (copy) {
-        __asm__("" : "+v"(vector)); /* or else the compiler might load it again */
+        __asm__("" : "+v"(vector));
         _mm512_storeu_si512(copy + at, vector);
     }
     return vector;
@@ -237,9 +249,7 @@ in_folds(uint32_t state, uint8_t *copy, const uint8_t *data, size_t size)
     __m256i half = _mm512_castsi512_si256(all) ^ _mm512_extracti64x4_epi64(all, 1);
     __m128i last = _mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1);
     uint64_t folded = STEP_WORD(STEP_WORD(0, (uint64_t)last[0]), (uint64_t)last[1]);
-    if (copy && at < size)
-        memcpy(copy + at, data + at, size - at);
-    return one_stream(folded, (copy ? copy : data) + at, size - at);
+    return one_stream(folded, copy, data, at, size);
 }
 
 FOLDING __attribute__((noinline)) static uint32_t by_folding(uint32_t state, const uint8_t *data,
@@ -266,7 +276,13 @@ HARDWARE uint32_t sq_crc32c_by_hardware(uint32_t crc, const void *data, size_t s
 
 HARDWARE uint32_t sq_crc32c_by_streams(uint32_t crc, const void *data, size_t size)
 {
-    return size < SHORT_ROUND ? one_stream(~crc, data, size) : in_rounds(~crc, data, size);
+    return size < SHORT_ROUND ? one_stream(~crc, NULL, data, 0, size) : in_rounds(~crc, data, size);
+}
+
+HARDWARE __attribute__((noinline, nonnull)) static uint32_t
+copy_in_one_stream(uint32_t state, uint8_t *copy, const uint8_t *data, size_t size)
+{
+    return one_stream(state, copy, data, 0, size);
 }
 #endif
 
@@ -276,7 +292,13 @@ uint32_t sq_crc32c_copy(uint32_t crc, void *to, const void *from, size_t size)
     if (size >= FOLD_ROUND && can_fold)
         return copy_by_folding(~crc, to, from, size);
 #endif
-    return size > 0 ? sq_crc32c(crc, memcpy(to, from, size), size) : crc;
+    if (size == 0)
+        return crc;
+#ifdef HARDWARE
+    if (size < SHORT_ROUND && sq_crc32c == sq_crc32c_by_hardware)
+        return copy_in_one_stream(~crc, to, from, size);
+#endif
+    return sq_crc32c(crc, memcpy(to, from, size), size);
 }
 
 __attribute__((constructor)) static void choose_implementation(void)

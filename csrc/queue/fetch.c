@@ -15,7 +15,8 @@
 #include "wal/fast_path.h"
 
 enum {
-    FAST_PAYLOAD = 64 * 1024 /* read in one turn */
+    FAST_PAYLOAD = 64 * 1024, /* read in one turn */
+    ENTRIES_AHEAD = 3,        /* behind a backlog they have left the processor's nearer caches */
 };
 
 typedef struct fetch {
@@ -80,17 +81,36 @@ SQ_HOT SQ_OUTLINED static bool load_first(sq_engine *engine, sq_queue *queue, co
     return sq_read_payload(engine->state, &queue->state, entry, &delivery->payload, call) == SQ_OK;
 }
 
+SQ_HOT SQ_OUTLINED static sq_item *search_for_head(sq_engine *engine, sq_queue *queue,
+                                                   sq_lane *lane, sq_call *call)
+{
+    sq_query query = sq_query_ready_in(&queue->state, lane);
+    sq_item *entry;
+    query.below = sq_query_next(queue).below;
+    return sq_entry_find(engine->state, &queue->state, &lane->head, &query, &entry, call) == SQ_OK
+               ? entry
+               : NULL;
+}
+
+/* No ready entry comes before the lane's floor, and mostly one lies there. */
+static inline sq_item *find_head(sq_engine *engine, sq_queue *queue, sq_lane *lane, sq_call *call)
+{
+    sq_key floor = sq_entry_key(queue->state.generation, lane->number, lane->floor);
+    sq_item *entry = queue->policy.newest_first ? NULL : sq_cursor_step_onto(&lane->head, floor);
+    return entry && entry->mark == SQ_MARK_READY ? entry
+                                                 : search_for_head(engine, queue, lane, call);
+}
+
 /* It reads only what needs no waiting. */
 static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item **found,
                              sq_call *call)
 {
     sq_queue *queue = f->queue;
-    sq_query query = sq_query_ready_in(&queue->state, lane);
-    query.below = sq_query_next(queue).below;
-    if (sq_entry_find(engine->state, &queue->state, &lane->head, &query, found, call) != SQ_OK ||
-        !*found)
+    const sq_item *entry = *found = find_head(engine, queue, lane, call);
+    if (!entry)
         return false;
-    const sq_item *entry = *found;
+    if (!sq_is_memory_only(entry) && sq_cursor_items_after(&lane->head) >= ENTRIES_AHEAD)
+        __builtin_prefetch(&entry[ENTRIES_AHEAD], 1);
     if (entry->entry.size > sq_min(FAST_PAYLOAD, f->limits->stream_from - 1) ||
         !sq_is_at_hand(engine->state, &lane->head, entry) ||
         sq_is_unfit(engine, queue, entry, &f->now))

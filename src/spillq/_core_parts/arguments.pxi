@@ -37,7 +37,9 @@ cdef inline int64_t to_delay(object value) except -1:
 
 cdef inline int64_t to_lease(object value) except -1:
     """0 for none."""
-    cdef int64_t micros = to_limit_micros(value, "lease")
+    if value is None:
+        return 0
+    cdef int64_t micros = to_micros(value, "lease")
     if micros == 0:
         raise ValueError("lease must be more than zero seconds, or None")
     return 0 if micros == SQ_NEVER else micros

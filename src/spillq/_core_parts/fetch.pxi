@@ -38,6 +38,14 @@ cdef inline int take_now(
 cdef inline int take(
     QueueHandle queue, sq_deliveries *taken, sq_fetch_limits *limits, timeout
 ) except -1:
+    if timeout is ZERO:
+        return take_now(queue, taken, limits)
+    return take_within(queue, taken, limits, timeout)
+
+
+cdef int take_within(
+    QueueHandle queue, sq_deliveries *taken, sq_fetch_limits *limits, timeout
+) except -1:
     cdef Wait wait = to_wait(timeout)
     take_now(queue, taken, limits)
     if taken.count == 0 and limits.count > 0 and wait.left > 0:

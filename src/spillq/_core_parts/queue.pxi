@@ -70,6 +70,7 @@ cdef class Queue(QueueHandle):
 
     # ---- Consuming ----
 
+    @with_short_cut
     def fetch(self, timeout=0, *, lease=None):
         """Takes the next ready message, which becomes unacked; None if there is none in time."""
         return fetch_one(self, timeout, lease)
@@ -110,6 +111,7 @@ cdef class Queue(QueueHandle):
 
     # ---- Settling ----
 
+    @with_short_cut
     def ack(self, delivery):
         """Removes the message for good. Like each call below, it also takes an id."""
         settle(self, SQ_ACK, delivery)

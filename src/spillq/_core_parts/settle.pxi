@@ -52,10 +52,14 @@ cdef int refuse_delivery(QueueHandle queue, Delivery delivery) except -1:
 
 
 cdef inline int settle(QueueHandle queue, sq_settlement how, object delivery) except -1:
+    if is_delivery(delivery):
+        return settle_delivery(queue, how, delivery)
+    return settle_delivery(queue, how, delivery_by_id(queue, delivery, queue.non_blocking))
+
+
+cdef inline int settle_delivery(QueueHandle queue, sq_settlement how, object delivery) except -1:
     cdef sq_call call
     cdef sq_receipt receipt
-    if not is_delivery(delivery):
-        delivery = delivery_by_id(queue, delivery, queue.non_blocking)
     read_receipt(queue, delivery, &receipt)
     queue.finish(sq_settle(queue.handle, how, &receipt, 1, queue.begin(&call)), &call)
     return (<Delivery>delivery).settled()

@@ -1,5 +1,5 @@
-# The commonest enqueue has only a body. A method of Cython's would first take a reference to the
-# default of every option, and drop them all afterwards, which is a tenth of the call.
+# The commonest enqueue, fetch and ack name no option. A method of Cython's would still take a
+# reference to the default of each, and drop them all afterwards: a tenth of an enqueue.
 
 cdef extern from "Python.h":
     """
@@ -16,28 +16,64 @@ cdef extern from "Python.h":
 cdef enum:
     MOST_ARGUMENTS = 16
 
-cdef object enqueue_with_options
-cdef PyMethodDef enqueue_definition
-cdef bytes enqueue_doc
+
+@cython.final
+@cython.no_gc
+@cython.internal
+cdef class ShortCut:
+    """Puts a function of C in front of a method, whose signature it keeps."""
+
+    cdef void *function
+    cdef object method
+    cdef bytes name, doc
+    cdef PyMethodDef definition
+
+    cdef object before(self, method):
+        self.method, self.name = method, method.__name__.encode()
+        self.doc = f"{method.__name__}{method.__text_signature__}\n--\n\n{method.__doc__}".encode()
+        self.definition = define_method(self.name, self.function, self.doc)
+        return PyDescr_NewMethod(method.__objclass__, &self.definition)
+
+    cdef object pass_on(self, queue, PyObject **arguments, Py_ssize_t count, PyObject *names):
+        """For any call that the function does not answer."""
+        cdef PyObject *with_queue[1 + MOST_ARGUMENTS]
+        cdef size_t total = count + (0 if names == NULL else len(<tuple>names)), i
+        if total > MOST_ARGUMENTS:
+            return PyObject_Vectorcall(self.method.__get__(queue), arguments, count, names)
+        with_queue[0] = <PyObject *>queue
+        for i in range(total):
+            with_queue[1 + i] = arguments[i]
+        return PyObject_Vectorcall(self.method, with_queue, 1 + count, names)
+
+
+cdef ShortCut ENQUEUE = ShortCut(), FETCH = ShortCut(), ACK = ShortCut()
 
 
 cdef object enqueue_by_short_cut(queue, PyObject **arguments, Py_ssize_t count, PyObject *names):
     if count == 1 and names == NULL:
         return enqueue_plainly(<QueueHandle>queue, <object>arguments[0])
-    cdef PyObject *with_queue[1 + MOST_ARGUMENTS]
-    cdef size_t total = count + (0 if names == NULL else len(<tuple>names)), i
-    if total > MOST_ARGUMENTS:
-        return PyObject_Vectorcall(enqueue_with_options.__get__(queue), arguments, count, names)
-    with_queue[0] = <PyObject *>queue
-    for i in range(total):
-        with_queue[1 + i] = arguments[i]
-    return PyObject_Vectorcall(enqueue_with_options, with_queue, 1 + count, names)
+    return ENQUEUE.pass_on(queue, arguments, count, names)
+
+
+cdef object fetch_by_short_cut(queue, PyObject **arguments, Py_ssize_t count, PyObject *names):
+    if count == 0 and names == NULL:
+        return fetch_one(<QueueHandle>queue, ZERO, None)
+    return FETCH.pass_on(queue, arguments, count, names)
+
+
+cdef object ack_by_short_cut(queue, PyObject **arguments, Py_ssize_t count, PyObject *names):
+    if count == 1 and names == NULL:
+        settle(<QueueHandle>queue, SQ_ACK, <object>arguments[0])
+        return None
+    return ACK.pass_on(queue, arguments, count, names)
+
+
+ENQUEUE.function = <void *>enqueue_by_short_cut
+FETCH.function = <void *>fetch_by_short_cut
+ACK.function = <void *>ack_by_short_cut
 
 
 cdef object with_short_cut(method):
-    """Decorates Queue.enqueue, which keeps its signature and gets every other call."""
-    global enqueue_with_options, enqueue_definition, enqueue_doc
-    enqueue_with_options = method
-    enqueue_doc = f"enqueue{method.__text_signature__}\n--\n\n{method.__doc__}".encode()
-    enqueue_definition = define_method(b"enqueue", <void *>enqueue_by_short_cut, enqueue_doc)
-    return PyDescr_NewMethod(method.__objclass__, &enqueue_definition)
+    """Decorates one of those methods of Queue."""
+    short_cuts = {"enqueue": ENQUEUE, "fetch": FETCH, "ack": ACK}
+    return (<ShortCut>short_cuts[method.__name__]).before(method)
