@@ -174,9 +174,9 @@ cdef class Writer:
 
     cdef inline char *claim_frame(self, int kind, int channel, Py_ssize_t size) except NULL:
         """For a payload of known size. Returns where that is to go."""
-        cdef char *payload = store_frame_head(self.claim(FRAME_OVERHEAD + size), kind, channel, size)
-        store_number(payload + size, FRAME_END, 1)
-        return payload
+        cdef char *at = store_frame_head(self.claim(FRAME_OVERHEAD + size), kind, channel, size)
+        store_number(at + size, FRAME_END, 1)
+        return at
 
     cdef inline Py_ssize_t start_frame(self, int kind, int channel) except -1:
         """Returns where its payload starts, for `end_frame`."""
