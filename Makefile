@@ -20,7 +20,7 @@ CORE_SOURCES := $(wildcard csrc/*/*.c)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
-.PHONY: demo build test bench bench-compare study soak fuzz client-suites host-suites lint tidy format clean
+.PHONY: demo build test bench bench-compare study soak soak-takeovers fuzz client-suites host-suites lint tidy format clean
 
 demo: $(BUILT)
 	$(BIN)/python examples/survive_a_kill.py
@@ -46,6 +46,9 @@ study: $(BUILT) $(VENV)/.extra-lab
 soak: $(BUILT) $(VENV)/.extra-test
 	PYTHONPATH=tests $(BIN)/python -m crash.soak $(if $(POINTS),--points $(POINTS)) \
 		$(if $(SECONDS),--seconds $(SECONDS)) $(if $(SEED),--seed $(SEED))
+
+soak-takeovers: $(BUILT) $(VENV)/.extra-test
+	PYTHONPATH=tests $(BIN)/python -m shared.soak $(or $(TAKEOVERS),1000) $(SEED)
 
 fuzz: $(BUILT) $(VENV)/.extra-test
 	$(ON_PATH) fuzz/run $(ARGS)

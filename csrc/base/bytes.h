@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "spillq.h"
+
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "spillq lays its little-endian pages directly over memory"
 #endif
@@ -155,6 +157,35 @@ static inline const uint8_t *sq_get_bytes(sq_parser *parser, uint64_t size)
     else
         sq_parser_fail(parser);
     return start;
+}
+
+/* ---- For bytes that never leave the machine: a value as it lies in memory, and sized text ---- */
+
+#define SQ_PUT_VALUE(buffer, pointer) sq_put_bytes(buffer, pointer, sizeof *(pointer))
+#define SQ_GET_VALUE(parser, pointer) sq_get_copy(parser, pointer, sizeof *(pointer))
+
+/* It gives zeros if the parser fails. */
+static inline void sq_get_copy(sq_parser *parser, void *copy, size_t size)
+{
+    const uint8_t *bytes = sq_get_bytes(parser, size);
+    if (parser->failed)
+        memset(copy, 0, size);
+    else if (size > 0)
+        memcpy(copy, bytes, size);
+}
+
+static inline void sq_put_text(sq_buffer *buffer, sq_bytes text)
+{
+    sq_put_varint(buffer, text.size);
+    sq_put_bytes(buffer, text.data, text.size);
+}
+
+/* It points into the parser's bytes, and is empty if the parser fails. */
+static inline sq_bytes sq_get_text(sq_parser *parser)
+{
+    uint64_t size = sq_get_varint(parser, SIZE_MAX);
+    const uint8_t *text = sq_get_bytes(parser, size);
+    return (sq_bytes){text, parser->failed ? 0 : size};
 }
 
 #endif

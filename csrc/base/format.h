@@ -12,6 +12,10 @@
 #define SQ_SPARE_PREFIX "spillq.spare."
 #define SQ_STAGED_PREFIX "spillq.staged."
 #define SQ_LOCK_FILE "spillq.lock"
+#define SQ_SHARED_DIRECTORY "spillq.shared" /* nothing in it outlasts the processes that use it */
+
+/* Of all that processes which share a store tell or leave each other. */
+#define SQ_PROTOCOL_VERSION 1
 
 #define SQ_MAGIC UINT64_C(0x0a00716c6c697073) /* "spillq\0\n" */
 
@@ -64,9 +68,11 @@ typedef enum sq_record_type {
     SQ_RECORD_RENUMBER,
     SQ_RECORD_SEEN,
     SQ_RECORD_LIST,
+    SQ_RECORD_SESSION, /* the rest of the frame counts in a takeover, and not in a reopen */
+    SQ_RECORD_NOTE,
 } sq_record_type;
 
-#define SQ_LAST_RECORD SQ_RECORD_LIST
+#define SQ_LAST_RECORD SQ_RECORD_NOTE
 
 /* The only record of a segment's first frame. */
 typedef struct sq_segment_head {

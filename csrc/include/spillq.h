@@ -52,7 +52,7 @@ typedef enum sq_status {
 
 typedef struct sq_task sq_task;
 
-/* Owned by the caller, who sets the first three fields, and zeros the next five. The rest is
+/* Owned by the caller, who sets the first three fields, and zeros the next six. The rest is
  * written only on error. */
 typedef struct sq_call {
     /* Optional. Runs at most once, before the call first waits for a lock or the disk, or starts
@@ -68,6 +68,7 @@ typedef struct sq_call {
     bool unfinished, has_notices;
     bool moved_letters;  /* set if it has moved a dead letter, which may be due where it is now */
     bool insists;        /* the core's, while a change cannot be given up */
+    bool has_caller;     /* the core's: it is made for another process, which `context` names */
     sq_task *task;       /* the core's */
     double retry_after;  /* in seconds; written when a queue refuses a message */
     int os_error;        /* errno, or 0 */
@@ -250,6 +251,9 @@ sq_status sq_backup_begin(sq_store *store, sq_disk *target, sq_backup **backup, 
 
 /* Copies a few megabytes. Repeat it until `*done`, or an error. */
 sq_status sq_backup_step(sq_backup *backup, bool *done, sq_call *call);
+
+/* In bytes. */
+void sq_backup_progress(const sq_backup *backup, uint64_t *copied, uint64_t *total);
 
 /* Removes the copy unless it is done. Call it before sq_store_free. */
 void sq_backup_end(sq_backup *backup, sq_call *call);

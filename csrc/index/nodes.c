@@ -171,7 +171,7 @@ static sq_status read_page(sq_nodes *nodes, sq_node *node, sq_call *call)
     sq_node_bounds(node, &low, &high);
     SQ_TRY(sq_pages_read(&nodes->pages, slot->link, page, call));
     bool valid = nodes->is_scratch || sq_page_is_valid(page, node->level, low, high);
-    if (valid && page->epoch != nodes->epoch)
+    if (valid && (page->epoch < nodes->first_epoch || page->epoch > nodes->epoch))
         sq_page_reopen(page);
     node->count = (uint8_t)page->count;
     if (valid && matches_summary(page, slot))
@@ -209,14 +209,22 @@ sq_status sq_node_load(sq_nodes *nodes, sq_node *parent, unsigned index, sq_call
 sq_status sq_nodes_open(sq_nodes *nodes, sq_disk *disk, const sq_root *root, uint32_t epoch,
                         uint64_t budget, sq_call *call)
 {
+    return sq_nodes_take_over(nodes, disk, root, epoch, epoch, budget, call);
+}
+
+sq_status sq_nodes_take_over(sq_nodes *nodes, sq_disk *disk, const sq_root *root,
+                             uint32_t first_epoch, uint32_t epoch, uint64_t budget, sq_call *call)
+{
     *nodes = (sq_nodes){
         .root_slot = root->tree,
+        .first_epoch = first_epoch,
         .epoch = epoch,
         .limit = sq_max(MIN_BUFFERS,
                         budget / (sizeof(sq_page_buffer) + (size_t)SQ_MOST_CELLS * SQ_NODE_COST)),
     };
     SQ_TRY(sq_pages_open(&nodes->pages, disk, root, call));
-    sq_slot_reopen(&nodes->root_slot);
+    if (first_epoch == epoch)
+        sq_slot_reopen(&nodes->root_slot);
     if (root->tree.link.page != SQ_NO_PAGE)
         return load(nodes, NULL, 0, root->tree_level, &nodes->root, call);
     SQ_TRY(sq_nodes_reserve(nodes, 1, call));

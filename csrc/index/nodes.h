@@ -45,7 +45,8 @@ typedef struct sq_nodes {
     sq_node *root;
     sq_slot root_slot;
     uint32_t epoch;
-    bool is_scratch; /* this process wrote every page, with items that a store may not have */
+    uint32_t first_epoch; /* marks written since this one hold: see state/takeover.h */
+    bool is_scratch;      /* this process wrote every page, with items that a store may not have */
     sq_node **all;
     size_t count, capacity, hand;
     size_t in_use, compressed;
@@ -95,6 +96,8 @@ static inline sq_slot *sq_slot_of(sq_nodes *nodes, const sq_node *node)
 }
 
 /* Close them even after an error. */
+sq_status sq_nodes_take_over(sq_nodes *nodes, sq_disk *disk, const sq_root *root,
+                             uint32_t first_epoch, uint32_t epoch, uint64_t budget, sq_call *call);
 sq_status sq_nodes_open(sq_nodes *nodes, sq_disk *disk, const sq_root *root, uint32_t epoch,
                         uint64_t budget, sq_call *call);
 void sq_nodes_close(sq_nodes *nodes);

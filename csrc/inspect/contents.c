@@ -26,7 +26,7 @@ static sq_status open_contents(contents *c)
     config.map_ring = config.threads = false;
     SQ_TRY(sq_source_read_root(source, &root));
     c->has_state = true;
-    SQ_TRY(sq_state_open(&c->state, source->disk, &root, &config, sizeof(sq_queue_state),
+    SQ_TRY(sq_state_open(&c->state, source->disk, &root, &config, NULL, sizeof(sq_queue_state),
                          source->call));
     sq_source_note_root(source, &root);
     source->facts.next_id = c->state.next_id;

@@ -40,6 +40,7 @@ typedef struct sq_log {
     uint64_t failed_to_stock; /* the serial of the latest task that could not make a spare */
 
     bool active;           /* the last segment takes more frames */
+    bool has_no_fast_path; /* so `fast_limit` stays 0 */
     uint64_t limit;        /* where the active segment ends; `tail` if there is none */
     uint64_t fast_limit;   /* the ring has unbroken room from `tail` up to here */
     uint64_t ring_floor;   /* the ring does not hold the log before this */

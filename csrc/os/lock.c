@@ -131,7 +131,8 @@ void sq_wake_or_start(sq_lock *lock, sq_sleeper *sleeper)
 void sq_describe_refusal(const sq_lock *lock, sq_call *call)
 {
     if (sq_is_inherited(lock))
-        sq_describe(call, "the store belongs to the process that this one was forked from");
+        sq_describe(call, "the store belongs to the process that this one was forked from, which "
+                          "did not open it with shared=True");
     else if (lock->phase != SQ_PHASE_OPEN && !lock->failed)
         sq_describe(call, "the store is closed");
     else if (lock->phase != SQ_PHASE_OPEN)

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <stdint.h>
 
+#define SQ_OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+
 static inline int64_t sq_or_errno(int64_t result)
 {
     return result < 0 ? -errno : result;

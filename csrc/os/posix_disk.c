@@ -2,7 +2,8 @@
 #define _DARWIN_C_SOURCE
 #define _GNU_SOURCE /* for preadv2, statx and sync_file_range */
 
-#include <dirent.h>
+#include "os/posix_disk.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -19,12 +20,11 @@
 
 #include "base/call.h"
 #include "base/format.h"
-#include "os/file_lock.h"
+#include "os/clients.h"
 #include "os/file_system.h"
 #include "os/mapping.h"
 #include "os/posix.h"
 
-#define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define MAX_TRANSFER ((size_t)1 << 30)
 
 typedef struct posix_disk {
@@ -171,30 +171,6 @@ static int posix_unlink(sq_disk *disk, const char *name)
     return (int)sq_or_errno(unlinkat(directory_of(disk), name, 0));
 }
 
-int sq_posix_list(int directory, void (*visit)(void *, const char *), void *context)
-{
-    int descriptor = openat(directory, ".", OPEN_DIRECTORY);
-    if (descriptor < 0)
-        return -errno;
-    DIR *listing = fdopendir(descriptor);
-    if (!listing) {
-        int error = errno;
-        close(descriptor);
-        return -error;
-    }
-    for (;;) {
-        errno = 0;
-        /* NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this listing */
-        const struct dirent *entry = readdir(listing);
-        if (!entry)
-            break;
-        visit(context, entry->d_name);
-    }
-    int error = errno;
-    closedir(listing);
-    return -error;
-}
-
 static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *context)
 {
     return sq_posix_list(directory_of(disk), visit, context);
@@ -264,7 +240,8 @@ static int64_t posix_free_space(sq_disk *disk)
 
 static void close_directory(int directory, int parent)
 {
-    close(directory);
+    if (directory >= 0)
+        close(directory);
     if (parent >= 0)
         close(parent);
 }
@@ -311,12 +288,12 @@ static const sq_disk POSIX_TABLE = {
 /* A parent that may not be read cannot be synced, and is left negative. */
 static int open_or_make_directory(const char *path, int *parent)
 {
-    int directory = open(path, OPEN_DIRECTORY);
+    int directory = open(path, SQ_OPEN_DIRECTORY);
     if (directory < 0 && errno == ENOENT && (mkdir(path, 0700) == 0 || errno == EEXIST))
-        directory = open(path, OPEN_DIRECTORY);
+        directory = open(path, SQ_OPEN_DIRECTORY);
     if (directory < 0)
         return -errno;
-    *parent = (int)sq_or_errno(openat(directory, "..", OPEN_DIRECTORY));
+    *parent = (int)sq_or_errno(openat(directory, "..", SQ_OPEN_DIRECTORY));
     if (*parent >= 0 || *parent == -EACCES)
         return directory;
     close(directory);
@@ -351,39 +328,86 @@ static char *absolute_path(const char *path)
     return whole;
 }
 
-static sq_status take_directory(posix_disk *disk, char *path, sq_call *call)
+sq_status sq_posix_directory_open(const char *path, int *directory, char **absolute, sq_call *call)
 {
-    disk->path = absolute_path(path);
-    disk->directory = disk->path ? open_with_parents(path, &disk->parent) : -errno;
-    if (disk->directory < 0)
-        return sq_fail_os(call, -disk->directory, "open", "the store's directory");
-    int error = sq_file_lock_take(&disk->lock, disk->directory, SQ_LOCK_FILE);
-    if (error == 0)
+    char *scratch = strdup(path);
+    int parent = -1;
+    *absolute = scratch ? absolute_path(path) : NULL;
+    *directory = *absolute ? open_with_parents(scratch, &parent) : -errno;
+    free(scratch);
+    if (*directory >= 0) {
+        if (parent >= 0)
+            close(parent);
         return SQ_OK;
-    close_directory(disk->directory, disk->parent);
-    if (error == EWOULDBLOCK)
-        return SQ_FAIL(call, SQ_LOCKED, "the store is already open, in this process or another");
-    return sq_fail_os(call, error, "lock", SQ_LOCK_FILE);
+    }
+    free(*absolute);
+    *absolute = NULL;
+    return *directory == -ENOMEM ? SQ_FAIL_MEMORY(call)
+                                 : sq_fail_os(call, -*directory, "open", "the store's directory");
 }
 
-sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call)
+static sq_status fail_as_locked(sq_call *call)
 {
-    sq_blocking(call);
+    return SQ_FAIL(call, SQ_LOCKED, "the store is already open, in this process or another");
+}
+
+static sq_status take_directory(posix_disk *disk, int directory, bool locks, sq_call *call)
+{
+    disk->directory = (int)sq_or_errno(openat(directory, ".", SQ_OPEN_DIRECTORY));
+    disk->parent = (int)sq_or_errno(openat(directory, "..", SQ_OPEN_DIRECTORY));
+    if (disk->directory < 0 || (disk->parent < 0 && disk->parent != -EACCES))
+        return sq_fail_os(call, disk->directory < 0 ? -disk->directory : -disk->parent, "open",
+                          "the store's directory");
+    int error = locks ? sq_file_lock_take(&disk->lock, disk->directory, SQ_LOCK_FILE) : 0;
+    if (error == 0)
+        return SQ_OK;
+    return error == EWOULDBLOCK ? fail_as_locked(call)
+                                : sq_fail_os(call, error, "lock", SQ_LOCK_FILE);
+}
+
+sq_status sq_posix_disk_open_at(int directory, const char *absolute, bool locks, sq_disk **disk,
+                                sq_call *call)
+{
     posix_disk *made = calloc(1, sizeof *made);
-    char *scratch = strdup(path);
-    sq_status status = made && scratch ? take_directory(made, scratch, call) : SQ_FAIL_MEMORY(call);
-    free(scratch);
-    if (status != SQ_OK) {
-        free(made ? made->path : NULL);
-        free(made);
-        return status;
-    }
+    if (!made)
+        return SQ_FAIL_MEMORY(call);
     made->table = POSIX_TABLE;
     pthread_mutex_init(&made->parent_lock, NULL);
+    sq_status status = take_directory(made, directory, locks, call);
+    if (status == SQ_OK && !(made->path = strdup(absolute)))
+        status = SQ_FAIL_MEMORY(call);
+    if (status != SQ_OK) {
+        posix_release(&made->table);
+        return status;
+    }
     if (sq_is_in_memory(made->directory))
         made->table.read_cached = posix_read;
     if (sq_is_copy_on_write(made->directory))
         made->table.map = NULL;
     *disk = &made->table;
     return SQ_OK;
+}
+
+/* Between one owner and the next, nobody has the store's own lock. */
+static bool is_shared(int directory)
+{
+    int shared = openat(directory, SQ_SHARED_DIRECTORY, SQ_OPEN_DIRECTORY);
+    bool found = shared >= 0 && sq_other_clients_live(shared, 0);
+    if (shared >= 0)
+        close(shared);
+    return found;
+}
+
+sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call)
+{
+    int directory;
+    char *absolute;
+    sq_blocking(call);
+    SQ_TRY(sq_posix_directory_open(path, &directory, &absolute, call));
+    sq_status status = is_shared(directory)
+                           ? fail_as_locked(call)
+                           : sq_posix_disk_open_at(directory, absolute, true, disk, call);
+    close(directory);
+    free(absolute);
+    return status;
 }

@@ -35,12 +35,13 @@ SQ_HOT SQ_OUTLINED static sq_status remove_batch(sq_engine *engine, const sq_una
         SQ_TRY(sq_get_unacked_at(engine, unacked, i, &entry, call));
         bool stands_alone = sq_stands_alone(entry); /* and then selecting it does not pause */
         SQ_TRY(sq_select_to_remove(engine->journal, &leaving, cursor, entry, call));
-        if (!stands_alone)
+        if (!stands_alone || engine->state->is_shared) /* then each has its holder checked */
             continue;
         size_t more = select_along_leaf(engine, receipt, unacked->count - i - 1, cursor, &leaving);
         i += more;
         sq_count_work(call, (uint32_t)more);
     }
+    leaving.has_notes = sq_note_answer(engine->state, 0, call);
     return sq_write_removal(engine, queue, &leaving, call);
 }
 

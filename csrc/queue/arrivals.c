@@ -48,8 +48,8 @@ void sq_arrivals_prepare(sq_engine *engine, const sq_request *request, bool make
     const sq_messages *messages = request->messages;
     uint64_t keepers = 0;
     *arrivals =
-        (sq_arrivals){request, .memory_only = !messages->key, .payloads = &arrivals->first_payload,
-                      .bodies = &arrivals->first_body};
+        (sq_arrivals){request, .memory_only = !messages->key && !engine->state->is_shared,
+                      .payloads = &arrivals->first_payload, .bodies = &arrivals->first_body};
     for (size_t i = 0; i < request->queue_count; i++) {
         keepers += keeps_arrivals(request, i);
         if (sq_request_stores_on(request, i))

@@ -22,6 +22,7 @@ static sq_status cancel_action(sq_engine *engine, void *arguments, sq_call *call
     sq_selection one =
         sq_select_begin(engine->journal, &queue->state, sq_removal_record(SQ_REMOVED_BY_CANCEL));
     SQ_TRY(sq_select_to_remove(engine->journal, &one, &queue->state.cursor, entry, call));
+    one.has_notes = sq_note_answer(engine->state, counts, call);
     SQ_TRY(sq_write_removal(engine, queue, &one, call));
     sq_ready_left(engine, queue, call);
     *c->removed = counts;

@@ -44,7 +44,7 @@ static sq_status set_policy(sq_engine *engine, void *arguments, sq_call *call)
         engine->state->log.spares.kept = 2;
     if (queue->state.counts.ready > 0 && sq_may_need_sweeps(engine, queue))
         sq_sweep_by(engine, queue, 0);
-    if (queue->state.counts.delayed > 0)
+    if (queue->state.counts.delayed > 0 || queue->wake_at == 0)
         sq_wake_by(engine, queue, 0);
     sq_room_made(engine, queue, call);
     return sq_trim(engine, queue, call);

@@ -21,6 +21,7 @@ static sq_status declare_action(sq_engine *engine, void *arguments, sq_call *cal
     SQ_TRY(sq_tree_seek(&state->tree, &state->catalog_cursor,
                         sq_key_of(SQ_KIND_DECLARATION, *d->number, 0), call));
     sq_tree_claim(&state->tree, &state->catalog_cursor);
+    change.has_notes = sq_note_answer(state, *d->number, call);
     return sq_journal_write(engine->journal, &change, call);
 }
 

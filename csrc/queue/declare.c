@@ -49,6 +49,7 @@ static sq_status create_action(sq_engine *engine, void *arguments, sq_call *call
     sq_change change = change_for(c->definition, c->durable);
     if (c->wide)
         SQ_TRY(put_widening(engine, id, &change, call));
+    change.has_notes = sq_note_answer(engine->state, id, call);
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     sq_queue *queue = sq_queue_of(sq_queues_find(queues, id));
     SQ_ASSERT(queue);
@@ -147,6 +148,7 @@ static sq_status delete_action(sq_engine *engine, void *arguments, sq_call *call
     sq_change change = {.need = {.new_items = 1, .places = 1},
                         .durable = queue->state.durable,
                         .outlasts_pauses = true};
+    change.has_notes = sq_note_answer(engine->state, *d->count, call);
     sq_status status = sq_journal_write(engine->journal, &change, call);
     if (queue->state.deleted) {
         sq_notice *notice = letters > 0 && queue->route

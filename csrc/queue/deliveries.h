@@ -10,4 +10,11 @@ bool sq_deliveries_grow(sq_deliveries *list, size_t expected);
 /* Releases all but the first `count`. */
 void sq_deliveries_cut(sq_deliveries *list, size_t count);
 
+static inline void sq_deliveries_start(sq_deliveries *list)
+{
+    list->items = &list->first;
+    list->count = 0;
+    list->capacity = 1;
+}
+
 #endif

@@ -33,6 +33,7 @@ sq_status sq_demand_open(sq_store *store, sq_queue *const *queues, size_t queue_
     if (!demand)
         return sq_leave(engine->lock, SQ_FAIL_MEMORY(call), call);
     demand->engine = engine;
+    demand->turn = ++engine->turns;
     demand->queue_count = queue_count;
     sq_demand_set_room(demand, room);
     for (size_t i = 0; i < queue_count; i++)
@@ -109,8 +110,6 @@ sq_status sq_demand_close(sq_demand *demand, sq_call *call)
         return SQ_WOULD_BLOCK;
     if (releases)
         (void)sq_perform_unlogged(engine, release_unwanted, demand, true, call);
-    for (size_t i = 0; i < demand->queue_count; i++)
-        sq_queue_release(demand->subscriptions[i].queue);
-    free(demand);
+    sq_demand_free(demand);
     return SQ_OK;
 }

@@ -28,6 +28,7 @@ SQ_HOT SQ_OUTLINED static sq_status write_generally(sq_engine *engine, const sq_
                           call));
     if (messages->key)
         SQ_TRY(sq_request_put_keys(engine, request, publish, &change, call));
+    change.has_notes = sq_note_ids(engine->state, publish->first_id, call);
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     publish->first_id = change.first;
     return SQ_OK;

@@ -345,6 +345,9 @@ static sq_status take_batch(sq_engine *engine, fetch *f, sq_call *call)
     if (b.taken.count == 0)
         return status;
     b.taken.record.due = lease_end(engine, f);
+    b.taken.has_notes = sq_note_holding(engine->state, SQ_NOTE_HOLD, queue->state.id,
+                                        b.taken.record.due, &f->deliveries->items[before].receipt,
+                                        b.taken.count, sizeof(sq_delivery), call);
     status =
         sq_select_write(engine->journal, &b.taken, call); /* any other error will be met again */
     if (status != SQ_OK) {
@@ -425,7 +428,9 @@ static sq_status wait_for_message(sq_engine *engine, const fetch *f, sq_call *ca
     sq_follow_up(engine, call);
     SQ_TRY(sq_check_open(engine->lock, call));
     if (sq_fetchable(f->queue) == 0 && !f->queue->state.deleted)
-        sq_wait_for_message(engine, f->queue, f->deadline, call);
+        sq_wait_for_message(engine, f->queue,
+                            f->limits->demand ? f->limits->demand->turn : ++engine->turns,
+                            f->deadline, call);
     return sq_check_open(engine->lock, call);
 }
 
@@ -461,9 +466,7 @@ SQ_HOT static sq_status fetch_action(sq_engine *engine, void *arguments, sq_call
 SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
                           sq_call *call)
 {
-    deliveries->items = &deliveries->first;
-    deliveries->count = 0;
-    deliveries->capacity = 1;
+    sq_deliveries_start(deliveries);
     if ((uint64_t)limits->lease > SQ_MAX_TIME)
         return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
     if (atomic_load_explicit(&queue->has_prefetching_plugin, memory_order_relaxed))

@@ -33,7 +33,7 @@ void sq_check_watches(sq_queue *queue)
     sq_watches_notify(&queue->watches, has_come, queue);
 }
 
-/* The newest is first in the list. */
+/* The latest turn is first in the list. */
 void sq_wake_fetches(sq_queue *queue)
 {
     uint64_t waiting = 0, wanted = sq_max(1, sq_fetchable(queue));
@@ -55,12 +55,16 @@ static void wake_fetch(sq_watch *watch)
     sq_signal(watch->queue->engine->lock, watch->context);
 }
 
-void sq_wait_for_message(sq_engine *engine, sq_queue *queue, int64_t deadline, sq_call *call)
+void sq_wait_for_message(sq_engine *engine, sq_queue *queue, uint64_t turn, int64_t deadline,
+                         sq_call *call)
 {
     pthread_cond_t woken;
-    sq_watch watch = {wake_fetch, &woken, .queue = queue};
+    sq_watch watch = {wake_fetch, &woken, .queue = queue, .count = turn};
+    sq_watch **place = &queue->fetches;
+    while (*place && (*place)->count > turn)
+        place = &(*place)->next;
     sq_condition_init(&woken);
-    sq_watch_link(&queue->fetches, &watch);
+    sq_watch_link(place, &watch);
     sq_let_go(engine->lock, call);
     sq_wait(engine->lock, &woken, deadline, call);
     sq_watch_unlink(&watch);

@@ -10,14 +10,15 @@ void sq_queue_watch(sq_watch *watch);
 /* Notifies the watches whose event has come, or can no longer come. */
 SQ_OUTLINED void sq_check_watches(sq_queue *queue);
 
-/* Wakes as many blocked fetches as there are messages, those first that have waited longest. */
+/* Wakes as many blocked fetches as there are messages, those first with the earliest turns. */
 SQ_OUTLINED void sq_wake_fetches(sq_queue *queue);
 
 /* For a queue that is deleted, or whose store fails or closes. */
 void sq_queue_wake_all(sq_queue *queue);
 
 /* Sleeps until one of those two wakes it, or the deadline in steady time. It drops the lock. */
-void sq_wait_for_message(sq_engine *engine, sq_queue *queue, int64_t deadline, sq_call *call);
+void sq_wait_for_message(sq_engine *engine, sq_queue *queue, uint64_t turn, int64_t deadline,
+                         sq_call *call);
 
 static inline void sq_set_sweep(sq_engine *engine, sq_queue *queue, int64_t when)
 {

@@ -52,6 +52,7 @@ static sq_status change_generation(sq_engine *engine, const purge *p, sq_call *c
     }
     sq_end_runs(&kept.runs);
     change.need.new_items = kept.count + 1;
+    change.has_notes = sq_note_answer(state, ready, call);
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     count_removed(p, ready);
     return SQ_OK;
@@ -77,6 +78,8 @@ static sq_status remove_in_place(sq_engine *engine, purge *p, bool all, sq_call 
     } while (p->more && (all || others.count == 0 ||
                          (others.count < FITS_IN_RESERVE &&
                           sq_has_room_to_claim(engine->journal->space, call))));
+    uint64_t damaged = p->marks & SQ_MARK_DAMAGED ? counts->damaged : 0;
+    others.has_notes = all && sq_note_answer(engine->state, others.count - damaged, call);
     SQ_TRY(sq_select_write(engine->journal, &others, call));
     count_removed(p, before - counts->ready - counts->delayed);
     return SQ_OK;

@@ -98,6 +98,7 @@ struct sq_engine {
     bool has_put_off_sweeps, has_unfinished_trims;
     sq_schedule schedule;
     uint64_t requests; /* to enqueue, so far */
+    uint64_t turns;    /* given to fetches that wait */
     uint64_t fetched_in_batches;
     uint64_t page_ins_of_deleted, page_outs_of_deleted;
 

@@ -4,7 +4,7 @@
 #include "queue/removal.h"
 #include "queue/trim.h"
 
-/* Nothing is logged: a reopen would make them ready too. */
+/* No mark is logged: a reopen would make them ready too. */
 static sq_status make_ready(sq_engine *engine, const sq_unacked *unacked, sq_call *call)
 {
     sq_queue *queue = unacked->queue;
@@ -16,6 +16,8 @@ static sq_status make_ready(sq_engine *engine, const sq_unacked *unacked, sq_cal
         sq_entry_claim(engine->state, sq_unacked_cursor(queue, &unacked->receipts[i]), entry);
     }
     SQ_TRY_IO(call, sq_ensure_many_pages(engine->journal->space, 0, call));
+    SQ_TRY(sq_log_holding(engine, unacked, unacked->unseen ? SQ_NOTE_TAKE_BACK : SQ_NOTE_RELEASE, 0,
+                          call));
     /* What a fetch gives back stays ahead of the reserved messages that came after it. */
     bool reserves = unacked->unseen && queue->reserved.count > 0 &&
                     sq_reserved_prepend(queue, unacked->receipts, unacked->count);
@@ -64,6 +66,7 @@ SQ_OUTLINED static sq_status make_delayed(sq_engine *engine, const sq_unacked *u
         sq_select(&later, entry);
         sq_entry_claim(engine->state, sq_unacked_cursor(queue, &unacked->receipts[i]), entry);
     }
+    later.has_notes = sq_note_answer(engine->state, 0, call);
     SQ_TRY(sq_select_write(engine->journal, &later, call));
     sq_wake_by(engine, queue, due);
     return SQ_OK;

@@ -51,6 +51,13 @@ void sq_demand_set_room(sq_demand *demand, uint64_t room)
     demand->room = sq_min(room, SQ_MAX_RESERVED);
 }
 
+void sq_demand_free(sq_demand *demand)
+{
+    for (size_t i = 0; i < demand->queue_count; i++)
+        sq_queue_release(demand->subscriptions[i].queue);
+    free(demand);
+}
+
 typedef struct total {
     uint64_t unmet;
     int64_t since; /* the earliest */

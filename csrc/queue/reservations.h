@@ -26,9 +26,13 @@ struct sq_demand {
     sq_engine *engine;
     _Atomic uint64_t room;
     _Atomic int64_t since; /* when it last came to have room */
+    uint64_t turn;         /* so a fetch that waits in several calls keeps its place */
     size_t queue_count;
     sq_subscription subscriptions[];
 };
+
+/* For one that no queue in use lists any more. */
+void sq_demand_free(sq_demand *demand);
 
 /* How many more messages the queue's consumers have room for, past those that are reserved. */
 uint64_t sq_unmet_demand(const sq_queue *queue);

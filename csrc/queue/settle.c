@@ -146,7 +146,7 @@ typedef struct extension {
     int64_t lease;
 } extension;
 
-/* Nothing is logged, since a reopen ends every lease. */
+/* It is logged only for a takeover, since a reopen ends every lease. */
 static sq_status extend_action(sq_engine *engine, void *arguments, sq_call *call)
 {
     const extension *e = arguments;
@@ -157,8 +157,11 @@ static sq_status extend_action(sq_engine *engine, void *arguments, sq_call *call
     SQ_TRY(sq_get_unacked_at(engine, &e->unacked, 0, &entry, call));
     sq_entry_claim(engine->state, sq_unacked_cursor(queue, e->unacked.receipts), entry);
     SQ_TRY(sq_ensure_pages(engine->journal->space, 0, call));
+    int64_t lease_end = e->lease > 0 ? sq_now(engine) + e->lease : 0;
+    SQ_TRY(sq_log_holding(engine, &e->unacked, SQ_NOTE_HOLD, lease_end, call));
+    SQ_TRY(sq_get_unacked_at(engine, &e->unacked, 0, &entry, call));
     sq_entry_touch(engine->state, sq_unacked_cursor(queue, e->unacked.receipts), entry);
-    entry->entry.due = e->lease > 0 ? sq_now(engine) + e->lease : 0;
+    entry->entry.due = lease_end;
     if (e->lease > 0)
         sq_wake_by(engine, queue, entry->entry.due);
     return SQ_OK;

@@ -202,6 +202,7 @@ static sq_status write_frame(sq_engine *engine, transaction *t, sq_call *call)
     /* One that frees more than it adds is a drain. It still leaves the reserve to plain acks, since
      * what it frees may not come back until much else has been acked. */
     change.need.passes_limits = t->freed > bytes_added(engine, &change);
+    change.has_notes = sq_note_ids(state, first_id, call);
     SQ_TRY(sq_journal_write(engine->journal, &change, call));
     t->first_id = change.first;
     return SQ_OK;

@@ -31,6 +31,14 @@ static inline bool sq_is_named_by(const sq_engine *engine, const sq_item *entry,
            (entry->entry.due != SQ_RESERVED && entry->entry.due > sq_now(engine));
 }
 
+static inline sq_status sq_check_holder(const sq_state *state, const sq_queue *queue, uint64_t id,
+                                        sq_call *call)
+{
+    return sq_holder_of(&state->session, queue->state.id, id) == sq_client_of(state, call)
+               ? SQ_OK
+               : SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " was fetched by another process", id);
+}
+
 /* `previous` is the receipt before it in a sorted batch of this queue's, or NULL. It may pause. */
 static inline sq_status sq_get_unacked(const sq_engine *engine, sq_queue *queue,
                                        const sq_receipt *receipt, const sq_receipt *previous,
@@ -40,7 +48,8 @@ static inline sq_status sq_get_unacked(const sq_engine *engine, sq_queue *queue,
         return SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is named twice", receipt->id);
     SQ_TRY(sq_get_entry(engine, queue, receipt, entry, call));
     if (sq_is_named_by(engine, *entry, receipt))
-        return SQ_OK;
+        return engine->state->is_shared ? sq_check_holder(engine->state, queue, receipt->id, call)
+                                        : SQ_OK;
     return SQ_FAIL(call, SQ_STALE,
                    "this delivery of message %" PRIu64 " is already settled, or its lease is over",
                    receipt->id);
@@ -59,6 +68,18 @@ static inline sq_status sq_get_unacked_at(const sq_engine *engine, const sq_unac
 {
     const sq_receipt *receipt = &unacked->receipts[i];
     return sq_get_unacked(engine, unacked->queue, receipt, i > 0 ? receipt - 1 : NULL, entry, call);
+}
+
+/* Logs a change of holder or of lease, where that is all there is to log. It may pause. */
+static inline sq_status sq_log_holding(sq_engine *engine, const sq_unacked *unacked,
+                                       sq_note_type type, int64_t lease_end, sq_call *call)
+{
+    if (!sq_note_holding(engine->state, type, unacked->queue->state.id, lease_end,
+                         unacked->receipts, unacked->count, sizeof(sq_receipt), call))
+        return SQ_OK;
+    sq_journal_begin(engine->journal);
+    return sq_journal_write(engine->journal,
+                            &(sq_change){.has_notes = true, .outlasts_pauses = true}, call);
 }
 
 #endif

@@ -3,6 +3,7 @@
 #include "state/catalog.h"
 #include "state/coalescing.h"
 #include "state/entries.h"
+#include "state/notes.h"
 #include "state/outbox.h"
 #include "state/placements.h"
 #include "state/references.h"
@@ -190,6 +191,8 @@ SQ_HOT SQ_OUTLINED static sq_status apply_runs(const sq_applier *a, const sq_rec
     if (record->type == SQ_RECORD_PURGE)
         SQ_TRY(change_generation(a, queue, record->generation));
     for (sq_run run; sq_get_run(&a->frame->records, &run);) {
+        if (a->state->is_shared && record->type != SQ_RECORD_PURGE)
+            sq_session_release(&a->state->session, queue->id, run);
         if (record->type == SQ_RECORD_DELIVER)
             SQ_TRY(apply_run(a, &(sq_record){SQ_RECORD_DELIVER, .due = record->due}, queue,
                              generation, run));
@@ -261,7 +264,7 @@ SQ_OUTLINED static sq_status apply_key(const sq_applier *a, const sq_record *rec
         return sq_key_give(a->state, queue, record->message, &record->digest, a->call);
     if (record->type == SQ_RECORD_LIST)
         return sq_key_list(a->state, queue, record->message, record->key_text, a->call);
-    return record->is_transient && a->state->replaying
+    return record->is_transient && sq_is_reopening(a->state)
                ? SQ_OK
                : sq_note_seen_key(a->state, queue, record, a->call);
 }
@@ -309,6 +312,12 @@ sq_status sq_apply_record(const sq_applier *a, const sq_record *record)
     case SQ_RECORD_SPILL: /* only ever replayed, and the message is transient */
         (void)sq_frame_take_payload(a->frame);
         return SQ_OK;
+    case SQ_RECORD_SESSION:
+        if (!sq_is_reopening(a->state))
+            a->frame->records.at = record->definition.data;
+        return SQ_OK;
+    case SQ_RECORD_NOTE:
+        return sq_apply_note(a, record);
     default:
         return apply_to_queue(a, record);
     }

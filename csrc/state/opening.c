@@ -15,8 +15,26 @@ static sq_status replay_frame(void *context, sq_frame *frame, sq_call *call)
     return sq_apply_frame(state, frame, call);
 }
 
+static sq_status load_checkpoint(sq_state *state, const sq_root *root,
+                                 const sq_session_start *start, uint64_t budget, sq_buffer *image,
+                                 sq_call *call)
+{
+    sq_disk *disk = state->log.disk;
+    uint32_t epoch = root->epoch + 1, first_epoch = epoch;
+    if (start)
+        SQ_TRY(sq_takeover_find(state, disk, root, start, image, &first_epoch, call));
+    SQ_TRY(sq_nodes_take_over(&state->tree.nodes, disk, root, first_epoch, epoch, budget, call));
+    /* Recovery ends with a checkpoint, so a new index gets room for one before the log takes any.
+     */
+    if (root->map_words == 0)
+        SQ_TRY(sq_pages_grow(&state->tree.nodes.pages, 1, call));
+    SQ_TRY(sq_catalog_load(state, root->position, call));
+    return state->is_shared ? sq_takeover_load(state, image, call) : SQ_OK;
+}
+
 sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
-                        const sq_config *config, size_t queue_size, sq_call *call)
+                        const sq_config *config, const sq_session_start *start, size_t queue_size,
+                        sq_call *call)
 {
     uint64_t end = root->position, for_index = config->memory_budget / 2;
     uint32_t epoch = root->epoch + 1;
@@ -31,12 +49,11 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
     };
     sq_log_init(&state->log, disk, root->store_id, config->segment_size);
     sq_reader_init(&state->reader, &state->log, config->memory_budget - for_index);
-    SQ_TRY(sq_nodes_open(&state->tree.nodes, disk, root, epoch, for_index, call));
-    /* Recovery ends with a checkpoint, so a new index gets room for one before the log takes any.
-     */
-    if (root->map_words == 0)
-        SQ_TRY(sq_pages_grow(&state->tree.nodes.pages, 1, call));
-    SQ_TRY(sq_catalog_load(state, root->position, call));
+    sq_session_init(&state->session);
+    sq_buffer image = {0};
+    sq_status status = load_checkpoint(state, root, start, for_index, &image, call);
+    sq_buffer_free(&image);
+    SQ_TRY(status);
     SQ_TRY(sq_migrate(state, root, call));
     sq_outbox_count(state, call);
     if (!root->closed) {
@@ -45,11 +62,15 @@ sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
         SQ_TRY(sq_log_replay(&state->log, root->position, replay_frame, state, call));
         state->replaying = false;
     }
+    if (state->is_shared)
+        SQ_TRY(sq_takeover_mark_held(state, call));
+    state->log.has_no_fast_path = state->is_shared;
     return sq_log_start(&state->log, config, end, epoch, call);
 }
 
 void sq_state_close(sq_state *state)
 {
+    sq_session_free(&state->session);
     sq_memory_only_close(state);
     sq_queues_free(&state->queues);
     sq_nodes_close(&state->tree.nodes);

@@ -59,7 +59,7 @@ static sq_status next_target(const sq_applier *a, const sq_publish *publish, sq_
 {
     *target = sq_get_target(&a->frame->records, publish);
     *queue = NULL;
-    if (target->transient && a->state->replaying)
+    if (target->transient && sq_is_reopening(a->state))
         return SQ_OK;
     *queue = sq_queues_find(&a->state->queues, target->queue);
     return *queue && !a->frame->records.failed ? SQ_OK : sq_nonsense(a);

@@ -139,7 +139,7 @@ void sq_put_record(sq_buffer *buffer, const sq_record *record)
 
 static uint64_t get_object(sq_parser *parser, sq_record_type type)
 {
-    if (type == SQ_RECORD_PUBLISH || type == SQ_RECORD_HISTORY)
+    if (type == SQ_RECORD_PUBLISH || type == SQ_RECORD_HISTORY || type == SQ_RECORD_SESSION)
         return 0;
     return sq_get_varint(parser, type == SQ_RECORD_COMPACT_SHARED ? SQ_ADDRESSES_BY_ID + SQ_MAX_ID
                                                                   : SQ_MAX_OBJECT - 2);
@@ -234,6 +234,13 @@ void sq_get_record(sq_frame *frame, sq_record *record)
     case SQ_RECORD_HISTORY:
         record->publish = (sq_publish){.first_id = get_new_number(frame, SQ_MAX_ID), .count = 1};
         record->publish.target_count = sq_get_varint(parser, SQ_MAX_BATCH);
+        break;
+    case SQ_RECORD_SESSION:
+        record->definition = (sq_bytes){parser->at, (size_t)(parser->end - parser->at)};
+        parser->at = parser->end;
+        break;
+    case SQ_RECORD_NOTE:
+        record->definition = sq_get_text(parser);
         break;
     case SQ_RECORD_DELETE_QUEUE:
     case SQ_RECORD_COMPACT_SHARED:

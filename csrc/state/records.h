@@ -42,7 +42,7 @@ typedef struct sq_record {
     uint64_t object; /* the queue, a declaration's number, or a shared payload's address */
     union {
         bool durable;        /* CREATE_QUEUE */
-        sq_bytes definition; /* DEFINE, DECLARE */
+        sq_bytes definition; /* DEFINE, DECLARE, NOTE; of a SESSION, the rest of the frame */
         sq_removal reason;   /* REMOVE, DEAD_LETTER */
         uint64_t generation; /* PURGE */
         int64_t due;         /* DELAY. In a DELIVER, the end of the lease, which is not logged. */

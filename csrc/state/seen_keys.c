@@ -19,9 +19,9 @@ sq_status sq_window_end(sq_state *state, const sq_queue_state *queue, const sq_d
     sq_item *item;
     SQ_TRY(sq_tree_get(&state->tree, &state->seen_cursor, key_of(queue, digest), &item, call));
     sq_tree_claim(&state->tree, &state->seen_cursor);
-    bool holds =
-        item && memcmp(&item->seen.digest, digest, sizeof *digest) == 0 &&
-        (item->seen.epoch == 0 || (!durable_only && item->seen.epoch == state->tree.nodes.epoch));
+    bool holds = item && memcmp(&item->seen.digest, digest, sizeof *digest) == 0 &&
+                 (item->seen.epoch == 0 ||
+                  (!durable_only && item->seen.epoch >= state->tree.nodes.first_epoch));
     *until = holds ? item->seen.until : 0;
     return SQ_OK;
 }

@@ -7,6 +7,7 @@
 #define SQ_STATE_H
 
 #include "state/queues.h"
+#include "state/session.h"
 
 /* See state/memory-only.h. It has no root until it is first used. */
 typedef struct sq_memory_only {
@@ -40,12 +41,20 @@ typedef struct sq_state {
     uint64_t fanned_out;         /* entries, which cost the index far more than the log */
     uint64_t replayed_frames;
     bool replaying;
+    bool is_shared; /* another process may take over, so every change is logged */
     bool has_garbage;
     bool has_tables;       /* a queue has been made one since this open */
     sq_residents *stirred; /* those with activity, in a list */
     uint64_t resident_list_bytes;
     sq_memory_only memory_only;
+    sq_session session;
 } sq_state;
+
+/* Whether it is replaying a log whose session has ended, and so leaves out what was transient. */
+static inline bool sq_is_reopening(const sq_state *state)
+{
+    return state->replaying && !state->is_shared;
+}
 
 /* Whether pages that a call has loaded for its change may be gone before it applies that. */
 static inline bool sq_may_have_evicted(const sq_state *state, const sq_call *call)

@@ -1,6 +1,8 @@
 /* A backup is a copy of one checkpoint. Its pages and segments are pinned, so they can be copied
  * without the lock while the store goes on. The root is written last: a backup that was cut short
  * cannot be mistaken for a whole one. */
+#include "store/backup.h"
+
 #include <stdlib.h>
 
 #include "store/store.h"
@@ -16,13 +18,15 @@ typedef struct part {
 } part;
 
 struct sq_backup {
-    sq_store *store;
+    sq_store *store; /* or NULL, if another process has it */
+    sq_backup_source source;
     sq_disk *target;
     sq_root root;
     part *parts;
     size_t count, next;
-    uint64_t offset; /* in the next part */
-    sq_file copy;    /* of the next part */
+    uint64_t offset;        /* in the next part */
+    sq_file copy;           /* of the next part */
+    uint64_t copied, total; /* bytes */
     bool pinned, complete;
     uint8_t chunk[CHUNK];
 };
@@ -34,56 +38,120 @@ static void note_file(void *found, const char *name)
         *(bool *)found = true;
 }
 
-static sq_status pin_checkpoint(sq_store *store, sq_backup *backup, sq_call *call)
+/* ---- The plan, which is the root and then the parts ---- */
+
+static sq_status pin_checkpoint(sq_store *store, sq_buffer *plan, sq_call *call)
 {
     const sq_segments *segments = &store->state.log.segments;
     sq_pages *pages = &store->state.tree.nodes.pages;
     SQ_TRY(sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_BUSY, call));
     if (pages->pinned)
         return SQ_FAIL(call, SQ_INVALID, "another backup of the store is running");
-    backup->parts = calloc(segments->count + 1, sizeof *backup->parts);
-    if (!backup->parts)
+    if (!sq_buffer_reserve(plan, sizeof(sq_root) + (segments->count + 1) * sizeof(part)))
         return SQ_FAIL_MEMORY(call);
     SQ_TRY(sq_pages_pin(pages, call));
-    backup->pinned = true;
-    backup->root = store->checkpoints.root;
-    backup->root.closed = true;
-    uint64_t end = store->checkpoints.pinned_before = backup->root.position;
-    backup->parts[backup->count++] =
-        (part){{SQ_INDEX_FILE}, pages->pinned_words * 64 * SQ_PAGE_SIZE};
+    sq_root root = store->checkpoints.root;
+    root.closed = true;
+    uint64_t end = store->checkpoints.pinned_before = root.position;
+    part next = {{SQ_INDEX_FILE}, pages->pinned_words * 64 * SQ_PAGE_SIZE};
+    SQ_PUT_VALUE(plan, &root);
+    SQ_PUT_VALUE(plan, &next);
     for (size_t i = 0; i < segments->count && segments->items[i].start < end; i++) {
         const sq_segment *segment = &segments->items[i];
-        backup->parts[backup->count++] =
-            (part){sq_segment_name(segment->start), sq_min(segment->size, end - segment->start)};
+        next = (part){sq_segment_name(segment->start), sq_min(segment->size, end - segment->start)};
+        SQ_PUT_VALUE(plan, &next);
     }
     return SQ_OK;
 }
 
-static sq_status begin(sq_backup *backup, sq_call *call)
+sq_status sq_store_pin(sq_store *store, sq_buffer *plan, sq_call *call)
+{
+    SQ_TRY(sq_enter(&store->lock, call));
+    return sq_leave(&store->lock, pin_checkpoint(store, plan, call), call);
+}
+
+void sq_store_unpin(sq_store *store, sq_call *call)
+{
+    sq_call aside = sq_aside(call);
+    if (sq_enter(&store->lock, &aside) != SQ_OK)
+        return;
+    sq_pages_unpin(&store->state.tree.nodes.pages);
+    store->checkpoints.pinned_before = 0;
+    (void)sq_leave(&store->lock, SQ_OK, &aside);
+}
+
+static sq_status read_plan(sq_backup *backup, sq_bytes plan, sq_call *call)
+{
+    sq_parser parser = sq_parse(plan.data, plan.size);
+    SQ_GET_VALUE(&parser, &backup->root);
+    size_t count = (size_t)(parser.end - parser.at) / sizeof(part);
+    backup->parts = calloc(count + 1, sizeof(part));
+    if (!backup->parts)
+        return SQ_FAIL_MEMORY(call);
+    for (; backup->count < count; backup->count++) {
+        SQ_GET_VALUE(&parser, &backup->parts[backup->count]);
+        backup->total += backup->parts[backup->count].size;
+    }
+    return SQ_OK;
+}
+
+/* ---- Copying ---- */
+
+static sq_status check_target(sq_disk *target, sq_call *call)
 {
     bool occupied = false;
-    SQ_TRY(sq_disk_list(backup->target, note_file, &occupied, call));
-    if (occupied)
-        return SQ_FAIL(call, SQ_INVALID, "a backup needs a new or empty directory");
-    SQ_TRY(sq_enter(&backup->store->lock, call));
-    return sq_leave(&backup->store->lock, pin_checkpoint(backup->store, backup, call), call);
+    SQ_TRY(sq_disk_list(target, note_file, &occupied, call));
+    return occupied ? SQ_FAIL(call, SQ_INVALID, "a backup needs a new or empty directory") : SQ_OK;
+}
+
+static sq_status begin(sq_backup_source source, sq_store *store, sq_bytes plan, sq_disk *target,
+                       sq_backup **begun, sq_call *call)
+{
+    sq_backup *backup = calloc(1, sizeof *backup);
+    if (!backup)
+        return SQ_FAIL_MEMORY(call);
+    sq_status status = read_plan(backup, plan, call);
+    if (status != SQ_OK) {
+        free(backup);
+        return status;
+    }
+    backup->store = store;
+    backup->source = source;
+    backup->target = target;
+    backup->pinned = true;
+    *begun = backup;
+    return SQ_OK;
 }
 
 sq_status sq_backup_begin(sq_store *store, sq_disk *target, sq_backup **begun, sq_call *call)
 {
-    sq_backup *backup = calloc(1, sizeof *backup);
-    if (!backup) {
-        target->release(target);
-        return SQ_FAIL_MEMORY(call);
-    }
-    backup->store = store;
-    backup->target = target;
-    sq_status status = begin(backup, call);
+    sq_buffer plan = {0};
+    sq_status status = check_target(target, call);
     if (status == SQ_OK)
-        *begun = backup;
-    else
-        sq_backup_end(backup, call);
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it is left unfreed only in a forked child. */
+        status = sq_store_pin(store, &plan, call);
+    if (status == SQ_OK)
+        status = begin((sq_backup_source){.disk = store->disk}, store,
+                       (sq_bytes){plan.data, plan.size}, target, begun, call);
+    if (status != SQ_OK && plan.size > 0)
+        sq_store_unpin(store, call);
+    if (status != SQ_OK)
+        target->release(target);
+    sq_buffer_free(&plan);
+    return status;
+}
+
+sq_status sq_backup_begin_from(sq_backup_source source, sq_bytes plan, sq_disk *target,
+                               sq_backup **begun, sq_call *call)
+{
+    sq_status status = check_target(target, call);
+    if (status == SQ_OK)
+        status = begin(source, NULL, plan, target, begun, call);
+    if (status != SQ_OK) {
+        sq_call aside = sq_aside(call);
+        (void)source.unpin(source.context, &aside);
+        source.disk->release(source.disk);
+        target->release(target);
+    }
     return status;
 }
 
@@ -94,6 +162,7 @@ static sq_status copy_chunks(sq_backup *backup, const sq_file *source, uint64_t 
         SQ_TRY(sq_file_read(source, backup->chunk, length, backup->offset, call));
         SQ_TRY(sq_file_write(&backup->copy, backup->chunk, length, backup->offset, call));
         backup->offset += length;
+        backup->copied += length;
     }
     return SQ_OK;
 }
@@ -104,7 +173,7 @@ static sq_status copy_some(sq_backup *backup, sq_call *call)
     sq_file source;
     if (!sq_file_is_open(&backup->copy))
         SQ_TRY(sq_file_open(&backup->copy, backup->target, next->name.text, SQ_CREATE, call));
-    SQ_TRY(sq_file_open(&source, backup->store->disk, next->name.text, SQ_DAMAGE, call));
+    SQ_TRY(sq_file_open(&source, backup->source.disk, next->name.text, SQ_DAMAGE, call));
     sq_status status = copy_chunks(backup, &source, next->size, call);
     sq_file_close(&source);
     if (status != SQ_OK || backup->offset < next->size)
@@ -126,9 +195,35 @@ static sq_status complete(sq_backup *backup, sq_call *call)
     return status;
 }
 
+/* If the owner has changed meanwhile, that is the cause of any error. */
+static sq_status step_without_store(sq_backup *backup, sq_call *call)
+{
+    bool has_all = backup->next == backup->count;
+    sq_status status = has_all ? SQ_OK : copy_some(backup, call);
+    if (has_all || status != SQ_OK) {
+        sq_call aside = sq_aside(call);
+        backup->pinned = false;
+        sq_status unpinned = backup->source.unpin(backup->source.context, &aside);
+        if (unpinned != SQ_OK)
+            return SQ_FAIL(call, unpinned, "%s", aside.message);
+    }
+    return has_all ? complete(backup, call) : status;
+}
+
+void sq_backup_progress(const sq_backup *backup, uint64_t *copied, uint64_t *total)
+{
+    *copied = backup->copied;
+    *total = backup->total;
+}
+
 sq_status sq_backup_step(sq_backup *backup, bool *done, sq_call *call)
 {
     sq_store *store = backup->store;
+    if (!store) {
+        sq_status status = step_without_store(backup, call);
+        *done = backup->complete;
+        return status == SQ_FAILED ? SQ_IO : status;
+    }
     SQ_TRY(
         sq_enter(&store->lock, call)); /* which keeps a close from releasing the disk meanwhile */
     sq_drop_lock(&store->lock);
@@ -152,16 +247,17 @@ void sq_backup_end(sq_backup *backup, sq_call *call)
 {
     sq_store *store = backup->store;
     sq_call aside = sq_aside(call);
-    if (backup->pinned && sq_is_inherited(&store->lock))
+    if (store && sq_is_inherited(&store->lock))
         return;
-    if (backup->pinned && sq_enter(&store->lock, &aside) == SQ_OK) {
-        sq_pages_unpin(&store->state.tree.nodes.pages);
-        store->checkpoints.pinned_before = 0;
-        (void)sq_leave(&store->lock, SQ_OK, &aside);
-    }
+    if (store)
+        sq_store_unpin(store, &aside);
+    else if (backup->pinned)
+        (void)backup->source.unpin(backup->source.context, &aside);
     sq_file_close(&backup->copy);
-    if (backup->pinned && !backup->complete)
+    if (!backup->complete)
         remove_copies(backup, &aside);
+    if (!store)
+        backup->source.disk->release(backup->source.disk);
     backup->target->release(backup->target);
     free(backup->parts);
     free(backup);

@@ -1,4 +1,6 @@
 /* Opening and closing a store. */
+#include "store/open.h"
+
 #include <stdlib.h>
 
 #include "paging/plugins.h"
@@ -8,7 +10,6 @@
 #include "queue/notifications.h"
 #include "queue/perform.h"
 #include "state/opening.h"
-#include "store/store.h"
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
@@ -107,6 +108,17 @@ void sq_store_free(sq_store *store)
     free(store);
 }
 
+sq_store *sq_store_stand_in(int64_t skew)
+{
+    sq_store *store = calloc(1, sizeof *store);
+    if (store) {
+        assemble(store, NULL, &(sq_config){0});
+        store->engine.clock = sq_clock_start(NULL, skew);
+        store->lock.phase = SQ_PHASE_CLOSED;
+    }
+    return store;
+}
+
 static sq_status make_small(sq_store *store, sq_call *call)
 {
     sq_operation operation;
@@ -158,7 +170,7 @@ static sq_status save_everything(sq_store *store, sq_call *call)
     return status == SQ_DISK_FULL ? SQ_OK : status; /* the log has it all */
 }
 
-sq_status sq_store_close(sq_store *store, sq_call *call)
+static sq_status close_store(sq_store *store, bool keeps_held, sq_call *call)
 {
     sq_lock *lock = &store->lock;
     sq_status status = SQ_OK;
@@ -168,6 +180,8 @@ sq_status sq_store_close(sq_store *store, sq_call *call)
     sq_take_lock(lock, call);
     if (lock->phase == SQ_PHASE_OPEN) {
         stop_calls_and_workers(store, call);
+        if (keeps_held && !lock->failed)
+            sq_takeover_list_own(&store->state, call);
         status = save_everything(store, call);
         release_files(store, true);
     }
@@ -177,6 +191,16 @@ sq_status sq_store_close(sq_store *store, sq_call *call)
     if (!sq_is_inherited(lock))
         sq_drop_lock(lock);
     return status;
+}
+
+sq_status sq_store_close(sq_store *store, sq_call *call)
+{
+    return close_store(store, false, call);
+}
+
+sq_status sq_store_hand_over(sq_store *store, sq_call *call)
+{
+    return close_store(store, true, call);
 }
 
 /* ---- Opening ---- */
@@ -207,8 +231,8 @@ static sq_status size_files(sq_store *store, sq_call *call)
     return make_small(store, call);
 }
 
-static sq_status open_files(sq_store *store, const sq_config *config, bool *has_state,
-                            sq_call *call)
+static sq_status open_files(sq_store *store, const sq_config *config, const sq_session_start *start,
+                            bool *has_state, sq_call *call)
 {
     sq_root root;
     bool is_new = false;
@@ -219,13 +243,19 @@ static sq_status open_files(sq_store *store, const sq_config *config, bool *has_
     SQ_TRY(open_root(store, config->store_id, &root, &is_new, call));
     store->engine.clock = sq_clock_start(config->manual_clock, root.skew);
     *has_state = true;
-    SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, sizeof(sq_queue), call));
+    SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, start, sizeof(sq_queue), call));
     SQ_TRY(begin_epoch(store, &root, is_new, call));
     SQ_TRY(size_files(store, call));
     return config->threads ? sq_workers_enable(&store->maintenance, call) : SQ_OK;
 }
 
 sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opened, sq_call *call)
+{
+    return sq_store_open_in_session(disk, config, NULL, opened, call);
+}
+
+sq_status sq_store_open_in_session(sq_disk *disk, const sq_config *config,
+                                   const sq_session_start *start, sq_store **opened, sq_call *call)
 {
     sq_blocking(call);
     sq_store *store = calloc(1, sizeof *store);
@@ -237,7 +267,7 @@ sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opene
     disk->traffic = (sq_traffic){0};
     assemble(store, disk, config);
     sq_take_lock(&store->lock, call);
-    sq_status status = open_files(store, config, &has_state, call);
+    sq_status status = open_files(store, config, start, &has_state, call);
     if (status != SQ_OK) {
         stop_calls_and_workers(store, call);
         release_files(store, has_state);

@@ -3,6 +3,7 @@
 #ifndef SQ_STORE_H
 #define SQ_STORE_H
 
+#include "state/takeover.h"
 #include "store/workers.h"
 
 struct sq_store {
@@ -18,7 +19,8 @@ struct sq_store {
     sq_workers workers;
     sq_disk *disk;
     sq_root_file root_file;
-    uint64_t opened_at; /* log position */
+    uint64_t opened_at;       /* log position */
+    struct sq_member *member; /* for the binding's handle of a shared store: see share/member.h */
 };
 
 #endif

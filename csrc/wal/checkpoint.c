@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "state/catalog.h"
+#include "state/takeover.h"
 
 #define MAX_INTERVAL (UINT64_C(32) << 20)
 #define INTERVAL_SEGMENTS 8
@@ -44,7 +45,7 @@ void sq_checkpoints_start_new(sq_checkpoints *checkpoints, const sq_root *root)
 
 sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call)
 {
-    if (!checkpoints->root_file->was_closed) {
+    if (!checkpoints->root_file->was_closed || checkpoints->state->is_shared) {
         start_from(checkpoints, *root);
         return sq_checkpoint(checkpoints, SQ_CHECKPOINT_TIDY, call);
     }
@@ -247,11 +248,17 @@ static sq_status write_root(sq_checkpoints *checkpoints, sq_page_map *map, bool 
     SQ_TRY(sq_pages_snapshot(pages, map, call));
     sq_root root = describe(checkpoints, map, closed);
     uint64_t changes = checkpoints->state->changes;
+    sq_buffer session = {0};
+    if (checkpoints->state->is_shared)
+        sq_takeover_describe(checkpoints->state, root.checkpoint, &session);
     sq_drop_lock(checkpoints->lock);
+    sq_takeover_save(checkpoints->state, &session, call);
+    sq_buffer_free(&session);
     sq_status status = make_durable(checkpoints, map, &root, call);
     sq_take_lock(checkpoints->lock, call);
     SQ_TRY(status);
     sq_pages_commit(pages, map);
+    checkpoints->state->session.next_file ^= 1;
     checkpoints->root = root;
     checkpoints->changes = changes;
     checkpoints->count++;

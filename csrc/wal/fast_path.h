@@ -76,6 +76,8 @@ static inline bool sq_fast_change(sq_journal *journal, const sq_record *record,
             return false;
         frame.records = sq_write_last_run(sq_write_record(frame.records, record), run);
         *status = sq_fast_log(journal, &frame, true, call);
+    } else if (journal->state->is_shared) {
+        return false;
     }
     if (*status == SQ_OK)
         *status = sq_fast_apply(journal, record, only, call);

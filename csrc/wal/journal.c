@@ -4,9 +4,14 @@ enum {
     MEASURED_AT_ONCE = 16 * SQ_TURN /* payloads */
 };
 
-static bool is_logged(const sq_change *change)
+static bool counts_in_reopen(const sq_change *change)
 {
     return change->durable || change->draft.body_count > 0;
+}
+
+static bool is_logged(const sq_journal *journal, const sq_change *change)
+{
+    return counts_in_reopen(change) || journal->state->is_shared;
 }
 
 /* What a change has while it is being logged. */
@@ -14,18 +19,23 @@ typedef struct logging {
     sq_change *change;
     sq_staged *staged;
     bool is_stale;
-    uint8_t renumber[SQ_RENUMBER_SIZE];
+    uint8_t opening[1 + SQ_RENUMBER_SIZE]; /* a SESSION and a RENUMBER, as far as it needs them */
 } logging;
 
 /* A frame that is to be staged keeps room for a RENUMBER, whether or not it will need one. */
-static void renumber(const sq_log *log, logging *l)
+static void write_opening(const sq_journal *journal, logging *l)
 {
     sq_change *change = l->change;
-    uint64_t offset = *change->next - change->first;
-    if (offset == 0 && !l->staged && !sq_log_stages(log, &change->draft))
-        return;
-    sq_write_renumber(l->renumber, offset);
-    change->draft.opening = (sq_bytes){l->renumber, sizeof l->renumber};
+    uint64_t offset = change->next ? *change->next - change->first : 0;
+    uint8_t *end = l->opening;
+    if (is_logged(journal, change) && !counts_in_reopen(change))
+        *end++ = SQ_RECORD_SESSION;
+    if (change->next &&
+        (offset > 0 || l->staged || sq_log_stages(&journal->state->log, &change->draft))) {
+        sq_write_renumber(end, offset);
+        end += SQ_RENUMBER_SIZE;
+    }
+    change->draft.opening = (sq_bytes){l->opening, (size_t)(end - l->opening)};
 }
 
 /* Does all that may have to wait, so that the append need not. After SQ_OK it has not paused since
@@ -40,14 +50,14 @@ static inline sq_status prepare(sq_journal *journal, logging *l, sq_call *call)
     SQ_TRY(sq_check_healthy(journal->lock, call));
     if (l->is_stale)
         return SQ_OK;
-    if (change->next)
-        renumber(log, l);
-    change->need.draft = is_logged(change) && !l->staged ? draft : NULL;
+    write_opening(journal, l);
+    change->need.draft = is_logged(journal, change) && !l->staged ? draft : NULL;
     change->need.reclaimed = sq_task_of(call)->reclaimed;
     SQ_TRY(sq_secure_space(journal->space, &change->need, call));
     if (change->next) /* the log may have changed its sizes, and with them what it stages */
-        renumber(log, l);
-    if (!is_logged(change) || (!l->staged && sq_log_has_room_at_hand(log, sq_draft_size(draft))))
+        write_opening(journal, l);
+    if (!is_logged(journal, change) ||
+        (!l->staged && sq_log_has_room_at_hand(log, sq_draft_size(draft))))
         return SQ_OK;
     SQ_TRY(sq_may_wait(call));
     return sq_log_prepare(log, draft, &l->staged, call);
@@ -62,7 +72,7 @@ static inline sq_status append(sq_journal *journal, logging *l, sq_frame *frame,
         SQ_TRY(prepare(journal, l, call));
     if (l->is_stale)
         return SQ_WOULD_BLOCK;
-    if (!is_logged(change)) {
+    if (!is_logged(journal, change)) {
         *frame =
             (sq_frame){.records = sq_parse(change->draft.records.data, change->draft.records.size),
                        .offset = change->next ? *change->next - change->first : 0};
@@ -71,6 +81,8 @@ static inline sq_status append(sq_journal *journal, logging *l, sq_frame *frame,
     call->insists = true;
     sq_status status = sq_log_append(&journal->state->log, &change->draft, l->staged, frame, call);
     call->insists = false;
+    if (status == SQ_OK && !counts_in_reopen(change))
+        frame->records.at++; /* past the SESSION */
     return status;
 }
 
@@ -102,6 +114,11 @@ static void take_ids(sq_state *state, sq_change *change)
 sq_status sq_journal_log(sq_journal *journal, sq_change *change, sq_frame *frame, sq_call *call)
 {
     logging l = {.change = change};
+    if (change->has_notes) {
+        const sq_buffer *notes = &((const sq_caller *)call->context)->notes;
+        sq_put_bytes(&journal->records, notes->data, notes->size);
+        journal->records.failed |= notes->failed;
+    }
     if (journal->records.failed)
         return SQ_FAIL_MEMORY(call);
     complete_draft(journal, change, call);

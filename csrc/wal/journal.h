@@ -9,6 +9,7 @@
 #include "log/append.h"
 #include "state/apply.h"
 #include "wal/commit.h"
+#include "wal/notes.h"
 #include "wal/space.h"
 
 typedef struct sq_journal {
@@ -46,7 +47,8 @@ typedef struct sq_change {
     sq_need need;   /* apart from its draft and `reclaimed` */
     /* The persistent messages that it makes, if any, for the commit to confirm. */
     uint64_t first_persistent, persistent_count;
-    bool durable; /* a reopen must see it */
+    bool durable;   /* a reopen must see it */
+    bool has_notes; /* see wal/notes.h */
     /* Its records depend only on queues that the call holds, so it can pause and be staged. Any
      * other change is SQ_WOULD_BLOCK after a pause, and has to be made again. */
     bool outlasts_pauses;
@@ -90,7 +92,8 @@ static inline uint64_t sq_change_gives_generation(sq_journal *journal, const sq_
     return change->first = *change->next;
 }
 
-/* Logs the change and applies it. One that neither lasts nor has payloads is not logged. */
+/* Logs the change and applies it. One that neither lasts nor has payloads is logged only for
+ * a takeover. */
 sq_status sq_journal_write(sq_journal *journal, sq_change *change, sq_call *call);
 
 /* The same in two halves, for a caller that applies the frame itself and reports how that went. */

@@ -9,7 +9,7 @@ typedef struct sq_selection {
     sq_record record;
     sq_run_writer runs;
     uint64_t count;
-    bool durable;
+    bool durable, has_notes;
 } sq_selection;
 
 static inline sq_record sq_removal_record(sq_removal reason)
@@ -64,13 +64,17 @@ static inline sq_status sq_select_write(sq_journal *journal, sq_selection *selec
     sq_change change = {
         .need = {.new_items = to_outbox ? selection->count : 0, .places = to_outbox},
         .durable = selection->durable,
+        .has_notes = selection->has_notes,
         .outlasts_pauses = true};
     sq_frame frame;
     sq_record written;
     SQ_TRY(sq_journal_log(journal, &change, &frame, call));
     sq_get_record(&frame, &written);
     const sq_applier applier = {journal->state, &frame, call, NULL};
-    return sq_journal_applied(journal, sq_apply_record(&applier, &selection->record), call);
+    sq_status status = sq_apply_record(&applier, &selection->record);
+    if (status == SQ_OK && selection->has_notes)
+        status = sq_apply_frame(journal->state, &frame, call);
+    return sq_journal_applied(journal, status, call);
 }
 
 #endif

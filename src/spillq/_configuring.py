@@ -9,10 +9,11 @@ from spillq import _core
 from spillq._core import Engine, Queue
 from spillq._data._errors import SpillqError
 from spillq._flow._blocking import enqueue_in_turn
-from spillq._routing.dead_letters import DeadLetters
+from spillq._mirror import Contents, Mirror
 from spillq._routing.letter_log import LetterLog
 from spillq._settings import _arguments, _options
 from spillq._settings._strategy import Strategy
+from spillq._sharing import Sharing
 
 
 class Shared:
@@ -24,19 +25,27 @@ class Shared:
 
     enqueue_in_turn = staticmethod(enqueue_in_turn)
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
         self.letter_log = LetterLog()
-        self.dead_letters: dict[str, DeadLetters] = {}  # by namespace
+        self.namespaces: dict[str, Contents] = {}
+        self.sharing = (
+            Sharing(engine, Mirror(self.namespaces, self.letter_log)) if engine.is_shared else None
+        )
         self._declaring = threading.RLock()
         self._switching: set[_core.Origin] = set()
 
     @contextlib.contextmanager
     def declaring(self, engine: Engine) -> Iterator[None]:
         engine.check()
-        with self._declaring:
+        with self.sharing.changing(engine) if self.sharing else self._declaring:
             yield
 
+    def refresh(self, engine: Engine) -> None:
+        if self.sharing:
+            self.sharing.refresh(engine)
+
     def configure(self, engine: Engine, queue: Queue, options: dict[str, object]) -> None:
+        engine.refresh()
         arguments = options.pop("arguments", None)
         named = _arguments.merge(_core.origin_of(queue).definition, options, arguments)
         _check_lasting(_core.origin_of(queue).definition, named)
@@ -50,7 +59,8 @@ class Shared:
 
         def set_route() -> None:
             if _route_of(definition) != _route_of(before):
-                self.dead_letters[origin.namespace].set_route(engine, origin, definition)
+                dead_letters = self.namespaces[origin.namespace].dead_letters
+                dead_letters.set_route(engine, origin, definition)
 
         current, strategy = queue.options.paging, named.get("paging")
         wanted = (

@@ -19,7 +19,7 @@ from libc.stdint cimport (
     INT32_MAX, INT32_MIN, SIZE_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t,
 )
 from libc.stdlib cimport free
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 from posix.unistd cimport write
 
 from spillq._native cimport *
@@ -47,6 +47,7 @@ include "_core_parts/non_blocking.pxi"
 include "_core_parts/arguments.pxi"
 include "_core_parts/clock.pxi"
 include "_core_parts/router_native.pxi"
+include "_core_parts/shared_native.pxi"
 include "_core_parts/names.pxi"
 include "_core_parts/envelope.pxi"
 include "_core_parts/keys.pxi"
@@ -68,6 +69,7 @@ include "_core_parts/lookup.pxi"
 include "_core_parts/stats.pxi"
 include "_core_parts/queue.pxi"
 include "_core_parts/declaring.pxi"
+include "_core_parts/sharing.pxi"
 include "_core_parts/publishing.pxi"
 include "_core_parts/transaction.pxi"
 include "_core_parts/batch_native.pxi"

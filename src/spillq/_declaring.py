@@ -1,14 +1,15 @@
 """What one namespace holds, and declaring and deleting its queues and tables."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 
 from spillq import _core
 from spillq._configuring import Shared
 from spillq._core import Engine, Queue
 from spillq._data._errors import ConflictError
+from spillq._mirror import Contents
 from spillq._routing import Topology, records
-from spillq._routing.dead_letters import DeadLetters
 from spillq._settings import _arguments, _checks, _options
 from spillq._settings._strategy import Strategy
 
@@ -18,28 +19,65 @@ Registry = dict[str, Queue]
 class Catalog:
     """All the state of one namespace. Make each change within `declaring`."""
 
-    def __init__(self, engine: Engine, shared: Shared, name: str) -> None:
+    def __init__(
+        self, engine: Engine, shared: Shared, name: str, contents: Contents | None = None
+    ) -> None:
+        """`contents` are those of one that another process has made."""
         self.engine, self._shared, self.name = engine, shared, name
-        self.record = records.Stored()  # which the default namespace does not need
-        self.router = _core.Router(name) if name else engine.router
+        self.contents = contents or Contents(engine, name, shared.letter_log)
+        self.record, self.router = self.contents.record, self.contents.router
         self.queues: Registry = {}
         self.tables: Registry = {}  # the queue that holds the rows of each
-        self._dead_letters = DeadLetters(self.router, shared.letter_log)
-        self.topology = Topology(engine, self.router, self._dead_letters)
+        self._dead_letters = self.contents.dead_letters
+        self.is_being_deleted = False  # by this process
+        sharing = shared.sharing
+        share = functools.partial(sharing.mirror.share, engine, self.contents) if sharing else None
+        self.topology = Topology(engine, self.router, self._dead_letters, share)
 
     @contextlib.contextmanager
     def declaring(self) -> Iterator[None]:
         with self._shared.declaring(self.engine):
             self.router.check()
+            self.refresh()
             yield
+
+    def refresh(self) -> None:
+        """Has the handles follow what other processes have done."""
+        if not (sharing := self._shared.sharing):
+            return
+        self.engine.refresh()
+        if self.contents.changed or self.router.deleted:
+            with sharing.lock:
+                for origin in self.contents.changed:
+                    self._follow(origin)
+                self.contents.changed.clear()
+                if self.router.deleted and not self.is_being_deleted:
+                    self.queues.clear()
+                    self.tables.clear()
+
+    def _follow(self, origin: _core.Origin) -> None:
+        registry = self.tables if origin.definition.table else self.queues
+        if (queue := registry.get(origin.name)) is not None and _core.origin_of(queue) is origin:
+            if origin.deleted:
+                del registry[origin.name]
+        elif (queue := _core.queue_of(self.engine, origin)) is not None:
+            registry[origin.name] = queue
+
+    def _at_hand(self, registry: Registry, name: str) -> Queue | None:
+        """In a shared store, what is there already is found without the lock of other processes."""
+        if not self._shared.sharing:
+            return None
+        self.engine.check()
+        self.refresh()
+        return None if self._shared.sharing.is_changing else registry.get(name)
 
     # ---- The whole namespace ----
 
     def start(self, routing: Iterable[tuple[int, records.RoutingRecord]] = ()) -> None:
         """Call once its queues are loaded, with its records."""
-        self._shared.dead_letters[self.name] = self._dead_letters
+        self._shared.namespaces[self.name] = self.contents
         for queue in self.queues.values():
-            self.router.add_queue(_core.origin_of(queue))
+            self._add_to_routers(_core.origin_of(queue))
             if settings := _options.settings_of(_core.origin_of(queue).definition.paging):
                 _core.page_by(queue, settings)
         self.topology.load(routing)
@@ -51,12 +89,14 @@ class Catalog:
         for rows in list(self.tables.values()):
             _core.delete_queue(self.tables, rows, False)
         self.topology.clear()
-        self._shared.dead_letters.pop(self.name, None)
+        self._shared.namespaces.pop(self.name, None)
 
     # ---- Tables ----
 
     def table(self, name: object) -> Queue:
         name = _checks.table_name(name)
+        if (rows := self._at_hand(self.tables, name)) is not None:
+            return rows
         with self.declaring():
             if (rows := self.tables.get(name)) is not None:
                 return rows
@@ -75,6 +115,14 @@ class Catalog:
         plain = _options.Definition(_checks.queue_name(name), namespace=self.name)
         named = _arguments.merge(plain, named, arguments)
         wanted = _options.revise(plain, named)
+        queue = self._at_hand(self.queues, wanted.name)
+        if (
+            queue is not None
+            and not isinstance(named.get("paging"), Strategy)
+            and named.get("paging", queue.options.paging) == queue.options.paging
+            and not _options.differences(queue.options, wanted.options())
+        ):
+            return queue
         with self.declaring():
             if (queue := self.queues.get(wanted.name)) is None:
                 return self._create(wanted, named.get("paging"))
@@ -111,7 +159,12 @@ class Catalog:
         origin = _core.origin_of(queue)
         if origin.definition.dead_letter_exchange is not None:
             self._dead_letters.set_route(self.engine, origin, origin.definition)
+        self._add_to_routers(origin)
+
+    def _add_to_routers(self, origin: _core.Origin) -> None:
         self.router.add_queue(origin)
+        if self.engine.is_shared:
+            _core.share_routing(self.engine, self.name, origin)
 
     def delete_queue(self, name: object, if_empty: object = False) -> int:
         name, if_empty = _checks.queue_name(name), _checks.flag(if_empty, "if_empty")

@@ -14,7 +14,11 @@ from spillq._settings import _options
 
 def load(engine: _core.Engine, shared: Shared) -> dict[str, Catalog]:
     """Each namespace by name, the default one too."""
-    return _Loader(engine, shared).run()
+    if engine.is_first:
+        return _Loader(engine, shared).run()
+    catalog = Catalog(engine, shared, "")
+    catalog.start()
+    return {"": catalog}  # the rest comes as any change by another process does
 
 
 class _Loader:
@@ -44,7 +48,10 @@ class _Loader:
             undeclare_all(self._engine, self._dead_records)
         for name, catalog in self._catalogs.items():
             catalog.start(self._routing[name])
-        _core.move_dead_letters(self._engine, True)
+        if self._engine.is_shared:
+            self._engine.start_sharing()
+        else:
+            _core.move_dead_letters(self._engine, True)
         return self._catalogs
 
     def _catalog(self, name: str) -> Catalog:

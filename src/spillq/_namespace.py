@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from types import MappingProxyType
 from typing import Any
@@ -20,7 +20,7 @@ from spillq._settings import _options
 from spillq._settings._strategy import Strategy
 from spillq._table import Table
 from spillq._transaction import Transaction
-from spillq._views import View, WrappedView
+from spillq._views import Member, RefreshingView, View, WrappedView
 
 Fields = Mapping[str, Any]
 
@@ -42,12 +42,15 @@ class Namespace(Publisher):
         """That of a Store, which is the default namespace, is empty."""
         return self._catalog.name
 
+    def _view(self, members: dict[str, Member], refresh: Callable[[], None]) -> View[Member]:
+        return RefreshingView(members, refresh) if self._engine.is_shared else View(members)
+
     # ---- Queues ----
 
     @property
     def queues(self) -> Mapping[str, Queue]:
         """The queues by name, read-only."""
-        return View(self._catalog.queues)
+        return self._view(self._catalog.queues, self._catalog.refresh)
 
     def declare_queue(
         self,
@@ -92,7 +95,7 @@ class Namespace(Publisher):
     @property
     def tables(self) -> Mapping[str, Table]:
         """The tables by name, read-only."""
-        return WrappedView(View(self._catalog.tables), Table)
+        return WrappedView(self._view(self._catalog.tables, self._catalog.refresh), Table)
 
     def table(self, name: str) -> Table:
         """Returns the table, which it creates if need be."""

@@ -1,10 +1,11 @@
-# The parts of csrc/include/spillq.h that the binding uses.
+# The parts of csrc/include/spillq.h that the binding uses. Where spillq_shared.h has a twin of a
+# function, which works on a shared store too, that is the one that is called.
 # None is declared nogil: each is entered with the GIL, and drops it only if it must wait.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 
-cdef extern from "spillq.h":
+cdef extern from "spillq_shared.h":
     const int64_t SQ_NEVER, SQ_MAX_TIME
     const size_t SQ_MAX_BATCH, SQ_MAX_BODY, SQ_SHARE_FROM, SQ_MAX_WAITING_LETTERS
     const size_t SQ_MAX_TABLE_KEY
@@ -29,7 +30,7 @@ cdef extern from "spillq.h":
         void (*before_blocking)(sq_call *) noexcept
         void *context
         void *task
-        bint non_blocking, unfinished, has_notices, moved_letters, insists
+        bint non_blocking, unfinished, has_notices, moved_letters, insists, has_caller
         double retry_after
         int os_error
         uint64_t message_id
@@ -263,22 +264,31 @@ cdef extern from "spillq.h":
 
     sq_config sq_config_default()
     sq_status sq_store_open(sq_disk *, const sq_config *, sq_store **, sq_call *)
-    sq_status sq_store_close(sq_store *, sq_call *)
-    void sq_store_free(sq_store *)
-    sq_status sq_store_check(sq_store *, sq_call *)
-    bint sq_store_is_inherited(const sq_store *)
+    sq_status sq_store_close "sq_shared_store_close"(sq_store *, sq_call *)
+    void sq_store_free "sq_shared_store_free"(sq_store *)
+    sq_status sq_store_check "sq_shared_store_check"(sq_store *, sq_call *)
+    bint sq_store_is_inherited "sq_shared_store_is_inherited"(const sq_store *)
     sq_clock sq_store_clock(const sq_store *)
-    sq_status sq_store_sync(sq_store *, sq_call *)
-    sq_status sq_store_confirmed(sq_store *, uint64_t *, sq_call *)
-    sq_status sq_store_wait_confirmed(sq_store *, uint64_t, int64_t, sq_bool *, sq_call *)
-    sq_status sq_store_sweep(sq_store *, uint64_t, uint64_t *, sq_call *)
-    sq_status sq_store_catch_up(sq_store *, sq_call *)
+    sq_status sq_store_sync "sq_shared_store_sync"(sq_store *, sq_call *)
+    sq_status sq_store_confirmed "sq_shared_store_confirmed"(sq_store *, uint64_t *, sq_call *)
+    sq_status sq_store_wait_confirmed "sq_shared_store_wait_confirmed"(
+        sq_store *, uint64_t, int64_t, sq_bool *, sq_call *
+    )
+    sq_status sq_store_sweep "sq_shared_store_sweep"(sq_store *, uint64_t, uint64_t *, sq_call *)
+    sq_status sq_store_catch_up "sq_shared_store_catch_up"(sq_store *, sq_call *)
     sq_status sq_store_step(sq_store *, bint, sq_bool *, sq_call *)
-    sq_status sq_store_compact(sq_store *, sq_compaction *, sq_bool *, sq_call *)
-    sq_status sq_store_get_stats(sq_store *, sq_store_stats *, sq_call *)
+    sq_status sq_store_compact "sq_shared_store_compact"(
+        sq_store *, sq_compaction *, sq_bool *, sq_call *
+    )
+    sq_status sq_store_get_stats "sq_shared_store_get_stats"(
+        sq_store *, sq_store_stats *, sq_call *
+    )
 
-    sq_status sq_backup_begin(sq_store *, sq_disk *, sq_backup **, sq_call *)
+    sq_status sq_backup_begin "sq_shared_backup_begin"(
+        sq_store *, sq_disk *, sq_backup **, sq_call *
+    )
     sq_status sq_backup_step(sq_backup *, sq_bool *, sq_call *)
+    void sq_backup_progress(const sq_backup *, uint64_t *, uint64_t *)
     void sq_backup_end(sq_backup *, sq_call *)
 
     sq_bytes sq_payload_bytes(const sq_payload *)
@@ -286,51 +296,80 @@ cdef extern from "spillq.h":
     sq_status sq_read_body(sq_store *, const sq_body_reader *, uint64_t, void *, size_t, sq_call *)
     void sq_body_reader_release(sq_body_reader *)
 
-    sq_status sq_demand_open(sq_store *, sq_queue **, size_t, uint64_t, sq_demand **, sq_call *)
-    void sq_demand_set_room(sq_demand *, uint64_t)
-    sq_status sq_demand_close(sq_demand *, sq_call *)
+    sq_status sq_demand_open "sq_shared_demand_open"(
+        sq_store *, sq_queue **, size_t, uint64_t, bint, sq_demand **, sq_call *
+    )
+    sq_status sq_demand_set_room "sq_shared_demand_set_room"(sq_demand *, uint64_t, sq_call *)
+    sq_status sq_demand_close "sq_shared_demand_close"(sq_demand *, sq_call *)
 
-    sq_status sq_queue_create(sq_store *, unsigned, sq_bytes, sq_queue **, sq_call *)
-    sq_status sq_queue_redefine(sq_queue *, sq_bytes, sq_call *)
+    sq_status sq_queue_create "sq_shared_queue_create"(
+        sq_store *, unsigned, sq_bytes, sq_queue **, sq_call *
+    )
+    sq_status sq_queue_redefine "sq_shared_queue_redefine"(sq_queue *, sq_bytes, sq_call *)
     sq_status sq_queue_next(sq_store *, const sq_queue *, sq_queue **, sq_payload **, sq_call *)
-    sq_status sq_queue_set_policy(sq_queue *, sq_policy, sq_call *)
-    sq_status sq_queue_purge(sq_queue *, uint64_t *, sq_call *)
-    sq_status sq_queue_purge_delayed(sq_queue *, uint64_t *, sq_call *)
-    sq_status sq_queue_delete(sq_queue *, uint64_t *, sq_call *)
-    sq_status sq_queue_delete_if_empty(sq_queue *, uint64_t *, sq_call *)
-    sq_status sq_queue_sweep(sq_queue *, uint64_t, uint64_t *, sq_call *)
-    sq_status sq_queue_length(sq_queue *, uint64_t *, uint64_t *, sq_call *)
-    sq_status sq_queue_get_stats(sq_queue *, sq_queue_stats *, sq_call *)
+    sq_status sq_queue_set_policy "sq_shared_queue_set_policy"(sq_queue *, sq_policy, sq_call *)
+    sq_status sq_queue_purge "sq_shared_queue_purge"(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_purge_delayed "sq_shared_queue_purge_delayed"(
+        sq_queue *, uint64_t *, sq_call *
+    )
+    sq_status sq_queue_delete "sq_shared_queue_delete"(sq_queue *, uint64_t *, sq_call *)
+    sq_status sq_queue_delete_if_empty "sq_shared_queue_delete_if_empty"(
+        sq_queue *, uint64_t *, sq_call *
+    )
+    sq_status sq_queue_sweep "sq_shared_queue_sweep"(sq_queue *, uint64_t, uint64_t *, sq_call *)
+    sq_status sq_queue_length "sq_shared_queue_length"(
+        sq_queue *, uint64_t *, uint64_t *, sq_call *
+    )
+    sq_status sq_queue_get_stats "sq_shared_queue_get_stats"(
+        sq_queue *, sq_queue_stats *, sq_call *
+    )
     uint64_t sq_queue_id(const sq_queue *)
     void sq_queue_set_context(sq_queue *, void *)
     void *sq_queue_context(const sq_queue *)
     void sq_queue_release(sq_queue *)
 
-    sq_status sq_declare(sq_store *, sq_bytes, uint64_t *, sq_call *)
-    sq_status sq_undeclare(sq_store *, const uint64_t *, size_t, sq_call *)
+    sq_status sq_declare "sq_shared_declare"(sq_store *, sq_bytes, uint64_t *, sq_call *)
+    sq_status sq_undeclare "sq_shared_undeclare"(sq_store *, const uint64_t *, size_t, sq_call *)
     sq_status sq_declaration_next(sq_store *, uint64_t *, sq_payload **, sq_call *)
 
-    sq_status sq_queue_page_by(sq_queue *, const sq_strategy *, const void *, sq_call *)
-    sq_status sq_queue_pin_ram_target(sq_queue *, uint64_t, sq_call *)
-    sq_status sq_queue_page_out(sq_queue *, sq_call *)
+    sq_status sq_queue_page_by "sq_shared_queue_page_by"(
+        sq_queue *, const sq_strategy *, const void *, sq_call *
+    )
+    sq_status sq_queue_pin_ram_target "sq_shared_queue_pin_ram_target"(
+        sq_queue *, uint64_t, sq_call *
+    )
+    sq_status sq_queue_page_out "sq_shared_queue_page_out"(sq_queue *, sq_call *)
 
-    sq_status sq_enqueue(sq_store *, sq_queue **, size_t, const sq_messages *, uint8_t *,
-                         uint64_t *, sq_call *)
-    sq_status sq_fetch(sq_queue *, const sq_fetch_limits *, sq_deliveries *, sq_call *)
+    sq_status sq_enqueue "sq_shared_enqueue"(
+        sq_store *, sq_queue **, size_t, const sq_messages *, uint8_t *, uint64_t *, sq_call *
+    )
+    sq_status sq_fetch "sq_shared_fetch"(
+        sq_queue *, const sq_fetch_limits *, sq_deliveries *, sq_call *
+    )
     void sq_deliveries_free(sq_deliveries *)
-    sq_status sq_settle(sq_queue *, sq_settlement, sq_receipt *, size_t, sq_call *)
-    sq_status sq_requeue_later(sq_queue *, sq_receipt *, size_t, int64_t, sq_call *)
-    sq_status sq_extend_lease(sq_queue *, sq_receipt, int64_t, sq_call *)
-    sq_status sq_browse(sq_queue *, sq_bookmark *, sq_delivery *, sq_call *)
-    sq_status sq_peek(sq_queue *, sq_selector, sq_delivery *, sq_call *)
-    sq_status sq_cancel(sq_queue *, sq_selector, sq_bool *, sq_call *)
-    sq_status sq_find_receipt(sq_queue *, uint64_t, sq_receipt *, sq_call *)
-    sq_status sq_table_seek(sq_queue *, sq_key_text *, size_t, sq_bool *, sq_call *)
+    sq_status sq_settle "sq_shared_settle"(
+        sq_queue *, sq_settlement, sq_receipt *, size_t, sq_call *
+    )
+    sq_status sq_requeue_later "sq_shared_requeue_later"(
+        sq_queue *, sq_receipt *, size_t, int64_t, sq_call *
+    )
+    sq_status sq_extend_lease "sq_shared_extend_lease"(sq_queue *, sq_receipt, int64_t, sq_call *)
+    sq_status sq_browse "sq_shared_browse"(sq_queue *, sq_bookmark *, sq_delivery *, sq_call *)
+    sq_status sq_peek "sq_shared_peek"(sq_queue *, sq_selector, sq_delivery *, sq_call *)
+    sq_status sq_cancel "sq_shared_cancel"(sq_queue *, sq_selector, sq_bool *, sq_call *)
+    sq_status sq_find_receipt "sq_shared_find_receipt"(
+        sq_queue *, uint64_t, sq_receipt *, sq_call *
+    )
+    sq_status sq_table_seek "sq_shared_table_seek"(
+        sq_queue *, sq_key_text *, size_t, sq_bool *, sq_call *
+    )
 
-    sq_status sq_transact(sq_store *, sq_posting *, size_t, sq_ack *, size_t, sq_call *)
+    sq_status sq_transact "sq_shared_transact"(
+        sq_store *, sq_posting *, size_t, sq_ack *, size_t, sq_call *
+    )
 
     bint sq_envelope_find(sq_bytes, sq_envelope_tag, sq_bytes *)
     sq_status sq_envelope_copy_headers(sq_bytes, sq_bytes *, sq_call *)
 
-    sq_status sq_watch_start(sq_store *, sq_watch *, sq_call *)
-    sq_status sq_watch_stop(sq_store *, sq_watch *, sq_call *)
+    sq_status sq_watch_start "sq_shared_watch_start"(sq_store *, sq_watch *, sq_call *)
+    sq_status sq_watch_stop "sq_shared_watch_stop"(sq_store *, sq_watch *, sq_call *)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import enum
 import logging
 import weakref
 from typing import Literal
@@ -26,9 +27,17 @@ SEGMENTS_PER_DISK_LIMIT = 16
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
+class Role(enum.Enum):
+    """Within spillq, what `shared` may be besides a flag. See sq_role."""
+
+    GUEST = "guest"
+    SERVER = "server"
+
+
 def open(
     path: _checks.AnyPath,
     *,
+    shared: bool = False,
     sync: Literal["background", "always"] = "background",
     memory_budget: int = 64 * MIB,
     segment_size: int | None = None,
@@ -39,10 +48,22 @@ def open(
     disk_limit: int | None = None,
     min_free_disk: int | None = None,
 ) -> Store:
-    """Opens the store in the directory `path`, creating or recovering it as needed."""
+    """Opens the store in the directory `path`, creating or recovering it as needed.
+
+    With `shared`, any number of processes may have it open at once.
+    """
     directory = _checks.directory(path)
     if clock is not None and not isinstance(clock, ManualClock):
         raise TypeError(f"clock must be a ManualClock or None, not {type(clock).__name__}")
+    role = (
+        shared.value
+        if isinstance(shared, Role)
+        else "member"
+        if _checks.flag(shared, "shared")
+        else None
+    )
+    if role and (clock is not None or background is False):
+        raise ValueError("a store with shared=True needs the real clock, and background=True")
     limit = _optional_size(disk_limit, "disk_limit", MIN_DISK_LIMIT)
     segment = _segment_size(segment_size, limit)
     engine = Engine(
@@ -56,6 +77,7 @@ def open(
         min_free_disk=_optional_size(min_free_disk, "min_free_disk", 0),
         clock=clock,
         background=_checks.flag(background, "background"),
+        role=role,
     )
     try:
         store = Store(engine)

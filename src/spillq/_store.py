@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -15,10 +16,10 @@ from spillq._core import Engine
 from spillq._data._reports import StoreStats
 from spillq._declaring import Catalog
 from spillq._flow._alarms import Alarm, Alarms, Kind
+from spillq._flow._forks import renew_in_children
 from spillq._namespace import Namespace
 from spillq._routing import records
 from spillq._settings import _checks
-from spillq._views import View
 
 # A directory that holds only these is empty. A new volume comes with the second.
 _NO_CONTENT = ("spillq.lock", "lost+found")
@@ -30,7 +31,7 @@ class Store(Namespace):
     def __init__(self, engine: Engine) -> None:
         if not isinstance(engine, Engine):
             raise TypeError("a Store comes from spillq.open()")
-        self._shared = Shared()
+        self._shared = Shared(engine)
         catalogs, alarms = _loading.load(engine, self._shared), Alarms(engine)
         super().__init__(catalogs.pop(""), alarms)
         self._namespaces = {name: Namespace(each, alarms) for name, each in catalogs.items()}
@@ -38,6 +39,11 @@ class Store(Namespace):
         self._deleting: dict[str, tuple[Catalog, records.Stored]] = {}
         self._backing_up = threading.RLock()
         engine.policies = self._shared
+        renew_in_children(engine, self)
+        self._refresh_namespaces()
+
+    def _after_fork(self) -> None:
+        self._backing_up = threading.RLock()
 
     def __enter__(self) -> Self:
         self._engine.check()
@@ -54,12 +60,36 @@ class Store(Namespace):
     @property
     def namespaces(self) -> Mapping[str, Namespace]:
         """The namespaces by name, read-only. The default one is not listed."""
-        return View(self._namespaces)
+        return self._view(self._namespaces, self._refresh_namespaces)
+
+    def _refresh_namespaces(self) -> None:
+        """Has the handles follow what other processes have done."""
+        if not (sharing := self._shared.sharing):
+            return
+        self._engine.refresh()
+        with sharing.lock:
+            for name in sharing.mirror.changed:
+                contents, handle = self._shared.namespaces.get(name), self._namespaces.get(name)
+                if contents is None or contents.router.deleted:
+                    self._namespaces.pop(name, None)
+                elif handle is None or handle._router is not contents.router:
+                    catalog = Catalog(self._engine, self._shared, name, contents)
+                    self._namespaces[name] = Namespace(catalog, self._alarms)
+            sharing.mirror.changed.clear()
+
+    @contextlib.contextmanager
+    def _declaring(self) -> Iterator[None]:
+        with self._catalog.declaring():
+            self._refresh_namespaces()
+            yield
 
     def namespace(self, name: str) -> Namespace:
         """Creates the namespace, or returns it if it exists. The empty name gives the store."""
         name = _checks.namespace_name(name)
-        with self._catalog.declaring():
+        if self._engine.is_shared and (found := self.namespaces.get(name) if name else self):
+            self._engine.check()
+            return found
+        with self._declaring():
             if not name:
                 return self
             self._finish_deleting(name)
@@ -85,10 +115,11 @@ class Store(Namespace):
         """Deletes the namespace, if there is one, with all that it holds."""
         if not (name := _checks.namespace_name(name)):
             raise ValueError("the default namespace '' cannot be deleted: name another")
-        with self._catalog.declaring():
+        with self._declaring():
             self._finish_deleting(name)
             if (namespace := self._namespaces.get(name)) is None:
                 return
+            namespace._catalog.refresh()
             deletion, text = records.Stored(), records.DeletedNamespaceRecord(name).encode()
             self._deleting[name] = namespace._catalog, deletion
             try:
@@ -103,13 +134,15 @@ class Store(Namespace):
         if name not in self._deleting:
             return
         catalog, deletion = self._deleting[name]
+        if self._engine.is_shared:  # after an error, the next to take the lock does the rest
+            del self._deleting[name]
         if deletion.number:
-            catalog.router.deleted = True
+            catalog.is_being_deleted = catalog.router.deleted = True
             self._namespaces.pop(name, None)
             catalog.clear()
             stored = [record for record in (catalog.record, deletion) if record.number]
             _core.undeclare(self._engine, stored)
-        del self._deleting[name]
+        self._deleting.pop(name, None)
 
     # ---- Alarms ----
 

@@ -32,6 +32,18 @@ class View(Mapping[str, Member]):
         return repr(self._members.copy())
 
 
+class RefreshingView(View[Member]):
+    """Of members that another process may change."""
+
+    def __init__(self, members: dict[str, Member], refresh: Callable[[], None]) -> None:
+        self._latest, self._refresh = members, refresh
+
+    @property
+    def _members(self) -> dict[str, Member]:  # type: ignore[override]
+        self._refresh()
+        return self._latest
+
+
 class WrappedView(Mapping[str, Member], Generic[Inner, Member]):
     """Of a View, and it wraps only the members that are asked for."""
 

@@ -127,7 +127,7 @@ def test_each_field_is_refused_past_its_bound(fields, numbers):
 
 
 @pytest.mark.parametrize(
-    "kind", [0, core.SQ_RECORD_SEGMENT, core.SQ_RECORD_LIST + 1, 2**32 + CREATE]
+    "kind", [0, core.SQ_RECORD_SEGMENT, core.SQ_RECORD_NOTE + 1, 2**32 + CREATE]
 )
 def test_an_unknown_type_is_refused(kind):
     assert Parsed(varints(kind, 1, 1, 1)).failed

@@ -386,6 +386,10 @@ class PlainReader:
         elif kind == 20:
             queue, row, size = contents.varints(3)
             self.entries(queue)[255, row + contents.offset].listed_as = bytes(contents.take(size))
+        elif kind == 21:
+            contents.at = len(contents.data)
+        elif kind == 22:
+            contents.take(contents.varints(2)[1])
         else:
             self.apply_to_queue(contents.varint(), kind, contents)
 

@@ -23,6 +23,7 @@ FIELDS = (
     *("enqueued_at", "expires_at", "delivery_count", "exchange", "routing_key"),
 )
 REPACKS, RENUMBER = {9, 10}, 18  # crash/test_large_frames.py reads the last
+SHARING = {21, 22}  # only in a store that has been shared
 ROOT = Path(__file__).parent.parent.parent
 PAGE = (ROOT / "docs/format.md").read_text("utf-8")
 HEADER = (ROOT / "csrc/base/format.h").read_text("utf-8")
@@ -130,10 +131,29 @@ def test_a_killed_store(tmp_path, ring):
     child.join()
     assert child.exitcode == -signal.SIGKILL
     reader = PlainReader(tmp_path)
-    assert reader.replayed == set(range(1, len(RECORDS) + 1)) - REPACKS - {RENUMBER}
+    assert reader.replayed == set(range(1, len(RECORDS) + 1)) - REPACKS - {RENUMBER} - SHARING
     assert without_ttls(reader.queues()) == as_the_engine_sees_it(tmp_path)
     with open_store(tmp_path) as store:
         assert reader.tables() == keyed_state(store)[1]
+
+
+def share_and_die(path):
+    _owner, store = spillq.open(path, shared=True), spillq.open(path, shared=True)
+    for durable in (True, False):
+        queue = store.declare_queue(f"{durable}", durable=durable)
+        queue.enqueue_many([b"acked", b"held", b"ready"])
+        queue.ack(queue.fetch_many(2)[0])
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_killed_store_that_was_shared(tmp_path):
+    child = multiprocessing.get_context("spawn").Process(target=share_and_die, args=(tmp_path,))
+    child.start()
+    child.join()
+    reader = PlainReader(tmp_path)
+    assert reader.replayed > SHARING
+    assert [len(found) for found in reader.queues().values()] == [2]
+    assert without_ttls(reader.queues()) == as_the_engine_sees_it(tmp_path)
 
 
 def replay_over(path, live):

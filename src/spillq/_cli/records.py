@@ -41,6 +41,8 @@ LAYOUTS: dict[int, tuple[str, str | None, tuple[str, ...], str | None]] = {
     17: ("key", "queue", ("lane", "id"), None),
     19: ("seen", "queue", ("until", "transient"), None),
     20: ("list", "table", ("id",), None),
+    21: ("session", None, (), None),
+    22: ("note", "kind", (), None),
 }
 
 MEANINGS: dict[str, Callable[[int], object]] = {

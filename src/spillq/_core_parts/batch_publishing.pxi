@@ -114,7 +114,7 @@ cdef int batch_publish(
         raise TypeError(f"expected a Store or a Namespace, not {type_of(given)}")
     cdef Publisher store = <Publisher>given
     cdef NonBlocking non_blocking = store.non_blocking
-    store.engine()
+    store.engine().refresh()
     while done[0] < count:
         publish_message(store, &messages[done[0]], done)
         if non_blocking is not None:

@@ -21,7 +21,7 @@ cdef inline sq_call *begin(sq_call *call) noexcept:
     call.context = NULL
     call.task = NULL
     call.non_blocking = call.unfinished = call.has_notices = call.moved_letters = False
-    call.insists = False
+    call.insists = call.has_caller = False
     return call
 
 
@@ -59,7 +59,10 @@ cdef dict ERRORS = {
     SQ_DISK_FULL: (_errors.DiskFullError, "Make room, or consume messages."),
     SQ_CORRUPT: (_errors.CorruptionError, "Salvage it with `spillq repair`, or use a backup."),
     SQ_NEWER_FORMAT: (_errors.SpillqError, "Upgrade spillq."),
-    SQ_LOCKED: (_errors.StoreLockedError, "Close it there first, or share that Store."),
+    SQ_LOCKED: (
+        _errors.StoreLockedError,
+        "Close it there first, or have every process open it with shared=True.",
+    ),
     SQ_CLOSED: (_errors.StoreClosedError, "Open it again to use it."),
     SQ_FAILED: (_errors.StoreFailedError, "Close the store and reopen it."),
     SQ_NOT_FOUND: (_errors.NotFoundError, "Declare it again."),

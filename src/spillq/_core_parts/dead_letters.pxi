@@ -16,12 +16,16 @@ def route_dead_letters(
             <int64_t>(wait * 1e6) if wait < 1e9 else SQ_NEVER, all_wait, router.routes,
         )
         given = &route
+    if exchange is not None and not engine.is_shared:  # or else the owner has routers of its own
         router.is_shared = True
         engine.letter_routers[origin.number] = router
     if key is not None:
         key_span = utf8_of(key)
         route.key = &key_span
-    engine.finish(sq_queue_set_dead_letter_route(origin.handle, given, begin(&call)), &call)
+    cdef sq_bytes namespace = utf8_of(router.namespace)
+    engine.finish(
+        sq_queue_set_dead_letter_route(origin.handle, namespace, given, begin(&call)), &call
+    )
 
 
 def move_dead_letters(Engine engine not None, bint on):

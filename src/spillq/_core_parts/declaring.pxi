@@ -2,32 +2,41 @@
 #
 # Each records its own result, so that Ctrl-C cannot come between that and the store.
 
+cdef Origin new_origin(Engine engine):
+    cdef Origin origin = Origin(MADE_BY_SPILLQ)
+    origin.clock = engine.clock
+    return origin
+
+
 cdef Queue new_queue(Engine engine):
     cdef Queue queue = Queue(MADE_BY_SPILLQ, engine)
-    queue.origin = Origin(MADE_BY_SPILLQ)
-    queue.origin.clock = engine.clock
+    queue.origin = new_origin(engine)
     return queue
 
 
 cdef int register(Queue queue, dict registry, object definition) except -1:
     cdef Origin origin = queue.origin
     queue.handle = origin.handle
-    origin.name, origin.namespace = definition.name, definition.namespace
-    origin.number = sq_queue_id(origin.handle)
+    origin.define(definition)
     queue.engine.origins[origin.number] = origin
     adopt_definition(queue, definition, definition.options())
     registry[origin.name] = queue
     return 0
 
 
+cdef int forget_origin(Engine engine, Origin origin) except -1:
+    origin.deleted = True
+    engine.deletions += 1
+    del engine.origins[origin.number]
+    engine.letter_routers.pop(origin.number, None)
+    return 0
+
+
 cdef int adopt_definition(Queue queue, object definition, object options) except -1:
     cdef sq_call call
     cdef sq_policy policy = policy_of(definition)
-    queue.origin.definition = definition
-    queue.origin.blocks = definition.overflow == "block" and policy.overflow != SQ_UNBOUNDED
-    if queue.origin.blocks and queue.origin.line is None:
-        queue.origin.line = []
-    queue.options = options
+    queue.origin.define(definition)
+    queue.own_options = options
     return queue.finish(sq_queue_set_policy(queue.handle, policy, begin(&call)), &call)
 
 
@@ -92,11 +101,8 @@ def delete_queue(dict registry not None, Queue queue not None, bint if_empty):
         queue.finish(sq_queue_delete(queue.handle, &removed, begin(&call)), &call)
     if waiting:
         raise _errors.ConflictError(f"queue {queue.origin.quoted} is not empty")
-    queue.origin.deleted = True
-    queue.engine.deletions += 1
+    forget_origin(queue.engine, queue.origin)
     del registry[queue.origin.name]
-    del queue.engine.origins[queue.origin.number]
-    queue.engine.letter_routers.pop(queue.origin.number, None)
     return removed
 
 

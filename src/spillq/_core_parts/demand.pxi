@@ -6,6 +6,9 @@ cdef class Demand:
     cdef sq_demand *handle  # NULL once it is closed
     cdef Engine engine
     cdef uint64_t wanted
+    # In a shared store, setting the room may drop the GIL. A close is then left to that thread.
+    cdef unsigned setting
+    cdef bint is_closing
 
     def __cinit__(self, token=None):
         refuse_outsiders(token, "a Demand comes from Queue.demand()")
@@ -21,14 +24,20 @@ cdef class Demand:
 
     @property
     def room(self):
-        """How many messages it could be sent now. Setting it never waits."""
+        """How many messages it could be sent now. Setting it waits for no disk."""
         return self.wanted
 
     @room.setter
     def room(self, room):
+        cdef sq_call call
         self.wanted = to_count(room, "room")
-        if self.handle != NULL:
-            sq_demand_set_room(self.handle, self.wanted)
+        if self.handle == NULL:
+            return
+        self.setting += 1
+        end(sq_demand_set_room(self.handle, self.wanted, begin(&call)), &call)
+        self.setting -= 1
+        if self.is_closing:
+            self.shut(None)
 
     def close(self):
         """With a queue's last demand, its reserved messages are ready again."""
@@ -37,7 +46,8 @@ cdef class Demand:
     cdef int shut(self, NonBlocking non_blocking) except -1:
         cdef sq_call call
         cdef sq_demand *handle = self.handle
-        if handle == NULL:
+        self.is_closing = self.setting > 0
+        if handle == NULL or self.is_closing:
             return 0
         self.handle = NULL  # before the core can drop the GIL
         cdef sq_status status = sq_demand_close(handle, begin_in(&call, non_blocking))
@@ -48,14 +58,16 @@ cdef class Demand:
 
 
 cdef Demand new_demand(
-    Engine engine, sq_queue **queues, size_t count, uint64_t room, NonBlocking non_blocking
+    Engine engine, sq_queue **queues, size_t count, uint64_t room, NonBlocking non_blocking,
+    bint is_for_fetch=False,
 ):
     cdef sq_call call
     cdef Demand demand = Demand(MADE_BY_SPILLQ)
     demand.engine, demand.wanted = engine, room
     engine.finish(
         sq_demand_open(
-            engine.store, queues, count, room, &demand.handle, begin_in(&call, non_blocking)
+            engine.store, queues, count, room, is_for_fetch, &demand.handle,
+            begin_in(&call, non_blocking),
         ),
         &call,
     )

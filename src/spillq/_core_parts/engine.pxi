@@ -1,4 +1,5 @@
 cdef uint64_t SWEEP_SLICE = 1 << 16  # messages between checks for signals
+cdef dict ROLES = {"member": SQ_AS_MEMBER, "guest": SQ_AS_GUEST, "server": SQ_AS_SERVER}
 
 
 @cython.final
@@ -22,19 +23,26 @@ cdef class Engine:
     # What a Queue leaves to Python: see Policies in the stub. It may not lead back here.
     cdef public object policies
     cdef dict strategy_tables  # likewise
+    cdef readonly bint is_shared
+    cdef readonly bint is_first  # to open the store, so it has to load the catalog
+    cdef const uint64_t *version  # of the catalog; if it is not shared, this is the next field
+    cdef public uint64_t seen_version
     cdef object __weakref__
 
     def __cinit__(
         self, str path not None, *, bint sync_always, bint map_ring, uint64_t memory_budget,
         uint64_t segment_size, uint64_t ring_size, uint64_t disk_limit, uint64_t min_free_disk,
-        ManualClock clock, bint background,
+        ManualClock clock, bint background, str role=None,
     ):
         cdef sq_call call
         cdef sq_disk *disk
+        cdef sq_bool is_first = True
+        cdef sq_role part = ROLES[role or "member"]
         cdef sq_config config = sq_config_default()
         cdef bytes encoded = os.fsencode(path)
         cdef const char *directory = encoded
         self.path = path
+        self.version = &self.seen_version
         self.manual_clock = clock
         self.strategy_tables = {}
         self.origins = {}
@@ -52,8 +60,16 @@ cdef class Engine:
         config.min_free_disk = min_free_disk
         config.store_id = int.from_bytes(os.urandom(8), "little")
         config.manual_clock = NULL if clock is None else &clock.micros
-        self.finish(sq_posix_disk_open(directory, &disk, begin(&call)), &call)
-        self.finish(sq_store_open(disk, &config, &self.store, begin(&call)), &call)
+        if role is None:
+            self.finish(sq_posix_disk_open(directory, &disk, begin(&call)), &call)
+            self.finish(sq_store_open(disk, &config, &self.store, begin(&call)), &call)
+        else:
+            self.finish(
+                sq_shared_open(directory, &config, part, &self.store, &is_first, begin(&call)),
+                &call,
+            )
+            self.is_shared, self.version = True, sq_shared_catalog_version(self.store)
+        self.is_first = is_first
         self.clock = sq_store_clock(self.store)
 
     def __dealloc__(self):
@@ -75,6 +91,8 @@ cdef class Engine:
     ) except -1:
         if call.unfinished and non_blocking is not None:
             non_blocking.owes = non_blocking.unfinished = True
+        if call.has_notices or status == SQ_NOT_FOUND or status == SQ_STALE:
+            self.refresh()
         if call.has_notices:
             self.log_notices(non_blocking)
         if status != SQ_OK:
@@ -100,6 +118,37 @@ cdef class Engine:
         self.finish(sq_store_catch_up(self.store, begin(&call)), &call)
         self.log_notices()
 
+    # ---- Sharing ----
+
+    cdef sq_store *shared_store(self) except NULL:
+        if not self.is_shared:
+            raise ValueError("the store is not shared")
+        return self.store
+
+    @property
+    def is_outdated(self):
+        return load_version(self.version) != self.seen_version
+
+    cpdef inline int refresh(self) except -1:
+        """Catches up with what other processes have done to the catalog."""
+        if load_version(self.version) != self.seen_version and self.policies is not None:
+            self.policies.refresh(self)
+        return 0
+
+    def start_sharing(self):
+        cdef sq_call call
+        self.finish(sq_shared_start(self.shared_store(), begin(&call)), &call)
+
+    def before_fork(self):
+        cdef sq_call call
+        self.finish(sq_shared_before_fork(self.shared_store(), begin(&call)), &call)
+
+    def after_fork(self, bint in_child):
+        sq_shared_after_fork(self.shared_store())
+        for origin in self.origins.values() if in_child else ():
+            if origin.line:  # of the parent's threads
+                origin.line.clear()
+
     @property
     def is_inherited(self):
         return sq_store_is_inherited(self.store)
@@ -108,6 +157,8 @@ cdef class Engine:
         """Call before taking a lock of Python's, which in a forked child may be held for good."""
         if sq_store_is_inherited(self.store):
             self.check()
+
+    # ---- The store ----
 
     cdef int shut(self) except -1:
         cdef sq_call call
@@ -173,7 +224,9 @@ cdef class Engine:
             self.finish(sq_store_compact(self.store, &progress, &done, begin(&call)), &call)
             PyErr_CheckSignals()
 
-    def backup(self, str path not None):
+    def backup(self, str path not None, on_progress=None):
+        """`on_progress` takes the bytes that have been copied, and all that are to be."""
+        cdef uint64_t copied = 0, total = 0
         cdef sq_call call
         cdef sq_disk *target
         cdef sq_backup *backup = NULL
@@ -191,6 +244,9 @@ cdef class Engine:
                 if status != SQ_OK:
                     where = path if status == SQ_IO or status == SQ_DISK_FULL else self.path
                     raise error_from(status, &call, where, None)
+                if on_progress is not None:
+                    sq_backup_progress(backup, &copied, &total)
+                    on_progress(copied, total)
         finally:
             sq_backup_end(backup, begin(&call))
             end(SQ_OK, &call)

@@ -10,14 +10,14 @@ cdef inline object enqueue_plainly(QueueHandle queue, body):
     cdef sq_bytes span
     cdef sq_messages messages
     cdef uint64_t id
-    if type(body) is not bytes or queue.origin.blocks:
-        return enqueue_one(
-            queue, body, None, None, ZERO, None, None, None, True, None, None, None, None
-        )
-    span = span_of(<bytes>body)
-    describe_plainly(&messages, &span)
-    offer(queue, &messages, &id)
-    return id
+    if type(body) is bytes and not queue.origin.blocks:
+        span = span_of(<bytes>body)
+        describe_plainly(&messages, &span)
+        if offer(queue, &messages, &id) <= SQ_DUPLICATE:
+            return id
+    return enqueue_one(
+        queue, body, None, None, ZERO, None, None, None, True, None, None, None, None
+    )
 
 
 cdef object enqueue_one(
@@ -205,6 +205,9 @@ cdef inline int offer(QueueHandle queue, sq_messages *messages, uint64_t *first)
     if verdict <= SQ_DUPLICATE or verdict == SQ_KEY_TAKEN:
         return verdict
     queue.origin.retry_after = call.retry_after
+    if queue.engine.is_shared:  # another process may have changed its overflow
+        queue.engine.refresh()
+        messages.will_retry = queue.origin.blocks
     if verdict == SQ_TOO_SLOW or not messages.will_retry:
         raise queue.origin.refusal(verdict, call.retry_after)
     return verdict

@@ -57,7 +57,7 @@ cdef int wait_and_take(
     QueueHandle queue, sq_deliveries *taken, sq_fetch_limits *limits, Wait *wait
 ) except -1:
     """The demand lasts over all the slices, so that no message can slip in between two."""
-    cdef Demand demand = new_demand(queue.engine, &queue.handle, 1, limits.count, None)
+    cdef Demand demand = new_demand(queue.engine, &queue.handle, 1, limits.count, None, True)
     limits.demand = demand.handle
     try:
         while True:

@@ -18,6 +18,7 @@ cdef class Origin:
     cdef readonly str name, namespace
     cdef readonly uint64_t number
     cdef readonly object definition
+    cdef object options  # of the definition, once a shared store has been asked for them
     cdef readonly bint deleted
     cdef dict holders  # of what its consumers hold, by `holder_key`; or None
     cdef readonly uint64_t duplicate_id  # once this is confirmed, so is the first of each duplicate
@@ -33,6 +34,17 @@ cdef class Origin:
 
     def __dealloc__(self):
         sq_queue_release(self.handle)
+
+    cdef int define(self, object definition) except -1:
+        self.name, self.namespace = definition.name, definition.namespace
+        self.number = sq_queue_id(self.handle)
+        self.definition, self.options = definition, None
+        self.blocks = definition.overflow == "block" and not (
+            definition.max_length is None and definition.max_bytes is None
+        )
+        if self.blocks and self.line is None:
+            self.line = []
+        return 0
 
     @property
     def durable(self):

@@ -102,8 +102,11 @@ cdef class Postings:
         )
         if status == SQ_NOT_FOUND:
             end(status, &call)
+            engine.refresh()
             engine.follow_up(status, &call, self.deleted_target(), non_blocking)
         engine.finish(SQ_OK if status == SQ_REFUSED else status, &call, non_blocking)
+        if status == SQ_REFUSED:
+            engine.refresh()
         self.retry_after = call.retry_after if status == SQ_REFUSED else 0
         return status == SQ_OK
 

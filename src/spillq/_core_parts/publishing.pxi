@@ -8,6 +8,7 @@ cdef inline int find_targets(
     Engine engine, Router router, const sq_route_request *request, Targets *targets
 ) except -1:
     """Unless it raises, the targets are the caller's to release."""
+    engine.refresh()
     if router.deleted:
         router.check()
     cdef int status = router.route(request, targets)

@@ -3,7 +3,7 @@
 cdef class Queue(QueueHandle):
     """A queue in a store. It keeps the store open, and may be used from any thread."""
 
-    cdef readonly object options
+    cdef object own_options
     cdef object strategy_owner
     cdef object __weakref__
 
@@ -18,6 +18,15 @@ cdef class Queue(QueueHandle):
     @property
     def namespace(self):
         return self.origin.namespace
+
+    @property
+    def options(self):
+        if not self.engine.is_shared:
+            return self.own_options
+        self.engine.refresh()
+        if self.origin.options is None:
+            self.origin.options = self.origin.definition.options()
+        return self.origin.options
 
     def __repr__(self):
         return f"<spillq.Queue {self.origin.quoted}>"

@@ -1,6 +1,6 @@
 # csrc/include/spillq_routing.h. None of it waits, so none of it drops the GIL.
 
-cdef extern from "spillq_routing.h":
+cdef extern from "spillq_shared.h":
     enum:
         SQ_MAX_NAME
         SQ_MAX_HEADERS_DEPTH
@@ -70,11 +70,15 @@ cdef extern from "spillq_routing.h":
     void sq_routes_lock(sq_routes *)
     void sq_routes_unlock(sq_routes *)
 
-    sq_status sq_queue_set_dead_letter_route(sq_queue *, const sq_dead_letter_route *, sq_call *)
+    sq_status sq_queue_set_dead_letter_route "sq_shared_queue_set_dead_letter_route"(
+        sq_queue *, sq_bytes, const sq_dead_letter_route *, sq_call *
+    )
     sq_status sq_store_use_routes(sq_store *, sq_routes *, sq_call *)
-    sq_status sq_store_routes_changed(sq_store *, sq_call *)
-    sq_status sq_declare_deletion(sq_store *, sq_bytes, uint64_t *, sq_call *)
-    sq_status sq_next_notice(sq_store *, sq_notice *, sq_call *)
+    sq_status sq_store_routes_changed "sq_shared_store_routes_changed"(sq_store *, sq_call *)
+    sq_status sq_declare_deletion "sq_shared_declare_deletion"(
+        sq_store *, sq_bytes, uint64_t *, sq_call *
+    )
+    sq_status sq_next_notice "sq_shared_next_notice"(sq_store *, sq_notice *, sq_call *)
 
     sq_status sq_router_add_queue(sq_router *, sq_bytes, void *, sq_call *)
     sq_status sq_router_add_exchange(

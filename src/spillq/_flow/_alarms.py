@@ -13,6 +13,7 @@ from typing import Literal, get_args
 
 from spillq import _core
 from spillq._data._errors import SpillqError
+from spillq._flow._forks import renew_in_children
 from spillq._settings import _checks
 
 Kind = Literal["memory", "disk_free", "store_size"]
@@ -98,17 +99,25 @@ class Alarms:
         self._has_thread = False
         self.raised: tuple[str, ...] = ()
         self.waiting: set[Callable[[], object]] = set()  # each is called when that may have changed
+        renew_in_children(engine, self)
+
+    def _after_fork(self) -> None:
+        self._lock, self.waiting, self._has_thread = threading.RLock(), set(), False
+        self._monitor_if_needed()
+
+    def _monitor_if_needed(self) -> None:
+        if self._alarms and self._engine.has_timer and not self._has_thread:
+            self._has_thread = True
+            threading.Thread(
+                target=_monitor, args=(weakref.ref(self),), name="spillq-alarms", daemon=True
+            ).start()
 
     def add(self, alarm: Alarm) -> None:
         self._engine.check()
         self._measure(alarm.kind)  # so that one which cannot work is refused
         with self._lock:
             self._alarms.append(alarm)
-            if self._engine.has_timer and not self._has_thread:
-                self._has_thread = True
-                threading.Thread(
-                    target=_monitor, args=(weakref.ref(self),), name="spillq-alarms", daemon=True
-                ).start()
+            self._monitor_if_needed()
         self.check()
 
     def remove(self, alarm: Alarm) -> None:

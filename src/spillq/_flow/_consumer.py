@@ -10,18 +10,29 @@ from spillq import _core
 from spillq._data._errors import NotFoundError
 from spillq._flow._consuming import LONGEST_PAUSE, Parts
 from spillq._flow._deadline import Deadline
+from spillq._flow._forks import renew_in_children
 
 
 class Consumer:
     """From `Store.consumer`. Several threads may share one, as a pool of workers does."""
 
     def __init__(self, engine: _core.Engine, parts: Parts) -> None:
-        self._engine, self._parts = engine, parts
+        self._engine = engine
+        self._closed = False
+        self._begin(parts)
+        renew_in_children(engine, self)
+
+    def _begin(self, parts: Parts) -> None:
+        self._parts = parts
         self._changed = threading.Condition()
         self._listening = False  # one thread waits for the pipe, and the others for that one
-        self._closed = False
         self._pause = 0.0  # why the last attempt was not made, or 0
-        weakref.finalize(self, parts.abandon).atexit = False
+        self._abandon = weakref.finalize(self, parts.abandon)
+        self._abandon.atexit = False
+
+    def _after_fork(self) -> None:
+        self._abandon.detach()
+        self._begin(self._parts.afresh())
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import math
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -266,12 +267,14 @@ class Parts:
         self._origins = tuple(map(_core.origin_of, distinct))
         self._demand: _core.Demand | None = None  # from its first wait on
         self._waiters = 0
+        self.afresh = functools.partial(Parts, engine, chosen, prefetch, rate, burst, lease)
 
     def pause(self) -> float:
         """0 if a message may be taken now; or else how long to wait for the pipe, at most."""
         if not self._engine.has_timer and self._looked_at != (now := self._engine.now()):
             self._looked_at = now
             self.rotation.wake_all()  # for a fetch to end the delays and leases that are over
+        self._engine.refresh()  # for the window to learn of a deleted queue
         pause = self.window.pause() or (self._pacer.pause() if self._pacer else 0.0)
         return min(pause, LONGEST_PAUSE if self._engine.has_timer else MANUAL_CLOCK_PAUSE)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from spillq import _core
 from spillq._flow._alarms import Alarms
 from spillq._flow._deadline import LONGEST_WAIT, Deadline
+from spillq._flow._forks import renew_in_children
 from spillq._flow._producing import (
     GLANCE,
     Credit,
@@ -32,6 +33,10 @@ class Producer:
     def __init__(self, publisher: _core.Publisher, alarms: Alarms, credit: Credit) -> None:
         self._publisher, self._engine = publisher, publisher._engine
         self._alarms, self._credit = alarms, credit
+        self._lock = threading.RLock()
+        renew_in_children(self._engine, self)
+
+    def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:

@@ -67,6 +67,28 @@ class DeadLetters:
         for origin in origins:
             self.set_route(engine, origin, origin.definition)
 
+    def adopt(self, engine: _core.Engine, notes: dict[int, Note]) -> None:
+        """Works out afresh what it knows, after another process has changed the routing."""
+        definitions = [origin.definition for origin in self._router.queues.values()]
+        self._named = {each.dead_letter_exchange or "" for each in definitions} - {""}
+        lasting = {each.dead_letter_exchange for each in definitions if each.durable}
+        self._notes = {notes[each].name: _Stored(notes[each], each) for each in sorted(notes)}
+        waits, self._waits, self._bindings = self._waits, {}, {}
+        for name in self._named & lasting:
+            exchange, bound = self._router.exchanges.get(name), 0
+            if exchange and not exchange.durable:
+                bound = self._bindings[name] = sum(1 for _ in self._router.bindings(name))
+            missing = self._noted_bindings(name) - bound
+            if exchange is None:
+                is_awaited = not isinstance(self._note_on(name), MissingExchangeRecord)
+            else:
+                is_awaited = not exchange.durable and missing > 0
+            if is_awaited:
+                until = min(waits.get(name, _Wait(0)).until, engine.now() + TIME_TO_BIND)
+                self._waits[name] = _Wait(missing, until if bound else math.inf)
+        if self._named:
+            self._log.start(engine)
+
     def set_route(self, engine: _core.Engine, origin: _core.Origin, definition: Definition) -> None:
         name = definition.dead_letter_exchange
         if name is not None:

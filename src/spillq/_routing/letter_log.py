@@ -6,6 +6,7 @@ import weakref
 
 from spillq import _core
 from spillq._data._errors import SpillqError
+from spillq._flow._forks import renew_in_children
 from spillq._flow._wake_up import WakeUpPipe
 
 
@@ -13,6 +14,9 @@ class LetterLog:
     """A store has one, for all of its namespaces."""
 
     def __init__(self) -> None:
+        self._is_running = False
+
+    def _after_fork(self) -> None:
         self._is_running = False
 
     def start(self, engine: _core.Engine) -> None:
@@ -28,6 +32,7 @@ class LetterLog:
             daemon=True,
         ).start()
         self._is_running = True
+        renew_in_children(engine, self)
 
 
 def _log_notices(
@@ -40,6 +45,7 @@ def _log_notices(
             return
         try:
             with contextlib.suppress(MemoryError):
+                engine.refresh()
                 engine.log_notices()
             watch.start(engine)
         except SpillqError:

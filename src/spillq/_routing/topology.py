@@ -53,8 +53,14 @@ class Topology:
     """That of one namespace."""
 
     def __init__(
-        self, engine: _core.Engine, router: _core.Router, dead_letters: DeadLetters
+        self,
+        engine: _core.Engine,
+        router: _core.Router,
+        dead_letters: DeadLetters,
+        share: Callable[[DeclaredExchange | DeclaredBinding], None] | None,
     ) -> None:
+        """In a shared store, `share` is told of each part that the router gains."""
+        self._share = share
         self._engine, self._router, self._dead_letters = engine, router, dead_letters
         self._namespace = router.namespace
 
@@ -63,17 +69,26 @@ class Topology:
         ends: dict[int, End] = {origin.number: origin for origin in self._router.queues.values()}
         orphans = []
         notes = []
+        bindings = []
         for number, record in stored:
             try:
                 if isinstance(record, records.ExchangeRecord):
                     orphans += self._load_exchange(record, number, ends)
                 elif isinstance(record, records.Note):
                     notes.append((record, number))
-                elif not self._load_binding(record, number, ends):
+                elif binding := self._load_binding(record, number, ends):
+                    bindings += [binding] if self._share else []
+                else:
                     orphans.append(number)
             except ValueError as error:
                 raise CorruptionError(f"A stored exchange or binding is invalid: {error}") from None
         self._discard(orphans)
+        if self._share:
+            for exchange in self._router.exchanges.values():
+                self._share(exchange)
+            for binding in bindings:
+                if self._router.number_of(binding) == binding.number:
+                    self._share(binding)
         self._dead_letters.load(self._engine, notes)
 
     # A declaration that ran out of memory after it was logged may have been made a second time.
@@ -85,21 +100,20 @@ class Topology:
         if earlier := self._router.exchanges.get(record.name):
             self._router.remove_exchange(earlier)
             del ends[earlier.number]
-        ends[number] = exchange = DeclaredExchange(_listed(record, durable=True), number)
+        ends[number] = exchange = declared_exchange(record, number)
         self._router.add_exchange(exchange)
         return [earlier.number] if earlier else []
 
     def _load_binding(
         self, record: records.BindingRecord, number: int, ends: dict[int, End]
-    ) -> bool:
-        """Returns whether the record is still needed."""
+    ) -> DeclaredBinding | None:
+        """None if the record is no longer needed."""
         source, end = ends.get(record.source), ends.get(record.destination)
         if not isinstance(source, DeclaredExchange) or end is None:
-            return False
-        binding = _binding_between(source, end, record.key, unpack(record.arguments))
-        binding.number = number
+            return None
+        binding = declared_binding(source, end, record, number)
         self._router.bind(binding)
-        return self._router.number_of(binding) == number
+        return binding if self._router.number_of(binding) == number else None
 
     def _discard(self, numbers: list[int]) -> None:
         """These records mean nothing now, so on a full disk they can wait for the next open."""
@@ -115,15 +129,23 @@ class Topology:
         self._router.remove_queue(origin)
         self._discard_orphans()
 
-    def _add(self, part: Part, record: bytes | None, add: Callable[[Part], None]) -> None:
+    def _add(self, part: Part, record: bytes, durable: bool, add: Callable[[Part], None]) -> None:
+        """A shared store has a number for what is transient too."""
         try:
-            if record:
+            if durable:
                 _core.declare(self._engine, part, record)
-            add(part)
+            elif self._share:
+                _core.declare_transient(self._engine, part, record)
+            self._add_declared(part, add)
         except BaseException:
-            if part.number or not record:
-                add(part)
+            if part.number or not (durable or self._share):
+                self._add_declared(part, add)
             raise
+
+    def _add_declared(self, part: Part, add: Callable[[Part], None]) -> None:
+        add(part)
+        if self._share:
+            self._share(part)
 
     def _remove(self, part: Part, remove: Callable[[Part], None]) -> None:
         try:
@@ -159,9 +181,10 @@ class Topology:
         if existing := self._router.exchanges.get(name):
             _check_same(quoted, existing.listed, wanted)
             return
-        stored = record.encode() if wanted.durable else None
         self._dead_letters.before_declaring(self._engine, name)
-        self._add(DeclaredExchange(wanted), stored, self._router.add_exchange)
+        self._add(
+            DeclaredExchange(wanted), record.encode(), wanted.durable, self._router.add_exchange
+        )
         self._dead_letters.after_declaring(self._engine, name)
 
     def delete_exchange(self, name: object) -> None:
@@ -204,7 +227,7 @@ class Topology:
             return
         record = records.BindingRecord(exchange.number, end.number, key, binding.arguments or None)
         durable = exchange.durable and end.durable
-        self._add(binding, record.encode() if durable else None, self._router.bind)
+        self._add(binding, record.encode(), durable, self._router.bind)
         self._dead_letters.after_binding(self._engine, exchange.listed.name, 1)
 
     def unbind(
@@ -224,9 +247,11 @@ class Topology:
     # ---- Listing ----
 
     def exchanges(self) -> dict[str, Exchange]:
+        self._engine.refresh()
         return {name: each.listed for name, each in self._router.exchanges.copy().items()}
 
     def bindings(self, exchange: object) -> Iterator[Binding]:
+        self._engine.refresh()
         self._router.check()
         if exchange is None:
             sources = list(self._router.exchanges)
@@ -240,13 +265,30 @@ class Topology:
     def matching_bindings(
         self, exchange: object, key: object, headers: object
     ) -> Iterator[Binding]:
+        self._engine.refresh()
         return _listed_bindings(self._router.matching_bindings(exchange, key, headers))
+
+
+def _is_durable(number: int) -> bool:
+    return 0 < number < _core.TRANSIENT_NUMBER
+
+
+def declared_exchange(record: records.ExchangeRecord, number: int) -> DeclaredExchange:
+    return DeclaredExchange(_listed(record, _is_durable(number)), number)
+
+
+def declared_binding(
+    source: DeclaredExchange, end: End, record: records.BindingRecord, number: int
+) -> DeclaredBinding:
+    binding = _binding_between(source, end, record.key, unpack(record.arguments))
+    binding.number = number
+    return binding
 
 
 def _listed_bindings(rows: Iterable[tuple[str, str, bool, str, bytes, int]]) -> Iterator[Binding]:
     for source, destination, to_exchange, key, arguments, number in rows:
         kind: DestinationType = "exchange" if to_exchange else "queue"
-        yield Binding(source, destination, kind, key, Table(arguments), number != 0)
+        yield Binding(source, destination, kind, key, Table(arguments), _is_durable(number))
 
 
 def _key_and_table(key: object, arguments: object) -> tuple[str, dict[str, Any]]:

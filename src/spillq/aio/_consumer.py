@@ -10,6 +10,7 @@ from spillq._core import Delivery
 from spillq._data._errors import NotFoundError
 from spillq._flow._consuming import Parts
 from spillq._flow._deadline import Deadline
+from spillq._flow._forks import renew_in_children
 from spillq.aio._queue import Duration, Queue
 from spillq.aio._runner import Runner
 from spillq.aio._waiting import acquire, resolve, wait_until
@@ -19,10 +20,19 @@ class Consumer:
     """From `aio.Store.consumer`. Several tasks may share one, as a pool of workers does."""
 
     def __init__(self, runner: Runner, parts: Parts, queues: Mapping[_core.Queue, Queue]) -> None:
-        self._runner, self._parts, self._queues = runner, parts, queues
+        self._runner, self._queues = runner, queues
+        self._closed = False
+        self._begin(parts)
+        renew_in_children(runner.engine, self)
+
+    def _after_fork(self) -> None:
+        self._finalizer.detach()
+        self._begin(self._parts.afresh())
+
+    def _begin(self, parts: Parts) -> None:
+        self._parts = parts
         self._taking = asyncio.Lock()  # held over one attempt
         self._waiting = asyncio.Lock()  # so that the pipe wakes only the first of the fetches
-        self._closed = False
         # Not through the thread pool, in whose lock a garbage collection may start.
         self._finalizer = weakref.finalize(self, parts.abandon)
         self._finalizer.atexit = False

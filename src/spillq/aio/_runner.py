@@ -11,6 +11,7 @@ from typing import TypeVar
 from spillq import _core
 from spillq._data._errors import QueueFullError, SpillqError, StoreClosedError, WouldBlockError
 from spillq._flow._deadline import Deadline
+from spillq._flow._forks import renew_in_children
 from spillq._flow._wake_up import WakeUpPipe
 from spillq.aio._waiting import resolve, wait_until
 
@@ -22,11 +23,26 @@ THREADS = 4
 
 
 class Runner:
+    _loop: asyncio.AbstractEventLoop | None
+
     def __init__(self, engine: _core.Engine) -> None:
         self.engine = engine
-        self.loop = asyncio.get_running_loop()
         self.non_blocking = _core.NonBlocking()
         self.non_blocking.owes = engine.sync_always
+        self._begin(asyncio.get_running_loop())
+        renew_in_children(engine, self)
+
+    def _after_fork(self) -> None:
+        self._begin(None)
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """In a forked child, the first that asks."""
+        self._loop = self._loop or asyncio.get_running_loop()
+        return self._loop
+
+    def _begin(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = loop
         self.pipe = WakeUpPipe()
         self._threads = ThreadPoolExecutor(THREADS, "spillq-aio")
         # For publishers, who may be hundreds: if they filled the threads' line while the disk is
