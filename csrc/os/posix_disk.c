@@ -17,6 +17,9 @@
 #ifdef STATX_INO
 #include <sys/sysmacros.h>
 #endif
+#ifdef __APPLE__
+#include <sys/mount.h>
+#endif
 
 #include "base/call.h"
 #include "base/format.h"
@@ -119,14 +122,22 @@ static int posix_allocate(sq_disk *disk, int file, uint64_t size)
     return extend_with_zeros(disk, file, size);
 }
 
+#ifdef F_FULLFSYNC
+/* On macOS fsync stops at the drive's cache, for a directory as for a file. */
+static int sync_all(int descriptor)
+{
+    return fcntl(descriptor, F_FULLFSYNC);
+}
+#define sync_data sync_all
+#else
+#define sync_all fsync
+#define sync_data fdatasync
+#endif
+
 static int posix_sync(sq_disk *disk, int file)
 {
     (void)disk;
-#ifdef F_FULLFSYNC
-    return (int)sq_or_errno(fcntl(file, F_FULLFSYNC)); /* fsync there stops at the drive's cache */
-#else
-    return (int)sq_or_errno(fdatasync(file));
-#endif
+    return (int)sq_or_errno(sync_data(file));
 }
 
 #ifdef SYNC_FILE_RANGE_WRITE
@@ -143,8 +154,8 @@ static int sync_parent(int *parent)
 {
     if (*parent < 0)
         return 0;
-    /* EINVAL and EROFS: the directory is a mount point on a file system that has no sync. */
-    if (fsync(*parent) != 0 && errno != EINVAL && errno != EROFS)
+    /* These three say that the directory is a mount point on a file system that has no sync. */
+    if (sync_all(*parent) != 0 && errno != EINVAL && errno != EROFS && errno != ENOTSUP)
         return -errno;
     close(*parent);
     *parent = -1;
@@ -158,7 +169,7 @@ static int posix_sync_directory(sq_disk *disk)
     pthread_mutex_lock(&self->parent_lock);
     int result = sync_parent(&self->parent);
     pthread_mutex_unlock(&self->parent_lock);
-    return result < 0 ? result : (int)sq_or_errno(fsync(self->directory));
+    return result < 0 ? result : (int)sq_or_errno(sync_all(self->directory));
 }
 
 static int posix_rename(sq_disk *disk, const char *from, const char *to)
@@ -232,10 +243,17 @@ static void posix_unmap(sq_disk *disk, void *memory, size_t size)
 
 static int64_t posix_free_space(sq_disk *disk)
 {
+#ifdef __APPLE__ /* where statvfs counts blocks in 32 bits */
+    struct statfs status;
+    if (fstatfs(directory_of(disk), &status) != 0)
+        return -errno;
+    return (int64_t)(status.f_bavail * status.f_bsize);
+#else
     struct statvfs status;
     if (fstatvfs(directory_of(disk), &status) != 0)
         return -errno;
     return (int64_t)((uint64_t)status.f_bavail * status.f_frsize);
+#endif
 }
 
 static void close_directory(int directory, int parent)
@@ -373,8 +391,9 @@ sq_status sq_posix_disk_open_at(int directory, const char *absolute, bool locks,
         return SQ_FAIL_MEMORY(call);
     made->table = POSIX_TABLE;
     pthread_mutex_init(&made->parent_lock, NULL);
+    made->path = absolute ? strdup(absolute) : NULL;
     sq_status status = take_directory(made, directory, locks, call);
-    if (status == SQ_OK && !(made->path = strdup(absolute)))
+    if (status == SQ_OK && !made->path)
         status = SQ_FAIL_MEMORY(call);
     if (status != SQ_OK) {
         posix_release(&made->table);

@@ -83,7 +83,7 @@ def new_file(path: Path) -> Iterator[TextIO]:
         with os.fdopen(descriptor, "w", encoding="ascii") as stream:
             yield stream
             stream.flush()
-            os.fsync(descriptor)
+            _sync(descriptor)
         _publish(Path(name), path)
     finally:
         Path(name).unlink(missing_ok=True)
@@ -139,9 +139,16 @@ def _publish(partial: Path, path: Path) -> None:
     _sync_directory(path.parent)
 
 
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync stops at the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
+
+
 def _sync_directory(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     finally:
         os.close(descriptor)
