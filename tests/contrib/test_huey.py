@@ -1,13 +1,17 @@
 """What SpillqHuey adds to huey. `make host-suites` runs huey's own tests on it."""
 
 import contextlib
+import os
 import random
+import runpy
+import signal
+import subprocess
 import sys
 from datetime import datetime, timedelta
 
 import pytest
 from huey import chord
-from store_tools import run_in_threads, wait_until
+from store_tools import PATIENCE, run_in_threads, wait_until
 
 import spillq
 from spillq.contrib.huey import SpillqHuey
@@ -42,6 +46,54 @@ def work(huey):
 def die(huey):
     """To the store, that is a death: whatever has not been acked is ready again."""
     huey.storage.close()
+
+
+APP = """
+import os, signal
+from pathlib import Path
+from spillq.contrib.huey import SpillqHuey
+
+here = Path(__file__).parent
+huey = SpillqHuey("app", path=here / "store", read_timeout=0.05)
+
+def add(a, b):
+    with huey.lock_task(f"{a}"):
+        if a == 7 and not (here / "killed").exists():
+            (here / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return a + b
+
+add.__module__ = "app"
+add = huey.task()(add)
+"""
+
+
+@contextlib.contextmanager
+def consumer(folder, *flags):
+    command = [sys.executable, "-m", "huey.bin.huey_consumer", "app.huey", "-q", "-w2", *flags]
+    with subprocess.Popen(command, cwd=folder, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("workers", ["thread", "process"])
+def test_a_task_whose_worker_is_killed_comes_back(tmp_path, workers):
+    (tmp_path / "app.py").write_text(APP)
+    app = runpy.run_path(tmp_path / "app.py")
+    add = app["add"]
+    with contextlib.ExitStack() as stack:
+        stack.callback(app["huey"].storage.close)
+        first = stack.enter_context(consumer(tmp_path, "-k", workers))
+        wait_until((tmp_path / "store").exists)  # so that the consumer owns the store
+        results = [add.schedule((0, 1), delay=0.01), *(add(number, 1) for number in range(1, 30))]
+        if workers == "thread":
+            assert first.wait(PATIENCE) == -signal.SIGKILL
+            stack.enter_context(consumer(tmp_path))
+        sums = [result.get(blocking=True, timeout=PATIENCE, max_delay=0.05) for result in results]
+    assert (sums, (tmp_path / "killed").exists()) == (list(range(1, 31)), True)
 
 
 def test_a_task_that_comes_back_frees_its_own_lock_and_no_other(huey):

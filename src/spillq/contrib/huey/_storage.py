@@ -1,4 +1,4 @@
-"""huey's storage interface, on a namespace of a store."""
+"""huey's storage interface, on a namespace of a shared store."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class SpillqStorage(BaseStorage):  # type: ignore[misc]
             return opened
         with self._opening, contextlib.ExitStack() as undo:
             if self._opened is None:
-                store = undo.enter_context(spillq.open(self._path, **self._options))
+                store = undo.enter_context(spillq.open(self._path, shared=True, **self._options))
                 self._opened = Opened(store, self.name, self._delivery_limit)
                 undo.pop_all()
             return self._opened
