@@ -25,7 +25,7 @@ DOCUMENTED = """
     PyDescr_NewMember PyMemberDef PyObject_Vectorcall
     PyCFunction PyDescr_NewMethod PyMethodDef
     PyType_FromSpecWithBases PyType_Slot PyType_Spec Py_TPFLAGS_DEFAULT Py_TPFLAGS_IMMUTABLETYPE
-    Py_am_send Py_tp_iternext
+    Py_GIL_DISABLED Py_am_send Py_tp_iternext
 """
 CPYTHON_NAME = r"\b_*(?:Py[A-Z_]|PY[A-Z_]|[Pp]yx_)\w*"  # Cython's own internals too
 STRUCT_FIELD = r"\b(?:tp|am|nb|mp|bf|ob|ml)_[a-z]\w*"

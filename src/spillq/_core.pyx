@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, annotation_typing=False
+# cython: freethreading_compatible=True
 # cython: autotestdict=False
 # cython: binding=False, embedsignature=True, embedsignature.format=clinic
 """The binding of the C core. The hot calls of Queue and Delivery run no Python frame."""

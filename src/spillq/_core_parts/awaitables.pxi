@@ -31,6 +31,17 @@ cdef extern from "Python.h":
     int PyErr_WarnEx(object, const char *, Py_ssize_t) except -1
 
 
+cdef extern from *:
+    """
+    #ifdef Py_GIL_DISABLED
+    #define HAS_GIL 0
+    #else
+    #define HAS_GIL 1
+    #endif
+    """
+    const bint HAS_GIL
+
+
 cdef enum Verb:
     VERB_ENQUEUE
     VERB_FETCH
@@ -66,19 +77,24 @@ cdef class FastPathCall:
         raise StopIteration(result)
 
     def throw(self, error, *details):
-        self.unawaited = self.running = False
-        if self.rest is None:
+        if (rest := self.stop()) is None:
             raise details[0] if details and isinstance(details[0], BaseException) else error
-        awaited = self.rest.throw(error, *details)
+        awaited = rest.throw(error, *details)
         self.running = True
         return awaited
 
     def close(self):
-        self.unawaited = self.running = False
-        if self.rest is not None:
-            self.rest.close()
+        if (rest := self.stop()) is not None:
+            rest.close()
 
     @cython.final
+    @cython.critical_section
+    cdef object stop(self):
+        self.unawaited = self.running = False
+        return self.rest
+
+    @cython.final
+    @cython.critical_section
     cdef inline object advance(self, value):
         """What it yields if it is then `running`, or else its result."""
         cdef PyObject *reference
@@ -91,7 +107,8 @@ cdef class FastPathCall:
             self.running = False
             result = self.attempt(self.calls.queue)
             if self.rest is None:
-                self.calls.spare = self
+                if HAS_GIL:  # without which a count of references proves nothing
+                    self.calls.spare = self
                 self.calls = self.subject = self.timeout = self.message = None
                 return result
         self.running = False
@@ -205,6 +222,7 @@ cdef class FastPathQueue:
     cdef readonly set _returning
     cdef FastPathCall spare  # the last that ended at once
 
+    @cython.critical_section
     def _attach(self, Queue queue not None):
         if queue.non_blocking is None or self.queue is not None:
             raise TypeError("a Queue comes from Store.declare_queue()")
@@ -214,7 +232,8 @@ cdef class FastPathQueue:
         if self.queue is None:
             raise TypeError("a Queue comes from Store.declare_queue()")
         cdef FastPathCall call = self.spare
-        self.spare = None
+        if HAS_GIL:
+            self.spare = None
         # Making one is a tenth of a call, so the spare is used again if nothing else refers to it.
         if call is None or Py_REFCNT(call) != 1:
             call = <FastPathCall>FastPathCoroutine.__new__(FastPathCoroutine)

@@ -19,6 +19,7 @@ cdef class FetchedBatch:
     def __len__(self):
         return self.taken.count
 
+    @cython.critical_section
     def take_all(self):
         return [batch_take(self, index) for index in range(self.taken.count)]
 

@@ -84,7 +84,8 @@ cdef int store_message(
         for i in range(targets.count):
             message.accepted += verdicts[i] <= SQ_SUPERSEDED
             message.rejected += verdicts[i] > SQ_SKIPPED
-        store._engine.returned += message.accepted + message.rejected == 0
+        if message.accepted + message.rejected == 0:
+            store._engine.count_returned()
         done[0] += 1
     if verdicts != few:
         PyMem_Free(verdicts)

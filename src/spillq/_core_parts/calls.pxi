@@ -3,6 +3,10 @@
 # Every call reads `end(sq_function(..., begin(&call)), &call)`, with only C values as arguments.
 # The core drops the GIL through the hook if it has to wait, and `end` takes it back once the
 # core's own lock is free, so the two locks cannot deadlock.
+#
+# Where there is no GIL, a field that changes after its object has been handed out is used only in a
+# critical section on that object, as Cython does for `public` and `readonly` fields. Whether it is
+# None may be asked outside. The hook suspends a critical section just as it drops the GIL.
 
 cdef extern from "Python.h":
     PyThreadState *PyEval_SaveThread()

@@ -22,6 +22,7 @@ cdef class ManualClock:
         store_time(&self.micros, micros)
         return 0
 
+    @cython.critical_section
     def advance(self, seconds):
         """Moves the clock forward."""
         cdef int64_t step = to_micros(seconds, "seconds")

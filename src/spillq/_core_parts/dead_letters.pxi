@@ -17,7 +17,8 @@ def route_dead_letters(
         )
         given = &route
     if exchange is not None and not engine.is_shared:  # or else the owner has routers of its own
-        router.is_shared = True
+        with cython.critical_section(router):  # so never between a `lock` and its `unlock`
+            router.is_shared = True
         engine.letter_routers[origin.number] = router
     if key is not None:
         key_span = utf8_of(key)

@@ -26,7 +26,8 @@ cdef int register(Queue queue, dict registry, object definition) except -1:
 
 cdef int forget_origin(Engine engine, Origin origin) except -1:
     origin.deleted = True
-    engine.deletions += 1
+    with cython.critical_section(engine):
+        engine.deletions += 1
     del engine.origins[origin.number]
     engine.letter_routers.pop(origin.number, None)
     return 0
@@ -36,7 +37,8 @@ cdef int adopt_definition(Queue queue, object definition, object options) except
     cdef sq_call call
     cdef sq_policy policy = policy_of(definition)
     queue.origin.define(definition)
-    queue.own_options = options
+    with cython.critical_section(queue):
+        queue.own_options = options
     return queue.finish(sq_queue_set_policy(queue.handle, policy, begin(&call)), &call)
 
 
@@ -83,7 +85,7 @@ def redefine_queue(Queue queue not None, definition, options, set_route):
     cdef sq_call call
     cdef bytes stored = definition.encode()
     cdef sq_bytes span = span_of(stored)
-    if stored != queue.origin.definition.encode():
+    if stored != queue.origin.defined().encode():
         queue.finish(sq_queue_redefine(queue.handle, span, begin(&call)), &call)
     if definition.dead_letter_exchange is not None:
         set_route()

@@ -82,25 +82,30 @@ cdef class Delivery:
         return self.receipt.id
 
     @property
+    @cython.critical_section
     def view(self):
         """A read-only view of the body, which stays valid after ack, compaction and close."""
         return memoryview(self.copied_body)
 
     @property
+    @cython.critical_section
     def size(self):
         """Of the body, in bytes."""
         return len(self.copied_body)
 
     @property
+    @cython.critical_section
     def headers(self):
         """A new dict of the headers, or None if the message has none."""
         return find_headers(self.envelope)
 
     @property
+    @cython.critical_section
     def properties(self):
         return find_field(self.envelope, SQ_ENVELOPE_PROPERTIES)
 
     @property
+    @cython.critical_section
     def key(self):
         """The `key` or `coalesce_key` that it was given, or None."""
         return find_key(self.envelope)
@@ -135,17 +140,24 @@ cdef class Delivery:
         """Whether it had been fetched before."""
         return self.receipt.deliveries > <uint32_t>self.taken
 
+    cdef object decode_history(self):
+        with cython.critical_section(self):
+            history = self.history
+        return None if history is None else _history.decode(history)
+
     cdef tuple route(self):
-        if self.history is not None:
-            history = _history.decode(self.history)
+        if (history := self.decode_history()) is not None:
             return history.exchange, history.routing_key
-        return find_route(self.envelope) or ("", self.queue_name())
+        with cython.critical_section(self):
+            return find_route(self.envelope) or ("", self.queue_name())
 
     cdef str queue_name(self):
         return "" if self.origin is None else self.origin.name
 
     cdef int tell_holder(self, str event, tuple arguments) except -1:
-        if (window := self.holder()) is not None:
+        with cython.critical_section(self):
+            holder = self.holder
+        if (window := holder()) is not None:
             getattr(window, event)(self, *arguments)
         return 0
 
@@ -174,7 +186,8 @@ cdef class Delivery:
     @property
     def deaths(self):
         """Where and why it has been dead-lettered, newest first."""
-        return () if self.history is None else _history.decode(self.history).deaths
+        history = self.decode_history()
+        return () if history is None else history.deaths
 
     @property
     def first_death(self):
@@ -187,11 +200,14 @@ cdef class Delivery:
         return self.ends_of_history()[1]
 
     cdef tuple ends_of_history(self):
-        history = None if self.history is None else _history.decode(self.history)
+        history = self.decode_history()
         return _history.first_and_last(history) if history and history.deaths else (None, None)
 
+    @cython.critical_section
     def drop_payload(self):
         """Frees the body, headers, properties, key, route and deaths. It can still be settled."""
+        # `body` is read without a lock, so the old one must outlive its place in the field.
+        _old = self.copied_body
         self.copied_body = b""
         self.envelope = self.history = None
 
@@ -214,30 +230,40 @@ cdef class LargeDelivery(Delivery):
     @property
     def body(self):
         """This makes a copy, where `view` does not."""
-        if self.copied_body is None:
-            self.copied_body = self.view.tobytes()
-        return self.copied_body
+        copy = self.view.tobytes() if self.copied_body is None else None
+        with cython.critical_section(self):
+            if self.copied_body is None:
+                self.copied_body = copy
+            return self.copied_body
 
     @property
     def view(self):
-        if self.stored_body is not None:
+        with cython.critical_section(self):
+            stored = self.stored_body
+            body = self.copied_body if self.shared_body is None else <object>self.shared_body
+        if stored is not None:
             raise ValueError(
                 f"the body of message {self.id} was not loaded, since it is as large as "
                 "stream_from: use Queue.read_body"
             )
-        return memoryview(self.copied_body if self.shared_body is None else self.shared_body)
+        return memoryview(body)
 
     @property
     def size(self):
-        return len(self.view) if self.stored_body is None else self.stored_body.size
+        cdef StoredBody stored = stored_body_of(self)
+        return len(self.view) if stored is None else stored.size
 
     def drop_payload(self):
         Delivery.drop_payload(self)
-        self.shared_body = self.stored_body = None
+        with cython.critical_section(self):
+            self.shared_body = self.stored_body = None
 
 
 cdef inline StoredBody stored_body_of(object delivery):
-    return (<LargeDelivery>delivery).stored_body if type(delivery) is LargeDelivery else None
+    if type(delivery) is not LargeDelivery:
+        return None
+    with cython.critical_section(delivery):
+        return (<LargeDelivery>delivery).stored_body
 
 
 cdef inline int fill_details(Delivery delivery, sq_delivery *source, Origin origin) except -1:
@@ -301,22 +327,23 @@ cdef inline tuple holder_key(Delivery delivery):
 
 def hold(Delivery delivery not None, window):
     """Has the window told when the delivery is settled, or its lease is extended, by any means."""
-    delivery.holder = window
-    if delivery.origin.holders is None:
-        delivery.origin.holders = {}
-    delivery.origin.holders[holder_key(delivery)] = window
+    with cython.critical_section(delivery):
+        delivery.holder = window
+    delivery.origin.holders_by_key()[holder_key(delivery)] = window
 
 
 def let_go(Delivery delivery not None, heir=None):
     """Call after each `hold`. An `heir` lives as long as the delivery does."""
-    if delivery.origin.holders:
-        delivery.origin.holders.pop(holder_key(delivery), None)
+    delivery.origin.holders_by_key().pop(holder_key(delivery), None)
     if heir is not None:
-        delivery.holder = heir
+        with cython.critical_section(delivery):
+            delivery.holder = heir
 
 
 def payload_size(Delivery delivery not None):
-    return delivery.size + len(delivery.envelope or b"") + len(delivery.history or b"")
+    with cython.critical_section(delivery):
+        envelope, history = delivery.envelope, delivery.history
+    return delivery.size + len(envelope or b"") + len(history or b"")
 
 
 def identity(Delivery delivery not None):

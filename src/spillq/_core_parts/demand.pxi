@@ -29,20 +29,24 @@ cdef class Demand:
 
     @room.setter
     def room(self, room):
+        self.set_room(to_count(room, "room"))
+
+    @cython.critical_section
+    cdef int set_room(self, uint64_t room) except -1:
         cdef sq_call call
-        self.wanted = to_count(room, "room")
+        self.wanted = room
         if self.handle == NULL:
-            return
+            return 0
         self.setting += 1
-        end(sq_demand_set_room(self.handle, self.wanted, begin(&call)), &call)
+        end(sq_demand_set_room(self.handle, room, begin(&call)), &call)
         self.setting -= 1
-        if self.is_closing:
-            self.shut(None)
+        return self.shut(None) if self.is_closing else 0
 
     def close(self):
         """With a queue's last demand, its reserved messages are ready again."""
         self.shut(None)
 
+    @cython.critical_section
     cdef int shut(self, NonBlocking non_blocking) except -1:
         cdef sq_call call
         cdef sq_demand *handle = self.handle

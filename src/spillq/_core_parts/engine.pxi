@@ -14,7 +14,7 @@ cdef class Engine:
     cdef readonly bint background, sync_always
     cdef readonly bint has_timer
     cdef uint64_t returned  # messages that were published to no queue
-    cdef public double blocked_seconds  # by producers, in all
+    cdef double blocked_seconds  # by producers, in all
     cdef readonly uint64_t deletions  # of queues
     cdef dict origins  # by number
     cdef set watches  # that the core may be pointing at
@@ -111,6 +111,14 @@ cdef class Engine:
             if status != SQ_OK or notice.kind == SQ_NOTICE_NONE:
                 return
             log_notice(&notice, self.origins)
+
+    @cython.critical_section
+    cdef void count_returned(self) noexcept:
+        self.returned += 1
+
+    @cython.critical_section
+    def count_blocked(self, double seconds):
+        self.blocked_seconds += seconds
 
     def catch_up(self):
         """Does what non-blocking calls have left unfinished."""

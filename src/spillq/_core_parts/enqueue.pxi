@@ -39,7 +39,7 @@ cdef object enqueue_one(
     if verdict <= SQ_COALESCED:
         return id
     if verdict == SQ_DUPLICATE:
-        queue.origin.duplicate_id = max(queue.origin.duplicate_id, id)
+        queue.origin.note_duplicate(id)
         return None
     message = dict(
         headers=headers, properties=properties, priority=priority, ttl=ttl, delay=delay,
@@ -118,7 +118,8 @@ cdef object enqueue_postings(QueueHandle queue, tuple batch, dict common, timeou
             ]
         queue.origin.retry_after = postings.retry_after
         if postings.refusing_verdict() == SQ_TOO_SLOW or not queue.origin.blocks:
-            queue.origin.gave_up += count - (not queue.origin.blocks)  # the core has counted one
+            # Unless the queue blocks, the core has counted one.
+            queue.origin.count_given_up(count - (not queue.origin.blocks))
             raise postings.refusal()
         judged = postings.verdicts.index(postings.refusing_verdict()) + 1
     lack = room_needed(postings, judged)
@@ -179,7 +180,9 @@ cdef inline bint may_offer(QueueHandle queue, size_t count, timeout) except -1:
     """False if they have to wait for their turn."""
     if timeout is not None and timeout is not IN_TURN and timeout is not ON_A_LOOP:
         to_micros(timeout, "timeout")
-    return not (queue.origin.blocks and queue.origin.line and timeout is not IN_TURN and count > 0)
+    if not queue.origin.blocks or timeout is IN_TURN or count == 0:
+        return True
+    return not queue.origin.has_line()
 
 
 cdef inline int offer_in_turn(

@@ -25,8 +25,8 @@ cdef class Origin:
     # For overflow="block":
     cdef bint blocks
     cdef readonly list line  # of the enqueues that wait
-    cdef public uint64_t gave_up  # messages
-    cdef public double blocked_seconds
+    cdef uint64_t gave_up  # messages
+    cdef double blocked_seconds
     cdef readonly double retry_after  # as of the latest refusal
 
     def __cinit__(self, token=None):
@@ -36,23 +36,61 @@ cdef class Origin:
         sq_queue_release(self.handle)
 
     cdef int define(self, object definition) except -1:
-        self.name, self.namespace = definition.name, definition.namespace
-        self.number = sq_queue_id(self.handle)
-        self.definition, self.options = definition, None
-        self.blocks = definition.overflow == "block" and not (
+        cdef bint blocks = definition.overflow == "block" and not (
             definition.max_length is None and definition.max_bytes is None
         )
-        if self.blocks and self.line is None:
-            self.line = []
+        if self.name is None:  # only once, since spans point into it
+            self.name, self.namespace = definition.name, definition.namespace
+            self.number = sq_queue_id(self.handle)
+        with cython.critical_section(self):
+            if blocks and self.line is None:
+                self.line = []
+            self.definition, self.options, self.blocks = definition, None, blocks
         return 0
+
+    cdef object shared_options(self):
+        with cython.critical_section(self):
+            definition, options = self.definition, self.options
+        if options is None:
+            options = definition.options()
+            with cython.critical_section(self):
+                if self.definition is definition:
+                    self.options = options
+        return options
 
     @property
     def durable(self):
-        return self.definition.durable
+        return self.defined().durable
 
     @property
     def quoted(self):
         return quoted(self.name, self.namespace)
+
+    @cython.critical_section
+    cdef object defined(self):
+        return self.definition
+
+    @cython.critical_section
+    cdef dict holders_by_key(self):
+        if self.holders is None:
+            self.holders = {}
+        return self.holders
+
+    @cython.critical_section
+    cdef bint has_line(self) noexcept:
+        return self.line is not None and len(self.line) > 0
+
+    @cython.critical_section
+    cdef void note_duplicate(self, uint64_t id) noexcept:
+        self.duplicate_id = max(self.duplicate_id, id)
+
+    @cython.critical_section
+    cpdef count_given_up(self, uint64_t messages):
+        self.gave_up += messages
+
+    @cython.critical_section
+    def count_blocked(self, double seconds):
+        self.blocked_seconds += seconds
 
     cdef object refusal(self, uint8_t verdict, double retry_after):
         if verdict == SQ_KEY_TAKEN:
@@ -66,12 +104,12 @@ cdef class Origin:
                 "Nothing has been done."
             )
         if verdict == SQ_TOO_SLOW:
-            cause = f"is too far behind for max_wait={self.definition.options().max_wait}"
+            cause = f"is too far behind for max_wait={self.defined().options().max_wait}"
         elif verdict == SQ_TOO_MANY_LETTERS:
             cause = f"has {SQ_MAX_WAITING_LETTERS:,} dead letters that cannot be moved yet"
         else:
             limit = "max_length" if verdict == SQ_TOO_MANY else "max_bytes"
-            cause = f"has no room within {limit}={getattr(self.definition, limit)}"
+            cause = f"has no room within {limit}={getattr(self.defined(), limit)}"
         return _errors.refusal(f"Queue {self.quoted} {cause}", retry_after)
 
 

@@ -24,7 +24,7 @@ cdef Route route_to(Engine engine, object queues):
         if not isinstance(queue, Queue):
             raise TypeError(f"queues must hold Queue objects, not {type_of(queue)}")
         if (<Queue>queue).engine is not engine:
-            kind = "table" if (<Queue>queue).origin.definition.table else "queue"
+            kind = "table" if (<Queue>queue).origin.defined().table else "queue"
             raise ValueError(f"{kind} {(<Queue>queue).origin.quoted} belongs to another store")
         origins[(<Queue>queue).origin] = None
     return route_of(origins)
@@ -87,6 +87,7 @@ cdef class Publisher:
     cdef readonly Router _router
     cdef NonBlocking non_blocking
 
+    @cython.critical_section
     def _attach(
         self, Engine engine not None, Router router not None, NonBlocking non_blocking=None
     ):
@@ -146,7 +147,7 @@ cdef class Publisher:
         finally:
             release_targets(&targets)
         if outcome.accepted == 0 and not outcome.rejected and not outcome.duplicates:
-            engine.returned += 1
+            engine.count_returned()
             if must_route:
                 raise unroutable(self._router, exchange, routing_key)
         return outcome

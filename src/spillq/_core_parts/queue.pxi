@@ -22,11 +22,10 @@ cdef class Queue(QueueHandle):
     @property
     def options(self):
         if not self.engine.is_shared:
-            return self.own_options
+            with cython.critical_section(self):
+                return self.own_options
         self.engine.refresh()
-        if self.origin.options is None:
-            self.origin.options = self.origin.definition.options()
-        return self.origin.options
+        return self.origin.shared_options()
 
     def __repr__(self):
         return f"<spillq.Queue {self.origin.quoted}>"

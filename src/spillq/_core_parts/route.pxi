@@ -16,12 +16,14 @@ cdef class Outcome:
     cdef readonly size_t accepted
     cdef readonly tuple rejected, duplicates
 
+    @cython.critical_section
     def __init__(self, id, accepted, rejected=(), duplicates=()):
         if self.rejected is not None:
             raise TypeError("an Outcome is read-only")
         self.id, self.accepted, self.rejected = id, accepted, tuple(rejected)
         self.duplicates = tuple(duplicates)
 
+    @cython.critical_section
     cdef tuple fields(self):
         return self.id, self.accepted, self.rejected, self.duplicates
 

@@ -1,5 +1,5 @@
 # The core's router. Against the store, which routes dead letters, it has a lock. Against other
-# Python threads it has the GIL.
+# Python threads it has the GIL, or else a critical section.
 #
 # Any Python code may come back in to change it, be that a finalizer or another thread. So between
 # taking a pointer from the router and the last use of that, nothing here runs Python code or makes
@@ -136,6 +136,7 @@ cdef class Router:
             return undeclared("exchange", str_of(exchange), self.namespace)
         return _errors.CorruptionError("Stored headers cannot be decoded.")
 
+    @cython.critical_section
     cdef inline int route(self, const sq_route_request *request, Targets *targets) except -1:
         """Returns the status. If that is SQ_OK, the targets are the caller's to release."""
         cdef sq_call call
@@ -154,6 +155,7 @@ cdef class Router:
 
     # ---- Queues and exchanges ----
 
+    @cython.critical_section
     def add_queue(self, Origin origin not None):
         cdef sq_call call
         cdef sq_bytes name = utf8_of(origin.name)
@@ -174,6 +176,7 @@ cdef class Router:
         sq_router_remove_queue(self.router, name)
         self.unlock()
 
+    @cython.critical_section
     def remove_queue(self, Origin origin not None):
         if self.origins.get(origin.name) is origin:
             self.remove_named_queue(utf8_of(origin.name))
@@ -187,27 +190,30 @@ cdef class Router:
         cdef sq_bytes name_span = utf8_of(name)
         if alternate is not None:
             alternate_span = utf8_of(alternate)
-        if name in self.exchanges:
-            return
-        self.exchanges[name] = exchange
-        self.lock()
-        cdef sq_status status = sq_router_add_exchange(
-            self.router, name_span, kind, NULL if alternate is None else &alternate_span, &call
-        )
-        self.unlock()
-        if status != SQ_OK:
-            del self.exchanges[name]
+        with cython.critical_section(self):
+            if name in self.exchanges:
+                return
+            self.exchanges[name] = exchange
+            self.lock()
+            status = sq_router_add_exchange(
+                self.router, name_span, kind, NULL if alternate is None else &alternate_span, &call
+            )
+            self.unlock()
+            if status != SQ_OK:
+                del self.exchanges[name]
         check_change(status, &call)
 
     def remove_exchange(self, exchange):
         name = exchange.listed.name
         cdef sq_bytes span = utf8_of(name)
-        if self.exchanges.get(name) is exchange:
-            self.lock()
-            sq_router_remove_exchange(self.router, span)
-            self.unlock()
-            del self.exchanges[name]
+        with cython.critical_section(self):
+            if self.exchanges.get(name) is exchange:
+                self.lock()
+                sq_router_remove_exchange(self.router, span)
+                self.unlock()
+                del self.exchanges[name]
 
+    @cython.critical_section
     def free_orphans(self):
         """Frees some of the bindings that have lost an end, and returns their numbers."""
         cdef uint64_t freed[ORPHANS_AT_A_TIME]
@@ -218,6 +224,7 @@ cdef class Router:
 
     # ---- Bindings ----
 
+    @cython.critical_section
     def bind(self, binding):
         cdef sq_call call
         cdef sq_binding_facts facts
@@ -233,6 +240,7 @@ cdef class Router:
         _held = describe_binding(&facts, binding)
         return sq_router_find_binding(self.router, &facts)
 
+    @cython.critical_section
     def unbind(self, binding):
         cdef sq_binding *found = self.find(binding)
         if found != NULL:
@@ -240,11 +248,13 @@ cdef class Router:
             sq_binding_remove(found)
             self.unlock()
 
+    @cython.critical_section
     def number_of(self, binding):
         """The number that it was bound with, or None if it is not bound."""
         cdef sq_binding *found = self.find(binding)
         return None if found == NULL else sq_binding_describe(found).number
 
+    @cython.critical_section
     def bindings(self, str exchange not None):
         """Those from the exchange, as they are now."""
         cdef list fields = []
@@ -264,6 +274,7 @@ cdef class Router:
         self.unlock()
         return status
 
+    @cython.critical_section
     def matching_bindings(self, exchange, routing_key, headers):
         """Those that a publish would follow. It routes twice: first to count them."""
         cdef sq_route_request request

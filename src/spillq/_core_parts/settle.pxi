@@ -17,8 +17,8 @@ cdef Delivery delivery_by_id(QueueHandle queue, object id, NonBlocking non_block
         &call,
     )
     delivery.origin, delivery.taken = queue.origin, True
-    if queue.origin.holders:
-        delivery.holder = queue.origin.holders.get(holder_key(delivery))
+    if queue.origin.holders is not None:
+        delivery.holder = queue.origin.holders_by_key().get(holder_key(delivery))
     return delivery
 
 

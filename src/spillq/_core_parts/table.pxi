@@ -110,6 +110,7 @@ cdef class RowKeys:
             raise StopIteration
         return key
 
+    @cython.critical_section
     def advance(self, Queue rows not None):
         """The next key, or None. `rows` are its own, or their non-blocking twin."""
         cdef sq_call call

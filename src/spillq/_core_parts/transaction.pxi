@@ -17,7 +17,7 @@ cdef class Publication(Posting):
         find_targets(engine, self.router, &request, &route.targets)
         messages.skip_deleted = True
         if route.targets.count == 0 and self.mandatory:
-            engine.returned += 1
+            engine.count_returned()
             raise unroutable(self.router, self.exchange, self.routing_key)
         field = route_field(self.exchange, self.routing_key)
         envelopes.append(extend_envelope(messages, self.envelope, field))
@@ -94,7 +94,7 @@ def commit(
             outcome = postings.outcome(i)
             outcomes.append(outcome)
             if type(staged[i]) is Publication and outcome.accepted == 0 and not outcome.duplicates:
-                engine.returned += 1
+                engine.count_returned()
     for delivery in deliveries:
         delivery.settled()
     return tuple(outcomes)

@@ -53,8 +53,8 @@ class Turn:
         line.remove(self)
         for head in line[:1]:
             head.wake()
-        self._origin.blocked_seconds += waited
-        self._engine.blocked_seconds += waited
+        self._origin.count_blocked(waited)
+        self._engine.count_blocked(waited)
 
     @property
     def is_first(self) -> bool:
@@ -69,7 +69,7 @@ class Turn:
         return self._refusal(f"had no room in time ({limit})")
 
     def _refusal(self, cause: str) -> _errors.QueueFullError:
-        self._origin.gave_up += self._lack.messages
+        self._origin.count_given_up(self._lack.messages)
         return _errors.refusal(
             f"Queue {self._origin.quoted} {cause}", self._origin.retry_after or 1.0
         )

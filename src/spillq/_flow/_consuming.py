@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -90,6 +91,7 @@ class Window:
         self.lease = None if micros is None else micros / 1e6
         self._held: dict[object, Held] = {}  # by identity, since a message may be settled by its id
         self._next_look = math.inf  # no lease ends before this
+        self._lowering = threading.RLock()  # for that, and for the count of what is held
         self._deletions = engine.deletions
         self._reference = weakref.ref(self)
 
@@ -116,7 +118,9 @@ class Window:
         return held
 
     def release(self, delivery: _core.Delivery) -> None:
-        if self._drop(_core.identity(delivery)) and len(self._held) + 1 >= self._size:
+        with self._lowering:
+            was_full = self._drop(_core.identity(delivery)) and len(self._held) + 1 >= self._size
+        if was_full:
             self._pipe.notify()
 
     def extend(self, delivery: _core.Delivery, lease: float | None) -> None:
@@ -125,8 +129,9 @@ class Window:
             self._look_by(held.lease_end)
 
     def _look_by(self, when: float) -> None:
-        if when < self._next_look:  # threads can switch at a call of min
-            self._next_look = when
+        with self._lowering:
+            if when < self._next_look:  # a signal handler can run at a call of min
+                self._next_look = when
 
     def find(self, given: _core.Delivery | int, origins: Iterable[_core.Origin]) -> Held:
         """An id is looked for in each of the queues."""

@@ -57,7 +57,7 @@ def blocked(engine: _core.Engine) -> Iterator[None]:
     try:
         yield
     finally:
-        engine.blocked_seconds += time.monotonic() - since
+        engine.count_blocked(time.monotonic() - since)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,5 @@
 # cython: language_level=3, auto_pickle=False, annotation_typing=False
+# cython: freethreading_compatible=True
 # cython: autotestdict=False, binding=False
 """The server's compiled part: frames from bytes and to bytes, and messages to and from the store.
 
