@@ -9,6 +9,13 @@ POINTS ?=
 SECONDS ?=
 SEED ?=
 
+# The Pythons that come from conda-forge, through micromamba. A `t` means a free-threaded build.
+NEWEST ?= 3.15
+FREE_THREADED ?= 3.14t
+WHEELS ?= 3.11 3.12 3.13 3.14 $(NEWEST) $(FREE_THREADED)
+
+TEST_EXTRAS := test lab amqp scrapy
+
 BIN := $(VENV)/bin
 ON_PATH := PATH="$(abspath $(BIN)):$$PATH"
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
@@ -21,14 +28,31 @@ CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
 .PHONY: demo build test bench bench-compare study soak soak-takeovers fuzz client-suites host-suites lint tidy format clean
+.PHONY: wheels test-newest test-free-threaded test-aarch64
 
 demo: $(BUILT)
 	$(BIN)/python examples/survive_a_kill.py
 
 build: $(BUILT)
 
-test: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-lab $(VENV)/.extra-amqp
+test: $(BUILT) $(TEST_EXTRAS:%=$(VENV)/.extra-%)
 	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal $(ARGS)
+
+test-newest:
+	$(MAKE) test VENV=build/venv-$(NEWEST) PYTHON="$$(platforms/python $(NEWEST))"
+
+# Scrapy depends on a package that has no wheel for such a Python, and the list of names imports it.
+test-free-threaded:
+	PYTEST_ADDOPTS="--ignore tests/contrib/test_scrapy.py --ignore tests/promises/test_public_names.py \
+		--deselect 'tests/test_doc_examples.py::test_an_example[docs/scrapy.md'" \
+		$(MAKE) test VENV=build/venv-$(FREE_THREADED) TEST_EXTRAS="test lab amqp" \
+		PYTHON="$$(platforms/python $(FREE_THREADED))"
+
+test-aarch64: $(BUILT)
+	PYTHON=$(BIN)/python platforms/aarch64 $(ARGS)
+
+wheels:
+	platforms/wheels $(WHEELS)
 
 bench: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 	$(BIN)/python -m pytest -c bench/pytest.ini bench $(ARGS)
