@@ -49,6 +49,10 @@ sq_status sq_router_add_queue(sq_router *router, sq_bytes name, void *queue, sq_
 sq_status sq_router_add_exchange(sq_router *router, sq_bytes name, sq_exchange_type type,
                                  const sq_bytes *alternate, sq_call *call);
 
+/* Keeps the exchange's bindings. Errors: SQ_NOT_FOUND, and SQ_INVALID for too long a name. */
+sq_status sq_router_set_alternate(sq_router *router, sq_bytes name, const sq_bytes *alternate,
+                                  sq_call *call);
+
 /* Both take constant time, and do nothing if there is no such name. The bindings to and from what
  * was removed become orphans, which are never matched, found or listed. */
 void sq_router_remove_queue(sq_router *router, sq_bytes name);

@@ -4,16 +4,21 @@
 
 #include "base/call.h"
 
+void sq_exchange_set_alternate(sq_exchange *exchange, const sq_bytes *alternate)
+{
+    exchange->has_alternate = alternate != NULL;
+    exchange->alternate_size = alternate ? (uint8_t)alternate->size : 0;
+    if (exchange->alternate_size > 0)
+        memcpy(exchange->alternate, alternate->data, alternate->size);
+}
+
 void sq_exchange_init(sq_exchange *exchange, sq_exchange_type type, const sq_bytes *alternate,
                       const sq_hash_seed *seed)
 {
     exchange->type = type;
     exchange->bindings = (sq_hash_table){.seed = seed};
     sq_list_init(&exchange->outbound);
-    exchange->has_alternate = alternate != NULL;
-    exchange->alternate_size = alternate ? (uint8_t)alternate->size : 0;
-    if (exchange->alternate_size > 0)
-        memcpy(exchange->alternate, alternate->data, alternate->size);
+    sq_exchange_set_alternate(exchange, alternate);
     switch (type) {
     case SQ_EXCHANGE_DIRECT:
         sq_direct_init(&exchange->direct, seed);

@@ -29,6 +29,8 @@ typedef struct sq_exchange {
 void sq_exchange_init(sq_exchange *exchange, sq_exchange_type type, const sq_bytes *alternate,
                       const sq_hash_seed *seed);
 
+void sq_exchange_set_alternate(sq_exchange *exchange, const sq_bytes *alternate);
+
 /* `identity` is as in a binding. NULL if there is none. */
 sq_binding *sq_exchange_find_binding(const sq_exchange *exchange, const sq_destination *destination,
                                      sq_bytes identity);

@@ -83,6 +83,18 @@ sq_status sq_router_add_exchange(sq_router *router, sq_bytes name, sq_exchange_t
     return SQ_OK;
 }
 
+sq_status sq_router_set_alternate(sq_router *router, sq_bytes name, const sq_bytes *alternate,
+                                  sq_call *call)
+{
+    sq_exchange *exchange = sq_hash_find(&router->exchanges, 0, name);
+    if (!exchange)
+        return SQ_FAIL(call, SQ_NOT_FOUND, "there is no such exchange");
+    if (alternate && alternate->size > SQ_MAX_NAME)
+        return SQ_FAIL(call, SQ_INVALID, "an alternate can take at most %d bytes", SQ_MAX_NAME);
+    sq_exchange_set_alternate(exchange, alternate);
+    return SQ_OK;
+}
+
 static void remove_destination(sq_router *router, sq_destination *destination)
 {
     if (!destination)

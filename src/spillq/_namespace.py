@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from types import MappingProxyType
+from types import EllipsisType, MappingProxyType
 from typing import Any
 
 from spillq._core import Publisher, Queue
@@ -135,6 +135,17 @@ class Namespace(Publisher):
         """Creates the exchange, unless it exists with the same options."""
         with self._catalog.declaring():
             self._topology.declare_exchange(name, type, durable, alternate, metadata, arguments)
+
+    def configure_exchange(
+        self,
+        name: str,
+        *,
+        alternate: str | EllipsisType | None = ...,
+        metadata: Fields | EllipsisType | None = ...,
+    ) -> None:
+        """Changes the options that are named, and keeps the bindings."""
+        with self._catalog.declaring():
+            self._topology.configure_exchange(name, alternate, metadata)
 
     def delete_exchange(self, name: str) -> None:
         """Deletes the exchange, if there is one, with the bindings from it and to it."""

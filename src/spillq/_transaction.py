@@ -71,12 +71,13 @@ class Steps:
         body: Buffer,
         *,
         mandatory: bool = False,
+        cc: Iterable[str] | None = None,
         **message: Unpack[Message],
     ) -> None:
         """It is routed at the commit, in the namespace that began the transaction."""
         address = _checks.exchange_name(exchange), _checks.text(routing_key, "a routing key")
         self._add(
-            _core.stage_publish(self._engine, self._router, *address, mandatory, body, message)
+            _core.stage_publish(self._engine, self._router, *address, mandatory, body, message, cc)
         )
 
     def ack(self, delivery: _core.Delivery | int, queue: _core.Queue | None = None) -> None:

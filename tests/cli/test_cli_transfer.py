@@ -138,7 +138,7 @@ def test_a_truncated_export_is_noticed_wherever_it_ends(new):
         (text_of(HEADER, EXCHANGE, BINDING), 3, '"queue" line declares'),
         (text_of(HEADER, QUEUE, EXCHANGE, BINDING | {"arguments": {"x-match": 1}}), 4, "x-match"),
         (text_of(HEADER, QUEUE, EXCHANGE, MESSAGE, END), 5, "counts 0 exchanges"),
-        (with_message(routing_key="k"), 3, "needs an exchange"),
+        (with_message(routing_key="k" * 256), 3, "routing_key"),
         (with_message(same_body_as=1), 3, "earlier message"),
         (with_message(queues=[{"name": "q", "dying": "acked"}]), 3, "dying"),
         (with_message(queues=[{"name": "q", "dying": "maxlen", "due_at_us": 1}]), 3, "cannot have"),

@@ -155,6 +155,7 @@ class Routing:
             full_name(record): declaration.number
             for record, declaration in decoded
             if isinstance(record, ExchangeRecord)
+            and not record.revises
             and not deleted(record.namespace, declaration.number)
         }
         for record, declaration in decoded:
@@ -170,6 +171,12 @@ class Routing:
                 self.exchanges[full_name(record)] = self._by_number[number] = record
                 self.numbers[full_name(record)] = number
                 self._note_doubt(record, declaration)
+            elif isinstance(record, ExchangeRecord) and (
+                self.numbers.get(full_name(record)) == record.revises
+            ):
+                revised = msgspec.structs.replace(record, revises=0)
+                self.exchanges[full_name(record)] = self._by_number[record.revises] = revised
+                self._note_doubt(revised, declaration)
         members: list[Definition | ExchangeRecord] = [
             *self._queues.values(),
             *self.exchanges.values(),

@@ -245,8 +245,6 @@ def history_of(history: History) -> bytes:
 def envelope_of(message: Message) -> bytes:
     text = message.properties_base64
     properties = None if text is None else values.from_base64(text, "properties_base64")
-    if message.routing_key and not message.exchange:
-        raise ValueError("a message with a routing_key needs an exchange")
     envelope = _facts.Envelope(
         values.decode(message.headers),
         properties,

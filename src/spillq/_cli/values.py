@@ -151,7 +151,7 @@ def envelope_fields(envelope: bytes) -> dict[str, Any]:
         fields["headers"] = encode(found.headers)
     if found.properties is not None:
         fields["properties_base64"] = to_base64(found.properties)
-    if found.exchange:
+    if found.exchange or found.routing_key:
         fields.update(exchange=found.exchange, routing_key=found.routing_key)
     if found.ttl is not None:
         fields["ttl_us"] = found.ttl

@@ -37,7 +37,7 @@ cdef sq_bytes write_envelope(char *start, const sq_batch_message *message) noexc
         at += write_field(at, SQ_ENVELOPE_FIELD_TABLE, sq_bytes(&place[0], sizeof(place)))
     if message.ttl != SQ_NEVER:
         at += write_field(at, SQ_ENVELOPE_TTL, sq_bytes(&message.ttl, sizeof(message.ttl)))
-    at += write_route_field(at, bytes_in(message.exchange), bytes_in(message.routing_key))
+    at += write_route_field(at, bytes_in(message.exchange), bytes_in(message.routing_key), False)
     return sq_bytes(start, at - start)
 
 

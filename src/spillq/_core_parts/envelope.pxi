@@ -97,9 +97,11 @@ cdef bytes envelope_field(uint8_t tag, sq_bytes span):
     return field
 
 
-cdef inline size_t write_route_field(char *at, sq_bytes exchange, sq_bytes key) noexcept:
-    """Returns its size. The default exchange has none, since its key is the name of the queue."""
-    if exchange.size == 0:
+cdef inline size_t write_route_field(
+    char *at, sq_bytes exchange, sq_bytes key, bint has_cc
+) noexcept:
+    """Returns its size. Without `cc` the default exchange has none: its key is the queue's name."""
+    if exchange.size == 0 and not has_cc:
         return 0
     cdef size_t size = 1 + exchange.size + key.size
     write_field_prefix(at, SQ_ENVELOPE_ROUTE, size)
@@ -110,11 +112,11 @@ cdef inline size_t write_route_field(char *at, sq_bytes exchange, sq_bytes key) 
     return FIELD_PREFIX + size
 
 
-cdef bytes route_field(object exchange, object routing_key):
+cdef bytes route_field(object exchange, object routing_key, bint has_cc):
     cdef char field[MAX_ROUTE_FIELD]
     cdef sq_bytes name, key
     locate_address(exchange, routing_key, &name, &key)
-    return field[:write_route_field(field, name, key)]
+    return field[:write_route_field(field, name, key, has_cc)]
 
 
 cdef bint locate_route(sq_bytes envelope, sq_bytes *exchange, sq_bytes *key) except -1:

@@ -8,7 +8,7 @@ def pack_envelope(envelope):
     if envelope.key is not None:
         encoded = encode_within(envelope.key, "a key", SQ_MAX_TABLE_KEY)
         packed += key_field(encoded, isinstance(envelope.key, str), envelope.coalesces)
-    return packed + route_field(envelope.exchange, envelope.routing_key)
+    return packed + route_field(envelope.exchange, envelope.routing_key, bool(envelope.routing_key))
 
 
 def unpack_envelope(bytes envelope not None):

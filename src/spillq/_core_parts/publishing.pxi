@@ -18,6 +18,32 @@ cdef inline int find_targets(
     return 0
 
 
+cdef tuple to_keys(object cc):
+    if isinstance(cc, (str, bytes)):
+        raise TypeError(f"cc must be an iterable of routing keys, not {type_of(cc)}")
+    return tuple(cc)
+
+
+cdef int find_all_targets(
+    Engine engine, Router router, exchange, tuple keys, bytes envelope, Targets *targets
+) except -1:
+    """As `find_targets`, for the queues that any of the keys leads to."""
+    cdef sq_route_request request
+    cdef Route route
+    cdef size_t i
+    cdef dict origins = {}
+    for key in keys:
+        route = Route()
+        describe_request(&request, exchange, key, envelope)
+        find_targets(engine, router, &request, &route.targets)
+        for i in range(route.targets.count):
+            origins[<Origin>route.targets.origins[i]] = None
+    reserve_targets(targets, len(origins))
+    for origin in origins:
+        add_target(targets, <PyObject *>origin)
+    return 0
+
+
 cdef Route route_to(Engine engine, object queues):
     cdef dict origins = {}
     for queue in to_batch(queues, "queues"):
@@ -119,7 +145,7 @@ cdef class Publisher:
     def publish(
         self, exchange, routing_key, body, *, mandatory=False, headers=None, properties=None,
         priority=0, ttl=None, delay=None, due_at=None, persistent=True, key=None, coalesce_key=None,
-        dedup=None,
+        dedup=None, cc=None,
     ):
         """Stores the body once, for every queue that the exchange routes it to."""
         cdef sq_messages messages
@@ -135,13 +161,19 @@ cdef class Publisher:
         )
         envelope = describe_key(&messages, &digest, envelope, key, coalesce_key, dedup)
         describe_request(&request, exchange, routing_key, envelope)
-        cdef size_t field_size = write_route_field(field, request.exchange, request.key)
+        cdef size_t field_size = write_route_field(
+            field, request.exchange, request.key, cc is not None
+        )
         if envelope is None:
             messages.envelope = sq_bytes(&field[0], field_size)
         elif field_size > 0:  # the request points into the envelope, so that is kept as well
             _extended = extend_envelope(&messages, envelope, field[:field_size])
         messages.skip_deleted = True
-        find_targets(engine, self._router, &request, &targets)
+        if cc is None:
+            find_targets(engine, self._router, &request, &targets)
+        else:
+            keys = (routing_key, *to_keys(cc))
+            find_all_targets(engine, self._router, exchange, keys, envelope, &targets)
         try:
             outcome = send(engine, self.non_blocking, &targets, body, &messages)
         finally:

@@ -203,6 +203,17 @@ cdef class Router:
                 del self.exchanges[name]
         check_change(status, &call)
 
+    @cython.critical_section
+    def set_alternate(self, str name not None, str alternate):
+        cdef sq_call call
+        cdef sq_bytes name_span = utf8_of(name), alternate_span = utf8_of(alternate or "")
+        self.lock()
+        cdef sq_status status = sq_router_set_alternate(
+            self.router, name_span, NULL if alternate is None else &alternate_span, &call
+        )
+        self.unlock()
+        check_change(status, &call)
+
     def remove_exchange(self, exchange):
         name = exchange.listed.name
         cdef sq_bytes span = utf8_of(name)

@@ -84,6 +84,7 @@ cdef extern from "spillq_shared.h":
     sq_status sq_router_add_exchange(
         sq_router *, sq_bytes, sq_exchange_type, const sq_bytes *, sq_call *
     )
+    sq_status sq_router_set_alternate(sq_router *, sq_bytes, const sq_bytes *, sq_call *)
     void sq_router_remove_queue(sq_router *, sq_bytes)
     void sq_router_remove_exchange(sq_router *, sq_bytes)
     size_t sq_router_free_orphans(sq_router *, uint64_t *, size_t)

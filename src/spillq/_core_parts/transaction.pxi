@@ -8,18 +8,23 @@ cdef class Publication(Posting):
 
     cdef Router router
     cdef object exchange, routing_key
+    cdef tuple cc
     cdef bint mandatory
 
     cdef Route address(self, Engine engine, sq_messages *messages, list envelopes):
         cdef sq_route_request request
         cdef Route route = Route()
-        describe_request(&request, self.exchange, self.routing_key, self.envelope)
-        find_targets(engine, self.router, &request, &route.targets)
+        if self.cc is None:
+            describe_request(&request, self.exchange, self.routing_key, self.envelope)
+            find_targets(engine, self.router, &request, &route.targets)
+        else:
+            keys, envelope = (self.routing_key, *self.cc), self.envelope
+            find_all_targets(engine, self.router, self.exchange, keys, envelope, &route.targets)
         messages.skip_deleted = True
         if route.targets.count == 0 and self.mandatory:
             engine.count_returned()
             raise unroutable(self.router, self.exchange, self.routing_key)
-        field = route_field(self.exchange, self.routing_key)
+        field = route_field(self.exchange, self.routing_key, self.cc is not None)
         envelopes.append(extend_envelope(messages, self.envelope, field))
         return route
 
@@ -32,10 +37,11 @@ def stage_fanout(Engine engine not None, queues, body, dict message not None):
 
 def stage_publish(
     Engine engine not None, Router router not None, exchange, routing_key, mandatory, body,
-    dict message not None,
+    dict message not None, cc=None,
 ):
     cdef Publication posting = Publication(MADE_BY_SPILLQ)
     posting.mandatory = to_flag(mandatory, "mandatory")
+    posting.cc = None if cc is None else to_keys(cc)
     posting.router, posting.exchange, posting.routing_key = router, exchange, routing_key
     return post_message(posting, engine, body, message)
 

@@ -12,6 +12,7 @@ from spillq._routing.listing import Exchange
 class DeclaredExchange:
     listed: Exchange
     number: int = 0
+    revision: int = 0  # the number of the record that has changed it last
 
     @property
     def name(self) -> str:

@@ -50,6 +50,8 @@ class ExchangeRecord(_Record, frozen=True, tag="exchange"):
     alternate: str | None = None
     metadata: bytes | None = None  # canonical, so that equal tables are equal bytes
     namespace: str = ""
+    # The number of the record whose alternate and metadata this replaces. The bindings name that.
+    revises: int = 0
 
 
 class BindingRecord(_Record, frozen=True, tag="binding"):

@@ -97,12 +97,19 @@ class Topology:
         self, record: records.ExchangeRecord, number: int, ends: dict[int, End]
     ) -> list[int]:
         """Returns the number of any record that it takes the place of."""
+        if record.revises:
+            revised = ends.get(record.revises)
+            if not isinstance(revised, DeclaredExchange) or revised.name != record.name:
+                return [number]
+            outdated = revised.revision
+            revise(self._router, revised, record, number)
+            return [outdated]
         if earlier := self._router.exchanges.get(record.name):
             self._router.remove_exchange(earlier)
             del ends[earlier.number]
         ends[number] = exchange = declared_exchange(record, number)
         self._router.add_exchange(exchange)
-        return [earlier.number] if earlier else []
+        return [earlier.number, earlier.revision] if earlier else []
 
     def _load_binding(
         self, record: records.BindingRecord, number: int, ends: dict[int, End]
@@ -187,10 +194,45 @@ class Topology:
         )
         self._dead_letters.after_declaring(self._engine, name)
 
+    def configure_exchange(self, name: object, alternate: object, metadata: object) -> None:
+        name = _own_name(name, "configured")
+        if (exchange := self._router.exchanges.get(name)) is None:
+            raise _core.undeclared("exchange", name, self._namespace)
+        listed = exchange.listed
+        alternate = listed.alternate if alternate is ... else alternate
+        record = records.ExchangeRecord(
+            name,
+            listed.type,
+            None if alternate is None else _checks.text(alternate, "alternate"),
+            records.pack_metadata(listed.metadata if metadata is ... else metadata),
+            self._namespace,
+            exchange.number,
+        )
+        stored, outdated = records.Stored(), exchange.revision
+
+        def take_effect() -> None:
+            revise(self._router, exchange, record, stored.number)
+            if self._share:
+                self._share(exchange)
+
+        try:
+            if exchange.durable:
+                _core.declare(self._engine, stored, record.encode())
+            elif self._share:
+                _core.declare_transient(self._engine, stored, record.encode())
+            take_effect()
+        except BaseException:
+            if stored.number:
+                take_effect()
+            raise
+        self._discard([outdated])
+        _core.routes_changed(self._engine)
+
     def delete_exchange(self, name: object) -> None:
         name = _own_name(name, "deleted")
         if exchange := self._router.exchanges.get(name):
             self._remove(exchange, self._router.remove_exchange)
+            self._discard([exchange.revision])
             self._discard_orphans()
         self._dead_letters.after_deleting(self._engine, name)
 
@@ -198,6 +240,7 @@ class Topology:
         """Removes all that is stored of the routing. The queues must have gone."""
         for exchange in list(self._router.exchanges.values()):
             self._remove(exchange, self._router.remove_exchange)
+            self._discard([exchange.revision])
         self._discard_orphans()
         self._dead_letters.remove_notes(self._engine)
 
@@ -275,6 +318,13 @@ def _is_durable(number: int) -> bool:
 
 def declared_exchange(record: records.ExchangeRecord, number: int) -> DeclaredExchange:
     return DeclaredExchange(_listed(record, _is_durable(number)), number)
+
+
+def revise(
+    router: _core.Router, exchange: DeclaredExchange, record: records.ExchangeRecord, number: int
+) -> None:
+    router.set_alternate(exchange.name, record.alternate)
+    exchange.listed, exchange.revision = _listed(record, exchange.durable), number
 
 
 def declared_binding(

@@ -120,6 +120,7 @@ class Namespace:
 
     bindings = in_thread(spillq.Namespace.bindings)
     declare_exchange = in_thread(spillq.Namespace.declare_exchange)
+    configure_exchange = in_thread(spillq.Namespace.configure_exchange)
     delete_exchange = in_thread(spillq.Namespace.delete_exchange)
     bind = in_thread(spillq.Namespace.bind)
     unbind = in_thread(spillq.Namespace.unbind)
