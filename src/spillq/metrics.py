@@ -4,8 +4,10 @@ prometheus_client.REGISTRY.register(spillq.metrics.Collector(store))
 """
 
 import contextlib
+import heapq
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
@@ -76,6 +78,7 @@ _QUEUE_ROWS: tuple[_Row, ...] = (
 
 _STORE_ROWS: tuple[_Row, ...] = (
     (_Gauge, "queues", "Queues.", "queues"),
+    (_Gauge, "messages", "Messages in all of its queues.", ("state", ("ready", "unacked"))),
     (_Gauge, "unconfirmed_messages", "Persistent messages not yet on disk.", "unconfirmed"),
     (_Gauge, "disk_bytes", "All of its files.", "disk_bytes"),
     (_Gauge, "live_bytes", "Payloads that are still needed.", "live_bytes"),
@@ -101,6 +104,7 @@ class Collector(registry.Collector):
     """Reads `stats()` at each scrape. `labels` go on every sample.
 
     A registry takes only one. For several stores give a mapping, whose keys become a `store` label.
+    If there are more than `max_queues` queues, only so many of the busy ones get series.
     """
 
     def __init__(
@@ -108,7 +112,11 @@ class Collector(registry.Collector):
         store: spillq.Store | Mapping[str, spillq.Store],
         *,
         labels: Mapping[str, str] | None = None,
+        max_queues: int | None = None,
     ) -> None:
+        if max_queues is not None:
+            max_queues = _checks.count(max_queues, "max_queues", 0, sys.maxsize)
+        self._max_queues = max_queues
         if not isinstance(labels, Mapping | None):
             raise TypeError(f"labels must be a mapping or None, not {type(labels).__name__}")
         self._names = [_checks.text(name, "a label's name") for name in labels or {}]
@@ -159,6 +167,10 @@ class Collector(registry.Collector):
         names = [*self._names, "queue", _NAMESPACE]
         if not any(key[-1] for key in queues):  # to Prometheus an empty label is a missing one
             names, queues = names[:-1], {key[:-1]: stats for key, stats in queues.items()}
+        if self._max_queues is not None and len(queues) > self._max_queues:
+            busy = (key for key, stats in queues.items() if any(_urgency(stats)))
+            chosen = heapq.nlargest(self._max_queues, busy, key=lambda key: _urgency(queues[key]))
+            queues = {key: queues[key] for key in chosen}
         yield from _families("queue", _QUEUE_ROWS, names, queues)
         yield _waits(names, queues)
 
@@ -179,6 +191,12 @@ class Collector(registry.Collector):
         for key, value in values.items():
             family.add_metric(key, value)
         return family
+
+
+def _urgency(stats: QueueStats) -> tuple[float, ...]:
+    """Damage and age come first, since alerts are set on them."""
+    held = stats.ready + stats.unacked + stats.delayed + stats.dying
+    return stats.damaged, stats.oldest_age or 0, held, round(stats.enqueue_rate, 2)
 
 
 def _families(

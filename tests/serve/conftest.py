@@ -2,6 +2,7 @@ import contextlib
 import logging
 
 import pytest
+from http_client import Api
 from servers import InThread
 from wire_client import Client
 
@@ -33,6 +34,17 @@ def start_server(path, stack):
 @pytest.fixture
 def server(start_server):
     return start_server()
+
+
+@pytest.fixture
+def managed(start_server):
+    """A module whose tests need the HTTP ports makes this its `server`."""
+    return start_server(http_port=0, metrics_port=0)
+
+
+@pytest.fixture
+def api(server):
+    return Api(server)
 
 
 @pytest.fixture

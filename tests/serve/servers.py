@@ -12,13 +12,15 @@ from store_tools import KIB, PATIENCE
 
 from spillq import aio
 from spillq.amqp._broker.settings import Settings
+from spillq.amqp._management.definitions import Definitions
 from spillq.amqp._server.server import Server
 
 
 class InThread:
     """A server in this process, whose store the test can reach."""
 
-    def __init__(self, path, store_options=None, **settings):
+    def __init__(self, path, store_options=None, definitions=None, **settings):
+        self.definitions = definitions
         self._path, self._settings = path, settings
         self._options = {"segment_size": 256 * KIB} | (store_options or {})
         self._loop = uvloop.new_event_loop()
@@ -50,11 +52,16 @@ class InThread:
         async def start():
             self.aio_store = await aio.open(self._path, **self._options)
             self._server = await Server.start(
-                self.aio_store, self._path, Settings(port=0, **self._settings)
+                self.aio_store,
+                self._path,
+                Settings(port=0, **self._settings),
+                None,
+                Definitions(self.definitions) if self.definitions else None,
             )
 
         self.run(start())
         self.store, self.port = self.aio_store.blocking, self._server.port
+        self.http_url, self.metrics_url = self._server.http_url, self._server.metrics_url
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/"
 
     def stop(self):

@@ -146,12 +146,14 @@ assert app.control.ping(timeout={PATIENCE}, limit=1) == [{{"test@localhost": {{"
 """
 
 
-def test_a_celery_worker(server, tmp_path):
+def test_a_celery_worker_in_a_virtual_host(server, tmp_path):
     arguments = "celery --app celery_app worker --concurrency 1 --hostname test@localhost"
-    variables = {"CELERY_BROKER_URL": server.url, "C_FORCE_ROOT": "1"}
+    server.store.namespace("shop")
+    server.restart()
+    variables = {"CELERY_BROKER_URL": f"{server.url}shop", "C_FORCE_ROOT": "1"}
     with worker_and_caller(tmp_path, arguments, **variables) as call:
         call(CELERY_CALLS)
-    wait_until(lambda: len(server.store.queues["celery"]) == 20)
+    wait_until(lambda: len(server.store.namespaces["shop"].queues["celery"]) == 20)
     assert "Traceback" not in (tmp_path / "worker.log").read_text()
 
 

@@ -246,10 +246,6 @@ def test_a_message_past_the_size_limit_closes_its_channel(start_server, dial):
     assert client.channel().depth("q") == 1
 
 
-def quorum(channel):
-    channel.declare("other", {"x-queue-type": "quorum"})
-
-
 UNSUPPORTED = {
     "immediate": lambda c: c.client.write(
         c.encode(Basic.Publish(0, "", "q", immediate=True)) + header_frame(c.number, 0)
@@ -257,12 +253,7 @@ UNSUPPORTED = {
     "prefetch_size": lambda c: c.call(Basic.Qos(prefetch_size=1)),
     "channel.flow": lambda c: c.call(ChannelMethod.Flow(False)),
     "requeue=false": lambda c: c.call(Basic.Recover(False)),
-    "quorum": quorum,
-    "x-single-active-consumer": lambda c: c.declare("other", {"x-single-active-consumer": True}),
-    "x-priority": lambda c: c.consume("q", arguments={"x-priority": 1}),
-    "direct reply-to": lambda c: c.consume("amq.rabbitmq.reply-to", no_ack=True),
-    "BCC": lambda c: c.publish("q", headers={"BCC": ["other"]}),
-    "update-secret": lambda c: c.client.control.send(Connection.UpdateSecret("new", "why")),
+    "stream": lambda c: c.declare("other", {"x-queue-type": "stream"}),
 }
 
 

@@ -242,7 +242,7 @@ def test_a_fetch_that_outlasts_its_queue_never_reaches_a_closed_channel(
     taker.publish("q")
     wait_until(has_fetched.is_set)
     channel.send(Queue.Delete(queue="q"))
-    wait_until(lambda: "q" not in server._server._broker.queues._table)
+    wait_until(lambda: "q" not in server._server._broker.vhosts["/"].queues.table)
     taker.send(Channel.Close(200, "", 0, 0))
     for _ in range(5):
         bystander.qos(0)  # a round trip that the deletion does not hold up
@@ -316,10 +316,10 @@ def test_a_client_that_asks_and_does_not_read_is_not_heard(server, dial, channel
 
 
 def test_running_out_of_memory_in_a_batch_strands_no_message(server, connect, channel, monkeypatch):
-    def fail_at_the_fifth(delivery):
+    def fail_at_the_fifth(delivery, **options):
         if delivery.body == numbered(5)[-1]:
             raise MemoryError
-        return properties_of(delivery)
+        return properties_of(delivery, **options)
 
     properties_of = link.properties_of
     monkeypatch.setattr(link, "properties_of", fail_at_the_fifth)

@@ -8,7 +8,7 @@ from spillq.amqp._session.demand import MAX_ROOM, STALLED_ROOM
 
 
 def room_in(server, queue):
-    return server._server._broker.queues._table[queue].dispatcher.demand.room
+    return server._server._broker.vhosts["/"].queues.table[queue].dispatcher.demand.room
 
 
 def commit(channel, queue, sent):

@@ -6,7 +6,7 @@ import graphlib
 from test_layers import PACKAGE, file_of, files_at, imported, parse
 
 AMQP = PACKAGE / "amqp"
-PARTS = ["_wire", "_broker", "_session", "_server"]
+PARTS = ["_wire", "_broker", "_session", "_management", "_http", "_server"]
 IMPORTS = {
     file: {
         used for used in map(file_of, imported(ast.walk(parse(file)))) if used.is_relative_to(AMQP)

@@ -54,7 +54,11 @@ def test_a_signal_stops_it_cleanly(path, dial, number):
         with closing_the("connection", 320, "shutting down"):
             channel.next()
         assert server.wait(PATIENCE) == 0
-        assert server.log.read_text() == ""
+        lines = [line.split(" ", 2)[2] for line in server.log.read_text().splitlines()]
+    events = ["is starting", "opened the store", "listening on", "user 'guest', vhost '/'"]
+    for line, event in zip(lines, [*events, "stopping", "has ended", "stopped"], strict=True):
+        assert line.startswith("INFO ")
+        assert event in line
     with spillq.open(path) as store:
         found = [(each.body, each.redelivered) for each in store.queues["q"].fetch_many(9)]
     assert found == [(b"unacked", True), (b"ready", False)]
@@ -202,7 +206,7 @@ def test_sighup_never_kills_it_from_its_start_to_its_exit(path, tmp_path):
                 server.send_signal(signal.SIGHUP)
                 pipe.write("ann:old")
             assert "listening" in server.stdout.readline()
-            assert "reloaded the credentials" in server.stderr.readline()
+            assert any("reloaded the credentials" in line for line in server.stderr)
             server.terminate()
             while server.poll() is None:
                 server.send_signal(signal.SIGHUP)
@@ -292,7 +296,7 @@ def test_a_wrong_flag_is_named_and_leaves_no_store(path, flags, word):
     assert (code, word in said, path.exists()) == (2, True, False), said
 
 
-@pytest.mark.parametrize("flag", ["--port", "--metrics-port"])
+@pytest.mark.parametrize("flag", ["--port", "--metrics-port", "--http-port"])
 def test_a_port_in_use_is_named_and_leaves_no_store(path, flag):
     with socket.create_server((LOOPBACK, 0)) as taken:
         port = taken.getsockname()[1]

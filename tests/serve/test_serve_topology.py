@@ -334,11 +334,11 @@ def test_a_queue_keeps_no_trace_of_the_auto_delete_exchanges_that_led_to_it(
         channel.call(Queue.Unbind(queue="q", exchange="brief"))
     else:
         channel.call(Exchange.Delete(exchange="brief"))
-    assert server._server._broker.exchanges._sources == {}
+    assert server._server._broker.vhosts["/"].exchanges._sources == {}
 
 
 def test_a_conflict_names_the_option_and_no_python_call(channel):
-    with closing_the("channel", 406, "max_length") as refusal:
+    with closing_the("channel", 406, "'x-max-length'", "received 1 but current is none") as refusal:
         channel.declare("q", {"x-max-length": 1}, durable=True)
     assert "configure()" not in refusal.value.text
 

@@ -21,6 +21,17 @@ _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size":
 @click.option("--host", help="By default 127.0.0.1. Any but loopback needs credentials.")
 @click.option("--port", type=int, metavar="N", help="By default 5672. 0 takes a free one.")
 @click.option("--credentials", type=_FILE, help="A file with lines of user:password.")
+@click.option(
+    "--definitions",
+    type=_FILE,
+    help="RabbitMQ's export of virtual hosts, users, policies, queues and more, to load first.",
+)
+@click.option(
+    "--http-port",
+    type=click.IntRange(0, 65_535),
+    metavar="N",
+    help="Serve the management API and the dashboard on this port. RabbitMQ's is 15672.",
+)
 @click.option("--tls-cert", type=_FILE, help="A certificate chain in PEM. It turns TLS on.")
 @click.option("--tls-key", type=_FILE, help="The private key, unless --tls-cert holds it.")
 @click.option(
@@ -57,16 +68,22 @@ _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size":
 @click.option("--max-channels", type=int, metavar="N", help="On a connection. By default 2047.")
 @click.option("--max-connections", type=int, metavar="N", help="By default 4096.")
 @click.option("--handshake-timeout", type=float, metavar="SECONDS", help="By default 10.")
+@click.option(
+    "--consumer-timeout",
+    type=float,
+    metavar="SECONDS",
+    help="Close a channel that holds a message unacked for longer. By default there is no limit.",
+)
 def serve(store: Path, **options: Any) -> None:
     """Serve a store over AMQP 0-9-1, until SIGTERM or Ctrl-C.
 
-    The store is made if it does not exist. Users come from --credentials, or
-    from SPILLQ_AMQP_USER and SPILLQ_AMQP_PASSWORD. With neither, guest/guest
-    may log in, and the host must be loopback. SIGHUP reloads the credentials
-    file and the certificate.
+    The store is made if it does not exist. Users come from the store, and from
+    --credentials or else SPILLQ_AMQP_USER and SPILLQ_AMQP_PASSWORD. With none,
+    guest/guest may log in, and the host must be loopback. SIGHUP reloads the
+    credentials file and the certificate.
     """
     try:
-        require_extra("serve", "amqp", ("uvloop", "prometheus_client"))
+        require_extra("serve", "amqp", ("uvloop", "prometheus_client", "aiohttp", "re2"))
         _serve(store, {name: value for name, value in options.items() if value is not None})
     except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
         fail(*explain(error, store), as_json=False)
@@ -85,8 +102,8 @@ def _serve(store: Path, given: dict[str, Any]) -> None:
     files = [given.pop(name, None) for name in ("credentials", "tls_cert", "tls_key")]
     alarms: Any = {kind: given.pop(flag) for kind, flag in _ALARMS.items() if flag in given}
     store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
-    metrics_port = given.pop("metrics_port", None)
+    definitions = given.pop("definitions", None)
     with Reloader(*files) as reloader:
         users = reloader.read_users() or credentials.credentials_in(os.environ)
         settings = Settings(users=users, tls=reloader.read_tls(), alarms=alarms, **given)
-        main.serve(store, settings, store_options, metrics_port, reloader)
+        main.serve(store, settings, store_options, definitions, reloader)

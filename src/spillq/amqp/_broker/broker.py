@@ -3,20 +3,25 @@
 from pathlib import Path
 
 from spillq import aio
+from spillq.amqp._broker.accounts import Accounts
 from spillq.amqp._broker.changes import Changes
 from spillq.amqp._broker.disk import Disk
 from spillq.amqp._broker.dispatch import Fetcher
 from spillq.amqp._broker.exchanges import Exchanges
 from spillq.amqp._broker.flow import Backpressure, Commits
 from spillq.amqp._broker.queues import Queues
+from spillq.amqp._broker.records import Record, Records
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._broker.tasks import Tasks
+from spillq.amqp._broker.vhosts import DEFAULT_VHOST, VirtualHost
+from spillq.amqp._wire.link import log
 from spillq.amqp._wire.outbox import SendBudget
 
 
 class Broker:
     def __init__(self, store: aio.Store, path: Path, settings: Settings, tasks: Tasks) -> None:
         self.store = store
+        self.path = path
         self.settings = settings
         self.commits = Commits(store, tasks)
         self.backpressure = Backpressure()
@@ -26,11 +31,53 @@ class Broker:
         self.send_budget = SendBudget()
         self.fetcher = Fetcher(self.send_budget)
         self.changes = Changes(store)
-        self.exchanges = Exchanges(store, self.changes)
-        self.queues = Queues(
-            store, self.changes, self.exchanges, self.fetcher, tasks, settings.expiry
-        )
-        self.connection_count = 0
+        self.records = Records(store)
+        self.accounts = Accounts(self.records)
+        self.vhosts: dict[str, VirtualHost] = {}
+        self.connection_count = self.opened_connections = 0
         self.ended = 0  # connections whose last messages wait for room
         self.leftover_bytes = 0  # which those hold
         self.is_stopping = False
+        self._tasks = tasks
+
+    async def load(self) -> None:
+        await self.records.load()
+        async with self.changes.lock:
+            await self._serve(self.store)
+            for name, namespace in list(self.store.namespaces.items()):
+                if name == DEFAULT_VHOST:
+                    log.warning("the namespace '/' is not served: the default one has that name")
+                else:
+                    await self._serve(namespace)
+
+    async def _serve(self, namespace: aio.Namespace) -> VirtualHost:
+        name = namespace.name or DEFAULT_VHOST
+        exchanges = Exchanges(namespace, name, self.changes, self.records)
+        queues = Queues(exchanges, self.fetcher, self._tasks, self.settings.expiry)
+        vhost = VirtualHost(namespace, self.changes, exchanges, queues)
+        await exchanges.load()
+        await vhost.apply_policies()
+        self.vhosts[name] = vhost
+        return vhost
+
+    def prepare_to_stop(self) -> None:
+        self.is_stopping = True
+        for vhost in self.vhosts.values():
+            vhost.queues.prepare_to_stop()
+
+    # ---- Inside `Changes.making` ----
+
+    async def add_vhost(self, name: str) -> VirtualHost:
+        if vhost := self.vhosts.get(name):
+            return vhost
+        self.changes.note(durable=True)
+        return await self._serve(await self.store.namespace(name))
+
+    async def delete_vhost(self, name: str) -> None:
+        """Its records go first, so that a later one of that name cannot inherit them."""
+        records: list[Record] = [*self.records.policies(name).values()]
+        records += (each for each in self.records.permissions.values() if each.vhost == name)
+        await self.records.change(delete=records)
+        await self.store.delete_namespace(name)
+        self.changes.note(durable=True)
+        self.vhosts.pop(name).queues.forget_all()

@@ -22,6 +22,7 @@ RETRY_DELAY = 1.0
 
 class Subscriber(Protocol):
     no_ack: bool
+    priority: int
     channel: object  # which must get a queue's messages in their order
 
     def reserve(self, wanted: int) -> int:
@@ -35,6 +36,8 @@ class Subscriber(Protocol):
 
         A body from `stream_from` bytes is not loaded.
         """
+
+    def update_demand(self) -> None: ...
 
     def notice_deletion(self) -> None: ...
 
@@ -77,12 +80,21 @@ class Dispatcher:
     """
 
     def __init__(
-        self, queue: aio.Queue, demand: aio.Demand, fetcher: Fetcher, tasks: Tasks
+        self,
+        queue: aio.Queue,
+        demand: aio.Demand,
+        fetcher: Fetcher,
+        tasks: Tasks,
+        *,
+        serves_one: bool,
     ) -> None:
         self.queue = queue
         self.demand = demand
         self._room = 0
-        self.subscribers: set[Subscriber] = set()
+        self.subscribers: dict[Subscriber, None] = {}  # in the order in which they came
+        self.serves_one = serves_one  # the single active consumer, while the others wait
+        self._active: Subscriber | None = None
+        self._has_priorities = False
         self._turns: OrderedDict[Subscriber, None] = OrderedDict()  # those that may have room
         self._has_turns = asyncio.Event()
         self._feeding = asyncio.Lock()
@@ -91,15 +103,29 @@ class Dispatcher:
         self._task = tasks.start(self._run())
 
     def add(self, subscriber: Subscriber) -> None:
-        self.subscribers.add(subscriber)
+        self.subscribers[subscriber] = None
+        self._has_priorities |= subscriber.priority != 0
+        if len(self.subscribers) == 1:
+            self.choose_active()
         self.resume(subscriber)
+
+    def is_active(self, subscriber: Subscriber) -> bool:
+        return not self.serves_one or subscriber is self._active
+
+    def choose_active(self) -> None:
+        """It is no part of `remove`, so that what the last one held can be put back first."""
+        if self.serves_one and self.subscribers and self._active not in self.subscribers:
+            self._active = next(iter(self.subscribers))
+            self._active.update_demand()
+            self.resume(self._active)
 
     def add_room(self, change: int) -> None:
         self._room += change
         self.demand.room = self._room
 
     def resume(self, subscriber: Subscriber) -> None:
-        if subscriber not in self._turns and subscriber in self.subscribers:
+        is_due = subscriber not in self._turns and subscriber in self.subscribers
+        if is_due and self.is_active(subscriber):
             self._turns[subscriber] = None
             self._has_turns.set()
 
@@ -110,7 +136,7 @@ class Dispatcher:
     async def remove(self, subscriber: Subscriber) -> None:
         """The subscriber gets nothing once this has returned."""
         async with self._feeding:
-            self.subscribers.discard(subscriber)
+            self.subscribers.pop(subscriber, None)
             self.suspend(subscriber)
 
     async def stop(self) -> None:
@@ -178,7 +204,7 @@ class Dispatcher:
         rounds: list[Rounds] = []
         turns, total = self._turns, 0
         while turns and (wanted := self._batch - total):
-            line = [*islice(turns, wanted)]
+            line = [*islice(self._highest() if self._has_priorities else turns, wanted)]
             # Each is handed its part of some rounds at once, which would reorder a shared channel.
             share = wanted // len(line) if len({each.channel for each in line}) == len(line) else 1
             grants = {}
@@ -191,6 +217,11 @@ class Dispatcher:
                     del turns[subscriber]
             rounds += _rounds_of(grants)
         return rounds, total
+
+    def _highest(self) -> list[Subscriber]:
+        """Those with a lower priority get only what these have no room for."""
+        priority = max(each.priority for each in self._turns)
+        return [each for each in self._turns if each.priority == priority]
 
     def _end_reservations(
         self, rounds: list[Rounds], served: int

@@ -12,14 +12,14 @@ LOCAL = (SpillqError, OSError, MemoryError)  # unless it is fatal, the other que
 
 
 @contextlib.contextmanager
-def logging_failure(action: str, queue: str) -> Iterator[None]:
+def logging_failure(action: str, name: str, kind: str = "queue") -> Iterator[None]:
     """One queue's trouble must stop neither the server nor the rest of a clean-up."""
     try:
         yield
     except FATAL:
         raise
     except (*LOCAL, ChannelFault) as error:
-        log.error("cannot %s queue %r: %r", action, queue, error)
+        log.error("cannot %s %s %r: %r", action, kind, name, error)
 
 
 def pass_over(error: CorruptionError, queue: str) -> None:

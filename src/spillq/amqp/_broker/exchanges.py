@@ -1,11 +1,15 @@
-"""What AMQP adds to the store's exchanges: reserved names, internal and auto-delete."""
+"""What AMQP adds to the store's exchanges: reserved names, flags, delays and policies."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, cast
 
 from spillq import aio
 from spillq.amqp._broker.changes import Changes
+from spillq.amqp._broker.error_policy import logging_failure
+from spillq.amqp._broker.metadata import Metadata, flags_in, with_flags
+from spillq.amqp._broker.policies import policy_for
+from spillq.amqp._broker.records import Policy, Records
+from spillq.amqp._wire.arguments import DELAYED_TYPE, Table, check_exchange_declaration
 from spillq.amqp._wire.faults import (
     ChannelFault,
     Reply,
@@ -17,8 +21,7 @@ from spillq.amqp._wire.faults import (
 ExchangeType = Literal["direct", "fanout", "topic", "headers"]
 
 RESERVED_PREFIX = "amq."
-METADATA_KEY = "amqp"
-_STANDARD: dict[str, ExchangeType] = {
+STANDARD: dict[str, ExchangeType] = {
     "amq.direct": "direct",
     "amq.fanout": "fanout",
     "amq.topic": "topic",
@@ -32,21 +35,41 @@ class Destination(NamedTuple):
     name: str
 
 
-class _Exchange(NamedTuple):
+class Exchange(NamedTuple):
+    """As the store has it."""
+
     type: str
     durable: bool
-    metadata: Mapping[str, Any] | None
+    alternate: str | None
+    metadata: Metadata
 
+    def has(self, flag: str) -> bool:
+        return bool(flags_in(self.metadata).get(flag))
 
-def flags_in(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """What the server keeps with a queue or an exchange that it has declared."""
-    flags = (metadata or {}).get(METADATA_KEY)
-    return flags if isinstance(flags, Mapping) else {}
+    @property
+    def own_alternate(self) -> str | None:
+        return None if self.has("alternate_by_policy") else self.alternate
 
+    @property
+    def declaration(self) -> dict[str, Any]:
+        arguments = {"x-delayed-type": self.type} if self.has("delayed") else {}
+        if self.own_alternate is not None:
+            arguments["alternate-exchange"] = self.own_alternate
+        return {
+            "type": DELAYED_TYPE if self.has("delayed") else self.type,
+            "durable": self.durable,
+            "auto_delete": self.has("auto_delete"),
+            "internal": self.has("internal"),
+            "arguments": arguments,
+        }
 
-def metadata_with(**flags: object) -> dict[str, Any] | None:
-    given = {name: value for name, value in flags.items() if value}
-    return {METADATA_KEY: given} if given else None
+    def check_equivalent(self, name: str, kind: str, arguments: Table, **flags: bool) -> None:
+        subject, current = f"exchange {name!r}", self.declaration
+        for option, received in {"type": kind, **flags}.items():
+            check_equivalent(subject, option, received, current[option])
+        for option in ("alternate-exchange", *current["arguments"]):
+            own = current["arguments"].get(option)
+            check_equivalent(subject, option, arguments.get(option), own)
 
 
 def reserved_name(kind: str, name: str) -> ChannelFault:
@@ -61,42 +84,73 @@ def check_not_default(name: str) -> None:
 
 
 class Exchanges:
-    """Whoever changes anything here is inside `Changes.making`."""
+    """Those of one virtual host. Whoever changes anything here is inside `Changes.making`."""
 
-    def __init__(self, store: aio.Store, changes: Changes) -> None:
-        self.internal: set[str] = set()
-        self._store = store
-        self._changes = changes
-        self._table = {
-            name: _Exchange(each.type, each.durable, each.metadata)
+    def __init__(
+        self, store: aio.Namespace, vhost: str, changes: Changes, records: Records
+    ) -> None:
+        self.store = store
+        self.vhost = vhost
+        self.changes = changes
+        self.table = {
+            name: Exchange(each.type, each.durable, each.alternate, each.metadata)
             for name, each in store.exchanges.items()
         }
+        self.delayed: set[str] = set()
+        self._internal: set[str] = set()
+        self._records = records
         # Of each auto-delete exchange that has been bound: keys that are surely bound still. Only
         # when none is left must the store list the bindings, which takes time for each.
         self._bound: dict[str, dict[Destination, set[str]]] = {}
         self._sources: defaultdict[Destination, set[str]] = defaultdict(set)
 
     async def load(self) -> None:
-        for name, exchange in self._table.items():
-            flags = flags_in(exchange.metadata)
-            if flags.get("internal"):
-                self.internal.add(name)
-            if flags.get("auto_delete"):
+        for name, exchange in list(self.table.items()):
+            self._add(name, exchange)
+            if exchange.has("auto_delete"):
                 await self._list_bindings(name)
-        for name, kind in _STANDARD.items():
-            if name not in self._table:
-                await self._store.declare_exchange(name, kind, durable=True)
-                self._table[name] = _Exchange(kind, True, None)
+        for name, kind in STANDARD.items():
+            if name not in self.table:
+                await self.store.declare_exchange(name, kind, durable=True)
+                self._add(name, Exchange(kind, True, None, None))
+
+    def _add(self, name: str, exchange: Exchange) -> None:
+        self.table[name] = exchange
+        if exchange.has("internal"):
+            self._internal.add(name)
+        if exchange.has("delayed"):
+            self.delayed.add(name)
 
     def check_exists(self, name: str) -> None:
-        if name and name not in self._table:
-            raise not_found("exchange", name)
+        if name and name not in self.table:
+            raise not_found("exchange", name, self.vhost)
 
     def check_not_internal(self, name: str) -> None:
-        if name in self.internal:
+        if name in self._internal:
             raise ChannelFault(
                 Reply.ACCESS_REFUSED, f"cannot publish to internal exchange {name!r}"
             )
+
+    def policy_for(self, kind: str, name: str) -> Policy | None:
+        return policy_for(self._records.policies(self.vhost).values(), kind, name)
+
+    def _under_policy(self, name: str, exchange: Exchange) -> Exchange:
+        if exchange.own_alternate is not None:
+            return exchange
+        policy = self.policy_for("exchange", name)
+        alternate = policy.definition.get("alternate-exchange") if policy else None
+        metadata = with_flags(exchange.metadata, alternate_by_policy=alternate is not None)
+        return Exchange(exchange.type, exchange.durable, alternate, metadata)
+
+    async def apply_policies(self) -> None:
+        for name, exchange in list(self.table.items()):
+            if (wanted := self._under_policy(name, exchange)).alternate != exchange.alternate:
+                with logging_failure("apply a policy to", name, "exchange"):
+                    await self.store.configure_exchange(
+                        name, alternate=wanted.alternate, metadata=wanted.metadata
+                    )
+                    self.table[name] = wanted
+                    self.changes.note(durable=wanted.durable)
 
     async def declare(
         self,
@@ -108,44 +162,48 @@ class Exchanges:
         auto_delete: bool,
         internal: bool,
     ) -> None:
-        if kind not in _STANDARD.values():
-            raise precondition_failed(f"unknown exchange type {kind!r}")
+        check_exchange_declaration(name, kind, arguments)
         check_not_default(name)
-        if current := self._table.get(name):
-            subject, flags = f"exchange {name!r}", flags_in(current.metadata)
-            check_equivalent(subject, "type", kind, current.type)
-            check_equivalent(subject, "durable", durable, current.durable)
-            check_equivalent(subject, "auto_delete", auto_delete, bool(flags.get("auto_delete")))
-            check_equivalent(subject, "internal", internal, name in self.internal)
-            metadata = current.metadata
-        elif name.startswith(RESERVED_PREFIX):
+        if current := self.table.get(name):
+            current.check_equivalent(
+                name, kind, arguments, durable=durable, auto_delete=auto_delete, internal=internal
+            )
+            return
+        if name.startswith(RESERVED_PREFIX):
             raise reserved_name("exchange", name)
-        else:
-            metadata = metadata_with(auto_delete=auto_delete, internal=internal)
-        await self._store.declare_exchange(
-            name, cast(ExchangeType, kind), durable=durable, metadata=metadata, arguments=arguments
+        unknown, delayed = dict(arguments), kind == DELAYED_TYPE
+        kind = unknown.pop("x-delayed-type") if delayed else kind
+        metadata = with_flags(None, auto_delete=auto_delete, internal=internal, delayed=delayed)
+        declared = Exchange(kind, durable, unknown.pop("alternate-exchange", None), metadata)
+        exchange = self._under_policy(name, declared)
+        await self.store.declare_exchange(
+            name,
+            cast(ExchangeType, kind),
+            durable=durable,
+            alternate=exchange.alternate,
+            metadata=exchange.metadata,
+            arguments=unknown,
         )
-        self._table[name] = _Exchange(kind, durable, metadata)
-        self._changes.note(durable=durable and not current)
-        if internal:
-            self.internal.add(name)
+        self._add(name, exchange)
+        self.changes.note(durable=durable)
 
     async def delete(self, name: str, *, if_unused: bool) -> None:
         check_not_default(name)
         if name.startswith(RESERVED_PREFIX):
             raise reserved_name("exchange", name)
-        if name not in self._table:
-            await self._store.delete_exchange(name)  # dead letters may be waiting for it
+        if name not in self.table:
+            await self.store.delete_exchange(name)  # dead letters may be waiting for it
             return
-        if if_unused and await self._store.bindings(name):
+        if if_unused and await self.store.bindings(name):
             raise precondition_failed(f"exchange {name!r} in use")
         await self._remove(name)
         await self.forget(Destination("exchange", name))
 
     async def _remove(self, name: str) -> None:
-        await self._store.delete_exchange(name)
-        self._changes.note(durable=self._table.pop(name).durable)
-        self.internal.discard(name)
+        await self.store.delete_exchange(name)
+        self.changes.note(durable=self.table.pop(name).durable)
+        self._internal.discard(name)
+        self.delayed.discard(name)
         for target in self._bound.pop(name, ()):
             self._drop_source(target, name)
 
@@ -155,22 +213,22 @@ class Exchanges:
         """`durable` says whether the target is."""
         check_not_default(source)
         self.check_exists(source)
-        bind = self._store.bind if target.kind == "queue" else self._store.bind_exchange
+        bind = self.store.bind if target.kind == "queue" else self.store.bind_exchange
         await bind(source, target.name, key, arguments)
-        exchange = self._table[source]
-        self._changes.note(durable=durable and exchange.durable)
-        if flags_in(exchange.metadata).get("auto_delete"):
+        exchange = self.table[source]
+        self.changes.note(durable=durable and exchange.durable)
+        if exchange.has("auto_delete"):
             self._note_binding(source, target, key)
 
     async def unbind(
         self, source: str, target: Destination, key: str, arguments: dict[str, Any], durable: bool
     ) -> None:
         check_not_default(source)
-        if source not in self._table:
+        if source not in self.table:
             return
-        unbind = self._store.unbind if target.kind == "queue" else self._store.unbind_exchange
+        unbind = self.store.unbind if target.kind == "queue" else self.store.unbind_exchange
         await unbind(source, target.name, key, arguments)
-        self._changes.note(durable=durable and self._table[source].durable)
+        self.changes.note(durable=durable and self.table[source].durable)
         if (bound := self._bound.get(source)) and (keys := bound.get(target)):
             keys.discard(key)
             if not keys:
@@ -181,7 +239,7 @@ class Exchanges:
 
     def is_durable(self, name: str) -> bool | None:
         """None if there is no such exchange."""
-        return exchange.durable if (exchange := self._table.get(name)) else None
+        return exchange.durable if (exchange := self.table.get(name)) else None
 
     async def forget(self, deleted: Destination) -> None:
         """Deletes the auto-delete exchanges that led nowhere else, and those that led to them."""
@@ -200,7 +258,7 @@ class Exchanges:
         return True
 
     async def _list_bindings(self, source: str) -> bool:
-        bindings = await self._store.bindings(source)
+        bindings = await self.store.bindings(source)
         for each in bindings:
             target = Destination(each.destination_type, each.destination)
             self._note_binding(source, target, each.key)

@@ -1,51 +1,46 @@
-"""What AMQP adds to the store's queues: owners, consumers, auto-delete and leases."""
+"""What AMQP adds to the store's queues: owners, consumers, auto-delete, leases and policies."""
 
 import asyncio
 import secrets
 from collections import defaultdict
 from contextlib import ExitStack
-from typing import Any, Literal
+from typing import Literal
 
 from spillq import aio
-from spillq.amqp._broker.changes import Changes
+from spillq.amqp._broker import policies, queue_options
 from spillq.amqp._broker.dispatch import Dispatcher, Fetcher, Subscriber
 from spillq.amqp._broker.error_policy import logging_failure
-from spillq.amqp._broker.exchanges import (
-    RESERVED_PREFIX,
-    Destination,
-    Exchanges,
-    flags_in,
-    metadata_with,
-    reserved_name,
-)
+from spillq.amqp._broker.exchanges import RESERVED_PREFIX, Destination, Exchanges
+from spillq.amqp._broker.metadata import flags_in, with_flags
+from spillq.amqp._broker.records import Policy
 from spillq.amqp._broker.tasks import Tasks
-from spillq.amqp._wire.arguments import take_server_arguments
-from spillq.amqp._wire.faults import (
-    ChannelFault,
-    Reply,
-    check_equivalent,
-    not_found,
-)
+from spillq.amqp._wire.arguments import DIRECT_REPLY_TO, Table
+from spillq.amqp._wire.faults import ChannelFault, Reply, check_equivalent, not_found
 from spillq.amqp._wire.link import Link
+
+POLICY_BATCH = 100  # queues, between two turns of the loop
 
 
 class Queue:
     __slots__ = (
+        "arguments",
         "auto_delete",
         "dispatcher",
-        "expires",
+        "effective",
         "has_sole_consumer",
         "lease",
         "owner",
+        "policy",
         "stored",
     )
 
     def __init__(self, stored: aio.Queue, owner: Link | None) -> None:
-        flags = flags_in(stored.options.metadata)
         self.stored = stored
         self.owner = owner  # of an exclusive queue
-        self.auto_delete = bool(flags.get("auto_delete"))
-        self.expires: int | None = flags.get("expires")  # milliseconds
+        self.auto_delete = bool(flags_in(stored.options.metadata).get("auto_delete"))
+        self.arguments = queue_options.declared_for(stored)
+        self.effective = self.arguments  # with what its policy adds
+        self.policy: Policy | None = None
         self.lease: asyncio.TimerHandle | None = None
         self.dispatcher: Dispatcher | None = None  # while there are consumers
         self.has_sole_consumer = False
@@ -53,6 +48,30 @@ class Queue:
     @property
     def consumer_count(self) -> int:
         return len(self.dispatcher.subscribers) if self.dispatcher else 0
+
+    @property
+    def type(self) -> str:
+        return _type_in(self.arguments)
+
+    @property
+    def takes_replies(self) -> bool:
+        """Whether it stands behind a channel's direct reply-to, and so is not listed."""
+        return self.owner is not None and self.stored.name.startswith(DIRECT_REPLY_TO)
+
+    def check_equivalent(self, arguments: Table, *, durable: bool, auto_delete: bool) -> None:
+        subject, received = f"queue {self.stored.name!r}", queue_options.significant(arguments)
+        check_equivalent(subject, "durable", durable, self.stored.options.durable)
+        check_equivalent(subject, "auto_delete", auto_delete, self.auto_delete)
+        for name in received | self.arguments:
+            check_equivalent(subject, name, received.get(name), self.arguments.get(name))
+
+
+def _type_in(arguments: Table) -> str:
+    return str(arguments.get("x-queue-type", "classic"))
+
+
+def generated_name(prefix: str = f"{RESERVED_PREFIX}gen-") -> str:
+    return prefix + secrets.token_urlsafe(16)
 
 
 def _locked(name: str) -> ChannelFault:
@@ -64,97 +83,113 @@ def _locked(name: str) -> ChannelFault:
 
 
 class Queues:
-    """`declare` and `delete` run inside `Changes.making`, `dispatcher_for` under its lock."""
+    """Those of one virtual host.
+
+    `declare`, `delete` and `apply_policies` run inside `Changes.making`, and `dispatcher_for` under
+    its lock.
+    """
 
     def __init__(
         self,
-        store: aio.Store,
-        changes: Changes,
         exchanges: Exchanges,
         fetcher: Fetcher,
         tasks: Tasks,
         expiry: Literal["anywhere", "head"],
     ) -> None:
-        self._store = store
-        self._changes = changes
+        self._store = exchanges.store
+        self._changes = exchanges.changes
         self._exchanges = exchanges
         self._tasks = tasks
         self._expiry = expiry
         self._fetcher = fetcher
         self._is_stopping = False
         self._owned: defaultdict[Link, set[Queue]] = defaultdict(set)
-        self._table = {name: Queue(stored, None) for name, stored in store.queues.items()}
-        for queue in self._table.values():
+        self.table = {name: Queue(stored, None) for name, stored in self._store.queues.items()}
+        for queue in self.table.values():
             self.renew_lease(queue)
 
-    def lookup(self, name: str, client: Link) -> Queue | None:
-        queue = self._table.get(name)
+    def lookup(self, name: str, client: Link | None) -> Queue | None:
+        queue = self.table.get(name)
         if queue and queue.owner and queue.owner is not client:
             raise _locked(name)
         return queue
 
-    def find(self, name: str, client: Link) -> Queue:
+    def find(self, name: str, client: Link | None) -> Queue:
         if queue := self.lookup(name, client):
             return queue
-        raise not_found("queue", name)
+        raise not_found("queue", name, self._exchanges.vhost)
 
     async def declare(
         self,
         name: str,
-        client: Link,
-        arguments: dict[str, Any],
+        client: Link | None,
+        arguments: Table,
         *,
         durable: bool,
         exclusive: bool,
         auto_delete: bool,
     ) -> Queue:
-        if name.startswith(RESERVED_PREFIX):
-            raise reserved_name("queue", name)
-        name = name or f"{RESERVED_PREFIX}gen-{secrets.token_urlsafe(16)}"
-        expires = take_server_arguments(name, arguments)
+        """The caller has checked the name and the arguments."""
         durable = durable and not exclusive  # its owner cannot outlive the server
+        passed_on = queue_options.passed_on(arguments)
         if queue := self.lookup(name, client):
             if exclusive != bool(queue.owner):
                 raise _locked(name)
-            subject, options = f"queue {name!r}", queue.stored.options
-            check_equivalent(subject, "durable", durable, options.durable)
-            check_equivalent(subject, "auto_delete", auto_delete, queue.auto_delete)
-            check_equivalent(subject, "x-expires", expires, queue.expires)
-            await self._store.declare_queue(
-                name,
-                durable=durable,
-                expiry=options.expiry,
-                max_wait=options.max_wait,
-                metadata=options.metadata,
-                arguments=arguments,
-            )
+            queue.check_equivalent(arguments, durable=durable, auto_delete=auto_delete)
+            if passed_on:
+                await queue.stored.configure(arguments=passed_on)
             return queue
+        declared = queue_options.significant(arguments)
+        policy = self._policy_for(name, declared)
+        effective = policies.in_effect(declared, policy)
+        flags = with_flags(None, auto_delete=auto_delete)
         stored = await self._store.declare_queue(
             name,
             durable=durable,
             expiry=self._expiry,
-            metadata=metadata_with(auto_delete=auto_delete, expires=expires),
-            arguments=arguments,
+            metadata=queue_options.metadata_for(flags, declared, effective),
+            arguments=queue_options.for_store(effective) | passed_on,
         )
         self._changes.note(durable=durable)
-        queue = self._table[name] = Queue(stored, client if exclusive else None)
-        if exclusive:
+        queue = self.table[name] = Queue(stored, client if exclusive else None)
+        queue.policy, queue.effective = policy, effective
+        if exclusive and client:
             self._owned[client].add(queue)
         return queue
+
+    def _policy_for(self, name: str, arguments: Table) -> Policy | None:
+        if name.startswith(DIRECT_REPLY_TO):
+            return None
+        return self._exchanges.policy_for(_type_in(arguments), name)
+
+    async def apply_policies(self) -> None:
+        for count, (name, queue) in enumerate(list(self.table.items()), 1):
+            if not count % POLICY_BATCH:
+                await asyncio.sleep(0)
+            policy = self._policy_for(name, queue.arguments)
+            effective = policies.in_effect(queue.arguments, policy)
+            with logging_failure("apply a policy to", name):
+                if await queue_options.bring_into_effect(queue.stored, queue.arguments, effective):
+                    self._changes.note(durable=queue.stored.options.durable)
+                expired_after = queue.effective.get("x-expires")
+                queue.policy, queue.effective = policy, effective
+                if effective.get("x-expires") != expired_after:
+                    self._end_lease(queue)
+                    self.renew_lease(queue)
 
     async def delete(self, queue: Queue, afterwards: ExitStack, *, if_empty: bool = False) -> int:
         """Its consumers get nothing more, and are cancelled when `afterwards` closes."""
         name, durable = queue.stored.name, queue.stored.options.durable
         count = await self._store.delete_queue(name, if_empty=if_empty)
         self._changes.note(durable=durable)
-        del self._table[name]
+        del self.table[name]
         self._end_lease(queue)
         if queue.owner and queue.owner in self._owned:
             self._owned[queue.owner].discard(queue)
         if dispatcher := queue.dispatcher:
             await self._stop_dispatch(queue, dispatcher)
             while dispatcher.subscribers:
-                afterwards.callback(dispatcher.subscribers.pop().notice_deletion)
+                afterwards.callback(dispatcher.subscribers.popitem()[0].notice_deletion)
         await self._exchanges.forget(Destination("queue", name))
         return count
 
@@ -163,7 +198,7 @@ class Queues:
         with logging_failure("delete", queue.stored.name), ExitStack() as afterwards:
             async with self._changes.making():
                 is_used = queue.dispatcher or queue.lease
-                if self._table.get(queue.stored.name) is queue and not (unless_used and is_used):
+                if self.table.get(queue.stored.name) is queue and not (unless_used and is_used):
                     await self.delete(queue, afterwards)
 
     async def delete_owned(self, client: Link) -> None:
@@ -178,9 +213,18 @@ class Queues:
             raise ChannelFault(
                 Reply.ACCESS_REFUSED, f"queue {queue.stored.name!r} in exclusive use"
             )
+        serves_one = "x-single-active-consumer" in queue.arguments
+        if sole and serves_one:
+            raise ChannelFault(
+                Reply.ACCESS_REFUSED,
+                f"queue {queue.stored.name!r} has x-single-active-consumer, "
+                "so no consumer can be exclusive",
+            )
         if not queue.dispatcher:
             demand = await queue.stored.demand()
-            queue.dispatcher = Dispatcher(queue.stored, demand, self._fetcher, self._tasks)
+            queue.dispatcher = Dispatcher(
+                queue.stored, demand, self._fetcher, self._tasks, serves_one=serves_one
+            )
             self._end_lease(queue)
         queue.has_sole_consumer = sole
         return queue.dispatcher
@@ -206,10 +250,11 @@ class Queues:
     # ---- x-expires ----
 
     def renew_lease(self, queue: Queue) -> None:
-        if queue.expires and not queue.dispatcher and not self._is_stopping:
+        expires = queue.effective.get("x-expires")
+        if expires and not queue.dispatcher and not self._is_stopping:
             self._end_lease(queue)
             loop = asyncio.get_running_loop()
-            queue.lease = loop.call_later(queue.expires / 1000, self._expire, queue)
+            queue.lease = loop.call_later(expires / 1000, self._expire, queue)
 
     def _end_lease(self, queue: Queue) -> None:
         if queue.lease:
@@ -220,7 +265,12 @@ class Queues:
         queue.lease = None
         self._tasks.start(self._discard(queue, unless_used=True))
 
+    def forget_all(self) -> None:
+        """Their virtual host has been deleted."""
+        self.prepare_to_stop()
+        self.table.clear()
+
     def prepare_to_stop(self) -> None:
         self._is_stopping = True
-        for queue in self._table.values():
+        for queue in self.table.values():
             self._end_lease(queue)

@@ -10,6 +10,9 @@ MAX_ALARM = 1 << 62
 
 _RANGES = {
     "port": (0, 65_535),
+    "http_port": (0, 65_535),
+    "metrics_port": (0, 65_535),
+    "consumer_timeout": (0.001, 315_360_000),
     "heartbeat": (0, 65_535),
     "frame_max": (MIN_FRAME_MAX, 16 << 20),
     "max_message_size": (1, 512 << 20),
@@ -23,6 +26,8 @@ _RANGES = {
 class Settings:
     host: str = "127.0.0.1"
     port: int = 5672
+    http_port: int | None = None
+    metrics_port: int | None = None
     users: Mapping[str, str] = field(default_factory=dict, repr=False)
     tls: ssl.SSLContext | None = None
     heartbeat: int = 60
@@ -31,6 +36,7 @@ class Settings:
     max_channels: int = 2047
     max_connections: int = 4096
     handshake_timeout: float = 10
+    consumer_timeout: float | None = None  # seconds, for a queue that has none of its own
     alarms: Mapping[Literal["memory", "store_size", "disk_free"], int] = field(default_factory=dict)
     expiry: Literal["anywhere", "head"] = "anywhere"  # of new queues
 
@@ -38,6 +44,6 @@ class Settings:
         if any(limit > MAX_ALARM for limit in self.alarms.values()):
             raise ValueError(f"an alarm's size must be at most {MAX_ALARM:,} bytes")
         for name, (least, most) in _RANGES.items():
-            if not least <= (value := getattr(self, name)) <= most:
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
                 flag = name.replace("_", "-")
                 raise ValueError(f"--{flag} must be from {least:,} to {most:,}, not {value:,}")

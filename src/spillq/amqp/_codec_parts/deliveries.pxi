@@ -25,6 +25,18 @@ cdef inline int read_part(batch, Part part, size_t place, sq_batch_delivery *del
     return spillq_api.read(batch, part.start + place * part.step, delivery)
 
 
+def count_fresh(batch, part):
+    """How many of a range of the batch come before the first that is redelivered."""
+    cdef sq_batch_delivery delivery
+    cdef Part chosen = part_of(part)
+    cdef size_t place
+    for place in range(chosen.count):
+        read_part(batch, chosen, place, &delivery)
+        if delivery.redelivered:
+            return place
+    return chosen.count
+
+
 @cython.final
 @cython.no_gc
 cdef class Receipts:

@@ -110,7 +110,11 @@ cdef int64_t ttl_of(Cursor expiration) except -1:
 
 @cython.final
 cdef class PublishRules:
-    """What a client may publish. `check_exchange` raises a fault for a name that it may not use."""
+    """What a client may publish.
+
+    `check_exchange` raises a fault for a name that it may not use, and returns whether that
+    exchange's messages need more than a batch can do for them.
+    """
 
     cdef bytes user
     cdef object check_exchange
@@ -121,7 +125,11 @@ cdef class PublishRules:
         self.max_message_size = max_message_size
 
     cdef int check(self, sq_batch_message *message, const Facts *facts, set allowed) except -1:
-        """Sets its time to live. `allowed` is None for an exchange that has just been checked."""
+        """Sets its time to live, and returns whether it has to be stored by itself.
+
+        `allowed` is None for an exchange that has just been checked.
+        """
+        cdef bint is_special = facts.wants_direct_reply or facts.has_copy_headers
         cdef Cursor user_id = property_at(message.properties, facts.user_id)
         if facts.is_too_large:
             raise precondition_failed(
@@ -131,17 +139,13 @@ cdef class PublishRules:
         if facts.immediate:  # clients compare the text
             raise ConnectionFault(Reply.NOT_IMPLEMENTED, "immediate=true")
         if allowed is not None and (name := name_of(cursor_in(message.exchange))) not in allowed:
-            self.check_exchange(name)
+            is_special |= bool(self.check_exchange(name))
             allowed.add(name)
         if facts.user_id.offset and not equals(user_id, self.user):
             raise precondition_failed(
                 f"user_id property set to {text_of(user_id, b'replace')!r} "
                 f"but authenticated user was {self.user.decode()!r}"
             )
-        if facts.wants_direct_reply:
-            raise unsupported("direct reply-to")
-        if facts.has_copy_headers:
-            raise unsupported("routing by the CC and BCC headers")
         if facts.expiration.offset:
             message.ttl = ttl_of(property_at(message.properties, facts.expiration))
-        return 0
+        return is_special

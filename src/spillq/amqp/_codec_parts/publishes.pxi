@@ -155,7 +155,8 @@ cdef class Publishes:
     def check(self, PublishRules rules not None, size_t most):
         """Chooses up to so many for `store`, and stops before one that breaks the rules.
 
-        If that is the first, it raises the fault.
+        If that is the first, it raises the fault. It also stops before one that has to be stored by
+        itself, and returns False if that is the first.
         """
         cdef set allowed = set()
         cdef sq_span last = sq_span(NULL, SIZE_MAX), name
@@ -166,14 +167,16 @@ cdef class Publishes:
                 name = self.messages[self.checked].exchange
                 is_new = name.size != last.size or memcmp(name.data, last.data, name.size) != 0
                 last = name
-                rules.check(
+                if rules.check(
                     &self.messages[self.checked], &self.facts[self.checked],
                     allowed if is_new else None,
-                )
+                ):
+                    return self.checked > self.stored
                 self.checked += 1
         except Fault:
             if self.checked == self.stored:
                 raise
+        return True
 
     def store(self, namespace):
         """For `run_batch`. Even if it raises, `answer` has the messages before that one."""

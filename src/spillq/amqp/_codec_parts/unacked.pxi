@@ -65,6 +65,17 @@ cdef class Unacked:
         finally:
             self.close_gaps()
 
+    def oldest(self):
+        """The lowest tag of each holder."""
+        cdef dict tags = {}
+        cdef Py_ssize_t index
+        previous = None
+        for index in range(self.first, len(self.holders)):
+            if (holder := self.holders[index]) is not None and holder is not previous:
+                tags.setdefault(holder, self.entries()[index].tag)
+                previous = holder
+        return tags
+
     def put_back(self, list taken not None):
         """From pairs of a holder and its Receipts."""
         cdef Receipts receipts

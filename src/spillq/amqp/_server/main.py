@@ -1,27 +1,26 @@
-"""The server as a process: its loop, its signals, its metrics and what it prints."""
+"""The server as a process: its loop, its signals and what it prints."""
 
 import asyncio
 import contextlib
 import dataclasses
 import resource
 import signal
-import socket
-from collections.abc import Iterator
+import time
 from pathlib import Path
 from typing import Any
 
-import prometheus_client
 import uvloop
 
 from spillq import aio
 from spillq.amqp._broker.settings import Settings
-from spillq.amqp._server.listening import listen
+from spillq.amqp._management import forms
+from spillq.amqp._management.definitions import Definitions
+from spillq.amqp._server.listening import Sockets, listen
 from spillq.amqp._server.reloading import Reloader
 from spillq.amqp._server.server import SPARE_SOCKETS, Server
+from spillq.amqp._session.handshake import VERSION
 from spillq.amqp._wire.link import log
-from spillq.metrics import Collector
 
-METRICS_HOST = "127.0.0.1"  # they name every queue, and ask for no password
 STORE_DESCRIPTORS = 512
 
 
@@ -29,19 +28,28 @@ def serve(
     path: Path,
     settings: Settings,
     store_options: dict[str, Any],
-    metrics_port: int | None,
+    definitions_file: Path | None,
     reloader: Reloader,
 ) -> None:
     """Until SIGTERM or SIGINT. Raises the error of a store that has failed."""
     settings = _within_descriptor_limit(settings)
-    with contextlib.ExitStack() as stack:
-        # The ports come first: a mistake in them must not leave a new store behind.
-        sockets = [stack.enter_context(listener) for listener in listen(settings)]
-        registry = prometheus_client.CollectorRegistry()
-        metrics_url = None
-        if metrics_port is not None:
-            metrics_url = stack.enter_context(_metrics_endpoint(metrics_port, registry))
-        uvloop.run(_run(path, settings, store_options, sockets, registry, metrics_url, reloader))
+    definitions = _read_definitions(definitions_file) if definitions_file else None
+    # A mistake in the definitions or the ports must not leave a new store behind.
+    may_store_users = path.is_dir() and any(path.iterdir())
+    if definitions and not may_store_users:
+        may_store_users = bool(definitions.check({}, settings.users).users)
+    with contextlib.closing(listen(settings, may_store_users=may_store_users)) as sockets:
+        uvloop.run(_run(path, settings, store_options, sockets, definitions, reloader))
+    log.info("stopped")
+
+
+def _read_definitions(path: Path) -> Definitions:
+    with path.open("rb") as file:
+        text = file.read(forms.MAX_JSON_SIZE + 1)
+    try:
+        return Definitions(forms.parse_json(text))
+    except ValueError as error:
+        raise ValueError(f"cannot read the definitions in {path}: {error}") from None
 
 
 def _within_descriptor_limit(settings: Settings) -> Settings:
@@ -57,45 +65,45 @@ def _within_descriptor_limit(settings: Settings) -> Settings:
     return dataclasses.replace(settings, max_connections=room)
 
 
-@contextlib.contextmanager
-def _metrics_endpoint(port: int, registry: prometheus_client.CollectorRegistry) -> Iterator[str]:
-    try:
-        server, _ = prometheus_client.start_http_server(port, METRICS_HOST, registry)
-    except OSError as error:
-        raise OSError(error.errno, f"{error.strerror} (--metrics-port {port})") from None
-    try:
-        yield f"http://{METRICS_HOST}:{server.server_port}/metrics"
-    finally:
-        server.shutdown()
-        server.server_close()
+async def _log_recovery(store: aio.Store, seconds: float) -> None:
+    stats = await store.stats()
+    log.info(
+        "opened the store in %.2f s, and replayed %d frames of its log: %d messages in %d queues",
+        seconds,
+        stats.replayed_frames,
+        stats.ready,
+        stats.queues,
+    )
 
 
 async def _run(
     path: Path,
     settings: Settings,
     store_options: dict[str, Any],
-    sockets: list[socket.socket],
-    registry: prometheus_client.CollectorRegistry,
-    metrics_url: str | None,
+    sockets: Sockets,
+    definitions: Definitions | None,
     reloader: Reloader,
 ) -> None:
+    log.info("spillq %s is starting on %r", VERSION, str(path))
+    began = time.monotonic()
     async with aio.open(path, **store_options) as store:
-        server = await Server.start(store, path, settings, sockets)
-        collector = Collector(store.blocking)
-        registry.register(collector)
+        await _log_recovery(store, time.monotonic() - began)
+        server = await Server.start(store, path, settings, sockets, definitions)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, server.should_stop.set)
-        scheme = "amqps" if settings.tls else "amqp"
-        host = sockets[0].getsockname()[0]
-        host = f"[{host}]" if ":" in host else host
         try:
             reloader.attach(server)
-            print(f"spillq: listening on {scheme}://{host}:{server.port}", flush=True)
-            if metrics_url:
-                print(f"spillq: metrics on {metrics_url}", flush=True)
+            for what, url in (
+                ("listening", server.url),
+                ("metrics", server.metrics_url),
+                ("management", server.http_url),
+            ):
+                if url:
+                    print(f"spillq: {what} on {url}", flush=True)
+                    log.info("%s on %s", what, url)
             await server.should_stop.wait()
+            log.info("stopping")
         finally:
-            registry.unregister(collector)
             await server.stop()
         if server.failure:
             raise server.failure

@@ -1,6 +1,7 @@
 """Accepts connections to a store, and ends them."""
 
 import asyncio
+import contextlib
 import socket
 from pathlib import Path
 from typing import Any, Self, cast
@@ -9,9 +10,13 @@ from spillq import Alarm, aio
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._broker.tasks import Tasks
-from spillq.amqp._server.listening import listen
+from spillq.amqp._management.definitions import Definitions
+from spillq.amqp._management.figures import Figures
+from spillq.amqp._server.listening import Sockets, check_loopback, listen
 from spillq.amqp._session.connection import CONFIRM_GRACE, Connection
-from spillq.amqp._wire.faults import ConnectionFault, Reply
+from spillq.amqp._session.handshake import Addresses
+from spillq.amqp._session.sessions import Sessions
+from spillq.amqp._wire.faults import ConnectionFault, Fault, Reply
 from spillq.amqp._wire.link import LINGER, Link, log
 
 SPARE_SOCKETS = 256  # past `max_connections`, for handshakes and for refusals with a reason
@@ -19,11 +24,20 @@ ACCEPT_RETRY_DELAY = 0.5
 STOP_TIMEOUT = CONFIRM_GRACE + 2 * LINGER + 5
 
 
+def _url(scheme: str, sockets: list[socket.socket], path: str = "") -> str | None:
+    if not sockets:
+        return None
+    host, port, *_ = sockets[0].getsockname()
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}{path}"
+
+
 class Server:
-    def __init__(
-        self, store: aio.Store, path: Path, settings: Settings, sockets: list[socket.socket]
-    ) -> None:
-        self.port: int = sockets[0].getsockname()[1]
+    def __init__(self, store: aio.Store, path: Path, settings: Settings, sockets: Sockets) -> None:
+        secure = "s" if settings.tls else ""
+        self.port: int = sockets.amqp[0].getsockname()[1]
+        self.url = _url(f"amqp{secure}", sockets.amqp)
+        self.http_url = _url(f"http{secure}", sockets.http)
+        self.metrics_url = _url("http", sockets.metrics, "/metrics")
         self.failure: BaseException | None = None
         self.should_stop = asyncio.Event()
         self._store = store
@@ -32,6 +46,8 @@ class Server:
         self._connections = Tasks(self._fail)
         self._workers = Tasks(self._fail)
         self._broker = Broker(store, path, settings, self._workers)
+        self._sessions = Sessions()
+        self._sites = contextlib.AsyncExitStack()
         self._alarms: list[Alarm] = []
         self._links: set[Link] = set()
         self._setting_up: set[asyncio.Task[Any]] = set()  # with TLS, until the client has spoken
@@ -42,26 +58,60 @@ class Server:
         store: aio.Store,
         path: Path,
         settings: Settings,
-        sockets: list[socket.socket] | None = None,
+        sockets: Sockets | None = None,
+        definitions: Definitions | None = None,
     ) -> Self:
         """The server closes the sockets, and leaves the store, which is at `path`, open."""
         server = cls(store, path, settings, sockets or listen(settings))
         try:
-            await server._begin()
+            await server._begin(definitions)
         except BaseException:
             await server.stop()
             raise
         return server
 
-    async def _begin(self) -> None:
-        await self._broker.exchanges.load()
+    async def _begin(self, definitions: Definitions | None) -> None:
+        await self._load(definitions)
         note = self._broker.backpressure.note_alarm
         for kind, limit in self.settings.alarms.items():
             self._alarms.append(await self._store.add_alarm(kind, limit, callback=note))
         await self._broker.disk.check()
         self._workers.start(self._broker.disk.watch())
-        for listener in self._sockets:
+        self._workers.start(self._sessions.watch())
+        if self._sockets.http or self._sockets.metrics:
+            await self._serve_http()
+        for listener in self._sockets.amqp:
             self._acceptors.start(self._accept(listener))
+
+    async def _load(self, definitions: Definitions | None) -> None:
+        broker = self._broker
+        await broker.load()
+        if definitions:
+            try:
+                await definitions.load(broker)
+            except Fault as fault:
+                raise ValueError(f"no definitions were loaded: {fault.cause}") from None
+            log.info("loaded the definitions")
+        if not self.settings.users and not broker.records.users:
+            check_loopback(self.settings.host, (each.getsockname() for each in self._sockets.amqp))
+            broker.accounts.has_default_user = True
+
+    async def _serve_http(self) -> None:
+        from spillq.amqp._http import calls, sites  # aiohttp takes a while to load
+
+        sockets, figures = self._sockets, Figures(self._broker)
+        protocols = ("amqp/ssl", "https") if self.settings.tls else ("amqp", "http")
+        ports = {
+            protocol: listeners[0].getsockname()[1]
+            for protocol, listeners in zip((*protocols, "http/prometheus"), sockets, strict=True)
+            if listeners
+        }
+        node = calls.Node(self._broker, self._sessions, figures, ports)
+        if sockets.http:
+            await self._sites.enter_async_context(sites.serving_api(node, sockets.http))
+            self._workers.start(figures.watch())
+        if sockets.metrics:
+            await self._sites.enter_async_context(sites.serving_metrics(node, sockets.metrics))
 
     @property
     def settings(self) -> Settings:
@@ -73,11 +123,10 @@ class Server:
         self._broker.settings = settings
 
     async def stop(self) -> None:
-        self._broker.is_stopping = True
-        self._broker.queues.prepare_to_stop()
+        self._broker.prepare_to_stop()
         await self._acceptors.finish(0)
-        for listener in self._sockets:
-            listener.close()
+        await self._sites.aclose()
+        self._sockets.close()
         for task in self._setting_up:
             task.cancel()
         for link in self._links:
@@ -111,14 +160,18 @@ class Server:
                     f"connection {host}:{port}", self.settings.frame_max, self._broker.send_budget
                 )
                 self._links.add(link)
-                self._connections.start(self._serve(accepted, link))
+                addresses = Addresses(host, port, *accepted.getsockname()[:2])
+                self._connections.start(self._serve(accepted, link, addresses))
             await asyncio.sleep(0)  # a flood of connections must not starve those that exist
 
-    async def _serve(self, accepted: socket.socket, link: Link) -> None:
+    async def _serve(self, accepted: socket.socket, link: Link, addresses: Addresses) -> None:
+        connection = Connection(self._broker, link, addresses)
+        self._sessions.connections.add(connection)
         try:
             if await self._set_up(accepted, link):
-                await Connection(self._broker, link).run()
+                await connection.run()
         finally:
+            self._sessions.connections.discard(connection)
             self._links.discard(link)
 
     async def _set_up(self, accepted: socket.socket, link: Link) -> bool:

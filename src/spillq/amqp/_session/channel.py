@@ -6,25 +6,27 @@ from typing import Any
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.flow import Credit
 from spillq.amqp._codec import Unacked
+from spillq.amqp._session.ages import Ages
 from spillq.amqp._session.consumers import Consumers
 from spillq.amqp._session.consuming import Consuming
 from spillq.amqp._session.declaring import Declaring
 from spillq.amqp._session.handshake import Client
 from spillq.amqp._session.publishing import Publisher
-from spillq.amqp._session.settling import ACK, REJECT, REQUEUE, Taken, Verdict, settle
+from spillq.amqp._session.settling import ACK, REJECT, REQUEUE, Holder, Taken, Verdict, settle
 from spillq.amqp._session.transaction import Transaction
-from spillq.amqp._wire.faults import precondition_failed, unsupported
+from spillq.amqp._wire.faults import ChannelFault, precondition_failed, unsupported
 from spillq.amqp._wire.methods import Method
 
 
 class Channel:
     def __init__(self, broker: Broker, client: Client, number: int, credit: Credit) -> None:
         self.number = number
-        self.publisher = Publisher(broker, client, number, credit)
         self.unacked = Unacked()
         self.consumers = Consumers(client, number, self.unacked)
+        self.ages = Ages(self.unacked)
+        self.publisher = Publisher(broker, self.consumers, credit)
         self.consuming = Consuming(broker, self.consumers)
-        self.declaring = Declaring(broker, client.link, number)
+        self.declaring = Declaring(client.vhost, client.access, client.link, self._reply)
         self.transaction: Transaction | None = None
         self._broker = broker
         self._link = client.link
@@ -42,6 +44,20 @@ class Channel:
         if self.transaction:
             self.transaction.roll_back()
         await self.consuming.release()
+
+    def timeout_among(self, ages: dict[Holder, float]) -> ChannelFault | None:
+        default, queues = self._broker.settings.consumer_timeout, self.consumers.client.vhost.queues
+        for holder, age in ages.items():
+            queue = queues.table.get(holder.stored.name)
+            if not queue or queue.stored is not holder.stored:
+                continue
+            own = queue.effective.get("x-consumer-timeout")
+            if (limit := own / 1000 if own else default) and age >= limit:
+                return precondition_failed(
+                    f"delivery acknowledgement on channel {self.number} timed out. Timeout value "
+                    f"used: {round(limit * 1000)} ms, for queue {holder.stored.name!r}"
+                )
+        return None
 
     def _reply(self, method: Method, *arguments: object) -> None:
         self._link.send(self.number, method, *arguments)

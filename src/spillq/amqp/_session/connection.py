@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 
 from spillq import DiskFullError
 from spillq.amqp._broker.broker import Broker
@@ -10,9 +11,9 @@ from spillq.amqp._broker.error_policy import FATAL
 from spillq.amqp._broker.flow import Credit
 from spillq.amqp._codec import Command, Publishes
 from spillq.amqp._session.channel import HANDLERS, Channel
-from spillq.amqp._session.handshake import Client, exchange_greetings, shake_hands
+from spillq.amqp._session.handshake import Addresses, Client, exchange_greetings, shake_hands
 from spillq.amqp._session.leftovers import Leftovers
-from spillq.amqp._wire.faults import ChannelFault, ConnectionFault, Reply, unsupported
+from spillq.amqp._wire.faults import ChannelFault, ConnectionFault, Reply
 from spillq.amqp._wire.link import LINGER, Link, LinkLost, log
 from spillq.amqp._wire.methods import Method
 
@@ -23,10 +24,13 @@ _IGNORED = frozenset({Method.BASIC_CANCEL_OK, Method.CHANNEL_FLOW_OK})
 
 
 class Connection:
-    def __init__(self, broker: Broker, link: Link) -> None:
+    def __init__(self, broker: Broker, link: Link, addresses: Addresses) -> None:
+        self.client: Client | None = None  # while it is served
+        self._addresses = addresses
+        self._overdue: set[Channel] = set()  # which may have passed a consumer timeout
         self._broker = broker
         self._link = link
-        self._channels: dict[int, Channel] = {}
+        self.channels: dict[int, Channel] = {}
         self._closing: set[int] = set()  # channels that owe a close-ok
         self._halted: int | None = None  # a channel that owes one, and is served until it comes
         self._method = 0  # the one being carried out
@@ -75,7 +79,7 @@ class Connection:
             async with asyncio.timeout(settings.handshake_timeout):
                 await exchange_greetings(link)
                 self._is_greeted = True
-                client = await shake_hands(link, settings)
+                client = await shake_hands(link, self._addresses, self._broker)
         except TimeoutError:
             log.warning("%s did not finish its handshake in time", link.name)
             raise LinkLost from None
@@ -90,26 +94,32 @@ class Connection:
         """Returns when the client asks to close, with all that it held released."""
         broker = self._broker
         broker.connection_count += 1
+        broker.opened_connections += 1
+        self.client = client
+        user, vhost = client.access.login.name, client.vhost.name
+        log.info("%s is open: user %r, vhost %r", self._link.name, user, vhost)
         self._link.on_stall_change = self._report_demand
         try:
             await self._take_commands(client)
         except (LinkLost, DiskFullError):
-            self._leftovers = Leftovers(broker, self._link, self._channels)
+            self._leftovers = Leftovers(broker, self._link, self.channels)
             raise
         except ConnectionFault as fault:
             if fault.reply is Reply.CONNECTION_FORCED:
-                self._leftovers = Leftovers(broker, self._link, self._channels)
+                self._leftovers = Leftovers(broker, self._link, self.channels)
                 await self._await_confirms()
             raise
         finally:
             broker.connection_count -= 1
+            self.client = None
+            log.info("%s has ended", self._link.name)
             self._link.stop_deliveries()
-            while self._channels:
-                await self._channels.popitem()[1].release()
-            await broker.queues.delete_owned(self._link)
+            while self.channels:
+                await self.channels.popitem()[1].release()
+            await client.vhost.queues.delete_owned(self._link)
 
     async def _take_commands(self, client: Client) -> None:
-        link, backpressure, channels = self._link, self._broker.backpressure, self._channels
+        link, backpressure, channels = self._link, self._broker.backpressure, self.channels
         credit = Credit(
             link,
             self._broker.commits,
@@ -124,7 +134,7 @@ class Connection:
                 await link.wait()
                 continue
             if (command := self._publishes or take()) is None:
-                await link.wait_for_input()
+                await (self._time_out() if self._overdue else link.wait_for_input())
                 continue
             channel = channels.get(command.channel)
             try:
@@ -144,12 +154,25 @@ class Connection:
                 else:
                     await self._manage_channel(command, client, credit)
             except ChannelFault as fault:
-                log.warning("closing channel %d of %s: %s", command.channel, link.name, fault)
                 self._publishes = None
-                await channels.pop(command.channel).release()
-                self._closing.add(command.channel)
-                arguments = fault.close_arguments(self._method)
-                link.send(command.channel, Method.CHANNEL_CLOSE, *arguments)
+                await self._close_channel(command.channel, fault)
+
+    async def _close_channel(self, number: int, fault: ChannelFault) -> None:
+        log.warning("closing channel %d of %s: %s", number, self._link.name, fault)
+        await self.channels.pop(number).release()
+        self._closing.add(number)
+        self._link.send(number, Method.CHANNEL_CLOSE, *fault.close_arguments(self._method))
+
+    def note_overdue(self, channel: Channel) -> None:
+        self._overdue.add(channel)
+        self._link.wake()
+
+    async def _time_out(self) -> None:
+        """Only once all input is dealt with, since the ack may be in it."""
+        channel = self._overdue.pop()
+        is_open = self.channels.get(channel.number) is channel
+        if is_open and (fault := channel.timeout_among(channel.ages.look(time.monotonic()))):
+            await self._close_channel(channel.number, fault)
 
     async def _publish(self, publishes: Publishes, channel: Channel, credit: Credit) -> None:
         """Takes at least one of them."""
@@ -170,7 +193,7 @@ class Connection:
         py-amqp then opens it again and waits for the answer, which comes once all that it sent
         before is stored. Only then does it raise the error, which Kombu takes for one to retry.
         """
-        channel = self._channels.get(self._publishes.channel) if self._publishes else None
+        channel = self.channels.get(self._publishes.channel) if self._publishes else None
         if not channel or channel.is_answered or self._halted:
             return False
         self._halted = channel.number
@@ -185,8 +208,10 @@ class Connection:
 
     async def _manage_channel(self, command: Command, client: Client, credit: Credit) -> None:
         link, number, method = self._link, command.channel, command.method
-        if method is Method.CONNECTION_UPDATE_SECRET:
-            raise unsupported(str(method))
+        if method is Method.CONNECTION_UPDATE_SECRET and not number:
+            # It renews a token. A login by password never expires, so there is nothing to do.
+            link.send(0, Method.CONNECTION_UPDATE_SECRET_OK)
+            return
         if method.is_for_connection:
             raise ConnectionFault(Reply.COMMAND_INVALID, f"unexpected {method} on channel {number}")
         if not number:
@@ -195,35 +220,35 @@ class Connection:
             self._closing.discard(number)
             if number == self._halted:
                 self._halted, credit.is_halting = None, False
-                if channel := self._channels.pop(number, None):
+                if channel := self.channels.pop(number, None):
                     await channel.release()
         elif method is Method.CHANNEL_OPEN:
-            if number in self._channels:
+            if number in self.channels:
                 raise ConnectionFault(Reply.CHANNEL_ERROR, f"channel {number} is open already")
             # As in RabbitMQ, this limits how many there are, and not their numbers.
-            if len(self._channels) >= (limit := link.reader.max_channels):
+            if len(self.channels) >= (limit := link.reader.max_channels):
                 raise ConnectionFault(
                     Reply.NOT_ALLOWED, f"the negotiated channel_max of {limit} is reached"
                 )
             self._closing.discard(number)
-            self._channels[number] = Channel(self._broker, client, number, credit)
+            self.channels[number] = Channel(self._broker, client, number, credit)
             link.send(number, Method.CHANNEL_OPEN_OK, b"")
-        elif number not in self._channels:
+        elif number not in self.channels:
             self._check_closing(number)
             if method is Method.CHANNEL_CLOSE:
                 link.send(number, Method.CHANNEL_CLOSE_OK)
         elif method is Method.CHANNEL_CLOSE:
-            await self._channels.pop(number).release()
+            await self.channels.pop(number).release()
             link.send(number, Method.CHANNEL_CLOSE_OK)
         elif method not in _IGNORED:
             raise ConnectionFault(Reply.COMMAND_INVALID, f"only a server sends {method}")
 
     def _report_demand(self) -> None:
-        for channel in self._channels.values():
+        for channel in self.channels.values():
             channel.consumers.demand.report_all()
 
     async def _await_confirms(self) -> None:
-        confirms = [each.publisher.confirms for each in self._channels.values()]
+        confirms = [each.publisher.confirms for each in self.channels.values()]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CONFIRM_GRACE):
                 if any(each.pending for each in confirms if each):

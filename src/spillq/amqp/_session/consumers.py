@@ -27,7 +27,15 @@ class Consumers:
         self.unsettled = 0  # deliveries that count against the shared limit
         self.reserved = 0  # room in it for the fetches under way
         self.parked: OrderedDict[Consumer, None] = OrderedDict()  # for want of room in it
+        self.reply_consumer: Consumer | None = None
         self._looks_again = False
+
+    @property
+    def reply_to(self) -> str | None:
+        """The queue that takes the channel's direct replies."""
+        consumer = self.reply_consumer
+        is_live = consumer and self.by_tag.get(consumer.tag) is consumer
+        return consumer.stored.name if consumer and is_live else None
 
     @property
     def shared_room(self) -> int:
@@ -68,7 +76,14 @@ class Consumers:
 
 class Consumer:
     def __init__(
-        self, siblings: Consumers, tag: str, queue: Queue, dispatcher: Dispatcher, *, no_ack: bool
+        self,
+        siblings: Consumers,
+        tag: str,
+        queue: Queue,
+        dispatcher: Dispatcher,
+        *,
+        no_ack: bool,
+        priority: int,
     ) -> None:
         self.tag = tag
         self.queue = queue
@@ -76,6 +91,8 @@ class Consumer:
         self.channel: object = siblings
         self.dispatcher = dispatcher
         self.no_ack = no_ack
+        self.priority = priority
+        self._is_counted = queue.type == "quorum"
         self.limit = siblings.consumer_limit
         self._siblings = siblings
         self._unsettled = self._reserved = 0
@@ -103,7 +120,7 @@ class Consumer:
         self.dispatcher.resume(self)
 
     def update_demand(self) -> None:
-        if self._has_ended:
+        if self._has_ended or not self.dispatcher.is_active(self):
             room = 0
         else:
             room = MAX_ROOM if self.no_ack else max(self.limit - self._unsettled, 0)
@@ -162,7 +179,14 @@ class Consumer:
         properties_size = None
         try:
             properties_size = link.send_deliveries(
-                siblings.channel, self.tag, tag, batch, part, self.stored, stream_from
+                siblings.channel,
+                self.tag,
+                tag,
+                batch,
+                part,
+                self.stored,
+                stream_from,
+                self._is_counted,
             )
         except FATAL:
             raise

@@ -9,6 +9,7 @@ from spillq import CorruptionError, NotFoundError, aio
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.dispatch import Fetcher
 from spillq.amqp._broker.error_policy import logging_failure, pass_over
+from spillq.amqp._broker.queues import Queue, generated_name
 from spillq.amqp._codec import take_delivery
 from spillq.amqp._session.consumers import Consumer, Consumers
 from spillq.amqp._session.settling import (
@@ -52,7 +53,9 @@ async def _fetch_sound(fetcher: Fetcher, queue: aio.Queue) -> tuple[Sized, int, 
 class Consuming:
     def __init__(self, broker: Broker, consumers: Consumers) -> None:
         self._broker = broker
-        self._queues = broker.queues
+        self._vhost = consumers.client.vhost
+        self._access = consumers.client.access
+        self._queues = self._vhost.queues
         self._consumers = consumers
         self._unacked = consumers.unacked
         self._link = consumers.link
@@ -76,8 +79,8 @@ class Consuming:
         no_wait: bool,
         arguments: dict[str, Any],
     ) -> None:
-        if name == DIRECT_REPLY_TO:
-            raise unsupported("direct reply-to")
+        if name != DIRECT_REPLY_TO:
+            self._access.check("read", "queue", name)
         check_consumer_arguments(name, arguments)
         if tag in self._consumers.by_tag:
             raise ConnectionFault(Reply.NOT_ALLOWED, f"attempt to reuse consumer tag {tag!r}")
@@ -87,21 +90,47 @@ class Consuming:
             )
         tag = tag or f"amq.ctag-{secrets.token_urlsafe(16)}"
         async with self._broker.changes.lock:
-            queue = self._queues.find(name, self._link)
+            if name == DIRECT_REPLY_TO:
+                queue = await self._declare_reply_queue(no_ack=no_ack)
+            else:
+                queue = self._queues.find(name, self._link)
             dispatcher = await self._queues.dispatcher_for(queue, sole=sole)
-            Consumer(self._consumers, tag, queue, dispatcher, no_ack=no_ack).start()
+            priority = arguments.get("x-priority", 0)
+            consumer = Consumer(
+                self._consumers, tag, queue, dispatcher, no_ack=no_ack, priority=priority
+            )
+            consumer.start()
+            if name == DIRECT_REPLY_TO:
+                self._consumers.reply_consumer = consumer
             if not no_wait:
                 self._reply(Method.BASIC_CONSUME_OK, tag)
 
+    async def _declare_reply_queue(self, *, no_ack: bool) -> Queue:
+        """It touches no disk, and replies reach it as any message reaches a queue."""
+        if not no_ack:
+            raise precondition_failed("reply consumer cannot acknowledge")
+        if self._consumers.reply_to:
+            raise precondition_failed("reply consumer already set")
+        name = generated_name(f"{DIRECT_REPLY_TO}.")
+        return await self._queues.declare(
+            name, self._link, {}, durable=False, exclusive=True, auto_delete=True
+        )
+
+    async def _end(self, consumer: Consumer) -> None:
+        self._consumers.by_tag.pop(consumer.tag, None)
+        await self._queues.unsubscribe(consumer.queue, consumer.dispatcher, consumer)
+        consumer.end()
+
     async def cancel(self, tag: str, no_wait: bool) -> None:
-        if consumer := self._consumers.by_tag.pop(tag, None):
-            await self._queues.unsubscribe(consumer.queue, consumer.dispatcher, consumer)
-            consumer.end()
+        if consumer := self._consumers.by_tag.get(tag):
+            await self._end(consumer)
+            consumer.dispatcher.choose_active()
         if not no_wait:
             self._reply(Method.BASIC_CANCEL_OK, tag)
 
     async def get(self, name: str, no_ack: bool) -> None:
         unacked = self._unacked
+        self._access.check("read", "queue", name)
         queue = self._queues.find(name, self._link)
         self._queues.renew_lease(queue)
         if not no_ack and len(unacked) >= MAX_UNACKED:
@@ -109,7 +138,7 @@ class Consuming:
         try:
             found, stream_from, left = await _fetch_sound(self._broker.fetcher, queue.stored)
         except NotFoundError:
-            raise not_found("queue", name) from None
+            raise not_found("queue", name, self._vhost.name) from None
         except CorruptionError as error:
             log.error("cannot deliver from queue %r: %r", name, error)
             raise ConnectionFault(Reply.INTERNAL_ERROR, f"queue {name!r} is damaged") from None
@@ -126,6 +155,7 @@ class Consuming:
             delivery,
             queue.stored if delivery.size >= stream_from else None,
             is_reply=True,
+            counted=queue.type == "quorum",
         )
         if no_ack:
             taken: Taken = {}
@@ -142,8 +172,11 @@ class Consuming:
     async def release(self) -> None:
         """Ends the consumers, and puts back what the client has not settled."""
         self._consumers.shared_limit = 0
-        for tag in list(self._consumers.by_tag):
-            await self.cancel(tag, no_wait=True)
+        consumers = list(self._consumers.by_tag.values())
+        for consumer in consumers:
+            await self._end(consumer)
         for queue, receipts in by_queue(take_all(self._unacked).items()).items():
             with logging_failure("put unacked messages back in", queue.name):
                 await carry_out(queue, receipts, REQUEUE)
+        for consumer in consumers:
+            consumer.dispatcher.choose_active()

@@ -1,6 +1,5 @@
-"""Who may log in."""
+"""The users that the operator gives, and what a client sends to log in."""
 
-import hmac
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,7 +9,6 @@ from spillq.amqp._wire.faults import ConnectionFault, Reply
 from spillq.amqp._wire.link import log
 
 MECHANISMS = b"PLAIN AMQPLAIN"
-GUEST = {"guest": "guest"}
 USER_VARIABLE = "SPILLQ_AMQP_USER"
 PASSWORD_VARIABLE = "SPILLQ_AMQP_PASSWORD"
 MAX_FILE_SIZE = 1 << 20
@@ -71,17 +69,8 @@ def credentials_in(environment: Mapping[str, str]) -> dict[str, str]:
     return {user: password}
 
 
-def log_in(users: Mapping[str, str], mechanism: str, response: bytes) -> str:
-    """The user's name. The refusal is the same for an unknown user as for a wrong password."""
-    name, password = _claim(mechanism, response)
-    user = name.decode(errors="surrogateescape")
-    expected = users.get(user, "").encode(errors="surrogateescape")
-    if not hmac.compare_digest(expected, password) or user not in users:
-        raise ConnectionFault(Reply.ACCESS_REFUSED, f"login was refused for user {user[:64]!r}")
-    return user
-
-
-def _claim(mechanism: str, response: bytes) -> tuple[bytes, bytes]:
+def claim_in(mechanism: str, response: bytes) -> tuple[str, bytes]:
+    """A name and a password."""
     if mechanism == "PLAIN":  # RFC 4616
         parts = response.split(b"\0")[1:]
     elif mechanism == "AMQPLAIN":
@@ -96,4 +85,4 @@ def _claim(mechanism: str, response: bytes) -> tuple[bytes, bytes]:
         raise ConnectionFault(Reply.COMMAND_INVALID, f"unknown login mechanism {mechanism!r}")
     if len(parts) != 2:
         raise ConnectionFault(Reply.ACCESS_REFUSED, f"the {mechanism} response is malformed")
-    return parts[0], parts[1]
+    return parts[0].decode(errors="surrogateescape"), parts[1]

@@ -2,33 +2,52 @@
 
 import importlib.metadata
 import platform
+import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from spillq.amqp._broker.settings import MIN_FRAME_MAX, Settings
+from spillq.amqp._broker.accounts import Access, is_loopback
+from spillq.amqp._broker.broker import Broker
+from spillq.amqp._broker.settings import MIN_FRAME_MAX
+from spillq.amqp._broker.vhosts import VirtualHost
 from spillq.amqp._codec import GREETING, Command
-from spillq.amqp._session.credentials import GUEST, MECHANISMS, log_in
+from spillq.amqp._session.credentials import MECHANISMS, claim_in
 from spillq.amqp._wire.faults import ConnectionFault, Reply
 from spillq.amqp._wire.link import Link, LinkLost, log
 from spillq.amqp._wire.methods import Method
 from spillq.amqp._wire.tables import encode_table
 
-_VERSION = importlib.metadata.version("spillq")  # once, since it searches the file system
+VERSION = importlib.metadata.version("spillq")  # once, since it searches the file system
 _CAPABILITIES = (
     "authentication_failure_close",
     "basic.nack",
     "connection.blocked",
     "consumer_cancel_notify",
+    "consumer_priorities",
+    "direct_reply_to",
     "exchange_exchange_bindings",
     "per_consumer_qos",
     "publisher_confirms",
 )
+MAX_PROPERTY = 255  # characters that are kept of each thing that a client says of itself
+
+
+class Addresses(NamedTuple):
+    peer_host: str
+    peer_port: int
+    host: str
+    port: int
 
 
 @dataclass(frozen=True)
 class Client:
     link: Link
-    user: bytes
+    addresses: Addresses
+    vhost: VirtualHost
+    access: Access
+    properties: dict[str, str]
+    heartbeat: int
+    connected_at: float
     hears_blocked: bool
     hears_cancel: bool
     # Celery raises its prefetch for each task that it holds for later, with a qos that is not
@@ -49,17 +68,20 @@ async def exchange_greetings(link: Link) -> None:
         raise LinkLost
 
 
-async def shake_hands(link: Link, settings: Settings) -> Client:
+async def shake_hands(link: Link, addresses: Addresses, broker: Broker) -> Client:
     """Ends before connection.open-ok, which is the caller's to send."""
+    settings = broker.settings
     about = {
         "product": "spillq",
-        "version": _VERSION,
+        "version": VERSION,
         "platform": f"Python {platform.python_version()}",
         "capabilities": dict.fromkeys(_CAPABILITIES, True),
     }
     link.send(0, Method.CONNECTION_START, 0, 9, encode_table(about), MECHANISMS, b"en_US")
     properties, mechanism, response, _locale = await _expect(link, Method.CONNECTION_START_OK)
-    user = log_in(settings.users or GUEST, mechanism, response)
+    login = broker.accounts.log_in(
+        settings.users, *claim_in(mechanism, response), is_local=is_loopback(addresses.peer_host)
+    )
 
     link.send(
         0, Method.CONNECTION_TUNE, settings.max_channels, settings.frame_max, settings.heartbeat
@@ -72,8 +94,13 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
         link.keep_alive(heartbeat)
 
     vhost, *_ = await _expect(link, Method.CONNECTION_OPEN)
-    if vhost != "/":
-        raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost!r} not found: the only one is '/'")
+    access = Access(broker.records, login, vhost)
+    if not access.permission:
+        raise ConnectionFault(
+            Reply.NOT_ALLOWED, f"access to vhost {vhost!r} refused for user {login.name!r}"
+        )
+    if vhost not in broker.vhosts:
+        raise ConnectionFault(Reply.NOT_ALLOWED, f"vhost {vhost!r} not found")
     link.reader.max_channels = channels
     link.reader.max_message_size = settings.max_message_size
     capabilities = properties.get("capabilities")
@@ -82,7 +109,16 @@ async def shake_hands(link: Link, settings: Settings) -> Client:
     is_py_amqp = properties.get("product") == "py-amqp"
     return Client(
         link,
-        user.encode(),
+        addresses,
+        broker.vhosts[vhost],
+        access,
+        {
+            name: value[:MAX_PROPERTY]
+            for name in ("connection_name", "product", "version", "platform")
+            if isinstance(value := properties.get(name), str)
+        },
+        heartbeat,
+        time.time(),
         hears_blocked=bool(capabilities.get("connection.blocked")),
         hears_cancel=bool(capabilities.get("consumer_cancel_notify")),
         qos_reaches_consumers=is_py_amqp,

@@ -31,6 +31,7 @@ class Leftovers:
         self.channels = {
             number: channel for number, channel in channels.items() if not channel.is_answered
         }
+        self._queues = {channel.consumers.client.vhost.queues for channel in channels.values()}
         self.waited = 0.0  # seconds, for room
         self._broker = broker
         self._link = link
@@ -97,4 +98,5 @@ class Leftovers:
                 self._lost,
                 self._link.name,
             )
-        await self._broker.queues.delete_owned(self._link)
+        for queues in self._queues:
+            await queues.delete_owned(self._link)

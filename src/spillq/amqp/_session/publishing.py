@@ -1,27 +1,43 @@
 """basic.publish: the checks, the returns and the confirms of one channel."""
 
-from typing import cast
+from typing import Any, cast
 
 from spillq import NotFoundError
+from spillq.amqp._broker.accounts import Access
 from spillq.amqp._broker.broker import Broker
-from spillq.amqp._broker.disk import CHECK_BYTES, MESSAGE_OVERHEAD
+from spillq.amqp._broker.disk import CHECK_BYTES, MESSAGE_OVERHEAD, stored_size
 from spillq.amqp._broker.flow import Credit
+from spillq.amqp._broker.vhosts import VirtualHost
 from spillq.amqp._codec import Message, Publishes, PublishRules, Stretch
 from spillq.amqp._session.confirms import Confirms
-from spillq.amqp._session.handshake import Client
+from spillq.amqp._session.consumers import Consumers
+from spillq.amqp._session.sending import publish_arguments
 from spillq.amqp._wire.faults import Reply, not_found, precondition_failed
 from spillq.amqp._wire.methods import Method
 
 
+def rules_for(broker: Broker, vhost: VirtualHost, access: Access) -> PublishRules:
+    exchanges = vhost.exchanges
+
+    def check_exchange(name: str) -> bool:
+        access.check("write", "exchange", name)
+        exchanges.check_not_internal(name)
+        return name in exchanges.delayed
+
+    user = access.login.name.encode()
+    return PublishRules(user, broker.settings.max_message_size, check_exchange)
+
+
 class Publisher:
-    def __init__(self, broker: Broker, client: Client, channel: int, credit: Credit) -> None:
+    def __init__(self, broker: Broker, consumers: Consumers, credit: Credit) -> None:
+        client = consumers.client
         self.confirms: Confirms | None = None
-        self.rules = PublishRules(
-            client.user, broker.settings.max_message_size, broker.exchanges.check_not_internal
-        )
+        self.vhost = client.vhost
+        self.rules = rules_for(broker, client.vhost, client.access)
         self._broker = broker
         self._client = client
-        self._channel = channel
+        self._consumers = consumers
+        self._channel = consumers.channel
         self._credit = credit
 
     def start_confirms(self) -> None:
@@ -34,11 +50,13 @@ class Publisher:
         After the latter it can be called again.
         """
         broker = self._broker
-        publishes.check(self.rules, most)
         try:
-            await broker.store.run_batch(publishes.store)
+            if publishes.check(self.rules, most):
+                await self.vhost.store.run_batch(publishes.store)
+            else:
+                await self._publish_alone(publishes)
         except NotFoundError:
-            raise not_found("exchange", publishes.peek().exchange) from None
+            raise not_found("exchange", publishes.peek().exchange, self.vhost.name) from None
         except (TypeError, ValueError) as error:
             raise precondition_failed(error) from None
         finally:
@@ -46,6 +64,21 @@ class Publisher:
                 self._answer(stretch)
         if broker.disk.unchecked >= CHECK_BYTES:
             await broker.disk.check()
+
+    def arguments_for(self, message: Message) -> dict[str, Any]:
+        may_delay = message.exchange in self.vhost.exchanges.delayed
+        return publish_arguments(message, self._consumers.reply_to, may_delay=may_delay)
+
+    async def _publish_alone(self, publishes: Publishes) -> None:
+        message = publishes.peek()
+        outcome = await self.vhost.store.publish(**self.arguments_for(message))
+        publishes.skip()
+        self._broker.disk.unchecked += stored_size(message)
+        if message.mandatory and not outcome.accepted and not outcome.rejected:
+            self.send_back(message)
+        if awaited_id := outcome.id if outcome.accepted and message.persistent else 0:
+            self._credit.count_publishes(awaited_id, 1, message.size)
+        self._confirm(awaited_id, 1, is_refused=bool(outcome.rejected))
 
     def _answer(self, stretch: Stretch) -> None:
         self._broker.disk.unchecked += stretch.size + stretch.count * MESSAGE_OVERHEAD
@@ -55,11 +88,14 @@ class Publisher:
             self._credit.count_publishes(
                 awaited_id, stretch.persistent_count, stretch.persistent_size
             )
+        self._confirm(awaited_id, stretch.count, is_refused=stretch.is_refused)
+
+    def _confirm(self, awaited_id: int, count: int, *, is_refused: bool) -> None:
         if confirms := self.confirms:
-            if stretch.is_refused:
+            if is_refused:
                 confirms.nack()
             else:
-                confirms.ack_after(awaited_id, stretch.count)
+                confirms.ack_after(awaited_id, count)
 
     def send_back(self, message: Message) -> None:
         self._client.link.send_message(

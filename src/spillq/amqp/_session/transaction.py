@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import cast
 
 from spillq import DiskFullError, NotFoundError, Outcome, QueueFullError, StaleDeliveryError
 from spillq.amqp._broker.broker import Broker
@@ -47,7 +46,7 @@ class Transaction:
         """Takes one."""
         publishes.check(self._publisher.rules, 1)
         message = publishes.peek()
-        self._broker.exchanges.check_exists(message.exchange)
+        self._publisher.vhost.exchanges.check_exists(message.exchange)
         size = message.size + len(message.properties) + MESSAGE_OVERHEAD
         if self._credit.uncommitted + size > MAX_BYTES:
             raise precondition_failed(
@@ -89,20 +88,11 @@ class Transaction:
         await self._broker.disk.check()
 
     async def _write(self) -> Sequence[Outcome]:
-        steps = self._broker.store.transaction()
+        steps = self._publisher.vhost.store.transaction()
         try:
             with refusals_as_faults():
                 for message in self._messages:
-                    steps.publish(
-                        message.exchange,
-                        message.routing_key,
-                        cast(bytes, message.body),
-                        headers=message.headers,
-                        properties=message.properties,
-                        priority=message.priority,
-                        ttl=message.ttl,
-                        persistent=message.persistent,
-                    )
+                    steps.publish(**self._publisher.arguments_for(message))
                 for holder, receipts in self._settled[ACK]:
                     for delivery in receipts.deliveries(holder.stored.blocking):
                         with contextlib.suppress(NotFoundError, StaleDeliveryError):

@@ -39,7 +39,7 @@ class Fault(Exception):
         if len(cause) > MAX_CAUSE:
             cause = f"{cause[:MAX_CAUSE]}..."
         super().__init__(f"{reply.name} - {cause}")
-        self.reply = reply
+        self.reply, self.cause = reply, cause
 
     def close_arguments(self, method: int) -> tuple[int, bytes, int, int]:
         return self.reply, shortened(str(self)).encode(), method >> 16, method & 0xFFFF
@@ -57,8 +57,8 @@ def unsupported(feature: str) -> ConnectionFault:
     return ConnectionFault(Reply.NOT_IMPLEMENTED, f"{feature} is not supported")
 
 
-def not_found(kind: str, name: str) -> ChannelFault:
-    return ChannelFault(Reply.NOT_FOUND, f"no {kind} {name!r} in vhost '/'")
+def not_found(kind: str, name: str, vhost: str) -> ChannelFault:
+    return ChannelFault(Reply.NOT_FOUND, f"no {kind} {name!r} in vhost {vhost!r}")
 
 
 def precondition_failed(cause: object) -> ChannelFault:
@@ -67,9 +67,10 @@ def precondition_failed(cause: object) -> ChannelFault:
 
 def check_equivalent(subject: str, option: str, received: object, current: object) -> None:
     if received != current:
+        received, current = ("none" if each is None else repr(each) for each in (received, current))
         raise precondition_failed(
             f"inequivalent arg {option!r} for {subject}: "
-            f"received {received!r} but current is {current!r}"
+            f"received {received} but current is {current}"
         )
 
 

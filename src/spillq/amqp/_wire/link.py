@@ -8,7 +8,7 @@ from collections.abc import Callable, Sized
 from typing import cast
 
 from spillq import Delivery, aio
-from spillq.amqp._codec import Reader, Writer, take_delivery
+from spillq.amqp._codec import Reader, Writer, count_fresh, take_delivery
 from spillq.amqp._wire.methods import Method
 from spillq.amqp._wire.outbox import Outbox, SendBudget
 from spillq.amqp._wire.properties import properties_of
@@ -208,11 +208,16 @@ class Link(asyncio.Protocol):
         part: range,
         source: aio.Queue,
         stream_from: int,
+        counted: bool,
     ) -> int:
-        """With tags from `tag` on. Returns the largest size of their properties."""
+        """With tags from `tag` on. Returns the largest size of their properties.
+
+        If they are `counted`, one that is redelivered tells how often it has come back.
+        """
         largest = 0
         while part:
-            count, size = self.writer.deliveries(channel, consumer, tag, batch, part)
+            plain = part[: count_fresh(batch, part)] if counted else part
+            count, size = self.writer.deliveries(channel, consumer, tag, batch, plain)
             if count:
                 self._flush_soon()
             else:
@@ -223,6 +228,7 @@ class Link(asyncio.Protocol):
                     (consumer, tag, delivery.redelivered, delivery.exchange, delivery.routing_key),
                     delivery,
                     source if delivery.size >= stream_from else None,
+                    counted=counted,
                 )
             part, tag, largest = part[count:], tag + count, max(largest, size)
         return largest
@@ -236,12 +242,13 @@ class Link(asyncio.Protocol):
         source: aio.Queue | None,
         *,
         is_reply: bool = False,
+        counted: bool = False,
     ) -> int:
         """Returns the size of its properties, and drops its payload once that is sent.
 
         With a `source`, the body is read from that queue in pieces.
         """
-        properties = properties_of(delivery)
+        properties = properties_of(delivery, counted=counted)
         if is_reply:
             self._count_reply(DELIVERY_OVERHEAD + len(properties) + delivery.size)
         if source is not None and self._may_send():

@@ -1,0 +1,1 @@
+"""The HTTP ports: the management API with its dashboard, and the metrics."""
