@@ -27,7 +27,7 @@ CORE_SOURCES := $(wildcard csrc/*/*.c)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
-.PHONY: demo build test bench bench-compare study soak soak-takeovers fuzz client-suites host-suites lint tidy format clean
+.PHONY: demo build test bench bench-compare study soak soak-takeovers fuzz client-suites tool-tests host-suites lint tidy format clean
 .PHONY: wheels test-newest test-free-threaded test-aarch64
 
 demo: $(BUILT)
@@ -79,6 +79,10 @@ fuzz: $(BUILT) $(VENV)/.extra-test
 
 client-suites: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-amqp
 	$(BIN)/python client_suites/run.py $(ARGS)
+
+tool-tests: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-amqp
+	$(PIP) install --requirement client_suites/tools/requirements.txt
+	$(BIN)/python -m pytest -q -c client_suites/tools/pytest.ini client_suites/tools $(ARGS)
 
 host-suites: $(BUILT)
 	$(BIN)/python client_suites/run_hosts.py $(ARGS)
