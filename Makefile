@@ -62,7 +62,7 @@ bench-compare: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 	$(BIN)/python -m bench.compare $(if $(ROUNDS),--rounds $(ROUNDS)) \
 		$(or $(BASE),$(error Name a commit, as in BASE=main)) $(ARGS)
 
-# The study of paging strategies. ARGS=check measures the disk model's error instead.
+# The study in docs/study.md. ARGS=check measures the disk model's error instead.
 study: $(BUILT) $(VENV)/.extra-lab
 	rm -rf build/study
 	$(BIN)/python -m bench.study $(ARGS)

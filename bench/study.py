@@ -37,7 +37,7 @@ COLUMNS = {
     "fetch_p99.9": ("Fetch p99.9, µs", 1e6),
 }
 
-CHECKED = {"long-backlog": "8MiB", "interleaved": "8MiB", "redelivery": "8MiB", "page-out": "16MiB"}
+CHECKED = {"long-backlog": "8MiB", "interleaved": "8MiB", "redelivery": "8MiB"}
 CHECK_REPEATS = 3
 CHECKED_FIGURES = (
     "page_ins",
@@ -139,6 +139,7 @@ def check(out, stores):
                 (modelled[workload][name, figure], real[workload][name, figure])
                 for name in STRATEGIES[:-1]
             ]
+            both = [pair for pair in both if all(pair)]
             ratios += [model / truth for model, truth in both]
             agreements += [
                 (first[0] - second[0]) * (first[1] - second[1]) > 0

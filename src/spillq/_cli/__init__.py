@@ -27,7 +27,7 @@ def main() -> None:
 
     Only compact, import and serve change the store that they are given. serve
     is an AMQP broker. bench compares paging strategies, in stores of its own,
-    and plan needs none.
+    record makes a trace for it from a store that is in use, and plan needs none.
 
     \b
     Exit codes:
