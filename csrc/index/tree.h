@@ -153,8 +153,9 @@ static inline void sq_tree_touch(sq_tree *tree, const sq_cursor *cursor)
     sq_node_touch(&tree->nodes, cursor->leaf);
 }
 
-/* Removes the item under the cursor. */
+/* Removes the item under the cursor, or so many of its leaf from that one on. */
 void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call);
+void sq_tree_remove_several(sq_tree *tree, sq_cursor *cursor, unsigned count, sq_call *call);
 
 /* Merges the leaves that are waiting for it. */
 void sq_tree_tidy(sq_tree *tree, sq_call *call);

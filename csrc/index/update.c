@@ -135,8 +135,22 @@ SQ_OUTLINED static sq_status make_room(sq_tree *tree, sq_cursor *cursor, sq_key 
     return SQ_OK;
 }
 
+/* As most keys do, which extend a queue. */
+static inline bool goes_last_in(const sq_node *leaf, sq_key key)
+{
+    return leaf && sq_key_less(key, leaf->high) && leaf->count > 0 && leaf->count < SQ_LEAF_ITEMS &&
+           sq_key_less(leaf->items[leaf->count - 1].key, key);
+}
+
 sq_status sq_tree_put(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_item **item, sq_call *call)
 {
+    if (goes_last_in(cursor->leaf, key)) {
+        cursor->leaf->idle = 0;
+        cursor->index = cursor->leaf->count;
+        sq_tree_touch(tree, cursor);
+        *item = open_gap(cursor->leaf, cursor->index, key);
+        return SQ_OK;
+    }
     SQ_TRY(sq_tree_seek(tree, cursor, key, call));
     sq_tree_touch(tree, cursor);
     if (sq_cursor_is_on(cursor, key)) {
@@ -229,16 +243,16 @@ SQ_OUTLINED static void tidy(sq_tree *tree, sq_node *node, sq_call *call)
     call->insists = insisted;
 }
 
-void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call)
+void sq_tree_remove_several(sq_tree *tree, sq_cursor *cursor, unsigned count, sq_call *call)
 {
     sq_node *leaf = cursor->leaf;
     sq_item *item = sq_cursor_item(cursor);
     sq_tree_touch(tree, cursor);
-    leaf->count--;
+    leaf->count = (uint8_t)(leaf->count - count);
     if (cursor->index == 0)
-        leaf->items = leaf->count > 0 ? leaf->items + 1 : leaf->buffer->page.items;
-    else
-        memmove(item, item + 1, (leaf->count - cursor->index) * sizeof *item);
+        leaf->items = leaf->count > 0 ? leaf->items + count : leaf->buffer->page.items;
+    else if (cursor->index < leaf->count)
+        memmove(item, item + count, (leaf->count - cursor->index) * sizeof *item);
     if (leaf->thin || !is_thin(leaf))
         return;
     sq_node **place = &tree->thin[tree->next_thin++ % SQ_THIN_LEAVES];
@@ -247,6 +261,11 @@ void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call)
     leaf->thin = true;
     if (oldest != leaf)
         tidy(tree, oldest, call);
+}
+
+void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call)
+{
+    sq_tree_remove_several(tree, cursor, 1, call);
 }
 
 void sq_tree_tidy(sq_tree *tree, sq_call *call)

@@ -145,6 +145,33 @@ static inline sq_status apply_to_entry(sq_state *state, const sq_record *record,
     }
 }
 
+/* How many entries of a run lie side by side from this one on, and stand alone. */
+static inline unsigned count_along_leaf(const sq_cursor *cursor, const sq_item *entry, uint64_t end)
+{
+    if (!sq_stands_alone(entry))
+        return 0;
+    uint64_t most = sq_min(end - entry->key.minor, 1 + sq_cursor_items_after(cursor));
+    unsigned count = 1;
+    while (count < most && (entry[count].mark & COUNTED_MARKS) && sq_stands_alone(&entry[count]) &&
+           sq_key_equal(entry[count].key, (sq_key){entry->key.major, entry->key.minor + count}))
+        count++;
+    return count;
+}
+
+/* A DELIVER or a REMOVE of those. */
+static inline sq_status apply_along_leaf(sq_state *state, const sq_record *record,
+                                         sq_queue_state *queue, sq_cursor *cursor, unsigned count,
+                                         sq_call *call)
+{
+    if (record->type == SQ_RECORD_REMOVE)
+        return sq_entries_remove(state, queue, cursor, count, call);
+    sq_item *first = sq_cursor_item(cursor);
+    for (sq_item *entry = first; entry < first + count; entry++)
+        SQ_TRY(apply_to_entry(state, record, queue, cursor, entry, call));
+    cursor->index += count - 1;
+    return SQ_OK;
+}
+
 static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
                                   sq_queue_state *queue, uint64_t generation, sq_run run)
 {
@@ -166,7 +193,15 @@ static inline sq_status apply_run(const sq_applier *a, const sq_record *record,
             key = from;
             entry = found;
         }
-        SQ_TRY(apply_to_entry(state, record, queue, cursor, entry, call));
+        bool is_common = record->type == SQ_RECORD_DELIVER || record->type == SQ_RECORD_REMOVE;
+        unsigned count = is_common ? count_along_leaf(cursor, entry, end) : 0;
+        if (count <= 1) {
+            SQ_TRY(apply_to_entry(state, record, queue, cursor, entry, call));
+            continue;
+        }
+        SQ_TRY(apply_along_leaf(state, record, queue, cursor, count, call));
+        key.minor += count - 1;
+        sq_count_work(call, count - 1);
     }
     return record->type == SQ_RECORD_DEAD_LETTER ? sq_outbox_add(state, queue, run, call) : SQ_OK;
 }

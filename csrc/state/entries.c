@@ -115,17 +115,36 @@ SQ_OUTLINED static sq_status drop_attachment(sq_state *state, const sq_item *ent
                : sq_references_drop_history(state, entry->entry.history, call);
 }
 
+static inline void count_out(sq_state *state, sq_queue_state *queue, const sq_item *entry)
+{
+    sq_lane *lane = sq_lane_of_entry(queue, entry);
+    if (lane->residents)
+        sq_residents_marking(state, lane->residents, entry, 0);
+    count_mark(queue, lane, entry, MINUS_ONE);
+    count_reopened_mark(state, queue, lane, entry, MINUS_ONE);
+}
+
+sq_status sq_entries_remove(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
+                            unsigned count, sq_call *call)
+{
+    const sq_item *first = sq_cursor_item(cursor);
+    for (const sq_item *entry = first; entry < first + count; entry++) {
+        count_out(state, queue, entry);
+        SQ_TRY(sq_references_drop_own(state, entry, call));
+    }
+    sq_tree_remove_several(&state->tree, cursor, count, call);
+    state->changes += count;
+    return SQ_OK;
+}
+
 sq_status sq_entry_remove(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
                           const sq_item *entry, sq_call *call)
 {
+    if (queue && sq_stands_alone(entry))
+        return sq_entries_remove(state, queue, cursor, 1, call);
     sq_item removed = *entry;
-    if (queue) {
-        sq_lane *lane = sq_lane_of_entry(queue, entry);
-        if (lane->residents)
-            sq_residents_marking(state, lane->residents, entry, 0);
-        count_mark(queue, lane, &removed, MINUS_ONE);
-        count_reopened_mark(state, queue, lane, &removed, MINUS_ONE);
-    }
+    if (queue)
+        count_out(state, queue, entry);
     if (queue && sq_is_memory_only(&removed)) {
         sq_memory_only_remove(state, queue, removed.key, call);
         return SQ_OK;

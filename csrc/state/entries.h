@@ -81,6 +81,10 @@ SQ_OUTLINED void sq_entry_mark_for_good(sq_state *state, sq_queue_state *queue,
 sq_status sq_entry_remove(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
                           const sq_item *entry, sq_call *call);
 
+/* The same for so many that stand alone, side by side from the cursor on. */
+sq_status sq_entries_remove(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
+                            unsigned count, sq_call *call);
+
 /* Carries it to the queue's present generation. */
 SQ_OUTLINED sq_status sq_entry_carry_over(sq_state *state, sq_queue_state *queue, sq_cursor *cursor,
                                           const sq_item *entry, sq_call *call);

@@ -117,15 +117,20 @@ static sq_status drop_shared(sq_state *state, sq_cursor *cursor, sq_extent paylo
     return unpin(&state->log.segments, payload.position, payload.size, call);
 }
 
+sq_status sq_references_drop_own(sq_state *state, const sq_item *entry, sq_call *call)
+{
+    if (entry->entry.size >= SQ_SHARE_FROM)
+        sq_payloads_retire(&state->reader.shared, entry->entry.address);
+    return unpin(&state->log.segments, entry->entry.address, entry->entry.size, call);
+}
+
 sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call)
 {
     sq_extent payload;
+    if (!(entry->flags & SQ_FLAG_SHARED))
+        return sq_references_drop_own(state, entry, call);
     SQ_TRY(sq_references_locate(state, entry, &payload, call));
-    if (entry->flags & SQ_FLAG_SHARED)
-        return drop_shared(state, &state->shared_cursor, payload, call);
-    if (payload.size >= SQ_SHARE_FROM)
-        sq_payloads_retire(&state->reader.shared, payload.position);
-    return unpin(&state->log.segments, payload.position, payload.size, call);
+    return drop_shared(state, &state->shared_cursor, payload, call);
 }
 
 sq_status sq_references_drop_history(sq_state *state, uint64_t address, sq_call *call)

@@ -30,7 +30,9 @@ static inline uint64_t sq_history_of(const sq_item *entry)
  * changed to name the payload as they will. */
 sq_status sq_references_share(sq_state *state, sq_item *entry, uint64_t more, sq_call *call);
 
-/* For an entry that has been removed. */
+/* For an entry that is removed. The first is for a payload that is not shared, and leaves the index
+ * alone. */
+sq_status sq_references_drop_own(sq_state *state, const sq_item *entry, sq_call *call);
 sq_status sq_references_drop(sq_state *state, const sq_item *entry, sq_call *call);
 sq_status sq_references_drop_history(sq_state *state, uint64_t address, sq_call *call);
 
