@@ -22,6 +22,7 @@ static inline sq_status put(void *context, sq_bytes bytes, uint32_t *crc, sq_cal
             sq_min(sq_min(bytes.size - done, SQ_COPY_CHUNK), sq_log_ring_room(log, log->cursor));
         sq_bytes run = sq_ring_run(&log->ring, log->cursor, most);
         const uint8_t *from = (const uint8_t *)bytes.data + done;
+        sq_expect_more_after(run.data);
         if (crc)
             *crc = sq_crc32c_copy(*crc, (void *)run.data, from, run.size);
         else

@@ -273,7 +273,10 @@ bool sq_reader_copy_at_hand(const sq_reader *reader, sq_stream *stream, sq_exten
                             uint8_t *data)
 {
     const uint8_t *at = find_at_hand(reader, stream, extent);
-    return at && sq_crc32c_copy(0, data, at, extent.size) == extent.checksum;
+    if (!at)
+        return false;
+    sq_expect_more_after(at);
+    return sq_crc32c_copy(0, data, at, extent.size) == extent.checksum;
 }
 
 /* How much of it lies before that. */

@@ -43,6 +43,16 @@ static inline sq_bytes sq_ring_run(const sq_ring *ring, uint64_t position, uint6
     return (sq_bytes){ring->data + offset, sq_min(size, ring->size - offset)};
 }
 
+/* For a payload that is one of many side by side, here or in a window. The processor fetches what
+ * lies a few small ones further on, which it would not do in time by itself. That need not exist.
+ */
+static inline void sq_expect_more_after(const void *payload)
+{
+    const uintptr_t line = 64, ahead = (uintptr_t)payload + 16 * line;
+    for (uintptr_t at = 0; at < 6 * line; at += line)
+        __builtin_prefetch((const void *)(ahead + at)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 void sq_ring_read(const sq_ring *ring, uint64_t position, void *data, size_t size);
 
 /* Copies [from, to) into the segment that starts at `start`. */
