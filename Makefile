@@ -27,7 +27,7 @@ CORE_SOURCES := $(wildcard csrc/*/*.c)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
-.PHONY: demo build test bench bench-compare study soak soak-takeovers fuzz client-suites tool-tests host-suites lint tidy format clean
+.PHONY: demo build test bench bench-compare bench-processes study soak soak-takeovers fuzz client-suites tool-tests host-suites lint tidy format clean
 .PHONY: wheels test-newest test-free-threaded test-aarch64
 
 demo: $(BUILT)
@@ -61,6 +61,10 @@ bench: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 bench-compare: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 	$(BIN)/python -m bench.compare $(if $(ROUNDS),--rounds $(ROUNDS)) \
 		$(or $(BASE),$(error Name a commit, as in BASE=main)) $(ARGS)
+
+# Four processes on one queue, beside SQLite, LMDB and any redis-server on the PATH.
+bench-processes: $(BUILT) $(VENV)/.extra-bench
+	$(BIN)/python -m bench.processes $(ARGS)
 
 # The study in docs/study.md. ARGS=check measures the disk model's error instead.
 study: $(BUILT) $(VENV)/.extra-lab

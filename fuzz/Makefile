@@ -21,6 +21,10 @@ $(OUT)/%-fuzzer: $(OUT)/fuzz/targets/%.o $(SHARED)
 $(OUT)/headers-fuzzer: $(OUT)/fuzz/targets/headers.o $(ROUTER)
 	clang $(FLAGS) -fsanitize=fuzzer $^ -o $@
 
+# This one has its own inputs, which are not parts of a specimen.
+$(OUT)/requests-fuzzer: $(OUT)/fuzz/targets/requests.o $(filter-out %/harness.o,$(SHARED))
+	clang $(FLAGS) -fsanitize=fuzzer $(WRAPS) $^ -o $@
+
 # Only the core's coverage guides the search.
 $(OUT)/csrc/%.o: COVERAGE := -fsanitize=fuzzer-no-link
 

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "spillq_shared.h"
 #include "store/store.h"
 
 enum {
@@ -34,7 +35,8 @@ struct sq_backup {
 /* A new volume comes with lost+found. */
 static void note_file(void *found, const char *name)
 {
-    if (name[0] != '.' && strcmp(name, SQ_LOCK_FILE) != 0 && strcmp(name, "lost+found") != 0)
+    if (name[0] != '.' && strcmp(name, SQ_LOCK_FILE) != 0 &&
+        strcmp(name, SQ_SHARED_DIRECTORY) != 0 && strcmp(name, "lost+found") != 0)
         *(bool *)found = true;
 }
 
@@ -207,7 +209,22 @@ static sq_status step_without_store(sq_backup *backup, sq_call *call)
         if (unpinned != SQ_OK)
             return SQ_FAIL(call, unpinned, "%s", aside.message);
     }
-    return has_all ? complete(backup, call) : status;
+    return has_all && !backup->complete ? complete(backup, call) : status;
+}
+
+const char *sq_backup_leave_out(sq_backup *backup)
+{
+    return backup->next + 1 < backup->count ? backup->parts[backup->next++].name.text : NULL;
+}
+
+sq_status sq_backup_complete_pinned(sq_backup *backup, sq_call *call)
+{
+    if (backup->store)
+        return SQ_FAIL(call, SQ_INVALID, "only another process than the owner can have a view");
+    sq_blocking(call);
+    while (backup->next < backup->count)
+        SQ_TRY(copy_some(backup, call));
+    return complete(backup, call);
 }
 
 void sq_backup_progress(const sq_backup *backup, uint64_t *copied, uint64_t *total)

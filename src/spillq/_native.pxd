@@ -289,6 +289,8 @@ cdef extern from "spillq_shared.h":
     )
     sq_status sq_backup_step(sq_backup *, sq_bool *, sq_call *)
     void sq_backup_progress(const sq_backup *, uint64_t *, uint64_t *)
+    const char *sq_backup_leave_out(sq_backup *)
+    sq_status sq_backup_complete_pinned(sq_backup *, sq_call *)
     void sq_backup_end(sq_backup *, sq_call *)
 
     sq_bytes sq_payload_bytes(const sq_payload *)

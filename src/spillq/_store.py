@@ -22,7 +22,7 @@ from spillq._routing import records
 from spillq._settings import _checks
 
 # A directory that holds only these is empty. A new volume comes with the second.
-_NO_CONTENT = ("spillq.lock", "lost+found")
+_NO_CONTENT = ("spillq.lock", "spillq.shared", "lost+found")
 
 
 class Store(Namespace):

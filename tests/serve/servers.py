@@ -11,6 +11,7 @@ import uvloop
 from store_tools import KIB, PATIENCE
 
 from spillq import aio
+from spillq._open import Role
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._management.definitions import Definitions
 from spillq.amqp._server.server import Server
@@ -23,6 +24,8 @@ class InThread:
         self.definitions = definitions
         self._path, self._settings = path, settings
         self._options = {"segment_size": 256 * KIB} | (store_options or {})
+        if not self._options.keys() & {"clock", "background"}:
+            self._options.setdefault("shared", Role.SERVER)
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
         self._server = None

@@ -7,11 +7,10 @@ from pathlib import Path
 import click
 
 from spillq import _core
-from spillq._cli import ownership, terminal
+from spillq._cli import terminal
 from spillq._cli.exits import Exit, store_command
-from spillq._cli.inspection import catalog_of
+from spillq._cli.opening import engine_of
 from spillq._cli.paths import bytes_in
-from spillq._cli.writing import open_engine
 
 POLL = 0.1  # seconds
 
@@ -32,10 +31,9 @@ def _compact_and_close(store: _core.Engine) -> None:
 @store_command
 def compact(store: Path, as_json: bool) -> Exit:
     """Give back the disk space of removed messages."""
-    layout = catalog_of(store).store
-    before = bytes_in(store)
-    with ownership.kept(store, like=store):
-        _compact_and_close(open_engine(store, layout))
+    before = bytes_in(store) if store.is_dir() else 0
+    with engine_of(store) as engine:
+        _compact_and_close(engine)
     after = bytes_in(store)
     if as_json:
         terminal.show_json({"disk_bytes_before": before, "disk_bytes_after": after})

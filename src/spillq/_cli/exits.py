@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -88,10 +89,12 @@ def explain(error: BaseException, store: Path) -> tuple[Exit, str]:
     match error:
         case CommandError():
             return error.code, str(error)
+        case StoreLockedError() if not re.search("the store is (in use|already open)", str(error)):
+            return Exit.IN_USE, f"Store {str(store)!r} is in use. {_cause_of(error)}."
         case StoreLockedError():
             return Exit.IN_USE, (
-                f"Store {str(store)!r} is in use. Stop the program that has it open, or have that "
-                "program call Store.backup() and use the copy."
+                f"Store {str(store)!r} is in use. Stop the program that has it open. If that opens "
+                "it with shared=True, every command but repair and import can run beside it."
             )
         case CorruptionError():
             path = shlex.quote(str(store))

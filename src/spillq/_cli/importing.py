@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from spillq import Queue, SpillqError, _core
-from spillq._cli import ownership, paths, routing, terminal, writing
+from spillq._cli import ownership, paths, routing, running, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
 from spillq._cli.limits import Limits
@@ -222,6 +222,10 @@ def _rereadable(file: str) -> Iterator[IO[bytes]]:
 
 
 def _existing(store: Path) -> Inspection:
+    if running.is_running(store):
+        raise CommandError(
+            Exit.IN_USE, f"Store {str(store)!r} is in use, and import needs it to itself."
+        )
     try:
         return catalog_of(store)
     except CommandError as error:

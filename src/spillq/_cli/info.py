@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from spillq._cli import routing, terminal, values
+from spillq._cli import routing, running, terminal, values
 from spillq._cli.exits import Exit, store_command
 from spillq._cli.findings import Findings
 from spillq._cli.inspection import Inspection
@@ -71,11 +71,13 @@ class _Summary(Inspection):
         }
 
     def report(self, path: Path) -> dict[str, Any]:
+        is_running = running.is_running(path)
         queues, tables = ([self.queues[id] for id in ids] for ids in self.sorted_out())
         return {
             "path": str(path),
             "format_version": self.store.version,
-            "closed_cleanly": self.store.closed,
+            "closed_cleanly": self.store.closed and not is_running,
+            **({"running": True} if is_running else {}),
             **{
                 count: sum(getattr(queue, count) for queue in queues)
                 for count in ("messages", "delayed", "dying")
@@ -141,6 +143,7 @@ def _segment_row(segment: dict[str, Any]) -> list[str]:
 
 def _show(report: dict[str, Any]) -> None:
     state = "closed cleanly" if report["closed_cleanly"] else "not closed; shown as recovered"
+    state = "running" if report.get("running") else state
     terminal.show(f"Store {report['path']!r}: format {report['format_version']}, {state}")
     waiting = [count for count in ("delayed", "dying") if report[count]]
     others = "".join(f", plus {report[count]:,} {count}" for count in waiting) + "," * bool(waiting)

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from spillq import CorruptionError, _core
+from spillq._cli import running
 from spillq._cli.exits import CommandError, Exit
 from spillq._cli.routing import FullName, Routing, decode, full_name
 from spillq._cli.terminal import Progress
@@ -69,6 +70,7 @@ class Inspection:
     """Collects the store's facts, queues and routing. Subclasses take in the rest."""
 
     store: _facts.Store
+    reads_running = True
 
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
@@ -89,8 +91,14 @@ class Inspection:
         return Routing(self._declarations, self.definitions, self._deletions)
 
     def run(self, task: Task, path: Path, only: int = 0) -> None:
+        def inspect(directory: Path) -> None:
+            _core.inspect(task, str(directory), tempfile.gettempdir(), self, only)
+
         try:
-            _core.inspect(task, str(path), tempfile.gettempdir(), self, only)
+            if self.reads_running and running.is_running(path):
+                running.read(path, inspect)
+            else:
+                inspect(path)
         except FileNotFoundError as error:
             if error.errno is not None:  # from a callback
                 raise

@@ -18,7 +18,11 @@ _LOCK, _ROOT = "spillq.lock", "spillq.root"
 
 
 def bytes_in(directory: Path) -> int:
-    return sum(file.stat().st_size for file in directory.iterdir() if file.is_file())
+    total = 0
+    for file in directory.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # a running store has deleted it
+            total += file.stat().st_size if file.is_file() else 0
+    return total
 
 
 def is_stdout(path: Path) -> bool:

@@ -16,6 +16,8 @@ from spillq._settings._options import Definition
 
 
 class _Repair(Salvage):
+    reads_running = False  # the copy would be out of date before it could take the store's place
+
     def __init__(
         self, findings: Findings, source: Path, destination: Path, stack: ExitStack
     ) -> None:

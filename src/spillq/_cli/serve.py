@@ -10,6 +10,7 @@ import click
 from spillq import SpillqError
 from spillq._cli.exits import CommandError, Exit, explain, fail
 from spillq._cli.extras import require_extra
+from spillq._open import Role
 from spillq._data._sizes import parse_size
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -102,6 +103,7 @@ def _serve(store: Path, given: dict[str, Any]) -> None:
     files = [given.pop(name, None) for name in ("credentials", "tls_cert", "tls_key")]
     alarms: Any = {kind: given.pop(flag) for kind, flag in _ALARMS.items() if flag in given}
     store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
+    store_options["shared"] = Role.SERVER
     definitions = given.pop("definitions", None)
     with Reloader(*files) as reloader:
         users = reloader.read_users() or credentials.credentials_in(os.environ)

@@ -232,29 +232,57 @@ cdef class Engine:
             self.finish(sq_store_compact(self.store, &progress, &done, begin(&call)), &call)
             PyErr_CheckSignals()
 
-    def backup(self, str path not None, on_progress=None):
-        """`on_progress` takes the bytes that have been copied, and all that are to be."""
-        cdef uint64_t copied = 0, total = 0
+    cdef sq_backup *begin_backup(self, str path) except NULL:
         cdef sq_call call
         cdef sq_disk *target
         cdef sq_backup *backup = NULL
-        cdef sq_bool done = False
         cdef bytes encoded = os.fsencode(path)
         cdef const char *directory = encoded
         cdef sq_status status = end(sq_posix_disk_open(directory, &target, begin(&call)), &call)
         if status != SQ_OK:
             raise error_from(status, &call, path, None)
         self.finish(sq_backup_begin(self.store, target, &backup, begin(&call)), &call)
+        return backup
+
+    cdef int finish_copying(self, sq_status status, sq_call *call, str path) except -1:
+        if end(status, call) != SQ_OK:
+            where = path if status == SQ_IO or status == SQ_DISK_FULL else self.path
+            raise error_from(status, call, where, None)
+        return 0
+
+    def backup(self, str path not None, on_progress=None):
+        """`on_progress` takes the bytes that have been copied, and all that are to be."""
+        cdef uint64_t copied = 0, total = 0
+        cdef sq_call call
+        cdef sq_bool done = False
+        cdef sq_backup *backup = self.begin_backup(path)
         try:
             while not done:
                 PyErr_CheckSignals()
-                status = end(sq_backup_step(backup, &done, begin(&call)), &call)
-                if status != SQ_OK:
-                    where = path if status == SQ_IO or status == SQ_DISK_FULL else self.path
-                    raise error_from(status, &call, where, None)
+                self.finish_copying(sq_backup_step(backup, &done, begin(&call)), &call, path)
                 if on_progress is not None:
                     sq_backup_progress(backup, &copied, &total)
                     on_progress(copied, total)
+        finally:
+            sq_backup_end(backup, begin(&call))
+            end(SQ_OK, &call)
+
+    def view(self, str path not None, read):
+        """Calls `read` while the empty directory `path` shows the store as it is now."""
+        cdef sq_call call
+        cdef sq_bool done = False
+        cdef const char *left_out
+        cdef sq_backup *backup = self.begin_backup(path)
+        try:
+            os.unlink(f"{path}/spillq.lock")  # which the backup holds, and a reader would need
+            while (left_out := sq_backup_leave_out(backup)) != NULL:
+                name = left_out.decode()
+                os.symlink(os.path.abspath(f"{self.path}/{name}"), f"{path}/{name}")
+            self.finish_copying(sq_backup_complete_pinned(backup, begin(&call)), &call, path)
+            try:
+                read()
+            finally:  # if the owner has changed, that is the cause of any other error
+                self.finish_copying(sq_backup_step(backup, &done, begin(&call)), &call, path)
         finally:
             sq_backup_end(backup, begin(&call))
             end(SQ_OK, &call)

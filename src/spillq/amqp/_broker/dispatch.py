@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections import OrderedDict
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from itertools import islice
 from typing import NamedTuple, Protocol
 
@@ -87,7 +87,9 @@ class Dispatcher:
         tasks: Tasks,
         *,
         serves_one: bool,
+        on_deleted: Callable[[], object],
     ) -> None:
+        self._on_deleted = on_deleted
         self.queue = queue
         self.demand = demand
         self._room = 0
@@ -156,7 +158,8 @@ class Dispatcher:
                 if await self._feed():
                     trouble = ""
             except (NotFoundError, StaleDeliveryError):
-                return  # the queue is deleted
+                self._on_deleted()
+                return
             except FATAL:
                 raise
             except Exception as error:  # whatever it is, the other queues still work

@@ -121,8 +121,20 @@ class Exchanges:
         if exchange.has("delayed"):
             self.delayed.add(name)
 
+    def _follow(self, name: str) -> Exchange | None:
+        """Another process may have declared or deleted it."""
+        if found := self.store.exchanges.get(name):
+            self._add(name, Exchange(found.type, found.durable, found.alternate, found.metadata))
+        else:
+            self._drop(name)
+        return self.table.get(name)
+
+    def follow_all(self) -> None:
+        for name in self.table.keys() ^ self.store.exchanges.keys():
+            self._follow(name)
+
     def check_exists(self, name: str) -> None:
-        if name and name not in self.table:
+        if name and not self._follow(name):
             raise not_found("exchange", name, self.vhost)
 
     def check_not_internal(self, name: str) -> None:
@@ -164,7 +176,7 @@ class Exchanges:
     ) -> None:
         check_exchange_declaration(name, kind, arguments)
         check_not_default(name)
-        if current := self.table.get(name):
+        if current := self._follow(name):
             current.check_equivalent(
                 name, kind, arguments, durable=durable, auto_delete=auto_delete, internal=internal
             )
@@ -191,7 +203,7 @@ class Exchanges:
         check_not_default(name)
         if name.startswith(RESERVED_PREFIX):
             raise reserved_name("exchange", name)
-        if name not in self.table:
+        if not self._follow(name):
             await self.store.delete_exchange(name)  # dead letters may be waiting for it
             return
         if if_unused and await self.store.bindings(name):
@@ -200,8 +212,13 @@ class Exchanges:
         await self.forget(Destination("exchange", name))
 
     async def _remove(self, name: str) -> None:
+        durable = bool(self.is_durable(name))
         await self.store.delete_exchange(name)
-        self.changes.note(durable=self.table.pop(name).durable)
+        self.changes.note(durable=durable)
+        self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        self.table.pop(name, None)
         self._internal.discard(name)
         self.delayed.discard(name)
         for target in self._bound.pop(name, ()):
@@ -212,10 +229,10 @@ class Exchanges:
     ) -> None:
         """`durable` says whether the target is."""
         check_not_default(source)
-        self.check_exists(source)
+        if not (exchange := self._follow(source)):
+            raise not_found("exchange", source, self.vhost)
         bind = self.store.bind if target.kind == "queue" else self.store.bind_exchange
         await bind(source, target.name, key, arguments)
-        exchange = self.table[source]
         self.changes.note(durable=durable and exchange.durable)
         if exchange.has("auto_delete"):
             self._note_binding(source, target, key)
@@ -224,11 +241,11 @@ class Exchanges:
         self, source: str, target: Destination, key: str, arguments: dict[str, Any], durable: bool
     ) -> None:
         check_not_default(source)
-        if source not in self.table:
+        if not (exchange := self._follow(source)):
             return
         unbind = self.store.unbind if target.kind == "queue" else self.store.unbind_exchange
         await unbind(source, target.name, key, arguments)
-        self.changes.note(durable=durable and self.table[source].durable)
+        self.changes.note(durable=durable and exchange.durable)
         if (bound := self._bound.get(source)) and (keys := bound.get(target)):
             keys.discard(key)
             if not keys:
@@ -239,7 +256,7 @@ class Exchanges:
 
     def is_durable(self, name: str) -> bool | None:
         """None if there is no such exchange."""
-        return exchange.durable if (exchange := self.table.get(name)) else None
+        return exchange.durable if (exchange := self._follow(name)) else None
 
     async def forget(self, deleted: Destination) -> None:
         """Deletes the auto-delete exchanges that led nowhere else, and those that led to them."""

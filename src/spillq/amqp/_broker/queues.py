@@ -3,7 +3,8 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 from spillq import aio
@@ -103,13 +104,41 @@ class Queues:
         self._expiry = expiry
         self._fetcher = fetcher
         self._is_stopping = False
+        self._changing: str | None = None
         self._owned: defaultdict[Link, set[Queue]] = defaultdict(set)
         self.table = {name: Queue(stored, None) for name, stored in self._store.queues.items()}
         for queue in self.table.values():
             self.renew_lease(queue)
 
-    def lookup(self, name: str, client: Link | None) -> Queue | None:
+    @contextmanager
+    def _own_change(self, name: str) -> Iterator[None]:
+        """Meanwhile, what happens to it in the store is not to be taken for another's doing."""
+        self._changing = name
+        try:
+            yield
+        finally:
+            self._changing = None
+
+    def _follow(self, name: str) -> Queue | None:
+        """Another process may have declared or deleted it."""
         queue = self.table.get(name)
+        if self._is_stopping or name == self._changing:
+            return queue
+        stored = self._store.queues.get(name)
+        if queue and (stored is None or stored.blocking is not queue.stored.blocking):
+            self._remove(queue)
+            self._tasks.start(self._dismiss_later(queue))
+            queue = None
+        if stored is not None and not queue:
+            queue = self.table[name] = Queue(stored, None)
+        return queue
+
+    def follow_all(self) -> None:
+        for name in self.table.keys() ^ self._store.queues.keys():
+            self._follow(name)
+
+    def lookup(self, name: str, client: Link | None) -> Queue | None:
+        queue = self._follow(name)
         if queue and queue.owner and queue.owner is not client:
             raise _locked(name)
         return queue
@@ -143,13 +172,14 @@ class Queues:
         policy = self._policy_for(name, declared)
         effective = policies.in_effect(declared, policy)
         flags = with_flags(None, auto_delete=auto_delete)
-        stored = await self._store.declare_queue(
-            name,
-            durable=durable,
-            expiry=self._expiry,
-            metadata=queue_options.metadata_for(flags, declared, effective),
-            arguments=queue_options.for_store(effective) | passed_on,
-        )
+        with self._own_change(name):
+            stored = await self._store.declare_queue(
+                name,
+                durable=durable,
+                expiry=self._expiry,
+                metadata=queue_options.metadata_for(flags, declared, effective),
+                arguments=queue_options.for_store(effective) | passed_on,
+            )
         self._changes.note(durable=durable)
         queue = self.table[name] = Queue(stored, client if exclusive else None)
         queue.policy, queue.effective = policy, effective
@@ -180,25 +210,37 @@ class Queues:
     async def delete(self, queue: Queue, afterwards: ExitStack, *, if_empty: bool = False) -> int:
         """Its consumers get nothing more, and are cancelled when `afterwards` closes."""
         name, durable = queue.stored.name, queue.stored.options.durable
-        count = await self._store.delete_queue(name, if_empty=if_empty)
+        with self._own_change(name):
+            count = await self._store.delete_queue(name, if_empty=if_empty)
         self._changes.note(durable=durable)
-        del self.table[name]
+        self._remove(queue)
+        await self._dismiss(queue, afterwards)
+        return count
+
+    def _remove(self, queue: Queue) -> None:
+        del self.table[queue.stored.name]
         self._end_lease(queue)
         if queue.owner and queue.owner in self._owned:
             self._owned[queue.owner].discard(queue)
+
+    async def _dismiss(self, queue: Queue, afterwards: ExitStack) -> None:
         if dispatcher := queue.dispatcher:
             await self._stop_dispatch(queue, dispatcher)
             while dispatcher.subscribers:
                 afterwards.callback(dispatcher.subscribers.popitem()[0].notice_deletion)
-        await self._exchanges.forget(Destination("queue", name))
-        return count
+        await self._exchanges.forget(Destination("queue", queue.stored.name))
+
+    async def _dismiss_later(self, queue: Queue) -> None:
+        with logging_failure("delete", queue.stored.name), ExitStack() as afterwards:
+            async with self._changes.making():
+                await self._dismiss(queue, afterwards)
 
     async def _discard(self, queue: Queue, *, unless_used: bool) -> None:
         """Deletes a queue that no client has asked to delete, so there is nobody to refuse."""
         with logging_failure("delete", queue.stored.name), ExitStack() as afterwards:
             async with self._changes.making():
                 is_used = queue.dispatcher or queue.lease
-                if self.table.get(queue.stored.name) is queue and not (unless_used and is_used):
+                if self._follow(queue.stored.name) is queue and not (unless_used and is_used):
                     await self.delete(queue, afterwards)
 
     async def delete_owned(self, client: Link) -> None:
@@ -223,7 +265,7 @@ class Queues:
         if not queue.dispatcher:
             demand = await queue.stored.demand()
             queue.dispatcher = Dispatcher(
-                queue.stored, demand, self._fetcher, self._tasks, serves_one=serves_one
+                queue.stored, demand, self._fetcher, self._tasks, serves_one=serves_one, on_deleted=lambda: self._follow(queue.stored.name),
             )
             self._end_lease(queue)
         queue.has_sole_consumer = sole
