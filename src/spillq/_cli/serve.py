@@ -10,8 +10,8 @@ import click
 from spillq import SpillqError
 from spillq._cli.exits import CommandError, Exit, explain, fail
 from spillq._cli.extras import require_extra
-from spillq._open import Role
 from spillq._data._sizes import parse_size
+from spillq._open import Role
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size": "max_store_size"}

@@ -60,6 +60,12 @@ class Broker:
         self.vhosts[name] = vhost
         return vhost
 
+    def follow_others(self) -> None:
+        """Before a listing: takes in what other processes have declared and deleted."""
+        for vhost in self.vhosts.values():
+            vhost.queues.follow_all()
+            vhost.exchanges.follow_all()
+
     def prepare_to_stop(self) -> None:
         self.is_stopping = True
         for vhost in self.vhosts.values():

@@ -130,7 +130,7 @@ class Exchanges:
         return self.table.get(name)
 
     def follow_all(self) -> None:
-        for name in self.table.keys() ^ self.store.exchanges.keys():
+        for name in self.table.keys() ^ set(self.store.exchanges):
             self._follow(name)
 
     def check_exists(self, name: str) -> None:

@@ -134,7 +134,7 @@ class Queues:
         return queue
 
     def follow_all(self) -> None:
-        for name in self.table.keys() ^ self._store.queues.keys():
+        for name in self.table.keys() ^ set(self._store.queues):
             self._follow(name)
 
     def lookup(self, name: str, client: Link | None) -> Queue | None:
@@ -265,7 +265,12 @@ class Queues:
         if not queue.dispatcher:
             demand = await queue.stored.demand()
             queue.dispatcher = Dispatcher(
-                queue.stored, demand, self._fetcher, self._tasks, serves_one=serves_one, on_deleted=lambda: self._follow(queue.stored.name),
+                queue.stored,
+                demand,
+                self._fetcher,
+                self._tasks,
+                serves_one=serves_one,
+                on_deleted=lambda: self._follow(queue.stored.name),
             )
             self._end_lease(queue)
         queue.has_sole_consumer = sole

@@ -99,6 +99,7 @@ async def _answer(node: Node, route: Route, request: web.Request) -> web.StreamR
     try:
         _check_origin(request)
         call = Call(node, request, _log_in(node, request))
+        node.broker.follow_others()
         if not call.has_role(route.role):
             raise not_authorised(f"Not {route.role} user")
         result = await route.handler(call)

@@ -45,6 +45,7 @@ class _Collected(AnyCollector):
 
 
 async def _scrape(node: Node, max_queues: int | None, _: web.Request) -> web.Response:
+    node.broker.follow_others()
     registry = prometheus_client.CollectorRegistry()
     registry.register(Collector(node.broker.store.blocking, max_queues=max_queues))
     registry.register(_Collected([*_totals(node), *_by_queue(node, max_queues)]))
