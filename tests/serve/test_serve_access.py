@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import socket
 
 import pytest
 from http_client import EVERYTHING, Api, fetch
@@ -11,6 +12,7 @@ from wire_client import closing_the
 
 from spillq.amqp._broker.patterns import matcher
 from spillq.amqp._http.api import ROUTES
+from spillq.amqp._server import listening
 from spillq.amqp._session.channel import HANDLERS
 from spillq.amqp._wire.faults import ConnectionFault
 
@@ -94,6 +96,31 @@ def test_guest_logs_in_only_from_loopback(server, api):
         server._server._broker.accounts.log_in({}, "guest", b"guest", is_local=False)
     assert api.ask("GET", "whoami", Host="rebound.example").status == 401
     assert api.ask("GET", "whoami", Host="localhost:1").status == 200
+
+
+def test_only_a_store_with_users_is_served_beyond_loopback(server, api, monkeypatch):
+    class Public(socket.socket):
+        """It is on loopback, and says otherwise."""
+
+        def getsockname(self):
+            return "192.0.2.1", super().getsockname()[1]
+
+    def listen_in_public(*_):
+        listener = Public(fileno=real_listen(*_)[0].detach())
+        listener.setblocking(False)
+        return [listener]
+
+    real_listen = listening._listen
+    with monkeypatch.context() as patch:
+        patch.setattr(listening, "_listen", listen_in_public)
+        with pytest.raises(ValueError, match="needs credentials"):
+            server.restart()
+    server.run(server.aio_store.close())
+    server.start()
+    api.add_user("ann")
+    monkeypatch.setattr(listening, "_listen", listen_in_public)
+    server.restart()
+    assert not server._server._broker.accounts.has_default_user
 
 
 def test_a_change_reaches_open_connections(api, connect):

@@ -1,12 +1,17 @@
 """The management API and the metrics port."""
 
+import socket
+import ssl
+from http.client import HTTPSConnection
+
 import pytest
+import trustme
 from http_client import fetch
 from pamqp.commands import Basic
-from store_tools import wait_until
-from wire_client import closing_the
+from store_tools import PATIENCE, wait_until
+from wire_client import LOOPBACK, closing_the
 
-from spillq.amqp._http import metrics
+from spillq.amqp._http import metrics, sites
 from spillq.amqp._management import figures
 from spillq.amqp._session import sessions
 
@@ -183,3 +188,27 @@ def test_the_dashboard_needs_no_login_and_may_load_nothing_foreign(server):
         answer = fetch(f"{server.http_url}/{name}")
         assert answer.status == 200
         assert answer.headers["Content-Security-Policy"].startswith("default-src 'none'")
+
+
+def test_silent_connections_make_way_for_a_request(server, api, stack, monkeypatch):
+    monkeypatch.setattr(sites, "MAX_HTTP_CONNECTIONS", 4)
+    address = LOOPBACK, int(server.http_url.rpartition(":")[2])
+    silent = []
+    for _ in range(4):
+        silent.append(stack.enter_context(socket.create_connection(address, PATIENCE)))
+        assert api.get("whoami")["name"] == "guest"
+    assert silent[0].recv(1) == b""
+
+
+def test_the_api_speaks_tls_if_amqp_does(start_server, stack):
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(LOOPBACK).configure_cert(context)
+    authority.configure_trust(trusting)
+    url = start_server(tls=context, http_port=0).http_url
+    with pytest.raises(ConnectionError):
+        fetch(url)
+    connection = HTTPSConnection(url.removeprefix("https://"), context=trusting, timeout=PATIENCE)
+    stack.callback(connection.close)
+    connection.request("GET", "/api/overview")
+    assert connection.getresponse().status == 401

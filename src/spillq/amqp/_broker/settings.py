@@ -7,6 +7,7 @@ from typing import Literal
 
 MIN_FRAME_MAX = 4096  # the protocol's
 MAX_ALARM = 1 << 62
+MAX_HTTP_CONNECTIONS = 128  # on a port, and as many again in their TLS handshakes
 
 _RANGES = {
     "port": (0, 65_535),

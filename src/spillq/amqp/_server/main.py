@@ -12,7 +12,7 @@ from typing import Any
 import uvloop
 
 from spillq import aio
-from spillq.amqp._broker.settings import Settings
+from spillq.amqp._broker.settings import MAX_HTTP_CONNECTIONS, Settings
 from spillq.amqp._management import forms
 from spillq.amqp._management.definitions import Definitions
 from spillq.amqp._server.listening import Sockets, listen
@@ -58,7 +58,9 @@ def _within_descriptor_limit(settings: Settings) -> Settings:
     if most == resource.RLIM_INFINITY:
         return settings
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    room = max(1, most - SPARE_SOCKETS - STORE_DESCRIPTORS)
+    http_ports = sum(port is not None for port in (settings.http_port, settings.metrics_port))
+    for_http = 2 * MAX_HTTP_CONNECTIONS * http_ports
+    room = max(1, most - SPARE_SOCKETS - STORE_DESCRIPTORS - for_http)
     if room >= settings.max_connections:
         return settings
     log.warning("the limit of %d open files leaves room for %d connections", most, room)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -29,6 +30,21 @@ def _url(scheme: str, sockets: list[socket.socket], path: str = "") -> str | Non
         return None
     host, port, *_ = sockets[0].getsockname()
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}{path}"
+
+
+async def _accept(listener: socket.socket, take: Callable[[socket.socket, str, int], None]) -> None:
+    loop = asyncio.get_running_loop()
+    while True:
+        try:
+            accepted, (host, port, *_) = await loop.sock_accept(listener)
+        except ConnectionAbortedError:
+            continue
+        except OSError as error:
+            log.error("cannot accept a connection: %s", error)
+            await asyncio.sleep(ACCEPT_RETRY_DELAY)
+            continue
+        take(accepted, host, port)
+        await asyncio.sleep(0)  # a flood of connections must not starve those that exist
 
 
 class Server:
@@ -81,7 +97,7 @@ class Server:
         if self._sockets.http or self._sockets.metrics:
             await self._serve_http()
         for listener in self._sockets.amqp:
-            self._acceptors.start(self._accept(listener))
+            self._acceptors.start(_accept(listener, self._take))
 
     async def _load(self, definitions: Definitions | None) -> None:
         broker = self._broker
@@ -97,7 +113,7 @@ class Server:
             broker.accounts.has_default_user = True
 
     async def _serve_http(self) -> None:
-        from spillq.amqp._http import calls, sites  # aiohttp takes a while to load
+        from spillq.amqp._http import api, calls, metrics, sites  # aiohttp takes a while to load
 
         sockets, figures = self._sockets, Figures(self._broker)
         protocols = ("amqp/ssl", "https") if self.settings.tls else ("amqp", "http")
@@ -108,10 +124,16 @@ class Server:
         }
         node = calls.Node(self._broker, self._sessions, figures, ports)
         if sockets.http:
-            await self._sites.enter_async_context(sites.serving_api(node, sockets.http))
             self._workers.start(figures.watch())
-        if sockets.metrics:
-            await self._sites.enter_async_context(sites.serving_metrics(node, sockets.metrics))
+        for listeners, application, tls in (
+            (sockets.http, api.application, lambda: self.settings.tls),
+            (sockets.metrics, metrics.application, lambda: None),
+        ):
+            if listeners:
+                site = sites.Site(application(node), tls, self._fail)
+                await self._sites.enter_async_context(site)
+                for listener in listeners:
+                    self._acceptors.start(_accept(listener, site.take))
 
     @property
     def settings(self) -> Settings:
@@ -141,28 +163,15 @@ class Server:
         self.failure = self.failure or error
         self.should_stop.set()
 
-    async def _accept(self, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            try:
-                accepted, (host, port, *_) = await loop.sock_accept(listener)
-            except ConnectionAbortedError:
-                continue
-            except OSError as error:
-                log.error("cannot accept a connection: %s", error)
-                await asyncio.sleep(ACCEPT_RETRY_DELAY)
-                continue
-            open_links = len(self._links) - self._broker.ended
-            if open_links >= self.settings.max_connections + SPARE_SOCKETS:
-                accepted.close()
-            else:
-                link = Link(
-                    f"connection {host}:{port}", self.settings.frame_max, self._broker.send_budget
-                )
-                self._links.add(link)
-                addresses = Addresses(host, port, *accepted.getsockname()[:2])
-                self._connections.start(self._serve(accepted, link, addresses))
-            await asyncio.sleep(0)  # a flood of connections must not starve those that exist
+    def _take(self, accepted: socket.socket, host: str, port: int) -> None:
+        open_links = len(self._links) - self._broker.ended
+        if open_links >= self.settings.max_connections + SPARE_SOCKETS:
+            accepted.close()
+            return
+        link = Link(f"connection {host}:{port}", self.settings.frame_max, self._broker.send_budget)
+        self._links.add(link)
+        addresses = Addresses(host, port, *accepted.getsockname()[:2])
+        self._connections.start(self._serve(accepted, link, addresses))
 
     async def _serve(self, accepted: socket.socket, link: Link, addresses: Addresses) -> None:
         connection = Connection(self._broker, link, addresses)
