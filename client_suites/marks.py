@@ -19,7 +19,8 @@ MARKS = {
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for table, mark in MARKS.items():
         for start, reason in SUITE.get(table, {}).items():
-            if not (listed := [item for item in items if fnmatchcase(item.nodeid, f"{start}*")]):
+            listed = [item for item in items if fnmatchcase(f"{item.nodeid}$", f"{start}*")]
+            if not listed:
                 raise pytest.UsageError(f"suites.toml lists {start}, and there is no such test")
             for item in listed:
                 item.add_marker(mark(reason=reason))

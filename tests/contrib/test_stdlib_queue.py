@@ -105,7 +105,9 @@ def test_what_cannot_be_stored_is_refused(path):
         Queue(path, serializer=json.dumps)
     with pytest.raises(ValueError, match="one process"):
         Queue(path, shared=True)
-    with Queue(path) as items:
+    with Queue(path, 1) as items:
+        with pytest.raises(ValueError, match="timeout"):
+            items.put(b"", timeout=-1)
         with pytest.raises(TypeError, match="serializer"):
             items.put("text")
         assert (items.qsize(), items.unfinished_tasks) == (0, 0)

@@ -84,7 +84,8 @@ class Queue(queue.Queue[Item]):
         """Once this returns, the item survives a kill."""
         body = self._encode(item)
         with self.mutex:
-            if not self._long_way and (self.maxsize <= 0 or len(self._items) < self.maxsize):
+            has_room = self.maxsize <= 0 or len(self._items) < self.maxsize
+            if not self._long_way and (timeout is None or timeout >= 0) and has_room:
                 self._items.enqueue(body)
                 self.unfinished_tasks += 1
                 return
