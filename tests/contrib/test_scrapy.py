@@ -9,9 +9,10 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.core import scheduler as scrapys
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 from scrapy.statscollectors import MemoryStatsCollector
 from scrapy.utils.request import RequestFingerprinter
 from store_tools import flip_bit, locate
@@ -36,6 +37,7 @@ class Crawl:
         )
         crawler.stats = MemoryStatsCollector(crawler)
         crawler.request_fingerprinter = RequestFingerprinter()
+        self.signals = crawler.signals
         self.spider = Spider.from_crawler(crawler, name="spider")
         self.scheduler = kind.from_crawler(crawler)
         self.scheduler.open(self.spider)
@@ -49,9 +51,11 @@ class Crawl:
     def add(self, name, **options):
         return self.scheduler.enqueue_request(Request(f"http://{name}", **options))
 
-    def take(self):
+    def take(self, is_answered=True):
         if (request := self.scheduler.next_request()) is not None:
             self.downloader.active.add(request)
+            if is_answered:
+                self.signals.send_catch_log(signals.response_received, request=request)
         return request
 
     def drain(self):
@@ -81,6 +85,17 @@ def test_a_request_stays_stored_at_each_stage_of_the_engine(tmp_path):
     assert left_in(tmp_path) == ["a/downloading", "a/queued", "a/scraping"]
 
 
+def test_what_a_fast_stop_cuts_short_stays_stored(tmp_path):
+    with Crawl(tmp_path) as crawl:
+        for name in ("a/finished", "a/interrupted", "a/dropped"):
+            crawl.add(name)
+        _, interrupted, _ = crawl.take(is_answered=False), crawl.take(), crawl.take()
+        response = Response(interrupted.url, request=interrupted)
+        crawl.signals.send_catch_log(signals.spider_error, response=response)
+        crawl.downloader.active.clear()
+    assert left_in(tmp_path) == ["a/dropped", "a/interrupted"]
+
+
 def test_a_fingerprint_is_stored_only_with_its_request(tmp_path, monkeypatch):
     with Crawl(tmp_path) as crawl:
         assert [crawl.add("a/1"), crawl.add("a/1")] == [True, False]
@@ -91,6 +106,8 @@ def test_a_fingerprint_is_stored_only_with_its_request(tmp_path, monkeypatch):
     with Crawl(tmp_path) as crawl:
         assert [crawl.add("a/1"), crawl.add("a/2")] == [False, True]
         assert crawl.add("a/1", dont_filter=True)
+        assert crawl.add("a/1", meta={"skip_dupefilter_once": True})
+        assert crawl.take().meta == {}
 
 
 @pytest.mark.parametrize(("finished", "left"), [(0, ["a/parent"]), (1, ["a/parent"]), (2, [])])
@@ -130,7 +147,8 @@ def test_the_order_is_that_of_scrapys_own_scheduler(tmp_path, settings):
                     crawl.add(
                         f"h{number % 3}/{run}/{number}", priority=chance.randint(-2, 2), meta=meta
                     )
-                taken += [crawl.scheduler.next_request().url for _ in range(40 + 40 * run)]
+                taken += [crawl.take().url for _ in range(40 + 40 * run)]
+                crawl.downloader.active.clear()
         return taken
 
     assert order(Scheduler) == order(scrapys.Scheduler)

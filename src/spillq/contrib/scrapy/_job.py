@@ -6,8 +6,9 @@ import logging
 import pickle
 from collections import Counter
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
@@ -55,6 +56,9 @@ class Job:
         self._taken: dict[Request, list[spillq.Delivery]] = {}
         self._in_memory: dict[Request, list[spillq.Delivery]] = {}
         self._keepers: Counter[spillq.Delivery] = Counter()
+        self._answered: set[Request] = set()  # of those taken, and their callbacks have not raised
+        crawler.signals.connect(self._on_response, signals.response_received)
+        crawler.signals.connect(self._on_spider_error, signals.spider_error)
         self.store = open_store(jobdir)
         self.seen = Fingerprints(self.store)
         self.frontier = Frontier(self.store)
@@ -99,12 +103,25 @@ class Job:
     def popped_from_memory(self, request: Request) -> None:
         self._taken.setdefault(request, []).extend(self._in_memory.pop(request, ()))
 
-    def remove_finished(self) -> None:
-        """Scrapy has no signal for this, so it looks where the engine does to see if it is idle."""
+    def _on_response(self, request: Request) -> None:
+        if request in self._taken:
+            self._answered.add(request)
+
+    def _on_spider_error(self, response: object) -> None:
+        if isinstance(response, Response):
+            self._answered.discard(response.request)
+
+    def remove_finished(self, *, is_closing: bool = False) -> None:
+        """Scrapy has no signal for this, so it looks at what the downloader and the scraper hold.
+
+        A fast stop drops downloads without a word, so at the close only answered requests count.
+        """
         if not self._taken or (scraper := self._engine.scraper.slot) is None:
             return
-        finished = self._taken.keys() - self._engine.downloader.active - scraper.active
+        taken = self._answered if is_closing else self._taken.keys()
+        finished = taken - self._engine.downloader.active - scraper.active
         for request in finished - {request for _, request, _ in scraper.queue}:
+            self._answered.discard(request)
             for delivery in self._taken.pop(request):
                 self._keepers[delivery] -= 1
                 if not self._keepers[delivery]:

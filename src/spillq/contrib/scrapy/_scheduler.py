@@ -9,7 +9,6 @@ from scrapy import Request, Spider
 from scrapy.core import scheduler
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
-from scrapy.utils.job import job_dir
 from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.internet.defer import Deferred
 
@@ -22,6 +21,7 @@ logger = logging.getLogger("spillq.contrib.scrapy")
 class Scheduler(scheduler.Scheduler):
     """Scrapy's scheduler, with the requests in the JOBDIR's store. Without a JOBDIR, the same."""
 
+    supports_skip_dupefilter_once = True
     _job: Job | None = None
 
     @classmethod
@@ -39,7 +39,7 @@ class Scheduler(scheduler.Scheduler):
 
     def open(self, spider: Spider) -> Deferred[None] | None:
         assert self.crawler is not None
-        if jobdir := job_dir(self.crawler.settings):
+        if jobdir := self.crawler.settings["JOBDIR"]:
             self._job = Job(self.crawler, spider, jobdir)
             if isinstance(self.df, DupeFilter):
                 self.df._stored = self._job.seen
@@ -52,7 +52,7 @@ class Scheduler(scheduler.Scheduler):
     def close(self, reason: str) -> Deferred[None] | None:
         if self._job is not None:
             with self._job.store:
-                self._job.remove_finished()
+                self._job.remove_finished(is_closing=True)
         return super().close(reason)
 
     def __len__(self) -> int:
@@ -61,8 +61,9 @@ class Scheduler(scheduler.Scheduler):
     def enqueue_request(self, request: Request) -> bool:
         if (job := self._job) is None:
             return super().enqueue_request(request)
+        is_exempt = request.meta.pop("skip_dupefilter_once", False) or request.dont_filter
         with job.seen.held_back() as fingerprints:
-            if not request.dont_filter and self.df.request_seen(request):
+            if not is_exempt and self.df.request_seen(request):
                 self.df.log(request, self.spider)
                 return False
         try:
