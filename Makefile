@@ -28,15 +28,18 @@ CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.px[di]')
 ALL_C := $(shell find $(wildcard csrc examples fuzz tests) -name '*.[ch]')
 
 .PHONY: demo build test bench bench-compare bench-processes study soak soak-takeovers fuzz client-suites tool-tests host-suites lint tidy format clean
-.PHONY: wheels test-newest test-free-threaded test-aarch64
+.PHONY: demo-cluster soak-cluster model wheels test-newest test-free-threaded test-aarch64
 
 demo: $(BUILT)
 	$(BIN)/python examples/survive_a_kill.py
 
+demo-cluster: $(BUILT) $(VENV)/.extra-cluster
+	$(BIN)/python examples/replicated_queue.py
+
 build: $(BUILT)
 
 test: $(BUILT) $(TEST_EXTRAS:%=$(VENV)/.extra-%)
-	$(BIN)/python -m pytest -q --numprocesses=auto --dist=worksteal $(ARGS)
+	$(BIN)/python -m pytest -q -rfEs --numprocesses=auto --dist=worksteal $(ARGS)
 
 test-newest:
 	$(MAKE) test VENV=build/venv-$(NEWEST) PYTHON="$$(platforms/python $(NEWEST))"
@@ -77,6 +80,14 @@ soak: $(BUILT) $(VENV)/.extra-test
 
 soak-takeovers: $(BUILT) $(VENV)/.extra-test
 	PYTHONPATH=tests $(BIN)/python -m shared.soak $(or $(TAKEOVERS),1000) $(SEED)
+
+soak-cluster: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-amqp
+	PYTHONPATH=tests $(BIN)/python -m cluster.soak --faults 0 --confirm-early
+	PYTHONPATH=tests $(BIN)/python -m cluster.soak $(if $(FAULTS),--faults $(FAULTS)) \
+		$(if $(SEED),--seed $(SEED))
+
+model: $(BUILT) $(VENV)/.extra-test
+	SPILLQ_THOROUGH_MODEL=1 $(BIN)/python -m pytest -q tests/cluster/test_model.py
 
 fuzz: $(BUILT) $(VENV)/.extra-test
 	$(ON_PATH) fuzz/run $(ARGS)

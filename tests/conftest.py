@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import pytest
+from etcd_server import PROGRAM, EtcdServer
 from store_tools import KIB, START
 
 import spillq
@@ -97,3 +98,18 @@ def mount(tmp_path):
     yield mount
     if point.is_mount():
         subprocess.run(["umount", "--lazy", point], check=True)
+
+
+@pytest.fixture(scope="session")
+def has_etcd():
+    if PROGRAM is None:
+        pytest.skip("needs etcd")
+
+
+@pytest.fixture(scope="session")
+def etcd(has_etcd, tmp_path_factory):
+    server = EtcdServer(tmp_path_factory.mktemp("etcd") / "data")
+    try:
+        yield server.start().wait()
+    finally:
+        server.stop()

@@ -19,6 +19,7 @@ from spillq.lab._workload import definition, trace_file
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+USUAL_ETCD = "http://127.0.0.1:2379"
 FENCED = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 
 
@@ -58,7 +59,10 @@ def check_pip(words):
 
 
 def check_arguments(words):
-    main.commands[words[1]].make_context(words[1], words[2:])
+    command, arguments = main.commands[words[1]], words[2:]
+    if words[1] == "cluster":
+        command, arguments = command.commands[words[2]], words[3:]
+    command.make_context(words[1], arguments)
     for word in words[2:]:
         assert not word.startswith("examples/") or any(ROOT.glob(word))
 
@@ -93,6 +97,7 @@ NOT_RUN = {
     "make ": check_make,
     "pip ": check_pip,
     "spillq serve": check_arguments,
+    "spillq cluster": check_arguments,
     "spillq bench": check_arguments,
     ".ci/": check_script,
     "pytest ": check_tests,
@@ -168,9 +173,12 @@ CHECKS = {
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.place)
-def test_an_example(example, tmp_path, monkeypatch):
+def test_an_example(example, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    CHECKS[example.language](example.text)
+    text = example.text
+    if example.language == "python" and USUAL_ETCD in text:
+        text = text.replace(USUAL_ETCD, request.getfixturevalue("etcd").url)
+    CHECKS[example.language](text)
 
 
 def test_every_fence_belongs_to_an_example_that_was_found():
@@ -183,3 +191,9 @@ def test_the_worker_pool_finishes_every_job_or_gives_it_up():
         "495 done in 560 deliveries.",
         "Given up on: 100 200 300 400 500",
     ]
+
+
+@pytest.mark.usefixtures("has_etcd")
+def test_the_replicated_queue_outlives_its_leader():
+    output = output_of(sys.executable, ROOT / "examples/replicated_queue.py")
+    assert output.count("that were confirmed, in order") == 2

@@ -25,6 +25,10 @@ classic_queue.default_version = 2
 collect_statistics = none
 log.console = false
 """
+RABBITMQ_CLUSTER = """
+cluster_formation.peer_discovery_backend = classic_config
+cluster_formation.classic_config.nodes.1 = {first}
+"""
 # Schedulers that spin while they wait would take the cores that the others need.
 NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 
@@ -88,23 +92,83 @@ def _wait_for(port, process):
 
 
 @contextlib.contextmanager
-def spillq_serve(directory):
-    command = [sys.executable, "-m", "spillq", "serve", directory / "store", "--port", "0"]
+def _serving(store, *flags):
+    """Yields the process and its port."""
+    command = [sys.executable, "-m", "spillq", "serve", store, "--port", "0", *flags]
     with _running(command, stdout=subprocess.PIPE, text=True) as process:
-        port = int(process.stdout.readline().rpartition(":")[2])
-        yield Broker(port, frozenset([process.pid]))
+        yield process, int(process.stdout.readline().rpartition(":")[2])
 
 
 @contextlib.contextmanager
-def rabbitmq_server(directory):
-    """With no plugins, and apart from any RabbitMQ that the system runs."""
-    port, mapper_port = _free_port(), _free_port()
-    (directory / "rabbitmq.conf").write_text(RABBITMQ_SETTINGS.format(host=LOOPBACK, port=port))
+def spillq_serve(directory):
+    with _serving(directory / "store") as (process, port):
+        yield Broker(port, frozenset([process.pid]))
+
+
+class SpillqCluster(contextlib.ExitStack):
+    """An etcd of one member, and the nodes that have been started."""
+
+    def __init__(self, directory):
+        from spillq.cluster import Cluster  # which the commits that are compared may lack
+
+        super().__init__()
+        self._directory, self.processes, self.ports = directory, {}, {}
+        port, peer = _free_port(), f"http://{LOOPBACK}:{_free_port()}"
+        self._url = f"http://{LOOPBACK}:{port}"
+        flags = {"data-dir": directory / "etcd", "initial-cluster": f"default={peer}"}
+        flags |= {"listen-client-urls": self._url, "advertise-client-urls": self._url}
+        flags |= {"listen-peer-urls": peer, "initial-advertise-peer-urls": peer}
+        command = ["etcd", *(f"--{flag}={value}" for flag, value in flags.items())]
+        self._etcd = self.enter_context(_running(command, stderr=subprocess.DEVNULL))
+        _wait_for(port, self._etcd)
+        time.sleep(2)  # for its own election
+        self.cluster = Cluster("bench", self._url)
+
+    def start(self, names):
+        for name in names:
+            flags = ["--etcd", self._url, "--cluster", "bench", "--node", name]
+            serving = _serving(self._directory / name, *flags, "--peer-address", f"{LOOPBACK}:0")
+            self.processes[name], self.ports[name] = self.enter_context(serving)
+
+    def await_in_sync(self, names):
+        """Returns the leader."""
+        deadline = time.monotonic() + PATIENCE
+        while not (status := self.cluster.status()).leader or status.in_sync != tuple(names):
+            assert time.monotonic() < deadline, status
+            time.sleep(0.05)
+        return status.leader
+
+    def broker(self, name):
+        sessions = (each.pid for each in (self._etcd, *self.processes.values()))
+        return Broker(self.ports[name], frozenset(sessions))
+
+
+@contextlib.contextmanager
+def rabbitmq_server(directory, nodes=1):
+    """With no plugins, and apart from any RabbitMQ that the system runs. Several form a cluster."""
+    mapper_port, ports = _free_port(), {f"bench{n}@localhost": _free_port() for n in range(nodes)}
     (directory / "plugins").write_text("[].")
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for node, port in ports.items():
+            settings = RABBITMQ_SETTINGS.format(host=LOOPBACK, port=port)
+            if nodes > 1:
+                settings += RABBITMQ_CLUSTER.format(first=next(iter(ports)))
+            (directory / f"{node}.conf").write_text(settings)
+            environment = _rabbitmq_environment(directory, node, mapper_port)
+            options = {"env": environment, "cwd": directory, "stdout": subprocess.DEVNULL}
+            if not processes:
+                processes.append(stack.enter_context(_running(["epmd"], **options)))
+                _wait_for(mapper_port, processes[0])
+            processes.append(stack.enter_context(_running([RABBITMQ], **options)))
+            _wait_for(port, processes[-1])
+        yield Broker(next(iter(ports.values())), frozenset(each.pid for each in processes))
+
+
+def _rabbitmq_environment(directory, node, mapper_port):
     # A node that already has its name does not probe for a port on every interface.
-    node = "bench@localhost"
     distribution = f"-sname {node} -start_epmd false -kernel inet_dist_use_interface {{127,0,0,1}}"
-    environment = {
+    return {
         "PATH": os.environ["PATH"],
         "HOME": directory,
         "LANG": "C.UTF-8",
@@ -114,15 +178,9 @@ def rabbitmq_server(directory):
         "RABBITMQ_DIST_PORT": str(_free_port()),
         "RABBITMQ_CONF_ENV_FILE": directory / "absent",
         "RABBITMQ_ADVANCED_CONFIG_FILE": directory / "absent.config",
-        "RABBITMQ_CONFIG_FILE": directory / "rabbitmq.conf",
+        "RABBITMQ_CONFIG_FILE": directory / f"{node}.conf",
         "RABBITMQ_ENABLED_PLUGINS_FILE": directory / "plugins",
         "RABBITMQ_MNESIA_BASE": directory / "data",
         "RABBITMQ_LOG_BASE": directory / "log",
         "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"{distribution} {NO_BUSY_WAITING}",
     }
-    options = {"env": environment, "cwd": directory, "stdout": subprocess.DEVNULL}
-    with _running(["epmd"], **options) as mapper:
-        _wait_for(mapper_port, mapper)
-        with _running([RABBITMQ], **options) as server:
-            _wait_for(port, server)
-            yield Broker(port, frozenset([mapper.pid, server.pid]))

@@ -290,6 +290,7 @@ typedef struct sq_root {
     int64_t
         skew; /* how far the store's clock, and so each stored instant, is ahead of the wall's */
     uint64_t wide_generations; /* how many have been given out */
+    uint64_t disk_id; /* by which a cluster knows the directory. Any other open writes 0. */
 } sq_root;
 
 _Static_assert(sizeof(sq_frame_header) == 20, "frame header layout");
@@ -300,6 +301,6 @@ _Static_assert(offsetof(sq_seen_value, until) == offsetof(sq_entry_value, due), 
 _Static_assert(sizeof(sq_slot) == 64, "slot layout");
 _Static_assert(sizeof(sq_page) == SQ_PAGE_SIZE, "page layout");
 _Static_assert(sizeof(sq_map_page) == SQ_PAGE_SIZE, "map page layout");
-_Static_assert(sizeof(sq_root) == 176, "root layout");
+_Static_assert(sizeof(sq_root) == 184, "root layout");
 
 #endif

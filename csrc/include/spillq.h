@@ -151,6 +151,12 @@ int64_t sq_clock_skew(const sq_clock *clock);
 
 typedef struct sq_store sq_store;
 
+/* See spillq_replica.h. All zeros outside a cluster. */
+typedef struct sq_term {
+    uint32_t epoch;     /* above the store's. Its whole log must be confirmed. */
+    uint64_t keep_from; /* as for sq_replica_keep */
+} sq_term;
+
 typedef struct sq_config {
     uint64_t segment_size;
     /* Segments and the ring start at this size, and grow to theirs. With 0 they start there. */
@@ -166,6 +172,7 @@ typedef struct sq_config {
     bool sync_always;
     bool map_ring; /* if not, each call writes its frame with a system call */
     bool threads;  /* if not, the caller drives background work with sq_store_step */
+    sq_term term;
 } sq_config;
 
 typedef struct sq_store_stats {

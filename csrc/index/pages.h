@@ -91,7 +91,8 @@ sq_status sq_pages_snapshot(sq_pages *pages, sq_page_map *map, sq_call *call);
 void sq_pages_commit(sq_pages *pages, const sq_page_map *map);
 void sq_page_map_free(sq_page_map *map);
 
-/* Call just after a commit, to keep that checkpoint's pages until the first commit after unpin. */
+/* Keeps the latest checkpoint's pages, and those of any that is under way, until the first commit
+ * after unpin. */
 sq_status sq_pages_pin(sq_pages *pages, sq_call *call);
 void sq_pages_unpin(sq_pages *pages);
 

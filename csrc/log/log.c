@@ -83,7 +83,8 @@ sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, 
     SQ_TRY(sq_ring_check_size(config->ring_size, call));
     log->sizes = (sq_log_sizes){initial ? sq_min(initial, full) : full, full, config->ring_size};
     log->epoch = epoch;
-    log->tail = log->written = log->synced = position;
+    log->tail = log->written = log->synced = log->stamped = position;
+    log->is_replicated = config->term.epoch != 0;
     log->limit = log->ring_floor = position;
     SQ_TRY(sq_staged_remove_all(log->disk, call));
     SQ_TRY(remove_strays(log, call));
@@ -94,7 +95,8 @@ sq_status sq_log_start(sq_log *log, const sq_config *config, uint64_t position, 
     SQ_TRY(sq_ring_open(&log->ring, log->disk, sq_ring_size_for(&log->sizes, log->segment_size),
                         config->map_ring, log->salt, position, call));
     log->directory_unsynced = true;
-    return resume_last_segment(log, call);
+    /* Followers may have other ideas of how much room the last segment has. */
+    return log->is_replicated ? SQ_OK : resume_last_segment(log, call);
 }
 
 /* ---- Writing out ---- */
@@ -228,6 +230,8 @@ static sq_status sync_to_tail(sq_log *log, sq_call *call)
     sq_ring_stamp(&log->ring, end, call);
     pthread_mutex_unlock(&log->flush_lock);
     log->synced = end;
+    if (!log->is_replicated)
+        log->stamped = end;
     return SQ_OK;
 }
 
@@ -271,8 +275,7 @@ void sq_log_seal(sq_log *log, sq_call *call)
     sq_unsynced_segment *open = &log->unsynced[log->unsynced_count - 1];
     open->end = log->limit;
     /* A dead one keeps its size, so that it can serve as a spare on a full disk. */
-    bool wasteful =
-        segment->live_payloads > 0 && segment->capacity - segment->size > segment->capacity / 8;
+    bool wasteful = segment->live_payloads > 0 && sq_is_worth_trimming(segment);
     if (wasteful && sq_file_truncate(&open->file, segment->size, &aside) == SQ_OK)
         sq_segments_resize(&log->segments, segment, segment->size);
     pthread_mutex_unlock(&log->flush_lock);

@@ -50,6 +50,10 @@ typedef struct sq_log {
     uint64_t staged_bytes; /* in files that are not segments yet */
     sq_buffer contents;    /* of the latest frame */
     _Atomic uint64_t tail, written, synced;
+    /* What new frames say is on disk. They say so on the followers' disks too, so a leader moves it
+     * only once those have synced. */
+    _Atomic uint64_t stamped;
+    bool is_replicated;
 
     pthread_mutex_t sync_lock;
     bool sync_failed;
@@ -112,7 +116,7 @@ static inline uint64_t sq_log_ring_room(const sq_log *log, uint64_t position)
 SQ_INLINE sq_frame_header sq_log_header(const sq_log *log, uint64_t position,
                                         uint64_t payloads_size, uint64_t contents_size)
 {
-    uint64_t synced = atomic_load_explicit(&log->synced, memory_order_acquire);
+    uint64_t synced = atomic_load_explicit(&log->stamped, memory_order_acquire);
     sq_frame_header header = {
         .epoch = log->epoch,
         .unsynced = (uint32_t)sq_min(position - synced, SQ_UNSYNCED_UNKNOWN),

@@ -35,7 +35,13 @@ static inline bool sq_scanner_has(const sq_scanner *scanner, uint64_t position, 
     return position >= scanner->window_start && position + size <= scanner->window_end;
 }
 
-/* The same for the whole of the frame at `position`. */
+/* For a file that may have been written since it was last read. */
+static inline void sq_scanner_forget(sq_scanner *scanner)
+{
+    scanner->window_end = 0;
+}
+
+/* As sq_scanner_has, for the whole of the frame at `position`. */
 bool sq_scanner_has_frame(const sq_scanner *scanner, uint64_t position);
 
 /* Sets `*found` if a frame with sound header and contents lies at `position` and ends by `limit`.

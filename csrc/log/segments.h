@@ -57,6 +57,12 @@ SQ_INLINE sq_segment *sq_segments_find(sq_segments *segments, uint64_t position)
     return sq_segments_search(segments, position);
 }
 
+/* Of one that takes no more frames. */
+static inline bool sq_is_worth_trimming(const sq_segment *segment)
+{
+    return segment->capacity - segment->size > segment->capacity / 8;
+}
+
 static inline sq_segment *sq_segments_last(const sq_segments *segments)
 {
     return segments->count > 0 ? &segments->items[segments->count - 1] : NULL;

@@ -33,7 +33,7 @@ typedef struct sq_lock {
     unsigned fork_generation;
     unsigned calls; /* that have entered and not left */
     sq_phase phase;
-    bool failed;
+    bool failed, has_met_damage;
     uint64_t tasks_begun;
     sq_task *paused; /* in a list */
     const sq_disk *disk;
@@ -190,8 +190,11 @@ static inline sq_status sq_end_call(sq_lock *lock, sq_status status, sq_call *ca
 {
     if (sq_disk_check_mapping(lock->disk, call) != SQ_OK)
         status = SQ_FAILED;
-    if (status == SQ_FAILED)
-        sq_fail_store(lock, call);
+    if (SQ_UNLIKELY(status != SQ_OK)) {
+        lock->has_met_damage |= status == SQ_CORRUPT;
+        if (status == SQ_FAILED)
+            sq_fail_store(lock, call);
+    }
     if (--lock->calls == 0 && lock->phase == SQ_PHASE_CLOSING)
         sq_announce_change(lock);
     return status;

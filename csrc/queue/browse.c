@@ -57,6 +57,7 @@ static sq_status browse_action(sq_engine *engine, void *arguments, sq_call *call
             continue;
         }
         bool is_fit = is_shown(engine, queue, entry, &now);
+        SQ_TRY(sq_note_shown(engine, entry, call));
         sq_status status =
             is_fit ? sq_read_message(engine->state, &queue->state, entry, false, b->delivery, call)
                    : SQ_OK;
@@ -67,11 +68,21 @@ static sq_status browse_action(sq_engine *engine, void *arguments, sq_call *call
     }
 }
 
-sq_status sq_browse(sq_queue *queue, sq_bookmark *bookmark, sq_delivery *delivery, sq_call *call)
+static sq_status show(sq_queue *queue, sq_action action, void *arguments, sq_delivery *delivery,
+                      sq_call *call)
 {
     delivery->payload = delivery->history = NULL;
-    return sq_perform_query(queue->engine, browse_action, &(browse){queue, bookmark, delivery},
-                            call);
+    sq_status status = sq_perform_query(queue->engine, action, arguments, call);
+    if (status != SQ_OK && delivery->payload) {
+        sq_delivery_release(delivery);
+        delivery->payload = delivery->history = NULL;
+    }
+    return status;
+}
+
+sq_status sq_browse(sq_queue *queue, sq_bookmark *bookmark, sq_delivery *delivery, sq_call *call)
+{
+    return show(queue, browse_action, &(browse){queue, bookmark, delivery}, delivery, call);
 }
 
 typedef struct peek {
@@ -88,11 +99,11 @@ static sq_status peek_action(sq_engine *engine, void *arguments, sq_call *call)
     SQ_TRY(sq_look_up(engine, p->queue, p->which, &entry, call));
     if (!entry || !is_shown(engine, p->queue, entry, &(int64_t){SQ_CLOCK_UNREAD}))
         return SQ_OK;
+    SQ_TRY(sq_note_shown(engine, entry, call));
     return sq_read_message(engine->state, &p->queue->state, entry, false, p->delivery, call);
 }
 
 sq_status sq_peek(sq_queue *queue, sq_selector which, sq_delivery *delivery, sq_call *call)
 {
-    delivery->payload = delivery->history = NULL;
-    return sq_perform_query(queue->engine, peek_action, &(peek){queue, which, delivery}, call);
+    return show(queue, peek_action, &(peek){queue, which, delivery}, delivery, call);
 }

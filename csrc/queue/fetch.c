@@ -15,6 +15,7 @@
 #include "wal/fast_path.h"
 
 enum {
+    CONFIRM_WAIT = SQ_SECOND,
     FAST_PAYLOAD = 64 * 1024, /* read in one turn */
     ENTRIES_AHEAD = 3,        /* behind a backlog they have left the processor's nearer caches */
 };
@@ -27,6 +28,8 @@ typedef struct fetch {
     int64_t now;      /* read only when it matters */
     int64_t deadline; /* in steady time, or 0 until it first waits */
     bool met_unfit;
+    uint64_t unconfirmed; /* the id of the message that it has stopped at for that, or 0 */
+    bool has_awaited_confirm;
     sq_receipt unwritten; /* met a body to be streamed that is only in RAM, if its id is not 0 */
     bool cannot_write;    /* so such bodies are given as they are */
 } fetch;
@@ -113,7 +116,7 @@ static inline bool read_head(sq_engine *engine, fetch *f, sq_lane *lane, sq_item
         __builtin_prefetch(&entry[ENTRIES_AHEAD], 1);
     if (entry->entry.size > sq_min(FAST_PAYLOAD, f->limits->stream_from - 1) ||
         !sq_is_at_hand(engine->state, &lane->head, entry) ||
-        sq_is_unfit(engine, queue, entry, &f->now))
+        sq_is_unfit(engine, queue, entry, &f->now) || sq_is_unconfirmed(engine, entry))
         return false;
     /* The payloads of one priority lie too far apart for the processor to see the next coming. */
     if (queue->state.lanes.table && !sq_is_memory_only(entry) &&
@@ -211,6 +214,19 @@ static void add_to_batch(fetch *f, batch *b, const sq_item *entry)
         sq_query_pass(&b->rest, entry->key);
 }
 
+/* A fetch waits once for the next message to be confirmed. If a newer one has come first by then,
+ * as it does when the newest goes first, it takes that and waits afterwards. */
+static bool stops_for_confirm(const sq_engine *engine, fetch *f, const sq_item *entry,
+                              sq_call *call)
+{
+    sq_operation *operation = sq_operation_of(call);
+    if (!sq_is_unconfirmed(engine, entry))
+        return false;
+    operation->shows_unconfirmed |= f->has_awaited_confirm && f->deliveries->count == 0;
+    f->unconfirmed = operation->shows_unconfirmed ? 0 : entry->key.minor;
+    return f->unconfirmed != 0;
+}
+
 /* Reads one more message, unless it is unfit or past the limits. After a miss it starts again from
  * the entry, since compaction may have moved the payload during the pause. */
 static sq_status read_next(sq_engine *engine, fetch *f, batch *b, sq_call *call)
@@ -223,7 +239,8 @@ static sq_status read_next(sq_engine *engine, fetch *f, batch *b, sq_call *call)
     const sq_item entry = *found;
     bool streamed = is_to_be_streamed(f, &entry);
     f->met_unfit = entry.mark != SQ_MARK_UNACKED && sq_is_unfit(engine, queue, &entry, &f->now);
-    b->is_full = f->met_unfit || !fits(engine, f, b, &entry, call);
+    b->is_full = f->met_unfit || stops_for_confirm(engine, f, &entry, call) ||
+                 !fits(engine, f, b, &entry, call);
     if (!b->is_full && streamed && sq_is_memory_only(&entry) && !f->cannot_write) {
         f->unwritten = (sq_receipt){entry.key.minor, .lane = sq_lane_of(entry.key)};
         b->is_full = true;
@@ -275,7 +292,7 @@ SQ_HOT SQ_OUTLINED static void read_along_leaf(sq_engine *engine, fetch *f, batc
     for (; count < most; count++, entry++) {
         if (entry->key.major != major || entry->mark != SQ_MARK_READY || !sq_stands_alone(entry) ||
             entry->entry.size > largest || !is_within_bytes(f, entry) ||
-            sq_is_unfit(engine, queue, entry, &f->now))
+            sq_is_unfit(engine, queue, entry, &f->now) || sq_is_unconfirmed(engine, entry))
             break;
         sq_payload *copy = sq_payload_carve(&engine->state->reader.arena, entry->entry.size);
         if (!copy || !sq_copy_payload_at_hand(engine->state, &queue->state, entry, copy)) {
@@ -434,15 +451,33 @@ static sq_status wait_for_message(sq_engine *engine, const fetch *f, sq_call *ca
     return sq_check_open(engine->lock, call);
 }
 
+/* Even a fetch with no timeout waits for a commit, as it would for the disk. */
+SQ_RARE static sq_status wait_for_confirm(sq_engine *engine, fetch *f, sq_call *call)
+{
+    sq_commits *commits = engine->journal->commits;
+    SQ_TRY(sq_may_wait(call));
+    sq_let_go(engine->lock, call);
+    SQ_TRY(sq_await_confirm(commits, f->unconfirmed, CONFIRM_WAIT, call));
+    f->has_awaited_confirm = sq_confirmed_id(commits) >= f->unconfirmed;
+    return SQ_OK;
+}
+
 SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_engine *engine, fetch *f, sq_call *call)
 {
     int64_t timeout = f->limits->count > 0 ? f->limits->timeout : 0;
     for (;;) {
-        f->body_bytes = 0;
+        f->body_bytes = f->unconfirmed = 0;
         sq_status status = take_batches(engine, f, call);
         /* What has been taken is unacked now, so it must be returned if the store lives on. */
         if (f->deliveries->count > 0 && status != SQ_FAILED && !engine->lock->failed)
             return SQ_OK;
+        if (status == SQ_OK && f->unconfirmed != 0) {
+            SQ_TRY(wait_for_confirm(engine, f, call));
+            if (!f->has_awaited_confirm)
+                return SQ_OK;
+            SQ_TRY(prepare(engine, f, call));
+            continue;
+        }
         if (status != SQ_OK || timeout <= 0)
             return status;
         int64_t now = sq_steady_time();

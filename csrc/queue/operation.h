@@ -4,6 +4,7 @@
 
 #include "paging/rebalance.h"
 #include "queue/queue.h"
+#include "state/entries.h"
 #include "wal/backpressure.h"
 
 /* See queue/letter_sources.h. */
@@ -24,12 +25,30 @@ typedef struct sq_operation {
     sq_adoptions sources;    /* whose dead letters it is to move before it ends */
     uint64_t letters_before; /* those with lower outbox entries */
     bool cites_the_log;      /* its answer rests on a change that may not be on disk yet */
+    bool shows_unconfirmed;  /* so it waits for a commit before it returns */
     bool is_background;      /* so it does not wait for a queue that a paused call holds */
 } sq_operation;
 
 static inline sq_operation *sq_operation_of(const sq_call *call)
 {
     return (sq_operation *)call->task;
+}
+
+/* Whether a failover could still take the message back. */
+static inline bool sq_is_unconfirmed(const sq_engine *engine, const sq_item *entry)
+{
+    return SQ_UNLIKELY(engine->is_leader) && sq_entry_is_durable(entry) &&
+           entry->key.minor > sq_confirmed_id(engine->journal->commits);
+}
+
+/* Call before reading a message for the caller. */
+static inline sq_status sq_note_shown(const sq_engine *engine, const sq_item *entry, sq_call *call)
+{
+    if (!sq_is_unconfirmed(engine, entry))
+        return SQ_OK;
+    SQ_TRY(sq_may_wait(call));
+    sq_operation_of(call)->shows_unconfirmed = true;
+    return SQ_OK;
 }
 
 /* The part of a call that is tried again: after a miss, once a paused call has let go of a queue,

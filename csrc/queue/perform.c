@@ -49,7 +49,9 @@ SQ_HOT sq_status sq_perform_and_leave(sq_engine *engine, sq_action action, void 
     sq_operation_begin(engine, &operation, call);
     sq_status status = sq_attempt(engine, action, arguments, call);
     sq_operation_end(engine, status, call);
-    if (confirms && status == SQ_OK)
+    if (operation.shows_unconfirmed && status == SQ_OK)
+        status = confirm_since(engine, 0, call);
+    else if (confirms && status == SQ_OK)
         status = confirm_since(engine, operation.cites_the_log ? 0 : wanted, call);
     return engine->paging->due && status == SQ_OK ? leave_after_plugins(engine, call)
                                                   : sq_leave(engine->lock, status, call);
@@ -65,6 +67,8 @@ sq_status sq_perform_unlogged(sq_engine *engine, sq_action action, void *argumen
     if (status == SQ_WOULD_BLOCK)
         status = sq_try_again(engine, action, arguments, status, call);
     sq_operation_end(engine, status, call);
+    if (operation.shows_unconfirmed && status == SQ_OK)
+        status = confirm_since(engine, 0, call);
     return consults && engine->paging->due && status == SQ_OK
                ? leave_after_plugins(engine, call)
                : sq_leave(engine->lock, status, call);

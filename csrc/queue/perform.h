@@ -14,7 +14,7 @@ static inline void sq_operation_begin(sq_engine *engine, sq_operation *operation
 {
     sq_task_begin(engine->journal, &operation->task, call);
     operation->sources.count = 0;
-    operation->is_background = operation->cites_the_log = false;
+    operation->is_background = operation->cites_the_log = operation->shows_unconfirmed = false;
 }
 
 /* No error here is the caller's, since the action has had its effect. */

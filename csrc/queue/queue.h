@@ -95,6 +95,7 @@ struct sq_engine {
     sq_paging *paging;
     sq_clock clock;
     bool sync_always;
+    bool is_leader; /* of a cluster, so it shows no message before that is confirmed */
     bool has_put_off_sweeps, has_unfinished_trims;
     sq_schedule schedule;
     uint64_t requests; /* to enqueue, so far */

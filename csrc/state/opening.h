@@ -12,6 +12,11 @@
 sq_status sq_state_open(sq_state *state, sq_disk *disk, const sq_root *root,
                         const sq_config *config, const sq_session_start *start, size_t queue_size,
                         sq_call *call);
+
+/* Only loads the checkpoint, for a follower, which then replays what it is sent. */
+sq_status sq_state_follow(sq_state *state, sq_disk *disk, const sq_root *root,
+                          const sq_config *config, size_t queue_size, sq_call *call);
+
 void sq_state_close(sq_state *state);
 
 #endif

@@ -64,6 +64,13 @@ static inline bool sq_may_have_evicted(const sq_state *state, const sq_call *cal
            sq_nodes_may_have_evicted(&state->tree.nodes);
 }
 
+/* For each term of a cluster that begins. An earlier leader may have given out ids that this store
+ * has never heard of, but not so many. */
+static inline void sq_jump_ids(sq_state *state, uint32_t terms)
+{
+    state->next_id += (uint64_t)sq_min(terms, 1U << 20) << 36;
+}
+
 /* The counter that this object or generation has come from. */
 static inline uint64_t *sq_counter_for(sq_state *state, uint64_t number)
 {

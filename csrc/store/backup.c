@@ -13,10 +13,7 @@ enum {
     CHUNKS_PER_STEP = 8,
 };
 
-typedef struct part {
-    sq_name name;
-    uint64_t size;
-} part;
+typedef sq_copy_part part;
 
 struct sq_backup {
     sq_store *store; /* or NULL, if another process has it */
@@ -42,26 +39,49 @@ static void note_file(void *found, const char *name)
 
 /* ---- The plan, which is the root and then the parts ---- */
 
-static sq_status pin_checkpoint(sq_store *store, sq_buffer *plan, sq_call *call)
+static void plan_segment(sq_buffer *plan, uint64_t start, uint64_t size)
+{
+    part next = {.size = size};
+    memcpy(next.name, sq_segment_name(start).text, sizeof next.name);
+    SQ_PUT_VALUE(plan, &next);
+}
+
+static sq_status plan_retiring(sq_store *store, sq_buffer *plan, sq_call *call)
+{
+    const sq_starts *retiring = &store->checkpoints.retiring;
+    for (size_t i = 0; store->checkpoints.root_needs_retiring && i < retiring->count; i++) {
+        sq_file file;
+        uint64_t size;
+        SQ_TRY(sq_file_open(&file, store->disk, sq_segment_name(retiring->items[i]).text, SQ_DAMAGE,
+                            call));
+        sq_status status = sq_file_size(&file, &size, call);
+        sq_file_close(&file);
+        SQ_TRY(status);
+        plan_segment(plan, retiring->items[i], size);
+    }
+    return SQ_OK;
+}
+
+static sq_status pin_latest(sq_store *store, sq_buffer *plan, sq_call *call)
 {
     const sq_segments *segments = &store->state.log.segments;
     sq_pages *pages = &store->state.tree.nodes.pages;
-    SQ_TRY(sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_BUSY, call));
+    size_t most_parts = segments->count + store->checkpoints.retiring.count + 1;
     if (pages->pinned)
         return SQ_FAIL(call, SQ_INVALID, "another backup of the store is running");
-    if (!sq_buffer_reserve(plan, sizeof(sq_root) + (segments->count + 1) * sizeof(part)))
+    if (!sq_buffer_reserve(plan, sizeof(sq_root) + most_parts * sizeof(part)))
         return SQ_FAIL_MEMORY(call);
     SQ_TRY(sq_pages_pin(pages, call));
     sq_root root = store->checkpoints.root;
     root.closed = true;
+    root.disk_id = 0;
     uint64_t end = store->checkpoints.pinned_before = root.position;
-    part next = {{SQ_INDEX_FILE}, pages->pinned_words * 64 * SQ_PAGE_SIZE};
+    part index = {SQ_INDEX_FILE, pages->pinned_words * 64 * SQ_PAGE_SIZE};
     SQ_PUT_VALUE(plan, &root);
-    SQ_PUT_VALUE(plan, &next);
+    SQ_PUT_VALUE(plan, &index);
     for (size_t i = 0; i < segments->count && segments->items[i].start < end; i++) {
         const sq_segment *segment = &segments->items[i];
-        next = (part){sq_segment_name(segment->start), sq_min(segment->size, end - segment->start)};
-        SQ_PUT_VALUE(plan, &next);
+        plan_segment(plan, segment->start, sq_min(segment->size, end - segment->start));
     }
     return SQ_OK;
 }
@@ -69,7 +89,17 @@ static sq_status pin_checkpoint(sq_store *store, sq_buffer *plan, sq_call *call)
 sq_status sq_store_pin(sq_store *store, sq_buffer *plan, sq_call *call)
 {
     SQ_TRY(sq_enter(&store->lock, call));
-    return sq_leave(&store->lock, pin_checkpoint(store, plan, call), call);
+    sq_status status = sq_checkpoint(&store->checkpoints, SQ_CHECKPOINT_BUSY, call);
+    return sq_leave(&store->lock, status == SQ_OK ? pin_latest(store, plan, call) : status, call);
+}
+
+sq_status sq_store_pin_latest(sq_store *store, sq_buffer *plan, sq_call *call)
+{
+    SQ_TRY(sq_enter(&store->lock, call));
+    sq_status status = pin_latest(store, plan, call);
+    if (status == SQ_OK)
+        status = plan_retiring(store, plan, call);
+    return sq_leave(&store->lock, status, call);
 }
 
 void sq_store_unpin(sq_store *store, sq_call *call)
@@ -174,8 +204,8 @@ static sq_status copy_some(sq_backup *backup, sq_call *call)
     const part *next = &backup->parts[backup->next];
     sq_file source;
     if (!sq_file_is_open(&backup->copy))
-        SQ_TRY(sq_file_open(&backup->copy, backup->target, next->name.text, SQ_CREATE, call));
-    SQ_TRY(sq_file_open(&source, backup->source.disk, next->name.text, SQ_DAMAGE, call));
+        SQ_TRY(sq_file_open(&backup->copy, backup->target, next->name, SQ_CREATE, call));
+    SQ_TRY(sq_file_open(&source, backup->source.disk, next->name, SQ_DAMAGE, call));
     sq_status status = copy_chunks(backup, &source, next->size, call);
     sq_file_close(&source);
     if (status != SQ_OK || backup->offset < next->size)
@@ -257,7 +287,7 @@ static void remove_copies(const sq_backup *backup, sq_call *call)
     (void)sq_disk_unlink(backup->target, SQ_ROOT_FILE, call);
     (void)sq_disk_unlink(backup->target, SQ_NEW_ROOT_FILE, call);
     for (size_t i = backup->count; i-- > 0;)
-        (void)sq_disk_unlink(backup->target, backup->parts[i].name.text, call);
+        (void)sq_disk_unlink(backup->target, backup->parts[i].name, call);
 }
 
 void sq_backup_end(sq_backup *backup, sq_call *call)

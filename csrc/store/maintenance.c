@@ -124,7 +124,7 @@ static sq_status reclaim(sq_maintenance *maintenance, bool idle, bool *worked, s
     }
     if (!idle)
         return SQ_OK;
-    if (count_dead_segments(checkpoints) + checkpoints->retiring.count > 0 &&
+    if (count_dead_segments(checkpoints) + sq_count_retiring(checkpoints) > 0 &&
         !checkpoints->running) {
         *worked = true;
         return sq_checkpoint(checkpoints, kind, call);

@@ -13,6 +13,7 @@
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
+#define LAST_COMMIT_WAIT (5 * SQ_SECOND)
 
 sq_config sq_config_default(void)
 {
@@ -60,6 +61,8 @@ static void wake_all(void *owner)
         sq_queue_wake_all(sq_queue_of(store->state.queues.items[i]));
     sq_announce_notices(&store->engine);
     sq_commits_wake_all(&store->commits);
+    sq_broadcast(&store->lock, &store->checkpoints.replicas.more_wanted);
+    sq_broadcast(&store->lock, &store->checkpoints.replicas.more_synced);
     sq_signal(&store->lock, &store->journal.writer.condition);
     sq_signal(&store->lock, &store->journal.timer.condition);
     sq_signal(&store->lock, &store->journal.maintenance.condition);
@@ -87,9 +90,15 @@ static void assemble(sq_store *store, sq_disk *disk, const sq_config *config)
         (sq_journal){lock, state, &store->commits, &store->checkpoints, .space = &store->space};
     store->paging = (sq_paging){lock, state, &store->journal, &store->engine.clock,
                                 .memory_budget = config->memory_budget};
-    store->engine = (sq_engine){lock, state, &store->journal, &store->paging,
-                                .sync_always = config->sync_always};
+    store->engine = (sq_engine){lock,
+                                state,
+                                &store->journal,
+                                &store->paging,
+                                .sync_always = config->sync_always,
+                                .is_leader = config->term.epoch != 0};
     store->maintenance = (sq_maintenance){&store->engine, .compactor.journal = &store->journal};
+    sq_condition_init(&store->checkpoints.replicas.more_wanted);
+    sq_condition_init(&store->checkpoints.replicas.more_synced);
     sq_condition_init(&store->journal.writer.condition);
     sq_condition_init(&store->journal.timer.condition);
     sq_condition_init(&store->journal.maintenance.condition);
@@ -100,6 +109,8 @@ void sq_store_free(sq_store *store)
     if (!store || sq_is_inherited(&store->lock))
         return;
     SQ_ASSERT(store->lock.phase == SQ_PHASE_CLOSED);
+    pthread_cond_destroy(&store->checkpoints.replicas.more_wanted);
+    pthread_cond_destroy(&store->checkpoints.replicas.more_synced);
     pthread_cond_destroy(&store->journal.writer.condition);
     pthread_cond_destroy(&store->journal.timer.condition);
     pthread_cond_destroy(&store->journal.maintenance.condition);
@@ -141,6 +152,7 @@ static void release_files(sq_store *store, bool has_state)
 {
     sq_notice notice;
     sq_checkpoints_free(&store->checkpoints);
+    sq_receiver_close(&store->receiver);
     sq_paging_close(&store->paging);
     sq_forget_waiting(&store->engine);
     while (store->engine.notices)
@@ -159,6 +171,11 @@ static void release_files(sq_store *store, bool has_state)
 
 static sq_status save_everything(sq_store *store, sq_call *call)
 {
+    /* A replica's log has it all, and only its cluster can tell how much of that is confirmed. */
+    if (store->checkpoints.replicas.disk_id != 0)
+        return store->lock.failed || store->commits.wanted <= store->commits.done
+                   ? SQ_OK
+                   : SQ_FAIL(call, SQ_FAILED, "the followers have not confirmed the last changes");
     /* A failed store has said so already, unless that leaves something unconfirmed. */
     if (store->lock.failed && store->commits.wanted <= store->commits.done)
         return SQ_OK;
@@ -178,6 +195,12 @@ static sq_status close_store(sq_store *store, bool keeps_held, sq_call *call)
         return SQ_OK;
     sq_blocking(call);
     sq_take_lock(lock, call);
+    if (store->engine.is_leader && sq_takes_calls(lock)) {
+        lock->calls++;
+        (void)sq_end_call(
+            lock, sq_await_commit(&store->commits, store->commits.wanted, LAST_COMMIT_WAIT, call),
+            call);
+    }
     if (lock->phase == SQ_PHASE_OPEN) {
         stop_calls_and_workers(store, call);
         if (keeps_held && !lock->failed)
@@ -211,6 +234,7 @@ static sq_status begin_epoch(sq_store *store, const sq_root *root, bool is_new, 
     for (size_t i = 0; i < state->queues.count; i++)
         sq_queue_start(&store->engine, sq_queue_of(state->queues.items[i]));
     store->opened_at = store->commits.wanted = store->commits.done = sq_log_tail(&state->log);
+    store->checkpoints.replicas.wanted = store->checkpoints.replicas.synced = store->opened_at;
     SQ_TRY(sq_schedule_reserve(&store->engine.schedule, state->queues.count, call));
     state->has_garbage &= !is_new;
     if (is_new)
@@ -228,7 +252,26 @@ static sq_status size_files(sq_store *store, sq_call *call)
         SQ_TRY(status);
     SQ_TRY(sq_shrink_log(&store->space, call));
     SQ_TRY(sq_grow_log(&store->space, call));
-    return make_small(store, call);
+    return store->engine.is_leader ? SQ_OK : make_small(store, call);
+}
+
+static sq_status check_disk_id(const sq_root *root, sq_call *call)
+{
+    return root->disk_id != 0 && !root->closed
+               ? SQ_OK
+               : SQ_FAIL(call, SQ_NOT_FOUND, "the store has been opened outside its cluster");
+}
+
+static sq_status begin_term(sq_store *store, const sq_root *root, sq_term term, sq_call *call)
+{
+    sq_replicas *replicas = &store->checkpoints.replicas;
+    SQ_TRY(check_disk_id(root, call));
+    if (term.epoch <= root->epoch || term.epoch == UINT32_MAX)
+        return SQ_FAIL(call, SQ_INVALID, "term %u is not after the store's", term.epoch);
+    replicas->disk_id = root->disk_id;
+    replicas->keep_from = term.keep_from;
+    replicas->leads = true;
+    return SQ_OK;
 }
 
 static sq_status open_files(sq_store *store, const sq_config *config, const sq_session_start *start,
@@ -241,6 +284,8 @@ static sq_status open_files(sq_store *store, const sq_config *config, const sq_s
     if (config->initial_size > 0 && config->initial_size < SQ_MIN_SEGMENT)
         return SQ_FAIL(call, SQ_INVALID, "initial_size must be 0, or at least 4 KiB");
     SQ_TRY(open_root(store, config->store_id, &root, &is_new, call));
+    if (store->engine.is_leader)
+        SQ_TRY(begin_term(store, &root, config->term, call));
     store->engine.clock = sq_clock_start(config->manual_clock, root.skew);
     *has_state = true;
     SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, start, sizeof(sq_queue), call));
@@ -249,13 +294,35 @@ static sq_status open_files(sq_store *store, const sq_config *config, const sq_s
     return config->threads ? sq_workers_enable(&store->maintenance, call) : SQ_OK;
 }
 
-sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opened, sq_call *call)
+static sq_status follow(sq_store *store, const sq_config *config, uint64_t new_disk_id,
+                        bool *has_state, sq_call *call)
 {
-    return sq_store_open_in_session(disk, config, NULL, opened, call);
+    sq_root root;
+    SQ_TRY(sq_root_open(&store->root_file, store->disk, &root, call));
+    if (!sq_file_is_open(&store->root_file.file))
+        return SQ_FAIL_DAMAGE(call, SQ_ROOT_FILE, 0, "the file is missing");
+    if (new_disk_id == 0)
+        SQ_TRY(check_disk_id(&root, call));
+    else if (!root.closed || root.version != SQ_FORMAT_VERSION)
+        return SQ_FAIL(call, SQ_INVALID, "only a store that is closed can join a cluster");
+    store->checkpoints.replicas.disk_id = new_disk_id != 0 ? new_disk_id : root.disk_id;
+    store->engine.clock = sq_clock_start(NULL, root.skew);
+    *has_state = true;
+    SQ_TRY(sq_state_follow(&store->state, store->disk, &root, config, sizeof(sq_queue), call));
+    SQ_TRY(sq_receiver_open(&store->receiver, &store->state.log, root.position, root.epoch,
+                            root.closed, call));
+    return sq_checkpoints_follow(&store->checkpoints, &root, call);
 }
 
-sq_status sq_store_open_in_session(sq_disk *disk, const sq_config *config,
-                                   const sq_session_start *start, sq_store **opened, sq_call *call)
+/* How it takes part in a session or a cluster. */
+typedef struct role {
+    const sq_session_start *start;
+    bool follows;
+    uint64_t new_disk_id;
+} role;
+
+static sq_status open_as(role as, sq_disk *disk, const sq_config *config, sq_store **opened,
+                         sq_call *call)
 {
     sq_blocking(call);
     sq_store *store = calloc(1, sizeof *store);
@@ -267,7 +334,8 @@ sq_status sq_store_open_in_session(sq_disk *disk, const sq_config *config,
     disk->traffic = (sq_traffic){0};
     assemble(store, disk, config);
     sq_take_lock(&store->lock, call);
-    sq_status status = open_files(store, config, start, &has_state, call);
+    sq_status status = as.follows ? follow(store, config, as.new_disk_id, &has_state, call)
+                                  : open_files(store, config, as.start, &has_state, call);
     if (status != SQ_OK) {
         stop_calls_and_workers(store, call);
         release_files(store, has_state);
@@ -278,4 +346,23 @@ sq_status sq_store_open_in_session(sq_disk *disk, const sq_config *config,
     else
         sq_store_free(store);
     return status;
+}
+
+sq_status sq_store_open(sq_disk *disk, const sq_config *config, sq_store **opened, sq_call *call)
+{
+    return open_as((role){0}, disk, config, opened, call);
+}
+
+sq_status sq_store_open_in_session(sq_disk *disk, const sq_config *config,
+                                   const sq_session_start *start, sq_store **opened, sq_call *call)
+{
+    return open_as((role){.start = start}, disk, config, opened, call);
+}
+
+sq_status sq_follower_open(const char *path, const sq_config *config, uint64_t new_disk_id,
+                           sq_store **opened, sq_call *call)
+{
+    sq_disk *disk;
+    SQ_TRY(sq_posix_disk_open(path, &disk, call));
+    return open_as((role){.follows = true, .new_disk_id = new_disk_id}, disk, config, opened, call);
 }

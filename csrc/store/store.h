@@ -3,6 +3,7 @@
 #ifndef SQ_STORE_H
 #define SQ_STORE_H
 
+#include "log/receiver.h"
 #include "state/takeover.h"
 #include "store/workers.h"
 
@@ -17,6 +18,7 @@ struct sq_store {
     sq_state state;
     sq_maintenance maintenance;
     sq_workers workers;
+    sq_receiver receiver; /* all zeros, except on a follower */
     sq_disk *disk;
     sq_root_file root_file;
     uint64_t opened_at;       /* log position */

@@ -260,8 +260,10 @@ static void *run_maintenance(void *argument)
             tick(&self, &d);
         if (sq_needs_rebalancing(engine->paging))
             sq_rebalance(engine->paging, &self.call);
-        if (!d.failed &&
-            sq_maintenance_step(self.maintenance, d.idle, &worked, &self.call) != SQ_OK) {
+        sq_status status =
+            d.failed ? SQ_OK : sq_maintenance_step(self.maintenance, d.idle, &worked, &self.call);
+        engine->lock->has_met_damage |= status == SQ_CORRUPT;
+        if (status != SQ_OK) {
             d.failed = true;
             note_error(&self);
         }

@@ -24,6 +24,7 @@ sq_root sq_root_reopened(const sq_root *closed)
     root.epoch++;
     root.next_id += ID_BLOCK;
     root.closed = false;
+    root.disk_id = 0;
     return root;
 }
 
@@ -55,6 +56,18 @@ sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root,
     checkpoints->state->log.left_unsynced[0] = &checkpoints->state->tree.nodes.pages.file;
     checkpoints->state->log.left_unsynced[1] = &checkpoints->root_file->file;
     return sq_root_write_early(checkpoints->root_file, &checkpoints->root, call);
+}
+
+sq_status sq_checkpoints_follow(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call)
+{
+    start_from(checkpoints, *root);
+    if (!root->closed)
+        return SQ_OK;
+    checkpoints->root.checkpoint = ++checkpoints->number;
+    checkpoints->root.closed = false;
+    checkpoints->root.disk_id = checkpoints->replicas.disk_id;
+    SQ_TRY(sq_file_sync(&checkpoints->state->tree.nodes.pages.file, call));
+    return sq_root_write(checkpoints->root_file, &checkpoints->root, call);
 }
 
 void sq_checkpoints_free(sq_checkpoints *checkpoints)
@@ -119,6 +132,7 @@ static sq_status retire_dead_segments(sq_checkpoints *checkpoints, sq_call *call
         SQ_TRY(sq_catalog_remove(state, key_of(segment), call));
         sq_reader_drop_segment(&state->reader, segment->start);
     }
+    checkpoints->root_needs_retiring |= count > retiring->count;
     if (count > retiring->count)
         sq_segments_drop(segments, retiring->items + retiring->count, count - retiring->count);
     retiring->count = count;
@@ -130,7 +144,7 @@ static sq_status remove_retired_segments(sq_checkpoints *checkpoints, bool keep_
 {
     sq_log *log = &checkpoints->state->log;
     sq_starts *retiring = &checkpoints->retiring;
-    size_t left = retiring->count;
+    size_t left = sq_count_retiring(checkpoints);
     sq_status status = SQ_OK;
     if (left == 0)
         return SQ_OK;
@@ -226,6 +240,7 @@ static sq_root describe(sq_checkpoints *checkpoints, const sq_page_map *map, boo
         .map_words = map->words,
         .epoch = state->log.epoch,
         .closed = closed,
+        .disk_id = checkpoints->replicas.disk_id,
     };
 }
 
@@ -249,6 +264,7 @@ static sq_status write_root(sq_checkpoints *checkpoints, sq_page_map *map, bool 
     sq_root root = describe(checkpoints, map, closed);
     uint64_t changes = checkpoints->state->changes;
     sq_buffer session = {0};
+    SQ_TRY(sq_await_replicas(&checkpoints->replicas, checkpoints->lock, root.position, call));
     if (checkpoints->state->is_shared)
         sq_takeover_describe(checkpoints->state, root.checkpoint, &session);
     sq_drop_lock(checkpoints->lock);
@@ -260,6 +276,7 @@ static sq_status write_root(sq_checkpoints *checkpoints, sq_page_map *map, bool 
     sq_pages_commit(pages, map);
     checkpoints->state->session.next_file ^= 1;
     checkpoints->root = root;
+    checkpoints->root_needs_retiring = false;
     checkpoints->changes = changes;
     checkpoints->count++;
     return SQ_OK;

@@ -9,6 +9,7 @@
 #include "index/root.h"
 #include "os/lock.h"
 #include "state/state.h"
+#include "wal/replicas.h"
 
 typedef struct sq_checkpoints {
     sq_lock *lock;
@@ -22,7 +23,9 @@ typedef struct sq_checkpoints {
     uint64_t pinned_before; /* a backup needs the segments that start before this */
     sq_starts retiring;     /* dead segments that only the root on disk still needs */
     sq_batch *batch;        /* kept from one to the next only while the store is busy */
+    sq_replicas replicas;
     bool running;
+    bool root_needs_retiring;
     bool is_outrun; /* calls dirty pages faster than the running one writes them */
     bool is_pacing; /* the running one has many pages to write: see wal/backpressure.h */
     /* The latest one found many pages, with few changes in each. The next then comes later, so that
@@ -52,6 +55,10 @@ sq_root sq_root_reopened(const sq_root *closed);
  * epoch durable. The first is for a new store, whose root file was made with `sq_root_reopened`. */
 void sq_checkpoints_start_new(sq_checkpoints *checkpoints, const sq_root *root);
 sq_status sq_checkpoints_start(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call);
+
+/* The same for a follower, which stays in the root's epoch. */
+sq_status sq_checkpoints_follow(sq_checkpoints *checkpoints, const sq_root *root, sq_call *call);
+
 void sq_checkpoints_free(sq_checkpoints *checkpoints);
 
 /* Whether a replay would now be longer than `intervals` between checkpoints. */
@@ -74,11 +81,26 @@ static inline void sq_skip_ids(sq_state *state, uint64_t count)
     state->next_id += count;
 }
 
+/* A leader keeps all after its latest root too, for a follower that starts from a copy of that. */
+static inline uint64_t sq_log_needed_from(const sq_checkpoints *checkpoints)
+{
+    return checkpoints->replicas.leads
+               ? sq_min(checkpoints->replicas.keep_from, checkpoints->root.position)
+               : UINT64_MAX;
+}
+
+/* How many segments the next checkpoint will remove, that an earlier one has let go. */
+static inline size_t sq_count_retiring(const sq_checkpoints *checkpoints)
+{
+    return checkpoints->pinned_before == 0 ? checkpoints->retiring.count : 0;
+}
+
 /* Whether the next checkpoint will let the segment go. */
 static inline bool sq_can_retire(const sq_checkpoints *checkpoints, const sq_segment *segment)
 {
     return segment->live_payloads == 0 && segment->readers == 0 &&
            segment->start >= checkpoints->pinned_before &&
+           segment->start + segment->size <= sq_log_needed_from(checkpoints) &&
            segment->start < sq_log_sealed_before(&checkpoints->state->log);
 }
 

@@ -87,9 +87,15 @@ static sq_status lead(sq_commits *commits, sq_call *call)
     commits->messages_running += commits->messages_waiting;
     commits->messages_waiting = 0;
 
+    sq_replicas *replicas = &commits->checkpoints->replicas;
+    sq_replicas_want(replicas, lock, end); /* so that their syncs overlap this one */
     sq_drop_lock(lock);
     sq_status status = make_durable(commits, end, call);
     sq_take_lock(lock, call);
+    if (status == SQ_OK)
+        status = sq_await_replicas(replicas, lock, end, call);
+    if (status == SQ_OK && replicas->leads)
+        commits->state->log.stamped = end;
     if (status == SQ_OK)
         status = record_skew(commits->checkpoints, call);
 
@@ -146,11 +152,13 @@ static void commit_at_once(sq_commits *commits)
     }
 }
 
-sq_status sq_await_confirm(sq_commits *commits, uint64_t id, int64_t timeout, sq_call *call)
+/* Until the position is done and the id confirmed. */
+static sq_status await(sq_commits *commits, uint64_t position, uint64_t id, int64_t timeout,
+                       sq_call *call)
 {
     sq_lock *lock = commits->lock;
     int64_t deadline = sq_steady_time() + (int64_t)sq_min((uint64_t)timeout, SQ_MAX_TIME);
-    while (sq_confirmed_id(commits) < id) {
+    while (commits->done < position || sq_confirmed_id(commits) < id) {
         /* The committer keeps the timeout exact, but cannot hand its errors on. */
         bool delegate =
             commits->has_committer && !commits->last_failed && lock->phase == SQ_PHASE_OPEN;
@@ -165,6 +173,16 @@ sq_status sq_await_confirm(sq_commits *commits, uint64_t id, int64_t timeout, sq
         sq_wait(lock, &lock->changed, deadline, call);
     }
     return SQ_OK;
+}
+
+sq_status sq_await_confirm(sq_commits *commits, uint64_t id, int64_t timeout, sq_call *call)
+{
+    return await(commits, 0, id, timeout, call);
+}
+
+sq_status sq_await_commit(sq_commits *commits, uint64_t position, int64_t timeout, sq_call *call)
+{
+    return await(commits, position, 0, timeout, call);
 }
 
 void sq_commits_watch(sq_commits *commits, sq_watch *watch)

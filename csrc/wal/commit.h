@@ -61,7 +61,8 @@ static inline void sq_commits_expect(sq_commits *commits, uint64_t first_id, uin
 
 uint64_t sq_confirmed_id(const sq_commits *commits);
 
-/* Waits until the id is confirmed or the time is up. Drops the lock meanwhile. */
+/* Each waits until that is confirmed or the time is up. They drop the lock meanwhile. */
+sq_status sq_await_commit(sq_commits *commits, uint64_t position, int64_t timeout, sq_call *call);
 sq_status sq_await_confirm(sq_commits *commits, uint64_t id, int64_t timeout, sq_call *call);
 
 /* For SQ_HAS_CONFIRMED and SQ_HAS_SYNCED. It asks for a commit at once. */

@@ -197,7 +197,7 @@ static bool checkpoint_would_free_space(const sq_space *space)
 {
     const sq_checkpoints *checkpoints = space->checkpoints;
     const sq_log *log = &space->state->log;
-    if (checkpoint_would_free_pages(space) || checkpoints->retiring.count > 0 ||
+    if (checkpoint_would_free_pages(space) || sq_count_retiring(checkpoints) > 0 ||
         sq_log_tail(log) > checkpoints->root.position)
         return true;
     for (size_t i = 0; i < log->segments.count; i++)

@@ -53,7 +53,12 @@ cdef extern from "spillq_shared.h":
     ctypedef struct sq_body_reader
     ctypedef struct sq_demand
 
+    ctypedef struct sq_term:
+        uint32_t epoch
+        uint64_t keep_from
+
     ctypedef struct sq_config:
+        sq_term term
         uint64_t segment_size, memory_budget, ring_size, disk_limit, min_free_disk, store_id
         const int64_t *manual_clock
         bint sync_always, map_ring, threads

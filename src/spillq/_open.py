@@ -5,7 +5,7 @@ import contextlib
 import enum
 import logging
 import weakref
-from typing import Literal
+from typing import Any, Literal
 
 from spillq._core import Engine, ManualClock
 from spillq._data._errors import SpillqError, StoreClosedError
@@ -17,6 +17,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 MAX_SIZE = 1 << 60
 
+DEFAULT_MEMORY_BUDGET = 64 * MIB
 DEFAULT_SEGMENT_SIZE = 8 * MIB
 MIN_SEGMENT_SIZE = 4 * KIB
 MIN_RING_SIZE = 64 * KIB
@@ -39,7 +40,7 @@ def open(
     *,
     shared: bool = False,
     sync: Literal["background", "always"] = "background",
-    memory_budget: int = 64 * MIB,
+    memory_budget: int = DEFAULT_MEMORY_BUDGET,
     segment_size: int | None = None,
     clock: ManualClock | None = None,
     ring: bool = True,
@@ -64,21 +65,17 @@ def open(
     )
     if role and (clock is not None or background is False):
         raise ValueError("a store with shared=True needs the real clock, and background=True")
-    limit = _optional_size(disk_limit, "disk_limit", MIN_DISK_LIMIT)
-    segment = _segment_size(segment_size, limit)
-    engine = Engine(
-        directory,
-        sync_always=_checks.choice(sync, "sync", ("background", "always")) == "always",
-        map_ring=_checks.flag(ring, "ring"),
-        memory_budget=_checks.size(memory_budget, "memory_budget", 1, MAX_SIZE),
-        segment_size=segment,
-        ring_size=_ring_size(ring_size, segment),
-        disk_limit=limit,
-        min_free_disk=_optional_size(min_free_disk, "min_free_disk", 0),
-        clock=clock,
-        background=_checks.flag(background, "background"),
-        role=role,
+    options = engine_options(
+        sync=sync,
+        memory_budget=memory_budget,
+        segment_size=segment_size,
+        ring=ring,
+        ring_size=ring_size,
+        disk_limit=disk_limit,
+        min_free_disk=min_free_disk,
     )
+    options |= {"clock": clock, "background": _checks.flag(background, "background")}
+    engine = Engine(directory, **options, role=role)
     try:
         store = Store(engine)
     except BaseException:
@@ -88,6 +85,32 @@ def open(
         raise
     _engines.add(engine)
     return store
+
+
+def engine_options(
+    *,
+    sync: str = "background",
+    memory_budget: int = DEFAULT_MEMORY_BUDGET,
+    segment_size: int | None = None,
+    ring: bool = True,
+    ring_size: int | None = None,
+    disk_limit: int | None = None,
+    min_free_disk: int | None = None,
+) -> dict[str, Any]:
+    """Those options of `open` that a cluster's node takes too, as an Engine wants them."""
+    limit = _optional_size(disk_limit, "disk_limit", MIN_DISK_LIMIT)
+    segment = _segment_size(segment_size, limit)
+    return {
+        "sync_always": _checks.choice(sync, "sync", ("background", "always")) == "always",
+        "map_ring": _checks.flag(ring, "ring"),
+        "memory_budget": _checks.size(memory_budget, "memory_budget", 1, MAX_SIZE),
+        "segment_size": segment,
+        "ring_size": _ring_size(ring_size, segment),
+        "disk_limit": limit,
+        "min_free_disk": _optional_size(min_free_disk, "min_free_disk", 0),
+        "clock": None,
+        "background": True,
+    }
 
 
 def ring_size_for(segment_size: int) -> int:

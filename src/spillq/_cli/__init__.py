@@ -4,6 +4,7 @@ import click
 
 from spillq._cli.backup import backup
 from spillq._cli.bench import bench
+from spillq._cli.cluster import cluster
 from spillq._cli.compact import compact
 from spillq._cli.dump import dump
 from spillq._cli.exits import Commands
@@ -35,6 +36,7 @@ from spillq._cli.verify import verify
         export,
         import_,
         serve,
+        cluster,
         bench,
         record,
         plan,

@@ -107,6 +107,12 @@ cdef object error_from(sq_status status, sq_call *call, str path, object queue):
     return error
 
 
+cdef object not_leader(sq_call *call, str path):
+    """A leader that fails or closes has been deposed by that."""
+    cause = call.message.decode("utf-8", "replace")
+    return _errors.NotLeaderError(f"Store {path!r}: {cause}. Use the new leader.")
+
+
 cdef object MADE_BY_SPILLQ = object()
 
 

@@ -23,6 +23,7 @@ cdef class Engine:
     # What a Queue leaves to Python: see Policies in the stub. It may not lead back here.
     cdef public object policies
     cdef dict strategy_tables  # likewise
+    cdef readonly uint32_t term  # in which it leads a cluster, or 0
     cdef readonly bint is_shared
     cdef readonly bint is_first  # to open the store, so it has to load the catalog
     cdef const uint64_t *version  # of the catalog; if it is not shared, this is the next field
@@ -32,7 +33,8 @@ cdef class Engine:
     def __cinit__(
         self, str path not None, *, bint sync_always, bint map_ring, uint64_t memory_budget,
         uint64_t segment_size, uint64_t ring_size, uint64_t disk_limit, uint64_t min_free_disk,
-        ManualClock clock, bint background, str role=None,
+        ManualClock clock, bint background, str role=None, uint32_t term=0,
+        uint64_t keep_from=0,
     ):
         cdef sq_call call
         cdef sq_disk *disk
@@ -59,6 +61,8 @@ cdef class Engine:
         config.disk_limit = disk_limit
         config.min_free_disk = min_free_disk
         config.store_id = int.from_bytes(os.urandom(8), "little")
+        config.term = sq_term(term, keep_from)
+        self.term = term
         config.manual_clock = NULL if clock is None else &clock.micros
         if role is None:
             self.finish(sq_posix_disk_open(directory, &disk, begin(&call)), &call)
@@ -95,6 +99,8 @@ cdef class Engine:
             self.refresh()
         if call.has_notices:
             self.log_notices(non_blocking)
+        if self.term and (status == SQ_FAILED or (status == SQ_CLOSED and not self.is_inherited)):
+            raise not_leader(call, self.path)
         if status != SQ_OK:
             raise error_from(status, call, self.path, queue)
         return 0
@@ -189,7 +195,12 @@ cdef class Engine:
 
     def sync(self):
         cdef sq_call call
-        self.finish(sq_store_sync(self.store, begin(&call)), &call)
+        cdef sq_bool done = False
+        if not self.term:
+            self.finish(sq_store_sync(self.store, begin(&call)), &call)
+        while self.term and not done:  # which without a majority may be for long
+            self.finish(sq_leader_sync(self.store, QUIET_SLICE, &done, begin(&call)), &call)
+            PyErr_CheckSignals()
 
     def confirmed(self, NonBlocking non_blocking=None):
         cdef sq_call call

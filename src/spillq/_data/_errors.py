@@ -19,6 +19,14 @@ class StoreFailedError(SpillqError):
     """The disk failed in a way that leaves its state unknown. Close the store and reopen it."""
 
 
+class NotLeaderError(StoreFailedError):
+    """The node no longer leads its cluster. What was not confirmed may or may not be kept."""
+
+
+class ClusterError(SpillqError):
+    """etcd does not answer, or the cluster refuses what was asked."""
+
+
 class CorruptionError(SpillqError):
     """Stored bytes are damaged."""
 
@@ -80,3 +88,7 @@ class NoRoom(NamedTuple):
 
 class NoRoomError(Exception):
     """Within spillq.aio: the enqueue has to wait. It carries the attempt and a NoRoom."""
+
+
+class DamagedSourceError(Exception):
+    """Within spillq.cluster: what the leader has sent is damaged."""

@@ -154,3 +154,14 @@ class Finding(Struct, frozen=True):
     first_id: int = 0
     last_id: int = 0
     key: bytes | None = None
+
+
+class ReplicaState(Struct, frozen=True):
+    """See sq_replica_state."""
+
+    disk_id: int
+    epoch: int
+    end: int
+    confirmed: int
+    now: int
+    has_damage: bool

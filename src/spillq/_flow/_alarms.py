@@ -97,6 +97,7 @@ class Alarms:
         self._alarms: list[Alarm] = []
         self._lock = threading.RLock()
         self._has_thread = False
+        self._lacks_majority = False
         self.raised: tuple[str, ...] = ()
         self.waiting: set[Callable[[], object]] = set()  # each is called when that may have changed
         renew_in_children(engine, self)
@@ -137,8 +138,15 @@ class Alarms:
             for alarm in changed:
                 alarm._announce()
 
+    def set_lacks_majority(self, lacks: bool) -> None:
+        """For a cluster's leader, which holds producers back as an alarm does."""
+        with self._lock:
+            self._lacks_majority = lacks
+            self._publish()
+
     def _publish(self) -> None:
-        raised = tuple(dict.fromkeys(alarm.kind for alarm in self._alarms if alarm.raised))
+        kinds: list[str] = [alarm.kind for alarm in self._alarms if alarm.raised]
+        raised = tuple(dict.fromkeys(kinds + ["majority"] * self._lacks_majority))
         if raised != self.raised:
             self.raised = raised
             self.wake_all()

@@ -1,0 +1,121 @@
+"""The few calls that a cluster makes, through etcd's JSON gateway.
+
+Reads and transactions are linearizable, which is etcd's default. A call that gets no answer may
+still take effect, at any later time. Nothing here watches, so compaction does not matter.
+"""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import urllib3
+
+from spillq._data._errors import ClusterError
+from spillq.cluster._settings import Tls
+
+TIMEOUT = 1.0  # seconds, for one endpoint
+LOGIN_TIMEOUT = 5.0  # etcd hashes the password slowly, on purpose
+
+
+class Value(NamedTuple):
+    data: bytes
+    revision: int  # of its last change. A key that does not exist compares as 0.
+
+
+class Put(NamedTuple):
+    key: str
+    data: bytes
+    lease: int = 0
+
+
+def _encode(text: str | bytes) -> str:
+    return base64.b64encode(text.encode() if isinstance(text, str) else text).decode()
+
+
+def _check_url(url: str) -> str:
+    parts = urllib3.util.parse_url(url)
+    if parts.scheme not in ("http", "https") or not parts.host or parts.auth:
+        raise ValueError("an address of etcd is a URL with no login, as in http://127.0.0.1:2379")
+    return url.rstrip("/")
+
+
+class Etcd:
+    def __init__(self, urls: Sequence[str], tls: Tls | None, login: tuple[str, str] | None) -> None:
+        if not urls:
+            raise ValueError("a cluster needs at least one address of etcd")
+        self._urls = [_check_url(url) for url in urls]
+        self._preferred = 0
+        self._login, self._token = login, ""
+        context = {"ssl_context": tls._context(accepts=False)} if tls else {}
+        self._pool = urllib3.PoolManager(len(urls), None, maxsize=16, retries=False, **context)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _post(self, url: str, body: object, token: str, timeout: float) -> tuple[int, Any]:
+        headers = {"Authorization": token} if token else {}
+        response = self._pool.request(
+            "POST", url, body=msgspec.json.encode(body), headers=headers, timeout=timeout
+        )
+        return response.status, msgspec.json.decode(response.data, type=dict)
+
+    def _ask(self, url: str, path: str, body: object) -> Any:
+        status = None
+        if self._token or not self._login:
+            status, answer = self._post(f"{url}/v3/{path}", body, self._token, TIMEOUT)
+        if status != 200 and self._login:  # a token ends with its time, or any change to the users
+            login = dict(zip(("name", "password"), self._login, strict=True))
+            status, answer = self._post(f"{url}/v3/auth/authenticate", login, "", LOGIN_TIMEOUT)
+            if status == 200:
+                self._token = answer["token"]
+                status, answer = self._post(f"{url}/v3/{path}", body, self._token, TIMEOUT)
+        if status != 200 or "error" in answer:
+            raise ClusterError(str(answer.get("message") or answer.get("error") or status))
+        return answer
+
+    def _call(self, path: str, body: object) -> Any:
+        failures, first = [], self._preferred
+        for turn in range(len(self._urls)):
+            place = (first + turn) % len(self._urls)
+            try:
+                answer = self._ask(self._urls[place], path, body)
+            except (urllib3.exceptions.HTTPError, msgspec.DecodeError, ClusterError) as error:
+                failures.append(f"{self._urls[place]} ({error})")
+            else:
+                self._preferred = place
+                return answer
+        raise ClusterError(f"etcd does not answer at {', '.join(failures)}")
+
+    def read(self, prefix: str) -> dict[str, Value]:
+        """The keys that start with `prefix`, which ends with a slash, as of one moment."""
+        span = {"key": _encode(prefix), "range_end": _encode(prefix[:-1] + "0")}
+        return {
+            base64.b64decode(found["key"]).decode(): Value(
+                base64.b64decode(found.get("value", "")), int(found["mod_revision"])
+            )
+            for found in self._call("kv/range", span).get("kvs", ())
+        }
+
+    def put_if(self, revisions: dict[str, int], puts: Sequence[Put]) -> int | None:
+        """Returns the new revision, if each key still had that of `revisions`."""
+        compare = [
+            {"key": _encode(key), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
+            for key, revision in revisions.items()
+        ]
+        success = [
+            {"request_put": {"key": _encode(key), "value": _encode(data), "lease": str(lease)}}
+            for key, data, lease in puts
+        ]
+        answer = self._call("kv/txn", {"compare": compare, "success": success})
+        return int(answer["header"]["revision"]) if answer.get("succeeded") else None
+
+    def grant(self, seconds: int) -> int:
+        return int(self._call("lease/grant", {"TTL": seconds})["ID"])
+
+    def renew(self, lease: int) -> bool:
+        """Returns whether the lease was still there."""
+        return int(self._call("lease/keepalive", {"ID": str(lease)})["result"].get("TTL", 0)) > 0
+
+    def revoke(self, lease: int) -> None:
+        self._call("lease/revoke", {"ID": str(lease)})

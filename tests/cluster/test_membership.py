@@ -1,0 +1,180 @@
+"""Joining a cluster, being refused by it, and what happens when etcd fails."""
+
+import json
+import shutil
+
+import pytest
+import trustme
+from click.testing import CliRunner
+from etcd_server import EtcdServer, free_port
+from store_tools import drain, wait_until
+
+import spillq
+from cluster.conftest import Nodes
+from cluster.test_replication import fill
+from spillq import _cli
+from spillq.cluster import Cluster, ClusterError, Tls
+from spillq.cluster._etcd import Etcd, Put
+
+
+def command(nodes, *words, code=0):
+    where = () if words[0] == "log-end" else ("--etcd", nodes.url, "--cluster", nodes.name)
+    result = CliRunner().invoke(_cli.main, ["cluster", *map(str, words), *where])
+    assert result.exit_code == code, result.output
+    return json.loads(result.output) if "--json" in words else result.output
+
+
+def everything(nodes):
+    files = {file: file.read_bytes() for file in nodes.home.glob("[bcdx]/*")}
+    return files, {*nodes.home.iterdir()}, Etcd([nodes.url], None, None).read("/spillq/")
+
+
+def test_a_wrong_join_names_its_cause_and_changes_nothing(nodes):
+    nodes.start("a", address="here:1")
+    taken = nodes.cluster.status().nodes[0].peer_address
+    with Nodes(nodes.url, nodes.home) as other:
+        other.start("x")
+    spillq.open(nodes.home / "d").close()
+    shutil.copytree(nodes.home / "x", nodes.home / "c")
+    file = nodes.home / "c" / "spillq.node"
+    file.write_text(file.read_text().replace(other.name, nodes.name).replace('"x"', '"c"'))
+    before = everything(nodes)
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    for cause, name, options in [
+        ("etcd does not answer at", "b", {"cluster": Cluster(nodes.name, nowhere)}),
+        ("another secret", "b", {"cluster": Cluster(nodes.name, nodes.url, secret="guess")}),
+        ("has 3 replicas, not 5", "b", {"replicas": 5}),
+        ("Cannot listen on", "b", {"peer_address": taken}),
+        ("is not loopback, so it needs TLS", "b", {"peer_address": "192.0.2.1:7001"}),
+        ("that the others can dial", "b", {"peer_address": "0.0.0.0:7001"}),
+        ("a host and a port", "b", {"peer_address": "7001"}),
+        ("memory_budget", "b", {"memory_budget": 0}),
+        (f"belongs to node 'x' of cluster '{other.name}'", "x", {}),
+        ("another cluster that was also named", "c", {}),
+        ("Only the first node may bring a store", "d", {}),
+        ("A node is running in", "a", {}),
+    ]:
+        with pytest.raises((spillq.SpillqError, ValueError), match=cause):
+            nodes.start(name, **options)
+    with pytest.raises(ClusterError, match="is running already"):
+        nodes.cluster.join(nodes.home / "b", node="a", peer_address="127.0.0.1:0")
+    assert everything(nodes) == before
+
+
+def test_the_commands_show_hand_over_and_replace(three):
+    fill(three.leader()[1], [b"kept"])
+    three.await_in_sync("abc")
+    status = command(three, "status", "--json")
+    assert (status["leader"], status["term"], status["in_sync"]) == ("a", 1, ["a", "b", "c"])
+    assert [(node["name"], node["lag"]) for node in status["nodes"]] == [(n, 0) for n in "abc"]
+    assert "is led by a" in command(three, "status")
+    assert "is not a follower that is in sync" in command(three, "hand-over", "d", code=6)
+    assert "Hand over first" in command(three, "replace", "a", "d", code=6)
+    with pytest.raises(ClusterError, match="has all of its nodes: a, b, c"):
+        three.start("d")
+    assert command(three, "hand-over", "--json") == {"leader": "b"}
+    command(three, "replace", "a", "d")
+    with pytest.raises(ClusterError, match="has been replaced"):
+        three.running.pop("a").wait_to_lead()
+    three.start("d")
+    assert drain(three.lead_with("d").queues["q"]) == [b"kept"]
+    three.name = "misspelt"
+    assert "no cluster named 'misspelt'" in command(three, "status", code=6)
+
+
+def test_while_etcd_is_down_a_whole_set_goes_on_and_nothing_is_decided(own_etcd, tmp_path):
+    with Nodes(own_etcd.url, tmp_path) as nodes:
+        nodes.start("abc")
+        nodes.await_in_sync("abc")
+        _, store = nodes.leader()
+        own_etcd.stop()
+        fill(store, [b"without etcd"])
+        nodes.stop("c")
+        id = store.queues["q"].enqueue(b"without a follower too")
+        wait_until(lambda: store.stats().alarms == ("majority",))
+        assert not store.wait_confirmed(id, 0.2)
+        own_etcd.start().wait()
+        assert store.wait_confirmed(id, 30)
+        assert nodes.cluster.status().in_sync == ("a", "b")
+
+
+def test_after_etcd_is_wiped_nodes_stop_until_the_cluster_is_founded_again(own_etcd, tmp_path):
+    with Nodes(own_etcd.url, tmp_path) as nodes:
+        nodes.start("abc")
+        nodes.await_in_sync("abc")
+        fill(nodes.leader()[1], [b"on all"])
+        nodes.stop("c")
+        fill(nodes.leader()[1], [b"on two"])
+        own_etcd.stop()
+        shutil.rmtree(own_etcd.directory)
+        own_etcd.start().wait()
+        with pytest.raises(ClusterError, match=r"has no record .* wiped or restored"):
+            nodes.running["b"].wait_to_lead()
+        nodes.stop("ab")
+        with pytest.raises(ClusterError, match="wiped or restored"):
+            nodes.start("a")
+        ends = {name: command(nodes, "log-end", tmp_path / name, "--json") for name in "bc"}
+        assert ends["b"]["position"] > ends["c"]["position"]
+        assert "--yes" in command(nodes, "refound", tmp_path / "b", code=2)
+        command(nodes, "refound", tmp_path / "b", "--yes")
+        nodes.start("cb")
+        assert drain(nodes.lead_with("c").queues["q"]) == [b"on all", b"on two"]
+        nodes.stop("b")
+        assert "leads the cluster" in command(nodes, "refound", tmp_path / "b", "--yes", code=6)
+
+
+def test_a_record_that_was_restored_stops_the_node(nodes):
+    nodes.start("a", replicas=1)
+    nodes.leader()
+    etcd, key = Etcd([nodes.url], None, None), f"/spillq/{nodes.name}/record"
+    record = json.loads(etcd.read("/spillq/")[key].data)
+    etcd.put_if({}, [Put(key, json.dumps(record | {"serial": record["serial"] - 1}).encode())])
+    wait_until(lambda: nodes.running["a"]._failure)
+    with pytest.raises(ClusterError, match="has an old record"):
+        nodes.running["a"].wait_to_lead()
+
+
+def issue(directory, name, authority=None):
+    authority, files = authority or trustme.CA(), [directory / f"{name}.{x}" for x in ("ca", "pem")]
+    authority.cert_pem.write_to_path(files[0])
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(files[1])
+    return Tls(*files)
+
+
+def test_nodes_prove_their_certificates_and_their_secret(etcd, tmp_path):
+    ours, theirs = issue(tmp_path, "ours"), issue(tmp_path, "theirs")
+    with Nodes(etcd.url, tmp_path, tls=ours, secret="shared") as nodes:
+        nodes.start("ab")
+        fill(nodes.leader()[1], [b"private"])
+        for cause, tls in [("with TLS", None), ("TLS with node", Tls(ours.ca, theirs.cert))]:
+            with pytest.raises(ClusterError, match=cause):
+                nodes.start("c", Cluster(nodes.name, etcd.url, tls=tls, secret="shared"))
+        guess = Cluster(nodes.name, etcd.url, tls=ours, secret="guess")
+        assert [node.lag for node in guess.status().nodes] == [None, None]
+        assert drain(nodes.lead_with("b").queues["q"]) == [b"private"]
+
+
+def test_etcd_may_ask_for_tls_and_a_login(has_etcd, tmp_path):
+    tls, url = issue(tmp_path, "etcd"), f"https://127.0.0.1:{free_port()}"
+    flags = ("--cert-file", tls.cert, "--key-file", tls.cert, "--bcrypt-cost", "4")
+    server = EtcdServer(tmp_path / "etcd", *flags, url=url)
+    try:
+        server.start().wait(Tls(tls.ca))
+        admin = Etcd([url], Tls(tls.ca), None)
+        admin._call("auth/user/add", {"name": "root", "password": "word"})
+        admin._call("auth/role/add", {"name": "root"})
+        admin._call("auth/user/grant", {"user": "root", "role": "root"})
+        admin._call("auth/enable", {})
+        for cause, options in [
+            ("certificate verify failed", {}),
+            ("user name is empty", {"etcd_tls": Tls(tls.ca)}),
+            ("authentication failed", {"etcd_tls": Tls(tls.ca), "etcd_login": ("root", "no")}),
+        ]:
+            with pytest.raises(ClusterError, match=cause):
+                Cluster("shop", url, **options).status()
+        urls = [f"http://127.0.0.1:{free_port()}", url]
+        with Nodes(urls, tmp_path, etcd_tls=Tls(tls.ca), etcd_login=("root", "word")) as nodes:
+            nodes.start("a", replicas=1)
+            fill(nodes.leader()[1], [b"logged in"])
+    finally:
+        server.stop()

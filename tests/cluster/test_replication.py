@@ -1,0 +1,248 @@
+"""What a cluster keeps, as its nodes come, go and change roles."""
+
+import asyncio
+import shutil
+import threading
+
+import pytest
+from click.testing import CliRunner
+from store_tools import KIB, MIB, TO_DEAD, bodies, body_for, drain, numbered, wait_until
+
+import spillq
+from spillq import _cli, aio
+from spillq.cluster import ClusterError, _leading
+
+
+def fill(store, sent, name="q"):
+    store.declare_queue(name).enqueue_many(sent)
+    store.sync()
+
+
+def verify(path):
+    result = CliRunner().invoke(_cli.main, ["verify", str(path)])
+    assert result.exit_code == 0, result.output
+
+
+def alone(path, name="q"):
+    verify(path)
+    with spillq.open(path) as store:
+        return drain(store.queues[name])
+
+
+def test_every_kind_of_state_is_on_each_node_and_opens_alone(three):
+    _, store = three.leader()
+    dead, queue = store.declare_queue("dead"), store.declare_queue("q", max_priority=3, **TO_DEAD)
+    store.declare_queue("gone", durable=False).enqueue(b"transient")
+    large = [body_for(n, size) for n, size in enumerate([70 * KIB, 600 * KIB, 3 * MIB])]
+    queue.enqueue(b"acked"), queue.enqueue(b"rejected"), queue.enqueue_many(large)
+    queue.ack(queue.fetch()), queue.reject(queue.fetch())
+    queue.enqueue(b"urgent", priority=3), queue.enqueue(b"later", delay=600)
+    store.fanout([queue, dead], b"shared")
+    store.namespace("tenant").table("results").put(b"key", b"value")
+    store.sync()
+    three.stop("bca")
+    for name in "abc":
+        verify(three.home / name)
+        with spillq.open(three.home / name) as copy:
+            assert sorted(copy.queues) == ["dead", "q"]
+            assert drain(copy.queues["q"]) == [b"urgent", *large, b"shared"]
+            assert drain(copy.queues["dead"]) == [b"rejected", b"shared"]
+            assert copy.queues["q"].stats().delayed == 1
+            assert copy.namespace("tenant").table("results").get(b"key") == b"value"
+
+
+def test_a_handover_keeps_the_order_redelivers_what_was_held_and_never_reuses_an_id(three):
+    _, old = three.leader()
+    sent = numbered(100)
+    fill(old, sent)
+    held, queue = old.queues["q"].fetch(), old.queues["q"]
+    lost = queue.enqueue(b"transient", persistent=False)
+    new = three.lead_with("b")
+    for call in (lambda: queue.ack(held), lambda: queue.enqueue(b"x"), old.sync, queue.fetch):
+        with pytest.raises(spillq.NotLeaderError, match="handed over to b"):
+            call()
+    assert new.queues["q"].enqueue(b"next") > lost + 2**30
+    new.sync()
+    again = new.queues["q"].fetch_many(200)
+    assert (bodies(again), again[0].redelivered) == ([*sent, b"next"], True)
+
+
+def test_churn_through_compaction_and_handovers_leaves_small_equal_stores(three):
+    kept = []
+    for name in "bca":
+        _, store = three.leader()
+        slow, fast = store.declare_queue("q"), store.declare_queue("fast")
+        for turn in range(40):
+            kept.append(body_for(len(kept), 300))
+            slow.enqueue(kept[-1])
+            fast.enqueue_many([bytes(1000)] * 50, persistent=turn % 3 > 0)
+            fast.purge() if turn % 5 == 0 else fast.ack_many(fast.fetch_many(50))
+        store.compact()
+        three.lead_with(name)
+
+    def log_bytes(name):
+        return sum(file.stat().st_blocks * 512 for file in (three.home / name).glob("*.seg"))
+
+    wait_until(lambda: max(map(log_bytes, "bc")) < 2 * MIB)  # of 6 MB
+    three.stop("bca")
+    assert [alone(three.home / name) for name in "abc"] == [kept] * 3
+
+
+def test_a_store_that_exists_founds_the_cluster(nodes):
+    sent = numbered(5000)
+    with spillq.open(nodes.home / "a") as store:
+        fill(store, sent)
+    nodes.start("a")
+    assert nodes.running["a"].wait_to_lead(0.3) is None
+    nodes.start("b")
+    assert drain(nodes.lead_with("b").queues["q"]) == sent
+
+
+@pytest.mark.parametrize("how", ["log", "log that is gone", "wiped disk"])
+def test_a_node_that_was_away_catches_up_across_terms(three, monkeypatch, caplog, how):
+    caplog.set_level("INFO")
+    if how == "log that is gone":
+        monkeypatch.setattr(_leading, "KEPT_FOR_ABSENT", 0)
+    fill(three.leader()[1], [b"before"])
+    three.wipe("c") if how == "wiped disk" else three.stop("c")
+    for leader in "ab":
+        store = three.lead_with(leader)
+        fill(store, [leader.encode()])
+        for _ in range(0 if how == "log" else 3):
+            fill(store, [bytes(1000)] * 300, "passing")
+            store.queues["passing"].purge()
+            store.compact()
+    caplog.clear()
+    three.start("c")
+    assert drain(three.lead_with("c").queues["q"]) == [b"before", b"a", b"b"]
+    assert ("copying the store" in caplog.text) == (how != "log")
+
+
+def test_without_a_majority_nothing_is_confirmed_or_shown(three):
+    _, store = three.leader()
+    fill(store, [b"confirmed"])
+    queue, table = store.queues["q"], store.table("t")
+    three.stop("bc")
+    wait_until(lambda: store.stats().alarms == ("majority",))
+    id = queue.enqueue(b"waiting")
+    table.put(b"key", b"value")
+    read = []
+    reader = threading.Thread(target=lambda: read.append(table.get(b"key")))
+    reader.start()
+    with pytest.raises(spillq.QueueFullError, match="alarm on majority"):
+        store.producer().enqueue(queue, b"held back", timeout=0)
+    assert bodies(queue.fetch_many(5)) == [b"confirmed"]
+    assert (queue.fetch(), store.wait_confirmed(id, 0), read) == (None, False, [])
+    assert not three.running["a"].has_majority
+    three.start("c")
+    assert store.wait_confirmed(id, 30)
+    reader.join()
+    assert (queue.fetch().body, read) == (b"waiting", [b"value"])
+    wait_until(lambda: store.stats().alarms == ())
+
+
+def test_a_tail_that_was_never_confirmed_is_cut(three, monkeypatch):
+    monkeypatch.setattr(_leading, "LAST_SYNC", 0.05)
+    _, store = three.leader()
+    fill(store, [b"confirmed"])
+    three.stop("bc")
+    store.queues["q"].enqueue_many([bytes(50 * KIB)] * 5)  # over several segments
+    three.stop("a")
+    three.start("bc")
+    fill(three.leader()[1], [b"next"])
+    three.start("a")
+    three.await_in_sync("abc")
+    three.stop("a")
+    assert alone(three.home / "a") == [b"confirmed", b"next"]
+
+
+@pytest.mark.parametrize("order", ["fifo", "lifo"])
+def test_a_fetch_returns_only_what_is_confirmed(three, order):
+    _, store = three.leader()
+    queue = store.declare_queue("q", order=order)
+    stop = threading.Event()
+
+    def publish():
+        while not stop.wait(0.0002):
+            queue.enqueue(b"x")
+
+    async def fetch_on_a_loop():
+        async with aio.Store(store) as served:
+            for _ in range(30):
+                assert (await served.queues["q"].fetch(None)).id <= store.confirmed
+            stop.set()
+            publisher.join()
+
+    publisher = threading.Thread(target=publish)
+    publisher.start()
+    try:
+        for count in [1, 50] * 30:
+            assert max(each.id for each in queue.fetch_many(count, timeout=None)) <= store.confirmed
+        asyncio.run(fetch_on_a_loop())
+    finally:
+        stop.set()
+
+
+def spoil(path, body):
+    (segment,) = [file for file in path.glob("*.seg") if body in file.read_bytes()]
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().index(body))
+        file.write(b"?")
+
+
+@pytest.mark.parametrize("found_by", ["a fetch", "a copy"])
+def test_a_damaged_leader_steps_aside_and_is_mended(three, found_by):
+    sent = [b"the body that rots", *[bytes(1000)] * 200]
+    fill(three.leader()[1], sent)
+    store = three.lead_with("b")
+    spoil(three.home / "b", sent[0])
+    if found_by == "a fetch":
+        with pytest.raises(spillq.CorruptionError):
+            store.queues["q"].fetch()
+    else:
+        three.wipe("c")
+        three.start("c")
+    wait_until(lambda: three.cluster.status().leader not in (None, "b"))
+    three.await_in_sync("abc")
+    three.stop("abc")
+    assert [alone(three.home / name) for name in "abc"] == [sent] * 3
+
+
+def test_a_disk_that_was_rolled_back_is_not_elected(three, caplog):
+    fill(three.leader()[1], [b"first"])
+    shutil.copytree(three.home / "b", three.home / "snapshot")
+    fill(three.leader()[1], [b"second"])
+    three.await_in_sync("abc")
+    for node in three.running.values():
+        node._stop()  # together, so that the set stays as it is
+    three.stop("abc")
+    shutil.rmtree(three.home / "b")
+    (three.home / "snapshot").rename(three.home / "b")
+    three.start("b")
+    assert three.running["b"].wait_to_lead(0.3) is None
+    three.start("c")
+    name, store = three.leader()
+    assert (name, drain(store.queues["q"])) == ("c", [b"first", b"second"])
+
+
+def test_a_store_that_was_opened_alone_does_not_rejoin(three):
+    three.stop("c")
+    spillq.open(three.home / "c").close()
+    with pytest.raises(ClusterError, match="opened outside its cluster"):
+        three.start("c")
+
+
+def test_closing_the_store_confirms_it_and_gives_up_the_lead(three):
+    _, store = three.leader()
+    store.declare_queue("q").enqueue(b"last")
+    store.close()
+    wait_until(lambda: three.cluster.status().term > 1)
+    assert drain(three.leader()[1].queues["q"]) == [b"last"]
+
+
+def test_one_replica_is_a_cluster_too(nodes):
+    nodes.start("a", replicas=1)
+    fill(nodes.leader()[1], [b"alone"])
+    nodes.stop("a")
+    nodes.start("a")
+    assert drain(nodes.leader()[1].queues["q"]) == [b"alone"]
