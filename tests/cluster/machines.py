@@ -26,7 +26,10 @@ FAKETIME = next(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"), None)
 EXT4_IOC_SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
 
 SERVE = "from spillq._cli import main; main()"
-CONFIRM_EARLY = "from spillq.cluster._in_sync import InSync; InSync._has = lambda *_: 1 << 62; "
+CONFIRM_EARLY = (
+    "from spillq.cluster._in_sync import InSync; confirm = InSync._confirm; "
+    "InSync._confirm = lambda self: (self._note(1 << 62), confirm(self)); "
+)
 
 
 def run(*words):

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import pika
@@ -264,6 +265,7 @@ def main():
             "unshare",
             ["unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child", *words],
         )
+    warnings.filterwarnings("ignore", "BlockingConnection is deprecated")
     logging.getLogger("pika").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as directory:
         home = options.keep or Path(directory)

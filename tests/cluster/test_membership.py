@@ -65,7 +65,7 @@ def test_the_commands_show_hand_over_and_replace(three):
     fill(three.leader()[1], [b"kept"])
     three.await_in_sync("abc")
     status = command(three, "status", "--json")
-    assert (status["leader"], status["term"], status["in_sync"]) == ("a", 1, ["a", "b", "c"])
+    assert (status["leader"], status["term"], status["in_sync"]) == ("a", 2, ["a", "b", "c"])
     assert [(node["name"], node["lag"]) for node in status["nodes"]] == [(n, 0) for n in "abc"]
     assert "is led by a" in command(three, "status")
     assert "is not a follower that is in sync" in command(three, "hand-over", "d", code=6)

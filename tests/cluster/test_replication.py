@@ -235,8 +235,9 @@ def test_a_store_that_was_opened_alone_does_not_rejoin(three):
 def test_closing_the_store_confirms_it_and_gives_up_the_lead(three):
     _, store = three.leader()
     store.declare_queue("q").enqueue(b"last")
+    term = three.cluster.status().term
     store.close()
-    wait_until(lambda: three.cluster.status().term > 1)
+    wait_until(lambda: three.cluster.status().term > term)
     assert drain(three.leader()[1].queues["q"]) == [b"last"]
 
 

@@ -22,6 +22,7 @@ LISTING = Path(__file__).with_name("public_names.txt")
 MADE_BY_PROGRAMS = {
     *("spillq.Backoff", "spillq.ManualClock", "spillq.Outcome", "spillq.V1"),
     *("spillq.aio.Store", "spillq.metrics.Collector"),
+    *("spillq.cluster.Cluster", "spillq.cluster.Tls"),
     *("spillq.contrib.huey.SpillqHuey", "spillq.contrib.queue.Queue"),
 }
 PROTOCOLS = {

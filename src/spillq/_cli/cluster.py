@@ -34,6 +34,9 @@ _OPTIONS = (
     click.option("--etcd-key", type=_FILE, help="Its key, unless --etcd-cert holds it."),
     click.option("--etcd-user", metavar="NAME", help="Its password is in SPILLQ_ETCD_PASSWORD."),
 )
+OPTION_NAMES = {"etcd", "cluster", "secret_file", "etcd_user"} | {
+    f"{of}_{part}" for of in ("peer", "etcd") for part in ("ca", "cert", "key")
+}
 
 
 def cluster_options(command: Command) -> Command:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from spillq import SpillqError
+from spillq._cli.cluster import OPTION_NAMES, cluster_options, take_cluster
 from spillq._cli.exits import CommandError, Exit, explain, fail
 from spillq._cli.extras import require_extra
 from spillq._data._sizes import parse_size
@@ -75,6 +76,10 @@ _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size":
     metavar="SECONDS",
     help="Close a channel that holds a message unacked for longer. By default there is no limit.",
 )
+@cluster_options
+@click.option("--node", metavar="NAME", help="This server's name in the cluster.")
+@click.option("--peer-address", metavar="HOST:PORT", help="Where the other nodes reach it.")
+@click.option("--replicas", type=int, metavar="N", help="The nodes of a new cluster. By default 3.")
 def serve(store: Path, **options: Any) -> None:
     """Serve a store over AMQP 0-9-1, until SIGTERM or Ctrl-C.
 
@@ -85,11 +90,20 @@ def serve(store: Path, **options: Any) -> None:
     """
     try:
         require_extra("serve", "amqp", ("uvloop", "prometheus_client", "aiohttp", "re2"))
-        _serve(store, {name: value for name, value in options.items() if value is not None})
+        _serve(store, {name: value for name, value in options.items() if value not in (None, ())})
     except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
         fail(*explain(error, store), as_json=False)
     except ValueError as error:
         fail(Exit.USAGE, f"{str(error).rstrip('.')}.", as_json=False)
+
+
+def _take_membership(given: dict[str, Any]) -> Any:
+    joining = {key: given.pop(key) for key in ("node", "peer_address", "replicas") if key in given}
+    if not joining and not given.keys() & OPTION_NAMES:
+        return None
+    if not joining.keys() >= {"node", "peer_address"}:
+        raise ValueError("a node of a cluster needs --etcd, --cluster, --node and --peer-address")
+    return take_cluster(given), joining
 
 
 def _serve(store: Path, given: dict[str, Any]) -> None:
@@ -99,7 +113,9 @@ def _serve(store: Path, given: dict[str, Any]) -> None:
     from spillq.amqp._session import credentials
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("spillq.amqp").setLevel(logging.INFO)
+    for name in ("spillq.amqp", "spillq.cluster"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    membership = _take_membership(given)
     files = [given.pop(name, None) for name in ("credentials", "tls_cert", "tls_key")]
     alarms: Any = {kind: given.pop(flag) for kind, flag in _ALARMS.items() if flag in given}
     store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
@@ -108,4 +124,4 @@ def _serve(store: Path, given: dict[str, Any]) -> None:
     with Reloader(*files) as reloader:
         users = reloader.read_users() or credentials.credentials_in(os.environ)
         settings = Settings(users=users, tls=reloader.read_tls(), alarms=alarms, **given)
-        main.serve(store, settings, store_options, definitions, reloader)
+        main.serve(store, settings, store_options, definitions, reloader, membership)

@@ -1,7 +1,6 @@
 """A cluster, as its nodes and its operators reach it."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,26 +19,9 @@ from spillq.cluster._node import Node
 from spillq.cluster._peers import PeerPort
 from spillq.cluster._record import Member, Record, Registry
 from spillq.cluster._settings import MAX_REPLICAS, Tls, check_name
+from spillq.cluster._status import Status, status_of
 
 POLL = 0.05
-
-
-@dataclasses.dataclass(frozen=True)
-class NodeStatus:
-    name: str
-    peer_address: str | None
-    address: str | None
-    lag: int | None
-    """Bytes of the leader's log that it has yet to sync. None if that cannot be found out."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Status:
-    leader: str | None
-    term: int
-    replicas: int
-    in_sync: tuple[str, ...]
-    nodes: tuple[NodeStatus, ...]
 
 
 def _directory_at(path: _checks.AnyPath, **options: Any) -> Directory:
@@ -113,19 +95,13 @@ class Cluster:
         return started
 
     def status(self) -> Status:
-        record, _, is_leased = self._registry.require()
-        has_begun = bool(record.terms) and record.terms[-1][0] == record.term
-        leader, lags = record.leader if is_leased and has_begun else None, {}
-        if is_leased and record.leader in record.members:
+        view, lags = self._registry.require(), {}
+        leader, members = view.record.leader, view.record.members
+        if view.is_leased and leader in members:
             with contextlib.suppress(OSError):
-                where = record.members[record.leader].peer_address
-                report = self._credentials.probe(record.id, record.leader, where)
-                lags = report.lags | {record.leader: 0}
-        nodes = tuple(
-            NodeStatus(name, member.peer_address or None, member.address, lags.get(name))
-            for name, member in sorted(record.members.items())
-        )
-        return Status(leader, record.term, record.replicas, tuple(sorted(record.in_sync)), nodes)
+                where = members[leader].peer_address
+                lags = self._credentials.probe(view.record.id, leader, where).lags
+        return status_of(view, lags)
 
     def _change(self, change: Callable[[Record], Record]) -> Record:
         while True:
@@ -148,7 +124,7 @@ class Cluster:
         asked, deadline = self._change(name_successor), time.monotonic() + timeout
         while time.monotonic() < deadline:
             record = self._registry.require().record
-            if record.leader and record.terms and record.terms[-1][0] == record.term > asked.term:
+            if record.leader and record.has_begun and record.term > asked.term:
                 return record.leader
             time.sleep(POLL)
         self._change(lambda record: structs.replace(record, successor=None))

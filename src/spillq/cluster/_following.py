@@ -78,11 +78,12 @@ class Following:
 
     def hear_of(self, term: int, serial: int = 0) -> None:
         """Once this returns, no earlier leader gets another answer."""
-        if term > self._directory.known.term:
-            with self._lock:
-                known = self._directory.known
+        if term <= self._directory.known.term:  # without the lock, which a checkpoint may hold
+            return
+        with self._lock:
+            if term > (known := self._directory.known).term:
                 self._end_link()
-                self._directory.update(term=max(term, known.term), serial=max(serial, known.serial))
+                self._directory.update(term=term, serial=max(serial, known.serial))
 
     def _end_link(self) -> None:
         link, self._link = self._link, None

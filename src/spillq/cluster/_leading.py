@@ -196,7 +196,7 @@ class Leadership:
 
     def _gather(self) -> None:
         end, majority_at, read_at = self._start.end, None, 0.0
-        while not self.record.terms or self.record.terms[-1][0] != self.record.term:
+        while not self.record.has_begun:
             if time.monotonic() > read_at + TICK:
                 self._refresh()
                 read_at = time.monotonic()
@@ -215,7 +215,7 @@ class Leadership:
                     or time.monotonic() > majority_at + WAIT_FOR_STRAGGLERS
                 ):
                     self._write(structs.replace(self.record.starting_term_at(end), in_sync=ready))
-            time.sleep(GATHERING_TICK)
+            self._parts.closing.wait(GATHERING_TICK)
 
     def _open(self) -> None:
         directory = self._parts.directory

@@ -54,7 +54,9 @@ class Holding(_Message, frozen=True):
 class Report(_Message, frozen=True):
     holding: Holding
     may_stand: bool  # for election
-    lags: dict[str, int] = {}  # from a leader, in bytes, of each follower that it can reach
+    lags: dict[
+        str, int
+    ] = {}  # from a leader, in bytes, of itself and each follower that it can reach
 
 
 # ---- Leading ----

@@ -20,6 +20,7 @@ from spillq.cluster._leading import TICK, Leadership, Parts
 from spillq.cluster._link import Credentials, Link
 from spillq.cluster._peers import PeerPort
 from spillq.cluster._record import LEASE_SECONDS, Registry, View
+from spillq.cluster._status import Status, status_of
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -103,6 +104,10 @@ class Node:
                 self._changed.wait(left)
         raise self._failure or ClusterError(f"Node {self.name!r} is closed.")
 
+    def status(self) -> Status:
+        """As it last heard from etcd, without waiting. Only a leader knows the lags."""
+        return status_of(self._view, self._report().lags)
+
     def close(self) -> None:
         """Leaves the cluster for now. A leader first lets another node take over."""
         self._stop()
@@ -130,7 +135,7 @@ class Node:
         may_stand = now - self._heard_etcd_at < ETCD_IS_RECENT and now >= self._yields_until
         with contextlib.suppress(SpillqError):
             if leadership := self._leadership:
-                return m.Report(leadership.holding(), False, leadership.lags())
+                return m.Report(leadership.holding(), False, leadership.lags() | {self.name: 0})
         return m.Report(self._following.holding, may_stand)
 
     def _serve(self, link: Link) -> None:

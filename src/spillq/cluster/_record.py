@@ -42,6 +42,11 @@ class Record(Struct, frozen=True, kw_only=True):
     def majority(self) -> int:
         return self.replicas // 2 + 1
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the term's leader has got as far as opening the store."""
+        return bool(self.terms) and self.terms[-1][0] == self.term
+
     def term_after(self, epoch: int) -> tuple[int, int] | None:
         return next((start for start in self.terms if start[0] > epoch), None)
 

@@ -34,6 +34,7 @@ _REASONS = {
     "memory": "low on memory",
     "disk_free": "low on disk",
     "store_size": "the store is at its size limit",
+    "majority": "too few nodes of the cluster can be reached",
 }
 
 

@@ -3,7 +3,10 @@
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from spillq.cluster import Node
 
 MIN_FRAME_MAX = 4096  # the protocol's
 MAX_ALARM = 1 << 62
@@ -40,6 +43,7 @@ class Settings:
     consumer_timeout: float | None = None  # seconds, for a queue that has none of its own
     alarms: Mapping[Literal["memory", "store_size", "disk_free"], int] = field(default_factory=dict)
     expiry: Literal["anywhere", "head"] = "anywhere"  # of new queues
+    node: "Node | None" = None  # in a cluster
 
     def __post_init__(self) -> None:
         if any(limit > MAX_ALARM for limit in self.alarms.values()):

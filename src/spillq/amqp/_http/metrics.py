@@ -4,6 +4,7 @@ import asyncio
 import functools
 import heapq
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import prometheus_client
 from aiohttp import web
@@ -16,6 +17,9 @@ from spillq.amqp._http.calls import Node
 from spillq.amqp._http.monitoring import store_trouble, verdict
 from spillq.metrics import Collector
 
+if TYPE_CHECKING:
+    from spillq.cluster import Node as Member
+
 MAX_QUEUES = 100  # that have series of their own by default
 
 
@@ -24,6 +28,20 @@ def application(node: Node) -> web.Application:
     app.router.add_get("/metrics", functools.partial(_scrape, node, MAX_QUEUES))
     app.router.add_get("/metrics/per-object", functools.partial(_scrape, node, None))
     app.router.add_get("/health", functools.partial(_health, node))
+    return app
+
+
+def follower_application(member: "Member") -> web.Application:
+    async def scrape(_: web.Request) -> web.Response:
+        return await _page(prometheus_client.CollectorRegistry(), member)
+
+    async def health(_: web.Request) -> web.Response:
+        return verdict(None if member.status().leader else "the cluster has no leader")
+
+    app = web.Application()
+    app.router.add_get("/metrics", scrape)
+    app.router.add_get("/metrics/per-object", scrape)
+    app.router.add_get("/health", health)
     return app
 
 
@@ -49,6 +67,14 @@ async def _scrape(node: Node, max_queues: int | None, _: web.Request) -> web.Res
     registry = prometheus_client.CollectorRegistry()
     registry.register(Collector(node.broker.store.blocking, max_queues=max_queues))
     registry.register(_Collected([*_totals(node), *_by_queue(node, max_queues)]))
+    return await _page(registry, node.broker.settings.node)
+
+
+async def _page(
+    registry: prometheus_client.CollectorRegistry, member: "Member | None"
+) -> web.Response:
+    if member:
+        registry.register(_Collected(member.collect()))
     prometheus_client.ProcessCollector(registry=registry)
     page = await asyncio.to_thread(prometheus_client.generate_latest, registry)
     response = web.Response(

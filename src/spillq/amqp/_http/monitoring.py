@@ -1,5 +1,6 @@
 """The routes that show the node, its clients and its health."""
 
+import dataclasses
 import shutil
 import time
 
@@ -116,12 +117,13 @@ async def show_overview(call: Call) -> object:
     def total(name: str) -> float:
         return sum(getattr(each, name) for each in own)
 
-    ready, unacked = total("ready"), total("unacked")
+    ready, unacked, member = total("ready"), total("unacked"), call.broker.settings.node
     return views.PRODUCT | {
         "management_version": VERSION,
         "cluster_name": NODE,
         "node": NODE,
         "alarms": [*call.broker.backpressure.alarms.values()],
+        "cluster": member and dataclasses.asdict(member.status()),
         "listeners": [
             {"node": NODE, "protocol": protocol, "port": port}
             for protocol, port in call.node.ports.items()

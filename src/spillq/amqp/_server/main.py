@@ -7,7 +7,7 @@ import resource
 import signal
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 
@@ -15,11 +15,17 @@ from spillq import aio
 from spillq.amqp._broker.settings import MAX_HTTP_CONNECTIONS, Settings
 from spillq.amqp._management import forms
 from spillq.amqp._management.definitions import Definitions
+from spillq.amqp._server import clustered
 from spillq.amqp._server.listening import Sockets, listen
 from spillq.amqp._server.reloading import Reloader
-from spillq.amqp._server.server import SPARE_SOCKETS, Server
+from spillq.amqp._server.server import SPARE_SOCKETS, Server, urls_of
 from spillq.amqp._session.handshake import VERSION
 from spillq.amqp._wire.link import log
+
+if TYPE_CHECKING:
+    from spillq.cluster import Cluster
+
+Membership = tuple["Cluster", dict[str, Any]]  # and how to join it
 
 STORE_DESCRIPTORS = 512
 
@@ -30,16 +36,25 @@ def serve(
     store_options: dict[str, Any],
     definitions_file: Path | None,
     reloader: Reloader,
+    membership: Membership | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT. Raises the error of a store that has failed."""
     settings = _within_descriptor_limit(settings)
     definitions = _read_definitions(definitions_file) if definitions_file else None
     # A mistake in the definitions or the ports must not leave a new store behind.
-    may_store_users = path.is_dir() and any(path.iterdir())
+    may_store_users = bool(membership) or (path.is_dir() and any(path.iterdir()))
     if definitions and not may_store_users:
         may_store_users = bool(definitions.check({}, settings.users).users)
     with contextlib.closing(listen(settings, may_store_users=may_store_users)) as sockets:
-        uvloop.run(_run(path, settings, store_options, sockets, definitions, reloader))
+        log.info("spillq %s is starting on %r", VERSION, str(path))
+        if membership is None:
+            uvloop.run(_run(path, settings, store_options, sockets, definitions, reloader))
+        else:
+            cluster, joining = membership
+            address = clustered.address_of(sockets, settings, joining["peer_address"])
+            with cluster.join(path, address=address, **joining, **store_options) as node:
+                settings = dataclasses.replace(settings, node=node)
+                uvloop.run(_run_in_cluster(path, settings, address, sockets, definitions, reloader))
     log.info("stopped")
 
 
@@ -78,6 +93,15 @@ async def _log_recovery(store: aio.Store, seconds: float) -> None:
     )
 
 
+def _announce(sockets: Sockets, settings: Settings, should_stop: asyncio.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, should_stop.set)
+    for what, url in urls_of(sockets, settings).items():
+        if url:
+            print(f"spillq: {what} on {url}", flush=True)
+            log.info("%s on %s", what, url)
+
+
 async def _run(
     path: Path,
     settings: Settings,
@@ -86,26 +110,40 @@ async def _run(
     definitions: Definitions | None,
     reloader: Reloader,
 ) -> None:
-    log.info("spillq %s is starting on %r", VERSION, str(path))
     began = time.monotonic()
     async with aio.open(path, **store_options) as store:
         await _log_recovery(store, time.monotonic() - began)
         server = await Server.start(store, path, settings, sockets, definitions)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, server.should_stop.set)
         try:
             reloader.attach(server)
-            for what, url in (
-                ("listening", server.url),
-                ("metrics", server.metrics_url),
-                ("management", server.http_url),
-            ):
-                if url:
-                    print(f"spillq: {what} on {url}", flush=True)
-                    log.info("%s on %s", what, url)
+            _announce(sockets, settings, server.should_stop)
             await server.should_stop.wait()
             log.info("stopping")
         finally:
             await server.stop()
         if server.failure:
             raise server.failure
+
+
+async def _run_in_cluster(
+    path: Path,
+    settings: Settings,
+    address: str,
+    sockets: Sockets,
+    definitions: Definitions | None,
+    reloader: Reloader,
+) -> None:
+    latest: Server | None = None
+
+    async def start(store: aio.Store, listeners: Sockets) -> Server:
+        """The definitions are loaded once, as on a lone server. Reloaded settings carry over."""
+        nonlocal latest
+        given = (latest.settings, listeners, None) if latest else (settings, listeners, definitions)
+        latest = await Server.start(store, path, *given)
+        reloader.attach(latest)
+        return latest
+
+    assert settings.node
+    server = clustered.ClusteredServer(settings.node, address, sockets, settings, start)
+    _announce(sockets, settings, server.should_stop)
+    await server.run()

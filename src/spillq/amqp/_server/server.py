@@ -32,7 +32,7 @@ def _url(scheme: str, sockets: list[socket.socket], path: str = "") -> str | Non
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}{path}"
 
 
-async def _accept(listener: socket.socket, take: Callable[[socket.socket, str, int], None]) -> None:
+async def accept(listener: socket.socket, take: Callable[[socket.socket, str, int], None]) -> None:
     loop = asyncio.get_running_loop()
     while True:
         try:
@@ -47,13 +47,19 @@ async def _accept(listener: socket.socket, take: Callable[[socket.socket, str, i
         await asyncio.sleep(0)  # a flood of connections must not starve those that exist
 
 
+def urls_of(sockets: Sockets, settings: Settings) -> dict[str, str | None]:
+    secure = "s" if settings.tls else ""
+    return {
+        "listening": _url(f"amqp{secure}", sockets.amqp),
+        "metrics": _url("http", sockets.metrics, "/metrics"),
+        "management": _url(f"http{secure}", sockets.http),
+    }
+
+
 class Server:
     def __init__(self, store: aio.Store, path: Path, settings: Settings, sockets: Sockets) -> None:
-        secure = "s" if settings.tls else ""
         self.port: int = sockets.amqp[0].getsockname()[1]
-        self.url = _url(f"amqp{secure}", sockets.amqp)
-        self.http_url = _url(f"http{secure}", sockets.http)
-        self.metrics_url = _url("http", sockets.metrics, "/metrics")
+        self.url, self.metrics_url, self.http_url = urls_of(sockets, settings).values()
         self.failure: BaseException | None = None
         self.should_stop = asyncio.Event()
         self._store = store
@@ -97,7 +103,7 @@ class Server:
         if self._sockets.http or self._sockets.metrics:
             await self._serve_http()
         for listener in self._sockets.amqp:
-            self._acceptors.start(_accept(listener, self._take))
+            self._acceptors.start(accept(listener, self._take))
 
     async def _load(self, definitions: Definitions | None) -> None:
         broker = self._broker
@@ -133,7 +139,7 @@ class Server:
                 site = sites.Site(application(node), tls, self._fail)
                 await self._sites.enter_async_context(site)
                 for listener in listeners:
-                    self._acceptors.start(_accept(listener, site.take))
+                    self._acceptors.start(accept(listener, site.take))
 
     @property
     def settings(self) -> Settings:
@@ -143,6 +149,9 @@ class Server:
     @settings.setter
     def settings(self, settings: Settings) -> None:
         self._broker.settings = settings
+
+    def set_alarm(self, kind: str, *, raised: bool) -> None:
+        self._broker.backpressure.set_alarm(kind, raised=raised)
 
     async def stop(self) -> None:
         self._broker.prepare_to_stop()

@@ -180,12 +180,30 @@ function queuePage(vhost, name) {
   return { nodes: [html("h1", {}, name), summary, html("h2", {}, "Messages"), actions, messages], update };
 }
 
+function nodesPage() {
+  const own = listing("nodes", NODES), members = html("div", {});
+  async function update(overview) {
+    await own.update(overview);
+    const { cluster } = overview;
+    if (!cluster) return;
+    const role = ({ name }) =>
+      name === cluster.leader ? "Leader" : cluster.in_sync.includes(name) ? "In sync" : "Not in sync";
+    members.replaceChildren(html("h2", {}, `Cluster, in term ${cluster.term}`), table([
+      text("Member", (row) => row.name),
+      text("State", role),
+      text("Address", (row) => row.address ?? "–"),
+      number("Lag", "lag", (lag) => (lag === null ? "–" : bytes(lag))),
+    ], cluster.nodes));
+  }
+  return { nodes: [...own.nodes, members], update };
+}
+
 const PAGES = new Map([
   ["queues", queuesPage],
   ["queue", queuePage],
   ["connections", () => listing("connections", CONNECTIONS)],
   ["consumers", () => listing("consumers", CONSUMERS)],
-  ["nodes", () => listing("nodes", NODES)],
+  ["nodes", nodesPage],
 ]);
 
 let page = null;
