@@ -110,7 +110,7 @@ def test_the_binding_sees_only_the_interface():
     text = "\n".join(file.read_text("utf-8") for file in MODULES if file.suffix != ".py")
     headers = set(re.findall(r'(?:extern from|#\s*include) "(.+)"', text))
     ours = {name for name in headers if (CORE / name).exists() or name.startswith("spillq")}
-    assert ours == {"spillq_batch.h", "spillq_inspect.h", "spillq_shared.h"}
+    assert ours == {"spillq_batch.h", "spillq_inspect.h", "spillq_replica.h", "spillq_shared.h"}
 
 
 # ---- Python and Cython ----

@@ -320,6 +320,7 @@ typedef struct sq_policy {
     /* A message that is rejected, expires, overflows or has had its deliveries is not removed, but
      * becomes a dead letter. */
     bool dead_letters;
+    bool keeps_letters; /* one waits if it has no route, or if any of its queues refuses it */
     sq_overflow overflow;
     uint64_t max_length, max_bytes; /* of ready messages, and of their bodies */
     uint32_t max_deliveries;        /* 0 for any number */

@@ -238,7 +238,8 @@ static sq_queue *find_blocker(const sq_engine *engine, const move *m)
         sq_queue *queue = m->request.queues[i];
         uint8_t verdict = m->request.verdicts[i];
         if (verdict > SQ_SKIPPED
-                ? queue->policy.overflow == SQ_BLOCK && !sq_can_never_fit(queue, 1, m->body.size)
+                ? (queue->policy.overflow == SQ_BLOCK || m->home->policy.keeps_letters) &&
+                      !sq_can_never_fit(queue, 1, m->body.size)
                 : verdict != SQ_SKIPPED && sq_has_too_many_letters(queue) &&
                       !may_wait_for(engine, queue, m->home))
             return queue;

@@ -143,13 +143,17 @@ static sq_status find_targets(sq_engine *engine, forwarder *f, sq_call *call)
                                                                         : SQ_FAIL_MEMORY(call);
 }
 
+static bool has_no_route(const forwarder *f)
+{
+    return f->targets.loss == SQ_LOST_NO_EXCHANGE || f->targets.loss == SQ_LOST_UNROUTABLE;
+}
+
 static bool awaits_exchange(const sq_engine *engine, const forwarder *f)
 {
     const sq_letter_route *route = f->source->route;
     int64_t now = SQ_CLOCK_UNREAD;
     return route && route->wait_until > 0 && !sq_has_passed(engine, route->wait_until, &now) &&
-           (route->all_wait || f->targets.loss == SQ_LOST_NO_EXCHANGE ||
-            f->targets.loss == SQ_LOST_UNROUTABLE);
+           (route->all_wait || has_no_route(f));
 }
 
 /* No resident list has a dying message, so the memory budget would not see its body. */
@@ -168,6 +172,10 @@ static sq_status send_letter(sq_engine *engine, forwarder *f, sq_call *call)
     sq_buffer_reset(&f->history_bytes);
     if (f->source->route)
         SQ_TRY(find_targets(engine, f, call));
+    if (f->source->policy.keeps_letters && has_no_route(f)) {
+        f->obstacle = SQ_AWAITS_EXCHANGE;
+        return SQ_OK;
+    }
     if (awaits_exchange(engine, f)) {
         if (f->targets.loss == SQ_LOST_NO_EXCHANGE && f->source->obstacle != SQ_AWAITS_EXCHANGE)
             note_letter(engine, f, SQ_LETTERS_AWAIT_EXCHANGE, call);

@@ -68,6 +68,7 @@ class Namespace(Publisher):
         order: _options.Order = "fifo",
         dead_letter_exchange: str | None = None,
         dead_letter_routing_key: str | None = None,
+        dead_letter_strategy: _options.DeadLetterStrategy = "at-most-once",
         delivery_limit: int | None = None,
         metadata: Fields | None = None,
         arguments: Fields | None = None,

@@ -93,7 +93,7 @@ cdef extern from "spillq_shared.h":
 
     ctypedef struct sq_policy:
         int64_t message_ttl
-        bint expire_at_head_only, newest_first, is_table, dead_letters
+        bint expire_at_head_only, newest_first, is_table, dead_letters, keeps_letters
         uint8_t max_priority
         sq_overflow overflow
         uint64_t max_length, max_bytes

@@ -135,6 +135,24 @@ def test_a_letter_that_waits_is_not_kept_in_memory_alone(store, path, narrow):
     assert drain(narrow) == sent[:19]
 
 
+def test_at_least_once_waits_for_an_exchange_a_route_and_room(store, reopen):
+    options = {"dead_letter_exchange": "x", "dead_letter_strategy": "at-least-once"}
+    reject_all(store.declare_queue("q", **options), [b"1", b"2"])
+    store = reopen(store)
+    source = store.queues["q"]
+    dead = store.declare_queue("dead", max_length=1, overflow="reject-publish")
+    for step, expected in [
+        (lambda: store.delete_exchange("x"), (2, 0, 0)),
+        (lambda: store.declare_exchange("x", "fanout"), (2, 0, 0)),
+        (lambda: store.bind("x", "dead"), (1, 1, 0)),
+        (lambda: dead.ack(dead.fetch()), (0, 2, 0)),
+    ]:
+        step()
+        store.sweep()
+        assert counts(source) == expected
+    assert drain(dead) == [b"2"]
+
+
 def fill_the_outbox(store, clock, **options):
     source = store.declare_queue("q", **TO_DEAD, **options)
     source.enqueue_many([b""] * MOST_WAITING, ttl=1)

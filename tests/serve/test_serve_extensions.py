@@ -185,3 +185,15 @@ def test_a_quorum_queue_counts_returns_up_to_its_default_limit(channel):
 def test_a_quorum_queue_is_durable_and_named(channel, name, flags):
     with closing_the("channel", 406, "quorum"):
         channel.declare(name, QUORUM, **{"durable": True} | flags)
+
+
+@pytest.mark.parametrize(("overflow", "waiting"), [("reject-publish", 1), ("drop-head", 0)])
+def test_at_least_once_keeps_a_letter_that_has_no_route(server, channel, overflow, waiting):
+    arguments = QUORUM | {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    arguments |= {"x-dead-letter-strategy": "at-least-once", "x-overflow": overflow}
+    channel.publish(channel.declare("kept", arguments, durable=True), b"letter")
+    channel.send(Basic.Reject(channel.get("kept").tag, False))
+    stats = server.store.queues["kept"].stats
+    wait_until(lambda: (stats().dying, stats().dead_letters_lost) == (waiting, 1 - waiting))
+    channel.declare("dead")
+    wait_until(lambda: len(server.store.queues["dead"]) == waiting)

@@ -122,6 +122,7 @@ cdef sq_policy policy_of(object definition) except *:
     policy.is_table = definition.table
     policy.max_priority = definition.max_priority or 0
     policy.dead_letters = definition.dead_letter_exchange is not None
+    policy.keeps_letters = definition.dead_letter_strategy == "at-least-once"
     policy.overflow = (
         SQ_UNBOUNDED if length is None and size is None else OVERFLOWS[definition.overflow]
     )

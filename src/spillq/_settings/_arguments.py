@@ -17,6 +17,7 @@ SAME_UNITS = {
     "x-max-priority": "max_priority",
     "x-dead-letter-exchange": "dead_letter_exchange",
     "x-dead-letter-routing-key": "dead_letter_routing_key",
+    "x-dead-letter-strategy": "dead_letter_strategy",
     "x-delivery-limit": "delivery_limit",
 }
 

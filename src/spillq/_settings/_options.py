@@ -17,6 +17,7 @@ Preset = Literal["v2", "v1", "lazy", "trickle"]
 Settings = V1 | Literal["trickle"] | None
 Paging = Preset | V1
 Expiry = Literal["anywhere", "head"]
+DeadLetterStrategy = Literal["at-most-once", "at-least-once"]
 Order = Literal["fifo", "lifo"]
 Overflow = Literal["drop-head", "drop-lowest", "reject-publish", "reject-publish-dlx", "block"]
 
@@ -56,6 +57,7 @@ class QueueOptions:
     order: Order
     dead_letter_exchange: str | None
     dead_letter_routing_key: str | None
+    dead_letter_strategy: DeadLetterStrategy
     delivery_limit: int | None
     metadata: Mapping[str, Any] | None
 
@@ -88,6 +90,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     metadata: bytes | None = None
     namespace: str = ""
     order: Order = "fifo"
+    dead_letter_strategy: DeadLetterStrategy = "at-most-once"
     table: bool = False  # its messages are the rows of a table
 
     @property
@@ -148,6 +151,9 @@ CHECKS: dict[str, Check] = {
     "order": lambda value, name: _checks.choice(value, name, get_args(Order)),
     "dead_letter_exchange": _or_none(_checks.text),
     "dead_letter_routing_key": _or_none(_checks.text),
+    "dead_letter_strategy": lambda value, name: _checks.choice(
+        value, name, get_args(DeadLetterStrategy)
+    ),
     "delivery_limit": _or_none(
         lambda value, name: _checks.count(value, name, 0, MAX_DELIVERY_LIMIT)
     ),

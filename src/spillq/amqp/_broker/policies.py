@@ -26,12 +26,16 @@ _LOWER_WINS = (
     "max-length-bytes",
     "message-ttl",
 )
-_ARGUMENT_WINS = ("dead-letter-exchange", "dead-letter-routing-key", "overflow")
+_ARGUMENT_WINS = (
+    "dead-letter-exchange",
+    "dead-letter-routing-key",
+    "dead-letter-strategy",
+    "overflow",
+)
 _RULES: dict[str, Rule] = {key: QUEUE_RULES[f"x-{key}"] for key in _LOWER_WINS + _ARGUMENT_WINS}
 _RULES["alternate-exchange"] = str
 # They say where and how RabbitMQ keeps a queue, which no client can tell.
 _WITHOUT_EFFECT = (
-    "dead-letter-strategy",
     "max-in-memory-bytes",
     "max-in-memory-length",
     "queue-leader-locator",
@@ -78,6 +82,8 @@ def in_effect(declared: Mapping[str, Any], policy: Policy | None) -> Table:
             arguments[name] = min((each for each in both if each >= 0), default=-1)
     if is_quorum:
         arguments.setdefault("x-delivery-limit", QUORUM_DELIVERY_LIMIT)
+    if not is_quorum or arguments.get("x-overflow") != "reject-publish":  # as RabbitMQ requires
+        arguments.pop("x-dead-letter-strategy", None)
     if "x-dead-letter-exchange" not in arguments:
         arguments.pop("x-dead-letter-routing-key", None)
     return arguments

@@ -15,6 +15,7 @@ _PAGING = ("x-queue-mode", "x-queue-version")  # a redeclaration may change thes
 _OPTIONS = {
     "x-dead-letter-exchange": "dead_letter_exchange",
     "x-dead-letter-routing-key": "dead_letter_routing_key",
+    "x-dead-letter-strategy": "dead_letter_strategy",
     "x-delivery-limit": "delivery_limit",
     "x-max-length": "max_length",
     "x-max-length-bytes": "max_bytes",
@@ -23,6 +24,7 @@ _OPTIONS = {
     "x-overflow": "overflow",
 }
 _DEFAULTS = {
+    "x-dead-letter-strategy": "at-most-once",
     "x-max-priority": 0,
     "x-overflow": "drop-head",
     "x-queue-type": "classic",
