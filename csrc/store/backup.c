@@ -244,7 +244,7 @@ static sq_status step_without_store(sq_backup *backup, sq_call *call)
 
 const char *sq_backup_leave_out(sq_backup *backup)
 {
-    return backup->next + 1 < backup->count ? backup->parts[backup->next++].name.text : NULL;
+    return backup->next + 1 < backup->count ? backup->parts[backup->next++].name : NULL;
 }
 
 sq_status sq_backup_complete_pinned(sq_backup *backup, sq_call *call)

@@ -286,6 +286,8 @@ static sq_status open_files(sq_store *store, const sq_config *config, const sq_s
     SQ_TRY(open_root(store, config->store_id, &root, &is_new, call));
     if (store->engine.is_leader)
         SQ_TRY(begin_term(store, &root, config->term, call));
+    else if (start && start->id != 0 && root.disk_id != 0) /* it would confirm without followers */
+        return SQ_FAIL(call, SQ_FAILED, "the node that ran the store no longer leads its cluster");
     store->engine.clock = sq_clock_start(config->manual_clock, root.skew);
     *has_state = true;
     SQ_TRY(sq_state_open(&store->state, store->disk, &root, config, start, sizeof(sq_queue), call));

@@ -241,6 +241,26 @@ def test_closing_the_store_confirms_it_and_gives_up_the_lead(three):
     assert drain(three.leader()[1].queues["q"]) == [b"last"]
 
 
+def test_other_processes_share_a_leader_but_never_take_over(nodes):
+    nodes.start("abc", shared=True)
+    store = nodes.lead_with("a")
+    with spillq.open(nodes.home / "a", shared=True) as guest:
+        fill(guest, [b"from a guest"])
+        guest.declare_queue("gone", durable=False).enqueue(b"transient")
+        guest.backup(nodes.home / "backup")
+        queue = guest.queues["q"]
+        assert queue.fetch().body == b"from a guest"
+        store = nodes.lead_with("b")
+        nodes.stop("a")
+        with pytest.raises(spillq.StoreFailedError, match="no longer leads"):
+            queue.enqueue(b"too late")
+    assert [*store.queues] == ["q"]
+    nodes.start("a", shared=True)
+    assert (
+        drain(nodes.lead_with("a").queues["q"]) == alone(nodes.home / "backup") == [b"from a guest"]
+    )
+
+
 def test_one_replica_is_a_cluster_too(nodes):
     nodes.start("a", replicas=1)
     fill(nodes.leader()[1], [b"alone"])

@@ -119,7 +119,7 @@ def _serve(store: Path, given: dict[str, Any]) -> None:
     files = [given.pop(name, None) for name in ("credentials", "tls_cert", "tls_key")]
     alarms: Any = {kind: given.pop(flag) for kind, flag in _ALARMS.items() if flag in given}
     store_options = {name: given.pop(name) for name in ("memory_budget",) if name in given}
-    store_options["shared"] = Role.SERVER
+    store_options["shared"] = True if membership else Role.SERVER
     definitions = given.pop("definitions", None)
     with Reloader(*files) as reloader:
         users = reloader.read_users() or credentials.credentials_in(os.environ)

@@ -72,6 +72,7 @@ class Cluster:
         peer_address: str,
         address: str | None = None,
         replicas: int | None = None,
+        shared: bool = False,
         **options: Any,
     ) -> Node:
         """Runs a node in the directory `path`. The first to join founds the cluster.
@@ -84,6 +85,7 @@ class Cluster:
         with contextlib.ExitStack() as stack:
             directory = _directory_at(path, **options)
             stack.callback(directory.close)
+            directory.role = "server" if _checks.flag(shared, "shared") else None
             port = PeerPort(peer_address, self._credentials)
             stack.callback(port.close)
             member = Member(port.address, address)

@@ -34,6 +34,7 @@ def new_disk_id() -> int:
 class Directory:
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
         self.path, self.options = path, options
+        self.role: str | None = None  # in which a leader shares the store with other processes
         self.identity: Identity | None = None
         self._handle = -1
         if path.exists():

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from spillq import _core
-from spillq._data._errors import ClusterError, CorruptionError, SpillqError
+from spillq._data._errors import ClusterError, CorruptionError, SpillqError, StoreClosedError
 from spillq._store import Store
 from spillq.cluster import _messages as m
 from spillq.cluster._directory import Directory
@@ -126,7 +126,9 @@ class Leadership:
                 self._tend()
                 self._parts.closing.wait(TICK)
         except (_DeposedError, SpillqError, OSError) as error:
-            reason = str(error)
+            reason = (
+                "its store has been closed" if isinstance(error, StoreClosedError) else str(error)
+            )
             if isinstance(error, CorruptionError):
                 self._parts.following.give_up_log(reason)
         finally:
@@ -224,6 +226,7 @@ class Leadership:
         self._engine = _core.Engine(
             str(directory.path),
             **directory.options,
+            role=directory.role,
             term=self.record.term,
             keep_from=self._start.confirmed,
         )

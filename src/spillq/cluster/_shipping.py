@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spillq import _core
-from spillq._data._errors import SpillqError
+from spillq._data._errors import SpillqError, StoreClosedError, StoreFailedError
 from spillq.cluster import _messages as m
 from spillq.cluster._in_sync import InSync, Progress
 from spillq.cluster._link import Credentials, Link, LinkError, RefusedError
@@ -60,6 +60,8 @@ class Sender:
             delay = REDIAL_DELAY
             try:
                 self._dial_and_lead()
+            except (StoreClosedError, StoreFailedError):
+                return  # the term is over
             except (OSError, SpillqError, ValueError) as error:
                 if isinstance(error, RefusedError) and error.blames_damage:
                     self._source.report_unfit(
