@@ -17,9 +17,9 @@ def _on_spillq(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) 
         return
     make = crawler.__init__
 
-    def make_with_an_idle_engine(self: object, *arguments: object) -> None:
+    def make_with_an_idle_engine(self: object, *arguments: object, **settings: object) -> None:
         """Scrapy's own scheduler never asks what the engine is working on."""
-        make(self, *arguments)
+        make(self, *arguments, **settings)
         self.engine.downloader.active = set()
         self.engine.scraper.slot = SimpleNamespace(active=set(), queue=[])
 

@@ -80,6 +80,12 @@ class Frontier:
                 return delivery
         return None
 
+    def next_priority(self, downloads_in: Callable[[str], int]) -> int | None:
+        """Of the request that `take` would give."""
+        if not self._slots:
+            return None
+        return max(map(_first_priority, self._slots[self._least_busy(downloads_in)].values()))
+
     def remove(self, delivery: spillq.Delivery) -> None:
         queue = self._store.queues[delivery.queue]
         queue.ack(delivery)

@@ -93,6 +93,10 @@ class Job:
             return request
         return None
 
+    def has_one_above(self, priority: int) -> bool:
+        stored = self.frontier.next_priority(self._downloads_in)
+        return stored is not None and stored > priority
+
     def pushed_to_memory(self, request: Request, fingerprints: list[bytes]) -> None:
         self.seen.keep_in_memory(fingerprints)
         parents = self._taken.keys() - self._engine.downloader.active

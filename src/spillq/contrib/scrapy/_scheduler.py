@@ -82,10 +82,11 @@ class Scheduler(scheduler.Scheduler):
         if (job := self._job) is None:
             return super().next_request()
         job.remove_finished()
-        if (request := super().next_request()) is not None:
-            job.popped_from_memory(request)
-        elif (request := job.pop()) is not None:
+        rank = self.mqs.next_priority()  # a priority, negated
+        if (rank is None or job.has_one_above(-rank)) and (request := job.pop()) is not None:
             self._count("dequeued", "disk")
+        elif (request := super().next_request()) is not None:
+            job.popped_from_memory(request)
         return request
 
     def _count(self, event: str, place: str) -> None:
