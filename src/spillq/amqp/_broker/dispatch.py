@@ -127,7 +127,7 @@ class Dispatcher:
 
     def resume(self, subscriber: Subscriber) -> None:
         is_due = subscriber not in self._turns and subscriber in self.subscribers
-        if is_due and self.is_active(subscriber):
+        if is_due and (not self.serves_one or self.is_active(subscriber)):
             self._turns[subscriber] = None
             self._has_turns.set()
 

@@ -57,6 +57,7 @@ class Records:
         self.users: dict[str, User] = {}
         self.permissions: dict[tuple[str, str], Permission] = {}  # by user and virtual host
         self._policies: defaultdict[str, dict[str, Policy]] = defaultdict(dict)
+        self.version = 0
         self._store = store
 
     def policies(self, vhost: str) -> dict[str, Policy]:
@@ -80,6 +81,7 @@ class Records:
             for key, record in {_key_of(each): each for each in put}.items():
                 steps.put(table, key, msgspec.json.encode(record))
         await self._store.sync()
+        self.version += 1
         for index, name in map(self._place_of, delete):
             index.pop(name, None)
         for record in put:

@@ -120,7 +120,8 @@ class Consumer:
         self.dispatcher.resume(self)
 
     def update_demand(self) -> None:
-        if self._has_ended or not self.dispatcher.is_active(self):
+        dispatcher = self.dispatcher
+        if self._has_ended or (dispatcher.serves_one and not dispatcher.is_active(self)):
             room = 0
         else:
             room = MAX_ROOM if self.no_ack else max(self.limit - self._unsettled, 0)

@@ -15,12 +15,19 @@ from spillq.amqp._session.sending import publish_arguments
 from spillq.amqp._wire.faults import Reply, not_found, precondition_failed
 from spillq.amqp._wire.methods import Method
 
+MAX_PERMITTED = 16  # exchanges that a channel remembers
+
 
 def rules_for(broker: Broker, vhost: VirtualHost, access: Access) -> PublishRules:
-    exchanges = vhost.exchanges
+    exchanges, records = vhost.exchanges, broker.records
+    permitted: dict[str, int] = {}  # under which version, since a batch may be one message
 
     def check_exchange(name: str) -> bool:
-        access.check("write", "exchange", name)
+        if permitted.get(name) != records.version:
+            access.check("write", "exchange", name)
+            if len(permitted) >= MAX_PERMITTED:
+                permitted.clear()
+            permitted[name] = records.version
         exchanges.check_not_internal(name)
         return name in exchanges.delayed
 
