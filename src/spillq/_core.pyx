@@ -30,6 +30,7 @@ import logging
 import numbers
 import operator
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from functools import partial

@@ -2,9 +2,11 @@
 
 import copy
 import gc
+import inspect
 import math
 import mmap
 import pickle
+import sys
 from datetime import timedelta
 
 import pytest
@@ -244,3 +246,12 @@ def test_enqueue_refuses_any_other_number_of_arguments(queue, count):
         spillq.Queue.enqueue(None, b"x")
     assert queue.enqueue(body=b"x") == queue.fetch().id
     assert queue.fetch() is None
+
+
+@pytest.mark.parametrize("wrong", [*inspect.signature(spillq.Queue.enqueue).parameters][2:])
+@pytest.mark.parametrize("spell", [sys.intern, lambda name: "".join(name)], ids=["typed", "built"])
+def test_each_option_of_enqueue_is_taken_for_what_it_is(queue, wrong, spell):
+    options = {spell("key"): "k"} if wrong == "dedup" else {}
+    with pytest.raises(TypeError, match=f"^{wrong} must"):
+        queue.enqueue(b"x", **options, **{spell(wrong): object()})
+    assert len(queue) == 0

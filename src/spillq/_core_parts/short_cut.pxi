@@ -1,5 +1,5 @@
-# The commonest enqueue, fetch and ack name no option. A method of Cython's would still take a
-# reference to the default of each, and drop them all afterwards: a tenth of an enqueue.
+# Most calls of enqueue, fetch and ack name few options or none. A method of Cython's would still
+# take a reference to the default of each, and drop them all afterwards: a tenth of an enqueue.
 
 cdef extern from "Python.h":
     """
@@ -15,6 +15,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     MOST_ARGUMENTS = 16
+    OPTION_COUNT = 11
 
 
 @cython.final
@@ -49,10 +50,46 @@ cdef class ShortCut:
 cdef ShortCut ENQUEUE = ShortCut(), FETCH = ShortCut(), ACK = ShortCut()
 
 
+# The options of an enqueue, in the order in which `enqueue_one` takes them.
+cdef tuple OPTION_NAMES = tuple(map(sys.intern, (
+    "headers", "properties", "priority", "ttl", "delay", "due_at", "persistent", "key",
+    "coalesce_key", "dedup", "timeout",
+)))
+cdef tuple DEFAULTS = (None, None, ZERO, None, None, None, True, None, None, None, None)
+cdef PyObject *option_names[OPTION_COUNT]
+cdef PyObject *defaults[OPTION_COUNT]
+for _place in range(OPTION_COUNT):
+    option_names[_place] = <PyObject *>OPTION_NAMES[_place]
+    defaults[_place] = <PyObject *>DEFAULTS[_place]
+
+
+cdef inline bint sort_options(tuple names, PyObject **values, PyObject **options) except -1:
+    """Takes no references. False if a name is unknown, or is not interned as those in code are."""
+    cdef Py_ssize_t given = 0, place
+    memcpy(options, defaults, sizeof(defaults))
+    for name in names:
+        for place in range(OPTION_COUNT):
+            if option_names[place] == <PyObject *>name:
+                options[place] = values[given]
+                break
+        else:
+            return False
+        given += 1
+    return True
+
+
 cdef object enqueue_by_short_cut(queue, PyObject **arguments, Py_ssize_t count, PyObject *names):
     if count == 1 and names == NULL:
         return enqueue_plainly(<QueueHandle>queue, <object>arguments[0])
-    return ENQUEUE.pass_on(queue, arguments, count, names)
+    cdef PyObject *options[OPTION_COUNT]
+    if count != 1 or not sort_options(<tuple>names, arguments + 1, options):
+        return ENQUEUE.pass_on(queue, arguments, count, names)
+    return enqueue_one(
+        <QueueHandle>queue, <object>arguments[0], <object>options[0], <object>options[1],
+        <object>options[2], <object>options[3], <object>options[4], <object>options[5],
+        <object>options[6], <object>options[7], <object>options[8], <object>options[9],
+        <object>options[10],
+    )
 
 
 cdef object fetch_by_short_cut(queue, PyObject **arguments, Py_ssize_t count, PyObject *names):
