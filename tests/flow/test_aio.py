@@ -332,6 +332,7 @@ async def test_a_store_that_is_dropped_or_whose_open_is_cancelled_closes(path):
     await asyncio.sleep(0)
     opening.cancel()
     await asyncio.wait([opening])
+    del opening  # which holds the store if the open was quicker than the cancel
     await until(reopens)
 
 

@@ -30,7 +30,9 @@ async def test_a_fetch_that_is_cancelled_just_before_a_close_is_not_counted(path
             await asyncio.sleep(0)
             while queue.blocking.peek():
                 pass
-            task.cancel()
+            if not task.cancel():  # its thread was done before the task came to wait for it
+                await queue.ack(task.result())
+                continue
         with spillq.open(path) as reopened:
             queue = reopened.queues["q"]
             delivery = queue.fetch()
