@@ -90,3 +90,25 @@ def test_a_policy_gives_an_exchange_an_alternate(server, api, channel, connect):
 def test_a_policy_that_cannot_be_honoured_is_refused(api, change, word):
     answer = api.ask("PUT", "policies/%2F/p", {"pattern": "", "definition": {}} | change)
     assert (answer.status, word in answer.body["reason"], api.get("policies")) == (400, True, [])
+
+
+def test_the_options_that_a_program_gave_outlast_starts_and_policies(server, api, connect):
+    server.store.declare_queue(
+        "own", dead_letter_exchange="x", dead_letter_strategy="at-least-once"
+    )
+    server.restart()
+    connect().channel().declare("own", {"x-dead-letter-exchange": "x"}, durable=True)
+    server.store.queues["own"].configure(max_length=5)
+    api.set_policy("p", "own", {"message-ttl": 1000})
+    server.restart()
+    api.delete("policies/%2F/p")
+    options = server.store.queues["own"].options
+    assert (options.dead_letter_strategy, options.max_length) == ("at-least-once", 5)
+
+
+def test_a_client_cannot_give_a_classic_queue_a_dead_letter_strategy(server, api, channel):
+    arguments = {"x-dead-letter-exchange": "x", "x-dead-letter-strategy": "at-least-once"}
+    for _ in range(2):
+        channel.declare("classic", arguments)
+        api.set_policy("p", "classic", {"dead-letter-strategy": "at-least-once"})
+    assert server.store.queues["classic"].options.dead_letter_strategy == "at-most-once"

@@ -82,7 +82,10 @@ def in_effect(declared: Mapping[str, Any], policy: Policy | None) -> Table:
             arguments[name] = min((each for each in both if each >= 0), default=-1)
     if is_quorum:
         arguments.setdefault("x-delivery-limit", QUORUM_DELIVERY_LIMIT)
-    if not is_quorum or arguments.get("x-overflow") != "reject-publish":  # as RabbitMQ requires
+        keeps_strategy = arguments.get("x-overflow") == "reject-publish"  # as RabbitMQ requires
+    else:
+        keeps_strategy = "x-dead-letter-strategy" in declared  # which only a program can do
+    if not keeps_strategy:
         arguments.pop("x-dead-letter-strategy", None)
     if "x-dead-letter-exchange" not in arguments:
         arguments.pop("x-dead-letter-routing-key", None)

@@ -44,6 +44,14 @@ def significant(arguments: Mapping[str, Any]) -> Table:
     return kept
 
 
+def open_to_clients(arguments: Mapping[str, Any]) -> Table:
+    """The significant ones, less the strategy of a classic queue, which RabbitMQ ignores."""
+    kept = significant(arguments)
+    if "x-queue-type" not in kept:
+        kept.pop("x-dead-letter-strategy", None)
+    return kept
+
+
 def passed_on(arguments: Mapping[str, Any]) -> Table:
     """Those that are left to the store, which warns of any that it does not know."""
     return {

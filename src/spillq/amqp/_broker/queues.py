@@ -60,11 +60,12 @@ class Queue:
         return self.owner is not None and self.stored.name.startswith(DIRECT_REPLY_TO)
 
     def check_equivalent(self, arguments: Table, *, durable: bool, auto_delete: bool) -> None:
-        subject, received = f"queue {self.stored.name!r}", queue_options.significant(arguments)
+        subject = f"queue {self.stored.name!r}"
+        received, current = map(queue_options.open_to_clients, (arguments, self.arguments))
         check_equivalent(subject, "durable", durable, self.stored.options.durable)
         check_equivalent(subject, "auto_delete", auto_delete, self.auto_delete)
-        for name in received | self.arguments:
-            check_equivalent(subject, name, received.get(name), self.arguments.get(name))
+        for name in received | current:
+            check_equivalent(subject, name, received.get(name), current.get(name))
 
 
 def _type_in(arguments: Table) -> str:
@@ -168,7 +169,7 @@ class Queues:
             if passed_on:
                 await queue.stored.configure(arguments=passed_on)
             return queue
-        declared = queue_options.significant(arguments)
+        declared = queue_options.open_to_clients(arguments)
         policy = self._policy_for(name, declared)
         effective = policies.in_effect(declared, policy)
         flags = with_flags(None, auto_delete=auto_delete)
@@ -196,9 +197,10 @@ class Queues:
         for count, (name, queue) in enumerate(list(self.table.items()), 1):
             if not count % POLICY_BATCH:
                 await asyncio.sleep(0)
-            policy = self._policy_for(name, queue.arguments)
-            effective = policies.in_effect(queue.arguments, policy)
             with logging_failure("apply a policy to", name):
+                queue.arguments = queue_options.declared_for(queue.stored)  # a program may set them
+                policy = self._policy_for(name, queue.arguments)
+                effective = policies.in_effect(queue.arguments, policy)
                 if await queue_options.bring_into_effect(queue.stored, queue.arguments, effective):
                     self._changes.note(durable=queue.stored.options.durable)
                 expired_after = queue.effective.get("x-expires")
