@@ -4,13 +4,16 @@ import base64
 import hashlib
 import re
 import socket
+import types
 
 import pytest
 from http_client import EVERYTHING, Api, fetch
 from pamqp.commands import Exchange, Queue, Tx
 from wire_client import closing_the
 
+from spillq.amqp._broker import patterns
 from spillq.amqp._broker.patterns import matcher
+from spillq.amqp._http import calls
 from spillq.amqp._http.api import ROUTES
 from spillq.amqp._server import listening
 from spillq.amqp._session.channel import HANDLERS
@@ -277,3 +280,35 @@ def test_a_pattern_that_cannot_be_matched_in_linear_time_is_refused(pattern):
 
 def test_a_pattern_that_would_backtrack_for_ever_does_not():
     assert not matcher("^(a+)+$")("a" * 254 + "b")
+
+
+def test_a_pattern_is_read_a_fixed_number_of_times(monkeypatch):
+    real, tokens = patterns._TOKEN, []
+
+    def finditer(text):
+        for token in real.finditer(text):
+            tokens.append(token)
+            yield token
+
+    monkeypatch.setattr(patterns, "_TOKEN", types.SimpleNamespace(finditer=finditer))
+    with pytest.raises(ValueError, match="pattern"):
+        matcher("^" + "(?!a)" * 20 + "[" * 500)
+    assert len(tokens) < 200
+
+
+def test_a_filter_that_takes_too_long_is_refused(api, monkeypatch):
+    monkeypatch.setattr(calls, "MAX_FILTER_TIME", -1)
+    answer = api.ask("GET", "exchanges?name=amq&use_regex=true")
+    assert (answer.status, "too long" in answer.body["reason"]) == (400, True)
+
+
+def test_a_new_password_takes_no_rights_away(server, api, connect):
+    api.add_user("ann", "monitoring")
+    api.put("users/ann", {"password": "new"})
+    assert api.get("users/ann")["tags"] == ["monitoring"]
+    api.put("users/ann", {"tags": ""})
+    assert api.get("users/ann")["tags"] == []
+    api.put("users/guest", {"password": "new"})
+    server.restart()
+    assert Api(server, "guest", "new").get("whoami")["tags"] == ["administrator"]
+    assert connect(password="new").channel().declare("q") == "q"

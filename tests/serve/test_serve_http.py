@@ -131,6 +131,23 @@ def test_dead_letters_go_back_to_where_they_died(api, channel):
     assert found == [[(b"a", "kept")], [(b"b", "kept")], [(b"gone", "kept"), (b"never died", None)]]
 
 
+@pytest.mark.parametrize("limit", ["x-max-length", "x-max-length-bytes"])
+def test_a_dead_letter_pushes_no_message_out_of_a_full_queue(api, channel, limit):
+    channel.declare("a", {limit: 2, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"})
+    channel.fill("a", [b"1", b"2", b"3", b"4"])
+    wait_until(lambda: channel.depth("q") == 2)
+    assert channel.get("a", no_ack=True).body == b"3"
+    assert api.post("queues/%2F/q/send-back") == {"moved": 1, "skipped": 1}
+    assert [[m.body for m in channel.drain(name)] for name in "aq"] == [[b"4", b"1"], [b"2"]]
+
+
+def test_unusual_properties_are_published(api, channel):
+    for properties in ([], {"headers": {"a": -1 << 70}}):
+        message = {"routing_key": "q", "payload": "", "properties": properties}
+        api.post("exchanges/%2F/amq.default/publish", message)
+    assert [each.headers or {} for each in channel.drain("q")] == [{}, {"a": str(-1 << 70)}]
+
+
 def test_health_checks_follow_the_alarms(server, api):
     for check in (
         "alarms",

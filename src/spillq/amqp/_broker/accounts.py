@@ -70,7 +70,7 @@ class Access:
         self._vhost = vhost
         self._key = login.name, vhost
         self._permissions = records.permissions
-        self._default = None if login.is_stored else Permission(*self._key, ".*", ".*", ".*")
+        self._default = None if login.is_stored else Permission.for_everything(*self._key)
 
     @property
     def permission(self) -> Permission | None:

@@ -14,7 +14,8 @@ Matcher = Callable[[str], bool]
 # RE2 has no lookahead. These are the two ways in which RabbitMQ's users write "all but".
 _NOWHERE = re.compile(r"\^\((?:\?:)?\(\?!(.*)\)\.\)\*\$")
 _NOT_AT_START = "^(?!"
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|.", re.DOTALL)
+# A class that is never closed is one token too, or each of its brackets would be read to the end.
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]?|.", re.DOTALL)
 
 
 def _searcher(pattern: str) -> Matcher:
@@ -37,8 +38,8 @@ def _compile(pattern: str) -> Matcher:
     if (found := _NOWHERE.fullmatch(pattern)) and _first_outside_groups(found[1], ")") is None:
         occurs = _searcher(found[1])
         return lambda name: not occurs(name)
-    excluded = []
-    while pattern.startswith(_NOT_AT_START) and _first_outside_groups(pattern, "|") is None:
+    excluded, is_one_branch = [], _first_outside_groups(pattern, "|") is None
+    while is_one_branch and pattern.startswith(_NOT_AT_START):
         rest = pattern.removeprefix(_NOT_AT_START)
         if (end := _first_outside_groups(rest, ")")) is None or rest[end + 1 : end + 2] in [
             *"*+?{"

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -29,6 +29,10 @@ class Permission(_Record, frozen=True, tag="permission"):
     configure: str
     write: str
     read: str
+
+    @classmethod
+    def for_everything(cls, user: str, vhost: str) -> Self:
+        return cls(user, vhost, ".*", ".*", ".*")
 
 
 class Policy(_Record, frozen=True, tag="policy", rename={"apply_to": "apply-to"}):

@@ -1,7 +1,7 @@
 """The routes of virtual hosts, users, permissions, policies and definitions."""
 
 from spillq.amqp._broker.accounts import ADMINISTRATOR, GUEST
-from spillq.amqp._broker.records import Record, as_json
+from spillq.amqp._broker.records import Permission, Record, as_json
 from spillq.amqp._broker.vhosts import DEFAULT_VHOST, VirtualHost
 from spillq.amqp._http.calls import Call, Routes, found, made
 from spillq.amqp._management import forms
@@ -49,9 +49,7 @@ async def add_vhost(call: Call) -> object:
         is_new = name not in broker.vhosts
         await broker.add_vhost(name)
         if is_new and call.login.is_stored:
-            rights = dict.fromkeys(("configure", "write", "read"), ".*")
-            fields = {"user": call.login.name, "vhost": name, **rights}
-            await broker.records.change(put=[forms.read_permission(fields)])
+            await broker.records.change(put=[Permission.for_everything(call.login.name, name)])
     return made(is_new=is_new)
 
 
@@ -99,10 +97,19 @@ async def show_user(call: Call) -> object:
 
 @ROUTES.add("PUT", "users/{user}", role=_ADMIN)
 async def put_user(call: Call) -> object:
+    """The default user becomes a stored one, with the rights that it had."""
+    broker, records = call.broker, call.broker.records
     form = forms.read(forms.UserForm, await call.body(name=_changeable_user(call)))
-    async with call.broker.changes.making():
-        current = call.broker.records.users.get(form.name)
-        await call.broker.records.change(put=[form.record(current)])
+    async with broker.changes.making():
+        current, granted = records.users.get(form.name), []
+        if form.name in broker.accounts.unstored(broker.settings.users):
+            current = forms.UserForm(GUEST, GUEST, tags=[*ADMINISTRATOR]).record()
+            granted = [
+                Permission.for_everything(GUEST, vhost)
+                for vhost in broker.vhosts
+                if (GUEST, vhost) not in records.permissions
+            ]
+        await records.change(put=[form.record(current), *granted])
     return made(is_new=not current)
 
 

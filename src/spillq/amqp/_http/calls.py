@@ -11,7 +11,7 @@ from aiohttp import web
 
 from spillq.amqp._broker.accounts import Access, Login
 from spillq.amqp._broker.broker import Broker
-from spillq.amqp._broker.patterns import matcher
+from spillq.amqp._broker.patterns import Matcher, matcher
 from spillq.amqp._broker.vhosts import VirtualHost
 from spillq.amqp._management import forms
 from spillq.amqp._management.figures import Figures
@@ -20,6 +20,7 @@ from spillq.amqp._session.declaring import Declaring
 from spillq.amqp._session.sessions import Sessions
 
 MAX_PAGE_SIZE = 500
+MAX_FILTER_TIME = 1.0  # seconds of CPU for a pattern, during which no client is served
 
 # The tags that have each role.
 _ROLES = {
@@ -128,8 +129,7 @@ class Call:
 
         query, total = self.query, len(items)
         if text := query.get("name"):
-            is_pattern, name_of = self.flag("use_regex"), getter("name")
-            matches = matcher(text) if is_pattern else lambda name: text.lower() in name.lower()
+            matches, name_of = _filter(text, is_pattern=self.flag("use_regex")), getter("name")
             items = [item for item in items if matches(name_of(item) or "")]
         key = getter(query.get("sort") or "name")
         items = sorted(items, key=lambda item: _rank(key(item)), reverse=self.flag("sort_reverse"))
@@ -157,6 +157,19 @@ class Call:
         if not text.isdecimal() or not 1 <= int(text) <= most:
             raise ValueError(f"{name} must be from 1 to {most}")
         return int(text)
+
+
+def _filter(text: str, *, is_pattern: bool) -> Matcher:
+    if not is_pattern:
+        return lambda name: text.lower() in name.lower()
+    matches, deadline = matcher(text), time.thread_time() + MAX_FILTER_TIME
+
+    def matches_in_time(name: str) -> bool:
+        if time.thread_time() > deadline:
+            raise ValueError("the pattern takes too long for so many names")
+        return matches(name)
+
+    return matches_in_time
 
 
 def _dig(row: Json, path: str) -> Any:

@@ -38,7 +38,7 @@ def read(form: type[Form], fields: object) -> Form:
         fields = {
             name: value
             for name, value in fields.items()
-            if value is not None and (name != "arguments" or value != [])
+            if value is not None and (name not in ("arguments", "properties") or value != [])
         }
     return msgspec.convert(fields, form, strict=False)
 
@@ -69,16 +69,18 @@ class UserForm(Struct):
     password: str | None = None
     password_hash: str | None = None
     hashing_algorithm: str | None = None
-    tags: str | list[str] = ""
+    tags: str | list[str] | None = None
     limits: list[Any] | dict[str, Any] = []
 
     def record(self, current: User | None = None) -> User:
-        """One that exists keeps its password, unless another is given."""
+        """One that exists keeps its password and its tags, unless others are given."""
         _check_names(name=self.name)
         if self.limits:
             raise ValueError("limits are not supported")
         listed = self.tags.split(",") if isinstance(self.tags, str) else self.tags
-        tags = tuple(tag.strip() for tag in listed if tag.strip())
+        tags = tuple(tag.strip() for tag in listed or () if tag.strip())
+        if current and listed is None:
+            tags = current.tags
         if self.password:
             hashed = passwords.hash_password(self.password)
             return User(self.name, hashed, passwords.DEFAULT_ALGORITHM, tags)

@@ -176,8 +176,19 @@ async def send_back(broker: Broker, vhost: VirtualHost, queue: Queue, count: int
     return counts
 
 
+async def _has_room(queue: aio.Queue, size: int) -> bool:
+    """A queue that drops its head refuses nothing, and would give up a live message instead."""
+    most, most_bytes = queue.options.max_length, queue.options.max_bytes
+    if most is not None and await queue.length() >= most:
+        return False
+    return most_bytes is None or (await queue.stats()).ready_bytes + size <= most_bytes
+
+
 async def _move(vhost: VirtualHost, queue: Queue, letter: Delivery) -> bool:
-    if letter.last_death is None:
+    if letter.last_death is None or letter.last_death.queue == queue.stored.name:
+        return False
+    home = vhost.store.queues.get(letter.last_death.queue)
+    if home is None or not await _has_room(home, letter.size):
         return False
     try:
         async with vhost.store.transaction() as steps:

@@ -35,7 +35,7 @@ def _encode_value(value: object) -> bytes:
             return struct.pack(">c?", b"t", value)
         case Timestamp():
             return struct.pack(">cQ", b"T", value)
-        case int() if value < 1 << 63:
+        case int() if -(1 << 63) <= value < 1 << 63:
             return struct.pack(">cq", b"l", value)
         case float():
             return struct.pack(">cd", b"d", value)
