@@ -172,6 +172,24 @@ def test_a_task_that_ends_its_thread_comes_back(huey):
     wait_until(huey.pending_count)
 
 
+def test_an_interrupted_task_comes_back_though_its_worker_lives_on(make_huey):
+    huey = make_huey(read_timeout=0)
+
+    @huey.task()
+    def job():
+        raise KeyboardInterrupt  # as SIGTERM does in a process worker
+
+    job()
+    huey.execute(task := huey.dequeue())
+    huey.ack(task)
+    wait_until(huey.pending_count)
+
+
+def test_an_unknown_option_is_refused_before_the_first_use(make_huey):
+    with pytest.raises(TypeError, match="filename"):
+        make_huey(filename="huey.db")
+
+
 def test_a_task_that_keeps_killing_its_worker_is_set_aside(make_huey, path):
     (earlier := make_huey()).storage.enqueue(b"poison")
     die(earlier)

@@ -61,15 +61,21 @@ class SpillqHuey(Huey):  # type: ignore[misc]
         try:
             if receipt.redelivered:
                 self._free_locks_of(receipt)
-            return super().execute(task, timestamp)
+            value = super().execute(task, timestamp)
         except BaseException:
-            # huey acks no such task, and this process may hold it for as long as it lives.
-            with contextlib.suppress(spillq.SpillqError):
-                delay = BACKOFF.delay(receipt.delivery_count)
-                self.storage._open().tasks.requeue(receipt, delay=delay)
+            self._give_back(receipt, BACKOFF.delay(receipt.delivery_count))
             raise
         finally:
             _running.reset(token)
+        if task.receipt is None:
+            # It was interrupted. If the consumer is stopping, no waiting worker must start it anew.
+            self._give_back(receipt, self.storage._read_timeout + 1)
+        return value
+
+    def _give_back(self, receipt: spillq.Delivery, delay: float) -> None:
+        """For a task that huey will not ack, which this process would hold as long as it lives."""
+        with contextlib.suppress(spillq.SpillqError):
+            self.storage._open().tasks.requeue(receipt, delay=delay)
 
     # ---- Locks: a task that comes back must not be refused by the lock that it took before ----
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 import threading
 from collections.abc import Iterator
@@ -62,6 +63,8 @@ class SpillqStorage(BaseStorage):  # type: ignore[misc]
         delivery_limit: int | None,
         **options: Any,
     ) -> None:
+        # A misspelled option would otherwise show only at the first use, perhaps in a worker.
+        inspect.signature(spillq.open).bind(path, shared=True, **options)
         super().__init__(name)
         self.blocking = blocking
         self._path = path
