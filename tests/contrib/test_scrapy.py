@@ -1,5 +1,6 @@
 """The Scrapy scheduler. `make host-suites` runs Scrapy's own tests of it as well."""
 
+import functools
 import random
 import re
 import subprocess
@@ -191,8 +192,33 @@ def test_a_request_that_cannot_be_loaded_is_logged_and_kept(tmp_path, caplog):
         assert len(crawl.scheduler) == 2
 
 
-def test_a_crawl_that_scrapys_scheduler_began_is_refused(tmp_path):
-    with Crawl(tmp_path, scrapys.Scheduler) as crawl:
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_full_disk_loses_no_request(tmp_path, monkeypatch, caplog, is_finished):
+    limited = functools.partial(spillq.open, disk_limit=8 << 20, segment_size=1 << 20)
+    monkeypatch.setattr(spillq, "open", limited)
+    names = [f"a/{number}" for number in range(10, 50)]
+    with Crawl(tmp_path) as crawl:
+        crawl.add("a/parent")
+        crawl.take()
+        crawl.downloader.active.clear()
+        assert all(crawl.add(name, body=bytes(300_000)) for name in names)
+        if is_finished:
+            assert sorted(crawl.drain()) == names
+            crawl.downloader.active.clear()
+    assert caplog.text.count("disk_limit is") == 1
+    assert left_in(tmp_path)[-1:] == ([] if is_finished else ["a/parent"])
+
+
+@pytest.mark.parametrize(
+    "dupefilter",
+    [
+        "scrapy.dupefilters.RFPDupeFilter",
+        "scrapy.dupefilters.DiskDupeFilter",
+        "spillq.contrib.scrapy.DupeFilter",
+    ],
+)
+def test_a_crawl_that_scrapys_scheduler_began_is_refused(tmp_path, dupefilter):
+    with Crawl(tmp_path, scrapys.Scheduler, DUPEFILTER_CLASS=dupefilter) as crawl:
         crawl.add("a/1")
     with pytest.raises(ValueError, match="Scrapy's own scheduler"):
         Crawl(tmp_path)

@@ -17,7 +17,7 @@ from scrapy.utils.request import request_from_dict
 import spillq
 from spillq.contrib.scrapy._dupefilter import Fingerprints
 from spillq.contrib.scrapy._frontier import Frontier, Line, Order
-from spillq.contrib.scrapy._jobdir import open_store
+from spillq.contrib.scrapy._jobdir import open_store, refuse_scrapys_requests
 
 logger = logging.getLogger("spillq.contrib.scrapy")
 
@@ -59,6 +59,7 @@ class Job:
         self._answered: set[Request] = set()  # of those taken, and their callbacks have not raised
         crawler.signals.connect(self._on_response, signals.response_received)
         crawler.signals.connect(self._on_spider_error, signals.spider_error)
+        refuse_scrapys_requests(jobdir)
         self.store = open_store(jobdir)
         self.seen = Fingerprints(self.store)
         self.frontier = Frontier(self.store)

@@ -12,6 +12,7 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.internet.defer import Deferred
 
+import spillq
 from spillq.contrib.scrapy._dupefilter import DupeFilter
 from spillq.contrib.scrapy._job import Job
 
@@ -23,6 +24,7 @@ class Scheduler(scheduler.Scheduler):
 
     supports_skip_dupefilter_once = True
     _job: Job | None = None
+    _has_logged_refusal = False
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -66,16 +68,28 @@ class Scheduler(scheduler.Scheduler):
             if not is_exempt and self.df.request_seen(request):
                 self.df.log(request, self.spider)
                 return False
+        if self._store(job, request, fingerprints):
+            self._count("enqueued", "disk")
+        else:
+            self.mqs.push(request)
+            job.pushed_to_memory(request, fingerprints)
+            self._count("enqueued", "memory")
+        return True
+
+    def _store(self, job: Job, request: Request, fingerprints: list[bytes]) -> bool:
+        """Returns whether it could. Scrapy would only log an error, and go on without the page."""
         try:
             body = job.encode(request)
         except ValueError as error:
             self._count_unserializable(request, error)
-            self.mqs.push(request)
-            job.pushed_to_memory(request, fingerprints)
-            self._count("enqueued", "memory")
-        else:
+            return False
+        try:
             job.push(request, body, fingerprints)
-            self._count("enqueued", "disk")
+        except (spillq.SpillqError, ValueError) as error:
+            if not self._has_logged_refusal:
+                self._has_logged_refusal = True
+                logger.error("Requests that cannot be stored now wait in memory. %s", error)
+            return False
         return True
 
     def next_request(self) -> Request | None:
