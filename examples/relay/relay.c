@@ -81,10 +81,17 @@ static PyObject *forward(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 static PyMethodDef functions[] = {{"forward", forward, METH_VARARGS, NULL}, {0}};
-static PyModuleDef relay = {PyModuleDef_HEAD_INIT, .m_name = "relay", .m_methods = functions};
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
+static PyModuleDef relay = {PyModuleDef_HEAD_INIT, .m_name = "relay", .m_methods = functions,
+                            .m_slots = slots};
 
 PyMODINIT_FUNC PyInit_relay(void)
 {
     spillq = sq_batch_import();
-    return spillq ? PyModule_Create(&relay) : NULL;
+    return spillq ? PyModuleDef_Init(&relay) : NULL;
 }
