@@ -47,7 +47,7 @@ from spillq._cli.verify import verify
 def main() -> None:
     """Look into, check, repair and move a spillq store.
 
-    All but repair and import also work while a server, or a program with
+    All but repair also work while a server, or a program with
     shared=True, has the store open. serve is an AMQP broker. bench compares
     paging strategies, in stores of its own, record makes a trace for it from a
     store that is in use, and plan needs none.

@@ -94,7 +94,7 @@ def explain(error: BaseException, store: Path) -> tuple[Exit, str]:
         case StoreLockedError():
             return Exit.IN_USE, (
                 f"Store {str(store)!r} is in use. Stop the program that has it open. If that opens "
-                "it with shared=True, every command but repair and import can run beside it."
+                "it with shared=True, every command but repair can run beside it."
             )
         case CorruptionError():
             path = shlex.quote(str(store))

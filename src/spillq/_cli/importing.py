@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from spillq import Queue, SpillqError, _core
-from spillq._cli import ownership, paths, routing, running, terminal, writing
+from spillq._cli import enqueuing, ownership, paths, routing, running, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
 from spillq._cli.limits import Limits
@@ -32,6 +32,11 @@ CLASHES = {
     "rows_replaced": ("row", "gave way to a newer one from the file"),
     "rows_skipped": ("row", "of the file gave way to a newer one in the store"),
 }
+CLASHES_WHILE_RUNNING = {
+    "keys_taken": ("message", "came without a key that the store had already"),
+    "rows_skipped": ("row", "of the file gave way to one in the store"),
+}
+STOPS = (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt)
 
 
 @dataclass
@@ -42,6 +47,7 @@ class _Import:
     """Of the store, unless it is to be created."""
     pause_ttl: bool
     skip: int
+    is_running: bool
     stored: int = 0
     clashes: writing.Clashes = field(default_factory=writing.Clashes)
     over_limit: list[tuple[Definition, str]] = field(default_factory=list)
@@ -62,11 +68,16 @@ class _Import:
         reader = Reader(self.stream, self.name, self.skip)
         limits = Limits(store, self.catalog)
         for item in self.read(reader, "checking"):
+            if self.is_running and (obstacle := enqueuing.obstacle_in(item)):
+                raise _needs_stop(f"{self.name}, line {reader.line_number}, has {obstacle}")
             if isinstance(item, _facts.Message) and not isinstance(item, Row):
                 limits.add(item)
             elif conflict := self.conflict(item):
                 raise reader.refusal(f"the store has {conflict}")
         self.over_limit = limits.check(reader.definitions, self.read_again, resumes=self.skip > 0)
+        if self.is_running and self.over_limit:
+            queue, limit = self.over_limit[0]
+            raise _needs_stop(f"Queue {queue.quoted} would be over {limit}, and drop the excess")
         if self.pause_ttl and reader.header.exported_at_us is None:
             raise reader.refusal("--pause-ttl needs exported_at_us in the first line")
         if self.skip > reader.messages:
@@ -90,6 +101,10 @@ class _Import:
                 return f"exchange {_core.quoted(other.name, other.namespace)} with {settings}"
         return None
 
+    def pause_for(self, checked: Reader) -> int:
+        exported_at = checked.header.exported_at_us or 0
+        return max(0, time.time_ns() // 1000 - exported_at) if self.pause_ttl else 0
+
     def write(
         self, store: writing.Writer, checked: Reader, stop_if_asked: Callable[[], None]
     ) -> bool:
@@ -97,8 +112,7 @@ class _Import:
         keeps_ids = checked.first_id == 0 or checked.first_id > store.last_id
         if keeps_ids:
             store.set_ids_aside(max(checked.header.next_id, checked.last_id + 1))
-        exported_at = checked.header.exported_at_us or 0
-        pause = max(0, time.time_ns() // 1000 - exported_at) if self.pause_ttl else 0
+        pause = self.pause_for(checked)
         queues: list[Queue] = []
         twins: dict[int, int] = {}  # the new ids of those that a later line is to share with
 
@@ -148,18 +162,43 @@ class _Import:
         with _stops_deferred() as stop_if_asked, store:
             try:
                 return self.write(store, checked, stop_if_asked)
-            except CommandError:
-                code, cause = Exit.SYSTEM, "The file changed during the import."
-            except (SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
-                code, cause = explain(error, path)
+            except STOPS as error:
+                stopped = self.stopped_by(error, path)
             with contextlib.suppress(SpillqError, OSError):  # a full disk may stop this too
                 store.order_deaths()
+        raise stopped
+
+    def into_running(self, path: Path, checked: Reader) -> None:
+        pause, items = self.pause_for(checked), self.read_again("importing")
+        with _stops_deferred() as stop_if_asked, running.join(path) as guest:
+            store = enqueuing.Enqueuer(guest)
+            self.clashes = store.clashes
+            try:
+                with contextlib.closing(items):
+                    for item in items:
+                        stop_if_asked()
+                        store.add(_later(item, pause) if isinstance(item, _facts.Message) else item)
+                        self.stored += type(item) is _facts.Message
+            except (*STOPS, ValueError) as error:
+                raise self.stopped_by(error, path) from None
+
+    def stopped_by(self, error: BaseException, path: Path) -> CommandError:
+        code, cause = (
+            (Exit.SYSTEM, "The file changed during the import.")
+            if isinstance(error, CommandError)
+            else explain(error, path)
+        )
         done = self.skip + self.stored
-        raise CommandError(
+        return CommandError(
             code,
             f"{cause} The store keeps the first {terminal.counted(done, 'message line')} of the "
             f"file: use --skip {done} to import the rest.",
         )
+
+
+def _needs_stop(cause: str) -> CommandError:
+    remedy = "Stop the programs that have the store open, and import it then"
+    return CommandError(Exit.IN_USE, f"{cause}. {remedy}. Nothing was imported.")
 
 
 @contextlib.contextmanager
@@ -222,13 +261,11 @@ def _rereadable(file: str) -> Iterator[IO[bytes]]:
 
 
 def _existing(store: Path) -> Inspection:
-    if running.is_running(store):
-        raise CommandError(
-            Exit.IN_USE, f"Store {str(store)!r} is in use, and import needs it to itself."
-        )
     try:
         return catalog_of(store)
     except CommandError as error:
+        if error.code == Exit.IN_USE:
+            raise
         raise CommandError(error.code, f"{error} Add --create to make one.") from None
 
 
@@ -267,10 +304,14 @@ def import_(
         paths.check_new_directory(store)
     catalog = None if create else _existing(store)
     with _rereadable(file) as stream:
-        work = _Import(stream, "stdin" if file == "-" else repr(file), catalog, pause_ttl, skip)
+        source = "stdin" if file == "-" else repr(file)
+        work = _Import(stream, source, catalog, pause_ttl, skip, running.is_running(store))
         checked = work.check(store)
         if catalog is None:
             kept_ids = work.into_new(store, checked)
+        elif work.is_running:
+            work.into_running(store, checked)
+            kept_ids = False
         else:
             with ownership.kept(store, like=store):
                 kept_ids = work.into_existing(store, catalog.store, checked)
@@ -282,6 +323,7 @@ def import_(
             {"queues": totals.queues, **counts, "messages": totals.messages, **totals.others()}
             | {"kept_ids": kept_ids, "coalesced": 0, **clashes}
             | _over_limit_fields(work.over_limit)
+            | ({"running": True} if work.is_running else {})
         )
         return Exit.OK
     for queue, limit in work.over_limit:
@@ -289,8 +331,12 @@ def import_(
             f"Queue {queue.quoted} is over {limit}, so the next open will drop the excess."
         )
     for name, count in clashes.items():
-        noun, what = CLASHES[name]
+        noun, what = (CLASHES_WHILE_RUNNING if work.is_running else CLASHES)[name]
         terminal.show(f"{terminal.counted(count, noun)} {what}.")
+    if work.is_running:
+        terminal.show(
+            "The store is running, so the messages have lost any routes, deaths and deliveries."
+        )
     terminal.show(
         f"Imported {totals.in_words()}"
         f"{routing.counts_in_words(**counts)}{'' if kept_ids else ', with new ids'}."
