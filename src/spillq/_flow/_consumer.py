@@ -63,8 +63,8 @@ class Consumer:
         with self._parts.waiting():
             while not self._closed:
                 self._engine.check()
-                if deadline.has_passed:
-                    break
+                if deadline.has_passed:  # the check brings a shared store's watches up to date
+                    return self._take_if_allowed() if self._engine.is_shared else None
                 self._parts.subscribe()
                 self._parts.offer_room()
                 self._wait(deadline.at_most(self._pause or LONGEST_PAUSE))

@@ -61,6 +61,9 @@ class Consumer:
         if self._runner.non_blocking.should_give_way(1):
             await asyncio.sleep(0)
         delivery, pause = await self._attempt()
+        if not delivery and deadline.has_passed and self._runner.engine.is_shared:
+            await self._runner.call(self._runner.engine.check)  # brings the watches up to date
+            delivery, pause = await self._attempt()
         if delivery or deadline.has_passed or not await acquire(self._waiting, deadline):
             return delivery
         try:
