@@ -203,15 +203,17 @@ class Driver:
 def soak(home, count, seed, confirms_early):
     histories, chance = {queue: History() for queue in QUEUES}, random.Random(seed)
     stops = {publish: threading.Event(), consume: threading.Event()}
-    threads = [
-        threading.Thread(target=keep_at, args=(work, queue, history, stop), daemon=True)
+    threads = {
+        work: [
+            threading.Thread(target=keep_at, args=(work, queue, history, stop), daemon=True)
+            for queue, history in histories.items()
+        ]
         for work, stop in stops.items()
-        for queue, history in histories.items()
-    ]
+    }
     with three_machines(home, confirms_early=confirms_early) as (machines, cluster):
         driver = Driver(machines, cluster, [*histories.values()], chance)
         driver.await_whole_set()
-        for thread in threads:
+        for thread in (*threads[publish], *threads[consume]):
             thread.start()
         driver.await_confirms()
         if confirms_early:
@@ -231,6 +233,9 @@ def soak(home, count, seed, confirms_early):
             )
         driver.await_whole_set()
         stops[publish].set()
+        driver.wait_until(
+            lambda: not any(thread.is_alive() for thread in threads[publish]), "the last confirms"
+        )
         driver.wait_until(
             lambda: all(max(h.confirmed) in h.seen for h in histories.values()), "the last messages"
         )
