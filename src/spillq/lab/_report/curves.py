@@ -11,12 +11,13 @@ from matplotlib.ticker import NullLocator
 
 from spillq.lab import _text
 from spillq.lab._report.drawing import RoundIn, Style, log_durations, new_figure, styles_of, ticks
-from spillq.lab._report.summary import Contender, title_of
+from spillq.lab._report.summary import Contender, Spread, title_of
 from spillq.lab._run.model import Settings, Value
 
 MAX_TICKS = 7
 DODGE = 0.014  # of the axis' length, from one series' bars to the next's
 MOST_DODGE = 0.45  # of the distance between two points
+DEEPEST_BAR = 10  # A log scale ends at the lowest mean divided by this.
 
 
 class Panel(NamedTuple):
@@ -105,34 +106,44 @@ def draw(axis: Axis, wanted: Sequence[Panel]) -> Figure | None:
         axes = figure.add_subplot(rows, columns, number, title=panel.title)
         for at, (name, points) in enumerate(axis.series.items()):
             shift = (at - (len(axis.series) - 1) / 2) * step
-            _draw_series(axes, points, panel.figure, shift, axis.styles[name])
+            _draw_series(axes, points, panel.figure, places[0], shift, axis.styles[name])
         named = places[:: -(-len(places) // MAX_TICKS)]
         axes.set_xticks(named, [axis.places[place] for place in named], size=8)
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlim=(places[0] - gap / 2, places[-1] + gap / 2))
         axes.set(xlabel=axis.label, ylabel=panel.unit)
-        _scale(axes, panel)
+        spreads = [c.figures[panel.figure] for c in everyone if panel.figure in c.figures]
+        _scale(axes, panel, spreads)
     return figure
 
 
 def _draw_series(
-    axes: Axes, points: Mapping[float | None, Contender], name: str, shift: float, style: Style
+    axes: Axes,
+    points: Mapping[float | None, Contender],
+    name: str,
+    first: float,
+    shift: float,
+    style: Style,
 ) -> None:
     spreads = {at: c.figures[name] for at, c in points.items() if name in c.figures}
     if level := spreads.get(None):
         axes.axhline(level.mean, **style).set_marker("")
-        if level.interval:
-            axes.axhspan(*level.interval, color=style["color"], alpha=0.1, linewidth=0)
+        spreads = {first: level}  # A band would cover those of the other lines.
     elif spreads:
         places, means = [(at or 0) + shift for at in spreads], [x.mean for x in spreads.values()]
         axes.plot(places, means, fillstyle="none", markersize=5, clip_on=False, **style)
-        for place, spread in zip(places, spreads.values(), strict=True):
-            if spread.interval:
-                axes.plot([place] * 2, spread.interval, marker="_", ms=4, color=style["color"])
+    for at, spread in spreads.items():
+        if spread.interval:
+            place = (at or 0) + shift
+            axes.plot([place] * 2, spread.interval, marker="_", ms=4, color=style["color"])
 
 
-def _scale(axes: Axes, panel: Panel) -> None:
+def _scale(axes: Axes, panel: Panel, spreads: Sequence[Spread]) -> None:
     if panel.figure.startswith(("enqueue", "fetch")):
+        # An interval may reach down to zero, which would squeeze all else into the top.
+        floor = min(spread.mean for spread in spreads) / DEEPEST_BAR
+        axes.set_yscale("log")
+        axes.set_ylim(bottom=max(floor, axes.get_ylim()[0]))
         log_durations(axes)
         return
     least = {_text.duration: 0, _text.figure: 5}.get(panel.show, 1)
