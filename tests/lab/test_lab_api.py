@@ -5,13 +5,15 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from lab_tools import bench
 from store_tools import KIB, MIB
 
 from spillq import lab
 from spillq.lab import _bench
-from spillq.lab._report import files, inference, summary, tables
+from spillq.lab._report import curves, files, inference, summary, tables
 from spillq.lab._run import strategies, sweeps
 from spillq.lab._run.model import Run
 from spillq.lab._workload import definition
@@ -118,6 +120,44 @@ def test_another_engine_takes_part_through_the_interface():
         lab.compare("mixed-ttl", **options)
 
 
+def test_an_engine_that_keeps_only_a_part_of_each_body_fails():
+    source = (EXAMPLES / "sqlite_contender.py").read_text()
+    Path("engine.py").write_text(source.replace("priority, body))", "priority, body[:1000]))"))
+    Path("w.toml").write_text(f'arrivals = "even"\n{WORKLOAD}')
+    options = {"strategies": ["engine.py:Sqlite", "lmdb"], "budgets": [MIB], "disk": "none"}
+    errors = {x["strategy"]: x["error"] for x in lab.compare("w.toml", load=0.1, **options).runs()}
+    assert errors["lmdb"] is None
+    assert "came back 40,000 bytes shorter" in errors["Sqlite"]
+
+
+def test_pandas_gives_the_arguments_and_takes_the_tables():
+    results = lab.compare(
+        "w.toml",
+        strategies=pd.Series(["v2", "optimal"]),
+        budgets=2 ** np.arange(20, 21),
+        seed=np.int64(7),
+        scale=np.float64(0.1),
+        virtual=True,
+    )
+    runs = pd.DataFrame(results.runs()).set_index(["budget", "seed", "strategy"])
+    assert runs.loc[(MIB, 7), "miss_ratio"].to_dict() == {"v2": 1, "optimal": 0}
+    means = pd.DataFrame(results.summary()).pivot(index="strategy", columns="figure", values="mean")
+    assert means["enqueue_p99"].isna().to_dict() == {"v2": False, "optimal": True}
+    assert pd.DataFrame(results.samples())["ready"].max() > 0
+
+
+def test_a_strategy_that_is_too_slow_to_finish_is_pointed_out():
+    greedy = WORKLOAD.replace("consume = 4000", 'consume = "max"')
+    Path("w.toml").write_text(greedy.replace("2000", '"8 KiB"'))
+    slow = lab.Disk(read_latency=1, read_bandwidth=1e4, write_bandwidth=1e9, sync_latency=0)
+    named = ["v2", "mine.py:Keeps:most=1000"]
+    results = lab.compare("w.toml", strategies=named, budgets=[8 * MIB], disk=slow)
+    left = {run["strategy"]: run["left"] for run in results.runs()}
+    assert left["v2"] > left["Keeps:most=1000"] == 0
+    (note,) = (x["note"] for x in results.notes() if "messages left" in x["note"])
+    assert f"for v2 at 8 MiB ({left['v2']:.0f}) than" in note
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -126,6 +166,13 @@ def test_another_engine_takes_part_through_the_interface():
         ({"budgets": [5]}, "must be from 64 KiB"),
         ({"strategies": ["mine.py:Keeps:least=1"]}, "no option 'least'. It takes most, loud"),
         ({"trace": lab.Trace("t.csv", speedup=0)}, "speedup"),
+        ({"trace": Path("t.csv")}, r"no trace 't\.csv'"),
+        ({"sweep": {"embed_below": 2}}, "`sweep` must map names to lists"),
+        ({"sweep": ["embed_below=2"]}, "`sweep` must map names to lists"),
+        ({"seed": object()}, "not object"),
+        ({"strategies": ["v1:embed_below"]}, "NAME=VALUE"),
+        ({"strategies": ["mine.py:Keeps:5"]}, "NAME=VALUE"),
+        ({"strategies": ["mine.py:Keeps:most=5:loud=true"]}, "NAME=VALUE"),
     ],
 )
 def test_a_bad_argument_is_a_value_error(options, cause):
@@ -169,3 +216,20 @@ def test_a_ranking_says_which_differences_are_not_significant():
     ]
     (ranking,) = summary._rankings(contenders)
     assert tables._in_order(ranking) == "a < b ~ c = d"
+
+
+def test_an_interval_that_reaches_zero_neither_flattens_a_plot_nor_covers_another():
+    def contender(name, *values):
+        runs = [Run("w", name, MIB, 0, 0, figures={"fetch_p99": x}) for x in values]
+        return summary._sum_up(runs)
+
+    series = {
+        "level": {None: contender("level", 4e-6, 6e-6)},
+        "swept": {0: contender("swept", 1e-5, 1.1e-5), 1: contender("swept", 2e-5, 2.1e-5)},
+    }
+    axis = curves.Axis("x", {0: "a", 1: "b"}, series, curves.styles_of(series))
+    (axes,) = curves.draw(axis, curves.MAIN).axes
+    low, high = axes.get_ylim()
+    assert 4e-7 < low < 5e-6 < 2.1e-5 < high < 1e-4
+    bars = [line.get_xdata()[0] for line in axes.lines if line.get_marker() == "_"]
+    assert (len(set(bars)), len(axes.patches)) == (3, 0)

@@ -11,6 +11,7 @@ import pytest
 
 from spillq.lab import Trace
 from spillq.lab._errors import InputError
+from spillq.lab._report import tables
 from spillq.lab._workload import definition, trace_file
 
 zstd = importlib.import_module(trace_file.DECOMPRESSORS[".zst"])
@@ -315,3 +316,21 @@ def test_a_bad_row_is_refused_or_else_skipped_and_counted(tmp_path, row, cause):
 def test_skipping_does_not_hide_a_trace_that_is_misread(tmp_path, times, options, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, table(times, ["9"] * 4), skip_bad_rows=True, **options)
+
+
+def test_the_columns_of_a_recorded_trace_are_read_in_any_order(tmp_path):
+    text = "Service (ms),Queue,Time (ms),TTL (ms),Size (bytes),Priority\n3,a,0,,50,1\n4,b,2,9,60,0"
+    facts, replay = read(tmp_path, text, size=None)
+    assert (facts.columns, facts.not_read) == (trace_file.FURTHER_COLUMNS, ())
+    assert array("q", replay.sizes).tolist() == [50, 60]
+    assert array("q", replay.services).tolist() == [3_000_000, 4_000_000]
+
+
+def test_the_output_names_the_columns_that_were_not_read(tmp_path):
+    facts, _ = read(tmp_path, table(APART, header="Date,Time,Size"), size=None)
+    assert any(line.startswith("Not read: 'Size'. ") for line in tables._changes_to(facts))
+
+
+def test_the_output_counts_the_rows_that_will_be_served_at_once(tmp_path):
+    facts, _ = read(tmp_path, "t,work\n0,1\n1,\n2,\n", size=None, service="work")
+    assert "Rows with no service time, which take none: 2." in tables._changes_to(facts)

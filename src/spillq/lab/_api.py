@@ -69,7 +69,7 @@ def compare(
     disk: str | Disk | None = None,
     scale: float = 1,
     load: float = 1,
-    trace: Trace | None = None,
+    trace: Trace | AnyPath | None = None,
     directory: AnyPath = ".",
 ) -> Results:
     """Runs what `spillq bench` would with the options of these names, and prints nothing."""
@@ -80,10 +80,7 @@ def compare(
             workloads=workloads,
             strategies=strategies,
             budgets=budgets,
-            sweeps=[
-                f"{name}={values if isinstance(values, str) else ','.join(map(str, values))}"
-                for name, values in (sweep or {}).items()
-            ],
+            sweeps=[] if sweep is None else _as_options(sweep),
             repeats=repeats,
             seed=seed,
             sync=sync,
@@ -92,7 +89,7 @@ def compare(
             disk=disk,
             scale=scale,
             load=load,
-            trace=trace,
+            trace=Trace(os.fspath(trace)) if isinstance(trace, str | os.PathLike) else trace,
         )
         bench = _bench.prepare(request, Path(directory))
     return _whole(bench.run("spillq.lab.compare", shows_progress=False))
@@ -122,6 +119,15 @@ def calibrate(directory: AnyPath = ".") -> Disk:
 
     with _as_value_errors():
         return calibration.calibrate(Path(directory))
+
+
+def _as_options(sweep: object) -> list[str]:
+    if not isinstance(sweep, Mapping) or not all(isinstance(x, Iterable) for x in sweep.values()):
+        raise ChoiceError("`sweep` must map names to lists, as in {'share': [0.25, 0.5]}.")
+    return [
+        f"{name}={values if isinstance(values, str) else ','.join(map(str, values))}"
+        for name, values in sweep.items()
+    ]
 
 
 def _whole(found: "model.Results") -> Results:

@@ -1,5 +1,7 @@
 """What the command or a program asks the lab for."""
 
+import os
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -30,12 +32,16 @@ class Request(Struct, frozen=True):
 
 def checked(**fields: Any) -> Request:
     try:
-        return msgspec.convert(msgspec.to_builtins(fields, enc_hook=_path_as_text), Request)
+        return msgspec.convert(msgspec.to_builtins(fields, enc_hook=_plain), Request)
     except msgspec.ValidationError as error:
         raise ChoiceError(f"{str(error).replace('`$.', '`')}.") from None
 
 
-def _path_as_text(value: Any) -> Any:
-    if not hasattr(value, "__fspath__"):
-        raise TypeError(f"expected text, a number or a path, not {type(value).__name__}")
-    return value.__fspath__()
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):  # The numbers, arrays and series of numpy and pandas.
+        return value.tolist()
+    if isinstance(value, Iterable):
+        return list(value)
+    raise ChoiceError(f"Expected text, a number or a path, not {type(value).__name__}.")

@@ -19,6 +19,8 @@ NOTABLE_LAG = 0.001
 NOTABLE_LAG_SHARE = 0.5
 # When the median enqueue waits this long, the load is more than the store and the generator can do.
 OVERLOADED_MEDIAN = 0.05
+# Of the messages. A contender that leaves so many more than another has done different work.
+NOTABLE_SHARE_LEFT = 0.01
 # Less is better in each.
 RANKED = (
     "miss_ratio",
@@ -186,6 +188,12 @@ def _notes(runs: list[Run], contenders: list[Contender], rate_option: str) -> li
             f"The generator's own lag is much of the 99th percentile of {', '.join(late)}. "
             "Use a quieter machine, or lower rates."
         )
+    if unfinished := _unfinished(contenders):
+        notes.append(
+            f"The last phase ended with more messages left for {', '.join(unfinished)} than for "
+            "the others. The figures leave out the reads and the waits of those messages, so they "
+            "are not of equal work. Lengthen the last phase."
+        )
     for warning, count in Counter(warning for run in runs for warning in run.warnings).items():
         notes.append(f"In {count} of {len(runs)} runs {warning}.")
     return list(dict.fromkeys(notes))
@@ -221,6 +229,16 @@ def _was_pressed(contender: Contender) -> bool:
     figures = contender.figures
     is_too_long = figures["peak_backlog_bytes"].highest > (contender.budget or 0)
     return is_too_long or figures["evictions"].highest > 0
+
+
+def _unfinished(contenders: list[Contender]) -> list[str]:
+    left = [(c, c.figures["left"].mean) for c in contenders if "left" in c.figures]
+    fewest = min((count for _, count in left), default=0)
+    return [
+        f"{title_of(c.strategy, c.budget)} ({count:,.0f})"
+        for c, count in left
+        if count - fewest > NOTABLE_SHARE_LEFT * (count + c.figures["acked"].mean)
+    ]
 
 
 def _fell_behind(contender: Contender) -> bool:

@@ -92,6 +92,9 @@ def _audit(job: Job, engine: Contender, clients: Clients) -> Figures:
             f"Of {placed:,} messages, {tally.acked:,} were acked, {expired:,} expired "
             f"and {left:,} are left."
         )
+    if not expired and not left and (missing := clients.unaccounted_bytes()):
+        how = "shorter" if missing > 0 else "longer"
+        raise RunError(f"The bodies came back {abs(missing):,} bytes {how} than they were sent.")
     return dataclasses.asdict(tally) | {"expired": expired, "left": left}
 
 

@@ -124,6 +124,10 @@ class Clients:
             self._watch(self._now())
         self._journal.flush()
 
+    def unaccounted_bytes(self) -> int:
+        """Those that were put on the queues, less those that were taken off."""
+        return self._ready_bytes
+
     def peaks(self) -> dict[str, float]:
         """Of the backlog, exactly. Only the store knows them if messages expire."""
         if self._workload.expires:

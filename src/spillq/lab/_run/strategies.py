@@ -103,6 +103,9 @@ def load(spec: str) -> Entrant:
     name, given = _split(spec)
     if name.endswith(".py"):
         raise ChoiceError(f"Name the class too, as in {name + ':Mine'!r}.")
+    owner, _, last = name.rpartition(":")
+    if owner in ("v1", "lazy") or ".py:" in owner:
+        raise ChoiceError(f"Write parameters as NAME=VALUE with commas between, not as {last!r}.")
     if given and (name in ("v2", "trickle", OPTIMAL) or name.endswith(".so")):
         raise ChoiceError(f"Strategy {name} takes no options.")
     if name not in BUILT_IN and ":" not in name and not name.endswith(".so"):

@@ -41,6 +41,9 @@ class Layout:
     headings: list[str]  # Each is empty if there is no header.
     time: int
 
+    def has(self, heading: str) -> bool:
+        return bool(_named(self.headings, heading))
+
     def column(self, name: str) -> int:
         at = _position(self.headings, name)
         if at is None:
@@ -61,12 +64,15 @@ class Layout:
             except ValueError as error:
                 refuse(line, error)
 
-    def time_in(self, cells: list[str]) -> str:
+    def time_columns(self, cells: list[str]) -> tuple[int, ...]:
         """A date and a time of day that stand side by side are one time."""
         for at in (self.time, self.time - 1):
             if _is_date_and_clock(cells, at):
-                return f"{cells[at]} {cells[at + 1]}"
-        return cells[self.time]
+                return at, at + 1
+        return (self.time,)
+
+    def time_in(self, cells: list[str]) -> str:
+        return " ".join([cells[at] for at in self.time_columns(cells)])
 
     def _all_rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
         line = self.first_line + 1

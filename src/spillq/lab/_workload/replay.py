@@ -51,3 +51,5 @@ class TraceFacts(Struct, frozen=True):
     speedup: float
     arrivals_sha256: str
     request: Trace
+    rows_without_service: int = 0
+    not_read: tuple[str, ...] = ()  # The headings of the other columns.

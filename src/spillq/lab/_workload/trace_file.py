@@ -22,6 +22,7 @@ from spillq.lab._workload.layout import HEADER_WITHIN, Layout, find_layout
 from spillq.lab._workload.replay import NEVER, Replay, Trace, TraceFacts
 
 MAX_LINE = 1 << 17
+MAX_LISTED = 20
 # The modules are imported on use, since Python can be built without them.
 DECOMPRESSORS = {
     ".gz": "gzip",
@@ -29,7 +30,7 @@ DECOMPRESSORS = {
     ".xz": "lzma",
     ".zst": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
 }
-# The header of a recorded trace. Under it, no column needs to be named.
+# The header of a recorded trace. Under these headings, in any order, no column needs to be named.
 RECORDED = {
     "time": "time_ms",
     "queue": "queue",
@@ -67,6 +68,8 @@ def read(trace: Trace) -> tuple[TraceFacts, Replay]:
         speedup = trace.speedup or max(1, span / quickest)
         if span / speedup > MAX_SECONDS:
             raise InputError(f"its replay would last over {MAX_SECONDS:,} s. Raise --speedup")
+    except FileNotFoundError:
+        raise InputError(f"There is no trace {str(path)!r}.") from None
     except (InputError, ValueError) as error:
         raise InputError(f"Trace {str(path)!r}: {error}.") from None
     order = np.argsort(times, kind="stable")
@@ -91,6 +94,8 @@ def read(trace: Trace) -> tuple[TraceFacts, Replay]:
         speedup=speedup,
         arrivals_sha256=digest.hexdigest(),
         request=trace,
+        rows_without_service=int((found["service"] == NEVER).sum()) if "service" in found else 0,
+        not_read=tuple(map(_text.quoted, table.not_read[:MAX_LISTED])),
     )
     return facts, _replay(offsets, found, speedup)
 
@@ -205,6 +210,7 @@ class _Table:
         layout = find_layout(top, trace.time_column, trace.time_format)
         clock = cells.TimeReader(layout.headings[layout.time], trace.time_format, layout.separator)
         readers = _readers(layout, trace)
+        in_use = {layout.time, *(at for at, _ in readers.values())}
         self._skips, self.skipped = trace.skip_bad_rows, 0
         self.first_skipped: str | None = None
         self.times = array("q")
@@ -218,6 +224,8 @@ class _Table:
             except ValueError as error:
                 self._refuse(line, error)
                 continue
+            if not self.times:
+                in_use.update(layout.time_columns(row))
             self.times.append(time)
             for column, value in zip(self.columns.values(), values, strict=True):
                 column.append(value)
@@ -225,6 +233,7 @@ class _Table:
             raise InputError(f"half of its rows or more are bad. The first is {self.first_skipped}")
         clock.finish()
         self.kind_of_time = clock.kind
+        self.not_read = [x for at, x in enumerate(layout.headings) if x and at not in in_use]
         self.size_unit: int | None = None
         for _, reader in readers.values():
             reader.finish()
@@ -239,9 +248,7 @@ class _Table:
 
 
 def _readers(layout: Layout, trace: Trace) -> dict[str, tuple[int, _Reader]]:
-    is_recorded = [heading.casefold() for heading in layout.headings[: len(RECORDED)]] == list(
-        RECORDED.values()
-    )
+    is_recorded = all(map(layout.has, RECORDED.values()))
     taken, readers = {layout.time: "time"}, dict[str, tuple[int, _Reader]]()
     for name in FURTHER_COLUMNS:
         asked = getattr(trace, f"{name}_column")
