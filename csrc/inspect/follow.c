@@ -64,6 +64,10 @@ static sq_status tell_record(const follower *f, sq_frame *frame)
     sq_get_record(frame, &record);
     if (frame->records.failed)
         return SQ_OK;
+    if (record.type == SQ_RECORD_SESSION) { /* what a shared store does with transient messages */
+        frame->records.at = record.definition.data;
+        return SQ_OK;
+    }
     const sq_publish *publish = &record.publish;
     for (uint64_t i = 0; i < sq_record_payloads(&record); i++) {
         uint32_t size = sq_frame_take_payload(frame).size;

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from store_tools import KIB, MIB, drain
 
+import spillq
 from spillq import _core, lab
 from spillq._cli import main, recording
 
@@ -84,6 +85,15 @@ def test_nothing_is_missed_as_the_ring_wraps_and_grows_and_the_store_reopens(
         seen += sizes_in(read_all(follower))
     store.sync()
     assert (seen + sizes_in(read_all(follower)), follower.lost_bytes) == (sent, 0)
+
+
+def test_a_shared_store_shows_when_a_transient_message_is_fetched_and_acked(path):
+    with spillq.open(path, shared=True) as store, spillq.open(path, shared=True):
+        queue, follower = store.declare_queue("q", paging="v1"), _core.Follower(str(path))
+        queue.enqueue(b"body", persistent=False)
+        queue.ack(queue.fetch())
+        kinds = [kind for kind, *_ in read_all(follower)]
+    assert kinds == [recording.ARRIVAL, recording.FETCH, recording.SETTLEMENT]
 
 
 def test_a_part_of_the_log_that_was_reclaimed_first_is_counted(open_store, path):
