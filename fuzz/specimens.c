@@ -2,6 +2,7 @@
 #include "fuzz.h"
 #include "state/records.h"
 #include "store/store.h"
+#include "wal/notes.h"
 
 enum {
     STACK = 4, /* which is also wide */
@@ -196,6 +197,24 @@ static void spill(maker *m)
     MUST(sq_queue_page_by(m->queues[1], &sq_strategy_v2, NULL, &m->call));
 }
 
+/* As the owner of a shared store does for a client, which logs a NOTE and then a SESSION. */
+static void serve_a_client(maker *m)
+{
+    sq_state *state = &m->store->state;
+    sq_caller caller = {.client = 1, .call = 1};
+    bool had_no_fast_path = state->log.has_no_fast_path;
+    state->is_shared = state->log.has_no_fast_path = true;
+    state->log.fast_limit = 0;
+    m->call = (sq_call){.has_caller = true, .context = &caller};
+    publish(m, 0, 1, 2, durable(1));
+    caller.call++;
+    take(m, 2);
+    m->call = (sq_call){0};
+    state->is_shared = false;
+    state->log.has_no_fast_path = had_no_fast_path;
+    sq_buffer_free(&caller.notes);
+}
+
 /* ---- Orders, windows and tables ---- */
 
 static void declare_stack_and_table(maker *m)
@@ -285,6 +304,7 @@ static void fill(maker *m, unsigned number)
     use_stack(m, 4);
     use_table(m);
     spill(m);
+    serve_a_client(m);
     MUST(sq_store_sync(m->store, &m->call));
     publish(m, 0, 1, 2, durable(2));
     consume(m, 1, 2, 2);

@@ -289,7 +289,7 @@ copy_in_one_stream(uint32_t state, uint8_t *copy, const uint8_t *data, size_t si
 uint32_t sq_crc32c_copy(uint32_t crc, void *to, const void *from, size_t size)
 {
 #ifdef FOLDING
-    if (size >= FOLD_ROUND && can_fold)
+    if (size >= FOLD_ROUND && can_fold && sq_crc32c == sq_crc32c_by_hardware)
         return copy_by_folding(~crc, to, from, size);
 #endif
     if (size == 0)
