@@ -112,6 +112,11 @@ static inline void touch_last_byte(const void *data, size_t size)
 /* Describes, dumps, verifies and salvages copies of the store. */
 void inspect(sim_disk *disk, bool sound);
 
+/* ---- following.c ---- */
+
+/* Reads the log of a store that was made from `source`, as the recorder of traces does. */
+void follow(sim_disk *disk, const specimen *source, bool sound);
+
 /* ---- splice.c: an input as the bytes of some spans of files, end to end ---- */
 
 /* With a seed it copies the spans out of the specimen; with a disk, out of the input onto that. */

@@ -29,8 +29,10 @@ static void run(const uint8_t *data, size_t size, bool sound)
     s.disk = disk_copy(s.source->disk);
     s.input = sq_parse(data + PREFIX, size - PREFIX);
     target_splice(&s);
-    if (data[1] & HABIT_INSPECT)
+    if (data[1] & HABIT_INSPECT) {
         inspect(s.disk, sound);
+        follow(s.disk, s.source, sound);
+    }
     exercise(s.disk, data[1], sound);
     sim_disk_free(s.disk);
 }
