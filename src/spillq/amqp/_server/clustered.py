@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from spillq import NotLeaderError, Store, aio
+from spillq.amqp._broker.accounts import is_loopback
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._server.forwarding import POLL, Forwarder, Target
 from spillq.amqp._server.listening import Sockets
@@ -21,13 +22,28 @@ if TYPE_CHECKING:
 StartServer = Callable[[aio.Store, Sockets], Awaitable[Server]]
 
 
+def _loopback_of(host: str) -> str | None:
+    """A name that does not resolve is for the node to refuse."""
+    with contextlib.suppress(OSError, UnicodeError):
+        address = str(socket.getaddrinfo(host, None)[0][4][0])
+        return address if is_loopback(address) else None
+    return host
+
+
 def address_of(sockets: Sockets, settings: Settings, peer_address: str) -> str:
     """The URLs at which the other nodes reach this server, with a space between."""
     urls, secure = [], "s" if settings.tls else ""
+    peer_host = urlsplit(f"//{peer_address}").hostname or ""
+    loopback = _loopback_of(peer_host)
     for scheme, listeners in (("amqp", sockets.amqp), ("http", sockets.http)):
         if listeners:
             host, port, *_ = listeners[0].getsockname()
-            host = urlsplit(f"//{peer_address}").hostname if host in ("0.0.0.0", "::") else host
+            if is_loopback(host) and not loopback:  # they would pass their clients to themselves
+                raise ValueError(
+                    f"nodes on other machines cannot pass clients on to {host}: give a --host "
+                    f"that they can reach, such as {peer_host}"
+                )
+            host = (loopback or peer_host) if host in ("0.0.0.0", "::") else host
             urls.append(f"{scheme}{secure}://{f'[{host}]' if ':' in str(host) else host}:{port}")
     return " ".join(urls)
 

@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import Callable
 
+from spillq.amqp._broker.accounts import is_loopback
 from spillq.amqp._wire.link import log
 
 WAIT_FOR_LEADER = 10.0  # seconds
@@ -20,7 +21,9 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         while data := await reader.read(CHUNK):
             writer.write(data)
             await writer.drain()
-        writer.write_eof()
+    with contextlib.suppress(OSError):  # after a reset too, or the leader would keep the session
+        if not writer.is_closing():
+            writer.write_eof()
 
 
 class Forwarder:
@@ -30,11 +33,11 @@ class Forwarder:
         self._target, self._most = target, most_connections
         self._passing: dict[asyncio.Task[None], Target | None] = {}
 
-    def take(self, accepted: socket.socket, _host: str, _port: int) -> None:
+    def take(self, accepted: socket.socket, host: str, _port: int, /) -> None:
         if len(self._passing) >= self._most:
             accepted.close()
         else:
-            task = asyncio.create_task(self._pass_on(accepted))
+            task = asyncio.create_task(self._pass_on(accepted, host))
             self._passing[task] = None
             task.add_done_callback(self._passing.pop)
 
@@ -49,20 +52,27 @@ class Forwarder:
             task.cancel()
         await asyncio.gather(*self._passing, return_exceptions=True)
 
-    async def _dial(self) -> tuple[Target, asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _dial(
+        self, outside: Target | None
+    ) -> tuple[Target, asyncio.StreamReader, asyncio.StreamWriter]:
+        """A client from `outside` must not look local to the leader, where guest may log in."""
         async with asyncio.timeout(WAIT_FOR_LEADER):
             while True:
                 if target := self._target():
+                    source = outside if is_loopback(target[0]) else None
                     with contextlib.suppress(OSError):
                         async with asyncio.timeout(DIAL_TIMEOUT):
-                            return target, *await asyncio.open_connection(*target, limit=CHUNK)
+                            return target, *await asyncio.open_connection(
+                                *target, limit=CHUNK, local_addr=source
+                            )
                 await asyncio.sleep(POLL)
 
-    async def _pass_on(self, accepted: socket.socket) -> None:
+    async def _pass_on(self, accepted: socket.socket, host: str) -> None:
         with contextlib.ExitStack() as stack:
             stack.enter_context(accepted).setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            outside = None if is_loopback(host) else (accepted.getsockname()[0], 0)
             try:
-                target, from_leader, to_leader = await self._dial()
+                target, from_leader, to_leader = await self._dial(outside)
                 stack.callback(to_leader.close)
                 from_client, to_client = await asyncio.open_connection(
                     sock=socket.socket(fileno=accepted.detach()), limit=CHUNK
