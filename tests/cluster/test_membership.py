@@ -1,7 +1,9 @@
 """Joining a cluster, being refused by it, and what happens when etcd fails."""
 
+import http.server
 import json
 import shutil
+import threading
 
 import pytest
 import trustme
@@ -59,6 +61,25 @@ def test_a_wrong_join_names_its_cause_and_changes_nothing(nodes):
     with pytest.raises(ClusterError, match="is running already"):
         nodes.cluster.join(nodes.home / "b", node="a", peer_address="127.0.0.1:0")
     assert everything(nodes) == before
+
+
+@pytest.mark.parametrize("page", [b"{}", b"404 page not found"])
+def test_another_server_does_not_pass_for_an_empty_etcd(tmp_path, page):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + page)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        with pytest.raises(ClusterError, match="not the client port of etcd"):
+            Cluster("shop", url).join(tmp_path / "a", node="a", peer_address="127.0.0.1:0")
+    assert not (tmp_path / "a").exists()
+    with pytest.raises(ValueError, match="not with commas"):
+        Cluster("shop", f"{url},{url}")
+    with pytest.raises(TypeError, match="secret must be a str"):
+        Cluster("shop", url, secret=b"bytes")
 
 
 def test_the_commands_show_hand_over_and_replace(three):
@@ -150,7 +171,11 @@ def test_nodes_prove_their_certificates_and_their_secret(etcd, tmp_path):
             with pytest.raises(ClusterError, match=cause):
                 nodes.start("c", Cluster(nodes.name, etcd.url, tls=tls, secret="shared"))
         guess = Cluster(nodes.name, etcd.url, tls=ours, secret="guess")
-        assert [node.lag for node in guess.status().nodes] == [None, None]
+        for call in (guess.status, guess.hand_over, lambda: guess.replace("b", "d")):
+            with pytest.raises(ClusterError, match="another secret"):
+                call()
+        stranger = Cluster(nodes.name, etcd.url, tls=ours)
+        assert [node.lag for node in stranger.status().nodes] == [None, None]
         assert drain(nodes.lead_with("b").queues["q"]) == [b"private"]
 
 

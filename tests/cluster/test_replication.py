@@ -1,8 +1,12 @@
 """What a cluster keeps, as its nodes come, go and change roles."""
 
 import asyncio
+import contextlib
+import errno
+import fcntl
 import shutil
 import threading
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -10,7 +14,8 @@ from store_tools import KIB, MIB, TO_DEAD, bodies, body_for, drain, numbered, wa
 
 import spillq
 from spillq import _cli, aio
-from spillq.cluster import ClusterError, _leading
+from spillq.cluster import ClusterError, _copying, _leading, _shipping
+from spillq.cluster._directory import Directory
 
 
 def fill(store, sent, name="q"):
@@ -208,6 +213,60 @@ def test_a_damaged_leader_steps_aside_and_is_mended(three, found_by):
     assert [alone(three.home / name) for name in "abc"] == [sent] * 3
 
 
+def test_a_damaged_leader_keeps_its_store_while_no_other_node_has_one(nodes, caplog):
+    nodes.start("ab")
+    nodes.await_in_sync("ab")
+    _, store = nodes.leader()
+    fill(store, [b"sound"])
+    fill(store, [b"the body that rots", *[bytes(1000)] * 200], "rotten")
+    store = nodes.lead_with("b")
+    spoil(nodes.home / "b", b"the body that rots")
+    nodes.wipe("a")
+    nodes.start("a")
+    wait_until(lambda: caplog.text.count("node a does not follow: in ") >= 2)
+    assert store.queues["q"].fetch().body == b"sound"
+
+
+def test_a_node_with_no_room_for_a_copy_says_so_and_tries_again(nodes, monkeypatch, caplog):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_copying.IncomingCopy, "_sync", full)
+        nodes.start("ab")
+        wait_until(lambda: "cannot keep a copy of the store: [Errno 28]" in caplog.text)
+    nodes.await_in_sync("ab")
+
+
+def test_no_error_ends_the_thread_that_sends_to_a_follower(three, monkeypatch):
+    ask, errors = _shipping.Sender._ask, [MemoryError()]
+
+    def ask_or_fail(*arguments):
+        with contextlib.suppress(IndexError):
+            raise errors.pop()
+        ask(*arguments)
+
+    monkeypatch.setattr(_shipping.Sender, "_ask", ask_or_fail)
+    _, store = three.leader()
+    assert store.wait_confirmed(store.declare_queue("q").enqueue(b"x"), 30)
+    assert not errors
+    three.await_in_sync("abc")
+
+
+def test_an_alarm_s_callback_may_wait_for_a_confirm_while_a_follower_goes(three):
+    _, store = three.leader()
+    queue, confirmed = store.declare_queue("q"), []
+
+    def callback(_):
+        time.sleep(2 * _leading.TICK)  # so that the leader's thread has come to the alarms
+        three.stop("c")
+        confirmed.append(store.wait_confirmed(queue.enqueue(b"alarm"), 30))
+
+    store.add_alarm("memory", 1, callback=callback)
+    wait_until(lambda: confirmed)
+    assert confirmed == [True]
+
+
 def test_a_disk_that_was_rolled_back_is_not_elected(three, caplog):
     fill(three.leader()[1], [b"first"])
     shutil.copytree(three.home / "b", three.home / "snapshot")
@@ -230,6 +289,40 @@ def test_a_store_that_was_opened_alone_does_not_rejoin(three):
     spillq.open(three.home / "c").close()
     with pytest.raises(ClusterError, match="opened outside its cluster"):
         three.start("c")
+
+
+def test_no_command_takes_a_stopped_node_out_of_its_cluster_unasked(nodes):
+    nodes.start("a", replicas=1)
+    fill(nodes.leader()[1], [b"kept"])
+    nodes.stop("a")
+    path, backup = str(nodes.home / "a"), str(nodes.home / "backup")
+    for words in (["backup", path, backup], ["compact", path], ["purge", path, "q", "--yes"]):
+        result = CliRunner().invoke(_cli.main, words)
+        assert (result.exit_code, "stopped node of a cluster" in result.output) == (4, True)
+    nodes.start("a")
+    nodes.leader()
+    nodes.stop("a")
+    (nodes.home / "a" / "spillq.node").unlink()
+    assert CliRunner().invoke(_cli.main, ["backup", path, backup]).exit_code == 0
+    assert alone(backup) == [b"kept"]
+
+
+def test_a_node_outlasts_another_holder_of_its_store_s_lock(nodes, monkeypatch):
+    nodes.start("a", replicas=1)
+    _, store = nodes.leader()
+    fill(store, [b"kept"])
+    follow, met = Directory.follow, []
+
+    def follow_while_locked(directory):
+        with (directory.path / "spillq.lock").open() as lock:
+            if not met:
+                met.append(fcntl.flock(lock, fcntl.LOCK_EX))
+            return follow(directory)
+
+    monkeypatch.setattr(Directory, "follow", follow_while_locked)
+    store.close()
+    assert drain(nodes.leader()[1].queues["q"]) == [b"kept"]
+    assert met
 
 
 def test_closing_the_store_confirms_it_and_gives_up_the_lead(three):

@@ -96,6 +96,7 @@ class Alarms:
         self._directory = Path(engine.path).absolute()
         self._alarms: list[Alarm] = []
         self._lock = threading.RLock()
+        self._publishing = threading.RLock()  # which, unlike the other, no callback holds
         self._has_thread = False
         self._lacks_majority = False
         self.raised: tuple[str, ...] = ()
@@ -104,6 +105,7 @@ class Alarms:
 
     def _after_fork(self) -> None:
         self._lock, self.waiting, self._has_thread = threading.RLock(), set(), False
+        self._publishing = threading.RLock()
         self._monitor_if_needed()
 
     def _monitor_if_needed(self) -> None:
@@ -139,17 +141,17 @@ class Alarms:
                 alarm._announce()
 
     def set_lacks_majority(self, lacks: bool) -> None:
-        """For a cluster's leader, which holds producers back as an alarm does."""
-        with self._lock:
-            self._lacks_majority = lacks
-            self._publish()
+        """For a cluster's leader, whose thread must not wait for a callback that waits for it."""
+        self._lacks_majority = lacks
+        self._publish()
 
     def _publish(self) -> None:
-        kinds: list[str] = [alarm.kind for alarm in self._alarms if alarm.raised]
-        raised = tuple(dict.fromkeys(kinds + ["majority"] * self._lacks_majority))
-        if raised != self.raised:
-            self.raised = raised
-            self.wake_all()
+        with self._publishing:
+            kinds: list[str] = [alarm.kind for alarm in self._alarms if alarm.raised]
+            raised = tuple(dict.fromkeys(kinds + ["majority"] * self._lacks_majority))
+            if raised != self.raised:
+                self.raised = raised
+                self.wake_all()
 
     def wake_all(self) -> None:
         for wake in self.waiting.copy():

@@ -17,7 +17,7 @@ from spillq.cluster._etcd import Etcd
 from spillq.cluster._link import Credentials
 from spillq.cluster._node import Node
 from spillq.cluster._peers import PeerPort
-from spillq.cluster._record import Member, Record, Registry
+from spillq.cluster._record import Member, Record, Registry, View
 from spillq.cluster._settings import MAX_REPLICAS, Tls, check_name
 from spillq.cluster._status import Status, status_of
 
@@ -57,6 +57,8 @@ class Cluster:
         etcd_tls: Tls | None = None,
         etcd_login: tuple[str, str] | None = None,
     ) -> None:
+        if not isinstance(secret, str | None):
+            raise TypeError(f"secret must be a str or None, not {type(secret).__name__}")
         urls = [etcd] if isinstance(etcd, str) else list(etcd)
         self._registry = Registry(Etcd(urls, etcd_tls, etcd_login), check_name(name, "a cluster"))
         self._credentials = Credentials((secret or "").encode(), tls)
@@ -96,8 +98,15 @@ class Cluster:
             stack.pop_all()
         return started
 
+    def _read(self) -> View:
+        """An operator needs no secret, since etcd says who may read and write."""
+        view = self._registry.require()
+        if self._credentials.has_secret:
+            _joining.check_secret(self._credentials, self._registry.cluster, view.record)
+        return view
+
     def status(self) -> Status:
-        view, lags = self._registry.require(), {}
+        view, lags = self._read(), {}
         leader, members = view.record.leader, view.record.members
         if view.is_leased and leader in members:
             with contextlib.suppress(OSError):
@@ -107,7 +116,7 @@ class Cluster:
 
     def _change(self, change: Callable[[Record], Record]) -> Record:
         while True:
-            view = self._registry.require()
+            view = self._read()
             if written := self._registry.write(view, change(view.record)):
                 return written.record
 

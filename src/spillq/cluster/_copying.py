@@ -1,16 +1,17 @@
 """Receiving a copy of the leader's store. It takes the place of the node's own only once it has
 been checked, so damage does not spread."""
 
+import contextlib
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from spillq import _core
 from spillq._data import _facts
-from spillq._data._errors import CorruptionError, DamagedSourceError
+from spillq._data._errors import ClusterError, CorruptionError, DamagedSourceError
 from spillq.cluster._directory import Directory, new_disk_id
 
 INCOMING = "spillq.incoming"
@@ -38,7 +39,17 @@ def remove_copy(directory: Directory) -> None:
         shutil.rmtree(path)
 
 
+@contextlib.contextmanager
+def _on_own_disk() -> Iterator[None]:
+    """An OSError would pass for the end of the link, which is not worth a word."""
+    try:
+        yield
+    except OSError as error:
+        raise ClusterError(f"it cannot keep a copy of the store: {error}") from None
+
+
 class IncomingCopy:
+    @_on_own_disk()
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self.path = directory.path / INCOMING
@@ -50,6 +61,7 @@ class IncomingCopy:
     def __enter__(self) -> Self:
         return self
 
+    @_on_own_disk()
     def __exit__(self, *exception: object) -> None:
         try:
             if self._file:
@@ -63,6 +75,7 @@ class IncomingCopy:
             os.fsync(self._file.fileno())
         self._unsynced = 0
 
+    @_on_own_disk()
     def write(self, name: str, data: bytes) -> None:
         if self._file is None or Path(self._file.name).name != name:
             self._sync()
@@ -77,7 +90,8 @@ class IncomingCopy:
 
     def finish(self, root: bytes, report: Callable[[], None]) -> None:
         """Calls `report` about once a second."""
-        self._sync()
+        with _on_own_disk():
+            self._sync()
         _core.finish_copy(str(self.path), root)
         try:
             _core.inspect("verify", str(self.path), str(self.path), _Verification(report))

@@ -16,6 +16,7 @@ from spillq.cluster._settings import Tls
 
 TIMEOUT = 1.0  # seconds, for one endpoint
 LOGIN_TIMEOUT = 5.0  # etcd hashes the password slowly, on purpose
+NOT_ETCD = "what answers there is not the client port of etcd 3.4 or later"
 
 
 class Value(NamedTuple):
@@ -34,6 +35,8 @@ def _encode(text: str | bytes) -> str:
 
 
 def _check_url(url: str) -> str:
+    if "," in url:
+        raise ValueError("give the addresses of etcd one by one, not with commas between them")
     parts = urllib3.util.parse_url(url)
     if parts.scheme not in ("http", "https") or not parts.host or parts.auth:
         raise ValueError("an address of etcd is a URL with no login, as in http://127.0.0.1:2379")
@@ -58,7 +61,10 @@ class Etcd:
         response = self._pool.request(
             "POST", url, body=msgspec.json.encode(body), headers=headers, timeout=timeout
         )
-        return response.status, msgspec.json.decode(response.data, type=dict)
+        try:
+            return response.status, msgspec.json.decode(response.data, type=dict)
+        except msgspec.DecodeError:
+            raise ClusterError(NOT_ETCD) from None
 
     def _ask(self, url: str, path: str, body: object) -> Any:
         status = None
@@ -68,10 +74,12 @@ class Etcd:
             login = dict(zip(("name", "password"), self._login, strict=True))
             status, answer = self._post(f"{url}/v3/auth/authenticate", login, "", LOGIN_TIMEOUT)
             if status == 200:
-                self._token = answer["token"]
+                self._token = answer.get("token", "")
                 status, answer = self._post(f"{url}/v3/{path}", body, self._token, TIMEOUT)
         if status != 200 or "error" in answer:
             raise ClusterError(str(answer.get("message") or answer.get("error") or status))
+        if "header" not in answer and "result" not in answer:  # or it would pass for a wiped one
+            raise ClusterError(NOT_ETCD)
         return answer
 
     def _call(self, path: str, body: object) -> Any:
@@ -80,7 +88,7 @@ class Etcd:
             place = (first + turn) % len(self._urls)
             try:
                 answer = self._ask(self._urls[place], path, body)
-            except (urllib3.exceptions.HTTPError, msgspec.DecodeError, ClusterError) as error:
+            except (urllib3.exceptions.HTTPError, ClusterError) as error:
                 failures.append(f"{self._urls[place]} ({error})")
             else:
                 self._preferred = place

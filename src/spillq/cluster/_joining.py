@@ -42,9 +42,13 @@ def check_continuity(known: Identity, view: View | None, serial: int = 0) -> Non
         )
 
 
-def _check_credentials(credentials: Credentials, cluster: str, record: Record) -> None:
+def check_secret(credentials: Credentials, cluster: str, record: Record) -> None:
     if credentials.secret_check(record.id) != record.secret_check:
         raise ClusterError(f"Cluster {cluster!r} was founded with another secret.")
+
+
+def _check_credentials(credentials: Credentials, cluster: str, record: Record) -> None:
+    check_secret(credentials, cluster, record)
     if credentials.has_tls != record.has_tls:
         how = "with" if record.has_tls else "without"
         raise ClusterError(f"Cluster {cluster!r} was founded {how} TLS between its nodes.")

@@ -20,7 +20,7 @@ from spillq._store import Store
 from spillq.cluster import _messages as m
 from spillq.cluster._directory import Directory
 from spillq.cluster._following import Following, holding_of
-from spillq.cluster._in_sync import EVERYTHING, InSync
+from spillq.cluster._in_sync import EVERYTHING, Disk, InSync
 from spillq.cluster._lease import Lease
 from spillq.cluster._link import Credentials
 from spillq.cluster._record import Record, Registry, View
@@ -62,7 +62,7 @@ class Leadership:
         self._store: Store | None = None
         self._loader: threading.Thread | None = None
         self._unfit_for = ""
-        self._accusers: frozenset[str] = frozenset()
+        self._accusers: frozenset[Disk] = frozenset()
         self._failure: BaseException | None = None
         self._had_majority_at = time.monotonic()
         self.has_majority = True
@@ -85,7 +85,7 @@ class Leadership:
             if progress.is_linked and (progress.responds(now) or not progress.disk_id)
         }
 
-    def _report_unfit(self, accuser: str, cause: str) -> None:
+    def _report_unfit(self, accuser: Disk, cause: str) -> None:
         self._accusers |= {accuser}
         self._unfit_for = cause
 
@@ -185,8 +185,9 @@ class Leadership:
         """Only for a node that can take over, since most of the store may still be served."""
         if self._source.replica.state().has_damage:
             self._unfit_for = "it has found damage"
-        linked = {name for name, each in self._source.in_sync.followers.items() if each.is_linked}
-        if self._unfit_for and (linked | self._accusers) & self.record.in_sync.keys():
+        followers = self._source.in_sync.followers
+        linked = {(name, each.disk_id) for name, each in followers.items() if each.is_linked}
+        if self._unfit_for and (linked | self._accusers) & self.record.in_sync.items():
             self._parts.following.give_up_log(self._unfit_for)
             self._resign(self._unfit_for)
 

@@ -94,6 +94,10 @@ class Credentials:
     def has_tls(self) -> bool:
         return self._dialling is not None
 
+    @property
+    def has_secret(self) -> bool:
+        return bool(self._secret)
+
     def secret_check(self, cluster_id: str) -> str:
         """Slow to compute, since whoever reads etcd could try secrets against it."""
         return hashlib.scrypt(self._secret, salt=cluster_id.encode(), n=1 << 13, r=8, p=1).hex()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
-from spillq._data._errors import ClusterError, SpillqError
+from spillq._data._errors import ClusterError, SpillqError, StoreLockedError
 from spillq._store import Store
 from spillq.cluster import _election, _joining
 from spillq.cluster import _messages as m
@@ -159,7 +159,8 @@ class Node:
     def _run(self) -> None:
         try:
             while not self._closing.is_set():
-                with contextlib.suppress(ClusterError):
+                # Another process may take the store's lock for a moment, as this changes roles.
+                with contextlib.suppress(ClusterError, StoreLockedError):
                     if (view := self._read_view()) and not view.is_leased:
                         self._stand(view)
                 self._closing.wait(TICK)

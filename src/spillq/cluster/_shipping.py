@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spillq import _core
-from spillq._data._errors import SpillqError, StoreClosedError, StoreFailedError
+from spillq._data._errors import StoreClosedError, StoreFailedError
 from spillq.cluster import _messages as m
-from spillq.cluster._in_sync import InSync, Progress
+from spillq.cluster._in_sync import Disk, InSync, Progress
 from spillq.cluster._link import Credentials, Link, LinkError, RefusedError
 from spillq.cluster._record import Record
 
@@ -33,7 +33,7 @@ class Source(NamedTuple):
     credentials: Credentials
     copying: threading.Lock  # a store makes one copy at a time
     keep_log: Callable[[], None]
-    report_unfit: Callable[[str, str], None]  # which follower shows it, and how
+    report_unfit: Callable[[Disk, str], None]  # which follower shows it, and how
 
 
 class _LogIsGoneError(Exception):
@@ -46,6 +46,8 @@ class Sender:
         self._progress = source.in_sync.followers[name] = Progress(needs_from=needs_from)
         self._stopped = threading.Event()
         self._link: Link | None = None
+        self._disk: Disk = name, 0  # as the follower last said
+        self._has_begun_copy = False
         threading.Thread(target=self._run, name=f"spillq-send-{name}", daemon=True).start()
 
     def stop(self) -> None:
@@ -55,23 +57,25 @@ class Sender:
             link.interrupt()
 
     def _run(self) -> None:
-        complaint, delay = "", 0.0
+        delay = 0.0
         while not self._stopped.wait(delay):
             delay = REDIAL_DELAY
             try:
                 self._dial_and_lead()
             except (StoreClosedError, StoreFailedError):
                 return  # the term is over
-            except (OSError, SpillqError, ValueError) as error:
-                if isinstance(error, RefusedError) and error.blames_damage:
-                    self._source.report_unfit(
-                        self._name, f"node {self._name} was sent damage: {error}"
-                    )
+            except Exception as error:  # with no thread, confirms would wait for the node for ever
+                self._note_failure(error)
+                if isinstance(error, RefusedError) or self._has_begun_copy:
                     delay = REFUSED_DELAY
-                if not self._stopped.is_set() and (self._progress.is_linked or not complaint):
-                    complaint = str(error) or type(error).__name__
-                    log.warning("node %s does not follow: %s", self._name, complaint)
-            self._progress.is_linked = False
+            self._progress.is_linked = self._has_begun_copy = False
+
+    def _note_failure(self, error: Exception) -> None:
+        if isinstance(error, RefusedError) and error.blames_damage:
+            self._source.report_unfit(self._disk, f"node {self._name} was sent damage: {error}")
+        if not self._stopped.is_set() and self._progress.is_linked is not False:
+            cause = str(error) or type(error).__name__
+            log.warning("node %s does not follow: %s", self._name, cause)
 
     def _dial_and_lead(self) -> None:
         record = self._source.record()
@@ -97,7 +101,7 @@ class Sender:
         end = min(holding.end, later[1] if later else self._source.replica.state().end)
         if end < holding.confirmed:
             cause = f"node {self._name} has confirmed messages that this one lacks"
-            self._source.report_unfit(self._name, cause)
+            self._source.report_unfit(self._disk, cause)
             raise LinkError(cause)
         link.send(m.Cut(end))
         return end
@@ -109,6 +113,7 @@ class Sender:
 
     def _stream(self, link: Link, holding: m.Holding) -> None:
         replica, epoch = self._source.replica, holding.epoch
+        self._disk, self._has_begun_copy = (self._name, holding.disk_id), False
         sent, wait = self._cut(link, holding), 0.0
         while not self._stopped.is_set():
             later = self._source.record().term_after(epoch)
@@ -136,6 +141,7 @@ class Sender:
     def _copy(self, link: Link) -> m.Holding:
         replica, usual = self._source.replica, link.socket.gettimeout()
         self._progress.disk_id, self._progress.is_linked = 0, True
+        self._disk, self._has_begun_copy = (self._name, 0), True
         link.socket.settimeout(COPY_TIMEOUT)
         with self._source.copying:
             root, self._progress.needs_from, sizes = replica.begin_copy()
