@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from types import EllipsisType, MappingProxyType
+from types import EllipsisType
 from typing import Any
 
 from spillq._core import Publisher, Queue
@@ -42,7 +42,7 @@ class Namespace(Publisher):
         """That of a Store, which is the default namespace, is empty."""
         return self._catalog.name
 
-    def _view(self, members: dict[str, Member], refresh: Callable[[], None]) -> View[Member]:
+    def _view(self, members: dict[str, Member], refresh: Callable[[], object]) -> View[Member]:
         return RefreshingView(members, refresh) if self._engine.is_shared else View(members)
 
     # ---- Queues ----
@@ -110,8 +110,9 @@ class Namespace(Publisher):
 
     @property
     def exchanges(self) -> Mapping[str, Exchange]:
-        """The exchanges by name, as they are now. The default one is not listed."""
-        return MappingProxyType(self._topology.exchanges())
+        """The exchanges by name, read-only. The default one is not listed."""
+        declared = self._view(self._topology.exchanges, self._engine.refresh)
+        return WrappedView(declared, lambda exchange: exchange.listed)
 
     def bindings(self, exchange: str | None = None) -> list[Binding]:
         """The bindings from this exchange, or from all."""

@@ -35,7 +35,7 @@ class View(Mapping[str, Member]):
 class RefreshingView(View[Member]):
     """Of members that another process may change."""
 
-    def __init__(self, members: dict[str, Member], refresh: Callable[[], None]) -> None:
+    def __init__(self, members: dict[str, Member], refresh: Callable[[], object]) -> None:
         self._latest, self._refresh = members, refresh
 
     @property

@@ -263,6 +263,16 @@ def test_churn_costs_a_steady_binding_no_message(store, queue):
     assert len(queue) == sent
 
 
+def test_the_exchanges_are_a_view_that_may_be_iterated_while_they_change(store):
+    exchanges = store.exchanges
+    for name in "ab":
+        store.declare_exchange(name, "direct")
+    assert exchanges["b"].type == "direct"
+    for name in exchanges:
+        store.delete_exchange(name)
+    assert exchanges == {}
+
+
 def test_an_exchange_keeps_its_metadata(store, reopen):
     store.declare_exchange("kept", "direct", metadata={"internal": True, "owner": b"\xff"})
     store.declare_exchange("plain", "direct", metadata={})

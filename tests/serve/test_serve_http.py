@@ -103,6 +103,8 @@ def test_publishing_getting_and_purging(api, channel):
     assert api.post(path, message | {"routing_key": "none"}) == {"routed": False}
     for wrong in ({"user_id": "bob"}, {"expiration": "x"}, {"priority": 256}, {"colour": 1}):
         assert api.ask("POST", path, message | {"properties": wrong}).status == 400
+    for headers in ({"n" * 256: 1}, {"outer": [{"é" * 128: 1}]}):
+        assert api.ask("POST", path, message | {"properties": {"headers": headers}}).status == 400
     first, _ = api.post(get, {"count": 2, "ackmode": "ack_requeue_true"})
     assert (first["properties"], first["payload"], first["message_count"]) == (
         properties,

@@ -289,9 +289,9 @@ class Topology:
 
     # ---- Listing ----
 
-    def exchanges(self) -> dict[str, Exchange]:
-        self._engine.refresh()
-        return {name: each.listed for name, each in self._router.exchanges.copy().items()}
+    @property
+    def exchanges(self) -> dict[str, DeclaredExchange]:
+        return self._router.exchanges
 
     def bindings(self, exchange: object) -> Iterator[Binding]:
         self._engine.refresh()

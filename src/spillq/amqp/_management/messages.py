@@ -64,12 +64,22 @@ class SendBackForm(Struct):
     count: Annotated[int, Meta(ge=1, le=MAX_COUNT)] = MAX_COUNT
 
 
+def _check_field_names(value: object) -> None:
+    if isinstance(value, dict):
+        if any(len(name.encode()) > MAX_SHORT_STRING for name in value):
+            raise ValueError(f"a header's name may have {MAX_SHORT_STRING} bytes at most")
+        value = list(value.values())
+    for each in value if isinstance(value, list) else ():
+        _check_field_names(each)
+
+
 def _encode_property(name: str, value: Any) -> bytes:
     if value is None:
         return b""
     if name == "headers":
         if not isinstance(value, dict):
             raise ValueError("the property 'headers' must be an object")
+        _check_field_names(value)
         return encode_table(value)
     width = _WIDTHS.get(name)
     if objection := objection_to(value, range(1 << 8 * width) if width else str):
