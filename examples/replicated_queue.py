@@ -3,6 +3,7 @@
 It needs `etcd` on the path, and starts one of its own.
 """
 
+import contextlib
 import multiprocessing
 import socket
 import subprocess
@@ -55,6 +56,14 @@ def start_etcd(home: Path, url: str) -> "subprocess.Popen[bytes]":
     return process
 
 
+def wait_for_three_nodes(cluster: Cluster) -> None:
+    while True:
+        with contextlib.suppress(ClusterError):  # until one of them has founded it
+            if len(cluster.status().in_sync) == 3:
+                return
+        time.sleep(0.1)
+
+
 def watch(pipes: list[Connection], at_least: int) -> tuple[str, int]:
     """Until so many are confirmed. Returns the leader, and how many."""
     while True:
@@ -76,15 +85,16 @@ def main(home: Path, etcd: str) -> None:
     }
     for process in nodes.values():
         process.start()
-    while len(Cluster("demo", etcd).status().in_sync if (home / "c").exists() else ()) < 3:
-        time.sleep(0.1)
+    wait_for_three_nodes(Cluster("demo", etcd))
     leader, confirmed = watch([reading for reading, _ in pipes.values()], 20_000)
 
     nodes[leader].kill()
     nodes[leader].join()
-    killed_at, (last_words, _) = time.monotonic(), pipes.pop(leader)
-    while last_words.poll():
-        _, confirmed = last_words.recv()
+    killed_at, (last_words, writing) = time.monotonic(), pipes.pop(leader)
+    writing.close()
+    with contextlib.suppress(EOFError):
+        while True:
+            _, confirmed = last_words.recv()
     print(f"Killed the leader, {leader}, after {confirmed:,} confirmed messages.")
 
     others = [reading for reading, _ in pipes.values()]

@@ -17,7 +17,7 @@ ROOT_VERSION_AT, ROOT_CHECK_AT = 8, 12
 
 def test_every_error_is_a_spillq_error():
     errors = [getattr(spillq, name) for name in spillq.__all__ if name.endswith("Error")]
-    assert len(errors) == 11
+    assert len(errors) == 12
     assert all(issubclass(error, spillq.SpillqError) for error in errors)
 
 

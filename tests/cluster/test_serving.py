@@ -68,8 +68,12 @@ def test_clients_of_any_node_outlive_a_kill_a_stop_and_the_loss_of_a_majority(no
     nodes.await_in_sync("abc")
     nodes.cluster.hand_over("a")
     publish(servers["b"], b"1")
-    overview = json.loads(get(f"{servers['c'].http}/api/overview"))["cluster"]
-    assert (overview["leader"], overview["in_sync"]) == ("a", ["a", "b", "c"])
+
+    def follower_has_heard():
+        overview = json.loads(get(f"{servers['c'].http}/api/overview"))["cluster"]
+        return (overview["leader"], overview["in_sync"]) == ("a", ["a", "b", "c"])
+
+    wait_until(follower_has_heard)
     assert 'spillq_cluster_lag_bytes{node="b"}' in get(servers["a"].metrics)
     assert "spillq_cluster_leads 0.0" in get(servers["b"].metrics)
 
