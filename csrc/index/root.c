@@ -113,7 +113,11 @@ sq_status sq_root_open(sq_root_file *roots, sq_disk *disk, sq_root *root, sq_cal
     roots->serial = root->serial;
     /* Of two intact copies, the newer may be only in the cache. A lone one is durable. */
     roots->next_copy = both ? newest : !newest;
-    bool agree = both && copies[0].root.checkpoint == copies[1].root.checkpoint;
+    bool agree = both && copies[0].root.checkpoint == copies[1].root.checkpoint &&
+                 copies[0].root.next_id == copies[1].root.next_id;
+    /* A reopening gives out ids once one copy is durable, and that one may be what was lost. */
+    if (root->closed && !agree)
+        root->next_id += SQ_ID_BLOCK;
     /* Then the older is durable, and no page or segment is freed before the next write. */
     roots->was_closed = agree && root->closed && root->version == SQ_FORMAT_VERSION;
     if (roots->was_closed)

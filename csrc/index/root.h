@@ -9,6 +9,9 @@
 #include "base/format.h"
 #include "os/file.h"
 
+/* A crash skips the rest of the block, so that no id is ever given out twice. */
+#define SQ_ID_BLOCK (UINT64_C(1) << 28)
+
 typedef struct sq_root_file {
     sq_file file;
     uint64_t serial;

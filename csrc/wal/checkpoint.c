@@ -10,11 +10,9 @@
 #define MANY_PAGES 2048
 #define SCATTERED_CHANGES_PER_PAGE 32
 
-/* A crash skips the rest of the block, so that no id is ever given out twice. */
-#define ID_BLOCK (UINT64_C(1) << 28)
-_Static_assert(ID_BLOCK > (uint64_t)SQ_CHECKPOINT_LONG_OVERDUE * SQ_CHECKPOINT_CHANGES *
-                                  SQ_UNLOGGED_IDS_PER_CHANGE +
-                              SQ_MAX_BATCH,
+_Static_assert(SQ_ID_BLOCK > (uint64_t)SQ_CHECKPOINT_LONG_OVERDUE * SQ_CHECKPOINT_CHANGES *
+                                     SQ_UNLOGGED_IDS_PER_CHANGE +
+                                 SQ_MAX_BATCH,
                "callers must have to wait for a checkpoint before they can use up a block");
 
 sq_root sq_root_reopened(const sq_root *closed)
@@ -22,7 +20,7 @@ sq_root sq_root_reopened(const sq_root *closed)
     sq_root root = *closed;
     root.checkpoint++;
     root.epoch++;
-    root.next_id += ID_BLOCK;
+    root.next_id += SQ_ID_BLOCK;
     root.closed = false;
     root.disk_id = 0;
     return root;
@@ -229,7 +227,7 @@ static sq_root describe(sq_checkpoints *checkpoints, const sq_page_map *map, boo
         .checkpoint = ++checkpoints->number,
         .store_id = state->log.store_id,
         .position = sq_log_tail(&state->log),
-        .next_id = state->next_id + (closed ? 0 : ID_BLOCK),
+        .next_id = state->next_id + (closed ? 0 : SQ_ID_BLOCK),
         .next_object = state->next_object,
         .wide_generations = state->next_wide - SQ_FIRST_WIDE,
         .next_outbox_entry = state->next_outbox_entry,

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import stat
 import struct
 from pathlib import Path
@@ -19,6 +20,23 @@ def test_every_error_is_a_spillq_error():
     errors = [getattr(spillq, name) for name in spillq.__all__ if name.endswith("Error")]
     assert len(errors) == 12
     assert all(issubclass(error, spillq.SpillqError) for error in errors)
+
+
+@pytest.mark.parametrize("torn_copy", [0, 1])
+def test_no_id_is_given_again_if_only_the_root_of_the_last_close_is_left(
+    open_store, tmp_path, torn_copy
+):
+    with open_store(tmp_path / "store") as store:
+        store.declare_queue("q").enqueue(b"confirmed")
+    shutil.copytree(tmp_path / "store", tmp_path / "cut")
+    with open_store(tmp_path / "store") as store:
+        unconfirmed = store.queues["q"].enqueue(b"lost in a power cut")
+    with (tmp_path / "cut" / "spillq.root").open("r+b") as root:
+        root.seek(torn_copy * ROOT_COPY_SIZE)
+        root.write(bytes(512))
+    queue = open_store(tmp_path / "cut").queues["q"]
+    assert queue.enqueue(b"new") > unconfirmed
+    assert queue.fetch().body == b"confirmed"
 
 
 @pytest.mark.parametrize("convert", [str, os.fsencode, Path])
