@@ -86,7 +86,10 @@ def test_churn_through_compaction_and_handovers_leaves_small_equal_stores(three)
         three.lead_with(name)
 
     def log_bytes(name):
-        return sum(file.stat().st_blocks * 512 for file in (three.home / name).glob("*.seg"))
+        while True:
+            with contextlib.suppress(FileNotFoundError):  # the node deletes segments meanwhile
+                files = (three.home / name).glob("*.seg")
+                return sum(file.stat().st_blocks * 512 for file in files)
 
     wait_until(lambda: max(map(log_bytes, "bc")) < 2 * MIB)  # of 6 MB
     three.stop("bca")
