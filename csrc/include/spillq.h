@@ -702,6 +702,7 @@ sq_status sq_dead_letter_move(sq_store *store, sq_dead_letter *letter, sq_queue 
 
 typedef enum sq_event {
     SQ_HAS_READY,     /* the queue has a ready or a reserved message */
+    SQ_HAS_TURN,      /* the same; but in a shared store it waits in line with blocked fetches */
     SQ_HAS_ROOM,      /* the queue's limits allow `count` more, of `bytes` in all, or never can */
     SQ_HAS_CONFIRMED, /* the store has confirmed the id `count` */
     SQ_HAS_SYNCED,    /* all that was done before the watch started is on disk */

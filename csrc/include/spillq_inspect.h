@@ -216,9 +216,10 @@ typedef struct sq_restored {
 } sq_restored;
 
 /* Stores the payload once and places it as described, on `queues[i]` for placement i. An id of 0
- * takes the next; any other must be below the next, and never have been used in this store. No
- * limit of a queue applies, and dying messages are left for the next open, behind all others. A
- * keyed placement takes the key over. On a table it must be keyed, and replaces the key's row.
+ * takes the next; any other must be below the next, and never have been used in this store. A
+ * queue that has been given limits drops nothing for it, but is SQ_REFUSED. Dying messages are left
+ * for the next open, behind all others. A keyed placement takes the key over. On a table it must be
+ * keyed, and replaces the key's row.
  *
  * Only a dying message can hand its payload on. So if `lender`, which may be NULL, has the `twin`
  * dying in lane 0 with the same bytes, this message takes them from it, and it is removed. */

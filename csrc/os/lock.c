@@ -5,7 +5,9 @@
 
 #define GIVE_WAY_FOR 50  /* microseconds: about as long as a turn of work */
 #define LONGEST_NAP 1000 /* microseconds */
-#define PATIENCE 200     /* microseconds: about what it costs to hand a call to a thread */
+#define LONGEST_SPIN 60  /* microseconds: a few calls on batches */
+#define MOST_SPINNERS 2
+#define PATIENCE 200 /* microseconds: about what it costs to hand a call to a thread */
 
 void sq_lock_init(sq_lock *lock, const sq_disk *disk, void (*wake_all)(void *), void *owner)
 {
@@ -25,13 +27,19 @@ void sq_lock_destroy(sq_lock *lock)
     pthread_mutex_destroy(&lock->drop_mutex);
 }
 
+static bool spin_for(sq_lock *lock)
+{
+    for (int64_t until = sq_steady_time() + LONGEST_SPIN; sq_steady_time() < until; sq_relax())
+        if (!atomic_load_explicit(&lock->is_taken, memory_order_relaxed) && sq_take_if_free(lock))
+            return true;
+    return false;
+}
+
 /* A drop has no fence, so one that comes just as this thread marks the lock as awaited can miss the
  * mark. That is why it never sleeps for long. The mark stays set when it takes the lock, for the
  * sake of those still asleep. */
-void sq_wait_for_lock(sq_lock *lock, sq_call *call)
+static void sleep_for(sq_lock *lock)
 {
-    sq_blocking(call);
-    atomic_fetch_add(&lock->contenders, 1);
     pthread_mutex_lock(&lock->drop_mutex);
     for (;;) {
         atomic_store(&lock->is_awaited, true);
@@ -41,6 +49,15 @@ void sq_wait_for_lock(sq_lock *lock, sq_call *call)
         sq_condition_wait_until(&lock->dropped, &lock->drop_mutex, until);
     }
     pthread_mutex_unlock(&lock->drop_mutex);
+}
+
+/* The calls of other processes meet here all the time, since no GIL makes them take turns. */
+void sq_wait_for_lock(sq_lock *lock, sq_call *call)
+{
+    sq_blocking(call);
+    unsigned others = atomic_fetch_add(&lock->contenders, 1);
+    if (!call->has_caller || others >= MOST_SPINNERS || !spin_for(lock))
+        sleep_for(lock);
     atomic_fetch_sub(&lock->contenders, 1);
 }
 

@@ -15,6 +15,16 @@ void sq_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, 
 
 void sq_sleep(int64_t microseconds);
 
+/* For each turn of a loop that waits for another processor. */
+static inline void sq_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* Starts a thread that leaves asynchronous signals to the host's threads. Returns an errno. */
 int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 

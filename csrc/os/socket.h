@@ -40,6 +40,11 @@ size_t sq_socket_receive(const sq_socket *socket, void *data, size_t size);
 /* Whether it got exactly so many. */
 bool sq_socket_receive_all(const sq_socket *socket, void *data, size_t size);
 
+/* One byte, with a copy of the descriptor; or if `error` is not 0, with that in its place. The
+ * second returns that error, or EPIPE at the end of the stream. */
+bool sq_socket_send_descriptor(const sq_socket *socket, const sq_private *file, int error);
+int sq_socket_receive_descriptor(const sq_socket *socket, sq_private *file);
+
 /* Waits until either can be read, or for `timeout`, which is negative for no limit. Returns whether
  * the first can. */
 bool sq_sockets_await(const sq_socket *first, const sq_socket *second, int64_t timeout);

@@ -6,8 +6,9 @@
 
 /* The receipts after one mostly name the entries after its own, whose leaf has been claimed.
  * Selects those, and returns how many. */
-static size_t select_along_leaf(const sq_engine *engine, const sq_receipt *receipt, size_t most,
-                                sq_cursor *cursor, sq_selection *leaving)
+static size_t select_along_leaf(const sq_engine *engine, const sq_queue *queue,
+                                const sq_receipt *receipt, size_t most, sq_cursor *cursor,
+                                sq_selection *leaving, const sq_call *call)
 {
     const sq_item *entry = sq_cursor_item(cursor);
     size_t count = 0;
@@ -15,7 +16,8 @@ static size_t select_along_leaf(const sq_engine *engine, const sq_receipt *recei
     for (; count < most; count++, entry++, receipt++) {
         if (receipt[1].lane != receipt->lane || !sq_stands_alone(&entry[1]) ||
             !sq_key_equal(entry[1].key, (sq_key){entry->key.major, receipt[1].id}) ||
-            !sq_is_named_by(engine, &entry[1], &receipt[1]))
+            !sq_is_named_by(engine, &entry[1], &receipt[1]) ||
+            !sq_is_callers(engine->state, queue, receipt[1].id, call))
             break;
         sq_select(leaving, &entry[1]);
     }
@@ -35,9 +37,10 @@ SQ_HOT SQ_OUTLINED static sq_status remove_batch(sq_engine *engine, const sq_una
         SQ_TRY(sq_get_unacked_at(engine, unacked, i, &entry, call));
         bool stands_alone = sq_stands_alone(entry); /* and then selecting it does not pause */
         SQ_TRY(sq_select_to_remove(engine->journal, &leaving, cursor, entry, call));
-        if (!stands_alone || engine->state->is_shared) /* then each has its holder checked */
+        if (!stands_alone)
             continue;
-        size_t more = select_along_leaf(engine, receipt, unacked->count - i - 1, cursor, &leaving);
+        size_t more = select_along_leaf(engine, queue, receipt, unacked->count - i - 1, cursor,
+                                        &leaving, call);
         i += more;
         sq_count_work(call, (uint32_t)more);
     }

@@ -17,20 +17,32 @@ static bool has_come(const void *part, const sq_watch *watch)
 {
     const sq_queue *queue = part;
     return queue->state.deleted ||
-           (watch->event == SQ_HAS_READY ? sq_fetchable(queue) > 0 : room_is_settled(watch));
+           (watch->event == SQ_HAS_ROOM ? room_is_settled(watch) : sq_fetchable(queue) > 0);
 }
 
 void sq_queue_watch(sq_watch *watch)
 {
-    if (has_come(watch->queue, watch))
+    sq_queue *queue = watch->queue;
+    if (has_come(queue, watch)) {
         watch->notify(watch);
-    else
-        sq_watch_link(&watch->queue->watches, watch);
+    } else if (watch->event == SQ_HAS_TURN && queue->engine->state->is_shared) {
+        watch->count = ++queue->engine->turns;
+        sq_watch_link(&queue->fetches, watch);
+    } else {
+        sq_watch_link(&queue->watches, watch);
+    }
 }
 
 void sq_check_watches(sq_queue *queue)
 {
     sq_watches_notify(&queue->watches, has_come, queue);
+}
+
+static bool has_watch_in_line(const sq_watch *line)
+{
+    while (line && line->event != SQ_HAS_TURN)
+        line = line->next;
+    return line != NULL;
 }
 
 /* The latest turn is first in the list. */
@@ -41,7 +53,15 @@ void sq_wake_fetches(sq_queue *queue)
     for (const sq_watch *fetch = *rest; fetch; fetch = fetch->next)
         if (++waiting > wanted)
             rest = &(*rest)->next;
+    if (waiting > wanted && has_watch_in_line(*rest))
+        sq_sweep_by(queue->engine, queue, sq_now(queue->engine) + SQ_TURN_LASTS);
     sq_watches_notify(rest, NULL, NULL);
+}
+
+void sq_end_turns(sq_queue *queue)
+{
+    if (sq_has_turns_to_end(queue))
+        sq_watches_notify(&queue->fetches, NULL, NULL);
 }
 
 void sq_queue_wake_all(sq_queue *queue)

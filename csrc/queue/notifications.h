@@ -4,19 +4,31 @@
 
 #include "queue/letter_sources.h"
 
-/* Starts a watch for SQ_HAS_READY or SQ_HAS_ROOM. */
+/* A watch only tells a program, which may be busy or stopped. If the message is still there after
+ * so long, the rest of the line is woken too. */
+#define SQ_TURN_LASTS (5 * SQ_MILLISECOND)
+
+/* Starts a watch for an event of its queue. */
 void sq_queue_watch(sq_watch *watch);
 
 /* Notifies the watches whose event has come, or can no longer come. */
 SQ_OUTLINED void sq_check_watches(sq_queue *queue);
 
-/* Wakes as many blocked fetches as there are messages, those first with the earliest turns. */
+/* Wakes as many of the line as there are messages, those first with the earliest turns. */
 SQ_OUTLINED void sq_wake_fetches(sq_queue *queue);
+
+static inline bool sq_has_turns_to_end(const sq_queue *queue)
+{
+    return queue->fetches && sq_fetchable(queue) > 0 && queue->engine->state->session.id != 0;
+}
+
+/* For the timer. */
+void sq_end_turns(sq_queue *queue);
 
 /* For a queue that is deleted, or whose store fails or closes. */
 void sq_queue_wake_all(sq_queue *queue);
 
-/* Sleeps until one of those two wakes it, or the deadline in steady time. It drops the lock. */
+/* Sleeps until one of those wakes it, or the deadline in steady time. It drops the lock. */
 void sq_wait_for_message(sq_engine *engine, sq_queue *queue, uint64_t turn, int64_t deadline,
                          sq_call *call);
 

@@ -31,12 +31,12 @@ static inline bool sq_is_named_by(const sq_engine *engine, const sq_item *entry,
            (entry->entry.due != SQ_RESERVED && entry->entry.due > sq_now(engine));
 }
 
-static inline sq_status sq_check_holder(const sq_state *state, const sq_queue *queue, uint64_t id,
-                                        sq_call *call)
+/* In a shared store, only the process that fetched a message may settle it. */
+static inline bool sq_is_callers(const sq_state *state, const sq_queue *queue, uint64_t id,
+                                 const sq_call *call)
 {
-    return sq_holder_of(&state->session, queue->state.id, id) == sq_client_of(state, call)
-               ? SQ_OK
-               : SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " was fetched by another process", id);
+    return !state->is_shared ||
+           sq_holder_of(&state->session, queue->state.id, id) == sq_client_of(state, call);
 }
 
 /* `previous` is the receipt before it in a sorted batch of this queue's, or NULL. It may pause. */
@@ -48,8 +48,10 @@ static inline sq_status sq_get_unacked(const sq_engine *engine, sq_queue *queue,
         return SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " is named twice", receipt->id);
     SQ_TRY(sq_get_entry(engine, queue, receipt, entry, call));
     if (sq_is_named_by(engine, *entry, receipt))
-        return engine->state->is_shared ? sq_check_holder(engine->state, queue, receipt->id, call)
-                                        : SQ_OK;
+        return sq_is_callers(engine->state, queue, receipt->id, call)
+                   ? SQ_OK
+                   : SQ_FAIL(call, SQ_STALE, "message %" PRIu64 " was fetched by another process",
+                             receipt->id);
     return SQ_FAIL(call, SQ_STALE,
                    "this delivery of message %" PRIu64 " is already settled, or its lease is over",
                    receipt->id);

@@ -2,7 +2,7 @@
  *
  * The binding's handle is the *front* store. In a process that got the store's lock as it opened,
  * that is the engine itself, and calls on messages go straight to it. In any other case it is a
- * closed store, and each call is a request: to the owner's socket, or to the service of this
+ * closed store, and each call is a request: to the owner's process, or to the service of this
  * process if it has taken over.
  *
  * Locks are taken in the order `standing_mutex`, `joining`, `mutex`. */
@@ -11,12 +11,14 @@
 
 #include <stdatomic.h>
 
+#include "share/channel.h"
 #include "share/service.h"
 
 /* A slot, with its connection. One call at a time has it. */
 typedef struct sq_link {
     uint32_t slot;
     sq_socket socket;
+    sq_channel channel;
     uint64_t epoch;  /* of the owner that it is connected to */
     bool is_waiting; /* in a call that a close ends; under the member's mutex */
     sq_buffer out, in;

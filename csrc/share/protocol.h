@@ -1,8 +1,9 @@
 /* What a client and the owner say to each other.
  *
- * A connection starts with an sq_hello and an sq_welcome. Then the client sends a request and reads
- * its reply, one at a time. Each is a head and some data. Both ends run on one machine, so values
- * go as they lie in memory. The owner trusts nothing that it reads. */
+ * A connection starts with an sq_hello and an sq_welcome on its socket. The rest goes through a
+ * channel (share/channel.h): the client sends a request and reads its reply, one at a time. Each is
+ * a head and some data. Both ends run on one machine, so values go as they lie in memory. The owner
+ * trusts nothing that it reads. */
 #ifndef SQ_PROTOCOL_H
 #define SQ_PROTOCOL_H
 
@@ -12,7 +13,8 @@
 
 #define SQ_MAX_REQUEST (UINT64_C(3) << 30)
 #define SQ_MAX_SLOTS 1024 /* calls at once, of one client */
-/* The slot of the connection on which the owner wakes a client whose watches have been notified. */
+/* The slot of the connection on which the owner wakes a client whose watches have been notified.
+ * It has no channel. */
 #define SQ_WAKE_UP_SLOT SQ_MAX_SLOTS
 
 /* Every release starts both of its first messages with this. */
@@ -74,6 +76,8 @@ typedef enum sq_verb {
     SQ_VERB_LENGTH,       /* ; ready, reserved */
     SQ_VERB_QUEUE_STATS,  /* ; the figures */
     SQ_VERB_PAGE_OUT,
+    SQ_VERB_RESTORE,        /* a restored message; its id */
+    SQ_VERB_RESTORE_WINDOW, /* its end, a digest */
 
     SQ_VERB_DEMAND,     /* its name, room, the ids of queues */
     SQ_VERB_END_DEMAND, /* its name */
@@ -144,6 +148,15 @@ typedef struct sq_parsed_postings {
 
 /* Errors: SQ_INVALID, SQ_NO_MEMORY. */
 sq_status sq_get_postings(sq_parser *in, sq_parsed_postings *parsed, sq_call *call);
+
+/* ---- A message that is restored ---- */
+
+void sq_put_restored(sq_buffer *out, sq_queue *const *queues, const sq_message_facts *message);
+
+/* Its placements name their queues by id, and lie in `memory`. The rest points into the parsed
+ * bytes. Errors: SQ_INVALID, SQ_NO_MEMORY. */
+sq_status sq_get_restored(sq_parser *in, sq_buffer *memory, sq_message_facts *message,
+                          sq_call *call);
 
 /* ---- Deliveries, whose bodies have been loaded ---- */
 

@@ -110,13 +110,13 @@ static sq_status ask_owner(sq_rpc *rpc, sq_call *call)
     sq_link *link = rpc->link;
     sq_buffer *in = &link->in;
     memcpy(link->out.data, &rpc->request, sizeof rpc->request);
-    if (sq_socket_send(&link->socket, link->out.data, link->out.size) != 0)
+    if (!sq_channel_send(&link->channel, link->out.data, link->out.size))
         return SQ_WOULD_BLOCK;
     in->size = 0;
     for (uint64_t wanted = sizeof rpc->reply; in->size < wanted;) {
         if (!sq_buffer_reserve(in, wanted - in->size))
             return SQ_FAIL_MEMORY(call);
-        size_t got = sq_socket_receive(&link->socket, sq_buffer_end(in), in->capacity - in->size);
+        size_t got = sq_channel_receive(&link->channel, sq_buffer_end(in), in->capacity - in->size);
         if (got == 0)
             return SQ_WOULD_BLOCK;
         in->size += got;

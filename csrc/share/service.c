@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "share/channel.h"
 #include "store/open.h"
 
 #define FIRST_LOOK SQ_MILLISECOND /* a dying process drops its lock just after its sockets */
@@ -17,6 +18,7 @@ enum {
 struct sq_connection {
     sq_service *service;
     sq_socket socket;
+    sq_channel channel;
     bool is_stranger;
     sq_connection *next;
     sq_serving serving;
@@ -80,7 +82,7 @@ static bool receive_request(sq_connection *c, sq_request_head *head)
     for (uint64_t wanted = sizeof *head; in->size < wanted;) {
         if (in->size == in->capacity && !sq_buffer_reserve(in, FIRST_READ))
             return false;
-        size_t got = sq_socket_receive(&c->socket, sq_buffer_end(in), in->capacity - in->size);
+        size_t got = sq_channel_receive(&c->channel, sq_buffer_end(in), in->capacity - in->size);
         in->size += got;
         if (in->size >= sizeof *head) {
             memcpy(head, in->data, sizeof *head);
@@ -97,7 +99,7 @@ static void serve_requests(sq_connection *c)
     sq_request_head head = {0};
     while (receive_request(c, &head) && sq_buffer_reserve(&c->out, SQ_LEAST_REPLY)) {
         sq_serve(&c->serving, head, (sq_bytes){c->in.data + sizeof head, head.size}, &c->out);
-        if (sq_socket_send(&c->socket, c->out.data, c->out.size) != 0) {
+        if (!sq_channel_send(&c->channel, c->out.data, c->out.size)) {
             sq_serving_take_back(&c->serving);
             return;
         }
@@ -112,6 +114,7 @@ static void end_connection(sq_connection *c)
     sq_service *service = c->service;
     if (c->serving.peer)
         sq_census_leave(&service->census, c->serving.peer, c->serving.slot);
+    sq_channel_close(&c->channel);
     sq_serving_free(&c->serving);
     sq_buffer_free(&c->in);
     sq_buffer_free(&c->out);
@@ -137,7 +140,7 @@ static void *run_connection(void *argument)
         sq_peer_set_wake_up(c->serving.peer, &c->socket, true);
         (void)sq_socket_receive(&c->socket, &(char){0}, 1);
         sq_peer_set_wake_up(c->serving.peer, &c->socket, false);
-    } else if (is_admitted) {
+    } else if (is_admitted && sq_channel_offer(&c->channel, &c->socket) == 0) {
         serve_requests(c);
     }
     end_connection(c);

@@ -6,7 +6,7 @@
 #ifndef SQ_SERVICE_H
 #define SQ_SERVICE_H
 
-#include "share/verbs.h"
+#include "share/serving.h"
 
 typedef struct sq_connection sq_connection;
 

@@ -295,6 +295,45 @@ static sq_status page_out(sq_serving *s)
     return sq_queue_page_out(s->queue, &s->call);
 }
 
+/* ---- Restoring ---- */
+
+static sq_status restore_parsed(sq_serving *s, const sq_message_facts *message)
+{
+    size_t count = message->placement_count, found = 0;
+    if (!sq_buffer_reserve(&s->scratch, count * sizeof(sq_queue *)))
+        return SQ_FAIL_MEMORY(&s->call);
+    sq_queue **queues = (sq_queue **)s->scratch.data;
+    sq_restored restored = {0};
+    sq_status status = SQ_OK;
+    for (; status == SQ_OK && found < count; found++)
+        status =
+            sq_queue_find(store_of(s), message->placements[found].queue, &queues[found], &s->call);
+    if (status == SQ_OK)
+        status = sq_restore_message(store_of(s), queues, NULL, message, &restored, &s->call);
+    while (found > 0)
+        sq_queue_release(queues[--found]);
+    s->reply.numbers[0] = restored.id;
+    return status;
+}
+
+static sq_status restore(sq_serving *s)
+{
+    sq_buffer placements = {0};
+    sq_message_facts message;
+    sq_status status = sq_get_restored(&s->in, &placements, &message, &s->call);
+    if (status == SQ_OK)
+        status = restore_parsed(s, &message);
+    sq_buffer_free(&placements);
+    return status;
+}
+
+static sq_status restore_window(sq_serving *s)
+{
+    sq_digest key;
+    SQ_GET_VALUE(&s->in, &key);
+    return sq_restore_window(store_of(s), s->queue, &key, (int64_t)s->request.numbers[0], &s->call);
+}
+
 /* ---- Waiting ---- */
 
 static sq_status open_demand(sq_serving *s, sq_demand **demand)
@@ -482,53 +521,40 @@ static sq_status set_rule(sq_serving *s)
 
 /* ---- The table ---- */
 
-enum {
-    ON_QUEUE = 1,
-    MAY_NOT_BLOCK = 2, /* it can be non-blocking */
-    CHANGES = 4,       /* so it waits for a commit if its client asks for that */
-    ANSWERED = 8,      /* its frame has its first number and its verdicts: see wal/notes.h */
-    HOLDS = 16,        /* it depends on who holds a message */
-    CATALOG = 32,
-};
+#define ON_MESSAGES (SQ_ON_QUEUE | SQ_MAY_NOT_BLOCK)
 
-typedef struct verb {
-    sq_status (*run)(sq_serving *s);
-    unsigned traits;
-    sq_status (*finish)(sq_serving *s); /* optional; it runs for an earlier owner's answer too */
-} verb;
-
-#define ON_MESSAGES (ON_QUEUE | MAY_NOT_BLOCK)
-
-static const verb VERBS[SQ_VERBS] = {
-    [SQ_VERB_CHECK] = {check, MAY_NOT_BLOCK, NULL},
+const sq_handler SQ_HANDLERS[SQ_VERBS] = {
+    [SQ_VERB_CHECK] = {check, SQ_MAY_NOT_BLOCK, NULL},
     [SQ_VERB_SYNC] = {sync_all, 0, NULL},
-    [SQ_VERB_CONFIRMED] = {confirmed, MAY_NOT_BLOCK, NULL},
+    [SQ_VERB_CONFIRMED] = {confirmed, SQ_MAY_NOT_BLOCK, NULL},
     [SQ_VERB_WAIT_CONFIRMED] = {wait_confirmed, 0, NULL},
-    [SQ_VERB_SWEEP] = {sweep, CHANGES, NULL},
+    [SQ_VERB_SWEEP] = {sweep, SQ_CHANGES, NULL},
     [SQ_VERB_CATCH_UP] = {catch_up, 0, NULL},
     [SQ_VERB_COMPACT] = {compact, 0, NULL},
     [SQ_VERB_STATS] = {stats, 0, NULL},
-    [SQ_VERB_NEXT_NOTICE] = {next_notice, MAY_NOT_BLOCK, NULL},
+    [SQ_VERB_NEXT_NOTICE] = {next_notice, SQ_MAY_NOT_BLOCK, NULL},
     [SQ_VERB_PIN] = {pin, 0, NULL},
     [SQ_VERB_UNPIN] = {unpin, 0, NULL},
     [SQ_VERB_LEAVE] = {leave, 0, NULL},
     [SQ_VERB_HAND_OVER] = {check, 0, NULL}, /* the service sees to the rest */
 
-    [SQ_VERB_ENQUEUE] = {post, MAY_NOT_BLOCK | CHANGES | ANSWERED, NULL},
-    [SQ_VERB_TRANSACT] = {post, MAY_NOT_BLOCK | CHANGES | ANSWERED, NULL},
-    [SQ_VERB_FETCH] = {fetch, ON_MESSAGES | CHANGES | HOLDS, NULL},
-    [SQ_VERB_SETTLE] = {settle, ON_MESSAGES | CHANGES | ANSWERED | HOLDS, NULL},
-    [SQ_VERB_EXTEND_LEASE] = {extend_lease, ON_MESSAGES | ANSWERED | HOLDS, NULL},
+    [SQ_VERB_ENQUEUE] = {post, SQ_MAY_NOT_BLOCK | SQ_CHANGES | SQ_ANSWERED, NULL},
+    [SQ_VERB_TRANSACT] = {post, SQ_MAY_NOT_BLOCK | SQ_CHANGES | SQ_ANSWERED, NULL},
+    [SQ_VERB_FETCH] = {fetch, ON_MESSAGES | SQ_CHANGES | SQ_HOLDS, NULL},
+    [SQ_VERB_SETTLE] = {settle, ON_MESSAGES | SQ_CHANGES | SQ_ANSWERED | SQ_HOLDS, NULL},
+    [SQ_VERB_EXTEND_LEASE] = {extend_lease, ON_MESSAGES | SQ_ANSWERED | SQ_HOLDS, NULL},
     [SQ_VERB_FIND_RECEIPT] = {find_receipt, ON_MESSAGES, NULL},
     [SQ_VERB_BROWSE] = {browse, ON_MESSAGES, NULL},
     [SQ_VERB_PEEK] = {peek, ON_MESSAGES, NULL},
-    [SQ_VERB_CANCEL] = {cancel, ON_MESSAGES | CHANGES | ANSWERED, NULL},
+    [SQ_VERB_CANCEL] = {cancel, ON_MESSAGES | SQ_CHANGES | SQ_ANSWERED, NULL},
     [SQ_VERB_SEEK] = {seek, ON_MESSAGES, NULL},
-    [SQ_VERB_PURGE] = {purge, ON_QUEUE | CHANGES | ANSWERED, NULL},
-    [SQ_VERB_SWEEP_QUEUE] = {sweep_queue, ON_QUEUE | CHANGES, NULL},
+    [SQ_VERB_PURGE] = {purge, SQ_ON_QUEUE | SQ_CHANGES | SQ_ANSWERED, NULL},
+    [SQ_VERB_SWEEP_QUEUE] = {sweep_queue, SQ_ON_QUEUE | SQ_CHANGES, NULL},
     [SQ_VERB_LENGTH] = {length, ON_MESSAGES, NULL},
-    [SQ_VERB_QUEUE_STATS] = {queue_stats, ON_QUEUE, NULL},
-    [SQ_VERB_PAGE_OUT] = {page_out, ON_QUEUE, NULL},
+    [SQ_VERB_QUEUE_STATS] = {queue_stats, SQ_ON_QUEUE, NULL},
+    [SQ_VERB_PAGE_OUT] = {page_out, SQ_ON_QUEUE, NULL},
+    [SQ_VERB_RESTORE] = {restore, SQ_CHANGES | SQ_ANSWERED, NULL},
+    [SQ_VERB_RESTORE_WINDOW] = {restore_window, SQ_ON_QUEUE | SQ_CHANGES, NULL},
 
     [SQ_VERB_DEMAND] = {set_demand, 0, NULL},
     [SQ_VERB_END_DEMAND] = {end_demand, 0, NULL},
@@ -536,128 +562,14 @@ static const verb VERBS[SQ_VERBS] = {
     [SQ_VERB_UNWATCH] = {unwatch, 0, NULL},
     [SQ_VERB_NOTIFIED] = {notified, 0, NULL},
 
-    [SQ_VERB_CHANGES] = {changes, CATALOG, NULL},
-    [SQ_VERB_CREATE] = {create, CATALOG | CHANGES | ANSWERED, after_create},
-    [SQ_VERB_REDEFINE] = {redefine, CATALOG | ON_QUEUE | CHANGES, NULL},
-    [SQ_VERB_DELETE] = {delete_queue, CATALOG | ON_QUEUE | CHANGES | ANSWERED, after_delete},
-    [SQ_VERB_DECLARE] = {declare, CATALOG | CHANGES | ANSWERED, after_declare},
-    [SQ_VERB_DECLARE_TRANSIENT] = {declare_transient, CATALOG, NULL},
-    [SQ_VERB_UNDECLARE] = {undeclare, CATALOG | CHANGES, NULL},
+    [SQ_VERB_CHANGES] = {changes, SQ_CATALOG, NULL},
+    [SQ_VERB_CREATE] = {create, SQ_CATALOG | SQ_CHANGES | SQ_ANSWERED, after_create},
+    [SQ_VERB_REDEFINE] = {redefine, SQ_CATALOG | SQ_ON_QUEUE | SQ_CHANGES, NULL},
+    [SQ_VERB_DELETE] = {delete_queue, SQ_CATALOG | SQ_ON_QUEUE | SQ_CHANGES | SQ_ANSWERED,
+                        after_delete},
+    [SQ_VERB_DECLARE] = {declare, SQ_CATALOG | SQ_CHANGES | SQ_ANSWERED, after_declare},
+    [SQ_VERB_DECLARE_TRANSIENT] = {declare_transient, SQ_CATALOG, NULL},
+    [SQ_VERB_UNDECLARE] = {undeclare, SQ_CATALOG | SQ_CHANGES, NULL},
     [SQ_VERB_ROUTES_CHANGED] = {routes_changed, 0, NULL},
-    [SQ_VERB_SET_RULE] = {set_rule, CATALOG, NULL},
+    [SQ_VERB_SET_RULE] = {set_rule, SQ_CATALOG, NULL},
 };
-
-/* ---- Serving ---- */
-
-/* This is what keeps a call that an owner's death interrupted from having its effect twice. */
-static sq_status recall_answer(sq_serving *s, bool *is_answered)
-{
-    sq_payload *note;
-    sq_answer answer;
-    SQ_TRY(sq_store_get_note(store_of(s), (sq_map_key){s->peer->client, SQ_ANSWERS + s->slot},
-                             &note, &s->call));
-    if (!note)
-        return SQ_OK;
-    sq_parser parser = sq_parse(note->bytes, note->size);
-    SQ_GET_VALUE(&parser, &answer);
-    *is_answered = answer.call == s->request.call;
-    if (*is_answered) {
-        s->reply.numbers[0] = answer.value;
-        sq_put_bytes(s->out, parser.at, (size_t)(parser.end - parser.at));
-    }
-    sq_payload_release(note);
-    return SQ_OK;
-}
-
-static sq_status run(sq_serving *s, const verb *v)
-{
-    bool is_answered = false;
-    if ((v->traits & ANSWERED) && (s->request.flags & SQ_SENT_BEFORE))
-        SQ_TRY(recall_answer(s, &is_answered));
-    if (v->traits & ON_QUEUE)
-        SQ_TRY(sq_queue_find(store_of(s), s->request.queue, &s->queue, &s->call));
-    if (!is_answered)
-        SQ_TRY(v->run(s));
-    return v->finish ? v->finish(s) : SQ_OK;
-}
-
-/* The change has been made, so a commit that fails leaves its fate unknown. But a close commits. */
-static sq_status confirm(sq_serving *s)
-{
-    sq_status status = sync_all(s);
-    return status == SQ_OK || status == SQ_CLOSED ? status : SQ_FAILED;
-}
-
-static sq_status check_and_run(sq_serving *s)
-{
-    if (s->request.verb >= SQ_VERBS || s->request.call == 0)
-        return sq_fail_as_malformed(&s->call);
-    const verb *v = &VERBS[s->request.verb];
-    uint32_t flags = s->request.flags;
-    if ((v->traits & HOLDS) && (s->peer->client & SQ_GUEST))
-        SQ_TRY(sq_census_share(s->census, s->peer, &s->call));
-    /* A call that may have had its effect cannot be given up. */
-    s->call.non_blocking = (v->traits & MAY_NOT_BLOCK) &&
-                           (flags & (SQ_NON_BLOCKING | SQ_SENT_BEFORE)) == SQ_NON_BLOCKING;
-    if (v->traits & CATALOG)
-        pthread_mutex_lock(&s->catalog->mutex);
-    sq_status status = run(s, v);
-    if (v->traits & CATALOG)
-        pthread_mutex_unlock(&s->catalog->mutex);
-    sq_queue_release(s->queue);
-    bool confirms = (v->traits & CHANGES) && (flags & SQ_SYNC_ALWAYS) && !s->call.non_blocking;
-    return status == SQ_OK && confirms ? confirm(s) : status;
-}
-
-void sq_serve(sq_serving *s, sq_request_head request, sq_bytes data, sq_buffer *out)
-{
-    sq_call *call = &s->call;
-    s->request = request;
-    s->in = sq_parse(data.data, data.size);
-    s->queue = NULL;
-    s->reply = (sq_reply_head){0};
-    s->out = out;
-    s->caller = (sq_caller){s->peer->client, request.call, s->slot, .notes = s->caller.notes};
-    s->has_fetched = false;
-    sq_buffer_reset(&s->scratch);
-    memset(call, 0, offsetof(sq_call, os_error));
-    call->context = &s->caller;
-    call->has_caller = true;
-    out->size = sizeof s->reply;
-    out->failed = false;
-    sq_status status = check_and_run(s);
-    if (out->failed || (status != SQ_OK && !sq_buffer_reserve(out, SQ_ERROR_SIZE))) {
-        sq_serving_take_back(s);
-        out->size = sizeof s->reply;
-        status = SQ_FAIL_MEMORY(call);
-    }
-    if (status != SQ_OK)
-        sq_put_bytes(out, (const char *)call + offsetof(sq_call, os_error), SQ_ERROR_SIZE);
-    s->reply.status = status;
-    s->reply.flags = (call->unfinished ? SQ_UNFINISHED : 0) |
-                     (call->has_notices ? SQ_HAS_NEW_NOTICES : 0) |
-                     (call->moved_letters ? SQ_MOVED_LETTERS : 0);
-    s->reply.retry_after = call->retry_after;
-    s->reply.size = out->size - sizeof s->reply;
-    memcpy(out->data, &s->reply, sizeof s->reply);
-}
-
-void sq_serving_take_back(sq_serving *s)
-{
-    sq_call call = {.context = &s->caller, .has_caller = true};
-    sq_queue *queue;
-    if (!s->has_fetched || s->scratch.failed ||
-        sq_queue_find(store_of(s), s->request.queue, &queue, &call) != SQ_OK)
-        return;
-    s->has_fetched = false;
-    (void)sq_settle(queue, SQ_TAKE_BACK, (sq_receipt *)s->scratch.data,
-                    s->scratch.size / sizeof(sq_receipt), &call);
-    sq_queue_release(queue);
-}
-
-void sq_serving_free(sq_serving *s)
-{
-    sq_buffer_free(&s->caller.notes);
-    sq_buffer_free(&s->parsed.memory);
-    sq_buffer_free(&s->scratch);
-}

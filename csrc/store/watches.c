@@ -6,7 +6,7 @@
 
 static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
 {
-    bool for_queue = watch->event == SQ_HAS_READY || watch->event == SQ_HAS_ROOM;
+    bool for_queue = watch->event <= SQ_HAS_ROOM;
     if (for_queue ? !watch->queue || watch->queue->engine != &store->engine : watch->queue != NULL)
         return SQ_FAIL(call, SQ_INVALID, "the watch does not name the right queue");
     sq_watch_unlink(watch);

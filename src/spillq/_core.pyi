@@ -532,7 +532,7 @@ class Watch:
     def __new__(
         cls,
         pipe: PipeWriter,
-        event: Literal["ready", "room", "confirmed", "synced", "notices"],
+        event: Literal["ready", "turn", "room", "confirmed", "synced", "notices"],
         origin: Origin | None = None,
         count: int = 0,
         size: int = 0,

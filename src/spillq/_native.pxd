@@ -248,6 +248,7 @@ cdef extern from "spillq_shared.h":
 
     ctypedef enum sq_event:
         SQ_HAS_READY
+        SQ_HAS_TURN
         SQ_HAS_ROOM
         SQ_HAS_CONFIRMED
         SQ_HAS_SYNCED

@@ -20,7 +20,7 @@ def join(path):
 
 
 def _obey(path, options, pipe):
-    names = {"spillq": spillq, "store": spillq.open(path, shared=True, **options)}
+    names = {"spillq": spillq, "path": path, "store": spillq.open(path, shared=True, **options)}
     while True:
         *steps, last = pipe.recv().split("; ")
         exec("\n".join(steps), names)

@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from spillq import Queue, SpillqError, _core
-from spillq._cli import enqueuing, ownership, paths, routing, running, terminal, writing
+from spillq._cli import adding, ownership, paths, routing, running, terminal, writing
 from spillq._cli.exits import CommandError, Exit, explain, store_command
 from spillq._cli.inspection import Inspection, catalog_of
 from spillq._cli.limits import Limits
@@ -68,8 +68,8 @@ class _Import:
         reader = Reader(self.stream, self.name, self.skip)
         limits = Limits(store, self.catalog)
         for item in self.read(reader, "checking"):
-            if self.is_running and (obstacle := enqueuing.obstacle_in(item)):
-                raise _needs_stop(f"{self.name}, line {reader.line_number}, has {obstacle}")
+            if self.is_running and adding.is_dying(item):
+                raise _needs_stop(f"{self.name}, line {reader.line_number}, has a dying message")
             if isinstance(item, _facts.Message) and not isinstance(item, Row):
                 limits.add(item)
             elif conflict := self.conflict(item):
@@ -171,7 +171,7 @@ class _Import:
     def into_running(self, path: Path, checked: Reader) -> None:
         pause, items = self.pause_for(checked), self.read_again("importing")
         with _stops_deferred() as stop_if_asked, running.join(path) as guest:
-            store = enqueuing.Enqueuer(guest)
+            store = adding.Adder(guest)
             self.clashes = store.clashes
             try:
                 with contextlib.closing(items):
@@ -333,10 +333,6 @@ def import_(
     for name, count in clashes.items():
         noun, what = (CLASHES_WHILE_RUNNING if work.is_running else CLASHES)[name]
         terminal.show(f"{terminal.counted(count, noun)} {what}.")
-    if work.is_running:
-        terminal.show(
-            "The store is running, so the messages have lost any routes, deaths and deliveries."
-        )
     terminal.show(
         f"Imported {totals.in_words()}"
         f"{routing.counts_in_words(**counts)}{'' if kept_ids else ', with new ids'}."

@@ -108,8 +108,11 @@ cdef extern from "spillq_inspect.h":
     ctypedef struct sq_restored:
         uint64_t id, first_outbox_entry
 
-    sq_status sq_restore_window(sq_store *, sq_queue *, const sq_digest *, int64_t, sq_call *)
+    sq_status sq_restore_window "sq_shared_restore_window"(
+        sq_store *, sq_queue *, const sq_digest *, int64_t, sq_call *
+    )
     sq_status sq_restore_death(sq_store *, uint64_t, uint64_t, sq_call *)
     sq_status sq_restore_ids(sq_store *, uint64_t, sq_call *)
-    sq_status sq_restore_message(sq_store *, sq_queue **, sq_queue *, const sq_message_facts *,
-                                 sq_restored *, sq_call *)
+    sq_status sq_restore_message "sq_shared_restore_message"(
+        sq_store *, sq_queue **, sq_queue *, const sq_message_facts *, sq_restored *, sq_call *
+    )

@@ -72,6 +72,7 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
     Returns the id, and the outbox entry of the first placement that is dying.
     """
     cdef sq_call call
+    cdef sq_status status
     cdef sq_restored done
     cdef sq_message_facts facts
     cdef size_t count = len(queues), i
@@ -104,9 +105,11 @@ def restore_message(list queues not None, message, uint64_t id, Queue lender):
         facts.enqueued_at = shift(message.enqueued_at, skew)
         facts.placements = placements
         facts.placement_count = count
-        engine.finish(
-            sq_restore_message(engine.store, handles, lending, &facts, &done, begin(&call)), &call
-        )
+        status = sq_restore_message(engine.store, handles, lending, &facts, &done, begin(&call))
+        engine.finish(SQ_OK if status == SQ_REFUSED else status, &call)
+        if status == SQ_REFUSED:
+            names = " or ".join([origin_of(queue).definition.quoted for queue in queues])
+            raise _errors.QueueFullError(f"Queue {names} is full.")
     finally:
         PyMem_Free(placements)
         PyMem_Free(handles)

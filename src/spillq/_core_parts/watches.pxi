@@ -8,6 +8,7 @@ cdef extern from *:
 
 cdef dict EVENTS = {
     "ready": SQ_HAS_READY,
+    "turn": SQ_HAS_TURN,
     "room": SQ_HAS_ROOM,
     "confirmed": SQ_HAS_CONFIRMED,
     "synced": SQ_HAS_SYNCED,

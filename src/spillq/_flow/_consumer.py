@@ -64,6 +64,7 @@ class Consumer:
             while not self._closed:
                 self._engine.check()
                 if deadline.has_passed:  # the check brings a shared store's watches up to date
+                    self._parts.rotation.leave_line()
                     return self._take_if_allowed() if self._engine.is_shared else None
                 self._parts.subscribe()
                 self._parts.offer_room()

@@ -8,7 +8,7 @@ import math
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from spillq import _core
 from spillq._data._errors import (
@@ -201,10 +201,18 @@ class Rotation:
         self._engine, self._pipe = engine, pipe
         self._active = collections.deque(queues)
         self._resting: dict[_core.Watch, _core.Queue] = {}
+        # A consumer of several may be busy with another when its turn comes.
+        self._waits_in_line = engine.is_shared and len(self._active) == 1
         self._watches = {queue: self._new_watch(queue) for queue in self._active}
 
     def _new_watch(self, queue: _core.Queue) -> _core.Watch:
-        return _core.Watch(self._pipe, "ready", _core.origin_of(queue))
+        event: Literal["turn", "ready"] = "turn" if self._waits_in_line else "ready"
+        return _core.Watch(self._pipe, event, _core.origin_of(queue))
+
+    def leave_line(self) -> None:
+        """For a last look, since a message may be ready though it is another's turn."""
+        if self._waits_in_line:
+            self.wake_all()
 
     def next(self) -> _core.Queue | None:
         for watch in self._pipe.notified_among(self._resting):

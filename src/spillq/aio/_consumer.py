@@ -63,6 +63,8 @@ class Consumer:
         delivery, pause = await self._attempt()
         if not delivery and deadline.has_passed and self._runner.engine.is_shared:
             await self._runner.call(self._runner.engine.check)  # brings the watches up to date
+            async with self._taking:
+                self._parts.rotation.leave_line()
             delivery, pause = await self._attempt()
         if delivery or deadline.has_passed or not await acquire(self._waiting, deadline):
             return delivery

@@ -175,7 +175,7 @@ class Queue(_core.FastPathQueue):
         return await self._take_now(function)
 
     async def _wait_for_message(self, deadline: Deadline) -> None:
-        watch = _core.Watch(self._runner.pipe, "ready", _core.origin_of(self._blocking))
+        watch = _core.Watch(self._runner.pipe, "turn", _core.origin_of(self._blocking))
         await self._runner.wait_for(watch, deadline)
 
     async def _fetch(self, timeout: object, lease: Duration | None) -> Delivery | None:

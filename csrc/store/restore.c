@@ -2,14 +2,16 @@
  * elsewhere. */
 #include <inttypes.h>
 
-#include "inspect/source.h"
 #include "paging/strategy.h"
 #include "queue/keys.h"
+#include "queue/limits.h"
 #include "queue/notifications.h"
 #include "queue/perform.h"
+#include "spillq_inspect.h"
 #include "state/outbox.h"
 #include "state/reading.h"
 #include "state/seen_keys.h"
+#include "wal/notes.h"
 
 /* The log counts deliveries one by one. Any beyond these reach the disk with the next checkpoint.
  */
@@ -246,6 +248,8 @@ static sq_status write_frame(sq_engine *engine, const restore *r, uint64_t id, s
     for (size_t i = 0; i < count; i++) {
         const sq_placement *placement = &message->placements[i];
         SQ_TRY(claim_place(engine, r->queues[i], placement, id, call));
+        if (placement->due == 0 && sq_exceeds_limits(r->queues[i], 1, message->body_size))
+            return SQ_FAIL(call, SQ_REFUSED, "a queue is full");
         change.need.new_items += is_dying(placement); /* for its outbox entry */
         change.need.places += is_dying(placement);
     }
@@ -258,6 +262,7 @@ static sq_status write_frame(sq_engine *engine, const restore *r, uint64_t id, s
             SQ_TRY(put_key(engine, r, i, id, &change, call));
         put_standing(records, r->queues[i]->state.id, id, &message->placements[i]);
     }
+    change.has_notes = sq_note_answer(engine->state, id, call);
     return sq_journal_write(engine->journal, &change, call);
 }
 
@@ -285,8 +290,7 @@ static sq_status finish_placing(sq_engine *engine, sq_queue *queue, uint64_t id,
     return SQ_OK;
 }
 
-/* It never pauses, so its ids stay the next ones. A store that is being restored has no other user.
- */
+/* It never pauses, so its id stays the next one. */
 static sq_status restore_action(sq_engine *engine, void *arguments, sq_call *call)
 {
     sq_allow_pauses(call, false);

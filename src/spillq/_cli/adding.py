@@ -1,9 +1,9 @@
-"""Adding an export to a running store, by the calls that any program can make."""
+"""Adding an export to a running store, as one of its clients."""
 
 import dataclasses
 import time
-from collections import defaultdict
-from typing import Any
+
+import msgspec
 
 from spillq import Namespace, Queue, Store, Table, _core
 from spillq._cli.lines import Item, Row
@@ -19,20 +19,12 @@ def _seconds_until(instant: int) -> float:
     return max(0.0, instant / 1e6 - time.time())
 
 
-def obstacle_in(item: Item) -> str | None:
-    """What it holds that no such call could store."""
-    if isinstance(item, _facts.Window) and _seconds_until(item.until) > 0:
-        return "a deduplication window"
-    if isinstance(item, _facts.Message):
-        if any(place.dying for place in item.placements):
-            return "a dying message"
-        has_digest = any(place.key for place in item.placements)
-        if has_digest and _core.unpack_envelope(item.envelope).key is None:
-            return "a key_digest without its key"
-    return None
+def is_dying(item: Item) -> bool:
+    """The owner would move such messages at once, and so not in the order of their deaths."""
+    return isinstance(item, _facts.Message) and any(place.dying for place in item.placements)
 
 
-class Enqueuer:
+class Adder:
     """It replaces nothing that the store has, since programs may be using that."""
 
     def __init__(self, store: Store) -> None:
@@ -59,6 +51,8 @@ class Enqueuer:
                 self._add_row(item)
             case _facts.Message():
                 self._add_message(item)
+            case _facts.Window():
+                _core.restore_window(self._queues[item.queue], item.key, item.until)
 
     def _within(self, namespace: str) -> Namespace:
         return self._store.namespace(namespace) if namespace else self._store
@@ -80,25 +74,11 @@ class Enqueuer:
             self.clashes.rows_skipped += 1
 
     def _add_message(self, message: _facts.Message) -> None:
-        """Queues that get it on the same terms share its body."""
-        envelope = _core.unpack_envelope(message.envelope)
-        groups: dict[tuple[int | None, int | None, bool], list[Queue]] = defaultdict(list)
-        keys_taken = 0
-        for place in message.placements:
-            queue = self._queues[place.queue]
-            is_taken = place.key is not None and queue.peek(key=envelope.key) is not None
+        queues = [self._queues[place.queue] for place in message.placements]
+        places, keys_taken = [], 0
+        for queue, place in zip(queues, message.placements, strict=True):
+            is_taken = bool(place.key and _core.restore_find_key(queue, place.key))
+            places.append(msgspec.structs.replace(place, key=None) if is_taken else place)
             keys_taken += is_taken
-            groups[place.deadline, place.due, place.key is not None and not is_taken].append(queue)
-        with self._store.transaction() as transaction:
-            for (deadline, due, has_key), queues in groups.items():
-                options: dict[str, Any] = {
-                    "headers": envelope.headers,
-                    "properties": envelope.properties,
-                    "priority": message.priority,
-                    "ttl": None if deadline is None else _seconds_until(deadline),
-                    "due_at": None if due is None else due / 1e6,
-                }
-                if has_key:
-                    options["coalesce_key" if envelope.coalesces else "key"] = envelope.key
-                transaction.fanout(queues, message.body, **options)
+        _core.restore_message(queues, msgspec.structs.replace(message, placements=places), 0, None)
         self.clashes.keys_taken += keys_taken
