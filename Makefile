@@ -44,12 +44,8 @@ test: $(BUILT) $(TEST_EXTRAS:%=$(VENV)/.extra-%)
 test-newest:
 	$(MAKE) test VENV=build/venv-$(NEWEST) PYTHON="$$(platforms/python $(NEWEST))"
 
-# Scrapy depends on a package that has no wheel for such a Python, and the list of names imports it.
 test-free-threaded:
-	PYTEST_ADDOPTS="--ignore tests/contrib/test_scrapy.py --ignore tests/promises/test_public_names.py \
-		--deselect 'tests/test_doc_examples.py::test_an_example[docs/scrapy.md'" \
-		$(MAKE) test VENV=build/venv-$(FREE_THREADED) TEST_EXTRAS="test lab amqp" \
-		PYTHON="$$(platforms/python $(FREE_THREADED))"
+	platforms/free-threaded $(FREE_THREADED)
 
 test-aarch64: $(BUILT)
 	PYTHON=$(BIN)/python platforms/aarch64 $(ARGS)
