@@ -18,7 +18,7 @@ ROUNDS = 20_000 if IS_FREE_THREADED else 200
 
 
 @pytest.mark.skipif(not IS_FREE_THREADED, reason="this Python always has a GIL")
-def test_the_gil_stays_off():
+def test_the_gil_stays_off(monkeypatch):
     def child():
         import spillq.aio
         import spillq.amqp._codec
@@ -27,6 +27,7 @@ def test_the_gil_stays_off():
 
         print(sys._is_gil_enabled())
 
+    monkeypatch.delenv("PYTHON_GIL", raising=False)
     assert child_process.run(child) == "False"
 
 
