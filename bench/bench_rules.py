@@ -3,9 +3,10 @@
 import itertools
 import random
 from contextlib import closing
+from statistics import median
 
 import spillq
-from bench.report import compare, select
+from bench.report import Line, compare, select
 from bench.scale import BATCH, in_turns, make_bodies
 from bench.timing import time_steps
 
@@ -188,3 +189,6 @@ def summarise(rounds):
     for work, (title, _, target) in WORKS.items():
         plain, other = (select(rounds, "rate", work=work, other=each) for each in (False, True))
         yield from compare(title, other, plain, target)
+        if work == "topic_keys" and plain and len(plain) == len(other):
+            cost = median(1e6 / slow - 1e6 / fast for slow, fast in zip(other, plain, strict=True))
+            yield Line("matching one new topic key", "", f"{cost:.2f} µs", "≤ 1 µs", cost <= 1)

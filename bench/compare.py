@@ -2,7 +2,8 @@
 
 The commit is built under `build/`. Today's benchmarks of spillq alone then run against both builds,
 a file at a time and in turns, so that a slow spell of the machine falls on both. Each row gives the
-median of the rounds' ratios, of this tree's figure to the commit's.
+median of the rounds' ratios, of this tree's figure to the commit's. A file that the commit does
+not have is left out, and a row that it cannot run is listed as such.
 """
 
 import argparse
@@ -62,12 +63,13 @@ def environment_for(packages):
     return environment
 
 
-def measure(file, environment, options):
+def measure(file, environment, options, may_fail):
     """Runs one round of a file. Returns its figures by row and name."""
     with tempfile.NamedTemporaryFile("r") as lines:
         command = [sys.executable, "-m", "pytest", file, f"--for-comparison={lines.name}", *options]
         run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-        if run.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        allowed = {pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED}
+        if run.returncode not in allowed | ({pytest.ExitCode.TESTS_FAILED} if may_fail else set()):
             sys.exit(f"{run.stdout}{run.stderr}{file.name} failed on {environment['PYTHONPATH']}.")
         values = defaultdict(list)
         for row, figures in map(json.loads, lines):
@@ -77,6 +79,8 @@ def measure(file, environment, options):
 
 
 def describe(row, figure, base, ours):
+    if len(base) != len(ours):
+        return row, figure, "", "", "", "the commit cannot run it"
     medians = [
         f"{median(each):,.0f}" if median(each) >= 100 else f"{median(each):.3g}"
         for each in (base, ours)
@@ -97,9 +101,11 @@ def main():
     arguments = parser.parse_args()
     sides = {"base": environment_for(build(arguments.base)), "ours": environment_for(ROOT / "src")}
     values = defaultdict(lambda: {side: [] for side in sides})
-    for file in sorted(ROOT.glob("bench/bench_*.py")):
+    known = output_of("git", "ls-tree", "--name-only", f"{arguments.base}:bench").split()
+    for file in sorted(path for path in ROOT.glob("bench/bench_*.py") if path.name in known):
         for turn, side in in_turns(sides, arguments.rounds):
-            if not (figures := measure(file, sides[side], arguments.options)):
+            figures = measure(file, sides[side], arguments.options, may_fail=side == "base")
+            if not figures and side == "ours":
                 break
             print(f"{file.name}, round {turn + 1}, {side}", file=sys.stderr)
             for key, value in figures.items():
