@@ -1,5 +1,7 @@
 #include "wal/commit.h"
 
+#include <string.h>
+
 #include "base/watch_list.h"
 
 void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state,
@@ -109,6 +111,8 @@ static sq_status lead(sq_commits *commits, sq_call *call)
     } else if (status == SQ_FAILED) {
         sq_fail_store(lock, call);
     } else {
+        commits->failure = status;
+        commits->cause = *call;
         sq_commit_soon(commits);
     }
     commits->waking = commits->waiters[commits->begun % 2];
@@ -118,12 +122,17 @@ static sq_status lead(sq_commits *commits, sq_call *call)
     return status;
 }
 
+static uint64_t count_ended(const sq_commits *commits)
+{
+    return commits->begun - commits->running;
+}
+
 /* For the commit with that number. It may end early. */
 static void wait_for_commit(sq_commits *commits, uint64_t number, sq_call *call)
 {
     commits->waiters[number % 2]++;
     sq_wait(commits->lock, &commits->ended[number % 2], SQ_NEVER, call);
-    if (number > commits->begun - commits->running)
+    if (number > count_ended(commits))
         commits->waiters[number % 2]--;
     else if (--commits->waking == 0)
         wake_waiters(commits, call);
@@ -152,21 +161,36 @@ static void commit_at_once(sq_commits *commits)
     }
 }
 
-/* Until the position is done and the id confirmed. */
+static sq_status repeat_failure(const sq_commits *commits, sq_call *call)
+{
+    const sq_call *cause = &commits->cause;
+    call->os_error = cause->os_error;
+    call->message_id = cause->message_id;
+    call->offset = cause->offset;
+    memcpy(call->file, cause->file, sizeof call->file);
+    memcpy(call->message, cause->message, sizeof call->message);
+    return commits->failure;
+}
+
+/* Until the position is done and the id confirmed. The committer does the work, since a commit may
+ * outlast the timeout: a leader's waits for its followers, however long they are gone. */
 static sq_status await(sq_commits *commits, uint64_t position, uint64_t id, int64_t timeout,
                        sq_call *call)
 {
     sq_lock *lock = commits->lock;
     int64_t deadline = sq_steady_time() + (int64_t)sq_min((uint64_t)timeout, SQ_MAX_TIME);
+    uint64_t ended = count_ended(commits);
     while (commits->done < position || sq_confirmed_id(commits) < id) {
-        /* The committer keeps the timeout exact, but cannot hand its errors on. */
-        bool delegate =
-            commits->has_committer && !commits->last_failed && lock->phase == SQ_PHASE_OPEN;
+        /* After a failure a lone store tries here, so that even a short wait meets the error. */
+        bool delegate = commits->has_committer && lock->phase == SQ_PHASE_OPEN &&
+                        (!commits->last_failed || commits->checkpoints->replicas.leads);
         if (commits->wanted > commits->done && !delegate) {
             SQ_TRY(sq_commit(commits, commits->wanted, call));
             continue;
         }
         SQ_TRY(sq_check_open(lock, call));
+        if (commits->last_failed && count_ended(commits) > ended)
+            return repeat_failure(commits, call);
         commit_at_once(commits);
         if (sq_steady_time() >= deadline)
             break;

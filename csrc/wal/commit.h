@@ -29,6 +29,8 @@ typedef struct sq_commits {
     sq_watch *watches;
     bool running, last_failed;
     bool has_committer, wanted_at_once;
+    sq_status failure; /* of the last commit, if that failed */
+    sq_call cause;     /* likewise */
 } sq_commits;
 
 void sq_commits_init(sq_commits *commits, sq_lock *lock, sq_state *state,

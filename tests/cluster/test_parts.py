@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 
+import child_process
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -114,6 +115,39 @@ def test_a_dialler_has_to_know_the_secret_the_cluster_and_the_node(wrong):
         with pytest.raises(RefusedError, match="is another"):
             Credentials(wrong[0], None).dial(*wrong[1:], f"127.0.0.1:{listener.getsockname()[1]}")
         accepting.join()
+
+
+# ---- A leader's store ----
+
+
+def test_after_a_failed_commit_a_leader_s_waits_still_end_on_time(path):
+    def child(path):
+        from spillq import _core, _open
+
+        spillq.open(path).close()
+        _core.FollowerReplica(str(path), MIB, MIB, 1).close()
+        engine = _core.Engine(str(path), **_open.engine_options(), term=9)
+        leader, store = _core.LeaderReplica(engine), spillq.Store(engine)
+        leader.note(8 * KIB)
+        queue = store.declare_queue("q")
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4 * KIB, limits[1]))
+        id = queue.enqueue(bytes(10 * KIB))
+        try:
+            store.sync()
+        except spillq.SpillqError as error:
+            print(os.strerror(error.__cause__.errno))
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        while True:  # until no commit from before is left to fail
+            try:
+                print(leader.sync(0.2), store.wait_confirmed(id, 0.01))
+                break
+            except spillq.SpillqError:
+                continue
+        leader.note(MIB)
+        print(store.wait_confirmed(id, PATIENCE))
+
+    assert child_process.run(child, path).splitlines() == ["File too large", "False False", "True"]
 
 
 # ---- A follower's log ----
