@@ -74,8 +74,8 @@ sq_status sq_leader_sync(sq_store *store, int64_t timeout, bool *done, sq_call *
 
 /* Any open outside the cluster clears a store's disk id, and such a store is SQ_NOT_FOUND here. A
  * `new_disk_id` other than 0 is given to a store that is closed, all of which counts as confirmed.
- */
-sq_status sq_follower_open(const char *path, const sq_config *config, uint64_t new_disk_id,
+ * It takes the disk as sq_store_open does. */
+sq_status sq_follower_open(sq_disk *disk, const sq_config *config, uint64_t new_disk_id,
                            sq_store **store, sq_call *call);
 
 /* Drops the log from `position` on, which is between frames and not before `confirmed`. */

@@ -78,7 +78,7 @@ static sq_status recover(sq_receiver *receiver, bool is_closed, sq_call *call)
         log->active ? add_segment(&rest.segments, last->start, last->size, last->capacity, call)
                     : SQ_OK;
     if (status == SQ_OK && !is_closed)
-        status = sq_log_recover(&rest, receiver->end, log->epoch, &receiver->end, call);
+        status = sq_log_recover_shipped(&rest, receiver->end, log->epoch, &receiver->end, call);
     receiver->segments = rest.segments;
     return status;
 }

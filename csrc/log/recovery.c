@@ -16,10 +16,17 @@ typedef struct recovery {
     sq_scanner scanner; /* over the last segment, while frames may follow in it */
     uint64_t position;
     uint64_t synced;    /* the highest stamp seen */
+    uint64_t own_stamp; /* the highest that is not a frame's */
     uint64_t ring_from; /* the frames from here to `position` were read through the ring */
-    bool hunted;
+    bool hunted, is_shipped;
     sq_call *call;
 } recovery;
+
+/* How far this very disk is known to have synced the log. */
+static uint64_t synced_here(const recovery *r)
+{
+    return r->is_shipped ? r->own_stamp : r->synced;
+}
 
 /* ---- Stamps past the point where frames stop ---- */
 
@@ -90,7 +97,7 @@ static sq_status find_frame(recovery *r, sq_scanner *scanner, uint64_t limit, sq
     SQ_TRY(read_whole_frame(r, scanner, limit, frame, found, &whole));
     if (*found && !whole) {
         SQ_TRY(hunt_for_stamps(r));
-        *found = frame->end <= r->synced;
+        *found = frame->end <= synced_here(r);
     }
     return SQ_OK;
 }
@@ -194,7 +201,7 @@ static sq_status follow_frames(recovery *r)
 static sq_status rewrite(const recovery *r, const sq_file *file, const sq_segment *segment,
                          uint8_t *chunk)
 {
-    uint64_t offset = sq_max(r->synced, segment->start) - segment->start;
+    uint64_t offset = sq_max(synced_here(r), segment->start) - segment->start;
     for (; offset < segment->size; offset += REWRITE_CHUNK) {
         size_t size = sq_min(REWRITE_CHUNK, segment->size - offset);
         SQ_TRY(sq_file_read(file, chunk, size, offset, r->call));
@@ -228,12 +235,12 @@ static sq_status make_durable(const recovery *r, uint64_t from)
     return status == SQ_OK ? sq_disk_sync(r->log->disk, r->call) : status;
 }
 
-sq_status sq_log_recover(sq_log *log, uint64_t from, uint32_t epoch, uint64_t *end, sq_call *call)
+static sq_status recover(recovery r, uint64_t from, uint64_t *end)
 {
-    recovery r = {.log = log, .epoch = epoch, .position = from, .ring_from = from, .call = call};
-    sq_status status = sq_ring_load(&r.ring, log->disk, log->salt, call);
+    r.position = r.ring_from = from;
+    sq_status status = sq_ring_load(&r.ring, r.log->disk, r.log->salt, r.call);
     if (status == SQ_OK) {
-        r.synced = sq_max(from, sq_ring_last_stamp(&r.ring));
+        r.synced = r.own_stamp = sq_max(from, sq_ring_last_stamp(&r.ring));
         status = follow_frames(&r);
     }
     if (status == SQ_OK)
@@ -242,6 +249,18 @@ sq_status sq_log_recover(sq_log *log, uint64_t from, uint32_t epoch, uint64_t *e
     sq_scanner_close(&r.scanner);
     sq_ring_close(&r.ring);
     return status;
+}
+
+sq_status sq_log_recover(sq_log *log, uint64_t from, uint32_t epoch, uint64_t *end, sq_call *call)
+{
+    return recover((recovery){.log = log, .epoch = epoch, .call = call}, from, end);
+}
+
+sq_status sq_log_recover_shipped(sq_log *log, uint64_t from, uint32_t epoch, uint64_t *end,
+                                 sq_call *call)
+{
+    return recover((recovery){.log = log, .epoch = epoch, .is_shipped = true, .call = call}, from,
+                   end);
 }
 
 /* ---- Replay ---- */

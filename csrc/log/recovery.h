@@ -17,6 +17,11 @@
 /* Extends `log->segments`, which describes the log up to `from`, with the frames of `epoch`. */
 sq_status sq_log_recover(sq_log *log, uint64_t from, uint32_t epoch, uint64_t *end, sq_call *call);
 
+/* The same for a follower. Its frames bear the leader's stamps, which run ahead of its own syncs
+ * while it catches up. So a bad body that only they cover may be a torn one, and is SQ_CORRUPT. */
+sq_status sq_log_recover_shipped(sq_log *log, uint64_t from, uint32_t epoch, uint64_t *end,
+                                 sq_call *call);
+
 typedef sq_status (*sq_frame_visitor)(void *context, sq_frame *frame, sq_call *call);
 
 /* Visits each frame from `from` on, apart from the heads of segments. */

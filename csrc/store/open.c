@@ -308,7 +308,7 @@ static sq_status follow(sq_store *store, const sq_config *config, uint64_t new_d
     else if (!root.closed || root.version != SQ_FORMAT_VERSION)
         return SQ_FAIL(call, SQ_INVALID, "only a store that is closed can join a cluster");
     store->checkpoints.replicas.disk_id = new_disk_id != 0 ? new_disk_id : root.disk_id;
-    store->engine.clock = sq_clock_start(NULL, root.skew);
+    store->engine.clock = sq_clock_start(config->manual_clock, root.skew);
     *has_state = true;
     SQ_TRY(sq_state_follow(&store->state, store->disk, &root, config, sizeof(sq_queue), call));
     SQ_TRY(sq_receiver_open(&store->receiver, &store->state.log, root.position, root.epoch,
@@ -361,10 +361,8 @@ sq_status sq_store_open_in_session(sq_disk *disk, const sq_config *config,
     return open_as((role){.start = start}, disk, config, opened, call);
 }
 
-sq_status sq_follower_open(const char *path, const sq_config *config, uint64_t new_disk_id,
+sq_status sq_follower_open(sq_disk *disk, const sq_config *config, uint64_t new_disk_id,
                            sq_store **opened, sq_call *call)
 {
-    sq_disk *disk;
-    SQ_TRY(sq_posix_disk_open(path, &disk, call));
     return open_as((role){.follows = true, .new_disk_id = new_disk_id}, disk, config, opened, call);
 }

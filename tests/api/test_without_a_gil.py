@@ -160,6 +160,41 @@ def awaiting_from_several_threads(path, rounds):
     run_in_threads(fetch, fetch, fetch)
 
 
+def shipping_while_a_replica_closes(path, rounds):
+    import contextlib
+
+    from spillq import _core, _open
+
+    with spillq.open(path) as store:
+        store.declare_queue("q").enqueue(b"first")
+    latest, done = [_core.FollowerReplica(str(path), MIB, MIB, 1)], threading.Event()
+
+    def change_roles():
+        try:
+            for term in range(10, 13 + rounds // 500):
+                latest[0].close()
+                engine = _core.Engine(str(path), **_open.engine_options(), term=term)
+                latest[0] = _core.LeaderReplica(engine)
+                latest[0].note(1 << 40)
+                with spillq.Store(engine) as store:
+                    store.queues["q"].enqueue(b"more")
+                latest[0].depose("it is over")
+                latest[0] = _core.FollowerReplica(str(path), MIB, MIB)
+        finally:
+            done.set()
+
+    def ship():
+        while not done.wait(0.0001):
+            with contextlib.suppress(spillq.StoreClosedError, spillq.StoreFailedError):
+                replica = latest[0]
+                end = replica.state().end
+                replica.keep(0)
+                assert b"first" in replica.read(0, end)[2]
+                assert replica.path == str(path)
+
+    run_in_threads(change_roles, ship, ship)
+
+
 @pytest.mark.parametrize(
     "race",
     [
@@ -170,6 +205,7 @@ def awaiting_from_several_threads(path, rounds):
         counting,
         listing_with_one_iterator,
         awaiting_from_several_threads,
+        shipping_while_a_replica_closes,
     ],
 )
 def test_a_race(race, path):

@@ -21,6 +21,7 @@ ffi, lib = native.load(
     sorted(SOURCES.glob("*.c")),
     headers=[
         native.PUBLIC_HEADER.with_name("spillq_routing.h"),
+        native.PUBLIC_HEADER.with_name("spillq_replica.h"),
         *(SOURCES / f"{name}.h" for name in HEADERS),
     ],
     link_flags=[f"-Wl,--wrap={name}" for name in WRAPPED],

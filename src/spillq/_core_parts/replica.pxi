@@ -1,4 +1,7 @@
 # A store as its cluster sees it. spillq_replica.h describes each call.
+#
+# No field changes after __cinit__, and a store is freed only with its last reference. All else is
+# under the store's own lock, so nothing here needs the GIL or a critical section.
 
 cdef size_t LARGEST_PIECE = 256 << 10  # of the log, which is copied under the store's lock
 
@@ -106,14 +109,14 @@ cdef class FollowerReplica(Replica):
         uint64_t new_disk_id=0,
     ):
         cdef sq_call call
+        cdef sq_disk *disk
         cdef sq_config config = sq_config_default()
         cdef bytes encoded = os.fsencode(path)
         cdef const char *directory = encoded
         self.path = path
         config.memory_budget, config.segment_size = memory_budget, segment_size
-        self.finish(
-            sq_follower_open(directory, &config, new_disk_id, &self.store, begin(&call)), &call
-        )
+        self.finish(sq_posix_disk_open(directory, &disk, begin(&call)), &call)
+        self.finish(sq_follower_open(disk, &config, new_disk_id, &self.store, begin(&call)), &call)
 
     def __dealloc__(self):
         cdef sq_call call

@@ -31,7 +31,7 @@ cdef extern from "spillq_replica.h":
     void sq_leader_depose(sq_store *, const char *, sq_call *)
     sq_status sq_leader_sync(sq_store *, int64_t, sq_bool *, sq_call *)
 
-    sq_status sq_follower_open(const char *, const sq_config *, uint64_t, sq_store **, sq_call *)
+    sq_status sq_follower_open(sq_disk *, const sq_config *, uint64_t, sq_store **, sq_call *)
     sq_status sq_follower_cut(sq_store *, uint64_t, sq_call *)
     sq_status sq_follower_write(sq_store *, const sq_log_piece *, sq_call *)
     sq_status sq_follower_sync(sq_store *, sq_call *)
