@@ -113,3 +113,13 @@ def etcd(has_etcd, tmp_path_factory):
         yield server.start().wait()
     finally:
         server.stop()
+
+
+@pytest.fixture
+def own_etcd(has_etcd, tmp_path):
+    """For a test that needs it empty, or stops or wipes it."""
+    server = EtcdServer(tmp_path / "etcd")
+    try:
+        yield server.start().wait()
+    finally:
+        server.stop()

@@ -1,5 +1,6 @@
 """Small tools for tests of the public API, and for the child processes that they start."""
 
+import errno
 import hashlib
 import os
 import signal
@@ -115,3 +116,15 @@ def step_clock(offset_file, seconds):
     """For a process under libfaketime, which may be reading the file."""
     (written := offset_file.with_suffix(".new")).write_text(f"{seconds:+}")
     written.replace(offset_file)
+
+
+def take_all_free_space(directory):
+    with (directory / "filler").open("ab", buffering=0) as filler:
+        for size in (64 * KIB, 512):
+            try:
+                while True:
+                    filler.write(bytes(size))
+                    os.fsync(filler.fileno())
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise

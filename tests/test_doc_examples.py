@@ -177,7 +177,7 @@ def test_an_example(example, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     text = example.text
     if example.language == "python" and USUAL_ETCD in text:
-        text = text.replace(USUAL_ETCD, request.getfixturevalue("etcd").url)
+        text = text.replace(USUAL_ETCD, request.getfixturevalue("own_etcd").url)
     CHECKS[example.language](text)
 
 

@@ -8,7 +8,18 @@ import subprocess
 
 import child_process
 import pytest
-from store_tools import KIB, MIB, TO_DEAD, bodies, body_for, disk_use, drain, ids, numbered
+from store_tools import (
+    KIB,
+    MIB,
+    TO_DEAD,
+    bodies,
+    body_for,
+    disk_use,
+    drain,
+    ids,
+    numbered,
+    take_all_free_space,
+)
 
 import spillq
 
@@ -43,15 +54,6 @@ def take_one_by_one(queue, sent):
         delivery = queue.fetch()
         assert delivery.body == body
         queue.ack(delivery)
-
-
-def take_all_free_space(directory):
-    with (directory / "filler").open("ab", buffering=0) as filler:
-        for size in (64 * KIB, 512):
-            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):  # noqa: PT012
-                for _ in itertools.count():
-                    filler.write(bytes(size))
-                    os.fsync(filler.fileno())
 
 
 @pytest.mark.parametrize(("size", "ring"), [(10, True), (3000, False), (100 * KIB, True)])

@@ -3,7 +3,6 @@ import itertools
 import shutil
 
 import pytest
-from etcd_server import EtcdServer
 from store_tools import KIB, wait_until
 
 from spillq.cluster import Cluster, _in_sync, _node, _record
@@ -19,16 +18,6 @@ def _patience(monkeypatch):
     monkeypatch.setattr(_in_sync, "PATIENCE", 60)
 
 
-@pytest.fixture
-def own_etcd(has_etcd, tmp_path):
-    """For a test that stops or wipes it."""
-    server = EtcdServer(tmp_path / "etcd")
-    try:
-        yield server.start().wait()
-    finally:
-        server.stop()
-
-
 class Nodes(contextlib.ExitStack):
     """Some nodes of one cluster, all in this process."""
 
@@ -39,6 +28,7 @@ class Nodes(contextlib.ExitStack):
 
     def start(self, names, cluster=None, **options):
         options = {"peer_address": "127.0.0.1:0", "segment_size": 64 * KIB} | options
+        options.setdefault("new_cluster", True)  # since most tests share one etcd
         for name in names:
             node = (cluster or self.cluster).join(self.home / name, node=name, **options)
             self.running[name] = self.enter_context(node)

@@ -1,8 +1,11 @@
 """Joining a cluster, being refused by it, and what happens when etcd fails."""
 
+import contextlib
 import http.server
 import json
 import shutil
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -16,7 +19,8 @@ from cluster.conftest import Nodes
 from cluster.test_replication import fill
 from spillq import _cli
 from spillq.cluster import Cluster, ClusterError, Tls
-from spillq.cluster._etcd import Etcd, Put
+from spillq.cluster._etcd import Etcd, OutageError, Put, _span
+from spillq.cluster._record import Registry
 
 
 def command(nodes, *words, code=0):
@@ -42,7 +46,12 @@ def test_a_wrong_join_names_its_cause_and_changes_nothing(nodes):
     file.write_text(file.read_text().replace(other.name, nodes.name).replace('"x"', '"c"'))
     before = everything(nodes)
     nowhere = f"http://127.0.0.1:{free_port()}"
+    misspelt = {"cluster": Cluster("shpo", nodes.url), "new_cluster": False}
     for cause, name, options in [
+        ("no cluster named 'shpo', only 'shop-", "b", misspelt),
+        ("no cluster named 'shpo', only 'shop-", "d", misspelt),
+        ("belongs to node 'x'", "x", misspelt),
+        ("timeout must be", "b", {"timeout": -1}),
         ("etcd does not answer at", "b", {"cluster": Cluster(nodes.name, nowhere)}),
         ("another secret", "b", {"cluster": Cluster(nodes.name, nodes.url, secret="guess")}),
         ("has 3 replicas, not 5", "b", {"replicas": 5}),
@@ -63,18 +72,82 @@ def test_a_wrong_join_names_its_cause_and_changes_nothing(nodes):
     assert everything(nodes) == before
 
 
-@pytest.mark.parametrize("page", [b"{}", b"404 page not found"])
-def test_another_server_does_not_pass_for_an_empty_etcd(tmp_path, page):
+def test_only_the_first_cluster_of_an_etcd_is_founded_unasked(own_etcd, tmp_path, monkeypatch):
+    with Nodes(own_etcd.url, tmp_path) as shop, Nodes(own_etcd.url, tmp_path) as mail:
+        shop.start("ab", new_cluster=False)
+        shop.await_in_sync("ab")
+        flags = {"etcd": mail.url, "cluster": mail.name, "node": "x", "peer-address": "127.0.0.1:0"}
+        words = [f"--{flag}={value}" for flag, value in flags.items()]
+        serve = [sys.executable, "-m", "spillq", "serve", tmp_path / "x", "--port=0", *words]
+        done = subprocess.run(serve, capture_output=True, text=True, timeout=60, check=False)
+        assert done.returncode == 6
+        assert f"no cluster named '{mail.name}', only '{shop.name}'. To found it" in done.stderr
+        assert not (tmp_path / "x").exists()
+
+        clusters, answers = Registry.clusters, [[]]  # as if it had looked just before the founding
+        monkeypatch.setattr(
+            Registry, "clusters", lambda r: answers.pop() if answers else clusters(r)
+        )
+        with pytest.raises(ClusterError, match="no cluster named"):
+            mail.start("x", new_cluster=False)
+        assert ([*(tmp_path / "x").iterdir()], answers) == ([], [])
+
+        mail.start("x")
+        mail.start("y", new_cluster=False)
+        fill(mail.leader()[1], [b"mail"])
+        assert "q" not in shop.leader()[1].queues
+
+
+@contextlib.contextmanager
+def answering(*responses):
+    """A server that gives these in turn. Yields its URL, and the paths that it is asked for."""
+    asked = []
+
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + page)
+            asked.append(self.path)
+            if response := responses[len(asked) - 1]:
+                self.wfile.write(b"HTTP/1.0 %d Words\r\n\r\n%s" % response)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.handle_request).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        with pytest.raises(ClusterError, match="not the client port of etcd"):
-            Cluster("shop", url).join(tmp_path / "a", node="a", peer_address="127.0.0.1:0")
+        handle = server.handle_request
+        threading.Thread(target=lambda: [handle() for _ in responses], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+
+
+@pytest.mark.parametrize(
+    ("response", "cause", "is_outage"),
+    [
+        ((503, b'{"code": 14, "message": "etcdserver: no leader"}'), "no leader", True),
+        ((502, b"<h1>Bad Gateway</h1>"), "HTTP status 502", True),
+        ((403, b'{"code": 7, "message": "etcdserver: permission denied"}'), "denied", False),
+    ],
+)
+def test_a_refusal_is_told_from_an_outage(response, cause, is_outage):
+    """From 3.6 on, etcd's errors have no field `error`."""
+    with answering(response) as (url, _), pytest.raises(ClusterError, match=cause) as raised:
+        Etcd([url], None, None).read("/")
+    assert isinstance(raised.value, OutageError) == is_outage
+
+
+def test_a_token_that_etcd_hangs_up_on_is_not_used_again():
+    login, keys = (200, b'{"header": {}, "token": "t"}'), (200, b'{"header": {}}')
+    with answering(login, None, login, keys) as (url, asked):
+        etcd = Etcd([url], None, ("root", "word"))
+        with pytest.raises(OutageError):
+            etcd.read("/")
+        assert etcd.read("/") == {}
+    assert asked == ["/v3/auth/authenticate", "/v3/kv/range"] * 2
+
+
+@pytest.mark.parametrize("page", [b"{}", b"404 page not found"])
+def test_another_server_does_not_pass_for_an_empty_etcd(tmp_path, page):
+    with (
+        answering((200, page)) as (url, _),
+        pytest.raises(ClusterError, match="not the client port of etcd"),
+    ):
+        Cluster("shop", url).join(tmp_path / "a", node="a", peer_address="127.0.0.1:0")
     assert not (tmp_path / "a").exists()
     with pytest.raises(ValueError, match="not with commas"):
         Cluster("shop", f"{url},{url}")
@@ -103,7 +176,7 @@ def test_the_commands_show_hand_over_and_replace(three):
     assert "no cluster named 'misspelt'" in command(three, "status", code=6)
 
 
-def test_while_etcd_is_down_a_whole_set_goes_on_and_nothing_is_decided(own_etcd, tmp_path):
+def test_while_etcd_is_down_a_whole_set_goes_on_and_a_restart_waits(own_etcd, tmp_path, caplog):
     with Nodes(own_etcd.url, tmp_path) as nodes:
         nodes.start("abc")
         nodes.await_in_sync("abc")
@@ -117,6 +190,18 @@ def test_while_etcd_is_down_a_whole_set_goes_on_and_nothing_is_decided(own_etcd,
         own_etcd.start().wait()
         assert store.wait_confirmed(id, 30)
         assert nodes.cluster.status().in_sync == ("a", "b")
+
+        own_etcd.stop()
+        elsewhere = Cluster(nodes.name, f"http://127.0.0.1:{free_port()}")
+        for name, options in [("c", {"cluster": elsewhere}), ("d", {}), ("c", {"timeout": 0})]:
+            with pytest.raises(ClusterError, match="etcd does not answer at"):
+                nodes.start(name, **options)
+        restart = threading.Thread(target=nodes.start, args=("c",), daemon=True)
+        restart.start()
+        wait_until(lambda: "waits to start, since etcd does not answer" in caplog.text)
+        own_etcd.start().wait()
+        restart.join()
+        nodes.await_in_sync("abc")
 
 
 def test_after_etcd_is_wiped_nodes_stop_until_the_cluster_is_founded_again(own_etcd, tmp_path):
@@ -189,6 +274,11 @@ def test_etcd_may_ask_for_tls_and_a_login(has_etcd, tmp_path):
         admin._call("auth/user/add", {"name": "root", "password": "word"})
         admin._call("auth/role/add", {"name": "root"})
         admin._call("auth/user/grant", {"user": "root", "role": "root"})
+        admin._call("auth/user/add", {"name": "own", "password": "word"})
+        admin._call("auth/role/add", {"name": "own"})
+        keys = {"permType": "READWRITE", **_span("/spillq/own/")}
+        admin._call("auth/role/grant", {"name": "own", "perm": keys})
+        admin._call("auth/user/grant", {"user": "own", "role": "own"})
         admin._call("auth/enable", {})
         for cause, options in [
             ("certificate verify failed", {}),
@@ -201,5 +291,11 @@ def test_etcd_may_ask_for_tls_and_a_login(has_etcd, tmp_path):
         with Nodes(urls, tmp_path, etcd_tls=Tls(tls.ca), etcd_login=("root", "word")) as nodes:
             nodes.start("a", replicas=1)
             fill(nodes.leader()[1], [b"logged in"])
+            login = {"etcd_tls": Tls(tls.ca), "etcd_login": ("own", "word")}
+            for name, cause in [("own", "does not show this user"), ("onw", "permission denied")]:
+                with pytest.raises(ClusterError, match=cause):
+                    nodes.start("b", Cluster(name, url, **login), new_cluster=False)
+            nodes.start("b", Cluster("own", url, **login), replicas=1)
+            assert nodes.running["b"].wait_to_lead(30)
     finally:
         server.stop()

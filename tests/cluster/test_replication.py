@@ -10,11 +10,21 @@ import time
 
 import pytest
 from click.testing import CliRunner
-from store_tools import KIB, MIB, TO_DEAD, bodies, body_for, drain, numbered, wait_until
+from store_tools import (
+    KIB,
+    MIB,
+    TO_DEAD,
+    bodies,
+    body_for,
+    drain,
+    numbered,
+    take_all_free_space,
+    wait_until,
+)
 
 import spillq
 from spillq import _cli, aio
-from spillq.cluster import ClusterError, _copying, _leading, _shipping
+from spillq.cluster import ClusterError, _copying, _leading, _node, _shipping
 from spillq.cluster._directory import Directory
 
 
@@ -239,6 +249,45 @@ def test_a_node_with_no_room_for_a_copy_says_so_and_tries_again(nodes, monkeypat
         nodes.start("ab")
         wait_until(lambda: "cannot keep a copy of the store: [Errno 28]" in caplog.text)
     nodes.await_in_sync("ab")
+
+
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])
+def test_a_node_on_a_full_disk_is_elected_again_and_drains(nodes, mount, kind):
+    nodes.home, sent = mount(kind), numbered(500)
+    nodes.start("a", replicas=1)
+    _, store = nodes.leader()
+    fill(store, sent)
+    take_all_free_space(nodes.home)
+    store.close()
+    assert drain(nodes.leader()[1].queues["q"]) == sent
+    nodes.stop("a")
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        ("_write_identity", OSError(errno.ENOSPC, "No space left on device")),
+        ("follow", spillq.DiskFullError("No space left on device")),
+    ],
+)
+def test_a_node_with_no_room_for_an_election_lets_another_lead_and_returns(
+    three, monkeypatch, caplog, step, error
+):
+    usual, full = getattr(Directory, step), three.home / ("a" if step == "follow" else "b")
+
+    def fail_if_full(directory, *arguments, **options):
+        if directory.path == full:
+            raise error
+        return usual(directory, *arguments, **options)
+
+    monkeypatch.setattr(_node, "YIELD_FOR", 0.5)
+    fill(three.leader()[1], [b"kept"])
+    with monkeypatch.context() as patch:
+        patch.setattr(Directory, step, fail_if_full)
+        assert three.cluster.hand_over("b", timeout=60) != full.name
+        wait_until(lambda: "until its disk has room" in caplog.text)
+        fill(three.leader()[1], [b"meanwhile"])
+    assert drain(three.lead_with(full.name).queues["q"]) == [b"kept", b"meanwhile"]
 
 
 def test_no_error_ends_the_thread_that_sends_to_a_follower(three, monkeypatch):

@@ -40,6 +40,7 @@ def serve(nodes):
         flags = {"etcd": nodes.url, "cluster": nodes.name, "node": name}
         flags |= {"peer-address": "127.0.0.1:0", "port": 0, "http-port": 0, "metrics-port": 0}
         words = [f"--{flag}={value}" for flag, value in flags.items()]
+        words += ["--new-cluster"] * (not (nodes.home / "a").exists())
         command = [sys.executable, "-m", "spillq", "serve", nodes.home / name, *words]
         process = nodes.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         nodes.callback(process.kill)

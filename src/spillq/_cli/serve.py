@@ -15,6 +15,7 @@ from spillq._data._sizes import parse_size
 from spillq._open import Role
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_JOINING = ("node", "peer_address", "replicas", "new_cluster")
 _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size": "max_store_size"}
 
 
@@ -80,6 +81,12 @@ _ALARMS = {"memory": "memory_limit", "disk_free": "min_free_disk", "store_size":
 @click.option("--node", metavar="NAME", help="This server's name in the cluster.")
 @click.option("--peer-address", metavar="HOST:PORT", help="Where the other nodes reach it.")
 @click.option("--replicas", type=int, metavar="N", help="The nodes of a new cluster. By default 3.")
+@click.option(
+    "--new-cluster",
+    is_flag=True,
+    default=None,
+    help="Found the cluster if etcd lacks it, even beside other clusters.",
+)
 def serve(store: Path, **options: Any) -> None:
     """Serve a store over AMQP 0-9-1, until SIGTERM or Ctrl-C.
 
@@ -98,7 +105,7 @@ def serve(store: Path, **options: Any) -> None:
 
 
 def _take_membership(given: dict[str, Any]) -> Any:
-    joining = {key: given.pop(key) for key in ("node", "peer_address", "replicas") if key in given}
+    joining = {key: given.pop(key) for key in _JOINING if key in given}
     if not joining and not given.keys() & OPTION_NAMES:
         return None
     if not joining.keys() >= {"node", "peer_address"}:

@@ -1,6 +1,7 @@
 """A cluster, as its nodes and its operators reach it."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -74,26 +75,30 @@ class Cluster:
         peer_address: str,
         address: str | None = None,
         replicas: int | None = None,
+        new_cluster: bool = False,
         shared: bool = False,
+        timeout: float | None = None,
         **options: Any,
     ) -> Node:
         """Runs a node in the directory `path`. The first to join founds the cluster.
 
-        `address` is where its own clients reach it. The `options` are those of `spillq.open`.
+        If etcd has other clusters, that one needs `new_cluster`. A node that has joined before
+        waits up to `timeout` for an etcd that is down. `address` is where its own clients reach it.
+        The `options` are those of `spillq.open`.
         """
         name, replicas = check_name(node, "a node"), _check_replicas(replicas)
         if address is not None and not (isinstance(address, str) and address.isprintable()):
             raise TypeError(f"address must be printable text or None, not {address!r}")
+        new_cluster = _checks.flag(new_cluster, "new_cluster")
+        timeout = None if timeout is None else _checks.number(timeout, "timeout", 0, math.inf)
         with contextlib.ExitStack() as stack:
             directory = _directory_at(path, **options)
             stack.callback(directory.close)
             directory.role = "server" if _checks.flag(shared, "shared") else None
             port = PeerPort(peer_address, self._credentials)
             stack.callback(port.close)
-            member = Member(port.address, address)
-            view = _joining.join(
-                self._registry, self._credentials, directory, name, member, replicas
-            )
+            request = _joining.Request(name, Member(port.address, address), replicas, new_cluster)
+            view = _joining.join(self._registry, self._credentials, directory, request, timeout)
             started = Node(self._registry, self._credentials, directory, port, view)
             stack.pop_all()
         return started

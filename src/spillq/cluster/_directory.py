@@ -25,10 +25,19 @@ class Identity(Struct, frozen=True):
     term: int = 0  # the highest that it has heard of. It refuses the leaders of earlier ones.
     serial: int = 0  # of the record, at that time
     founding_disk_id: int = 0  # while it is founding the cluster
+    etcd: tuple[str, ...] = ()  # the addresses with which it last joined
 
 
 def new_disk_id() -> int:
     return secrets.randbits(52) + 1  # which any reader of JSON keeps exact
+
+
+def _overwrite(path: Path, text: bytes) -> None:
+    """In the room that the file has already, if it exists."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(text)
+        file.truncate()
+        os.fsync(file.fileno())
 
 
 class Directory:
@@ -80,20 +89,28 @@ class Directory:
                 os.fsync(parent)
             finally:
                 os.close(parent)
-        draft = self.path / f"{IDENTITY}.new"
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(msgspec.json.encode(identity))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / IDENTITY)
-        self.sync()
+        self._write_identity(msgspec.json.encode(identity))
         self.identity = identity
+
+    def _write_identity(self, text: bytes) -> None:
+        """The file that is replaced is the next draft, so a full disk can record a new term."""
+        current, draft, old = (self.path / f"{IDENTITY}{end}" for end in ("", ".new", ".old"))
+        old.unlink(missing_ok=True)
+        _overwrite(draft, text)
+        if current.exists():
+            old.hardlink_to(current)
+        else:
+            _overwrite(old, text)
+        draft.replace(current)
+        self.sync()  # or a power cut could leave one file as both the draft and the identity
+        old.replace(draft)
 
     def update(self, **changes: object) -> None:
         self.set_identity(structs.replace(self.known, **changes))
 
     def forget_identity(self) -> None:
-        (self.path / IDENTITY).unlink()
+        for file in self.path.glob(f"{IDENTITY}*"):
+            file.unlink()
         self.sync()
         self.identity = None
 

@@ -10,13 +10,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 import urllib3
+from urllib3.exceptions import HTTPError, ProtocolError, SSLError
 
 from spillq._data._errors import ClusterError
 from spillq.cluster._settings import Tls
 
 TIMEOUT = 1.0  # seconds, for one endpoint
 LOGIN_TIMEOUT = 5.0  # etcd hashes the password slowly, on purpose
+BUSY = {408, 429, 500, 502, 503, 504}  # of a member without a quorum, or a proxy without a member
 NOT_ETCD = "what answers there is not the client port of etcd 3.4 or later"
+
+
+class OutageError(ClusterError):
+    """No member has answered, and none has refused either."""
 
 
 class Value(NamedTuple):
@@ -34,6 +40,17 @@ def _encode(text: str | bytes) -> str:
     return base64.b64encode(text.encode() if isinstance(text, str) else text).decode()
 
 
+def _span(key: str) -> dict[str, str]:
+    """A key that ends with a slash stands for all that start with it."""
+    return {"key": _encode(key)} | (
+        {"range_end": _encode(key[:-1] + "0")} if key[-1] == "/" else {}
+    )
+
+
+def _is_outage(error: Exception) -> bool:
+    return not isinstance(error, ClusterError | SSLError) or isinstance(error, OutageError)
+
+
 def _check_url(url: str) -> str:
     if "," in url:
         raise ValueError("give the addresses of etcd one by one, not with commas between them")
@@ -47,7 +64,7 @@ class Etcd:
     def __init__(self, urls: Sequence[str], tls: Tls | None, login: tuple[str, str] | None) -> None:
         if not urls:
             raise ValueError("a cluster needs at least one address of etcd")
-        self._urls = [_check_url(url) for url in urls]
+        self.urls = [_check_url(url) for url in urls]
         self._preferred = 0
         self._login, self._token = login, ""
         context = {"ssl_context": tls._context(accepts=False)} if tls else {}
@@ -64,6 +81,8 @@ class Etcd:
         try:
             return response.status, msgspec.json.decode(response.data, type=dict)
         except msgspec.DecodeError:
+            if response.status in BUSY:
+                raise OutageError(f"HTTP status {response.status}") from None
             raise ClusterError(NOT_ETCD) from None
 
     def _ask(self, url: str, path: str, body: object) -> Any:
@@ -77,38 +96,42 @@ class Etcd:
                 self._token = answer.get("token", "")
                 status, answer = self._post(f"{url}/v3/{path}", body, self._token, TIMEOUT)
         if status != 200 or "error" in answer:
-            raise ClusterError(str(answer.get("message") or answer.get("error") or status))
+            cause = str(answer.get("message") or answer.get("error") or status)
+            raise OutageError(cause) if status in BUSY else ClusterError(cause)
         if "header" not in answer and "result" not in answer:  # or it would pass for a wiped one
             raise ClusterError(NOT_ETCD)
         return answer
 
     def _call(self, path: str, body: object) -> Any:
-        failures, first = [], self._preferred
-        for turn in range(len(self._urls)):
-            place = (first + turn) % len(self._urls)
+        failures, first, is_outage = [], self._preferred, True
+        for turn in range(len(self.urls)):
+            place = (first + turn) % len(self.urls)
             try:
-                answer = self._ask(self._urls[place], path, body)
-            except (urllib3.exceptions.HTTPError, ClusterError) as error:
-                failures.append(f"{self._urls[place]} ({error})")
+                answer = self._ask(self.urls[place], path, body)
+            except (HTTPError, ClusterError) as error:
+                failures.append(f"{self.urls[place]} ({error})")
+                is_outage &= _is_outage(error)
+                if isinstance(error, ProtocolError):  # some versions hang up on a stale token
+                    self._token = ""
             else:
                 self._preferred = place
                 return answer
-        raise ClusterError(f"etcd does not answer at {', '.join(failures)}")
+        kind = OutageError if is_outage else ClusterError
+        raise kind(f"etcd does not answer at {', '.join(failures)}")
 
     def read(self, prefix: str) -> dict[str, Value]:
         """The keys that start with `prefix`, which ends with a slash, as of one moment."""
-        span = {"key": _encode(prefix), "range_end": _encode(prefix[:-1] + "0")}
         return {
             base64.b64decode(found["key"]).decode(): Value(
                 base64.b64decode(found.get("value", "")), int(found["mod_revision"])
             )
-            for found in self._call("kv/range", span).get("kvs", ())
+            for found in self._call("kv/range", _span(prefix)).get("kvs", ())
         }
 
     def put_if(self, revisions: dict[str, int], puts: Sequence[Put]) -> int | None:
         """Returns the new revision, if each key still had that of `revisions`."""
         compare = [
-            {"key": _encode(key), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
+            {**_span(key), "target": "MOD", "result": "EQUAL", "mod_revision": revision}
             for key, revision in revisions.items()
         ]
         success = [

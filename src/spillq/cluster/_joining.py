@@ -4,18 +4,32 @@ import contextlib
 import logging
 import secrets
 import ssl
+import time
+from typing import NamedTuple
 
 from msgspec import structs
 
 from spillq._data._errors import ClusterError
 from spillq.cluster._directory import Directory, Identity, new_disk_id
+from spillq.cluster._etcd import OutageError
 from spillq.cluster._link import Credentials
 from spillq.cluster._record import Member, Record, Registry, View
 
 DEFAULT_REPLICAS = 3
 TERMS_SKIPPED = 1000  # by a new founding, to be past any that a node may have heard of
+RETRY_DELAY = 0.25
+MOST_LISTED = 10
 
 log = logging.getLogger("spillq.cluster")
+
+
+class Request(NamedTuple):
+    """What a node joins with."""
+
+    name: str
+    member: Member
+    replicas: int | None
+    new_cluster: bool
 
 
 def _check_identity(directory: Directory, cluster: str, name: str) -> None:
@@ -92,12 +106,34 @@ def _check_certificate(credentials: Credentials, record: Record, name: str) -> N
         raise ClusterError(refusal)
 
 
+def _check_name_is_meant(registry: Registry) -> bool:
+    """Beside other clusters, an unknown name is most likely misspelt. Returns if there are none."""
+    unknown = f"etcd has no cluster named {registry.cluster!r}"
+    remedy = "To found it, start its first node with --new-cluster, or new_cluster=True."
+    try:
+        names = registry.clusters()
+    except OutageError:
+        raise
+    except ClusterError:
+        raise ClusterError(f"{unknown}, and does not show this user its others. {remedy}") from None
+    if names and registry.cluster not in names:
+        listed = ", ".join(map(repr, names[:MOST_LISTED])) + ", ..." * (len(names) > MOST_LISTED)
+        raise ClusterError(f"{unknown}, only {listed}. {remedy}")
+    return not names
+
+
 def _found(
-    registry: Registry, directory: Directory, identity: Identity, record: Record, view: View | None
+    registry: Registry,
+    directory: Directory,
+    identity: Identity,
+    record: Record,
+    view: View | None,
+    *,
+    as_first: bool = False,
 ) -> View | None:
     """Until etcd has the record, the directory is still an ordinary store."""
-    directory.set_identity(identity)
-    if written := registry.write(view, record):
+    directory.set_identity(structs.replace(identity, etcd=tuple(registry.etcd.urls)))
+    if written := registry.write(view, record, as_first=as_first):
         log.warning(
             "founded cluster %r, which waits for %d nodes", identity.cluster, record.majority
         )
@@ -134,23 +170,45 @@ def join(
     registry: Registry,
     credentials: Credentials,
     directory: Directory,
-    name: str,
-    member: Member,
-    replicas: int | None,
+    request: Request,
+    timeout: float | None,
 ) -> View:
-    _check_identity(directory, registry.cluster, name)
+    """A node waits for etcd only at an address with which it has joined before.
+
+    It must not even follow meanwhile: a disk that was rolled back has forgotten the latest term.
+    """
+    _check_identity(directory, registry.cluster, request.name)
+    was_there = directory.identity and {*directory.identity.etcd} & {*registry.etcd.urls}
+    began, has_warned = time.monotonic(), False
+    while True:
+        try:
+            return _join(registry, credentials, directory, request)
+        except OutageError as error:
+            if not was_there or (timeout is not None and time.monotonic() >= began + timeout):
+                raise ClusterError(str(error)) from None
+            if not has_warned:
+                log.warning("this node waits to start, since %s", error)
+            has_warned = True
+        time.sleep(RETRY_DELAY)
+
+
+def _join(
+    registry: Registry, credentials: Credentials, directory: Directory, request: Request
+) -> View:
+    name, member, replicas, new_cluster = request
     while True:
         view = registry.read()
         _finish_founding(directory, view)
         if directory.identity:
             check_continuity(directory.identity, view)
         if view is None:
+            as_first = not new_cluster and _check_name_is_meant(registry)
             if directory.has_store:
                 directory.recover_store()
             ids = secrets.token_hex(16), name, secrets.token_hex(8)
             identity = Identity(registry.cluster, *ids, founding_disk_id=new_disk_id())
             record = _first_record(credentials, identity, member, replicas or DEFAULT_REPLICAS)
-            _found(registry, directory, identity, record, None)
+            _found(registry, directory, identity, record, None, as_first=as_first)
             continue
         record = view.record
         if directory.has_store and not directory.identity:
@@ -168,8 +226,9 @@ def join(
                 view, structs.replace(record, members=record.members | {name: member})
             )
         if view:
-            if not directory.identity:
-                directory.set_identity(Identity(registry.cluster, record.id, name))
+            identity = directory.identity or Identity(registry.cluster, record.id, name)
+            if identity.etcd != (urls := tuple(registry.etcd.urls)):
+                directory.set_identity(structs.replace(identity, etcd=urls))
             return view
 
 

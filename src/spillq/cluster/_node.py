@@ -1,6 +1,7 @@
 """A running member of a cluster. Its thread follows etcd, stands for election, and leads."""
 
 import contextlib
+import errno
 import logging
 import threading
 import time
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
-from spillq._data._errors import ClusterError, SpillqError, StoreLockedError
+from spillq._data._errors import ClusterError, DiskFullError, SpillqError, StoreLockedError
 from spillq._store import Store
 from spillq.cluster import _election, _joining
 from spillq.cluster import _messages as m
@@ -35,6 +36,12 @@ class _StopError(Exception):
     """The node must not go on."""
 
 
+def _is_for_want_of_room(error: Exception) -> bool:
+    return isinstance(error, DiskFullError) or (
+        isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    )
+
+
 class Node:
     """From `Cluster.join`. Any thread may use it."""
 
@@ -56,6 +63,7 @@ class Node:
         self._closing = threading.Event()
         self._heard_etcd_at, self._has_etcd = time.monotonic(), True
         self._yields_until, self._yielded_in, self._objection = 0.0, -1, ""
+        self._has_room = True
         remove_copy(directory)
         self._following.open()
         self._following.hear_of(view.record.term, view.record.serial)
@@ -159,10 +167,7 @@ class Node:
     def _run(self) -> None:
         try:
             while not self._closing.is_set():
-                # Another process may take the store's lock for a moment, as this changes roles.
-                with contextlib.suppress(ClusterError, StoreLockedError):
-                    if (view := self._read_view()) and not view.is_leased:
-                        self._stand(view)
+                self._take_turn()
                 self._closing.wait(TICK)
         except Exception as error:
             self._failure = ClusterError(str(error)) if isinstance(error, _StopError) else error
@@ -172,6 +177,20 @@ class Node:
             self._port.close()
             self._following.close()
             self._directory.close()
+
+    def _take_turn(self) -> None:
+        try:
+            if (view := self._read_view()) and not view.is_leased:
+                self._stand(view)
+        except (ClusterError, StoreLockedError):
+            pass  # another process may take the store's lock for a moment, as this changes roles
+        except Exception as error:
+            if not _is_for_want_of_room(error):
+                raise
+            if self._has_room:
+                log.error("this node takes no part in elections until its disk has room: %s", error)
+            # So that the others do not wait for it, even if it has the longest log.
+            self._has_room, self._yields_until = False, time.monotonic() + YIELD_FOR
 
     def _read_view(self) -> View | None:
         known = self._directory.known  # as of before the read, which a leader's link may overtake
@@ -217,8 +236,17 @@ class Node:
         elected = structs.replace(record, term=term, leader=self.name, successor=None)
         if won := self._registry.write(view, elected, lease):
             self._view = won
-            self._following.hear_of(term, won.record.serial)
-            self._lead(won, lease)
+            try:
+                self._following.hear_of(term, won.record.serial)
+                self._has_room = True
+                self._lead(won, lease)
+            except Exception:
+                with contextlib.suppress(ClusterError):  # it runs out anyway
+                    self._registry.etcd.revoke(lease)
+                raise
+            finally:
+                if not self._closing.is_set():
+                    self._open_log()
 
     def _open_log(self) -> None:
         try:
@@ -244,5 +272,3 @@ class Node:
             finally:
                 self._leadership = None
             self._yields_until = time.monotonic() + YIELD_FOR
-        if not self._closing.is_set():
-            self._open_log()

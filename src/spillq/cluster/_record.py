@@ -14,6 +14,7 @@ from spillq.cluster._etcd import Etcd, Put
 VERSION = 1
 LEASE_SECONDS = 2  # the least that etcd grants by default
 TERMS_KEPT = 64
+CLUSTERS = "/spillq/"
 
 
 class Member(Struct, frozen=True):
@@ -65,7 +66,7 @@ class View(NamedTuple):
 class Registry:
     def __init__(self, etcd: Etcd, cluster: str) -> None:
         self.etcd, self.cluster = etcd, cluster
-        self._prefix = f"/spillq/{cluster}/"
+        self._prefix = f"{CLUSTERS}{cluster}/"
         self._record_key, self._lease_key = f"{self._prefix}record", f"{self._prefix}lease"
 
     def read(self) -> View | None:
@@ -85,12 +86,21 @@ class Registry:
             raise ClusterError(f"etcd has no cluster named {self.cluster!r}")
         return view
 
-    def write(self, view: View | None, record: Record, lease: int = 0) -> View | None:
-        """None if the record has changed since `view`. With a lease, also if one is held."""
+    def clusters(self) -> list[str]:
+        """The names of all in this etcd."""
+        return sorted({key.split("/")[2] for key in self.etcd.read(CLUSTERS)})
+
+    def write(
+        self, view: View | None, record: Record, lease: int = 0, *, as_first: bool = False
+    ) -> View | None:
+        """None if the record has changed since `view`.
+
+        Likewise if a `lease` is given and one is held, or `as_first` and etcd has any cluster.
+        """
         record = structs.replace(
             record, serial=max(record.serial, view.record.serial + 1 if view else 0)
         )
-        revisions = {self._record_key: view.revision if view else 0}
+        revisions = {CLUSTERS if as_first else self._record_key: view.revision if view else 0}
         puts = [Put(self._record_key, msgspec.json.encode(record))]
         if lease:
             revisions[self._lease_key] = 0
