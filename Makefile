@@ -65,7 +65,8 @@ bench-compare: $(BUILT) $(VENV)/.extra-bench $(VENV)/.extra-amqp
 bench-processes: $(BUILT) $(VENV)/.extra-bench
 	$(BIN)/python -m bench.processes $(ARGS)
 
-# The study in docs/study.md. ARGS=check measures the disk model's error instead.
+# Runs the study, and rewrites the figures of docs/study.md. ARGS=check measures the disk model's
+# error instead, and ARGS=--quick only shows that both work.
 study: $(BUILT) $(VENV)/.extra-lab
 	rm -rf build/study
 	$(BIN)/python -m bench.study $(ARGS)
