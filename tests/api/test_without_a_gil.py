@@ -9,7 +9,7 @@ import threading
 
 import child_process
 import pytest
-from store_tools import run_in_threads
+from store_tools import MIB, run_in_threads
 
 import spillq
 

@@ -1,6 +1,8 @@
 """The parts of a node that need no etcd: its account of the followers, its links and its log."""
 
 import contextlib
+import os
+import resource
 import socket
 import threading
 
@@ -8,7 +10,7 @@ import child_process
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from store_tools import KIB, MIB, drain
+from store_tools import KIB, MIB, PATIENCE, drain
 
 import spillq
 from spillq import _core, _open

@@ -1,7 +1,7 @@
 """A follower takes the logs of two leaders, with a crash at every I/O call.
 
-The first leader's last frames are never confirmed, and the second leader lacks them. A follower that
-is *in sync* syncs each commit before it is sent the next. One that is catching up does not.
+The first leader's last frames are never confirmed, and the second leader lacks them. A follower
+that is *in sync* syncs each commit before it is sent the next. One that is catching up does not.
 """
 
 import bisect

@@ -70,6 +70,11 @@ def test_a_strategy_that_evicts_the_next_message_comes_last_though_the_ring_serv
     for figure in ("read_amplification", "enqueue_p99", "fetch_p99"):
         last = [x for x in results.differences() if x["figure"] == figure][-1]
         assert (last["other"], last["difference"] > 0) == ("EvictsTheNext", True)
+    assert not [x for x in results.differences() if x["figure"].endswith("p99.9")]
+    assert worst["enqueue_calls"] == worst["published"]
+    flagged = {x["figure"] for x in results.summary() if x["too_few_calls"]}
+    assert flagged == {"enqueue_p99.9", "fetch_p99.9"}
+    assert sum("p99.9 is not ranked" in x["note"] for x in results.notes()) == 2
 
 
 def test_a_body_that_has_got_no_further_than_the_ring_counts_as_written():
@@ -145,6 +150,15 @@ def test_pandas_gives_the_arguments_and_takes_the_tables():
     assert means["enqueue_p99"].isna().to_dict() == {"v2": False, "optimal": True}
     assert pd.DataFrame(results.samples())["ready"].max() > 0
 
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "plots_of", lambda *_: [])
+        results.save("out")
+    counts = ("published", "misses", "page_in_bytes", "least_misses", "peak_ready", "acked")
+    for table in (results.runs(), lab.load("out/results.json").runs()):
+        assert {type(run[name]) for run in table for name in counts} == {int}
+        assert {type(run["miss_ratio"]) for run in table} == {float}
+    assert set(pd.read_csv("out/results.csv")[[*counts]].dtypes) == {np.dtype("int64")}
+
 
 def test_a_strategy_that_is_too_slow_to_finish_is_pointed_out():
     greedy = WORKLOAD.replace("consume = 4000", 'consume = "max"')
@@ -216,6 +230,21 @@ def test_a_ranking_says_which_differences_are_not_significant():
     ]
     (ranking,) = summary._rankings(contenders)
     assert tables._in_order(ranking) == "a < b ~ c = d"
+
+
+def test_a_percentile_of_too_few_calls_is_not_ranked():
+    def contender(name, *counts):
+        tails = {"fetch_p99": 1, "fetch_p99.9": 2}
+        runs = [Run("w", name, MIB, n, n, figures=tails | {"fetch_calls": n}) for n in counts]
+        return summary._sum_up(runs)
+
+    assert 0.999**3688 <= 0.025 < 0.999**3687
+    contenders = [contender("a", 3688), contender("b", 5000), contender("c", 3687, 9000)]
+    orders = {ranking.figure: ranking.order for ranking in summary._rankings(contenders)}
+    assert orders == {"fetch_p99": ["a", "b", "c"], "fetch_p99.9": ["a", "b"]}
+    (note,) = summary._notes_on_tails(contenders)
+    assert "fetch p99.9 of c at 1 MiB is not ranked" in note
+    assert "needs 3,688 calls in each run, and one had 3,687" in note
 
 
 def test_an_interval_that_reaches_zero_neither_flattens_a_plot_nor_covers_another():

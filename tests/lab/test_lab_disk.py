@@ -1,8 +1,10 @@
 """What calls cost in virtual time, against sums worked out by hand."""
 
+import os
+
 import pytest
 from lab_tools import bench, run_here, skip_without_a_device
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from store_tools import KIB
 
 from spillq.lab import Disk, _disk
@@ -67,8 +69,25 @@ def test_a_calibrated_disk_is_written_as_a_file_that_the_lab_reads(tmp_path, mon
     for name, value in {"FILE_SIZE": 256 * KIB, "PIECE": 64 * KIB, "TRIES": 3}.items():
         monkeypatch.setattr(calibration, name, value)
     monkeypatch.setattr(calibration, "MESSAGES", 50)
+    (tmp_path / "mine.toml").write_text(_disk.as_toml(FREE))  # of an earlier time
+    monkeypatch.setattr(os, "getloadavg", lambda: (1000, 0, 0))
     result = bench(tmp_path, "--calibrate", tmp_path / "mine.toml", out=False)
+    assert f"--disk {tmp_path / 'mine.toml'}" in result.stderr
+    assert "The machine was busy" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["mine.toml"]
     disk = _disk.load(str(tmp_path / "mine.toml"))
     assert result.stdout == _disk.as_toml(disk)
     assert min(disk.read_latency, disk.sync_latency, disk.call, disk.move) > 0
+    assert disk.name == "mine"
+    assert figures_of(tmp_path, FILL, **asdict(disk))["enqueue_p50"] >= disk.call
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("workload.toml", "is not a disk model"), ("no/d.toml", "no directory")]
+)
+def test_a_wrong_file_is_refused_before_the_disk_is_measured(tmp_path, monkeypatch, name, cause):
+    monkeypatch.setattr(calibration, "calibrate", None)
+    (tmp_path / "workload.toml").write_text(FILL)
+    result = bench(tmp_path, "--calibrate", tmp_path / name, out=False)
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert (tmp_path / "workload.toml").read_text() == FILL

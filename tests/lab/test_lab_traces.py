@@ -331,6 +331,15 @@ def test_the_output_names_the_columns_that_were_not_read(tmp_path):
     assert any(line.startswith("Not read: 'Size'. ") for line in tables._changes_to(facts))
 
 
-def test_the_output_counts_the_rows_that_will_be_served_at_once(tmp_path):
-    facts, _ = read(tmp_path, "t,work\n0,1\n1,\n2,\n", size=None, service="work")
-    assert "Rows with no service time, which take none: 2." in tables._changes_to(facts)
+def test_a_missing_service_time_is_drawn_from_those_of_its_queue(tmp_path):
+    served = "0,a,1\n0,b,5\n0,a,2\n0,c,0\n"
+    left = "1,a,\n1,b,\n1,c,\n1,never served,\n" * 50
+    options = {"size": None, "queue": "q", "service": "work", "speedup": 1}
+    facts, replay = read(tmp_path, f"t,q,work\n{served}{left}", **options)
+    seconds = [each // 10**9 for each in array("q", replay.services)]
+    assert seconds[:4] == [1, 5, 2, 0]
+    assert [{*seconds[4 + at :: 4]} for at in range(4)] == [{1, 2}, {5}, {0}, {0, 1, 2, 5}]
+    assert "Rows with no service time, which draw another's: 200." in tables._changes_to(facts)
+
+    _, replay = read(tmp_path, "t,work\n0,1\n1,\n", size=None, service="work", speedup=1)
+    assert array("q", replay.services).tolist() == [10**9] * 2

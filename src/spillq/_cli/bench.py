@@ -1,6 +1,7 @@
 """`spillq bench`. The lab is imported only when it is used, since it is an optional extra."""
 
 import math
+import os
 import shlex
 import signal
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from spillq._cli import terminal
+from spillq._cli import paths, terminal
 from spillq._cli.exits import CommandError, Exit, abandon_stdout, explain, fail
 from spillq._cli.extras import require_extra
 
@@ -196,11 +197,26 @@ def _show(name: str) -> Exit:
 def _calibrate(directory: Path, target: Path) -> Exit:
     _refuse_beside("calibrate", ("directory",))
     require_extra("bench", "lab", _LAB_MODULES)
-    from spillq.lab._disk import as_toml
+    from msgspec.structs import replace
+
+    from spillq.lab import _disk
+    from spillq.lab._errors import InputError
     from spillq.lab._run.calibration import calibrate
 
-    target.write_text(text := as_toml(calibrate(directory)), "utf-8")
+    paths.check_new_file(target, replace=True)
+    if target.is_file() and target.stat().st_size:
+        try:
+            _disk.load(str(target.absolute()))
+        except InputError:
+            cause = f"{str(target)!r} exists, and is not a disk model. Name another file."
+            raise CommandError(Exit.USAGE, cause) from None
+    is_busy = os.getloadavg()[0] > len(os.sched_getaffinity(0)) / 2
+    text = _disk.as_toml(replace(calibrate(directory), name=target.stem[:60]))
+    target.write_text(text, "utf-8")
     sys.stdout.write(text)
+    terminal.show(f"To use this model, add --disk {shlex.quote(str(target))}.", err=True)
+    if is_busy:
+        terminal.show("The machine was busy, so measure again when it is idle.", err=True)
     return Exit.OK
 
 

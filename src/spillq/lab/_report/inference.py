@@ -37,5 +37,13 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
+def fewest_for(percentile: float) -> int:
+    """With fewer samples than this, even the highest may well lie below the true percentile.
+
+    So its confidence interval, whatever the distribution, has no upper end.
+    """
+    return math.ceil(math.log((1 - CONFIDENCE) / 2, percentile / 100))
+
+
 def _standard_error(values: Sequence[float]) -> float:
     return statistics.stdev(values) / math.sqrt(len(values))

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from spillq.lab import _text
 from spillq.lab._report import inference
-from spillq.lab._run.latency import percentiles, pooled
+from spillq.lab._run.latency import PERCENTILES, percentiles, pooled
 from spillq.lab._run.model import OPTIMAL, Figures, Results, Run, Settings
 from spillq.lab._workload.definition import Workload
 
@@ -59,6 +59,16 @@ class Contender:
     runs: list[Run]
     figures: dict[str, Spread]
     histograms: dict[str, Any]
+
+    def has_too_few_calls_for(self, figure: str) -> bool:
+        """In any one run, since each run's percentile is its own."""
+        call, _, label = figure.partition("_")
+        calls = self.figures.get(f"{call}_calls")
+        return bool(calls and label in PERCENTILES and calls.lowest < _fewest_calls(label))
+
+
+def _fewest_calls(label: str) -> int:
+    return inference.fewest_for(PERCENTILES[label])
 
 
 class Pair(Struct, frozen=True):
@@ -109,7 +119,7 @@ def compare(results: Results) -> list[Comparison]:
                 if its_runs and not any(run.error for run in its_runs):
                     contenders.append(_sum_up(its_runs))
         notes = _notes(runs, contenders, "--speedup" if results.settings.trace else "--load")
-        notes += _notes_on_method(contenders, results.settings)
+        notes += _notes_on_method(contenders, results.settings) + _notes_on_tails(contenders)
         comparisons.append(Comparison(workload, contenders, _rankings(contenders), notes))
     return comparisons
 
@@ -122,6 +132,7 @@ def _rankings(contenders: list[Contender]) -> list[Ranking]:
     for budget in budgets or [None]:
         for figure in RANKED:
             having = [c for c in real if c.budget in (budget, None) and figure in c.figures]
+            having = [c for c in having if not c.has_too_few_calls_for(figure)]
             if len(having) > 1:
                 rankings.append(_rank(having, figure, budget))
     return rankings
@@ -218,6 +229,22 @@ def _notes_on_method(contenders: list[Contender], settings: Settings) -> list[st
     untimed = (c for c in contenders if c.strategy != OPTIMAL and "busy_seconds" not in c.figures)
     if settings.disk and (names := ", ".join(dict.fromkeys(c.strategy for c in untimed))):
         notes.append(f"The disk model sees only spillq's I/O, so there is no latency for {names}.")
+    return notes
+
+
+def _notes_on_tails(contenders: list[Contender]) -> list[str]:
+    notes = []
+    for figure in RANKED:
+        having = [c for c in contenders if figure in c.figures]
+        if short := [c for c in having if c.has_too_few_calls_for(figure)]:
+            call, _, label = figure.partition("_")
+            fewest = min(c.figures[f"{call}_calls"].lowest for c in short)
+            names = ", ".join(title_of(c.strategy, c.budget) for c in short)
+            notes.append(
+                f"The {call} {label}{f' of {names}' if len(short) < len(having) else ''} is not "
+                f"ranked, and says little: it needs {_fewest_calls(label):,} calls in each run, "
+                f"and one had {fewest:,}. Lengthen the workload."
+            )
     return notes
 
 

@@ -209,7 +209,7 @@ def _changes_to(trace: TraceFacts) -> Iterator[str]:
     if further := [name for name in trace.columns if name != "size"]:
         yield f"Also read for each message: {', '.join(further)}."
     if 0 < trace.rows_without_service < trace.rows:
-        yield f"Rows with no service time, which take none: {trace.rows_without_service:,}."
+        yield f"Rows with no service time, which draw another's: {trace.rows_without_service:,}."
     if trace.not_read:
         yield f"Not read: {', '.join(trace.not_read)}. Options such as --size-column name a column."
     if trace.rows_out_of_order:

@@ -35,6 +35,7 @@ def summary(results: Results, comparisons: Sequence[Comparison]) -> Rows:
         _names(results.settings, comparison.workload.name, c.strategy, c.budget)
         | {"figure": name, "runs": len(c.runs), "mean": spread.mean}
         | dict(zip(("low", "high"), spread.interval or (None, None), strict=True))
+        | {"too_few_calls": c.has_too_few_calls_for(name)}
         for comparison in comparisons
         for c in comparison.contenders
         for name, spread in c.figures.items()

@@ -40,6 +40,7 @@ def analyse(
             ideal = ends_with_a_perfect_generator(due[calls], taken)
             spans["enqueue_lag"] = ideal[enqueues[calls]], ended[enqueues]
             spans["fetch_lag"] = ideal[fetches[calls]], ended[fetches]
+        figures["enqueue_calls"], figures["fetch_calls"] = int(enqueues.sum()), int(fetches.sum())
         figures["busy_seconds"] = int(taken[kind[calls] != journal.STATS].sum()) / SECOND
         figures["longest_call"] = int(taken.max(initial=0)) / SECOND
 

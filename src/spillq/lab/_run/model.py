@@ -12,7 +12,7 @@ BASELINE = "lmdb"
 OPTIMAL = "optimal"
 STAGES = ("q1", "q2", "delta", "q3", "q4")
 
-Figures = dict[str, float | None]
+Figures = dict[str, int | float | None]  # With `int` named, a count is not decoded as a float.
 Value = bool | int | float | str
 
 

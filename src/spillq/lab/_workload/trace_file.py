@@ -118,8 +118,25 @@ def _replay(offsets: Integers, found: dict[str, Integers], speedup: float) -> Re
         ttls=np.where(ttls == NEVER, NEVER, faster(ttls, SHORTEST_TTL)).tobytes()
         if (ttls != NEVER).any()
         else b"",
-        services=faster(services, 0).tobytes() if (services != NEVER).any() else b"",
+        services=faster(_filled_in(services, queues), 0).tobytes()
+        if (services != NEVER).any()
+        else b"",
     )
+
+
+def _filled_in(services: Integers, queues: Integers) -> Integers:
+    """Draws each missing service time from its queue's, or from all if that queue has none."""
+    queues = queues if len(queues) else np.zeros_like(services)
+    is_known = services != NEVER
+    order = np.argsort(queues[is_known], kind="stable")
+    known, owners = services[is_known][order], queues[is_known][order]
+    first, last = (np.searchsorted(owners, queues[~is_known], side) for side in ("left", "right"))
+    first, count = np.where(first < last, (first, last - first), [[0], [len(known)]])
+    # Unlike the newer generators, this one gives the same numbers in every version of numpy.
+    shares = np.random.RandomState(0).random_sample(len(first))
+    filled = services.copy()
+    filled[~is_known] = known[first + (shares * count).astype(np.int64)]
+    return filled
 
 
 def workload_for(trace: TraceFacts, replay: Replay, base: Workload | None) -> Workload:
