@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import csv
+import hashlib
 import importlib.util
 import json
 import re
@@ -20,7 +21,7 @@ from store_tools import MIB
 import spillq
 from spillq.lab._errors import RunError
 from spillq.lab._report import files
-from spillq.lab._run import child, linux, runner
+from spillq.lab._run import child, linux, provenance, runner
 from spillq.lab._run.model import Settings
 from spillq.lab._workload import definition
 
@@ -104,6 +105,7 @@ def test_a_comparison_in_real_time_fills_every_output(tmp_path, workload):
     assert len(plots) == 5
     texts = [set(map(str.strip, ElementTree.XML(plot).itertext())) for plot in plots]
     assert {"delta: only on disk", "ready messages", "$\\bad$"} <= texts[0]
+    assert any(text.startswith("RAM target") for text in texts[0])
     assert all(any(x.startswith(f"{SHOWN_NAME}: ") for x in each) for each in texts)
     assert all({"v1", "lazy", "v2"} <= each for each in texts[1:])
 
@@ -132,6 +134,23 @@ def test_a_trace_is_replayed_and_plotted_in_virtual_time(tmp_path):
     (run,) = results_in(tmp_path)["runs"]
     assert (run["figures"]["delivered_bytes"], run["figures"]["seconds"]) == (4030, 1)
     assert len(list(tmp_path.glob("out/1-calls-*.svg"))) == 2
+    made_of = results_in(tmp_path)["provenance"]
+    assert made_of["trace"] == hashlib.sha256(trace.read_bytes()).hexdigest()
+    assert [len(each) for each in (made_of["spillq"], made_of["workloads"]["calls"])] == [64, 64]
+    assert f"commit {made_of['commit'] or 'unknown'}" in " ".join(result.stdout.split())
+
+
+def test_the_commit_is_that_of_the_build_or_else_of_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.setattr(provenance, "PACKAGE", tmp_path / "src" / "spillq")
+    monkeypatch.setattr(provenance, "BUILT_FROM", tmp_path / "COMMIT")
+    assert provenance._commit() is None
+    git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "First"], check=True)
+    head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)
+    assert provenance._commit() == head.strip()
+    provenance.BUILT_FROM.write_text("built\n")
+    assert provenance._commit() == "built"
 
 
 @pytest.mark.usefixtures("no_plots")
