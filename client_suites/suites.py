@@ -16,6 +16,25 @@ ISOLATED = "--isolated"
 ISOLATE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 
 
+def download_from_debian(folder: Path, release: str, package: str, version: str) -> Path:
+    """Its authors' archive, from the system's mirror. The system's own lists stay as they are."""
+    ask = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    if not (mirrors := subprocess.check_output(ask, text=True).split()):
+        sys.exit(f"{package} comes from Debian, and apt knows no mirror of it.")
+    (folder / "lists").mkdir(parents=True, exist_ok=True)
+    (folder / "sources.list").write_text(f"deb-src {mirrors[0]} {release} main\n")
+    places = {
+        "Etc::sourcelist": folder / "sources.list",
+        "Etc::sourceparts": "-",
+        "State::lists": folder / "lists",
+        "Cache": folder,
+    }
+    apt = ["apt-get", "-qq", *(f"-oDir::{name}={place}" for name, place in places.items())]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "source", "--tar-only", package], cwd=folder, check=True)
+    return folder / f"{package}_{version}.orig.tar.gz"
+
+
 class Suites:
     """Those that `folder` lists in its `suites.toml`, at the versions of its `requirements.txt`."""
 
@@ -25,6 +44,9 @@ class Suites:
         self.tables = tomllib.loads((folder / "suites.toml").read_text("utf-8"))
         words = (folder / "requirements.txt").read_text().split()
         self.versions = dict(word.split("==") for word in words if "==" in word)
+        for suite, table in self.tables.items():
+            if "debian" in table:
+                self.versions[suite] = table["debian"]["version"]
 
     def source_of(self, suite: str) -> Path:
         """A suite with no package is the standard library's."""
@@ -38,11 +60,16 @@ class Suites:
             subprocess.run([sys.executable, "-m", "venv", self.work / "venv"], check=True)
         subprocess.run([*pip, "install", "-r", self.folder / "requirements.txt"], check=True)
         for suite in suites:
-            if not (source := self.source_of(suite)).exists():
+            if (source := self.source_of(suite)).exists():
+                continue
+            if debian := self.tables[suite].get("debian"):
+                file = download_from_debian(self.work / "apt", **debian)
+            else:
                 wanted = ["--no-deps", "--no-binary", suite, f"{suite}=={self.versions[suite]}"]
                 subprocess.run([*pip, "download", "--dest", self.work, *wanted], check=True)
-                with tarfile.open(f"{source}.tar.gz") as archive:
-                    archive.extractall(self.work, filter="data")
+                file = Path(f"{source}.tar.gz")
+            with tarfile.open(file) as archive:
+                archive.extractall(self.work, filter="data")
 
     def pytest(self, suite: str, plugin: str, environment: Mapping[str, str]) -> bool:
         path = filter(None, [str(self.folder), str(HERE), environment.get("PYTHONPATH")])
