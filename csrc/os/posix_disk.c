@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +30,21 @@
 #include "os/posix.h"
 
 #define MAX_TRANSFER ((size_t)1 << 30)
+#define MAX_KNOWN 8
+
+typedef struct identity {
+    uint64_t device, inode;
+} identity;
+
+/* What the descriptors that each commit asks about are open on, which cannot change until a close.
+ */
+typedef struct known_files {
+    pthread_mutex_t lock;
+    uint64_t closes; /* they are known as of so many */
+    size_t count;
+    int descriptors[MAX_KNOWN];
+    identity identities[MAX_KNOWN];
+} known_files;
 
 typedef struct posix_disk {
     sq_disk table;
@@ -37,6 +53,8 @@ typedef struct posix_disk {
     pthread_mutex_t parent_lock;
     char *path; /* absolute */
     sq_file_lock lock;
+    _Atomic uint64_t closes; /* of files, each counted before its descriptor can be used again */
+    known_files known;
 } posix_disk;
 
 static int directory_of(sq_disk *disk)
@@ -54,7 +72,7 @@ static int posix_open(sq_disk *disk, const char *name, bool create)
 
 static void posix_close_file(sq_disk *disk, int file)
 {
-    (void)disk;
+    atomic_fetch_add(&((posix_disk *)disk)->closes, 1);
     close(file);
 }
 
@@ -187,10 +205,6 @@ static int posix_list(sq_disk *disk, void (*visit)(void *, const char *), void *
     return sq_posix_list(directory_of(disk), visit, context);
 }
 
-typedef struct identity {
-    uint64_t device, inode;
-} identity;
-
 /* Of the file of that name in `at`, or for "" of `at` itself. It asks for no times if it can: once
  * those are read, Linux stamps the next write exactly, and so each sync has an inode to write. */
 static bool identify(int at, const char *name, identity *found)
@@ -209,24 +223,49 @@ static bool identify(int at, const char *name, identity *found)
     return true;
 }
 
+static bool identify_opened(posix_disk *self, int descriptor, identity *found)
+{
+    known_files *known = &self->known;
+    size_t place = 0;
+    pthread_mutex_lock(&known->lock);
+    uint64_t closes = atomic_load(&self->closes);
+    if (known->closes != closes)
+        known->count = 0;
+    known->closes = closes;
+    while (place < known->count && known->descriptors[place] != descriptor)
+        place++;
+    bool is_known = place < known->count;
+    if (is_known) {
+        *found = known->identities[place];
+    } else {
+        is_known = identify(descriptor, "", found);
+        if (is_known && place < MAX_KNOWN) {
+            known->descriptors[place] = descriptor;
+            known->identities[known->count++] = *found;
+        }
+    }
+    pthread_mutex_unlock(&known->lock);
+    return is_known;
+}
+
 /* Any other error, as after the process has given up its privileges, says nothing of the name. */
-static bool leads_elsewhere(int directory, const char *name, int descriptor)
+static bool leads_elsewhere(posix_disk *self, int directory, const char *name, int descriptor)
 {
     identity named, opened;
     if (!identify(directory, name, &named))
         return errno == ENOENT || errno == ENOTDIR;
-    return identify(descriptor, "", &opened) &&
+    return identify_opened(self, descriptor, &opened) &&
            (named.device != opened.device || named.inode != opened.inode);
 }
 
 static int posix_verify_name(sq_disk *disk, int file, const char *name)
 {
-    const posix_disk *self = (posix_disk *)disk;
-    bool gone = leads_elsewhere(self->directory, name, file);
+    posix_disk *self = (posix_disk *)disk;
+    bool gone = leads_elsewhere(self, self->directory, name, file);
     /* The root stands for the store, so that the way to it is walked once for each commit. */
     if (!gone && strcmp(name, SQ_ROOT_FILE) == 0)
-        gone = leads_elsewhere(AT_FDCWD, self->path, self->directory) ||
-               leads_elsewhere(self->directory, SQ_LOCK_FILE, self->lock.descriptor);
+        gone = leads_elsewhere(self, AT_FDCWD, self->path, self->directory) ||
+               leads_elsewhere(self, self->directory, SQ_LOCK_FILE, self->lock.descriptor);
     return gone ? -ENOENT : 0;
 }
 
@@ -270,6 +309,7 @@ static void posix_release(sq_disk *disk)
     sq_file_lock_drop(&self->lock);
     close_directory(self->directory, self->parent);
     pthread_mutex_destroy(&self->parent_lock);
+    pthread_mutex_destroy(&self->known.lock);
     free(self->path);
     free(self);
 }
@@ -391,6 +431,7 @@ sq_status sq_posix_disk_open_at(int directory, const char *absolute, bool locks,
         return SQ_FAIL_MEMORY(call);
     made->table = POSIX_TABLE;
     pthread_mutex_init(&made->parent_lock, NULL);
+    pthread_mutex_init(&made->known.lock, NULL);
     made->path = absolute ? strdup(absolute) : NULL;
     sq_status status = take_directory(made, directory, locks, call);
     if (status == SQ_OK && !made->path)

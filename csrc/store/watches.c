@@ -4,7 +4,7 @@
 #include "queue/notifications.h"
 #include "store/store.h"
 
-static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
+static sq_status start(sq_store *store, sq_watch *watch, bool *wakes_committer, sq_call *call)
 {
     bool for_queue = watch->event <= SQ_HAS_ROOM;
     if (for_queue ? !watch->queue || watch->queue->engine != &store->engine : watch->queue != NULL)
@@ -15,7 +15,7 @@ static sq_status start(sq_store *store, sq_watch *watch, sq_call *call)
     else if (watch->event == SQ_HAS_NOTICES)
         sq_watch_notices(&store->engine, watch);
     else
-        sq_commits_watch(&store->commits, watch);
+        *wakes_committer = sq_commits_watch(&store->commits, watch);
     return SQ_OK;
 }
 
@@ -37,7 +37,11 @@ sq_status sq_watch_start(sq_store *store, sq_watch *watch, sq_call *call)
     if (status == SQ_CLOSED && watch->event == SQ_HAS_SYNCED && !sq_is_inherited(&store->lock))
         return notify_if_closed_and_synced(store, watch, call);
     SQ_TRY(status);
-    return sq_leave(&store->lock, start(store, watch, call), call);
+    bool wakes_committer = false;
+    status = sq_leave(&store->lock, start(store, watch, &wakes_committer, call), call);
+    if (wakes_committer)
+        sq_wake_committer(&store->commits);
+    return status;
 }
 
 sq_status sq_watch_stop(sq_store *store, sq_watch *watch, sq_call *call)

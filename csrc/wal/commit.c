@@ -153,12 +153,17 @@ sq_status sq_commit(sq_commits *commits, uint64_t position, sq_call *call)
     return SQ_OK;
 }
 
-static void commit_at_once(sq_commits *commits)
+/* Returns whether the committer has yet to be told. */
+static bool want_at_once(sq_commits *commits)
 {
-    if (commits->wanted > commits->done && !commits->wanted_at_once) {
-        commits->wanted_at_once = true;
-        sq_signal(commits->lock, &commits->committer.condition);
-    }
+    bool is_new = commits->wanted > commits->done && !commits->wanted_at_once;
+    commits->wanted_at_once |= is_new;
+    return is_new;
+}
+
+void sq_wake_committer(sq_commits *commits)
+{
+    sq_signal(commits->lock, &commits->committer.condition);
 }
 
 static sq_status repeat_failure(const sq_commits *commits, sq_call *call)
@@ -191,7 +196,8 @@ static sq_status await(sq_commits *commits, uint64_t position, uint64_t id, int6
         SQ_TRY(sq_check_open(lock, call));
         if (commits->last_failed && count_ended(commits) > ended)
             return repeat_failure(commits, call);
-        commit_at_once(commits);
+        if (want_at_once(commits))
+            sq_wake_committer(commits);
         if (sq_steady_time() >= deadline)
             break;
         sq_wait(lock, &lock->changed, deadline, call);
@@ -209,14 +215,14 @@ sq_status sq_await_commit(sq_commits *commits, uint64_t position, int64_t timeou
     return await(commits, position, 0, timeout, call);
 }
 
-void sq_commits_watch(sq_commits *commits, sq_watch *watch)
+bool sq_commits_watch(sq_commits *commits, sq_watch *watch)
 {
     if (watch->event == SQ_HAS_SYNCED)
         watch->count = commits->wanted;
     if (has_come(commits, watch)) {
         watch->notify(watch);
-        return;
+        return false;
     }
     sq_watch_link(&commits->watches, watch);
-    commit_at_once(commits);
+    return want_at_once(commits);
 }

@@ -67,7 +67,9 @@ uint64_t sq_confirmed_id(const sq_commits *commits);
 sq_status sq_await_commit(sq_commits *commits, uint64_t position, int64_t timeout, sq_call *call);
 sq_status sq_await_confirm(sq_commits *commits, uint64_t id, int64_t timeout, sq_call *call);
 
-/* For SQ_HAS_CONFIRMED and SQ_HAS_SYNCED. It asks for a commit at once. */
-void sq_commits_watch(sq_commits *commits, sq_watch *watch);
+/* For SQ_HAS_CONFIRMED and SQ_HAS_SYNCED. It asks for a commit at once. If it returns true, the
+ * caller wakes the committer, once it has dropped the lock for which that would have to wait. */
+bool sq_commits_watch(sq_commits *commits, sq_watch *watch);
+void sq_wake_committer(sq_commits *commits);
 
 #endif

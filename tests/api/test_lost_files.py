@@ -62,6 +62,14 @@ def test_nothing_is_confirmed_that_the_next_open_would_not_find(path, mishap):
         store.close()
 
 
+def test_a_descriptor_that_comes_to_stand_for_another_segment_fails_nothing(path):
+    with spillq.open(path, segment_size=1 << 16, background=False) as store:
+        queue = store.declare_queue("q")
+        for _ in range(20):
+            assert store.wait_confirmed(queue.enqueue(bytes(20_000)))
+        assert len(segments(path)) > 4
+
+
 def test_a_background_commit_finds_out_unasked(path):
     store = spillq.open(path)
     queue = store.declare_queue("q")

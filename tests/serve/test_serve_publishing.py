@@ -178,7 +178,7 @@ def test_a_publisher_that_outruns_the_disk_is_blocked(server, connect, channel, 
     assert publisher.confirms(100) == [True] * 100
 
 
-def test_an_alarm_stops_publishers_and_lets_consumers_clear_it(start_server, dial):
+def test_an_alarm_stops_publishers_and_lets_consumers_clear_it(start_server, dial, caplog):
     server = start_server(alarms={"store_size": 4 * MIB})
     consumer, publisher = (dial(server).open().channel(confirms=True) for _ in range(2))
     consumer.declare("q", durable=True)
@@ -200,6 +200,8 @@ def test_an_alarm_stops_publishers_and_lets_consumers_clear_it(start_server, dia
     assert bodies(consumer.deliveries(len(sent) + 1)) == [*sent, b"held back"]
     publisher.client.control.expect(Connection.Unblocked)
     publisher.expect(Basic.Ack)
+    assert "the store is at its size limit: publishers are blocked" in caplog.messages
+    assert "the store_size alarm has cleared" in caplog.messages
 
 
 def test_an_alarm_that_is_raised_at_the_start_blocks_the_first_publish(start_server, dial):

@@ -20,6 +20,7 @@ Target = TypeVar("Target")
 Chores = set[Future[object]]
 
 THREADS = 4
+REST_DELAY = 0.01  # seconds, since the next wait mostly comes at once and listening anew is dear
 
 
 class Runner:
@@ -50,7 +51,7 @@ class Runner:
         self.publishing = asyncio.Semaphore(THREADS // 2)
         self._chores: Chores = set()  # which a close waits for
         self._waiting: dict[_core.Watch, asyncio.Future[None]] = {}
-        self._listening = False
+        self._listening = self._rest_is_due = False
 
     # ---- Calls ----
 
@@ -185,11 +186,11 @@ class Runner:
 
     def new_event(self) -> asyncio.Future[None]:
         self.engine.check_owner()  # since a forked child shares its parent's selector
-        if asyncio.get_running_loop() is not self.loop:
+        if (loop := asyncio.get_running_loop()) is not self.loop:
             raise RuntimeError(
                 "The store belongs to another event loop. Use aio.Store(store.blocking) here."
             )
-        return self.loop.create_future()
+        return loop.create_future()
 
     async def wait_for(self, watch: _core.Watch, deadline: Deadline) -> None:
         """Returns when it is notified, as a close also does, or at the deadline."""
@@ -203,8 +204,9 @@ class Runner:
         finally:
             del self._waiting[watch]
             self.stop(watch)
-            if not self._waiting and not self.loop.is_closed():
-                self.loop.call_soon(self._rest)
+            if not self._waiting and not self._rest_is_due and not self.loop.is_closed():
+                self._rest_is_due = True
+                self.loop.call_later(REST_DELAY, self._rest)
 
     async def start(self, watch: _core.Watch) -> None:
         try:
@@ -227,7 +229,8 @@ class Runner:
             resolve(self._waiting[watch])
 
     def _rest(self) -> None:
-        """The loop holds the store only while something waits."""
+        """The loop holds the store only while something waits, and a moment longer."""
+        self._rest_is_due = False
         if self._listening and not self._waiting:
             self.loop.remove_reader(self.pipe.read_end)
             self._listening = False

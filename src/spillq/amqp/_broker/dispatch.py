@@ -26,7 +26,7 @@ class Subscriber(Protocol):
     channel: object  # which must get a queue's messages in their order
 
     def reserve(self, wanted: int) -> int:
-        """Room for so many messages. After a 0, the subscriber calls `resume` when it has more."""
+        """Room for so many messages. After fewer, it calls `resume` once it has more."""
 
     def end_reservation(self, used: int) -> None:
         """So many messages are about to be delivered, and the rest of the room is free again."""
@@ -52,10 +52,12 @@ class Rounds(NamedTuple):
 def _rounds_of(grants: dict[Subscriber, int]) -> list[Rounds]:
     """Each subscriber drops out when it has had what it granted."""
     rounds, dealt = [], 0
-    while grants:
+    while len(grants) > 1:
         least = min(grants.values())
         rounds.append(Rounds([*grants], (least - dealt) * len(grants)))
         grants, dealt = {each: count for each, count in grants.items() if count > least}, least
+    for last, count in grants.items():
+        rounds.append(Rounds([last], count - dealt))
     return rounds
 
 
@@ -209,12 +211,14 @@ class Dispatcher:
         while turns and (wanted := self._batch - total):
             line = [*islice(self._highest() if self._has_priorities else turns, wanted)]
             # Each is handed its part of some rounds at once, which would reorder a shared channel.
-            share = wanted // len(line) if len({each.channel for each in line}) == len(line) else 1
+            shares_channel = len(line) > 1 and len({each.channel for each in line}) < len(line)
+            share = 1 if shares_channel else wanted // len(line)
             grants = {}
             for subscriber in line:
                 if granted := subscriber.reserve(share):
                     grants[subscriber] = granted
                     total += granted
+                if granted == share:
                     turns.move_to_end(subscriber)
                 else:
                     del turns[subscriber]

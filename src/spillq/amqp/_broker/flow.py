@@ -44,18 +44,20 @@ class Commits:
     def __init__(self, store: aio.Store, tasks: Tasks) -> None:
         self.confirmed = 0
         self._store = store
-        self._tasks = tasks
         self._newest = 0
         self._listeners: set[Callable[[], bool]] = set()
-        self._is_running = False
+        self._is_followed = asyncio.Event()
+        tasks.start(self._run())
+
+    @property
+    def has_one_listener(self) -> bool:
+        return len(self._listeners) == 1
 
     def follow(self, message_id: int, listener: Callable[[], bool]) -> None:
         """The listener is called after each commit, for as long as it returns True."""
-        self._newest = max(self._newest, message_id)
+        self.include(message_id)
         self._listeners.add(listener)
-        if not self._is_running:
-            self._is_running = True
-            self._tasks.start(self._run())
+        self._is_followed.set()
 
     def include(self, message_id: int) -> None:
         """For a listener that follows already."""
@@ -75,12 +77,16 @@ class Commits:
         await reached.wait()
 
     async def _run(self) -> None:
-        while self._listeners:
+        while True:
+            if not self._listeners:
+                self._is_followed.clear()
+                await self._is_followed.wait()
             awaited = self._newest
             await self._store.wait_confirmed(awaited)
-            self.confirmed = max(awaited, await self._store.confirmed())
+            if self._newest > awaited:  # the commit may have taken some of those too
+                awaited = max(awaited, await self._store.confirmed())
+            self.confirmed = max(self.confirmed, awaited)
             self._listeners = {listener for listener in self._listeners if listener()}
-        self._is_running = False
 
 
 class Backpressure:

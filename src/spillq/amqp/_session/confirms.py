@@ -47,6 +47,8 @@ class Confirms:
 
     def _note_commit(self) -> bool:
         self.send_due()
+        if self._commits.has_one_listener:  # so no other channel's confirms could share the write
+            self._link.flush()
         self._is_following = bool(self.pending)
         return self._is_following
 

@@ -136,15 +136,16 @@ class Consumer:
             return 0
         if self.no_ack:
             return wanted
-        if (own := self.limit - self._unsettled - self._reserved) <= 0:
-            self._is_full = True
-            return 0
-        if (granted := min(wanted, own, siblings.shared_room)) > 0:
-            self._reserved += granted
-            siblings.reserved += granted
-            return granted
-        siblings.parked[self] = None
-        return 0
+        own = self.limit - self._unsettled - self._reserved
+        granted = max(min(wanted, own, siblings.shared_room), 0)
+        self._reserved += granted
+        siblings.reserved += granted
+        if granted < wanted:
+            if granted >= own:
+                self._is_full = True
+            else:
+                siblings.parked[self] = None
+        return granted
 
     def end_reservation(self, used: int) -> None:
         if self.no_ack:

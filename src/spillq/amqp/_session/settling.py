@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from spillq import aio
@@ -49,8 +49,8 @@ def by_queue(taken: Iterable[tuple[Holder, Receipts]]) -> dict[aio.Queue, Receip
     return batches
 
 
-async def carry_out(queue: aio.Queue, receipts: Receipts, verdict: Verdict) -> None:
-    await queue.run_batch(functools.partial(verdict, receipts))
+def carry_out(queue: aio.Queue, receipts: Receipts, verdict: Verdict) -> Awaitable[None]:
+    return queue.run_batch(functools.partial(verdict, receipts))
 
 
 async def settle(unacked: Unacked, taken: Taken, verdict: Verdict) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Sized
+from collections.abc import Awaitable, Callable, Sized
 from typing import cast
 
 from spillq import Delivery, aio
@@ -147,17 +147,19 @@ class Link(asyncio.Protocol):
             self.interruption = None
             raise error
 
-    async def wait(self) -> None:
+    def wait(self) -> Awaitable[None]:
         """Until anything happens."""
-        self.check_interruption()
+        if self.interruption:
+            self.check_interruption()
         if self.is_lost:
             raise LinkLost
         self._waiter = self._loop.create_future()
-        await self._waiter
+        return self._waiter
 
-    async def wait_for_input(self) -> None:
-        self._resume_reading()
-        await self.wait()
+    def wait_for_input(self) -> Awaitable[None]:
+        if not self._is_reading:
+            self._resume_reading()
+        return self.wait()
 
     def read_ahead(self, condition: Callable[[], bool] | None) -> None:
         """Reads past the usual limit for as long as the condition holds."""
@@ -270,19 +272,21 @@ class Link(asyncio.Protocol):
     def _flush_soon(self) -> None:
         """What one turn of the loop writes goes out in one system call."""
         if self.writer.size > self._budget.piece_size:
-            self._flush()
+            self.flush()
         elif not self._flush_is_due:
             self._flush_is_due = True
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
 
     def _may_send(self) -> bool:
         return not (
             self.is_lost or self._is_mute or self._has_said_close or self._transport.is_closing()
         )
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         self._flush_is_due = False
-        if not self.writer.size or not self._may_send():
+        if not self.writer.size:
+            return
+        if not self._may_send():
             self.writer.take()
             return
         self._has_sent = True
@@ -309,7 +313,7 @@ class Link(asyncio.Protocol):
         self._silent_beats += self._is_reading and not self._may_read_ahead
         if not self._has_sent and self._outbox.is_empty:
             self.writer.heartbeat()
-            self._flush()
+            self.flush()
         self._has_sent = False
         self.keep_alive(interval)
 
@@ -320,27 +324,27 @@ class Link(asyncio.Protocol):
         """
         if not self._is_reading and self._outbox.is_empty:
             self.writer.heartbeat()
-            self._flush()
+            self.flush()
 
     def stop_deliveries(self) -> None:
         self._is_ending, self.takes_deliveries = True, False
 
     def send_last(self, method: Method, *arguments: object) -> None:
         """A close or a close-ok, after which only another of those goes out."""
-        self._flush()
+        self.flush()
         self._has_said_close = False
         self.send(0, method, *arguments)
-        self._flush()
+        self.flush()
         self._has_said_close = True
 
     def stop_sending(self) -> None:
-        self._flush()
+        self.flush()
         self._is_mute = True
         self._outbox.add_eof()
 
     async def close(self) -> None:
         """Returns when the socket is closed, which a client cannot put off for long."""
-        self._flush()
+        self.flush()
         try:
             async with asyncio.timeout(LINGER):
                 await self._outbox.wait_for_backlog()
