@@ -1,5 +1,6 @@
 """The dashboard, in Chromium."""
 
+import re
 import shutil
 import time
 
@@ -77,6 +78,28 @@ def test_a_wrong_password_and_an_alarm_are_shown(page, server):
     server._server._broker.backpressure.alarms["memory"] = "low on memory"
     log_in(page, server)
     expect(page.locator("#alarms")).to_have_text("Publishers are blocked: low on memory.")
+
+
+def test_the_paging_stages_are_shown(page, server):
+    server.store.declare_queue("paged", paging="v1").enqueue_many([b""] * 37)
+    log_in(page, server)
+    page.get_by_role("link", name="paged").click()
+    expect(page.locator("main")).to_contain_text(re.compile(r"Paging stages.*(q4\s*37|37\s*q4)"))
+
+
+def test_the_members_of_a_cluster_are_shown(page, server):
+    """A real cluster's overview is checked in tests/cluster/test_serving.py."""
+    nodes = [{"name": name, "address": None, "lag": None} for name in "abc"]
+    cluster = {"term": 7, "leader": "a", "in_sync": ["a", "b"], "nodes": nodes}
+    page.route(
+        "**/api/overview",
+        lambda route: route.fulfill(json=route.fetch().json() | {"cluster": cluster}),
+    )
+    log_in(page, server)
+    page.get_by_role("link", name="Nodes").click()
+    rows = page.locator("tbody").last.locator("tr")
+    expect(rows).to_contain_text(["aLeader", "bIn sync", "cNot in sync"])
+    page.unroute_all(behavior="wait")
 
 
 def test_another_origin_cannot_use_a_login_that_the_browser_remembers(page, server, api, tmp_path):

@@ -43,6 +43,7 @@ def test_virtual_hosts_are_the_stores_namespaces_and_share_nothing(server, api, 
 
 
 def test_a_deleted_virtual_host_leaves_nothing(server, api, connect, caplog):
+    caplog.set_level("INFO", "spillq.amqp")
     api.put("vhosts/shop")
     api.add_user("ann", vhost="shop", **EVERYTHING)
     api.put("policies/shop/p", {"pattern": "", "definition": {"max-length": 1}})
@@ -58,6 +59,7 @@ def test_a_deleted_virtual_host_leaves_nothing(server, api, connect, caplog):
     assert [api.get(path) for path in ("permissions", "policies", "queues")] == [[], [], []]
     assert api.ask("DELETE", "vhosts/%2F").status == 400
     assert [each for each in caplog.records if each.levelname == "ERROR"] == []
+    assert re.search(r"closing connection .*'shop' is deleted", caplog.text)
 
 
 def test_stored_users_outlast_a_restart_and_replace_guest(server, api, connect):
@@ -252,6 +254,13 @@ def test_every_route_refuses_a_user_without_the_permission(server, api, channel)
     assert (api.get("definitions"), channel.depth("q")) == (before, 1)
 
 
+def test_a_user_without_the_role_makes_the_server_do_no_work(server, api, monkeypatch):
+    untagged, looks = api.add_user("untagged"), []
+    monkeypatch.setattr(server._server._broker, "follow_others", lambda: looks.append(1))
+    assert (untagged.ask("GET", "queues").status, looks) == (401, [])
+    assert (api.get("queues"), looks) == ([], [1])
+
+
 def test_peeking_and_sending_back_need_their_permissions(api, channel):
     reader = api.add_user("reader", "management", read="^q$")
     assert reader.post("queues/%2F/q/get") == []
@@ -271,7 +280,7 @@ def test_a_pattern_means_what_it_does_elsewhere(pattern):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["(", "(a)\\1", "^(?!a)b|c", "^(?!a)?", "(a{999}){999}", "a" * 5000]
+    "pattern", ["(", "(a)\\1", "^(?!a)b|c", "^(?!a)?", "(a{999}){999}", "(.?){999}", "a" * 5000]
 )
 def test_a_pattern_that_cannot_be_matched_in_linear_time_is_refused(pattern):
     with pytest.raises(ValueError, match="pattern"):

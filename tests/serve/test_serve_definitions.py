@@ -1,6 +1,9 @@
 """Loading and exporting RabbitMQ's definitions."""
 
+import contextlib
+import itertools
 import json
+import math
 import subprocess
 
 import pytest
@@ -9,7 +12,11 @@ from servers import InThread, command, environment, in_process
 from store_tools import PATIENCE
 from wire_client import closing_the
 
+from spillq import aio
+from spillq.amqp._broker.records import Records
+from spillq.amqp._management.definitions import Definitions
 from spillq.amqp._management.forms import parse_json
+from spillq.amqp._wire.faults import ChannelFault
 
 SHOP = {"vhost": "/shop"}
 DEFINITIONS = {
@@ -19,7 +26,8 @@ DEFINITIONS = {
     "permissions": [
         {"user": "worker", "configure": "", "write": "^orders$", "read": "^orders\\..*"} | SHOP
     ],
-    "global_parameters": [{"name": "cluster_name", "value": "rabbit@host"}],
+    "global_parameters": [{"name": "cluster_name", "value": "rabbit@host"}, {"name": "own"}],
+    "topic_permissions": [{"user": "worker", "exchange": "", "write": ".*", "read": ".*"} | SHOP],
     "parameters": [],
     "policies": [
         {"name": "strays", "pattern": "^orders$", "definition": {"alternate-exchange": "strays"}}
@@ -119,6 +127,95 @@ def test_a_refusal_changes_nothing(api, channel, fault):
     assert api.get("definitions") == before
 
 
+def in_any_order(exported):
+    lists = {name: items for name, items in exported.items() if isinstance(items, list) and items}
+    return {name: sorted(map(str, items)) for name, items in lists.items()}
+
+
+class Killed(BaseException):
+    """No handler tidies up after it, as after a kill."""
+
+
+def stop_after(monkeypatch, steps):
+    """So many changes of the store take effect, and then loading ends at once."""
+    done = itertools.count(1)
+
+    def counted(real):
+        async def change(*arguments, **options):
+            result = await real(*arguments, **options)
+            if next(done) == steps:
+                raise Killed
+            return result
+
+        return change
+
+    for name in ("declare_queue", "declare_exchange", "bind", "unbind", "delete_queue"):
+        monkeypatch.setattr(aio.Namespace, name, counted(getattr(aio.Namespace, name)))
+    monkeypatch.setattr(Records, "change", counted(Records.change))
+
+
+def load_until_killed(server, document, steps):
+    async def load():
+        with contextlib.suppress(Killed):
+            with contextlib.suppress(ChannelFault):
+                await Definitions(document).load(server._server._broker)
+            return False
+        return True
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        stop_after(monkeypatch, steps)
+        return server.run(load())
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_kill_while_loading_leaves_all_or_nothing(server, api, is_refused):
+    too_large = {"source": "amq.topic", "destination": "q", "arguments": {"a": "." * 200_000}}
+    document = DEFINITIONS | {"queues": [*DEFINITIONS["queues"], {"name": "q"}]}
+    document["bindings"] = DEFINITIONS["bindings"] + [too_large] * is_refused
+    document["users"] = [{"name": "worker", "password_hash": ""}]
+    api.put("users/guest", {"password": "guest"})
+
+    def export_and_clear():
+        exported = api.get("definitions")
+        for path in ("vhosts/%2Fshop", "users/worker", "queues/%2F/q", "policies/%2F/ha"):
+            api.ask("DELETE", path)
+        return in_any_order(exported)
+
+    assert api.ask("POST", "definitions", document).status == (400 if is_refused else 204)
+    expected = export_and_clear()
+    assert ("queues" in expected) != is_refused
+    for steps in itertools.count(1):
+        if not load_until_killed(server, document, steps):
+            break
+        server.restart()
+        assert export_and_clear() == expected, steps
+    assert steps > 12
+
+
+def test_a_load_that_is_undone_keeps_a_queue_that_has_been_sent_messages(server, api, monkeypatch):
+    async def bind(*_):
+        server.store.queues["used"].enqueue(b"confirmed")
+        raise ValueError("refused")
+
+    monkeypatch.setattr(aio.Namespace, "bind", bind)
+    document = {"queues": [{"name": "used"}, {"name": "unused"}]}
+    document["bindings"] = [{"source": "amq.fanout", "destination": "used"}]
+    assert api.ask("POST", "definitions", document).status == 400
+    assert [(each["name"], each["messages"]) for each in api.get("queues")] == [("used", 1)]
+
+
+def test_binding_arguments_that_json_cannot_hold_survive_an_export(server, api, channel):
+    arguments = {"raw": b"\xff", "nested": [b"a", math.inf]}
+    server.store.bind("amq.headers", "q", "", arguments)
+    exported = api.get("definitions")
+    for _ in range(2):
+        api.post("definitions", exported)
+        assert [dict(each.arguments) for each in server.store.bindings()] == [arguments]
+        api.delete("queues/%2F/q")
+    exported["bindings"][0]["arguments"]["raw"] = "edited"
+    assert "remove arguments_msgpack" in api.ask("POST", "definitions", exported).body["reason"]
+
+
 def test_an_export_loads_into_another_server(api, tmp_path, channel):
     api.post("definitions", DEFINITIONS)
     api.put("users/guest", {"password": "guest", "tags": "administrator"})
@@ -136,6 +233,16 @@ def test_an_export_loads_into_another_server(api, tmp_path, channel):
     assert len(api.get("definitions/copy")["bindings"]) == 2
 
 
+def test_a_backup_has_all_that_was_defined(server, api, tmp_path):
+    api.post("definitions", DEFINITIONS)
+    api.put("users/guest", {"password": "guest"})
+    server.store.backup(tmp_path / "copy")
+    with InThread(tmp_path / "copy", http_port=0) as restored:
+        assert in_any_order(Api(restored).get("definitions")) == in_any_order(
+            api.get("definitions")
+        )
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_may_be_saved_by_any_editor(encoding):
     text = '\r\n{"vhosts": [{"name": "é"}]}\r\n'
@@ -148,6 +255,20 @@ def test_a_file_may_be_saved_by_any_editor(encoding):
 def test_what_is_no_json_object_is_refused(text):
     with pytest.raises(ValueError, match="JSON"):
         parse_json(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_mistake_in_the_json_is_named_by_its_line(encoding):
+    with pytest.raises(ValueError, match=r"trailing comma.*\(line 3\)"):
+        parse_json('{"ééééééééé":\n[\n1,]\n\n}'.encode(encoding))
+
+
+def test_a_whole_number_may_have_a_point(server, api):
+    policy = {"name": "p", "pattern": "", "definition": {"max-length": 5.0}, "priority": 1.0}
+    queue = {"name": "q", "arguments": {"x-message-ttl": 2e3}}
+    api.post("definitions", {"policies": [policy], "queues": [queue]})
+    options = server.store.queues["q"].options
+    assert (options.max_length, options.message_ttl) == (5, 2)
 
 
 def test_no_wrong_value_gets_past_the_checks(api):

@@ -67,6 +67,18 @@ def test_paging_sorting_filtering_and_columns(api, channel):
         assert api.ask("GET", wrong).status == 400
 
 
+def test_columns_of_a_single_object(api, channel):
+    assert api.get("queues/%2F/q?columns=name,messages") == {"name": "q", "messages": 0}
+    assert api.get("overview?columns=object_totals.queues") == {"object_totals": {"queues": 1}}
+
+
+def test_an_unknown_path_or_method_is_refused_in_json(api):
+    missing = 404, {"error": "Object Not Found", "reason": "Not Found"}
+    assert api.ask("GET", "shovels")[:2] == api.ask("GET", "queues/%2F/none")[:2] == missing
+    status, body, headers = api.ask("POST", "overview")
+    assert (status, body["error"], headers["Allow"]) == (405, "Method Not Allowed", "GET")
+
+
 def test_declaring_binding_and_deleting(api):
     odd = "%7Ba%7D%2F%20%25"
     assert [api.ask("PUT", f"queues/%2F/{odd}", {"durable": "true"}).status for _ in "12"] == [

@@ -1,8 +1,14 @@
 """Policies, on what exists and on what is declared later."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from store_tools import wait_until
 from wire_client import closing_the
+
+from spillq.amqp._broker import policies
 
 
 @pytest.fixture
@@ -104,6 +110,54 @@ def test_the_options_that_a_program_gave_outlast_starts_and_policies(server, api
     api.delete("policies/%2F/p")
     options = server.store.queues["own"].options
     assert (options.dead_letter_strategy, options.max_length) == ("at-least-once", 5)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"x-queue-type": "quorum"}])
+def test_a_program_configures_a_queue_as_if_it_had_been_declared_so(
+    server, api, channel, arguments
+):
+    def options():
+        found = server.store.queues["own"].options
+        return found.max_length, found.message_ttl, found.max_bytes, found.delivery_limit
+
+    api.set_policy("p", "own", {"max-length": 9, "message-ttl": 1000})
+    channel.declare("own", arguments | {"x-max-length-bytes": 50}, durable=True)
+    changes = {"max_length": 5, "message_ttl": 7, "max_bytes": None, "delivery_limit": None}
+    server.store.queues["own"].configure(**changes)
+    server.restart()
+    assert options() == (5, 1, None, None)
+    api.delete("policies/%2F/p")
+    server.restart()
+    assert options() == (5, 7, None, None)
+
+
+def test_clients_declare_while_a_slow_policy_is_applied(server, api, channel, monkeypatch):
+    names, matched = [channel.declare(f"q{number}") for number in range(100)], []
+    is_slow = threading.Event()
+
+    def matches(name):
+        matched.append(name)
+        time.sleep(0.1 * is_slow.is_set())
+        return True
+
+    monkeypatch.setattr(policies, "matcher", lambda _: matches)
+    is_slow.set()
+    with ThreadPoolExecutor() as pool:
+        setting = pool.submit(api.set_policy, "p", "", {"max-length": 1}, **{"apply-to": "queues"})
+        wait_until(lambda: matched)
+        channel.declare("meanwhile")
+        is_slow.clear()
+        setting.result()
+    assert matched.index("meanwhile") < matched.index(names[-1])
+    assert {queue.options.max_length for queue in server.store.queues.values()} == {1}
+
+
+def test_a_listing_of_exchanges_matches_no_pattern(api, channel, monkeypatch):
+    api.set_policy("p", "^(amq.topic|later)$", {"alternate-exchange": "x"})
+    channel.declare_exchange("later")
+    monkeypatch.delattr(policies, "matcher")
+    listed = [each["name"] for each in api.get("exchanges") if each.get("policy") == "p"]
+    assert listed == ["amq.topic", "later"]
 
 
 def test_a_client_cannot_give_a_classic_queue_a_dead_letter_strategy(server, api, channel):

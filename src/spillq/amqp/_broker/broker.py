@@ -14,6 +14,7 @@ from spillq.amqp._broker.records import Record, Records
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._broker.tasks import Tasks
 from spillq.amqp._broker.vhosts import DEFAULT_VHOST, VirtualHost
+from spillq.amqp._wire.faults import ChannelFault, Reply
 from spillq.amqp._wire.link import log
 from spillq.amqp._wire.outbox import SendBudget
 
@@ -49,6 +50,7 @@ class Broker:
                     log.warning("the namespace '/' is not served: the default one has that name")
                 else:
                     await self._serve(namespace)
+        await self.apply_policies()
 
     async def _serve(self, namespace: aio.Namespace) -> VirtualHost:
         name = namespace.name or DEFAULT_VHOST
@@ -56,9 +58,17 @@ class Broker:
         queues = Queues(exchanges, self.fetcher, self._tasks, self.settings.expiry)
         vhost = VirtualHost(namespace, self.changes, exchanges, queues)
         await exchanges.load()
-        await vhost.apply_policies()
         self.vhosts[name] = vhost
         return vhost
+
+    def find_vhost(self, name: str) -> VirtualHost:
+        if vhost := self.vhosts.get(name):
+            return vhost
+        raise ChannelFault(Reply.NOT_FOUND, f"no vhost {name!r}")
+
+    async def apply_policies(self) -> None:
+        for vhost in list(self.vhosts.values()):
+            await vhost.apply_policies()
 
     def follow_others(self) -> None:
         """Before a listing: takes in what other processes have declared and deleted."""
@@ -86,4 +96,4 @@ class Broker:
         await self.records.change(delete=records)
         await self.store.delete_namespace(name)
         self.changes.note(durable=True)
-        self.vhosts.pop(name).queues.forget_all()
+        self.vhosts.pop(name).forget_all()

@@ -23,6 +23,9 @@ class Changes:
         async with self.lock:
             with refusals_as_faults():
                 yield
+        await self.sync()
+
+    async def sync(self) -> None:
         if (made := self._made) > self._synced:
             await self._store.sync()
             self._synced = max(self._synced, made)

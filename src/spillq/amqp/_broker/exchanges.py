@@ -50,6 +50,13 @@ class Exchange(NamedTuple):
     def own_alternate(self) -> str | None:
         return None if self.has("alternate_by_policy") else self.alternate
 
+    def under(self, policy: Policy | None) -> "Exchange":
+        if self.own_alternate is not None:
+            return self
+        alternate = policy.definition.get("alternate-exchange") if policy else None
+        metadata = with_flags(self.metadata, alternate_by_policy=alternate is not None)
+        return Exchange(self.type, self.durable, alternate, metadata)
+
     @property
     def declaration(self) -> dict[str, Any]:
         arguments = {"x-delayed-type": self.type} if self.has("delayed") else {}
@@ -96,6 +103,7 @@ class Exchanges:
             name: Exchange(each.type, each.durable, each.alternate, each.metadata)
             for name, each in store.exchanges.items()
         }
+        self.policies: dict[str, Policy | None] = {}  # the one that has been applied to each
         self.delayed: set[str] = set()
         self._internal: set[str] = set()
         self._records = records
@@ -146,23 +154,16 @@ class Exchanges:
     def policy_for(self, kind: str, name: str) -> Policy | None:
         return policy_for(self._records.policies(self.vhost).values(), kind, name)
 
-    def _under_policy(self, name: str, exchange: Exchange) -> Exchange:
-        if exchange.own_alternate is not None:
-            return exchange
-        policy = self.policy_for("exchange", name)
-        alternate = policy.definition.get("alternate-exchange") if policy else None
-        metadata = with_flags(exchange.metadata, alternate_by_policy=alternate is not None)
-        return Exchange(exchange.type, exchange.durable, alternate, metadata)
-
-    async def apply_policies(self) -> None:
-        for name, exchange in list(self.table.items()):
-            if (wanted := self._under_policy(name, exchange)).alternate != exchange.alternate:
-                with logging_failure("apply a policy to", name, "exchange"):
-                    await self.store.configure_exchange(
-                        name, alternate=wanted.alternate, metadata=wanted.metadata
-                    )
-                    self.table[name] = wanted
-                    self.changes.note(durable=wanted.durable)
+    async def apply_policy(self, name: str) -> None:
+        exchange, policy = self.table[name], self.policy_for("exchange", name)
+        self.policies[name] = policy
+        if (wanted := exchange.under(policy)).alternate != exchange.alternate:
+            with logging_failure("apply a policy to", name, "exchange"):
+                await self.store.configure_exchange(
+                    name, alternate=wanted.alternate, metadata=wanted.metadata
+                )
+                self.table[name] = wanted
+                self.changes.note(durable=wanted.durable)
 
     async def declare(
         self,
@@ -187,7 +188,8 @@ class Exchanges:
         kind = unknown.pop("x-delayed-type") if delayed else kind
         metadata = with_flags(None, auto_delete=auto_delete, internal=internal, delayed=delayed)
         declared = Exchange(kind, durable, unknown.pop("alternate-exchange", None), metadata)
-        exchange = self._under_policy(name, declared)
+        policy = self.policy_for("exchange", name)
+        exchange = declared.under(policy)
         await self.store.declare_exchange(
             name,
             cast(ExchangeType, kind),
@@ -197,6 +199,7 @@ class Exchanges:
             arguments=unknown,
         )
         self._add(name, exchange)
+        self.policies[name] = policy
         self.changes.note(durable=durable)
 
     async def delete(self, name: str, *, if_unused: bool) -> None:
@@ -219,6 +222,7 @@ class Exchanges:
 
     def _drop(self, name: str) -> None:
         self.table.pop(name, None)
+        self.policies.pop(name, None)
         self._internal.discard(name)
         self.delayed.discard(name)
         for target in self._bound.pop(name, ()):

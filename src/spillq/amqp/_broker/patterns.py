@@ -8,6 +8,7 @@ import re2
 
 MAX_LENGTH = 4096
 MAX_MEMORY = 1 << 20  # of one that is compiled
+MAX_PROGRAM = 8192  # instructions, each of which a match may run for every byte of a name
 
 Matcher = Callable[[str], bool]
 
@@ -21,8 +22,10 @@ _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]?|.", re.DOTALL)
 def _searcher(pattern: str) -> Matcher:
     options = re2.Options()
     options.max_mem, options.log_errors, options.never_capture = MAX_MEMORY, False, True
-    search = re2.compile(pattern.encode(), options).search
-    return lambda name: search(name.encode()) is not None
+    compiled = re2.compile(pattern.encode(), options)
+    if compiled.programsize > MAX_PROGRAM:
+        raise ValueError(f"the pattern {pattern!r} is too costly to match: repeat less in it")
+    return lambda name: compiled.search(name.encode()) is not None
 
 
 def _first_outside_groups(text: str, wanted: str) -> int | None:

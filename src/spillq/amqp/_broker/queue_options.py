@@ -1,7 +1,8 @@
 """Between a queue's arguments and the options that the store keeps for it.
 
 The options are those in effect. Where the declared arguments cannot be read from them, as under a
-policy, they are kept in the metadata, which changes in the same step.
+policy, they are kept in the metadata, which changes in the same step. So are the options as the
+server left them, by which it can tell what a program has changed since.
 """
 
 from collections.abc import Mapping
@@ -78,16 +79,22 @@ def in_store(queue: aio.Queue) -> Table:
 
 
 def declared_for(queue: aio.Queue) -> Table:
-    flags = flags_in(queue.options.metadata)
-    if "arguments" in flags:
-        return dict(flags["arguments"])
-    return significant(in_store(queue) | {"x-expires": flags.get("expires")})
+    """An option that a program has changed counts as declared."""
+    flags, current = flags_in(queue.options.metadata), in_store(queue)
+    if "arguments" not in flags:
+        return significant(current | {"x-expires": flags.get("expires")})
+    left = flags.get("options", current)
+    changed = {name: current.get(name) for name in _OPTIONS if current.get(name) != left.get(name)}
+    if changed.get("x-delivery-limit", 0) is None:
+        changed["x-delivery-limit"] = -1  # or a quorum queue would get its default
+    return significant({**flags["arguments"], **changed})
 
 
 def metadata_for(metadata: Metadata, declared: Table, effective: Table) -> Metadata:
-    expires = declared.get("x-expires")
-    is_readable = significant(for_store(effective) | {"x-expires": expires}) == declared
-    return with_flags(metadata, expires=expires, arguments=None if is_readable else declared)
+    expires, options = declared.get("x-expires"), for_store(effective)
+    if significant(options | {"x-expires": expires}) == declared:
+        return with_flags(metadata, expires=expires, arguments=None, options=None)
+    return with_flags(metadata, expires=expires, arguments=declared, options=options)
 
 
 async def bring_into_effect(queue: aio.Queue, declared: Table, effective: Table) -> bool:

@@ -19,8 +19,6 @@ from spillq.amqp._wire.arguments import DIRECT_REPLY_TO, Table
 from spillq.amqp._wire.faults import ChannelFault, Reply, check_equivalent, not_found
 from spillq.amqp._wire.link import Link
 
-POLICY_BATCH = 100  # queues, between two turns of the loop
-
 
 class Queue:
     __slots__ = (
@@ -87,8 +85,8 @@ def _locked(name: str) -> ChannelFault:
 class Queues:
     """Those of one virtual host.
 
-    `declare`, `delete` and `apply_policies` run inside `Changes.making`, and `dispatcher_for` under
-    its lock.
+    `declare` and `delete` run inside `Changes.making`, and `apply_policy` and `dispatcher_for`
+    under its lock.
     """
 
     def __init__(
@@ -193,21 +191,19 @@ class Queues:
             return None
         return self._exchanges.policy_for(_type_in(arguments), name)
 
-    async def apply_policies(self) -> None:
-        for count, (name, queue) in enumerate(list(self.table.items()), 1):
-            if not count % POLICY_BATCH:
-                await asyncio.sleep(0)
-            with logging_failure("apply a policy to", name):
-                queue.arguments = queue_options.declared_for(queue.stored)  # a program may set them
-                policy = self._policy_for(name, queue.arguments)
-                effective = policies.in_effect(queue.arguments, policy)
-                if await queue_options.bring_into_effect(queue.stored, queue.arguments, effective):
-                    self._changes.note(durable=queue.stored.options.durable)
-                expired_after = queue.effective.get("x-expires")
-                queue.policy, queue.effective = policy, effective
-                if effective.get("x-expires") != expired_after:
-                    self._end_lease(queue)
-                    self.renew_lease(queue)
+    async def apply_policy(self, name: str) -> None:
+        queue = self.table[name]
+        with logging_failure("apply a policy to", name):
+            queue.arguments = queue_options.declared_for(queue.stored)  # a program may set them
+            policy = self._policy_for(name, queue.arguments)
+            effective = policies.in_effect(queue.arguments, policy)
+            if await queue_options.bring_into_effect(queue.stored, queue.arguments, effective):
+                self._changes.note(durable=queue.stored.options.durable)
+            expired_after = queue.effective.get("x-expires")
+            queue.policy, queue.effective = policy, effective
+            if effective.get("x-expires") != expired_after:
+                self._end_lease(queue)
+                self.renew_lease(queue)
 
     async def delete(self, queue: Queue, afterwards: ExitStack, *, if_empty: bool = False) -> int:
         """Its consumers get nothing more, and are cancelled when `afterwards` closes."""

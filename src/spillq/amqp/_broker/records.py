@@ -10,6 +10,7 @@ import msgspec
 from spillq import aio
 
 TABLE = "amq.server"
+_LOADING = "loading"  # the key of the one row that is no record
 
 
 class _Record(msgspec.Struct, frozen=True, tag_field="is"):
@@ -62,6 +63,7 @@ class Records:
         self.permissions: dict[tuple[str, str], Permission] = {}  # by user and virtual host
         self._policies: defaultdict[str, dict[str, Policy]] = defaultdict(dict)
         self.version = 0
+        self.loading = b""  # what a load of definitions is in the middle of adding
         self._store = store
 
     def policies(self, vhost: str) -> dict[str, Policy]:
@@ -69,14 +71,22 @@ class Records:
 
     async def load(self) -> None:
         if (table := self._store.tables.get(TABLE)) is not None:
-            async for _, value in table.items():
+            async for row, value in table.items():
+                if row == _LOADING:
+                    self.loading = value
+                    continue
                 record = msgspec.json.decode(value, type=Record)
                 index, key = self._place_of(record)
                 index[key] = record
 
-    async def change(self, put: Collection[Record] = (), delete: Collection[Record] = ()) -> None:
+    async def change(
+        self,
+        put: Collection[Record] = (),
+        delete: Collection[Record] = (),
+        loading: bytes | None = None,
+    ) -> None:
         """In one step, which is on disk before it is in force."""
-        if not put and not delete:
+        if not put and not delete and loading is None:
             return
         table = await self._store.table(TABLE)
         async with self._store.transaction() as steps:
@@ -84,7 +94,12 @@ class Records:
                 steps.delete(table, key)
             for key, record in {_key_of(each): each for each in put}.items():
                 steps.put(table, key, msgspec.json.encode(record))
+            if loading:
+                steps.put(table, _LOADING, loading)
+            elif loading is not None:
+                steps.delete(table, _LOADING)
         await self._store.sync()
+        self.loading = self.loading if loading is None else loading
         self.version += 1
         for index, name in map(self._place_of, delete):
             index.pop(name, None)

@@ -1,11 +1,15 @@
 """A virtual host is a namespace of the store, and "/" is the default one."""
 
+import asyncio
+import time
+
 from spillq import aio
 from spillq.amqp._broker.changes import Changes
 from spillq.amqp._broker.exchanges import Exchanges
 from spillq.amqp._broker.queues import Queues
 
 DEFAULT_VHOST = "/"
+TURN = 0.001  # seconds of applying policies, between two turns of the loop
 
 
 class VirtualHost:
@@ -19,6 +23,22 @@ class VirtualHost:
         self.queues = queues
 
     async def apply_policies(self) -> None:
-        """Inside `Changes.making`. Each start does it too, in case a crash has cut it short."""
-        await self.exchanges.apply_policies()
-        await self.queues.apply_policies()
+        """After the policies have changed, and at each start, in case a crash has cut it short.
+
+        A pattern can take milliseconds for a name, so it keeps neither the lock nor the loop.
+        """
+        turn_ends = time.monotonic() + TURN
+        for part in (self.exchanges, self.queues):
+            for name in list(part.table):
+                async with self.changes.lock:
+                    if name in part.table:
+                        await part.apply_policy(name)
+                if time.monotonic() >= turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = time.monotonic() + TURN
+        await self.changes.sync()
+
+    def forget_all(self) -> None:
+        """It has been deleted."""
+        self.exchanges.table.clear()
+        self.queues.forget_all()

@@ -185,7 +185,7 @@ async def put_policy(call: Call) -> object:
         vhost = call.vhost(unless=_ADMIN)
         is_new = policy.name not in records.policies(vhost.name)
         await records.change(put=[policy])
-        await vhost.apply_policies()
+    await vhost.apply_policies()
     return made(is_new=is_new)
 
 
@@ -195,7 +195,7 @@ async def delete_policy(call: Call) -> None:
     async with call.broker.changes.making():
         vhost = call.vhost(unless=_ADMIN)
         await records.change(delete=[found(records.policies(vhost.name).get(call.path["name"]))])
-        await vhost.apply_policies()
+    await vhost.apply_policies()
 
 
 # ---- Definitions ----

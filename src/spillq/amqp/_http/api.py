@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import BasicAuth, web
+from aiohttp.typedefs import Handler
 
 from spillq import DiskFullError, NotFoundError, SpillqError
 from spillq.amqp._broker.accounts import GUEST, Login, is_loopback
 from spillq.amqp._http import administration, monitoring, topology
-from spillq.amqp._http.calls import Call, Node, Refusal, Route, not_authorised
+from spillq.amqp._http.calls import Call, Node, Refusal, Route, missing, not_authorised
 from spillq.amqp._management.forms import MAX_JSON_SIZE
 from spillq.amqp._wire.faults import Fault, Reply
 from spillq.amqp._wire.link import log
@@ -36,7 +37,7 @@ _STATUSES = {Reply.ACCESS_REFUSED: (401, "not_authorised"), Reply.NOT_FOUND: (40
 
 
 def application(node: Node) -> web.Application:
-    app = web.Application(client_max_size=MAX_JSON_SIZE)
+    app = web.Application(client_max_size=MAX_JSON_SIZE, middlewares=[_refuse_in_json])
     app.on_response_prepare.append(_add_headers)
     for route in ROUTES:
         # A name may have braces, which a variable does not match by default.
@@ -64,6 +65,24 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 def _json(content: object, status: int = 200) -> web.Response:
     body = msgspec.json.encode(content, enc_hook=int)  # which is for a timestamp
     return web.Response(body=body, status=status, content_type="application/json")
+
+
+def _refusing(refusal: Refusal) -> web.Response:
+    return _json({"error": refusal.error, "reason": str(refusal)}, refusal.status)
+
+
+@web.middleware
+async def _refuse_in_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """What aiohttp refuses by itself: an unknown path or method, and too large a body."""
+    try:
+        return await handler(request)
+    except web.HTTPNotFound:
+        return _refusing(missing())
+    except web.HTTPClientError as error:
+        response = _refusing(Refusal(error.status, error.reason, error.text or ""))
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
 
 
 def _check_origin(request: web.Request) -> None:
@@ -99,21 +118,20 @@ async def _answer(node: Node, route: Route, request: web.Request) -> web.StreamR
     try:
         _check_origin(request)
         call = Call(node, request, _log_in(node, request))
-        node.broker.follow_others()
         if not call.has_role(route.role):
             raise not_authorised(f"Not {route.role} user")
+        node.broker.follow_others()
         result = await route.handler(call)
     except (Refusal, Fault, ValueError, RecursionError, SpillqError) as error:
-        refusal = _refusal_for(error)
-        response = _json({"error": refusal.error, "reason": str(refusal)}, refusal.status)
-        if refusal.status == 401 and "Authorization" not in request.headers:
+        response = _refusing(_refusal_for(error))
+        if response.status == 401 and "Authorization" not in request.headers:
             response.headers["WWW-Authenticate"] = 'Basic realm="spillq", charset="UTF-8"'
         return response
     if route.method != "GET" and not route.path.endswith(("/get", "/publish")):
         log.info("user %r: %s %r", call.login.name, route.method, request.raw_path)
     if isinstance(result, web.Response):
         return result
-    return web.Response(status=204) if result is None else _json(result)
+    return web.Response(status=204) if result is None else _json(call.chosen_from(result))
 
 
 def _refusal_for(error: Exception) -> Refusal:

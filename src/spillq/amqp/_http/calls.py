@@ -75,6 +75,8 @@ class Call:
         self.query = request.query
         self.headers = request.headers
         self._request = request
+        self._columns = [name for name in self.query.get("columns", "").split(",") if name]
+        self._is_listing = False
 
     def has_role(self, role: str) -> bool:
         return not _ROLES[role].isdisjoint(self.login.tags)
@@ -113,6 +115,12 @@ class Call:
         except ValueError as error:
             raise ValueError(f"the body cannot be read: {error}") from None
 
+    def chosen_from(self, answer: object) -> object:
+        """The columns of a single object. A listing has chosen those of its items."""
+        if self._columns and isinstance(answer, dict) and not self._is_listing:
+            return _only(answer, self._columns)
+        return answer
+
     def listing(self, rows: Sequence[Json]) -> object:
         return self.lazy_listing(rows, lambda row: row, {})
 
@@ -133,8 +141,8 @@ class Call:
             items = [item for item in items if matches(name_of(item) or "")]
         key = getter(query.get("sort") or "name")
         items = sorted(items, key=lambda item: _rank(key(item)), reverse=self.flag("sort_reverse"))
-        columns = query.get("columns")
-        show = (lambda item: _only(describe(item), columns.split(","))) if columns else describe
+        columns, self._is_listing = self._columns, True
+        show = (lambda item: _only(describe(item), columns)) if columns else describe
         if "page" not in query:
             return [*map(show, items)]
         page, size = self._number("page", 1, 1 << 31), self._number("page_size", 100, MAX_PAGE_SIZE)

@@ -1,9 +1,6 @@
 """RabbitMQ's definitions: checked as a whole, and only then loaded."""
 
-import contextlib
-import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AsyncExitStack
 from typing import Any
 
 from spillq.amqp._broker.accounts import GUEST
@@ -11,20 +8,21 @@ from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.exchanges import RESERVED_PREFIX, STANDARD, reserved_name
 from spillq.amqp._broker.records import Permission, Policy, User
 from spillq.amqp._broker.vhosts import DEFAULT_VHOST, VirtualHost
-from spillq.amqp._management import forms, views
+from spillq.amqp._management import forms, loading
 from spillq.amqp._management.forms import BindingForm, ExchangeForm, QueueForm
 from spillq.amqp._wire.arguments import check_exchange_declaration, check_queue_declaration
 from spillq.amqp._wire.faults import Fault, refusals_as_faults
 
 # RabbitMQ makes these by itself, and some of its versions export them.
 _ITS_OWN_EXCHANGES = ("", "amq.rabbitmq.trace", "amq.rabbitmq.log")
-_ITS_OWN_PARAMETERS = (
-    "cluster_name",
-    "cluster_tags",
-    "internal_cluster_id",
-    "imported_definition_hash_value",
-)
 _NAMING_FIELDS = ("component", "name", "user", "source", "destination", "exchange", "vhost")
+
+
+def _has_no_effect(section: str, fields: Mapping[str, Any]) -> bool:
+    """Global parameters describe a cluster, or are for plugins of other protocols to read."""
+    if section == "topic_permissions":
+        return fields.get("write") == fields.get("read") == ".*"
+    return section == "global_parameters"
 
 
 class Definitions:
@@ -54,7 +52,7 @@ class Definitions:
                 continue
             for number, item in enumerate(items, 1):
                 fields = item if isinstance(item, dict) else {}
-                if section == "global_parameters" and fields.get("name") in _ITS_OWN_PARAMETERS:
+                if _has_no_effect(section, fields):
                     continue
                 try:
                     if section not in sections:
@@ -73,12 +71,10 @@ class Definitions:
         """It adds to what exists. If the store refuses a step, those before it are undone."""
         async with broker.changes.lock:
             plan = self.check(broker.vhosts, [*broker.settings.users, *broker.records.users])
-            async with AsyncExitStack() as undo:
-                with refusals_as_faults():
-                    await plan.carry_out(broker, undo)
-                undo.pop_all()
-            for name in {policy.vhost for policy in plan.policies}:
-                await broker.vhosts[name].apply_policies()
+            with refusals_as_faults():
+                await loading.add(broker, plan.additions())
+        if plan.policies:
+            await broker.apply_policies()
         await broker.store.sync()
 
 
@@ -151,11 +147,10 @@ class _Plan:
     def _add_queue(self, fields: dict[str, Any]) -> None:
         self._named.add((str(fields["vhost"]), "queue", str(fields.get("name"))))
         form = forms.read(QueueForm, fields)
-        flags = {"durable": form.durable, "auto_delete": form.auto_delete}
-        check_queue_declaration(form.name, form.arguments, exclusive=False, **flags)
+        check_queue_declaration(form.name, form.arguments, exclusive=False, **form.flags)
         vhost = self._find(form.vhost)
         if vhost and (current := vhost.queues.lookup(form.name, None)):
-            current.check_equivalent(form.arguments, **flags)
+            current.check_equivalent(form.arguments, **form.flags)
         elif form.name.startswith(RESERVED_PREFIX):
             raise reserved_name("queue", form.name)
         elif self._queues.setdefault((form.vhost, form.name), form) != form:
@@ -179,48 +174,11 @@ class _Plan:
             form.check_for_headers()
         self._bindings.append(form)
 
-    async def carry_out(self, broker: Broker, undo: AsyncExitStack) -> None:
-        """The records come last and in one step, so they need no undoing."""
-        vhosts = broker.vhosts
-        for name in self._vhosts:
-            if name not in vhosts:
-                await broker.add_vhost(name)
-                undo.push_async_callback(broker.delete_vhost, name)
-        for (vhost, name), exchange in self._exchanges.items():
-            exchanges = vhosts[vhost].exchanges
-            await exchanges.declare(name, exchange.type, exchange.arguments, **exchange.flags)
-            undo.push_async_callback(exchanges.delete, name, if_unused=False)
-        cancellations = undo.enter_context(contextlib.ExitStack())
-        for (vhost, name), form in self._queues.items():
-            queues = vhosts[vhost].queues
-            queue = await queues.declare(
-                name,
-                None,
-                form.arguments,
-                durable=form.durable,
-                exclusive=False,
-                auto_delete=form.auto_delete,
-            )
-            queues.renew_lease(queue)
-            undo.push_async_callback(queues.delete, queue, cancellations)
-        await self._bind(vhosts, undo)
-        await broker.records.change(put=[*self.users, *self._permissions, *self.policies])
-
-    async def _bind(self, vhosts: Mapping[str, VirtualHost], undo: AsyncExitStack) -> None:
-        existing = {
-            (
-                name,
-                each.source,
-                (each.destination_type, each.destination),
-                views.binding_key(each.key, each.arguments),
-            )
-            for name in {form.vhost for form in self._bindings}
-            for each in await vhosts[name].store.bindings()
-        }
-        for form in self._bindings:
-            key = views.binding_key(form.routing_key, form.arguments)
-            if (form.vhost, form.source, form.target, key) not in existing:
-                exchanges = vhosts[form.vhost].exchanges
-                binding = form.source, form.target, form.routing_key, form.arguments, True
-                await exchanges.bind(*binding)
-                undo.push_async_callback(functools.partial(exchanges.unbind, *binding))
+    def additions(self) -> loading.Additions:
+        return loading.Additions(
+            [*self._vhosts],
+            [*self._exchanges.values()],
+            [*self._queues.values()],
+            self._bindings,
+            [*self.users, *self._permissions, *self.policies],
+        )

@@ -2,11 +2,21 @@
 
 from typing import Any
 
+import msgspec
+
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.exchanges import RESERVED_PREFIX
 from spillq.amqp._broker.records import as_json
 from spillq.amqp._broker.vhosts import VirtualHost
-from spillq.amqp._management import views
+from spillq.amqp._management import forms, views
+
+
+def _exactly(binding: views.Json) -> views.Json:
+    """Or else it would be loaded as another binding. RabbitMQ ignores the added field."""
+    arguments = binding["arguments"]
+    if not arguments or forms.through_json(arguments) == arguments:
+        return binding
+    return binding | {"arguments_msgpack": msgspec.msgpack.encode(arguments)}
 
 
 async def export(broker: Broker, only: VirtualHost | None = None) -> dict[str, Any]:
@@ -33,7 +43,7 @@ async def export(broker: Broker, only: VirtualHost | None = None) -> dict[str, A
             }
             document["queues"] += queues.values()
             document["bindings"] += (
-                views.binding_declaration(vhost, each)
+                _exactly(views.binding_declaration(vhost, each))
                 for each in await vhost.store.bindings()
                 if each.destination_type == "exchange" or each.destination in queues
             )

@@ -1,6 +1,7 @@
 """The JSON objects that describe things to be made. Fields that mean nothing here are ignored."""
 
 import json
+import re
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -26,10 +27,32 @@ def parse_json(text: bytes) -> dict[str, Any]:
     try:
         found = msgspec.json.decode(text.decode(json.detect_encoding(text)))
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not JSON: {error}") from None
+        raise ValueError(f"it is not JSON: {_with_line(error, text)}") from None
     if not isinstance(found, dict):
         raise ValueError("it is not a JSON object")
     return found
+
+
+def _with_line(error: Exception, text: bytes) -> str:
+    """msgspec counts the bytes of UTF-8, where a person looks for a line."""
+    if not (place := re.search(r"\(byte (\d+)\)$", str(error))):
+        return str(error)
+    before = text.decode(json.detect_encoding(text)).encode()[: int(place[1])]
+    line = before.count(b"\n") + 1
+    return f"{str(error)[: place.start()]}(line {line})"
+
+
+def _with_whole_numbers(settings: Table) -> Table:
+    """JSON has one type of number, and some tools write 5 as 5.0."""
+    return {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in settings.items()
+    }
+
+
+def through_json(table: Table) -> object:
+    """What would be read back from it. Bytes become base64, and an infinity becomes null."""
+    return msgspec.json.decode(msgspec.json.encode(table))
 
 
 def read(form: type[Form], fields: object) -> Form:
@@ -102,6 +125,7 @@ def read_permission(fields: object) -> Permission:
 
 def read_policy(fields: object) -> Policy:
     policy = read(Policy, fields)
+    policy = msgspec.structs.replace(policy, definition=_with_whole_numbers(policy.definition))
     _check_names(name=policy.name)
     if objections := [*policies.objections_to(policy)]:
         raise ValueError("; ".join(objections))
@@ -118,8 +142,13 @@ class QueueForm(Struct):
 
     def __post_init__(self) -> None:
         _check_names(name=self.name)
+        self.arguments = _with_whole_numbers(self.arguments)
         if self.arguments.get("x-queue-type", "undefined") == "undefined":
             self.arguments = self.arguments | {"x-queue-type": self.type}
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        return {"durable": self.durable, "auto_delete": self.auto_delete}
 
 
 class ExchangeForm(Struct):
@@ -146,10 +175,19 @@ class BindingForm(Struct):
     destination_type: Literal["queue", "exchange"] = "queue"
     routing_key: str = ""
     arguments: Table = {}
+    arguments_msgpack: bytes = b""  # the same, if JSON cannot hold them
 
     def __post_init__(self) -> None:
         if len(self.routing_key.encode()) > MAX_SHORT_STRING:
             raise ValueError(f"routing_key may have {MAX_SHORT_STRING} bytes at most")
+        if self.arguments_msgpack:
+            try:
+                exact = msgspec.msgpack.decode(self.arguments_msgpack, type=Table)
+            except (ValueError, RecursionError) as error:
+                raise ValueError(f"arguments_msgpack cannot be read: {error}") from None
+            if through_json(exact) != self.arguments:
+                raise ValueError("arguments has been edited, so remove arguments_msgpack")
+            self.arguments, self.arguments_msgpack = exact, b""
 
     @property
     def target(self) -> Destination:

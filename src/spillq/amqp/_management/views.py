@@ -68,7 +68,7 @@ def queue(vhost: VirtualHost, queue: Queue, stats: Any, unacked_age: float | Non
 
 
 def exchange(vhost: VirtualHost, name: str) -> Json:
-    policy = vhost.exchanges.policy_for("exchange", name) if name else None
+    policy = vhost.exchanges.policies.get(name)
     found = vhost.exchanges.table[name] if name else DEFAULT_EXCHANGE
     described = {"name": name, "vhost": vhost.name, **found.declaration}
     return described | ({"policy": policy.name} if policy else {})

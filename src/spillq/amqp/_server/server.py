@@ -11,6 +11,7 @@ from spillq import Alarm, aio
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._broker.tasks import Tasks
+from spillq.amqp._management import loading
 from spillq.amqp._management.definitions import Definitions
 from spillq.amqp._management.figures import Figures
 from spillq.amqp._server.listening import Sockets, check_loopback, listen
@@ -108,6 +109,7 @@ class Server:
     async def _load(self, definitions: Definitions | None) -> None:
         broker = self._broker
         await broker.load()
+        await loading.resume(broker)
         if definitions:
             try:
                 await definitions.load(broker)

@@ -9,6 +9,7 @@ from spillq.amqp._session.channel import Channel
 from spillq.amqp._session.connection import Connection
 from spillq.amqp._session.handshake import Client
 from spillq.amqp._wire.faults import ConnectionFault, Reply
+from spillq.amqp._wire.link import log
 
 LOOK_INTERVAL = 1.0  # seconds
 
@@ -29,6 +30,7 @@ class Sessions:
     def close(self, chosen: Callable[[Client], bool], reason: str) -> None:
         for _, client in self.open():
             if chosen(client):
+                log.info("closing %s: %r", client.link.name, reason)
                 client.link.stop_deliveries()
                 client.link.interrupt(ConnectionFault(Reply.CONNECTION_FORCED, reason))
 
