@@ -126,7 +126,7 @@ typedef enum sq_kind {
     SQ_KIND_DROPPED,     /* minor: a generation whose entries await reaping */
     SQ_KIND_LANE,        /* major: the queue's id; minor: a lane other than 0 */
     SQ_KIND_DECLARATION, /* major: its number; minor: the chunk's number */
-    SQ_KIND_KEY,         /* minor: the slot of a coalescing key */
+    SQ_KIND_KEY,         /* minor: a key's slot, unless it has overflowed: see state/coalescing.h */
     SQ_KIND_OUTBOX,      /* major: a queue; minor: a number that grows across the store */
     SQ_KIND_SHARED,      /* minor: the payload's address */
     SQ_KIND_ENTRY,       /* major: generation and lane; minor: the message's id */

@@ -1,7 +1,8 @@
 /* Checks and recovers the keys of messages.
  *
- * As in the store's index, a message names a slot, and the slot names its latest message. The slots
- * are notes of the salvage index. The pointers are borrowed. */
+ * As in the store's index, a message names a slot, and each key there names its latest message. The
+ * keys are notes of the salvage index. Rank 0 has those that the index had at home, and the others
+ * of a slot take the ranks from 1 on. The pointers are borrowed. */
 #ifndef SQ_INSPECT_COALESCING_H
 #define SQ_INSPECT_COALESCING_H
 

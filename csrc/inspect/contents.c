@@ -2,6 +2,7 @@
 
 #include "inspect/tries.h"
 #include "state/catalog.h"
+#include "state/coalescing.h"
 #include "state/entries.h"
 #include "state/garbage.h"
 #include "state/opening.h"
@@ -115,10 +116,8 @@ static sq_status tell_segment(contents *c, const sq_segment *segment)
 static sq_status find_key(contents *c, const sq_item *entry, sq_placement *placement)
 {
     sq_item *item;
-    sq_status status =
-        sq_tree_get(&c->state.tree, &c->state.key_cursor,
-                    sq_key_of(SQ_KIND_KEY, 0, entry->entry.key_slot), &item, c->source->call);
-    if (status == SQ_OK && item && item->keyed.id == entry->key.minor) {
+    sq_status status = sq_key_naming(&c->state, entry, &item, c->source->call);
+    if (status == SQ_OK && item) {
         placement->keyed = true;
         placement->key = item->keyed.digest;
     }

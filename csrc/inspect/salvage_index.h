@@ -126,11 +126,11 @@ typedef enum sq_table {
     SQ_TABLE_TWINS,     /* payloads that a dead letter names, by address */
     SQ_TABLE_LANES,     /* by sq_lane_number */
     SQ_TABLE_DECLARATIONS, /* by number */
-    SQ_TABLE_KEYS,         /* the keys of messages, by slot */
     SQ_TABLE_KEY_SIZES,    /* of a row's key, by its id */
 } sq_table;
 
 /* Families of tables. An owner is added to each. */
+#define SQ_TABLES_KEYS (UINT64_C(1) << 57)     /* of a rank among the keys of one slot, by slot */
 #define SQ_TABLES_KEY_TEXT (UINT64_C(1) << 58) /* of a chunk's number, by the id of a row */
 #define SQ_TABLES_WINDOWS (UINT64_C(1) << 59)  /* of a queue, by the start of a digest */
 #define SQ_TABLES_OUTBOX (UINT64_C(1) << 60)   /* of a queue, by last id */

@@ -1,5 +1,6 @@
 #include "inspect/tries.h"
 
+#include "state/coalescing.h"
 #include "state/reading.h"
 #include "state/trie.h"
 
@@ -30,13 +31,12 @@ static sq_status take_out(sq_state *state, sq_queue_state *table, const sq_item 
                           bool *is_sound, sq_call *call)
 {
     const uint8_t flags = SQ_FLAG_KEYED | SQ_FLAG_LISTED;
-    sq_item *slot;
+    sq_item *key;
     *is_sound = false;
     if ((row->flags & flags) != flags || sq_lane_of(row->key) != 0 || row->mark != SQ_MARK_READY)
         return SQ_OK;
-    SQ_TRY(sq_tree_get(&state->tree, &state->key_cursor,
-                       sq_key_of(SQ_KIND_KEY, 0, row->entry.key_slot), &slot, call));
-    if (slot && slot->keyed.id == row->key.minor)
+    SQ_TRY(sq_key_naming(state, row, &key, call));
+    if (key)
         SQ_TRY(is_listed(state, table, row, is_sound, call));
     return *is_sound ? sq_trie_remove(state, row->key, call) : SQ_OK;
 }

@@ -1,23 +1,33 @@
 #include "inspect/windows.h"
 
 #include "state/coalescing.h"
+#include "state/seen_keys.h"
 
-/* The `minor` of a window's item. */
+/* The `minor` of a window's item, unless another had taken that. */
 static uint64_t start_of(const sq_digest *digest)
 {
     return sq_key_slot(0, digest);
 }
 
+/* Notes are never removed, so it takes the next free number. None is UINT64_MAX. */
 static sq_status put_window(sq_survey *survey, uint64_t queue, sq_seen_value window)
 {
-    return sq_note_put(&survey->salvage, SQ_TABLES_WINDOWS + queue, start_of(&window.digest),
-                       &(sq_note){.window = window});
+    uint64_t table = SQ_TABLES_WINDOWS + queue;
+    for (uint64_t place = start_of(&window.digest) % UINT64_MAX;;
+         place = (place + 1) % UINT64_MAX) {
+        sq_note note;
+        bool found;
+        SQ_TRY(sq_note_get(&survey->salvage, table, place, &note, &found));
+        if (!found || memcmp(&note.window.digest, &window.digest, sizeof window.digest) == 0)
+            return sq_note_put(&survey->salvage, table, place, &(sq_note){.window = window});
+    }
 }
 
 sq_status sq_take_window(sq_survey *survey, const sq_item *item)
 {
     uint64_t queue = sq_owner_of(item->key);
-    if (queue >= survey->root.next_object || start_of(&item->seen.digest) != item->key.minor ||
+    if (queue >= survey->root.next_object ||
+        (start_of(&item->seen.digest) ^ item->key.minor) > SQ_BUCKET_MASK ||
         item->seen.until > 2 * SQ_MAX_TIME || item->seen.epoch > survey->root.epoch) {
         sq_finding finding = {SQ_HARM_WINDOWS, SQ_INDEX_FILE, .queue = queue};
         return sq_report(&survey->source, finding,
@@ -28,8 +38,11 @@ sq_status sq_take_window(sq_survey *survey, const sq_item *item)
 
 sq_status sq_replay_window(sq_survey *survey, const sq_record *record, bool early)
 {
-    sq_key key = sq_key_of(SQ_KIND_SEEN, record->object, start_of(&record->digest));
-    bool is_hidden = (survey->holes.marks & SQ_MARK_TIMED) && sq_in_hole(&survey->holes, key);
+    uint64_t start = start_of(&record->digest);
+    sq_key first = sq_key_of(SQ_KIND_SEEN, record->object, start & ~(uint64_t)SQ_BUCKET_MASK),
+           last = {first.major, start | SQ_BUCKET_MASK};
+    bool is_hidden = (survey->holes.marks & SQ_MARK_TIMED) &&
+                     sq_holes_touch(&survey->holes, first, sq_key_after(last));
     sq_known_queue *queue;
     if (record->is_transient || (early && !is_hidden))
         return SQ_OK;

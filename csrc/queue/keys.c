@@ -152,7 +152,7 @@ sq_status sq_put_takeover(sq_engine *engine, sq_queue *queue, sq_run message, co
     if (!change->durable && queue->state.durable)
         SQ_TRY_IO(call, sq_key_holder(engine->state, &queue->state, key, &holder, call));
     change->durable |= holder && sq_entry_is_durable(holder); /* since it loses the key */
-    SQ_TRY_IO(call, sq_key_claim_slot(engine->state, sq_key_slot(queue->state.id, key), call));
+    SQ_TRY_IO(call, sq_key_claim_giving(engine->state, &queue->state, key, call));
     put_item(engine,
              &(sq_record){SQ_RECORD_KEY, queue->state.id, {.message = message, .digest = *key}},
              change);

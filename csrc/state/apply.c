@@ -283,7 +283,7 @@ static sq_status load_for_key(sq_state *state, const sq_record *record, sq_queue
         return sq_seen_until(state, queue, &record->digest, &(int64_t){0}, call);
     SQ_TRY(record->type == SQ_RECORD_LIST
                ? sq_trie_claim_addition(state, queue->generation, record->key_text, call)
-               : sq_key_claim_slot(state, sq_key_slot(queue->id, &record->digest), call));
+               : sq_key_claim_giving(state, queue, &record->digest, call));
     return sq_tree_seek(
         &state->tree, &queue->cursor,
         sq_entry_key(queue->generation, record->message.lane, record->message.first), call);

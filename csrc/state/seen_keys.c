@@ -6,22 +6,42 @@ static sq_query query_windows(void)
                             SQ_MARK_TIMED);
 }
 
-static sq_key key_of(const sq_queue_state *queue, const sq_digest *digest)
+/* Puts the cursor on the key's window. If there is none, `*vacant` is the place for one. */
+static sq_status find(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
+                      sq_key *vacant, sq_item **item, sq_call *call)
 {
     uint64_t start;
     memcpy(&start, digest->bytes, sizeof start);
-    return sq_key_of(SQ_KIND_SEEN, queue->id, start);
+    *vacant = sq_key_of(SQ_KIND_SEEN, queue->id, start);
+    sq_key first = {vacant->major, start & ~(uint64_t)SQ_BUCKET_MASK},
+           last = {vacant->major, start | SQ_BUCKET_MASK};
+    sq_query rest = sq_query_between(first, sq_key_after(last), SQ_MARK_TIMED);
+    bool is_taken = false;
+    /* Or else the search would start from the root, and sum up every changed page on its way. */
+    SQ_TRY(sq_tree_seek(&state->tree, &state->seen_cursor, first, call));
+    for (;;) {
+        SQ_TRY(sq_next_item(&state->tree, &state->seen_cursor, &rest, item, call));
+        if (!*item || memcmp(&(*item)->seen.digest, digest, sizeof *digest) == 0)
+            break;
+        is_taken |= (*item)->key.minor == start;
+        first.minor += (*item)->key.minor == first.minor && first.minor < last.minor;
+    }
+    if (is_taken)
+        *vacant = first;
+    return SQ_OK;
 }
 
 sq_status sq_window_end(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
                         bool durable_only, int64_t *until, sq_call *call)
 {
     sq_item *item;
-    SQ_TRY(sq_tree_get(&state->tree, &state->seen_cursor, key_of(queue, digest), &item, call));
+    sq_key vacant;
+    SQ_TRY(find(state, queue, digest, &vacant, &item, call));
+    if (!item)
+        SQ_TRY(sq_tree_seek(&state->tree, &state->seen_cursor, vacant, call));
     sq_tree_claim(&state->tree, &state->seen_cursor);
-    bool holds = item && memcmp(&item->seen.digest, digest, sizeof *digest) == 0 &&
-                 (item->seen.epoch == 0 ||
-                  (!durable_only && item->seen.epoch >= state->tree.nodes.first_epoch));
+    bool holds = item && (item->seen.epoch == 0 ||
+                          (!durable_only && item->seen.epoch >= state->tree.nodes.first_epoch));
     *until = holds ? item->seen.until : 0;
     return SQ_OK;
 }
@@ -30,8 +50,9 @@ sq_status sq_note_seen_key(sq_state *state, const sq_queue_state *queue, const s
                            sq_call *call)
 {
     sq_item *item;
-    SQ_TRY(sq_tree_put(&state->tree, &state->seen_cursor, key_of(queue, &record->digest), &item,
-                       call));
+    sq_key vacant;
+    SQ_TRY(find(state, queue, &record->digest, &vacant, &item, call));
+    SQ_TRY(sq_tree_put(&state->tree, &state->seen_cursor, item ? item->key : vacant, &item, call));
     item->mark = item->reopened_mark = SQ_MARK_TIMED;
     item->seen = (sq_seen_value){record->digest, record->is_transient ? state->tree.nodes.epoch : 0,
                                  record->until};

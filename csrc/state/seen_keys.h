@@ -8,6 +8,12 @@
 #include "state/records.h"
 #include "state/state.h"
 
+/* A window lies at the first 64 bits of its digest. If another is there, it takes the lowest free
+ * place that differs only in these bits. To fill such a bucket takes about 2^64 hashes. */
+enum {
+    SQ_BUCKET_MASK = 0xff
+};
+
 /* When the key's window ends or ended, or 0. It claims the key's page. */
 sq_status sq_window_end(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
                         bool durable_only, int64_t *until, sq_call *call);

@@ -43,8 +43,9 @@ typedef struct sq_state {
     bool replaying;
     bool is_shared; /* another process may take over, so every change is logged */
     bool has_garbage;
-    bool has_tables;       /* a queue has been made one since this open */
-    sq_residents *stirred; /* those with activity, in a list */
+    bool keys_are_all_at_home; /* false until a search has shown it: see state/coalescing.h */
+    bool has_tables;           /* a queue has been made one since this open */
+    sq_residents *stirred;     /* those with activity, in a list */
     uint64_t resident_list_bytes;
     sq_memory_only memory_only;
     sq_session session;

@@ -204,6 +204,27 @@ def test_lines_that_were_written_by_hand_coalesce_too(new):
     assert [(m["body"], "key_digest" in m) for m in listed(new)] == [("2", False), ("3", True)]
 
 
+def test_keys_whose_digests_start_alike_stay_apart(path, new):
+    twins = [digest("k")[:16] + digit * 32 for digit in "012"] + [digest("k")]
+    text = text_of(
+        {"type": "spillq-export", "version": 1},
+        {"type": "queue", "name": "q"},
+        *(
+            {"type": "message", "id": id, "queues": [{"name": "q", "key_digest": twin}], "body": ""}
+            for id, twin in enumerate(twins, 1)
+        ),
+        *({"type": "window", "queue": "q", "key_digest": t, "until_us": 2**52} for t in twins),
+        {"type": "end", "queues": 1, "messages": 4, "windows": 4},
+    )
+    report("import", path, "-", "--create", input=text)
+    holding(path, 1000, ("k", b"newer"))
+    assert report("verify", path)["findings"] == []
+    assert report("repair", path, new)["complete"]
+    for store in (path, new):
+        assert [message["key_digest"] for message in listed(store)] == twins
+        assert {window["key_digest"] for window in listed(store, "--windows")} == set(twins)
+
+
 # ---- Damage ----
 
 

@@ -331,7 +331,7 @@ def test_verify_finds_a_trie_that_is_wrong_and_repair_needs_none(path, new, kind
 def test_verify_finds_a_window_that_is_wrong(path):
     with open_small(path) as store:
         store.declare_queue("q").enqueue(b"", key="k", dedup=10)
-    forge(path, Kind.WINDOW, add_one(32))
+    forge(path, Kind.WINDOW, add_one(33))  # the first byte of a digest does not fix its place
     (finding,) = report("verify", path, code=1)["findings"]
     assert (finding["kind"], finding["queue"]) == ("windows", "q")
 

@@ -1,4 +1,4 @@
-"""Keys. The model knows one by a number, which is also how its digest starts."""
+"""Keys. The model knows one by a number, which its digest has after the first 8 bytes."""
 
 import functools
 import hashlib
@@ -12,9 +12,9 @@ FIELD = struct.Struct("<BI")  # the tag and the size of a field of an envelope
 
 @functools.lru_cache(maxsize=256)
 def digest_of(key):
-    """It is NULL for 0, which stands for no key."""
-    start = key.to_bytes(4, "little")
-    digest = start + hashlib.sha256(start).digest()[:20]
+    """It is NULL for 0, which stands for no key. Keys 2n and 2n + 1 share those 8: one slot."""
+    start = hashlib.sha256(b"%d" % (key // 2)).digest()[:8]
+    digest = start + key.to_bytes(16, "little")
     return ffi.new("sq_digest *", [digest]) if key else ffi.NULL
 
 

@@ -97,7 +97,7 @@ def test_the_format_page_says_how_to_read_a_renumbered_frame(tmp_path):
     reader = PlainReader(tmp_path)
     assert first > 1
     assert RENUMBER in reader.replayed
-    assert [message for _, (_, message), _ in reader.keyed.values()] == [first] * len(queues)
+    assert [message for _, message in reader.keyed.values()] == [first] * len(queues)
 
 
 def test_a_staged_file_goes_with_a_change_that_fails():

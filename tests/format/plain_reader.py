@@ -241,8 +241,9 @@ class PlainReader:
         elif kind == 5:
             self.stated[self.generation_of[rest], f"lane {minor}"] = value[0]
         elif kind == 7:
-            assert minor == slot_of(value[0], item[56:])
-            self.keyed[minor] = value[0], (255 - signed(value[2]), value[1]), item[56:]
+            slot = (rest - 1) << 32 | minor >> 32 if rest else minor
+            assert slot == slot_of(value[0], item[56:])
+            self.keyed[value[0], bytes(item[56:])] = 255 - signed(value[2]), value[1]
         elif kind == 8:
             queue, first, count, lane = value[:4]
             assert self.version == 1 or rest == queue
@@ -252,9 +253,9 @@ class PlainReader:
             self.shared[minor] = (value[0], *struct.unpack_from("<II", item, 48))
             self.stated["references", minor] = value[1]
         elif kind == 11:
-            assert (minor, mark) == (value[0], TIMED)
+            assert (minor >> 8, mark) == (value[0] >> 8, TIMED)
             if value[3] == 0:
-                self.seen[rest, minor] = item[32:56], value[4]
+                self.seen[rest, bytes(item[32:56])] = value[4]
         elif kind == 12:
             self.key_texts[minor] = (self.key_texts.get(minor, b"") + item[32:])[:seq]
         elif kind == 13:
@@ -382,7 +383,7 @@ class PlainReader:
             queue, until, transient = contents.varints(3)
             digest = contents.take(24)
             if not transient:
-                self.seen[queue, slot_of(0, digest)] = digest, until
+                self.seen[queue, bytes(digest)] = until
         elif kind == 20:
             queue, row, size = contents.varints(3)
             self.entries(queue)[255, row + contents.offset].listed_as = bytes(contents.take(size))
@@ -445,9 +446,9 @@ class PlainReader:
         else:
             digest = contents.take(24)
             if entry:
-                self.keyed[slot_of(queue, digest)] = queue, key, digest
+                self.keyed[queue, bytes(digest)] = key
             else:
-                self.keyed.pop(slot_of(queue, digest), None)
+                self.keyed.pop((queue, bytes(digest)), None)
 
     def take_shared(self, payloads):
         position, address, size, checksum = next(payloads)
@@ -574,7 +575,7 @@ class PlainReader:
         """When each ends, by its queue and digest."""
         return {
             (self.name(queue), digest): until / 1e6
-            for (queue, _), (digest, until) in self.seen.items()
+            for (queue, digest), until in self.seen.items()
             if queue in self.generation_of
         }
 
@@ -591,7 +592,7 @@ class PlainReader:
         """The id of the message with each key, by its queue and digest."""
         return {
             (self.name(queue), digest): key[1]
-            for queue, key, digest in self.keyed.values()
+            for (queue, digest), key in self.keyed.items()
             if key in self.entries(queue) and not self.definition(queue).get("table")
         }
 

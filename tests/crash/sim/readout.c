@@ -81,11 +81,11 @@ static sq_status next_entry(sq_queue *queue, sq_query *query, sq_item *copy, sq_
     return SQ_OK;
 }
 
-static uint32_t start_of(const sq_digest *digest)
+static uint32_t number_in(const sq_digest *digest)
 {
-    uint32_t start;
-    memcpy(&start, digest->bytes, sizeof start);
-    return start;
+    uint32_t number;
+    memcpy(&number, digest->bytes + sizeof(uint64_t), sizeof number);
+    return number;
 }
 
 static uint32_t place_of(const sq_state *state, const sq_queue_state *queue)
@@ -102,13 +102,12 @@ static sq_status read_key(sq_queue *queue, const sq_item *entry, uint32_t *key, 
     sq_state *state = queue->engine->state;
     sq_item *item = NULL;
     if (entry->flags & SQ_FLAG_KEYED)
-        SQ_TRY(sq_tree_get(&state->tree, &state->key_cursor,
-                           sq_key_of(SQ_KIND_KEY, 0, entry->entry.key_slot), &item, call));
+        SQ_TRY(sq_key_naming(state, entry, &item, call));
     if (!item)
         return SQ_OK;
     sq_digest digest = item->keyed.digest;
     SQ_TRY(sq_keyed_entry(state, &queue->state, &digest, &item, call));
-    *key = item && sq_key_equal(item->key, entry->key) ? start_of(&digest) : 0;
+    *key = item && sq_key_equal(item->key, entry->key) ? number_in(&digest) : 0;
     return SQ_OK;
 }
 
@@ -253,7 +252,7 @@ static sq_status put_windows(sq_state *state, sim_readout *out)
         if (end > 0)
             put_row(out,
                     (sim_row){SIM_ROW_WINDOW, .id = place_of(state, queue), .due = end,
-                              .tag = start_of(&digest)},
+                              .tag = number_in(&digest)},
                     (sq_bytes){0});
     }
 }
