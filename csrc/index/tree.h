@@ -11,7 +11,8 @@
 #include "index/eviction.h"
 
 enum {
-    SQ_THIN_LEAVES = 16
+    SQ_THIN_LEAVES = 16,
+    SQ_ITEMS_PER_SPLIT = SQ_LEAF_ITEMS / 2 - 1, /* that a leaf takes before it splits again */
 };
 
 typedef struct sq_tree {
@@ -157,6 +158,10 @@ static inline void sq_tree_touch(sq_tree *tree, const sq_cursor *cursor)
 void sq_tree_remove(sq_tree *tree, sq_cursor *cursor, sq_call *call);
 void sq_tree_remove_several(sq_tree *tree, sq_cursor *cursor, unsigned count, sq_call *call);
 
+/* Fills a leaf, which must not be the last, from the front of the next. If any of that one is left,
+ * it sets `*rest` to where that now starts. */
+sq_status sq_tree_top_up(sq_tree *tree, sq_node *leaf, sq_key *rest, sq_call *call);
+
 /* Merges the leaves that are waiting for it. */
 void sq_tree_tidy(sq_tree *tree, sq_call *call);
 
@@ -164,15 +169,19 @@ void sq_tree_tidy(sq_tree *tree, sq_call *call);
  * written lower in the file. Advances `*from`, to SQ_END_KEY when no more are left. */
 sq_status sq_tree_vacate(sq_tree *tree, uint64_t bound, sq_key *from, unsigned most, sq_call *call);
 
-/* Counts in `claimed` the pages that changing the cursor's leaf would dirty. That lets a caller
- * make sure of disk space before it commits to a change. */
-static inline void sq_tree_claim(sq_tree *tree, const sq_cursor *cursor)
+/* Counts in `claimed` the pages that changing a node, or the cursor's leaf, would dirty. That lets
+ * a caller make sure of disk space before it commits to a change. */
+static inline void sq_tree_claim_from(sq_tree *tree, sq_node *node)
 {
-    for (sq_node *node = cursor->leaf; node && !node->dirty && node->claim != tree->claim;
-         node = node->parent) {
+    for (; node && !node->dirty && node->claim != tree->claim; node = node->parent) {
         node->claim = tree->claim;
         tree->claimed++;
     }
+}
+
+static inline void sq_tree_claim(sq_tree *tree, const sq_cursor *cursor)
+{
+    sq_tree_claim_from(tree, cursor->leaf);
 }
 
 static inline void sq_tree_forget_claims(sq_tree *tree)

@@ -1,4 +1,4 @@
-/* Changing the tree: insertion with splits, and removal with merges. */
+/* Changing the tree: insertion with splits, removal with merges, and packing. */
 #include <string.h>
 
 #include "index/tree.h"
@@ -272,4 +272,49 @@ void sq_tree_tidy(sq_tree *tree, sq_call *call)
 {
     for (unsigned i = 0; i < SQ_THIN_LEAVES; i++)
         tidy(tree, tree->thin[(tree->next_thin + i) % SQ_THIN_LEAVES], call);
+}
+
+/* ---- Packing ---- */
+
+/* Also finds the key that parts the two, which is in the lowest branch above both. */
+static sq_status next_leaf(sq_tree *tree, const sq_node *node, sq_node **next, sq_key **separator,
+                           sq_call *call)
+{
+    while (node->index + 1 == node->parent->count)
+        node = node->parent;
+    *separator = &node->parent->slots[node->index + 1].key;
+    SQ_TRY(sq_node_child(&tree->nodes, node->parent, node->index + 1U, next, call));
+    while (!sq_is_leaf(*next))
+        SQ_TRY(sq_node_child(&tree->nodes, *next, 0, next, call));
+    return SQ_OK;
+}
+
+sq_status sq_tree_top_up(sq_tree *tree, sq_node *leaf, sq_key *rest, sq_call *call)
+{
+    sq_node *next;
+    sq_key *separator, low;
+    if (leaf->count == SQ_LEAF_ITEMS) {
+        sq_node_bounds(leaf, &low, rest);
+        return SQ_OK;
+    }
+    SQ_TRY(next_leaf(tree, leaf, &next, &separator, call));
+    unsigned count = (unsigned)sq_min(SQ_LEAF_ITEMS - leaf->count, next->count);
+    sq_node_touch(&tree->nodes, leaf);
+    sq_node_touch(&tree->nodes, next);
+    move_items_to_start(leaf);
+    memcpy(leaf->items + leaf->count, next->items, count * sizeof(sq_item));
+    leaf->count = (uint8_t)(leaf->count + count);
+    next->count = (uint8_t)(next->count - count);
+    if (next->count > 0) {
+        next->items += count;
+        next->low = next->high = SQ_FIRST_KEY;
+        *rest = *separator = next->items->key;
+        return SQ_OK;
+    }
+    sq_key high;
+    sq_node_bounds(next, &low, &high);
+    *separator = high;
+    next->thin = true;
+    tidy(tree, next, call);
+    return SQ_OK;
 }

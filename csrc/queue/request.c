@@ -76,46 +76,6 @@ sq_status sq_request_judge(sq_engine *engine, const sq_request *request, sq_call
     return SQ_OK;
 }
 
-static inline sq_status claim_tail(sq_state *state, const sq_request *request, size_t i,
-                                   sq_call *call)
-{
-    sq_lane *lane = sq_request_lane(request, i);
-    sq_key key = sq_request_key(request, i, state->next_id);
-    SQ_TRY(sq_tree_seek(&state->tree, &lane->tail, key, call));
-    sq_tree_claim(&state->tree, &lane->tail);
-    return SQ_OK;
-}
-
-sq_status sq_request_put(sq_engine *engine, const sq_request *request, const sq_record *record,
-                         sq_change *change, sq_call *call)
-{
-    const sq_publish *publish = &record->publish;
-    const sq_node *leaf = NULL; /* of the last target */
-    bool lasts = false;
-    sq_put_record(&engine->journal->records, record);
-    for (size_t i = 0; i < request->queue_count; i++) {
-        sq_count_target(request, call);
-        if (!sq_request_stores_on(request, i))
-            continue;
-        SQ_TRY_IO(call, claim_tail(engine->state, request, i, call));
-        sq_target target = sq_request_target(request, i, publish->enqueued_at);
-        sq_put_target(&engine->journal->records, publish, target);
-        lasts |= !target.transient;
-        change->need.new_items += publish->count + target.dying;
-        const sq_node *before = leaf;
-        leaf = sq_request_lane(request, i)->tail.leaf;
-        change->need.places += leaf != before;
-    }
-    change->need.new_items += publish->target_count > 1 ? publish->count : 0;
-    if (!lasts)
-        return SQ_OK;
-    if (change->persistent_count == 0)
-        change->first_persistent = publish->first_id;
-    change->persistent_count += publish->count;
-    change->durable = true;
-    return SQ_OK;
-}
-
 sq_status sq_request_put_keys(sq_engine *engine, const sq_request *request,
                               const sq_publish *publish, sq_change *change, sq_call *call)
 {

@@ -27,6 +27,7 @@ static sq_status create_queue(const sq_applier *a, const sq_record *record)
     sq_queue_state *queue;
     SQ_TRY(take_object(a, record->object));
     SQ_TRY(sq_queues_add(&a->state->queues, record->object, record->durable, &queue, a->call));
+    a->state->queues.record_room += record->durable;
     sq_queues_changed(&a->state->queues, queue);
     return SQ_OK;
 }

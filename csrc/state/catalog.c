@@ -79,6 +79,7 @@ sq_status sq_catalog_load(sq_state *state, uint64_t position, sq_call *call)
         SQ_TRY(sq_next_item(&state->tree, &state->catalog_cursor, &queues, &item, call));
         if (!item)
             break;
+        state->queues.record_room += state->catalog_cursor.index == 0 ? SQ_LEAF_ITEMS : 0;
         SQ_TRY(load_queue(state, item, call));
     }
     for (sq_item *item;;) {

@@ -9,10 +9,17 @@
 sq_status sq_catalog_load(sq_state *state, uint64_t position, sq_call *call);
 sq_status sq_catalog_save(sq_state *state, sq_call *call);
 
-/* A generous estimate of the pages that saving will dirty. */
+/* Each is an upper estimate of the pages that saving will dirty: for so many queues, and for all
+ * that is unsaved. */
+static inline uint64_t sq_catalog_pages_for(const sq_queue_table *queues, uint64_t unsaved)
+{
+    const uint64_t per_page = SQ_LEAF_ITEMS - 3; /* which leaves some over for the branches */
+    return sq_min(unsaved, sq_min(queues->count / 16, queues->record_room / per_page + 1));
+}
+
 static inline uint64_t sq_catalog_unsaved_pages(const sq_state *state)
 {
-    return sq_min(state->queues.unsaved_count, state->queues.count / 16) +
+    return sq_catalog_pages_for(&state->queues, state->queues.unsaved_count) +
            (state->log.segments.count + state->queues.lane_count) / 16;
 }
 

@@ -1,5 +1,6 @@
 #include "state/placements.h"
 
+#include "index/packing.h"
 #include "state/entries.h"
 #include "state/outbox.h"
 #include "state/references.h"
@@ -123,14 +124,42 @@ static sq_status place(const sq_applier *a, sq_queue_state *queue, const sq_publ
     return add_to_outbox_if_dying(state, queue, publish, target, a->call);
 }
 
+/* The claim goes as its pages are dirtied. Or else a call that ran in a pause would count them
+ * twice, and grow the file for them. */
+static void spend_claim(sq_tree *tree, uint64_t targets_left)
+{
+    const uint64_t step = 256;
+    if (targets_left % step == 0)
+        tree->claimed -= tree->claimed * step / targets_left;
+}
+
+SQ_OUTLINED static sq_status pack_up_to(const sq_applier *a, sq_packer *packer,
+                                        sq_queue_state *queue, const sq_publish *publish,
+                                        int32_t lane)
+{
+    sq_cursor *tail = &sq_lane_at(&queue->lanes, lane)->tail;
+    sq_key key = sq_entry_key(queue->generation, lane, publish->first_id);
+    if (sq_packs(queue, publish))
+        SQ_TRY_IO_AMID_CHANGE(a->call,
+                              sq_packer_advance(&a->state->tree, packer, tail, key, a->call));
+    else
+        packer->packs = false;
+    return SQ_OK;
+}
+
 sq_status sq_apply_publish(const sq_applier *a, const sq_publish *publish)
 {
     uint64_t placements = 0;
+    sq_packer packer = {0};
     a->state->next_id = sq_max(a->state->next_id, publish->first_id + publish->count);
     for (uint64_t i = 0; i < publish->target_count; i++) {
         sq_target target;
         sq_queue_state *queue;
         SQ_TRY(next_target(a, publish, &target, &queue));
+        if (sq_is_bulk(publish)) {
+            spend_claim(&a->state->tree, publish->target_count - i);
+            SQ_TRY(queue ? pack_up_to(a, &packer, queue, publish, target.lane) : SQ_OK);
+        }
         if (queue)
             SQ_TRY(place(a, queue, publish, target));
         placements += queue != NULL;

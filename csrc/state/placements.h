@@ -4,6 +4,19 @@
 
 #include "state/applier.h"
 
+/* Whether it goes into the index by bulk insertion. Its targets are then in order of key. */
+static inline bool sq_is_bulk(const sq_publish *publish)
+{
+    return publish->target_count > 1024;
+}
+
+/* Whether the queue will be so short that it shares a leaf. Packing a longer one would only have
+ * the next fanout part it from its neighbour again. */
+static inline bool sq_packs(const sq_queue_state *queue, const sq_publish *publish)
+{
+    return sq_count_entries(&queue->counts) + publish->count <= SQ_LEAF_ITEMS / 2;
+}
+
 /* Only sq_apply_record calls these four. */
 sq_status sq_apply_only_publish(sq_state *state, const sq_publish *publish, const sq_operand *only,
                                 sq_call *call);

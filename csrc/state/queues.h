@@ -48,7 +48,9 @@ typedef struct sq_queue_table {
     size_t count, capacity;
     sq_queue_state **buckets; /* by the low bits of the id */
     size_t bucket_count;
-    sq_queue_state *unsaved;
+    /* The oldest first, so that new queues are saved in order of id, which fills each leaf. */
+    sq_queue_state *unsaved, *last_unsaved;
+    uint64_t record_room; /* how many records the leaves that have or will have theirs can hold */
     size_t unsaved_count;
     size_t queue_size; /* of each block */
     size_t lane_count; /* of all queues, apart from their plain ones */
@@ -86,8 +88,9 @@ static inline void sq_queues_changed(sq_queue_table *queues, sq_queue_state *que
     if (queue->unsaved || !queue->durable)
         return;
     queue->unsaved = true;
-    queue->next_unsaved = queues->unsaved;
-    queues->unsaved = sq_queue_state_retain(queue);
+    queue->next_unsaved = NULL;
+    *(queues->unsaved ? &queues->last_unsaved->next_unsaved : &queues->unsaved) = queue;
+    queues->last_unsaved = sq_queue_state_retain(queue);
     queues->unsaved_count++;
 }
 

@@ -7,7 +7,6 @@
 #include "state/garbage.h"
 
 enum {
-    ITEMS_PER_NEW_PAGE = SQ_LEAF_ITEMS / 2 - 1,
     REAP_STEP_WHEN_FULL = 8,
     PAGES_PER_REAPED_ENTRY = 3,
     /* Besides the spares: the ring, the next segment, one for acks, and the index's reserve. */
@@ -127,7 +126,7 @@ sq_status sq_secure_space(sq_space *space, const sq_need *need, sq_call *call)
         sq_draft_size(need->draft) > log->limit - sq_log_tail(log))
         SQ_TRY(sq_grow_log(space, call));
     /* Each place can split a page, and after that a page takes many items to split. */
-    uint64_t pages = need->new_items / ITEMS_PER_NEW_PAGE +
+    uint64_t pages = need->pages + need->new_items / SQ_ITEMS_PER_SPLIT +
                      sq_min(need->places, nodes->pages.live_count + nodes->dirty);
     if (need->adds) {
         pages += sq_pages_in_reserve(space) / (need->moves ? 2 : 1);

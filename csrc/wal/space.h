@@ -25,6 +25,7 @@ typedef struct sq_need {
     const sq_draft *draft; /* NULL if it is not logged, or its file is made already */
     uint64_t new_items;    /* in the index */
     uint64_t places;       /* how many separate places they go to */
+    uint64_t pages;        /* that saving the queues of a bulk insertion will take */
     bool adds;             /* it may not use the reserve */
     bool moves;            /* though it may use the part that is for moving dead letters */
     bool passes_limits;    /* as a drain does, once nothing more can be reclaimed */

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import random
 import shutil
 import subprocess
 
@@ -212,6 +213,24 @@ def test_a_full_disk_expires_messages_from_every_page_of_the_index(open_small, c
         clock.advance(1)
         assert queue.fetch() is None
     assert queue.stats().expired == expiring
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_fanouts_to_many_short_queues_need_room_for_only_two_full_copies(
+    open_store, path, shuffled
+):
+    limit, width, entry = 8 * MIB, 3000, 80
+    store = open_store(segment_size=SEGMENT, disk_limit=limit)
+    queues = [store.declare_queue(str(number)) for number in range(width)]
+    if shuffled:
+        random.Random(0).shuffle(queues)
+    sent = fill(lambda body: store.fanout(queues, body), size=10)
+    assert len(sent) * width * entry * 2 > 0.75 * limit
+    assert disk_use(path) <= limit
+    for queue in queues:
+        assert drain(queue) == sent
+    assert disk_use(path) <= limit
+    store.fanout(queues, b"")
 
 
 def test_disk_limit_is_kept_and_named(open_store, path):

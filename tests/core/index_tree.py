@@ -84,6 +84,20 @@ class Tree:
         item = self.found[0]
         item.entry.address, item.mark, item.reopened_mark, item.deadline, item.entry.due = entry
 
+    def claim_in_bulk(self, keys):
+        """Returns the pages that putting those sorted keys may take."""
+        packer = ffi.new("sq_packer *")
+        core.sq_tree_forget_claims(self.tree)
+        for key in keys:
+            must(core.sq_packer_claim, self.tree, packer, self.cursors[0], key, 1, True)
+        return self.tree.claimed + core.sq_packer_pages(packer)
+
+    def put_in_bulk(self, entries):
+        packer = ffi.new("sq_packer *")
+        for key, entry in sorted(entries.items()):
+            must(core.sq_packer_advance, self.tree, packer, self.cursors[0], key)
+            self.put(key, entry)
+
     def get(self, key, cursor=0):
         must(core.sq_tree_get, self.tree, self.cursors[cursor], key, self.found)
         return entry_of(self.found[0]) if self.found[0] else None

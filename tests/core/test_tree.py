@@ -5,7 +5,18 @@ import random
 
 import pytest
 from folder_disk import flip, overwrite
-from index_tree import DELAYED, END_KEY, FIRST_KEY, GHOST, HELD, READY, Entry, Tree, key_of
+from index_tree import (
+    DELAYED,
+    END_KEY,
+    FIRST_KEY,
+    GHOST,
+    HELD,
+    READY,
+    Entry,
+    Tree,
+    key_of,
+    pages_in,
+)
 from internals import NEVER, CoreError, core, must
 
 LEAF, PAGE = core.SQ_LEAF_ITEMS, core.SQ_PAGE_SIZE
@@ -49,6 +60,26 @@ def test_many_short_queues_come_to_have_full_pages_of_their_own(disk):
     with Tree(disk, cache=1000) as tree:
         take_turns(tree, queues=100, ids=range(2 * LEAF))
         assert tree.audit()[0] <= 200 / 0.85
+
+
+@pytest.mark.parametrize("cache", [1, 1000])
+@pytest.mark.parametrize("share", [1, 0.5, 0.05])
+def test_bulk_insertion_takes_no_more_pages_than_it_claims(disk, cache, share):
+    queues, chance = range(1200), random.Random(0)
+    with Tree(disk, cache) as tree:
+        for id in range(12):
+            keys = [key_of(queue, id) for queue in queues if id < 6 or chance.random() < share]
+            tree.checkpoint()
+            before = pages_in(tree.pages.live, tree.pages.words)
+            claimed = tree.claim_in_bulk(keys)
+            tree.put_in_bulk(dict.fromkeys(keys, Entry(id)))
+            tree.checkpoint()
+            assert len(pages_in(tree.pages.live, tree.pages.words) - before) <= claimed
+        if share == 1:
+            full = 12 * len(queues) / LEAF
+            assert tree.audit()[0] <= full + 4
+            if cache > 1:  # or else a branch is claimed again each time that it is read
+                assert claimed <= 1.1 * full
 
 
 def test_random_insertion_leaves_pages_over_half_full(tree):

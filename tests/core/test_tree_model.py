@@ -74,6 +74,13 @@ class TreeMachine(RuleBasedStateMachine):
             self.model[key] = random_entry(rng)
             self.tree.put(key, self.model[key], cursor)
 
+    @rule(first=keys, count=counts, stride=strides, seed=seeds)
+    def put_in_bulk(self, first, count, stride, seed):
+        rng = random.Random(seed)
+        entries = {(first[0], first[1] + i * stride): random_entry(rng) for i in range(count)}
+        self.model |= entries
+        self.tree.put_in_bulk(entries)
+
     @rule(span=spans, spared=st.sampled_from([0, 0.02, 0.5]), seed=seeds, cursor=cursors)
     def remove(self, span, spared, seed, cursor):
         rng = random.Random(seed)
