@@ -94,20 +94,32 @@ void sq_node_unload(sq_nodes *nodes, sq_node *node)
 
 /* ---- Compressing ---- */
 
+typedef struct compressed_leaf {
+    sq_key high;
+    uint8_t items[];
+} compressed_leaf;
+
+static compressed_leaf *compressed_form(const sq_node *leaf)
+{
+    return sq_cell_contents(leaf->cell);
+}
+
 bool sq_leaf_compress(sq_nodes *nodes, sq_node *leaf)
 {
     sq_page_buffer *buffer = leaf->buffer;
     sq_columns varying = sq_varying_columns(leaf->items, leaf->count);
-    if (!sq_cell_take(&nodes->buffers, sq_compressed_size(varying, leaf->count), &leaf->cell))
+    size_t size = sizeof(compressed_leaf) + sq_compressed_size(varying, leaf->count);
+    if (!sq_cell_take(&nodes->buffers, size, &leaf->cell))
         return false;
     sq_node_refresh(nodes, leaf);
-    sq_compress_items(leaf->items, leaf->count, varying, sq_cell_contents(leaf->cell));
+    sq_compress_items(leaf->items, leaf->count, varying, compressed_form(leaf)->items);
+    compressed_form(leaf)->high = leaf->high;
     sq_buffers_give_back(&nodes->buffers, buffer);
     nodes->compressed++;
     leaf->compressed = true;
     leaf->was_read = false;
     leaf->items = NULL;
-    leaf->low = leaf->high = SQ_FIRST_KEY;
+    leaf->high = SQ_FIRST_KEY;
     return true;
 }
 
@@ -118,11 +130,18 @@ void sq_leaf_prefetch(const sq_node *leaf)
         __builtin_prefetch((const uint8_t *)leaf->cell + at);
 }
 
-static sq_status decompress(sq_nodes *nodes, sq_node *leaf, sq_call *call)
+bool sq_leaf_covered(const sq_node *leaf, sq_key key)
+{
+    return !sq_key_less(key, leaf->low) && sq_key_less(key, compressed_form(leaf)->high);
+}
+
+sq_status sq_leaf_decompress(sq_nodes *nodes, sq_node *leaf, sq_call *call)
 {
     SQ_TRY(sq_buffers_reserve(&nodes->buffers, 1, call));
     sq_page_buffer *buffer = sq_buffers_take(&nodes->buffers);
-    sq_decompress_items(sq_cell_contents(leaf->cell), leaf->count, buffer->page.items);
+    sq_decompress_items(compressed_form(leaf)->items, leaf->count, buffer->page.items);
+    leaf->high = compressed_form(leaf)->high;
+    leaf->idle = 0;
     sq_cell_give_back(&nodes->buffers, leaf->cell);
     nodes->compressed--;
     leaf->compressed = false;
@@ -200,7 +219,7 @@ sq_status sq_node_load(sq_nodes *nodes, sq_node *parent, unsigned index, sq_call
 {
     sq_node **child = &sq_children(parent)[index];
     if (*child)
-        return decompress(nodes, *child, call);
+        return sq_leaf_decompress(nodes, *child, call);
     SQ_TRY(load(nodes, parent, index, parent->level - 1U, child, call));
     parent->resident++;
     return SQ_OK;
@@ -309,7 +328,7 @@ static void copy_to_page(const sq_node *node, sq_page *page)
 {
     size_t size = node->count * (sq_is_leaf(node) ? sizeof(sq_item) : sizeof(sq_slot));
     if (node->compressed)
-        sq_decompress_items(sq_cell_contents(node->cell), node->count, page->items);
+        sq_decompress_items(compressed_form(node)->items, node->count, page->items);
     else
         memcpy(page->items, node->items, size);
     memset((uint8_t *)page->items + size, 0, sizeof page->items - size);

@@ -4,7 +4,8 @@
  * A `stale` node is dirty, the summary in its slot is out of date, and its parent is stale. So a
  * change to a leaf that has just changed costs nothing above it.
  *
- * A leaf may be `compressed`, and is then not stale, and has no bounds: so no cursor is on it.
+ * A leaf may be `compressed`, and is then not stale. Its `high` is put by in its cell, and reads as
+ * zeros: so no cursor is on it.
  *
  * Nodes are recycled rather than freed, so a cursor may outlive its leaf. */
 #ifndef SQ_NODES_H
@@ -123,6 +124,10 @@ bool sq_leaf_compress(sq_nodes *nodes, sq_node *leaf);
 
 /* Has the processor fetch what decompressing it will read. */
 void sq_leaf_prefetch(const sq_node *leaf);
+
+/* Of a compressed leaf. False too if its bounds were not known. */
+bool sq_leaf_covered(const sq_node *leaf, sq_key key);
+sq_status sq_leaf_decompress(sq_nodes *nodes, sq_node *leaf, sq_call *call);
 
 /* Reads the child, or decompresses it. */
 sq_status sq_node_load(sq_nodes *nodes, sq_node *parent, unsigned index, sq_call *call);

@@ -1,6 +1,10 @@
 /* Reading the tree. */
 #include "index/tree.h"
 
+enum {
+    SLIGHT_OVERRUN = 4 /* buffers */
+};
+
 /* The slot under which `key` belongs. */
 static unsigned slot_for(const sq_node *branch, sq_key key)
 {
@@ -62,19 +66,26 @@ static void trim(sq_tree *tree, sq_call *call)
 static sq_status return_to_leaf(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
 {
     sq_node *leaf = cursor->leaf;
-    sq_key low, high;
     if (leaf && leaf->compressed)
         sq_leaf_prefetch(leaf);
     trim(tree, call);
-    if (!leaf || !leaf->compressed)
-        return SQ_OK;
-    sq_node_bounds(leaf, &low, &high);
-    if (sq_key_less(key, low) || !sq_key_less(key, high))
-        return SQ_OK;
-    SQ_TRY(sq_node_child(&tree->nodes, leaf->parent, leaf->index, &leaf, call));
-    leaf->low = low;
-    leaf->high = high;
-    return SQ_OK;
+    return leaf && leaf->compressed && sq_leaf_covered(leaf, key)
+               ? sq_leaf_decompress(&tree->nodes, leaf, call)
+               : SQ_OK;
+}
+
+/* Its trim can write no page, so it leaves a cache that has begun to overrun to a call that can. */
+bool sq_tree_regain_room(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)
+{
+    const sq_node *leaf = cursor->leaf;
+    if (!leaf || !leaf->compressed || !leaf->dirty ||
+        sq_nodes_exceed_limit(&tree->nodes, SLIGHT_OVERRUN))
+        return false;
+    bool non_blocking = call->non_blocking;
+    call->non_blocking = true;
+    sq_status status = return_to_leaf(tree, cursor, key, call);
+    call->non_blocking = non_blocking;
+    return status == SQ_OK && sq_cursor_has_room_for(cursor, key);
 }
 
 SQ_OUTLINED static sq_status descend(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call)

@@ -148,6 +148,9 @@ static inline bool sq_cursor_has_room_for(const sq_cursor *cursor, sq_key key)
            cursor->leaf->count < SQ_LEAF_ITEMS;
 }
 
+/* Whether that is so once the cursor's leaf is decompressed, which this does. It does no I/O. */
+SQ_OUTLINED bool sq_tree_regain_room(sq_tree *tree, sq_cursor *cursor, sq_key key, sq_call *call);
+
 /* Call on changing the item under the cursor. */
 static inline void sq_tree_touch(sq_tree *tree, const sq_cursor *cursor)
 {

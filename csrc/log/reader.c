@@ -10,6 +10,7 @@ enum {
     WINDOW_BUDGET = 4 * 1024 * 1024, /* for all of them */
     USUAL_WINDOW = 4096,             /* there are places for as many of these as the budget holds */
     WORTH_READING_AHEAD = 4096,      /* across a wider gap, a read for each payload is cheaper */
+    REGION = 1024 * 1024,            /* of the log, for each common stream */
     USUAL_FILES = 12,
     IDLE_AFTER = 4, /* turns of all the open files */
     LONG_COPY = 256 * 1024,
@@ -19,7 +20,7 @@ void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget)
 {
     *reader = (sq_reader){.log = log};
     reader->window_budget = sq_max(LARGEST_WINDOW, sq_min(WINDOW_BUDGET, budget / 4));
-    reader->share = reader->shared.budget = budget - budget / 4;
+    reader->share = reader->cache_limit = reader->shared.budget = budget - budget / 4;
 }
 
 void sq_reader_close(sq_reader *reader)
@@ -29,8 +30,30 @@ void sq_reader_close(sq_reader *reader)
     for (unsigned i = 0; i < reader->window_count; i++)
         free(reader->windows[i].data);
     free(reader->windows);
+    sq_sieve_free(&reader->sieve);
     sq_payloads_free(&reader->shared);
     sq_arena_free(&reader->arena);
+}
+
+void sq_reader_limit_cache(sq_reader *reader, uint64_t limit)
+{
+    reader->cache_limit = sq_min(reader->share, limit);
+    if (reader->sieve.size > reader->cache_limit)
+        sq_sieve_free(&reader->sieve);
+    reader->shared.budget = reader->cache_limit - reader->sieve.size;
+    if (reader->shared.bytes > reader->shared.budget)
+        sq_payloads_trim(&reader->shared, 0, 8);
+}
+
+/* Large payloads keep what they have, and some room in any case. */
+bool sq_reader_start_sieve(sq_reader *reader, sq_stream *stream, uint64_t size)
+{
+    uint64_t limit = reader->cache_limit, kept = sq_max(reader->shared.bytes, limit / 8);
+    bool started = sq_sieve_start(&reader->sieve, size, limit - sq_min(limit, kept));
+    stream->list = started ? reader->sieve.serial : 0;
+    stream->strays = started;
+    sq_reader_limit_cache(reader, limit);
+    return started;
 }
 
 /* ---- Open segments ---- */
@@ -46,8 +69,13 @@ void sq_reader_drop_segment(sq_reader *reader, uint64_t start)
     }
 }
 
-void sq_reader_trim_files(sq_reader *reader)
+void sq_reader_trim(sq_reader *reader)
 {
+    if (reader->sieve.list && !reader->sieve.was_used) {
+        sq_sieve_free(&reader->sieve);
+        sq_reader_limit_cache(reader, reader->cache_limit);
+    }
+    reader->sieve.was_used = false;
     for (unsigned i = reader->file_count; i-- > 0 && reader->file_count > USUAL_FILES;)
         if (reader->files[i].used_at <= reader->uses_at_trim)
             sq_reader_drop_segment(reader, reader->files[i].start);
@@ -227,23 +255,100 @@ static sq_status fill_window(sq_reader *reader, sq_stream *stream, const sq_segm
     return status;
 }
 
+static inline bool follows_on(const sq_stream *stream, sq_extent part)
+{
+    return part.position - stream->last_end < WORTH_READING_AHEAD;
+}
+
+static inline sq_stream *common_stream(sq_reader *reader, sq_extent part)
+{
+    return &reader->common[part.position / REGION % SQ_COMMON_STREAMS];
+}
+
+/* Where it lies in the stream's window, or NULL. */
+static inline const uint8_t *take_from_window(const sq_reader *reader, sq_stream *stream,
+                                              sq_extent part)
+{
+    const sq_window *window = window_with(reader, stream, part.position, part.size);
+    if (!window || !window->data)
+        return NULL;
+    stream->last_end = part.position + part.size;
+    return window->data + (part.position - window->start);
+}
+
+static sq_status read_by_window(sq_reader *reader, sq_stream *stream, const sq_segment *segment,
+                                sq_extent part, uint64_t limit, void *data, sq_call *call)
+{
+    sq_stream *leader = stream;
+    if (!follows_on(stream, part) && !window_with(reader, stream, part.position, part.size))
+        leader = common_stream(reader, part);
+    if (follows_on(leader, part) && part.size <= LARGEST_WINDOW / 4 &&
+        !window_with(reader, leader, part.position, part.size))
+        SQ_TRY(fill_window(reader, leader, segment, part, limit, call));
+    const uint8_t *at = take_from_window(reader, leader, part);
+    sq_status status = SQ_OK;
+    if (at)
+        memcpy(data, at, part.size);
+    else
+        status = read_segment(reader, segment, part.position, data, part.size, call);
+    if (status == SQ_WOULD_BLOCK) /* so it will be asked for again */
+        return status;
+    stream->last_end = leader->last_end = part.position + part.size;
+    stream->strays += !at && sq_can_be_sieved(part.size);
+    return status;
+}
+
+/* If its span cannot be read, its own read decides whether the trouble concerns this payload. */
+static sq_status read_by_sieve(sq_reader *reader, const sq_listed *listed,
+                               const sq_segment *segment, uint64_t limit, void *data, sq_call *call)
+{
+    sq_sieve *sieve = &reader->sieve;
+    sq_status status = SQ_OK;
+    sq_extent range =
+        listed->is_read ? (sq_extent){0} : sq_sieve_range(sieve, listed, segment->start, limit);
+    if (range.size > 0) {
+        status = read_segment(reader, segment, range.position, sieve->buffer, range.size, call);
+        if (status == SQ_OK)
+            sq_sieve_keep(sieve, listed, range);
+        else if (status == SQ_WOULD_BLOCK)
+            return status;
+        else
+            sq_sieve_give_up(sieve, listed);
+    }
+    if (!listed->is_read)
+        status = read_segment(reader, segment, listed->position, data, listed->size, call);
+    const uint8_t *at = status == SQ_WOULD_BLOCK ? NULL : sq_sieve_take(sieve, listed);
+    if (at)
+        memcpy(data, at, listed->size);
+    return status;
+}
+
+/* With no stream, it reads nothing ahead. */
 SQ_OUTLINED static sq_status read_written(sq_reader *reader, sq_stream *stream,
                                           const sq_segment *segment, sq_extent part, uint64_t limit,
                                           void *data, sq_call *call)
 {
-    bool streaming = part.position - stream->last_end < WORTH_READING_AHEAD;
-    if (streaming && part.size <= LARGEST_WINDOW / 4 &&
-        !window_with(reader, stream, part.position, part.size))
-        SQ_TRY(fill_window(reader, stream, segment, part, limit, call));
-    const sq_window *window = window_with(reader, stream, part.position, part.size);
-    sq_status status = SQ_OK;
-    if (window)
-        memcpy(data, window->data + (part.position - window->start), part.size);
-    else
-        status = read_segment(reader, segment, part.position, data, part.size, call);
-    if (status != SQ_WOULD_BLOCK) /* or else it will be asked for again */
-        stream->last_end = part.position + part.size;
-    return status;
+    if (!stream)
+        return read_segment(reader, segment, part.position, data, part.size, call);
+    const sq_listed *listed =
+        sq_has_sieve(reader, stream) ? sq_sieve_find(&reader->sieve, part) : NULL;
+    return listed ? read_by_sieve(reader, listed, segment, limit, data, call)
+                  : read_by_window(reader, stream, segment, part, limit, data, call);
+}
+
+/* Where it lies in the sieve, if it is the next there, or in a common window; or NULL. */
+SQ_OUTLINED static const uint8_t *take_scattered(sq_reader *reader, sq_stream *stream,
+                                                 uint64_t position, uint32_t size)
+{
+    const sq_extent extent = {position, .size = size};
+    const sq_listed *next =
+        sq_has_sieve(reader, stream) ? sq_sieve_next(&reader->sieve, extent) : NULL;
+    if (next)
+        return next->is_read ? sq_sieve_take(&reader->sieve, next) : NULL;
+    const uint8_t *at = take_from_window(reader, common_stream(reader, extent), extent);
+    if (at)
+        stream->last_end = position + size;
+    return at;
 }
 
 /* Where the part of the log that the ring still holds begins. */
@@ -253,24 +358,19 @@ static inline uint64_t ring_start(const sq_log *log)
     return sq_max(log->ring_floor, tail - sq_min(tail, log->ring.size));
 }
 
-/* Where it lies in one piece, in the ring or in the stream's window; or NULL. */
-static inline const uint8_t *find_at_hand(const sq_reader *reader, sq_stream *stream,
-                                          sq_extent extent)
+/* Where it lies in one piece, in the ring or in what has been read ahead; or NULL. */
+static inline const uint8_t *find_at_hand(sq_reader *reader, sq_stream *stream, sq_extent extent)
 {
     const sq_log *log = reader->log;
     if (extent.position >= ring_start(log)) {
         sq_bytes run = sq_ring_run(&log->ring, extent.position, extent.size);
         return run.size == extent.size && extent.position < sq_log_tail(log) ? run.data : NULL;
     }
-    const sq_window *window = window_with(reader, stream, extent.position, extent.size);
-    if (!window || !window->data)
-        return NULL;
-    stream->last_end = extent.position + extent.size;
-    return window->data + (extent.position - window->start);
+    const uint8_t *at = take_from_window(reader, stream, extent);
+    return at ? at : take_scattered(reader, stream, extent.position, extent.size);
 }
 
-bool sq_reader_copy_at_hand(const sq_reader *reader, sq_stream *stream, sq_extent extent,
-                            uint8_t *data)
+bool sq_reader_copy_at_hand(sq_reader *reader, sq_stream *stream, sq_extent extent, uint8_t *data)
 {
     const uint8_t *at = find_at_hand(reader, stream, extent);
     if (!at)
@@ -319,7 +419,7 @@ sq_status sq_reader_read(sq_reader *reader, uint64_t position, void *data, size_
     sq_extent part = {position, .size = (uint32_t)size};
     const sq_segment *segment;
     SQ_TRY(find_segment(reader, part, &segment, call));
-    return read_range(reader, &(sq_stream){.last_end = UINT64_MAX / 2}, segment, part, data, call);
+    return read_range(reader, NULL, segment, part, data, call);
 }
 
 sq_status sq_reader_fail_checksum(sq_reader *reader, uint64_t position, sq_call *call)

@@ -1,13 +1,16 @@
 /* Reads payloads back, from the nearest place that has them: the table of shared payloads, the
- * ring, a read-ahead window, or the segment. Every read is checked. Used by the log's appender. */
+ * ring, a read-ahead window, the sieve, or the segment. Every read is checked. Used by the log's
+ * appender. */
 #ifndef SQ_READER_H
 #define SQ_READER_H
 
 #include "log/log.h"
 #include "log/payload.h"
+#include "log/sieve.h"
 
 enum {
-    SQ_READER_FILES = 64 /* at most, and only while so many segments are read in turn */
+    SQ_READER_FILES = 64, /* at most, and only while so many segments are read in turn */
+    SQ_COMMON_STREAMS = 64,
 };
 
 typedef struct sq_window {
@@ -21,6 +24,10 @@ typedef struct sq_stream {
     uint64_t last_end;
     unsigned window;
     uint32_t ahead; /* the size of its latest window, or 0 */
+    uint32_t list;  /* the serial of its latest in the sieve, or 0 */
+    /* Small payloads that it has had to read alone, and that were not on that list. Starting the
+     * list counts as one. */
+    uint32_t strays;
 } sq_stream;
 
 typedef struct sq_open_segment {
@@ -35,7 +42,12 @@ typedef struct sq_reader {
     sq_window *windows; /* from the first that is needed */
     unsigned window_count, hand;
     uint64_t window_bytes, window_budget;
-    uint64_t share; /* the most that `shared.budget` may be */
+    /* Consumers that take turns may read the log in order between them, though none does alone.
+     * Each of these follows the reads in one region of it, whoever makes them. */
+    sq_stream common[SQ_COMMON_STREAMS];
+    sq_sieve sieve;
+    uint64_t cache_limit; /* for `shared` and the sieve together */
+    uint64_t share;       /* the most that that may be */
     sq_open_segment files[SQ_READER_FILES];
     unsigned file_count;
     uint64_t file_uses, uses_at_trim;
@@ -44,6 +56,15 @@ typedef struct sq_reader {
 
 void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget);
 void sq_reader_close(sq_reader *reader);
+void sq_reader_limit_cache(sq_reader *reader, uint64_t limit);
+
+/* Gives the stream the sieve, with an empty list, unless there is too little memory for that. */
+bool sq_reader_start_sieve(sq_reader *reader, sq_stream *stream, uint64_t size);
+
+static inline bool sq_has_sieve(const sq_reader *reader, const sq_stream *stream)
+{
+    return reader->sieve.list && reader->sieve.serial == stream->list;
+}
 
 /* Returns a new reference. Bytes that are wrong, missing or unreadable are SQ_CORRUPT. */
 sq_status sq_reader_load(sq_reader *reader, sq_stream *stream, sq_extent extent,
@@ -55,8 +76,7 @@ sq_status sq_reader_keep(sq_reader *reader, sq_stream *stream, sq_extent extent,
 
 /* Copies and checks a payload that needs no read. After false, only a load can tell what is wrong,
  * if anything. */
-bool sq_reader_copy_at_hand(const sq_reader *reader, sq_stream *stream, sq_extent extent,
-                            uint8_t *data);
+bool sq_reader_copy_at_hand(sq_reader *reader, sq_stream *stream, sq_extent extent, uint8_t *data);
 
 /* ---- The parts of a load, for one that goes in pieces ---- */
 
@@ -82,8 +102,9 @@ static inline void sq_reader_expect(const sq_reader *reader, uint64_t position, 
 /* Has loads of that position find this copy, which the caller has just written there. */
 void sq_reader_offer(sq_reader *reader, uint64_t position, sq_payload *payload);
 
-/* Closes files that have not been read since the last call, while more than usual are open. */
-void sq_reader_trim_files(sq_reader *reader);
+/* Gives up what has not been used since the last call: the sieve, and files while more than usual
+ * are open. */
+void sq_reader_trim(sq_reader *reader);
 
 /* Closes the segment's file, so that removing it frees its space. */
 void sq_reader_drop_segment(sq_reader *reader, uint64_t start);

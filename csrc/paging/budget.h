@@ -21,7 +21,7 @@ static inline uint64_t sq_memory_for_reading(const sq_paging *paging)
 static inline uint64_t sq_memory_in_all(const sq_paging *paging)
 {
     return sq_memory_for_reading(paging) + sq_memory_in_stages(paging) +
-           paging->state->reader.shared.bytes;
+           paging->state->reader.shared.bytes + paging->state->reader.sieve.size;
 }
 
 static inline uint64_t sq_room_for_stages(const sq_paging *paging)

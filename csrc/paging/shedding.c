@@ -102,12 +102,9 @@ SQ_OUTLINED static void shed_until(sq_paging *paging, uint64_t bytes, sq_call *c
 /* Payloads that are only cached give way first. */
 static void limit_cache(sq_paging *paging, uint64_t bytes)
 {
-    sq_reader *reader = &paging->state->reader;
     uint64_t room = sq_room_for_stages(paging);
-    reader->shared.budget =
-        sq_min(reader->share, room - sq_min(room, sq_memory_in_stages(paging) + bytes));
-    if (reader->shared.bytes > reader->shared.budget)
-        sq_payloads_trim(&reader->shared, 0, 8);
+    sq_reader_limit_cache(&paging->state->reader,
+                          room - sq_min(room, sq_memory_in_stages(paging) + bytes));
 }
 
 bool sq_budget_make_room(sq_paging *paging, uint64_t bytes, sq_call *call)

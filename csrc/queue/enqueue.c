@@ -1,6 +1,7 @@
 /* Enqueue and fanout. Read it from the bottom up: check, hold, judge, store, note, trim. */
 #include "queue/admission.h"
 #include "queue/arrivals.h"
+#include "queue/cache_hints.h"
 #include "queue/perform.h"
 #include "wal/fast_path.h"
 
@@ -136,8 +137,12 @@ static inline bool place_fast(sq_engine *engine, sq_queue *queue, const sq_messa
                              .priority = given->priority,
                              .persistent = given->persistent};
     const sq_request request = {&queue, 1, &one, &(uint8_t){SQ_ACCEPTED}, .is_letter = false};
-    if (queue->engine != engine || !sq_needs_no_operation(engine, queue) ||
-        queue->obstacle != SQ_NO_OBSTACLE || sq_needs_judging(queue, &one) ||
+    if (queue->engine != engine)
+        return false;
+    if (sq_has_many_queues(engine))
+        sq_expect_enqueue(engine, queue, one.priority);
+    if (!sq_needs_no_operation(engine, queue) || queue->obstacle != SQ_NO_OBSTACLE ||
+        sq_needs_judging(queue, &one) ||
         !sq_queue_has_lane(&queue->state, sq_lane_for(queue, one.priority)))
         return false;
     sq_publish publish = sq_request_publish(&request, 0, sq_now(engine), call);

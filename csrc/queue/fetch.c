@@ -3,8 +3,10 @@
 #include "paging/plugins.h"
 #include "paging/prefetch.h"
 #include "paging/spill.h"
+#include "queue/cache_hints.h"
 #include "queue/deliveries.h"
 #include "queue/expiry.h"
+#include "queue/listing.h"
 #include "queue/perform.h"
 #include "queue/rates.h"
 #include "queue/removal.h"
@@ -81,7 +83,8 @@ static inline bool copy_into_list(sq_engine *engine, const fetch *f, const sq_it
 SQ_HOT SQ_OUTLINED static bool load_first(sq_engine *engine, sq_queue *queue, const sq_item *entry,
                                           sq_delivery *delivery, sq_call *call)
 {
-    return sq_read_payload(engine->state, &queue->state, entry, &delivery->payload, call) == SQ_OK;
+    return !sq_wants_listing(engine, queue) &&
+           sq_read_payload(engine->state, &queue->state, entry, &delivery->payload, call) == SQ_OK;
 }
 
 SQ_HOT SQ_OUTLINED static sq_item *search_for_head(sq_engine *engine, sq_queue *queue,
@@ -312,6 +315,8 @@ static sq_status gather(sq_engine *engine, fetch *f, batch *b, sq_call *call)
 {
     while (!b->is_full && f->deliveries->count < f->limits->count &&
            b->taken.count < sq_fetchable(f->queue)) {
+        if (sq_wants_listing(engine, f->queue))
+            sq_list_ahead(engine, f->queue, &b->rest, call);
         SQ_TRY_IO(call, read_next(engine, f, b, call));
         read_along_leaf(engine, f, b, call);
     }
@@ -509,6 +514,8 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
     sq_engine *engine = queue->engine;
     sq_status status;
     SQ_TRY(sq_enter(engine->lock, call));
+    if (sq_has_many_queues(engine))
+        sq_expect_fetch(engine, queue);
     bool is_plain = limits->count == 1 && (limits->lease | (int64_t)limits->stream_from) == 0 &&
                     !limits->demand;
     if (is_plain && queue->wake_at == SQ_NEVER && sq_needs_no_operation(engine, queue) &&

@@ -88,6 +88,13 @@ struct sq_queue {
     sq_wait_counts waits;
 };
 
+/* See queue/listing.h. It is of the queue that has the sieve. */
+typedef struct sq_listing {
+    sq_query rest;
+    uint64_t examined; /* entries, whether or not their payloads were listed */
+    bool is_growing;
+} sq_listing;
+
 struct sq_engine {
     sq_lock *lock;
     sq_state *state;
@@ -101,6 +108,8 @@ struct sq_engine {
     uint64_t requests; /* to enqueue, so far */
     uint64_t turns;    /* given to fetches that wait */
     uint64_t fetched_in_batches;
+    uintptr_t latest_queue; /* see queue/cache_hints.h */
+    sq_listing listing;
     uint64_t page_ins_of_deleted, page_outs_of_deleted;
 
     sq_routes *routes; /* or NULL, and then the caller moves dead letters */

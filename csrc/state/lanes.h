@@ -15,7 +15,8 @@ struct sq_lane {
     uint64_t floor;   /* no ready entry has a lower id */
     uint64_t next_seq;
     sq_cursor tail, head, unacked;
-    sq_residents *residents; /* NULL if all are on disk, as under v2 */
+    uintptr_t latest_tail, latest_head; /* where its end entries were, only ever to prefetch */
+    sq_residents *residents;            /* NULL if all are on disk, as under v2 */
     sq_lane *higher;
     int32_t number; /* on a wide queue, no ready entry has a higher one, and `floor` is of this */
 };

@@ -40,7 +40,7 @@ static inline sq_status sq_read_payload(sq_state *state, sq_queue_state *queue,
 
 /* The same for an entry that stands alone, in a lane with no residents. False if it would take a
  * read, or if anything is wrong. */
-static inline bool sq_copy_payload_at_hand(const sq_state *state, sq_queue_state *queue,
+static inline bool sq_copy_payload_at_hand(sq_state *state, sq_queue_state *queue,
                                            const sq_item *entry, sq_payload *copy)
 {
     sq_extent extent = {entry->entry.address, entry->entry.size, entry->entry.checksum};

@@ -59,9 +59,9 @@ static sq_segment *sparsest(const sq_log *log, uint64_t before, const uint64_t *
 }
 
 /* Busy, the log may be twice its weight and four segments more; idle, a third and one more. */
-bool sq_compaction_is_due(const sq_log *log, bool idle, uint64_t before)
+static bool is_too_large(const sq_log *log, bool idle, uint64_t before, uint64_t added_weight)
 {
-    uint64_t size = 0, weight = 0;
+    uint64_t size = 0, weight = added_weight;
     before = sq_min(before, sq_log_sealed_before(log));
     for (size_t i = 0; i < log->segments.count; i++) {
         const sq_segment *segment = &log->segments.items[i];
@@ -72,6 +72,11 @@ bool sq_compaction_is_due(const sq_log *log, bool idle, uint64_t before)
     }
     return size >
            (idle ? weight + weight / 3 + log->segment_size : 2 * weight + 4 * log->segment_size);
+}
+
+bool sq_compaction_is_due(const sq_log *log, bool idle, uint64_t before)
+{
+    return is_too_large(log, idle, before, 0);
 }
 
 static sq_log *log_of(const sq_compactor *compactor)
@@ -294,12 +299,46 @@ static sq_status compact_into_reserve(sq_compactor *compactor, uint64_t victim_s
     return status == SQ_OK ? sq_checkpoint(journal->checkpoints, SQ_CHECKPOINT_TIDY, call) : status;
 }
 
+/* ---- Choosing ---- */
+
+void sq_compactor_tick(sq_compactor *compactor)
+{
+    uint64_t live = log_of(compactor)->segments.live_bytes;
+    if (live >= compactor->live_before)
+        compactor->live_at_peak = live;
+    compactor->live_before = live;
+}
+
+static void note_peak(sq_compactor *compactor)
+{
+    uint64_t live = log_of(compactor)->segments.live_bytes;
+    if (live > compactor->live_at_peak)
+        compactor->live_at_peak = compactor->live_before = live;
+}
+
+/* A drain by priority thins every segment at once, and what is left in them is soon gone too. So
+ * while a busy store drains, the log may stay as large as it might be before, if the disk has ample
+ * room and no limit. */
+static bool can_wait_for_drain(const sq_compactor *compactor, uint64_t before)
+{
+    const sq_log *log = log_of(compactor);
+    const sq_space *space = compactor->journal->space;
+    uint64_t drained = compactor->live_at_peak - log->segments.live_bytes, free_bytes;
+    sq_call unheard = {0};
+    return !is_too_large(log, false, before, drained) &&
+           (space->disk_limit | space->min_free_disk) == 0 &&
+           sq_disk_free_space(log->disk, &free_bytes, &unheard) == SQ_OK &&
+           free_bytes > log->segments.file_bytes;
+}
+
 /* What a compaction waits for goes first, since there may always be a newer, sparser segment. */
 static sq_segment *choose_victim(sq_compactor *compactor, bool idle)
 {
     uint64_t sealed_before = sq_log_sealed_before(log_of(compactor));
     uint64_t awaited = sq_min(compactor->awaited_before, sealed_before);
-    if (!sq_compaction_is_due(log_of(compactor), idle, sealed_before))
+    note_peak(compactor);
+    if (!sq_compaction_is_due(log_of(compactor), idle, sealed_before) ||
+        (!idle && can_wait_for_drain(compactor, sealed_before)))
         return NULL;
     return sparsest(
         log_of(compactor),

@@ -13,6 +13,8 @@ typedef struct sq_compactor {
     struct sq_victim *victim; /* the segment in progress, or NULL */
     uint64_t awaited_before;  /* where the log ended as the latest sq_store_compact began */
     uint64_t copied_bytes;
+    /* The log's live bytes before they began to fall, and at the last tick or peak. */
+    uint64_t live_at_peak, live_before;
 } sq_compactor;
 
 /* Whether the segments that start before `before` waste too much. */
@@ -21,5 +23,8 @@ bool sq_compaction_is_due(const sq_log *log, bool idle, uint64_t before);
 /* One bounded step, if a compaction is in progress or called for. `idle` sets a tighter bound. */
 sq_status sq_compact_some(sq_compactor *compactor, bool idle, bool *worked, sq_call *call);
 void sq_compactor_stop(sq_compactor *compactor);
+
+/* Ends a drain, if the log's live bytes have not fallen since the last tick. */
+void sq_compactor_tick(sq_compactor *compactor);
 
 #endif

@@ -189,7 +189,8 @@ void sq_tick(sq_maintenance *maintenance, sq_call *call)
     sq_payload_table *shared = &engine->state->reader.shared;
     sq_payloads_drop_retired(shared);
     sq_payloads_trim(shared, 0, shared->count);
-    sq_reader_trim_files(&engine->state->reader);
+    sq_reader_trim(&engine->state->reader);
+    sq_compactor_tick(&maintenance->compactor);
     engine->journal->space->free_disk = 0;
     engine->paging->stuck_at = 0;
     maintenance->skew = sq_clock_skew(&engine->clock);

@@ -39,7 +39,9 @@ static inline bool sq_fast_publish(sq_journal *journal, const sq_publish *publis
     sq_key key = sq_entry_key(only->queue->generation, only->target.lane, publish->first_id);
     sq_fast_frame frame;
     sq_record record;
-    if (!sq_may_add_in_place(journal->space) || !sq_cursor_has_room_for(&only->lane->tail, key) ||
+    if (!sq_may_add_in_place(journal->space) ||
+        !(sq_cursor_has_room_for(&only->lane->tail, key) ||
+          sq_tree_regain_room(&journal->state->tree, &only->lane->tail, key, call)) ||
         !sq_fast_begin(&journal->state->log, body.size + envelope.size, &frame))
         return false;
     only->payload = sq_fast_payload(&frame, body, envelope);

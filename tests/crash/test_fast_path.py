@@ -71,3 +71,16 @@ def test_no_option_or_idle_queue_turns_it_off(config):
             store.settle(queue, store.fetch(queue, 1)[0])
         lib.sim_traced.store = ffi.NULL
         assert lib.sim_traced.general_changes == before
+
+
+def test_an_enqueue_to_a_compressed_leaf_takes_it():
+    with BareStore(memory_budget=2 << 20, segment_size=1 << 22) as store:  # about 200 pages
+        queues = [store.create() for _ in range(600)]
+        for turn in range(45):
+            if turn == 35:
+                before = lib.sim_traced.general_changes
+            for queue in queues:
+                store.enqueue([queue], [b"%d" % turn])
+        assert lib.sim_traced.general_changes - before < 10 * len(queues) / 4
+        for queue in queues:
+            assert store.fetch(queue, 99)[1] == [b"%d" % turn for turn in range(45)]
