@@ -246,7 +246,7 @@ typedef struct sq_slot {
     int64_t due, reopened_due;           /* the earliest end of a delay or a lease */
     uint8_t marks, reopened_marks;
     uint16_t count; /* of the child's own items or slots */
-    uint32_t zero;
+    uint32_t delta; /* 0 on disk: see index/nodes.h */
 } sq_slot;
 
 typedef struct sq_page {

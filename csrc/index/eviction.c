@@ -51,6 +51,13 @@ static bool has_few_plain(const sq_nodes *nodes)
            nodes->in_use - nodes->compressed <= sq_max(LEAST_PLAIN, nodes->limit / 8);
 }
 
+/* A key that is replaced is removed and put back, which may leave its leaf marked as thin. */
+static bool defer_if_idle(sq_nodes *nodes, sq_node *leaf)
+{
+    return leaf && leaf->idle > 0 && leaf->dirty && !leaf->compressed && leaf->parent &&
+           (!leaf->thin || leaf->count >= SQ_LEAF_ITEMS / 2) && sq_leaf_defer(nodes, leaf);
+}
+
 static sq_status pass_over(sq_nodes *nodes, sq_node *node, sq_call *call)
 {
     bool spares_plain = has_few_plain(nodes);
@@ -60,7 +67,8 @@ static sq_status pass_over(sq_nodes *nodes, sq_node *node, sq_call *call)
         node->idle++;
         return SQ_OK;
     }
-    if (is_worth_compressing(nodes, node) && sq_leaf_compress(nodes, node))
+    if (defer_if_idle(nodes, node) ||
+        (is_worth_compressing(nodes, node) && sq_leaf_compress(nodes, node)))
         return SQ_OK;
     if (node->dirty && may_evict_dirty(nodes))
         SQ_TRY(write_out(nodes, node, call));
@@ -77,6 +85,16 @@ static bool end_probation(sq_nodes *nodes)
            sq_leaf_compress(nodes, leaf);
 }
 
+/* Tries the older half of the leaves that have a base. */
+static bool defer_one(sq_nodes *nodes)
+{
+    const sq_deltas *deltas = &nodes->deltas;
+    for (unsigned age = 0; deltas->base_pages && age < SQ_BASES / 2; age++)
+        if (defer_if_idle(nodes, deltas->bases[(deltas->oldest_base + age) % SQ_BASES].leaf))
+            return true;
+    return false;
+}
+
 static sq_status advance_hand(sq_nodes *nodes, sq_call *call)
 {
     nodes->hand = nodes->hand + 1 < nodes->count ? nodes->hand + 1 : 0;
@@ -86,7 +104,7 @@ static sq_status advance_hand(sq_nodes *nodes, sq_call *call)
 sq_status sq_nodes_trim(sq_nodes *nodes, sq_call *call)
 {
     /* The hand moves even so, or leaves that have gone cold would never make way. */
-    if (sq_nodes_exceed_limit(nodes, 0) && end_probation(nodes))
+    if (sq_nodes_exceed_limit(nodes, 0) && (end_probation(nodes) || defer_one(nodes)))
         SQ_TRY(advance_hand(nodes, call));
     for (size_t steps = 0; sq_nodes_exceed_limit(nodes, 0) && steps < most_steps(nodes); steps++)
         SQ_TRY(advance_hand(nodes, call));

@@ -6,7 +6,8 @@
  *
  * Queues that take turns would each be compressed just before their turn. So a leaf that has been
  * decompressed is on probation, as in the 2Q algorithm: unless it is used again soon, it is the
- * first to be compressed, and the others keep their place. */
+ * first to be compressed, and the others keep their place. In the same way, a leaf that has just
+ * been read for a key is the first to be deferred: see index/deltas.h. */
 #ifndef SQ_EVICTION_H
 #define SQ_EVICTION_H
 

@@ -53,19 +53,29 @@ static sq_node *pop_free(sq_nodes *nodes, unsigned level)
     SQ_ASSERT(node);
     nodes->free = node->parent;
     nodes->in_use++;
+    nodes->branches += level > 0;
     *node = (sq_node){.level = (uint8_t)level, .in_use = true};
     give_buffer(node, sq_buffers_take(&nodes->buffers));
     return node;
 }
 
+static void forget_base(sq_nodes *nodes, const sq_node *node)
+{
+    sq_base *base = nodes->deltas.base_pages ? sq_base_of(&nodes->deltas, node) : NULL;
+    if (base)
+        base->leaf = NULL;
+}
+
 static void give_back(sq_nodes *nodes, sq_node *node)
 {
+    forget_base(nodes, node);
     if (node->compressed)
         sq_cell_give_back(&nodes->buffers, node->cell);
     else
         sq_buffers_give_back(&nodes->buffers, node->buffer);
     nodes->compressed -= node->compressed;
     nodes->in_use--;
+    nodes->branches -= !sq_is_leaf(node);
     push_free(nodes, node);
 }
 
@@ -90,6 +100,47 @@ void sq_node_unload(sq_nodes *nodes, sq_node *node)
     sq_children(node->parent)[node->index] = NULL;
     node->parent->resident--;
     give_back(nodes, node);
+}
+
+/* ---- Deferring ---- */
+
+/* A delta keeps the branches above it in memory, and each of those may yet split. */
+static bool has_room_for_deltas(const sq_nodes *nodes)
+{
+    return 2 * nodes->branches + nodes->deltas.block_count < nodes->limit - nodes->limit / 8;
+}
+
+bool sq_leaf_defer(sq_nodes *nodes, sq_node *leaf)
+{
+    const sq_base *base = sq_base_of(&nodes->deltas, leaf);
+    if (!base || !has_room_for_deltas(nodes))
+        return false;
+    uint32_t delta = sq_delta_add(&nodes->deltas, &nodes->buffers, base, leaf->items, leaf->count);
+    if (delta == 0)
+        return false;
+    sq_slot *slot = sq_slot_of(nodes, leaf);
+    sq_node_refresh(nodes, leaf);
+    slot->link = base->link;
+    slot->delta = delta;
+    sq_children(leaf->parent)[leaf->index] = NULL;
+    give_back(nodes, leaf);
+    return true;
+}
+
+/* One that was read a few leaves ago is idle from now on, unless it is used again. */
+static const sq_page *add_base(sq_nodes *nodes, sq_node *leaf, sq_page_link link)
+{
+    sq_deltas *deltas = &nodes->deltas;
+    sq_node *earlier = deltas->bases[(deltas->oldest_base + 3 * SQ_BASES / 4) % SQ_BASES].leaf;
+    if (earlier && earlier->idle == 0)
+        earlier->idle = 1;
+    return sq_base_add(deltas, (sq_base){leaf, link}, &leaf->buffer->page);
+}
+
+static bool may_be_deferred(const sq_nodes *nodes, const sq_page *page, sq_page_link link)
+{
+    return nodes->buffers.count >= nodes->limit && sq_page_is_reached_by_hash(page) &&
+           sq_pages_is_kept(&nodes->pages, link.page) && has_room_for_deltas(nodes);
 }
 
 /* ---- Compressing ---- */
@@ -182,21 +233,54 @@ static bool matches_summary(const sq_page *page, const sq_slot *slot)
            actual.due == slot->due && actual.count == slot->count;
 }
 
-static sq_status read_page(sq_nodes *nodes, sq_node *node, sq_call *call)
+static void reopen_if_old(const sq_nodes *nodes, sq_page *page)
 {
-    const sq_slot *slot = sq_slot_of(nodes, node);
-    sq_page *page = &node->buffer->page;
-    sq_key low, high;
-    sq_node_bounds(node, &low, &high);
-    SQ_TRY(sq_pages_read(&nodes->pages, slot->link, page, call));
-    bool valid = nodes->is_scratch || sq_page_is_valid(page, node->level, low, high);
-    if (valid && (page->epoch < nodes->first_epoch || page->epoch > nodes->epoch))
+    if (page->epoch < nodes->first_epoch || page->epoch > nodes->epoch)
         sq_page_reopen(page);
-    node->count = (uint8_t)page->count;
-    if (valid && matches_summary(page, slot))
-        return SQ_OK;
+}
+
+static sq_status misfit(const sq_slot *slot, sq_call *call)
+{
     return SQ_FAIL_DAMAGE(call, SQ_INDEX_FILE, (uint64_t)slot->link.page * SQ_PAGE_SIZE,
                           "a page does not fit its place in the tree");
+}
+
+/* The base was checked when it was first read, and the leaf may have other bounds by now. */
+static sq_status apply_delta(sq_nodes *nodes, sq_node *leaf, sq_slot *slot, sq_call *call)
+{
+    sq_page *page = &leaf->buffer->page;
+    if (page->level != 0 || page->count > SQ_LEAF_ITEMS)
+        return misfit(slot, call);
+    reopen_if_old(nodes, page);
+    const sq_page *base = add_base(nodes, leaf, slot->link);
+    if (!sq_delta_apply(&nodes->deltas, slot->delta, base, page))
+        return misfit(slot, call);
+    sq_delta_drop(&nodes->deltas, &nodes->buffers, slot->delta);
+    slot->delta = 0;
+    slot->link.page = SQ_NO_PAGE;
+    leaf->count = (uint8_t)page->count;
+    leaf->dirty = true;
+    return SQ_OK;
+}
+
+static sq_status read_page(sq_nodes *nodes, sq_node *node, sq_call *call)
+{
+    sq_slot *slot = sq_slot_of(nodes, node);
+    sq_page *page = &node->buffer->page;
+    sq_key low, high;
+    SQ_TRY(sq_pages_read(&nodes->pages, slot->link, page, call));
+    if (node->parent && slot->delta != 0)
+        return apply_delta(nodes, node, slot, call);
+    sq_node_bounds(node, &low, &high);
+    if (!nodes->is_scratch && !sq_page_is_valid(page, node->level, low, high))
+        return misfit(slot, call);
+    reopen_if_old(nodes, page);
+    node->count = (uint8_t)page->count;
+    if (!matches_summary(page, slot))
+        return misfit(slot, call);
+    if (may_be_deferred(nodes, page, slot->link))
+        (void)add_base(nodes, node, slot->link);
+    return SQ_OK;
 }
 
 static sq_status load(sq_nodes *nodes, sq_node *parent, unsigned index, unsigned level,
@@ -221,7 +305,7 @@ sq_status sq_node_load(sq_nodes *nodes, sq_node *parent, unsigned index, sq_call
     if (*child)
         return sq_leaf_decompress(nodes, *child, call);
     SQ_TRY(load(nodes, parent, index, parent->level - 1U, child, call));
-    parent->resident++;
+    parent->resident += !(*child)->dirty; /* or else it was deferred */
     return SQ_OK;
 }
 
@@ -283,6 +367,7 @@ void sq_nodes_close(sq_nodes *nodes)
     for (size_t i = 0; i < nodes->count; i++)
         if (nodes->all[i]->in_use)
             give_back(nodes, nodes->all[i]);
+    sq_deltas_close(&nodes->deltas, &nodes->buffers);
     sq_buffers_free_list(sq_buffers_detach_free(&nodes->buffers));
     for (size_t i = 0; i < nodes->count; i++)
         free(nodes->all[i]);
@@ -339,6 +424,7 @@ static void copy_to_page(const sq_node *node, sq_page *page)
 
 sq_page_link sq_node_seal(sq_nodes *nodes, sq_node *node, sq_page *image)
 {
+    forget_base(nodes, node);
     sq_node_refresh(nodes, node);
     copy_to_page(node, image);
     image->epoch = nodes->epoch;
@@ -349,38 +435,75 @@ sq_page_link sq_node_seal(sq_nodes *nodes, sq_node *node, sq_page *image)
     return link;
 }
 
-static void stage(sq_nodes *nodes, sq_node *node, sq_batch *batch, size_t most)
+typedef struct staging {
+    sq_batch *batch;
+    size_t most;
+    size_t reads_left; /* each takes a buffer past the cache's limit */
+    sq_status status;
+} staging;
+
+static bool is_over(const staging *s)
 {
-    for (unsigned i = 0; !sq_is_leaf(node) && i < node->count && batch->count < most; i++)
-        if (sq_children(node)[i] && sq_children(node)[i]->dirty)
-            stage(nodes, sq_children(node)[i], batch, most);
-    if (batch->count == most)
-        return;
+    return s->batch->count == s->most || s->reads_left == 0 || s->status != SQ_OK;
+}
+
+static void add_to_batch(sq_nodes *nodes, sq_node *node, sq_batch *batch, bool was_deferred)
+{
     sq_page_link link = sq_node_seal(nodes, node, &batch->images[batch->count]);
     sq_pages_keep(&nodes->pages, link.page);
     node->writing = true;
     batch->nodes[batch->count] = node;
+    batch->was_deferred[batch->count] = was_deferred;
     batch->links[batch->count++] = link;
+}
+
+static void stage_deferred(sq_nodes *nodes, sq_node *parent, unsigned index, staging *s,
+                           sq_call *call)
+{
+    s->status = sq_node_load(nodes, parent, index, call);
+    if (s->status != SQ_OK)
+        return;
+    sq_children(parent)[index]->idle = 1;
+    add_to_batch(nodes, sq_children(parent)[index], s->batch, true);
+    s->reads_left--;
+}
+
+static void stage(sq_nodes *nodes, sq_node *node, staging *s, sq_call *call)
+{
+    for (unsigned i = 0; !sq_is_leaf(node) && i < node->count && !is_over(s); i++) {
+        sq_node *child = sq_children(node)[i];
+        if (child && child->dirty)
+            stage(nodes, child, s, call);
+        else if (!child && node->slots[i].delta != 0)
+            stage_deferred(nodes, node, i, s, call);
+    }
+    if (!is_over(s))
+        add_to_batch(nodes, node, s->batch, false);
 }
 
 sq_status sq_nodes_stage(sq_nodes *nodes, sq_batch *batch, sq_call *call)
 {
     size_t most = nodes->dirty <= SQ_BATCH_PAGES ? nodes->dirty : SQ_EARLY_BATCH_PAGES;
+    staging s = {batch, most, SQ_EARLY_BATCH_PAGES, SQ_OK};
     batch->count = 0;
     SQ_TRY(sq_pages_grow(&nodes->pages, most, call));
     if (nodes->root->dirty)
-        stage(nodes, nodes->root, batch, most);
+        stage(nodes, nodes->root, &s, call);
     nodes->writing = batch->count;
-    return SQ_OK;
+    return batch->count > 0 ? SQ_OK : s.status;
 }
 
 void sq_nodes_unstage(sq_nodes *nodes, sq_batch *batch, bool written)
 {
     for (size_t i = 0; i < batch->count; i++) {
         sq_node *node = batch->nodes[i];
-        if (node->writing && !written)
-            sq_node_touch(nodes, node);
+        if (!node->writing)
+            continue;
         node->writing = false;
+        if (!written)
+            sq_node_touch(nodes, node);
+        else if (batch->was_deferred[i] && node->idle > 0 && !node->dirty && node->parent)
+            sq_node_unload(nodes, node);
     }
     batch->count = nodes->writing = 0;
 }

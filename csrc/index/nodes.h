@@ -7,11 +7,15 @@
  * A leaf may be `compressed`, and is then not stale. Its `high` is put by in its cell, and reads as
  * zeros: so no cursor is on it.
  *
+ * A dirty leaf may be *deferred*. It then has no node, and its slot has a delta and the link to its
+ * base. It still counts as dirty and as resident. A base is a page that is kept, and stays so until
+ * the next checkpoint, which leaves nothing dirty.
+ *
  * Nodes are recycled rather than freed, so a cursor may outlive its leaf. */
 #ifndef SQ_NODES_H
 #define SQ_NODES_H
 
-#include "index/buffers.h"
+#include "index/deltas.h"
 #include "index/items.h"
 #include "index/pages.h"
 
@@ -23,7 +27,7 @@ struct sq_node {
     };
     uint8_t count, level;
     uint8_t index;    /* of its slot in the parent */
-    uint8_t resident; /* children in memory */
+    uint8_t resident; /* children in memory, or deferred */
     uint8_t idle;     /* laps of the eviction hand since it was used */
     bool in_use, dirty, stale, compressed;
     bool was_read; /* from the file, and has not been compressed since */
@@ -50,7 +54,7 @@ typedef struct sq_nodes {
     bool is_scratch;      /* this process wrote every page, with items that a store may not have */
     sq_node **all;
     size_t count, capacity, hand;
-    size_t in_use, compressed;
+    size_t in_use, compressed, branches;
     sq_node *free;
     sq_buffers buffers;
     size_t limit; /* on the buffers in use */
@@ -59,6 +63,7 @@ typedef struct sq_nodes {
     unsigned decompressed, read_leaves_passed;
     uint64_t dirty;
     size_t writing; /* how many are in a batch that is on its way to the file */
+    sq_deltas deltas;
 } sq_nodes;
 
 enum {
@@ -73,6 +78,7 @@ typedef struct sq_batch {
     size_t count;
     sq_node *nodes[SQ_BATCH_PAGES];
     sq_page_link links[SQ_BATCH_PAGES];
+    bool was_deferred[SQ_BATCH_PAGES];
     sq_page images[SQ_BATCH_PAGES];
 } sq_batch;
 
@@ -119,6 +125,9 @@ void sq_node_discard(sq_nodes *nodes, sq_node *node);
 /* For a clean node with no child in memory. */
 void sq_node_unload(sq_nodes *nodes, sq_node *node);
 
+/* For a dirty, plain leaf that has a parent. False if it has no base, or its delta has no room. */
+bool sq_leaf_defer(sq_nodes *nodes, sq_node *leaf);
+
 /* False if that would save too little. */
 bool sq_leaf_compress(sq_nodes *nodes, sq_node *leaf);
 
@@ -163,7 +172,11 @@ void sq_node_refresh(sq_nodes *nodes, sq_node *node);
 sq_page_link sq_node_seal(sq_nodes *nodes, sq_node *node, sq_page *image);
 
 /* Seals some dirty nodes, children first, or all if they fit into the batch. They stay in memory
- * until sq_nodes_unstage, which makes them dirty again if the batch was not written. */
+ * until sq_nodes_unstage, which makes them dirty again if the batch was not written.
+ *
+ * It reads the bases of deferred leaves, and may stop short for that. An error means an empty
+ * batch.
+ */
 sq_status sq_nodes_stage(sq_nodes *nodes, sq_batch *batch, sq_call *call);
 void sq_nodes_unstage(sq_nodes *nodes, sq_batch *batch, bool written);
 

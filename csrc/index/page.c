@@ -41,7 +41,20 @@ bool sq_page_is_valid(const sq_page *page, unsigned level, sq_key low, sq_key hi
             return false;
         low = sq_key_after(key);
     }
+    for (unsigned i = 0; !leaf && i < page->count; i++)
+        if (page->slots[i].delta != 0)
+            return false;
     return true;
+}
+
+bool sq_page_is_reached_by_hash(const sq_page *page)
+{
+    const sq_item *first = page->items;
+    if (page->level != 0 || page->count == 0)
+        return false;
+    uint64_t kind = first->key.major >> 56;
+    return is_message(first) ? first->flags & SQ_FLAG_KEYED
+                             : kind == SQ_KIND_KEY || kind >= SQ_KIND_SEEN;
 }
 
 void sq_slot_reopen(sq_slot *slot)

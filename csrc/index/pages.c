@@ -237,6 +237,11 @@ void sq_pages_keep(sq_pages *pages, uint32_t page)
     set(pages->kept, page);
 }
 
+bool sq_pages_is_kept(const sq_pages *pages, uint32_t page)
+{
+    return is_set(pages->kept, page);
+}
+
 sq_status sq_pages_read(sq_pages *pages, sq_page_link link, void *data, sq_call *call)
 {
     uint64_t offset = (uint64_t)link.page * SQ_PAGE_SIZE;

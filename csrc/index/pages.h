@@ -76,6 +76,7 @@ uint64_t sq_pages_live_end(const sq_pages *pages);
 uint32_t sq_pages_take(sq_pages *pages);
 void sq_pages_release(sq_pages *pages, uint32_t page);
 void sq_pages_keep(sq_pages *pages, uint32_t page);
+bool sq_pages_is_kept(const sq_pages *pages, uint32_t page);
 
 sq_status sq_pages_read(sq_pages *pages, sq_page_link link, void *data, sq_call *call);
 

@@ -21,8 +21,8 @@ static void adopt_children(sq_node *branch)
         if (child) {
             child->parent = branch;
             child->index = i;
-            branch->resident++;
         }
+        branch->resident += child || branch->slots[i].delta != 0;
     }
 }
 
@@ -219,6 +219,7 @@ static void lower_root(sq_tree *tree, sq_call *call)
         nodes->root = child;
     }
     if (nodes->root->count == 0) {
+        nodes->branches -= !sq_is_leaf(nodes->root);
         nodes->root->level = 0;
         nodes->root->items = nodes->root->buffer->page.items;
     }

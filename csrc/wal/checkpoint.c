@@ -180,8 +180,10 @@ static sq_status stage_batch(sq_checkpoints *checkpoints, sq_call *call)
 {
     sq_state *state = checkpoints->state;
     SQ_TRY(sq_check_healthy(checkpoints->lock, call));
-    if (state->tree.nodes.dirty <= SQ_BATCH_PAGES) /* so this batch may be the last */
+    if (state->tree.nodes.dirty <= SQ_BATCH_PAGES) { /* so this batch may be the last */
         SQ_TRY_IO(call, sq_catalog_save(state, call));
+        sq_tree_tidy(&state->tree, call); /* here a merge is left out rather than wait for a read */
+    }
     if (state->tree.nodes.dirty <= SQ_BATCH_PAGES)
         SQ_TRY(run_alone(checkpoints, save_catalog, call));
     return sq_nodes_stage(&state->tree.nodes, checkpoints->batch, call);
@@ -200,12 +202,13 @@ static void size_up(sq_checkpoints *checkpoints)
 static sq_status write_all_but_last_batch(sq_checkpoints *checkpoints, sq_call *call)
 {
     sq_nodes *nodes = &checkpoints->state->tree.nodes;
-    uint64_t patience = 2 * nodes->dirty / SQ_EARLY_BATCH_PAGES + 16;
-    for (uint64_t round = 0;; round++) {
-        SQ_TRY(stage_batch(checkpoints, call));
+    uint64_t patience = 2 * nodes->dirty + (uint64_t)16 * SQ_EARLY_BATCH_PAGES;
+    for (uint64_t staged = 0;;) {
+        SQ_TRY_IO(call, stage_batch(checkpoints, call));
         if (nodes->dirty == 0)
             return SQ_OK;
-        checkpoints->is_outrun = round >= patience && checkpoints->state->frames_in_progress == 0;
+        checkpoints->is_outrun = staged >= patience && checkpoints->state->frames_in_progress == 0;
+        staged += checkpoints->batch->count;
         sq_drop_lock(checkpoints->lock);
         sq_status status = write_batch(checkpoints, call);
         sq_take_lock(checkpoints->lock, call);

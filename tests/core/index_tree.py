@@ -45,8 +45,9 @@ def write_map(pages, root):
 
 
 class Tree:
-    def __init__(self, disk, cache):
+    def __init__(self, disk, cache, *, keyed=False):
         self.disk, self.cache = disk, cache
+        self.flags = core.SQ_FLAG_KEYED * keyed  # the leaves of keyed entries may be deferred
         self.root = ffi.new("sq_root *", EMPTY_ROOT)
         self.batch = ffi.new("sq_batch *")
         self.found = ffi.new("sq_item **")
@@ -82,6 +83,7 @@ class Tree:
         must(core.sq_tree_put, self.tree, at, key, self.found)
         assert not has_room or self.nodes.dirty == dirty
         item = self.found[0]
+        item.flags = self.flags
         item.entry.address, item.mark, item.reopened_mark, item.deadline, item.entry.due = entry
 
     def claim_in_bulk(self, keys):
@@ -169,6 +171,7 @@ class Tree:
         assert self.pages.live_count == len(links)
         assert self.nodes.buffers.in_use == len(nodes)  # so no cell is left
         assert (self.nodes.in_use, self.nodes.dirty) == (len(nodes), len(nodes) - len(links))
+        assert self.nodes.branches == sum(node.level > 0 for node in nodes)
         return Counter(node.level for node in nodes)
 
     def _walk(self, node):
@@ -176,7 +179,10 @@ class Tree:
         assert node.dirty or not node.stale
         if core.sq_is_leaf(node):
             return
-        assert node.resident == sum(bool(core.sq_children(node)[i]) for i in range(node.count))
+        children = zip(
+            core.sq_children(node)[0 : node.count], node.slots[0 : node.count], strict=True
+        )
+        assert node.resident == sum(bool(child or slot.delta) for child, slot in children)
         for i in range(node.count):
             child = result("sq_node *", core.sq_node_child, self.nodes, node, i)
             assert (child.parent, child.index, child.level + 1) == (node, i, node.level)

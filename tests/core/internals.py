@@ -17,6 +17,7 @@ HEADERS = (
     *("base/crc32c.h", "queue/schedule.h", "index/page.h", "index/root.h", "log/recovery.h"),
     *(
         "index/compression.h",
+        "index/difference.h",
         "index/packing.h",
         "log/append.h",
         "log/fast_path.h",

@@ -9,7 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from index_tree import DAMAGED, DELAYED, GHOST, HELD, READY, Entry, Tree, key_of
-from internals import NEVER
+from internals import NEVER, core
 from seeded import seeded
 
 IDS = 6000
@@ -171,3 +171,30 @@ class TreeMachine(RuleBasedStateMachine):
 
 TestTree = TreeMachine.TestCase
 TestTree.settings = settings(seeded, max_examples=40, stateful_step_count=30)
+
+
+class KeyedTreeMachine(TreeMachine):
+    """It starts with deferred leaves, and keeps making more."""
+
+    @initialize(seed=seeds)
+    def start(self, seed):
+        self.tree.flags = core.SQ_FLAG_KEYED
+        self.tree.cache = self.tree.nodes.limit = 36
+        self.put(key_of(2, 0), IDS, 1, "rising", 0, 0)
+        self.checkpoint()
+        self.reopen()
+        self.scatter(seed)
+        assert self.tree.nodes.deltas.count > 10
+
+    @rule(seed=seeds)
+    def scatter(self, seed):
+        rng = random.Random(seed)
+        for key in (key_of(2, rng.randrange(IDS)) for _ in range(300)):
+            if key in self.model and rng.random() < 0.5:
+                assert self.tree.remove(key) == self.model.pop(key)
+            else:
+                self.put(key, 1, 1, "rising", rng.getrandbits(32), 0)
+
+
+TestKeyedTree = KeyedTreeMachine.TestCase
+TestKeyedTree.settings = settings(seeded, max_examples=12, stateful_step_count=25)
