@@ -7,6 +7,7 @@ from spillq.amqp._broker.accounts import Accounts
 from spillq.amqp._broker.changes import Changes
 from spillq.amqp._broker.disk import Disk
 from spillq.amqp._broker.dispatch import Fetcher
+from spillq.amqp._broker.error_policy import logging_failure
 from spillq.amqp._broker.exchanges import Exchanges
 from spillq.amqp._broker.flow import Backpressure, Commits
 from spillq.amqp._broker.queues import Queues
@@ -44,13 +45,22 @@ class Broker:
     async def load(self) -> None:
         await self.records.load()
         async with self.changes.lock:
-            await self._serve(self.store)
-            for name, namespace in list(self.store.namespaces.items()):
-                if name == DEFAULT_VHOST:
-                    log.warning("the namespace '/' is not served: the default one has that name")
-                else:
-                    await self._serve(namespace)
-        await self.apply_policies()
+            default = await self._serve(self.store)
+        await default.apply_policies()
+        if DEFAULT_VHOST in self.store.namespaces:
+            log.warning("the namespace '/' is not served: the default one has that name")
+        await self.serve_namespaces()
+
+    async def serve_namespaces(self) -> None:
+        """Those that are no virtual hosts yet."""
+        async with self.changes.lock:
+            added = [
+                await self._serve(namespace)
+                for name, namespace in list(self.store.namespaces.items())
+                if name not in self.vhosts
+            ]
+        for vhost in added:
+            await vhost.apply_policies()
 
     async def _serve(self, namespace: aio.Namespace) -> VirtualHost:
         name = namespace.name or DEFAULT_VHOST
@@ -84,10 +94,18 @@ class Broker:
     # ---- Inside `Changes.making` ----
 
     async def add_vhost(self, name: str) -> VirtualHost:
+        """The caller applies its policies, since a program may have made the namespace."""
         if vhost := self.vhosts.get(name):
             return vhost
         self.changes.note(durable=True)
-        return await self._serve(await self.store.namespace(name))
+        is_new = name not in self.store.namespaces
+        try:
+            return await self._serve(await self.store.namespace(name))
+        except Exception:
+            if is_new:  # or the next start would serve it
+                with logging_failure("delete", name, "vhost"):
+                    await self.store.delete_namespace(name)
+            raise
 
     async def delete_vhost(self, name: str) -> None:
         """Its records go first, so that a later one of that name cannot inherit them."""

@@ -244,6 +244,21 @@ class Exchanges:
     async def unbind(
         self, source: str, target: Destination, key: str, arguments: dict[str, Any], durable: bool
     ) -> None:
+        await self._unbind(source, target, key, arguments, durable)
+        if await self._delete_if_abandoned(source):
+            await self.forget(Destination("exchange", source))
+
+    async def undo_bind(
+        self, source: str, target: Destination, key: str, arguments: dict[str, Any]
+    ) -> None:
+        """An auto-delete exchange that is left without a binding counts as never bound."""
+        await self._unbind(source, target, key, arguments, True)
+        if await self._is_abandoned(source):
+            self._bound.pop(source, None)
+
+    async def _unbind(
+        self, source: str, target: Destination, key: str, arguments: dict[str, Any], durable: bool
+    ) -> None:
         check_not_default(source)
         if not (exchange := self._follow(source)):
             return
@@ -255,8 +270,6 @@ class Exchanges:
             if not keys:
                 del bound[target]
                 self._drop_source(target, source)
-        if await self._delete_if_abandoned(source):
-            await self.forget(Destination("exchange", source))
 
     def is_durable(self, name: str) -> bool | None:
         """None if there is no such exchange."""
@@ -272,8 +285,11 @@ class Exchanges:
                 if await self._delete_if_abandoned(source):
                     gone.append(Destination("exchange", source))
 
+    async def _is_abandoned(self, name: str) -> bool:
+        return self._bound.get(name) == {} and not await self._list_bindings(name)
+
     async def _delete_if_abandoned(self, name: str) -> bool:
-        if self._bound.get(name) != {} or await self._list_bindings(name):
+        if not await self._is_abandoned(name):
             return False
         await self._remove(name)
         return True

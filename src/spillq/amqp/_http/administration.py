@@ -47,9 +47,11 @@ async def add_vhost(call: Call) -> object:
     forms.read(forms.VhostForm, await call.body(name=name))
     async with broker.changes.making():
         is_new = name not in broker.vhosts
-        await broker.add_vhost(name)
+        vhost = await broker.add_vhost(name)
         if is_new and call.login.is_stored:
             await broker.records.change(put=[Permission.for_everything(call.login.name, name)])
+    if is_new:
+        await vhost.apply_policies()
     return made(is_new=is_new)
 
 

@@ -69,11 +69,14 @@ class Definitions:
 
     async def load(self, broker: Broker) -> None:
         """It adds to what exists. If the store refuses a step, those before it are undone."""
+        await broker.serve_namespaces()  # or an undo would take a program's for its own
         async with broker.changes.lock:
             plan = self.check(broker.vhosts, [*broker.settings.users, *broker.records.users])
+            vhost_count = len(broker.vhosts)
             with refusals_as_faults():
                 await loading.add(broker, plan.additions())
-        if plan.policies:
+            needs_policies = plan.policies or len(broker.vhosts) > vhost_count
+        if needs_policies:
             await broker.apply_policies()
         await broker.store.sync()
 

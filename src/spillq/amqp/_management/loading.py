@@ -125,22 +125,32 @@ async def _make(broker: Broker, additions: Additions) -> None:
 
 
 async def _undo(broker: Broker, additions: Additions) -> None:
-    """A queue that has been sent messages meanwhile stays, since they may have been confirmed."""
+    """A queue that has been sent messages meanwhile stays, since they may have been confirmed.
+
+    It goes on past a step that fails, or the next start would finish a load that was refused.
+    """
     vhosts = broker.vhosts
     for each in additions.bindings:
         if vhost := vhosts.get(each.vhost):
             # Arguments that the store has refused to bind, it refuses to unbind.
-            with contextlib.suppress(ChannelFault), refusals_as_faults():
-                await vhost.exchanges.unbind(
-                    each.source, each.target, each.routing_key, each.arguments, True
+            with (
+                logging_failure("unbind", each.source, "exchange"),
+                contextlib.suppress(ChannelFault),
+                refusals_as_faults(),
+            ):
+                await vhost.exchanges.undo_bind(
+                    each.source, each.target, each.routing_key, each.arguments
                 )
     for form in additions.queues:
         if (vhost := vhosts.get(form.vhost)) and (queue := vhost.queues.table.get(form.name)):
             with logging_failure("delete", form.name), contextlib.ExitStack() as afterwards:
-                await vhost.queues.delete(queue, afterwards, if_empty=True)
+                if not (await queue.stored.stats()).unacked:
+                    await vhost.queues.delete(queue, afterwards, if_empty=True)
     for exchange in additions.exchanges:
         if vhost := vhosts.get(exchange.vhost):
-            await vhost.exchanges.delete(exchange.name, if_unused=False)
+            with logging_failure("delete", exchange.name, "exchange"):
+                await vhost.exchanges.delete(exchange.name, if_unused=False)
     for name in additions.vhosts:
         if (vhost := vhosts.get(name)) and not vhost.store.queues and not vhost.store.tables:
-            await broker.delete_vhost(name)
+            with logging_failure("delete", name, "vhost"):
+                await broker.delete_vhost(name)
