@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NoReturn
@@ -113,9 +113,12 @@ def explain(error: BaseException, store: Path) -> tuple[Exit, str]:
     return Exit.SYSTEM, str(error)
 
 
-def fail(code: Exit, message: str, as_json: bool) -> NoReturn:
+def fail(code: Exit, message: str, as_json: bool, items: Sequence[str] = ()) -> NoReturn:
+    """A person is shown the `items` under the message, one on each line."""
     if as_json:
         terminal.show_json({"error": message, "exit_code": code}, err=True)
     else:
         terminal.show(f"Error: {message}", err=True)
+        for item in items:
+            terminal.show(f"  {item}", err=True)
     sys.exit(code)

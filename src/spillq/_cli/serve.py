@@ -101,7 +101,8 @@ def serve(store: Path, **options: Any) -> None:
     except (CommandError, SpillqError, OSError, MemoryError, KeyboardInterrupt) as error:
         fail(*explain(error, store), as_json=False)
     except ValueError as error:
-        fail(Exit.USAGE, f"{str(error).rstrip('.')}.", as_json=False)
+        cause, *items = str(error).split("\n  ")
+        fail(Exit.USAGE, cause if items else f"{cause.rstrip('.')}.", as_json=False, items=items)
 
 
 def _take_membership(given: dict[str, Any]) -> Any:
