@@ -12,7 +12,7 @@ from servers import InThread, command, environment, in_process
 from store_tools import PATIENCE
 from wire_client import closing_the
 
-from spillq import aio
+from spillq import DiskFullError, aio
 from spillq.amqp._broker.records import Records
 from spillq.amqp._management.definitions import Definitions
 from spillq.amqp._management.forms import parse_json
@@ -68,6 +68,7 @@ UNHONOURED = {
         {"source": "gone", "destination": "q"},
     ],
 }
+TOO_LARGE = {"source": "amq.topic", "destination": "q", "arguments": {"a": "." * 200_000}}
 WORDS = "base64 'bob' topic_perm shovel consistent-hash object stream nowhere x-max-length 'gone'"
 
 
@@ -104,6 +105,7 @@ def test_one_message_names_all_that_cannot_be_honoured(path):
     assert (done.returncode, path.exists(), "secret" in done.stderr) == (2, False, False)
     assert [word for word in WORDS.split() if word not in done.stderr] == []
     assert done.stderr.count(" #") == len(WORDS.split())
+    assert len(done.stderr.splitlines()) == 1 + len(WORDS.split())
 
 
 @pytest.mark.parametrize(
@@ -115,13 +117,15 @@ def test_one_message_names_all_that_cannot_be_honoured(path):
             "bindings": [
                 {"source": "amq.topic", "destination": "q", "routing_key": "old"},
                 {"source": "amq.topic", "destination": "q", "routing_key": "new"},
-                {"source": "amq.topic", "destination": "q", "arguments": {"a": "." * 200_000}},
+                {"source": "unbound", "destination": "q"},
+                TOO_LARGE,
             ]
         },
     ],
 )
 def test_a_refusal_changes_nothing(api, channel, fault):
     channel.bind("q", "amq.topic", "old")
+    api.put("exchanges/%2F/unbound", {"type": "fanout", "auto_delete": True})
     before = api.get("definitions")
     assert api.ask("POST", "definitions", DEFINITIONS | fault).status == 400
     assert api.get("definitions") == before
@@ -169,9 +173,8 @@ def load_until_killed(server, document, steps):
 
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_a_kill_while_loading_leaves_all_or_nothing(server, api, is_refused):
-    too_large = {"source": "amq.topic", "destination": "q", "arguments": {"a": "." * 200_000}}
     document = DEFINITIONS | {"queues": [*DEFINITIONS["queues"], {"name": "q"}]}
-    document["bindings"] = DEFINITIONS["bindings"] + [too_large] * is_refused
+    document["bindings"] = DEFINITIONS["bindings"] + [TOO_LARGE] * is_refused
     document["users"] = [{"name": "worker", "password_hash": ""}]
     api.put("users/guest", {"password": "guest"})
 
@@ -192,9 +195,16 @@ def test_a_kill_while_loading_leaves_all_or_nothing(server, api, is_refused):
     assert steps > 12
 
 
-def test_a_load_that_is_undone_keeps_a_queue_that_has_been_sent_messages(server, api, monkeypatch):
+@pytest.mark.parametrize("is_unacked", [False, True])
+def test_a_load_that_is_undone_keeps_a_queue_that_has_been_sent_messages(
+    server, api, monkeypatch, is_unacked
+):
+    held = []
+
     async def bind(*_):
         server.store.queues["used"].enqueue(b"confirmed")
+        if is_unacked:
+            held.append(server.store.queues["used"].fetch())
         raise ValueError("refused")
 
     monkeypatch.setattr(aio.Namespace, "bind", bind)
@@ -202,6 +212,48 @@ def test_a_load_that_is_undone_keeps_a_queue_that_has_been_sent_messages(server,
     document["bindings"] = [{"source": "amq.fanout", "destination": "used"}]
     assert api.ask("POST", "definitions", document).status == 400
     assert [(each["name"], each["messages"]) for each in api.get("queues")] == [("used", 1)]
+
+
+async def fill_the_disk(*_, **__):
+    raise DiskFullError("No space left on device")
+
+
+@pytest.mark.parametrize("asked", [("POST", "definitions", DEFINITIONS), ("PUT", "vhosts/new")])
+def test_a_full_disk_leaves_no_half_of_a_vhost(server, api, monkeypatch, asked):
+    monkeypatch.setattr(aio.Namespace, "declare_exchange", fill_the_disk)
+    assert api.ask(*asked).status == 507
+    assert list(server.store.namespaces) == []
+
+
+@pytest.mark.parametrize("step", ["unbind", "delete_queue", "delete_exchange"])
+def test_a_refused_load_is_not_finished_later_if_undoing_it_fails(
+    server, api, channel, monkeypatch, step
+):
+    document = DEFINITIONS | {"bindings": [*DEFINITIONS["bindings"], TOO_LARGE]}
+    monkeypatch.setattr(aio.Namespace, step, fill_the_disk)
+    assert api.ask("POST", "definitions", document).status == 400
+    assert server._server._broker.records.loading == b""
+
+
+def test_a_refusal_spares_a_namespace_that_a_program_has_just_made(server, api, channel):
+    shop = server.store.namespace("/shop")
+    shop.declare_queue("orders.strays")
+    document = DEFINITIONS | {"bindings": [TOO_LARGE]}
+    assert api.ask("POST", "definitions", document).status == 400
+    assert list(server.store.namespaces["/shop"].queues) == ["orders.strays"]
+
+
+@pytest.mark.parametrize(
+    "asked", [("POST", "definitions", {"vhosts": [{"name": "v"}]}), ("PUT", "vhosts/v")]
+)
+def test_a_vhost_that_is_served_late_gets_its_policies(server, api, asked):
+    api.put("vhosts/v")
+    api.put("policies/v/p", {"pattern": "", "definition": {"max-length": 5}})
+    server.store.delete_namespace("v")
+    server.restart()
+    queue = server.store.namespace("v").declare_queue("q")
+    assert api.ask(*asked).status < 300
+    assert queue.options.max_length == 5
 
 
 def test_binding_arguments_that_json_cannot_hold_survive_an_export(server, api, channel):
