@@ -10,7 +10,7 @@ import urllib.request
 
 import pika
 import pytest
-from store_tools import wait_until
+from store_tools import PATIENCE, wait_until
 
 from cluster.history import History, body_of
 
@@ -36,12 +36,12 @@ def get(url):
 
 @pytest.fixture
 def serve(nodes):
-    def serve(name):
+    def serve(name, *more):
         flags = {"etcd": nodes.url, "cluster": nodes.name, "node": name}
         flags |= {"peer-address": "127.0.0.1:0", "port": 0, "http-port": 0, "metrics-port": 0}
         words = [f"--{flag}={value}" for flag, value in flags.items()]
         words += ["--new-cluster"] * (not (nodes.home / "a").exists())
-        command = [sys.executable, "-m", "spillq", "serve", nodes.home / name, *words]
+        command = [sys.executable, "-m", "spillq", "serve", nodes.home / name, *words, *more]
         process = nodes.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         nodes.callback(process.kill)
         return Served(process)
@@ -113,6 +113,30 @@ def test_clients_of_any_node_outlive_a_kill_a_stop_and_the_loss_of_a_majority(no
     leader.process.kill()
     with pytest.raises(pika.exceptions.AMQPError):
         connection.process_data_events(30)
+
+
+def test_definitions_that_the_store_has_outgrown_stop_no_takeover(nodes, serve):
+    file = nodes.home / "definitions.json"
+    binding = {"source": "amq.fanout", "destination": "not in the file"}
+    file.write_text(json.dumps({"queues": [{"name": "q"}], "bindings": [binding]}))
+    first = serve("a")
+    second = serve("b", "--definitions", file)
+    nodes.await_in_sync("ab")
+    publish(first, b"to a quorum queue")
+    assert nodes.cluster.hand_over("b") == "b"
+    publish(second, b"served all the same")
+    assert second.process.poll() is None
+
+
+def test_a_node_checks_its_definitions_before_it_joins(nodes):
+    file = nodes.home / "definitions.json"
+    file.write_text(json.dumps({"queues": [{"name": "log", "type": "stream"}]}))
+    flags = f"--etcd={nodes.url} --cluster={nodes.name} --node=a --peer-address=127.0.0.1:0"
+    words = [*flags.split(), "--new-cluster", "--port=0", "--definitions", file]
+    command = [sys.executable, "-m", "spillq", "serve", nodes.home / "a", *words]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, "stream" in done.stderr) == (2, True)
+    assert not (nodes.home / "a").exists()
 
 
 @pytest.mark.parametrize(

@@ -25,22 +25,31 @@ def _has_no_effect(section: str, fields: Mapping[str, Any]) -> bool:
     return section == "global_parameters"
 
 
+class _AbsentError(ValueError):
+    """What it refers to is neither in the definitions nor among what exists."""
+
+
 class Definitions:
     def __init__(self, document: Mapping[str, Any], vhost: str | None = None) -> None:
         """With a `vhost`, everything is put in that one."""
         self._document = document
         self._vhost = vhost
 
-    def check(self, vhosts: Mapping[str, VirtualHost], users: Collection[str]) -> "_Plan":
-        """Against what exists. Raises one ValueError that names all that cannot be honoured."""
+    def check(
+        self, vhosts: Mapping[str, VirtualHost], users: Collection[str], *, knows_all: bool = True
+    ) -> "_Plan":
+        """Against what exists. Raises one ValueError that names all that cannot be honoured.
+
+        Unless it `knows_all`, whatever is referred to is taken to exist.
+        """
         plan = _Plan(vhosts, users)
-        problems = [*self._problems(plan)]
+        problems = [*self._problems(plan, knows_all)]
         if problems:
             lines = "".join(f"\n  {problem}" for problem in problems)
             raise ValueError(f"nothing was loaded, because these cannot be honoured:{lines}")
         return plan
 
-    def _problems(self, plan: "_Plan") -> Iterator[str]:
+    def _problems(self, plan: "_Plan", knows_all: bool) -> Iterator[str]:
         sections = plan.sections()
         if not sections.keys() & self._document.keys():
             yield f"it has none of {', '.join(sections)}"
@@ -62,6 +71,8 @@ class Definitions:
                     vhost = self._vhost or fields.get("vhost", DEFAULT_VHOST)
                     sections[section](fields | {"vhost": vhost})
                 except (ValueError, Fault) as error:
+                    if isinstance(error, _AbsentError) and not knows_all:
+                        continue
                     names = (f"{key} {fields[key]!r}" for key in _NAMING_FIELDS if key in fields)
                     cause = error.cause if isinstance(error, Fault) else error
                     shown = section if section.isidentifier() else repr(section)
@@ -109,7 +120,7 @@ class _Plan:
 
     def _find(self, vhost: str) -> VirtualHost | None:
         if vhost not in self._vhosts:
-            raise ValueError(f"there is no vhost {vhost!r}")
+            raise _AbsentError(f"there is no vhost {vhost!r}")
         return self._existing.get(vhost)
 
     def _add_vhost(self, fields: dict[str, Any]) -> None:
@@ -124,7 +135,7 @@ class _Plan:
         permission = forms.read_permission(fields)
         self._find(permission.vhost)
         if permission.user not in self._user_names:
-            raise ValueError(f"there is no user {permission.user!r}")
+            raise _AbsentError(f"there is no user {permission.user!r}")
         self._permissions.append(permission)
 
     def _add_policy(self, fields: dict[str, Any]) -> None:
@@ -171,7 +182,7 @@ class _Plan:
             else:
                 exists = name in exchanges or name in STANDARD
             if not exists and (form.vhost, kind, name) not in self._named:
-                raise ValueError(f"there is no {kind} {name!r}")
+                raise _AbsentError(f"there is no {kind} {name!r}")
         source = self._exchanges.get((form.vhost, form.source)) or exchanges.get(form.source)
         if (source.type if source else STANDARD.get(form.source)) == "headers":
             form.check_for_headers()

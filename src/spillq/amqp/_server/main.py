@@ -45,6 +45,8 @@ def serve(
     may_store_users = bool(membership) or (path.is_dir() and any(path.iterdir()))
     if definitions and not may_store_users:
         may_store_users = bool(definitions.check({}, settings.users).users)
+    elif definitions and membership:  # it loads them only when it leads, which may be much later
+        definitions.check({}, settings.users, knows_all=False)
     with contextlib.closing(listen(settings, may_store_users=may_store_users)) as sockets:
         log.info("spillq %s is starting on %r", VERSION, str(path))
         if membership is None:

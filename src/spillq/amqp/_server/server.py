@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, cast
 
-from spillq import Alarm, aio
+from spillq import Alarm, DiskFullError, aio
 from spillq.amqp._broker.broker import Broker
 from spillq.amqp._broker.settings import Settings
 from spillq.amqp._broker.tasks import Tasks
@@ -112,13 +112,22 @@ class Server:
         await loading.resume(broker)
         if definitions:
             try:
-                await definitions.load(broker)
-            except Fault as fault:
-                raise ValueError(f"no definitions were loaded: {fault.cause}") from None
-            log.info("loaded the definitions")
+                await self._load_definitions(definitions)
+            except (ValueError, DiskFullError) as error:
+                if not self.settings.node:
+                    raise
+                # Each node that took over would stop in its turn.
+                log.error("this node leads without its definitions: %s", error)
         if not self.settings.users and not broker.records.users:
             check_loopback(self.settings.host, (each.getsockname() for each in self._sockets.amqp))
             broker.accounts.has_default_user = True
+
+    async def _load_definitions(self, definitions: Definitions) -> None:
+        try:
+            await definitions.load(self._broker)
+        except Fault as fault:
+            raise ValueError(f"no definitions were loaded: {fault.cause}") from None
+        log.info("loaded the definitions")
 
     async def _serve_http(self) -> None:
         from spillq.amqp._http import api, calls, metrics, sites  # aiohttp takes a while to load
