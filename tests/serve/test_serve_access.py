@@ -62,6 +62,18 @@ def test_a_deleted_virtual_host_leaves_nothing(server, api, connect, caplog):
     assert re.search(r"closing connection .*'shop' is deleted", caplog.text)
 
 
+def test_a_new_virtual_host_inherits_nothing_from_one_that_a_program_deleted(server, api):
+    api.put("users/guest", {"password": "guest", "tags": "administrator"})
+    api.put("vhosts/shop")
+    api.add_user("ann", vhost="shop", **EVERYTHING)
+    api.put("policies/shop/p", {"pattern": "", "definition": {"max-length": 1}})
+    server.store.delete_namespace("shop")
+    server.restart()
+    api.put("vhosts/shop")
+    assert "ann" not in [each["user"] for each in api.get("permissions")]
+    assert api.get("policies") == []
+
+
 def test_stored_users_outlast_a_restart_and_replace_guest(server, api, connect):
     api.add_user("ann", **EVERYTHING)
     api.add_user("bob")

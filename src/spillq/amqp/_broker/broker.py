@@ -98,7 +98,8 @@ class Broker:
         if vhost := self.vhosts.get(name):
             return vhost
         self.changes.note(durable=True)
-        is_new = name not in self.store.namespaces
+        if is_new := name not in self.store.namespaces:
+            await self._delete_records_of(name)  # a program may have deleted one of that name
         try:
             return await self._serve(await self.store.namespace(name))
         except Exception:
@@ -109,9 +110,12 @@ class Broker:
 
     async def delete_vhost(self, name: str) -> None:
         """Its records go first, so that a later one of that name cannot inherit them."""
-        records: list[Record] = [*self.records.policies(name).values()]
-        records += (each for each in self.records.permissions.values() if each.vhost == name)
-        await self.records.change(delete=records)
+        await self._delete_records_of(name)
         await self.store.delete_namespace(name)
         self.changes.note(durable=True)
         self.vhosts.pop(name).forget_all()
+
+    async def _delete_records_of(self, vhost: str) -> None:
+        records: list[Record] = [*self.records.policies(vhost).values()]
+        records += (each for each in self.records.permissions.values() if each.vhost == vhost)
+        await self.records.change(delete=records)
