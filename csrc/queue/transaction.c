@@ -5,6 +5,7 @@
 #include "queue/keys.h"
 #include "queue/perform.h"
 #include "queue/unacked.h"
+#include "state/placements.h"
 #include "wal/selection.h"
 
 enum {
@@ -151,6 +152,9 @@ static sq_status put_posting(sq_engine *engine, const transaction *t, const sq_p
         t->envelopes[change->draft.body_count++] = posting->messages.envelope;
         change->need.adds = true;
         SQ_TRY(sq_request_put(engine, &request, &record, change, call));
+        /* Its claim is for full leaves, which the other postings may yet split. */
+        if (sq_is_bulk(&record.publish))
+            change->need.new_items += record.publish.target_count;
     }
     return request.messages->key
                ? sq_request_put_keys(engine, &request, &record.publish, change, call)

@@ -57,3 +57,17 @@ def test_other_queues_of_the_same_leaves_change_in_their_pauses():
         assert any(held.values())
         assert all(store.fetch(queue, 99)[1] == sent for queue in targets)
         assert {queue: len(store.fetch(queue, 99)[1]) for queue in others} == held
+
+
+@pytest.mark.parametrize("priority", [0, 1])
+def test_the_least_room_that_takes_a_transaction_is_enough_to_split_what_it_packs(priority):
+    with BareStore(segment_size=1 << 16, ring_size=1 << 16) as store:
+        queues = [store.create(max_priority=1) for _ in range(20_000)]
+        steps = [Posting(queues, [b"all"], priority=priority), Posting(queues[::40], [b"some"])]
+        store.compact()
+        store.disk.plan.capacity = lib.sim_disk_used(store.disk)
+        while (status := store.try_steps(steps)) == lib.SQ_DISK_FULL:
+            store.disk.plan.capacity += 1 << 18
+        assert status == lib.SQ_OK
+        must(lib.sq_store_checkpoint, store.store)
+        assert store.fetch(queues[40], 9)[1] == [b"all", b"some"]
