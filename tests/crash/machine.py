@@ -8,7 +8,6 @@ from crash.checker import Checker, ViolationError, require
 from crash.simulator import describe, ffi, lib
 
 MOST_OPENS = 1000
-TROUBLED_OPENS = 50  # a long recovery might never get through, so the disk then relents
 ERRORS_OF_A_FAILED_CALL = {lib.SQ_IO, lib.SQ_DISK_FULL, lib.SQ_NO_MEMORY, lib.SQ_FAILED}
 
 
@@ -24,6 +23,7 @@ class Machine:
         self.checker = Checker(self.random, self.clock)
         self.tally = self.checker.tally
         self.carry_on_odds = carry_on_odds
+        self.troubled_opens = 50  # the disk then relents, or a long recovery might never end
         self.call = ffi.new("sq_call *")
         self.number = ffi.new("uint64_t *")
         tiny = {"segment_size": 4096, "ring_size": 4096, "map_ring": True}
@@ -84,6 +84,8 @@ class Machine:
     def conclude(self, status, confirms=None, commits=True):
         """Ends a call whose effects have been recorded. Returns whether it succeeded."""
         history = self.history
+        self.tally["calls with deferred leaves"] += lib.sim_has_deferred_leaves(self.store)
+        self.tally["calls with a sieve"] += lib.sim_has_sieved(self.store)
         lib.sim_crash_amid_stores(self.disk)
         self.check_images()
         if status != lib.SQ_FAILED:
@@ -167,7 +169,7 @@ class Machine:
             # Until the open returns, a power cut may have taken the stamp that would show damage.
             damage_odds, self.disk.plan.damage_odds = self.disk.plan.damage_odds, 0
             table = ffi.addressof(self.disk.table)
-            self.disk.calm = tries >= TROUBLED_OPENS
+            self.disk.calm = tries >= self.troubled_opens
             status = self.attempt("open", lib.sq_store_open, table, self.config, opened)
             self.disk.calm = False
             self.store = opened[0] if status == lib.SQ_OK else None

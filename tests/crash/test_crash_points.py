@@ -41,6 +41,17 @@ def test_thousands_of_crashes_lose_nothing():
     assert [call for call in CALLS.split() if not tally[f"during {call}"]] == []
 
 
+@pytest.mark.parametrize(
+    ("seed", "event"),
+    [(39, "calls with deferred leaves"), (59, "bulk fanouts"), (79, "calls with a sieve")],
+)
+def test_the_rare_shapes_reach_what_they_are_for(seed, event):
+    tally = run_seed(seed)
+
+    assert tally[event] >= 5
+    assert crash_points(tally) >= 50
+
+
 def test_a_seed_always_runs_the_same_way():
     assert run_seed(1) == run_seed(1) != run_seed(6)
 

@@ -1,6 +1,7 @@
 """Turns a seed into a configuration, a plan of faults and a run of random operations."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crash import keys, model
@@ -10,7 +11,6 @@ from crash.producer import Cancel, Posting, row
 from crash.simulator import ffi, lib
 
 NOISE = random.Random(0).randbytes(1 << 16)
-KEYS = (1, 1, 2, 3)
 WIDE_PRIORITIES = (-(2**31), -(2**31) + 1, -1, -1, 0, 256, 2**31 - 1)
 # The keys of rows start alike, and end or part on either side of the end of an edge or a chunk.
 STEM_SIZES = (0, 0, 1, 6, 7, 13, 14, 47, 48, 200, lib.SQ_MAX_TABLE_KEY - 1)
@@ -25,6 +25,9 @@ class Shape:
     batch: int
     cache: int = 0  # a memory budget; 0 picks a tiny one
     pinned: bool = False  # consumers keep up, but for a few messages that they never ack
+    queues: int = 0  # that it starts with
+    stock: int = 0  # messages that the first of those starts with
+    keys: Sequence = (1, 1, 2, 3)
 
     @property
     def bulky(self):
@@ -35,9 +38,18 @@ SHORT = Shape(operations=40, crash_odds=1, backlog=30, batch=5)
 LONG = Shape(operations=500, crash_odds=6, backlog=80, batch=10)
 DEEP = Shape(operations=150, crash_odds=25, backlog=3000, batch=300)  # outgrows the page cache
 SPARSE = Shape(operations=400, crash_odds=6, backlog=150, batch=20, pinned=True)
-# It dirties more pages than a checkpoint writes at once. It is slow, so few seeds have it.
-VAST = Shape(operations=60, crash_odds=25, backlog=20000, batch=4000, cache=1 << 23)
 SHAPES = (SHORT, LONG, SHORT, SPARSE, DEEP)
+
+# These are slow, so each has only one seed in a hundred.
+# It dirties more pages than a checkpoint writes at once.
+VAST = Shape(operations=60, crash_odds=25, backlog=20000, batch=4000, cache=1 << 23)
+# Its keys outgrow the page cache, so changed leaves are deferred.
+HASHED = Shape(120, 100, backlog=9000, batch=5, queues=1, stock=2500, keys=range(1, 2501))
+# Its fanouts are bulk insertions.
+BROAD = Shape(60, 100, backlog=30000, batch=3, queues=1100)
+# It has the memory for a sieve, and a backlog that is not read in order.
+SCATTERED = Shape(100, 10, backlog=9000, batch=100, cache=1 << 20, queues=1, stock=2500)
+RARE_SHAPES = {19: VAST, 39: HASHED, 59: BROAD, 79: SCATTERED}
 
 
 def replay_command(seed):
@@ -94,7 +106,7 @@ def choose_config(choices, shape):
 class Workload(Driver):
     def __init__(self, seed, overrides):
         choices = random.Random(f"workload {seed}")
-        self.shape = VAST if seed % 100 == 19 else SHAPES[seed % len(SHAPES)]
+        self.shape = RARE_SHAPES.get(seed % 100, SHAPES[seed % len(SHAPES)])
         self.small_disk = choices.random() < 0.35
         self.background_share = choices.choice([0.02, 0.2, 0.2, 0.3])
         self.idle_share = choices.choice([0.1, 0.7])  # only a busy store keeps spare segments
@@ -102,6 +114,8 @@ class Workload(Driver):
         self.transient_share = choices.choice([0.15, 0.15, 0.6]) if self.paged else 0.15
         self.ruled = choices.random() < 0.75  # it has more than plain queues and messages
         self.keyed = self.ruled and choices.random() < 0.8  # with tables, stacks and wide queues
+        if self.shape.stock:
+            self.ruled = self.keyed = True
         self.interleaving = ffi.callback("void(sim_disk *)", self._interleave)
         self.nested_error = None
         super().__init__(
@@ -113,12 +127,27 @@ class Workload(Driver):
 
     def run(self):
         self.open()
+        if self.shape.queues:
+            self.stock_up()
         for _ in range(self.shape.operations):
             if self.random.random() < self.background_share:
                 self.background_operation()
             else:
                 self.queue_operation()
         self.reopen()
+
+    def stock_up(self):
+        shape = self.shape
+        # Each recovery makes thousands of calls, and would otherwise seldom get to its end.
+        self.checker.recovery_crash_odds, self.carry_on_odds = (5000, 0), 1000
+        self.troubled_opens = 2
+        with self.undisturbed():
+            for _ in range(shape.queues):
+                self.create(model.STACK if shape.stock else b"")
+            self.take_up(self.queues[0])
+            keys = shape.keys if shape is HASHED else [0] * shape.stock
+            self.transact([Posting(self.queues, [self.data(40)], key=key) for key in keys], [])
+            self.checkpoint()
 
     def attempt(self, doing, *arguments, **options):
         # Storms reach the error paths deep inside a call, but no open would get through one.
@@ -138,6 +167,8 @@ class Workload(Driver):
         queues = self.queues
         if len(queues) < 3:
             return self.create_any()
+        if self.shape.stock and self.random.random() < 0.5:
+            return (self.replace_some if self.shape is HASHED else self.consume)(queues[0])
         crowded = sum(len(queue.messages) for queue in queues) > self.shape.backlog
         action = self.pick(
             {
@@ -185,9 +216,13 @@ class Workload(Driver):
         pick, backlog = self.random.choice, self.shape.backlog
         if not self.ruled:
             return model.Policy()
+        if self.shape.stock and queue is self.model.queues[0]:  # no limit may take its stock
+            return super().choose_policy(queue)
         message_ttl = pick([model.NEVER] * 5 + [20])
         if queue.is_table:
             return model.Policy(message_ttl, is_table=True)
+        if self.shape is BROAD:  # limits would follow each fanout with a frame for each queue
+            return model.Policy(max_priority=pick([0, 2]))
         return model.Policy(
             message_ttl,
             expire_at_head_only=pick([False, False, not queue.is_stack]),
@@ -243,7 +278,9 @@ class Workload(Driver):
         chance, queues = self.random.random, self.queues
         targets = [queue]
         if chance() < 0.35:
-            targets = self.random.sample(queues, self.random.randint(2, len(queues)))
+            least = max(2, len(queues) - 100)
+            targets = self.random.sample(queues, self.random.randint(least, len(queues)))
+            self.tally["bulk fanouts"] += len(targets) > 1024
         ttl = self.random.randrange(30) if chance() < 0.15 else model.NEVER
         most = most if ttl == model.NEVER else min(most, SHORT.batch)
         batched = most > 1 and chance() < (0.8 if self.shape.bulky else 0.3)
@@ -264,7 +301,7 @@ class Workload(Driver):
     def with_any_key(self, posting, odds=0.5):
         if not self.ruled or len(posting.bodies) > 1 or self.random.random() > odds:
             return posting
-        posting = posting._replace(key=self.random.choice(KEYS))
+        posting = posting._replace(key=self.random.choice(self.shape.keys))
         if not self.keyed:
             return posting
         use = self.pick({lib.SQ_KEY_REPLACES: 3, lib.SQ_KEY_NAMES: 2, lib.SQ_KEY_IF_ABSENT: 1})
@@ -275,7 +312,7 @@ class Workload(Driver):
         if queue.is_table:
             return 0, keys.key_of(self.key_text(queue))
         if self.keyed and self.random.random() < 0.5:
-            return 0, self.random.choice(KEYS)
+            return 0, self.random.choice(self.shape.keys)
         return self.random.choice([0, *queue.messages]), 0
 
     def enqueue_any(self, queue):
@@ -283,6 +320,10 @@ class Workload(Driver):
 
     def enqueue_keyed(self, queue):
         self.post(self.with_any_key(self.posting(queue), odds=1))
+
+    def replace_some(self, queue):
+        keys = self.random.choices(self.shape.keys, k=self.random.choice([1, 5, 20]))
+        self.transact([Posting([queue], [self.data(9)], key=key) for key in keys], [])
 
     def transact_any(self, queue):
         pick, queues = self.random.choice, self.queues

@@ -21,6 +21,16 @@ uint64_t sim_ring_size(const sq_store *store)
     return store->state.log.ring.size;
 }
 
+bool sim_has_deferred_leaves(const sq_store *store)
+{
+    return store->state.tree.nodes.deltas.count > 0;
+}
+
+bool sim_has_sieved(const sq_store *store)
+{
+    return store->state.reader.sieve.taken > 0;
+}
+
 static bool is_free(pthread_mutex_t *mutex)
 {
     return pthread_mutex_trylock(mutex) == 0 && pthread_mutex_unlock(mutex) == 0;

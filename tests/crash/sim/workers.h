@@ -11,6 +11,8 @@ sq_status sim_flush(sq_store *store, sq_call *call);
 sq_status sim_step_uncommitted(sq_store *store, bool idle, bool *worked, sq_call *call);
 
 uint64_t sim_ring_size(const sq_store *store);
+bool sim_has_deferred_leaves(const sq_store *store);
+bool sim_has_sieved(const sq_store *store); /* a payload of the present list */
 
 bool sim_is_locked(sq_store *store);
 bool sim_has_paused_call(sq_store *store); /* false while the lock is taken */
