@@ -183,7 +183,7 @@ class Namespace(Publisher):
 
     def transaction(self) -> Transaction:
         """Starts gathering changes to queues and tables, to be committed as one."""
-        self._engine.check()
+        self._engine.check_cheaply()
         return Transaction(self._engine, self._router)
 
     # ---- Flow control ----

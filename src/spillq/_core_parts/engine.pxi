@@ -25,6 +25,7 @@ cdef class Engine:
     cdef dict strategy_tables  # likewise
     cdef readonly uint32_t term  # in which it leads a cluster, or 0
     cdef readonly bint is_shared
+    cdef bint was_shut
     cdef readonly bint is_first  # to open the store, so it has to load the catalog
     cdef const uint64_t *version  # of the catalog; if it is not shared, this is the next field
     cdef public uint64_t seen_version
@@ -176,6 +177,7 @@ cdef class Engine:
 
     cdef int shut(self) except -1:
         cdef sq_call call
+        self.was_shut = True
         return self.finish(sq_store_close(self.store, begin(&call)), &call)
 
     def close(self):
@@ -185,6 +187,11 @@ cdef class Engine:
         """Raises if the store takes no calls."""
         cdef sq_call call
         self.finish(sq_store_check(self.store, begin_in(&call, non_blocking)), &call)
+
+    def check_cheaply(self):
+        """For a call that another will follow. It makes no round trip to a shared store's owner."""
+        if self.was_shut or not self.is_shared:
+            self.check()
 
     def now(self):
         """On the store's clock, which is for durations."""
