@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 
 import pytest
 from huey import chord
+from huey.exceptions import TaskException
 from store_tools import PATIENCE, run_in_threads, wait_until
 
 import spillq
@@ -183,6 +184,67 @@ def test_an_interrupted_task_comes_back_though_its_worker_lives_on(make_huey):
     huey.execute(task := huey.dequeue())
     huey.ack(task)
     wait_until(huey.pending_count)
+
+
+@pytest.fixture
+def worker(huey):
+    """The huey as a process worker has it."""
+    huey.create_consumer(worker_type="process")
+    return huey
+
+
+def test_a_process_worker_stores_a_result_and_acks_in_one_step(worker):
+    @worker.task(context=True)
+    def job(number, task):
+        worker.revoke(task)
+        assert worker.restore(task)
+        worker.revoke(task)  # too late, so it is cleared
+        return 1 // number or None
+
+    good, bad, _ = job(1), job(0), job(2)
+    for _ in range(3):
+        worker.execute(task := worker.dequeue())
+    worker.ack(task)
+    die(worker)
+    assert (worker.pending_count(), set(worker.all_results())) == (0, {good.id, bad.id})
+    assert good.get() == 1
+    with pytest.raises(TaskException, match="ZeroDivisionError"):
+        bad.get()
+
+
+@pytest.mark.parametrize("follower", ["hook", "signal", "any signal", "pipeline"])
+def test_what_follows_a_task_finds_its_result_and_precedes_its_ack(worker, follower):
+    job, seen = worker.task()(abs), []
+    task = job.s(-1)
+    connect = {
+        "hook": worker.post_execute(),
+        "signal": worker.signal("complete"),
+        "any signal": worker.signal(),
+        "pipeline": lambda _: task.then(job),
+    }
+    connect[follower](lambda *_: seen.append(worker.result(task.id, preserve=True)))
+    worker.enqueue(task)
+    worker.execute(worker.dequeue())
+    die(worker)
+    assert worker.dequeue().id == task.id
+    assert seen[-1:] == ([] if follower == "pipeline" else [1])
+
+
+def test_a_process_worker_retries_and_heeds_revocations(worker):
+    runs = []
+
+    @worker.task(retries=1)
+    def job(name):
+        runs.append(name)
+        return 1 // (len(runs) - 1)
+
+    kept = job("kept")
+    job("revoked").revoke()
+    work(worker)
+    job.revoke()
+    job("revoked with all")
+    work(worker)
+    assert (runs, kept.get()) == (["kept", "kept"], 1)
 
 
 def test_an_unknown_option_is_refused_before_the_first_use(make_huey):

@@ -12,15 +12,17 @@ from typing import Any
 
 from huey import Huey
 from huey.constants import WORKER_PROCESS, WORKER_THREAD
+from huey.signals import SIGNAL_COMPLETE
 
 import spillq
-from spillq.contrib.huey._storage import SpillqStorage
+from spillq.contrib.huey._storage import Ending, SpillqStorage, ending
 
 logger = logging.getLogger("huey")
 
 BACKOFF = spillq.Backoff()
 CHORD_MEMORY = 7 * 86400  # seconds for which a member that runs again finds its chord ended
 
+_ACKED = object()
 _running: ContextVar[spillq.Delivery | None] = ContextVar("running", default=None)
 
 
@@ -28,6 +30,7 @@ class SpillqHuey(Huey):  # type: ignore[misc]
     """A `Huey` whose tasks stay stored until they have run. In immediate mode it is a plain one."""
 
     storage_class = SpillqStorage
+    _gathers_endings = False
 
     def __init__(
         self,
@@ -49,8 +52,11 @@ class SpillqHuey(Huey):  # type: ignore[misc]
         )
 
     def create_consumer(self, **options: Any) -> Any:
-        if options.get("worker_type", WORKER_THREAD) not in (WORKER_THREAD, WORKER_PROCESS):
+        worker_type = options.get("worker_type", WORKER_THREAD)
+        if worker_type not in (WORKER_THREAD, WORKER_PROCESS):
             self.storage.blocking = False  # since a wait in C would hold up every greenlet
+        # In the process that owns the store, three calls cost less than a transaction.
+        self._gathers_endings = worker_type == WORKER_PROCESS
         return super().create_consumer(**options)
 
     def execute(self, task: Any, timestamp: datetime | None = None) -> Any:
@@ -67,7 +73,9 @@ class SpillqHuey(Huey):  # type: ignore[misc]
             raise
         finally:
             _running.reset(token)
-        if task.receipt is None:
+        if task.receipt is _ACKED:
+            task.receipt = None
+        elif task.receipt is None:
             # It was interrupted. If the consumer is stopping, no waiting worker must start it anew.
             self._give_back(receipt, self.storage._read_timeout + 1)
         return value
@@ -76,6 +84,42 @@ class SpillqHuey(Huey):  # type: ignore[misc]
         """For a task that huey will not ack, which this process would hold as long as it lives."""
         with contextlib.suppress(spillq.SpillqError):
             self.storage._open().tasks.requeue(receipt, delay=delay)
+
+    # ---- The end of a task: its result and its ack are one step, if nothing lies between ----
+
+    def _execute(self, task: Any, timestamp: datetime) -> Any:
+        if not (self._gathers_endings and self._ends_plainly(task)):
+            return super()._execute(task, timestamp)
+        token = ending.set(end := Ending(self.storage, task))
+        try:
+            value = super()._execute(task, timestamp)
+        finally:
+            ending.reset(token)
+        if end.has_begun and task.receipt is not None:
+            end.commit()
+            task.receipt = _ACKED
+        return value
+
+    def _ends_plainly(self, task: Any) -> bool:
+        """Whatever follows a task must find its result stored, and be done before its ack."""
+        receivers = self._signal.receivers
+        return (
+            task.receipt is not None
+            and task.receipt is _running.get()
+            and not (task.on_complete or task.on_error or task.chord_config)
+            and not (self._post_execute or receivers["any"] or receivers.get(SIGNAL_COMPLETE))
+        )
+
+    def restore(self, task: Any) -> Any:
+        """Not through `delete`, since a task may restore itself."""
+        return self.storage.delete_data(task.revoke_id)
+
+    def delete(self, key: Any) -> Any:
+        end = ending.get()
+        if end is None or end.storage is not self.storage or key != end.task.revoke_id:
+            return super().delete(key)
+        end.has_begun = True
+        return False
 
     # ---- Locks: a task that comes back must not be refused by the lock that it took before ----
 

@@ -26,6 +26,31 @@ _gathering: ContextVar[tuple[SpillqStorage, spillq.Transaction] | None] = Contex
 )
 
 
+class Ending:
+    """What huey stores once a task has run: no revocation, and then any result or error."""
+
+    __slots__ = ("has_begun", "result", "storage", "task")
+
+    def __init__(self, storage: SpillqStorage, task: Any) -> None:
+        self.storage, self.task = storage, task
+        self.has_begun = False
+        self.result: bytes | None = None
+
+    def commit(self) -> None:
+        """With the task's ack, in one round trip."""
+        opened, task = self.storage._open(), self.task
+        transaction = opened.namespace.transaction()
+        transaction.delete(opened.results, task.revoke_id)
+        if self.result is not None:
+            transaction.put(opened.results, task.id, self.result)
+        transaction.ack(task.receipt)
+        transaction.commit()
+
+
+# That of the task which this thread runs, if it is being gathered.
+ending: ContextVar[Ending | None] = ContextVar("ending", default=None)
+
+
 class Opened:
     """One huey's queues and tables."""
 
@@ -157,7 +182,10 @@ class SpillqStorage(BaseStorage):  # type: ignore[misc]
     # ---- Results, revocations and locks ----
 
     def put_data(self, key: Key, value: bytes, is_result: bool = False) -> None:
-        self._open().results.put(key, value)
+        if is_result and (end := ending.get()) and end.has_begun and key == end.task.id:
+            end.result = value
+        else:
+            self._open().results.put(key, value)
 
     def put_if_empty(self, key: Key, value: bytes, ttl: float | None = None) -> bool:
         return self._open().results.put(key, value, ttl=ttl, if_absent=True)
@@ -167,8 +195,12 @@ class SpillqStorage(BaseStorage):  # type: ignore[misc]
         return EmptyData if value is None else value
 
     def peek_many(self, keys: list[Key]) -> dict[Key, bytes]:
-        get = self._open().results.get
-        return {key: value for key in keys if (value := get(key)) is not None}
+        results = self._open().results
+        # Before each task huey asks for "r:<id>" and "rt:<name>". Mostly one look rules out both.
+        is_pair = len(keys) == 2 and keys[0][:1] == keys[1][:1] == "r"
+        if is_pair and next(results.keys("r"), None) is None:
+            return {}
+        return {key: value for key in keys if (value := results.get(key)) is not None}
 
     def pop_data(self, key: Key) -> Any:
         results = self._open().results
