@@ -1,18 +1,13 @@
 /* The spillq core: durable message queues over one append-only log.
  *
- * Every function may be called from any thread. One that returns a status other than SQ_OK has
- * described the cause in its `sq_call`. Only SQ_FAILED leaves the outcome in doubt: after any
- * other error the call has stored and removed nothing, unless its comment says otherwise.
+ * Every function may be called from any thread. spillq_call.h says what an error means.
  *
  * Times are microseconds. Instants count from the Unix epoch, on the store's clock.
  */
 #ifndef SPILLQ_H
 #define SPILLQ_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
+#include "spillq_disk.h"
 #include "spillq_paging.h"
 
 #define SQ_FORMAT_VERSION 2
@@ -30,108 +25,6 @@
 
 /* Deliveries of a payload at least this large share one copy of it in memory. */
 #define SQ_SHARE_FROM 4096
-
-/* ---- Calls and errors ---- */
-
-typedef enum sq_status {
-    SQ_OK,
-    SQ_INVALID,      /* a wrong argument */
-    SQ_NO_MEMORY,    /* an allocation failed */
-    SQ_IO,           /* a system call failed; the store is still usable */
-    SQ_DISK_FULL,    /* no room; the store can still be drained */
-    SQ_CORRUPT,      /* stored bytes are damaged */
-    SQ_NEWER_FORMAT, /* a later release wrote this store */
-    SQ_LOCKED,       /* the store is open elsewhere */
-    SQ_CLOSED,       /* the store is closed, or was inherited through fork */
-    SQ_FAILED,       /* the store takes no more calls until it is reopened */
-    SQ_NOT_FOUND,    /* the queue was deleted */
-    SQ_WOULD_BLOCK,  /* a non-blocking call would have had to wait; it has no message */
-    SQ_REFUSED,      /* a queue is full */
-    SQ_STALE,        /* the delivery is already settled, or its queue is gone */
-} sq_status;
-
-typedef struct sq_task sq_task;
-
-/* Owned by the caller, who sets the first three fields, and zeros the next six. The rest is
- * written only on error. */
-typedef struct sq_call {
-    /* Optional. Runs at most once, before the call first waits for a lock or the disk, or starts
-     * long work. It must not call into the core. A binding drops its interpreter lock here. */
-    void (*before_blocking)(struct sq_call *call);
-    void *context;
-    /* For an event loop: rather than wait for the disk, or long for the lock, the call is
-     * SQ_WOULD_BLOCK. It never waits for a commit either. Only the calls on messages, transactions,
-     * demand and watches, sq_queue_length and sq_store_confirmed may be non-blocking. */
-    bool non_blocking;
-    /* Set, whatever the status, if a non-blocking call has left work for sq_store_catch_up, and if
-     * there is something for sq_next_notice. */
-    bool unfinished, has_notices;
-    bool moved_letters;  /* set if it has moved a dead letter, which may be due where it is now */
-    bool insists;        /* the core's, while a change cannot be given up */
-    bool has_caller;     /* the core's: it is made for another process, which `context` names */
-    sq_task *task;       /* the core's */
-    double retry_after;  /* in seconds; written when a queue refuses a message */
-    int os_error;        /* errno, or 0 */
-    uint64_t message_id; /* the damaged message, or 0 */
-    uint64_t offset;     /* where in `file` the damage is */
-    char file[32];       /* relative to the store, or empty */
-    char message[400];
-} sq_call;
-
-typedef struct sq_bytes {
-    const void *data;
-    size_t size;
-} sq_bytes;
-
-/* ---- The disk ---- */
-
-typedef struct sq_traffic {
-    uint64_t syncs, bytes_written, bytes_read;
-    uint64_t seeks;        /* reads that did not carry on from the last one of their file */
-    uint64_t read_ends[8]; /* by a hash of the file's name */
-} sq_traffic;
-
-/* One store's directory. All of the core's I/O goes through this table, from several threads at
- * once. Each function returns 0 or a count on success, and a negated errno on failure. */
-typedef struct sq_disk sq_disk;
-struct sq_disk {
-    /* Returns a handle for reading and writing. `create` makes the file if it is missing. */
-    int (*open)(sq_disk *disk, const char *name, bool create);
-    void (*close)(sq_disk *disk, int file);
-    /* Both may transfer less than asked. `read` returns 0 at the end of the file. */
-    int64_t (*read)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
-    /* Optional. As `read`, but it fails with any errno, or returns 0, rather than wait. */
-    int64_t (*read_cached)(sq_disk *disk, int file, void *data, size_t size, uint64_t offset);
-    /* Optional. Starts to bring that part into the cache, for reads that are soon to come. */
-    void (*start_read)(sq_disk *disk, int file, uint64_t offset, uint64_t size);
-    int64_t (*write)(sq_disk *disk, int file, const void *data, size_t size, uint64_t offset);
-    int64_t (*size)(sq_disk *disk, int file);
-    /* Grows the file to at least `size`, and reserves disk space for all of that. */
-    int (*allocate)(sq_disk *disk, int file, uint64_t size);
-    int (*truncate)(sq_disk *disk, int file, uint64_t size);
-    /* Makes the file's bytes and size durable, but not its name. */
-    int (*sync)(sq_disk *disk, int file);
-    /* Optional. Starts on that part of a sync that is soon to come, and leaves it any error. */
-    void (*start_sync)(sq_disk *disk, int file, uint64_t offset, uint64_t size);
-    int (*sync_directory)(sq_disk *disk);
-    int (*rename)(sq_disk *disk, const char *from, const char *to);
-    int (*unlink)(sq_disk *disk, const char *name);
-    int (*list)(sq_disk *disk, void (*visit)(void *context, const char *name), void *context);
-    /* Optional. ENOENT if another open of the store would not find this file under this name. */
-    int (*verify_name)(sq_disk *disk, int file, const char *name);
-    /* Optional. Maps the start of the file, shared. The mapping outlives the handle. */
-    int (*map)(sq_disk *disk, int file, size_t size, void **memory);
-    void (*unmap)(sq_disk *disk, void *memory, size_t size);
-    int64_t (*free_space)(sq_disk *disk);
-    /* The store is done with the disk. */
-    void (*release)(sq_disk *disk);
-    sq_traffic traffic; /* kept by the core */
-    /* Set atomically by the disk, once a mapping is no longer backed by its file. */
-    bool mapping_lost;
-};
-
-/* Creates the directory if need be, and locks it until `release`. SQ_LOCKED if it is taken. */
-sq_status sq_posix_disk_open(const char *path, sq_disk **disk, sq_call *call);
 
 /* ---- The clock ---- */
 

@@ -3,7 +3,7 @@
 #ifndef SQ_POSIX_DISK_H
 #define SQ_POSIX_DISK_H
 
-#include "spillq.h"
+#include "spillq_disk.h"
 
 /* Creates it if need be. The caller closes the descriptor, and frees the absolute path. */
 sq_status sq_posix_directory_open(const char *path, int *directory, char **absolute, sq_call *call);

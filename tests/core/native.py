@@ -41,7 +41,8 @@ def load(
 ):
     """Returns `(ffi, lib)`, which know the public header, then `headers`, then `cdef`."""
     ffi = cffi.FFI()
-    for header in (PUBLIC_HEADER.with_name("spillq_paging.h"), PUBLIC_HEADER, *headers):
+    parts = (PUBLIC_HEADER.with_name(f"spillq_{part}.h") for part in ("call", "disk", "paging"))
+    for header in (*parts, PUBLIC_HEADER, *headers):
         ffi.cdef(declarations(header))
     ffi.cdef(cdef)
     return ffi, ffi.dlopen(str(build(sources, flags=flags, link_flags=link_flags)))
