@@ -138,7 +138,8 @@ def check_session(text):
 def check_program(text):
     """A comment after a `print` is what it prints. One without is of the usual body."""
     prints = re.findall(r"(?m)^ *print\(.*?\)(?:  # (.*))?$", text)
-    printed = output_of(sys.executable, "-c", text).splitlines()
+    Path("program.py").write_text(text, "utf-8")  # which multiprocessing may import again
+    printed = output_of(sys.executable, "program.py").splitlines()
     assert printed == [comment or "b'resize 17.png'" for comment in prints] != []
 
 

@@ -1,15 +1,19 @@
 """From a journal of calls to histograms. Journals are in nanoseconds, and figures in seconds."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from hdrh.histogram import HdrHistogram
 from numpy.typing import NDArray
 
 from spillq.lab._run import journal
 from spillq.lab._run.model import Figures, Latency
 from spillq.lab._text import SECOND
+
+with warnings.catch_warnings():  # Python 3.14 warns of how it lays out its structures
+    warnings.filterwarnings("ignore", "Due to '_pack_'", DeprecationWarning)
+    from hdrh.histogram import HdrHistogram
 
 Integers = NDArray[np.int64]
 
