@@ -1,9 +1,24 @@
 """What the kernel knows of this process, and its page cache."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 from pathlib import Path
+from typing import BinaryIO
+
+MFD_CLOEXEC = 1
+
+
+def memory_file() -> BinaryIO:
+    """Writing to it adds neither to a process's resident set nor to its disk traffic.
+
+    A Python that was built for an old glibc, as conda's is, has no `os.memfd_create`.
+    """
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"spillq-bench", MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return os.fdopen(descriptor, "w+b", buffering=0)
 
 
 def fields_of(path: str) -> dict[str, str]:

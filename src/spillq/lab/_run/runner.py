@@ -19,6 +19,7 @@ from spillq.lab import _text
 from spillq.lab._errors import DismissedError, RunError
 from spillq.lab._run import child, latency, optimum
 from spillq.lab._run.journal import WIDTH, Journal
+from spillq.lab._run.linux import memory_file
 from spillq.lab._run.model import OPTIMAL, Figures, Job, Observed, Run, Settings
 from spillq.lab._workload.definition import Workload
 from spillq.lab._workload.replay import Replay
@@ -97,7 +98,7 @@ def dry_run(workload: Workload, replay: Replay | None, seed: int) -> Figures:
 
 def _work_out_optimum(run: Run, job: Job) -> None:
     assert job.budget is not None
-    with _memory_file() as journal:
+    with memory_file() as journal:
         figures = child.run(replace(job, virtual=True, cold=False), Journal(journal))[0].figures
         figures |= optimum.bound(_rows_of(journal), job.budget)
     del figures["peak_disk_bytes"], figures["seconds"]
@@ -113,7 +114,7 @@ def _rows_of(journal: BinaryIO) -> latency.Integers:
 
 
 def _measure(run: Run, job: Job) -> None:
-    with _memory_file() as journal:
+    with memory_file() as journal:
         _make_room(journal, job)
         observed = _in_a_process("run", job, journal, Observed)
         recovery: Figures = _in_a_process("recover", job, journal, Figures)
@@ -189,13 +190,8 @@ def _ratios(figures: Figures) -> Figures:
     }
 
 
-def _memory_file() -> BinaryIO:
-    """Writing to it adds neither to a process's resident set nor to its disk traffic."""
-    return os.fdopen(os.memfd_create("spillq-bench"), "w+b", buffering=0)
-
-
 def _in_a_process(task: str, job: Job, journal: BinaryIO, answer_type: type[T]) -> T:
-    with _memory_file() as answer, _memory_file() as output:
+    with memory_file() as answer, memory_file() as output:
         files = (answer.fileno(), journal.fileno())
         status = subprocess.run(
             [sys.executable, "-P", "-m", "spillq.lab._run.child", task, *map(str, files)],
