@@ -21,6 +21,12 @@ static const sq_item *model_at(const sq_page *base, unsigned at)
     return &base->items[at < base->count ? at : base->count - 1U];
 }
 
+/* Unused ones too, since a page is written as it is. */
+static bool has_same_bytes(const void *item, const void *other)
+{
+    return memcmp(item, other, sizeof(sq_item)) == 0;
+}
+
 static uint8_t *put(uint8_t *step, const sq_item *model, const sq_item *item)
 {
     uint8_t *next = step + PUT_HEADER;
@@ -48,8 +54,7 @@ size_t sq_difference_make(const sq_page *base, const sq_item *items, unsigned co
         const unsigned from = at;
         if ((size_t)(next - steps) + PUT_HEADER + sizeof(sq_item) >= room)
             return 0;
-        while (at < base->count && i < count &&
-               memcmp(&base->items[at], &items[i], sizeof *items) == 0)
+        while (at < base->count && i < count && has_same_bytes(&base->items[at], &items[i]))
             at++, i++;
         if (at > from) {
             *next++ = (uint8_t)(KEEP | (at - from));
