@@ -38,11 +38,10 @@ sq_status sq_take_window(sq_survey *survey, const sq_item *item)
 
 sq_status sq_replay_window(sq_survey *survey, const sq_record *record, bool early)
 {
-    uint64_t start = start_of(&record->digest);
-    sq_key first = sq_key_of(SQ_KIND_SEEN, record->object, start & ~(uint64_t)SQ_BUCKET_MASK),
-           last = {first.major, start | SQ_BUCKET_MASK};
+    sq_query bucket =
+        sq_query_bucket(sq_key_of(SQ_KIND_SEEN, record->object, start_of(&record->digest)));
     bool is_hidden = (survey->holes.marks & SQ_MARK_TIMED) &&
-                     sq_holes_touch(&survey->holes, first, sq_key_after(last));
+                     sq_holes_touch(&survey->holes, bucket.from, bucket.to);
     sq_known_queue *queue;
     if (record->is_transient || (early && !is_hidden))
         return SQ_OK;

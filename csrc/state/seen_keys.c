@@ -13,9 +13,8 @@ static sq_status find(sq_state *state, const sq_queue_state *queue, const sq_dig
     uint64_t start;
     memcpy(&start, digest->bytes, sizeof start);
     *vacant = sq_key_of(SQ_KIND_SEEN, queue->id, start);
-    sq_key first = {vacant->major, start & ~(uint64_t)SQ_BUCKET_MASK},
-           last = {vacant->major, start | SQ_BUCKET_MASK};
-    sq_query rest = sq_query_between(first, sq_key_after(last), SQ_MARK_TIMED);
+    sq_query rest = sq_query_bucket(*vacant);
+    sq_key first = rest.from;
     bool is_taken = false;
     /* Or else the search would start from the root, and sum up every changed page on its way. */
     SQ_TRY(sq_tree_seek(&state->tree, &state->seen_cursor, first, call));
@@ -24,7 +23,7 @@ static sq_status find(sq_state *state, const sq_queue_state *queue, const sq_dig
         if (!*item || memcmp(&(*item)->seen.digest, digest, sizeof *digest) == 0)
             break;
         is_taken |= (*item)->key.minor == start;
-        first.minor += (*item)->key.minor == first.minor && first.minor < last.minor;
+        first.minor += (*item)->key.minor == first.minor && first.minor < (start | SQ_BUCKET_MASK);
     }
     if (is_taken)
         *vacant = first;

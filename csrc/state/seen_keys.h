@@ -14,6 +14,14 @@ enum {
     SQ_BUCKET_MASK = 0xff
 };
 
+/* For the bucket that has this place. */
+static inline sq_query sq_query_bucket(sq_key place)
+{
+    sq_key first = {place.major, place.minor & ~(uint64_t)SQ_BUCKET_MASK},
+           last = {place.major, place.minor | SQ_BUCKET_MASK};
+    return sq_query_between(first, sq_key_after(last), SQ_MARK_TIMED);
+}
+
 /* When the key's window ends or ended, or 0. It claims the key's page. */
 sq_status sq_window_end(sq_state *state, const sq_queue_state *queue, const sq_digest *digest,
                         bool durable_only, int64_t *until, sq_call *call);
