@@ -82,9 +82,24 @@ void sq_reader_trim(sq_reader *reader)
     reader->uses_at_trim = reader->file_uses;
 }
 
-/* Closes the one that has been idle longest, unless even that is in use. At the limit it then
- * closes the latest, since readers that take turns need that last. */
-static void make_room_for_file(sq_reader *reader)
+static bool was_displaced(const sq_reader *reader, uint64_t start)
+{
+    for (uint64_t i = 0; i < sq_min(reader->displacements, SQ_READER_FILES); i++)
+        if (reader->displaced[i] == start)
+            return true;
+    return false;
+}
+
+static void displace(sq_reader *reader, uint64_t start)
+{
+    reader->displaced[reader->displacements++ % SQ_READER_FILES] = start;
+    sq_reader_drop_segment(reader, start);
+}
+
+/* Closes the one that has been idle longest, unless even that is in use and the reads have come
+ * back to a segment, which a pass along the log never does. At the limit it then closes the latest,
+ * since readers that take turns need that last. */
+static void make_room_for_file(sq_reader *reader, uint64_t start)
 {
     const sq_open_segment *idlest = reader->files, *latest = reader->files;
     if (reader->file_count < USUAL_FILES)
@@ -93,10 +108,11 @@ static void make_room_for_file(sq_reader *reader)
         idlest = reader->files[i].used_at < idlest->used_at ? &reader->files[i] : idlest;
         latest = reader->files[i].used_at > latest->used_at ? &reader->files[i] : latest;
     }
-    if (reader->file_uses - idlest->used_at > IDLE_AFTER * (uint64_t)reader->file_count)
-        sq_reader_drop_segment(reader, idlest->start);
+    if (!was_displaced(reader, start) ||
+        reader->file_uses - idlest->used_at > IDLE_AFTER * (uint64_t)reader->file_count)
+        displace(reader, idlest->start);
     else if (reader->file_count == SQ_READER_FILES)
-        sq_reader_drop_segment(reader, latest->start);
+        displace(reader, latest->start);
 }
 
 SQ_OUTLINED static sq_status add_file(sq_reader *reader, uint64_t start, sq_call *call)
@@ -107,7 +123,7 @@ SQ_OUTLINED static sq_status add_file(sq_reader *reader, uint64_t start, sq_call
     if (sq_defers_io(call) && !sq_is_warm(call->task, name.text, 0, 0))
         return sq_note_miss(call->task, name.text, 0, 0);
     sq_blocking(call);
-    make_room_for_file(reader);
+    make_room_for_file(reader, start);
     sq_open_segment *added = &reader->files[reader->file_count];
     SQ_TRY(sq_file_open(&added->file, reader->log->disk, name.text, SQ_DAMAGE, call));
     added->start = start;

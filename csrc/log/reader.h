@@ -51,6 +51,8 @@ typedef struct sq_reader {
     sq_open_segment files[SQ_READER_FILES];
     unsigned file_count;
     uint64_t file_uses, uses_at_trim;
+    uint64_t displaced[SQ_READER_FILES]; /* the latest segments closed to make room, in a ring */
+    uint64_t displacements;
     sq_body_reader *bodies; /* see log/body_reader.h */
 } sq_reader;
 
