@@ -451,7 +451,9 @@ typedef struct sq_fetch_limits {
     int64_t timeout;      /* how long to wait for the first */
     int64_t lease;        /* after which they are requeued; 0 for none */
     uint64_t stream_from; /* a body this large gets a reader, and is not loaded; 0 for none */
-    sq_demand *demand;    /* optional; its room ends as soon as a message is taken */
+    /* Optional, for this queue alone and for one call at a time. Calls with it share one place
+     * among the fetches that wait. That place and its room end as soon as a message is taken. */
+    sq_demand *demand;
 } sq_fetch_limits;
 
 typedef enum sq_settlement {

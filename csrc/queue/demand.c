@@ -1,7 +1,7 @@
 /* Opening and closing a consumer's demand. */
 #include <stdlib.h>
 
-#include "queue/notifications.h"
+#include "base/watch_list.h"
 #include "queue/perform.h"
 #include "queue/reservations.h"
 #include "queue/trim.h"
@@ -33,7 +33,7 @@ sq_status sq_demand_open(sq_store *store, sq_queue *const *queues, size_t queue_
     if (!demand)
         return sq_leave(engine->lock, SQ_FAIL_MEMORY(call), call);
     demand->engine = engine;
-    demand->turn = ++engine->turns;
+    demand->waiter.place.count = ++engine->turns;
     demand->queue_count = queue_count;
     sq_demand_set_room(demand, room);
     for (size_t i = 0; i < queue_count; i++)
@@ -103,6 +103,7 @@ sq_status sq_demand_close(sq_demand *demand, sq_call *call)
     SQ_TRY(sq_try_lock(engine->lock, call));
     bool releases = sq_takes_calls(engine->lock) && may_have_reserved(demand);
     bool refused = releases && call->non_blocking;
+    sq_watch_unlink(&demand->waiter.place);
     for (size_t i = 0; !refused && i < demand->queue_count; i++)
         unsubscribe(&demand->subscriptions[i]);
     sq_drop_lock(engine->lock);

@@ -154,7 +154,8 @@ void sq_resume_sweeps(sq_engine *engine)
 static sq_status sweep_step(sq_engine *engine, sq_queue *queue, const sq_sweep *s, sq_call *call)
 {
     int64_t next;
-    sq_end_turns(queue);
+    if (sq_has_turns_to_end(queue))
+        sq_wake_fetches(queue);
     sq_status status = do_what_is_due(engine, queue, s, &next, call);
     bool put_off = status == SQ_DISK_FULL && sq_task_of(call)->reclaimed &&
                    queue->policy.dead_letters && sq_outbox_is_crowded(engine);

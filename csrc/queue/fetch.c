@@ -1,5 +1,6 @@
 /* Fetching. A fetch picks each message under the lock, and pauses for whatever it has to read from
  * the disk. It changes nothing until it has read all that one frame is to take. */
+#include "base/watch_list.h"
 #include "paging/plugins.h"
 #include "paging/prefetch.h"
 #include "paging/spill.h"
@@ -57,8 +58,10 @@ static inline void note_taken(sq_engine *engine, const fetch *f, const sq_delive
         if (i % SQ_LEAF_ITEMS == SQ_LEAF_ITEMS - 1)
             sq_count_work(call, SQ_LEAF_ITEMS);
     }
-    if (f->limits->demand)
+    if (f->limits->demand) {
         sq_demand_set_room(f->limits->demand, 0);
+        sq_watch_unlink(&f->limits->demand->waiter.place);
+    }
     sq_keep_rates_fresh(queue, at);
     queue->delivered += count;
     if (lease_end > 0)
@@ -443,16 +446,29 @@ static inline sq_status prepare(sq_engine *engine, fetch *f, sq_call *call)
                                       : SQ_OK;
 }
 
+static bool awaits_turn(const fetch *f)
+{
+    return f->limits->demand && sq_awaits_turn(&f->limits->demand->waiter, f->queue);
+}
+
+/* Only in a shared store does it stay in line between calls, since that needs the timer. */
+static void sleep_in_line(sq_engine *engine, const fetch *f, sq_call *call)
+{
+    sq_demand *demand = f->limits->demand;
+    sq_waiter own = {.place.count = ++engine->turns}, *waiter = demand ? &demand->waiter : &own;
+    sq_wait_in_line(f->queue, waiter, f->deadline, call);
+    if (!demand || !engine->state->is_shared)
+        sq_watch_unlink(&waiter->place);
+}
+
 /* Its own dead letters are moved first, and may even come to this queue. */
 static sq_status wait_for_message(sq_engine *engine, const fetch *f, sq_call *call)
 {
     SQ_TRY(sq_may_wait(call));
     sq_follow_up(engine, call);
     SQ_TRY(sq_check_open(engine->lock, call));
-    if (sq_fetchable(f->queue) == 0 && !f->queue->state.deleted)
-        sq_wait_for_message(engine, f->queue,
-                            f->limits->demand ? f->limits->demand->turn : ++engine->turns,
-                            f->deadline, call);
+    if ((sq_fetchable(f->queue) == 0 || awaits_turn(f)) && !f->queue->state.deleted)
+        sleep_in_line(engine, f, call);
     return sq_check_open(engine->lock, call);
 }
 
@@ -472,7 +488,7 @@ SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_engine *engine, fetch *f, sq
     int64_t timeout = f->limits->count > 0 ? f->limits->timeout : 0;
     for (;;) {
         f->body_bytes = f->unconfirmed = 0;
-        sq_status status = take_batches(engine, f, call);
+        sq_status status = awaits_turn(f) ? SQ_OK : take_batches(engine, f, call);
         /* What has been taken is unacked now, so it must be returned if the store lives on. */
         if (f->deliveries->count > 0 && status != SQ_FAILED && !engine->lock->failed)
             return SQ_OK;
@@ -499,8 +515,9 @@ SQ_HOT static sq_status fetch_action(sq_engine *engine, void *arguments, sq_call
 {
     sq_status status;
     SQ_TRY(prepare(engine, arguments, call));
-    return take_fast(engine, arguments, &status, call) ? status
-                                                       : take_or_wait(engine, arguments, call);
+    return !awaits_turn(arguments) && take_fast(engine, arguments, &status, call)
+               ? status
+               : take_or_wait(engine, arguments, call);
 }
 
 SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
@@ -509,6 +526,9 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
     sq_deliveries_start(deliveries);
     if ((uint64_t)limits->lease > SQ_MAX_TIME)
         return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
+    if (limits->demand &&
+        (limits->demand->queue_count != 1 || limits->demand->subscriptions[0].queue != queue))
+        return SQ_FAIL(call, SQ_INVALID, "a fetch's demand must be for its queue alone");
     if (atomic_load_explicit(&queue->has_prefetching_plugin, memory_order_relaxed))
         sq_plugin_prefetch(queue->engine->paging, &queue->state, limits, call);
     sq_engine *engine = queue->engine;

@@ -38,30 +38,35 @@ void sq_check_watches(sq_queue *queue)
     sq_watches_notify(&queue->watches, has_come, queue);
 }
 
-static bool has_watch_in_line(const sq_watch *line)
+static bool has_lost_place(const sq_watch *place)
 {
-    while (line && line->event != SQ_HAS_TURN)
-        line = line->next;
-    return line != NULL;
+    const sq_waiter *waiter = (const sq_waiter *)place;
+    return place->event != SQ_HAS_TURN && !waiter->sleeper &&
+           sq_steady_time() - waiter->left_at >= SQ_PLACE_LASTS;
 }
 
 /* The latest turn is first in the list. */
 void sq_wake_fetches(sq_queue *queue)
 {
     uint64_t waiting = 0, wanted = sq_max(1, sq_fetchable(queue));
-    sq_watch **rest = &queue->fetches;
-    for (const sq_watch *fetch = *rest; fetch; fetch = fetch->next)
-        if (++waiting > wanted)
-            rest = &(*rest)->next;
-    if (waiting > wanted && has_watch_in_line(*rest))
+    sq_watch *woken = queue->fetches, *next;
+    for (sq_watch *each = woken; each; each = next) {
+        next = each->next;
+        if (has_lost_place(each)) {
+            woken = woken == each ? next : woken;
+            sq_watch_unlink(each);
+        } else if (++waiting > wanted) {
+            woken = woken->next;
+        }
+    }
+    if (waiting > wanted && sq_has_turns_to_end(queue))
         sq_sweep_by(queue->engine, queue, sq_now(queue->engine) + SQ_TURN_LASTS);
-    sq_watches_notify(rest, NULL, NULL);
-}
-
-void sq_end_turns(sq_queue *queue)
-{
-    if (sq_has_turns_to_end(queue))
-        sq_watches_notify(&queue->fetches, NULL, NULL);
+    for (; woken; woken = next) {
+        next = woken->next;
+        if (woken->event == SQ_HAS_TURN)
+            sq_watch_unlink(woken);
+        woken->notify(woken);
+    }
 }
 
 void sq_queue_wake_all(sq_queue *queue)
@@ -70,23 +75,35 @@ void sq_queue_wake_all(sq_queue *queue)
     sq_watches_notify(&queue->watches, NULL, NULL);
 }
 
-static void wake_fetch(sq_watch *watch)
+static void wake_fetch(sq_watch *place)
 {
-    sq_signal(watch->queue->engine->lock, watch->context);
+    sq_waiter *waiter = (sq_waiter *)place;
+    if (waiter->sleeper && !waiter->is_woken)
+        sq_signal(place->queue->engine->lock, waiter->sleeper);
+    waiter->is_woken = true;
 }
 
-void sq_wait_for_message(sq_engine *engine, sq_queue *queue, uint64_t turn, int64_t deadline,
-                         sq_call *call)
+static void join_line(sq_queue *queue, sq_watch *place)
+{
+    sq_watch **link = &queue->fetches;
+    while (*link && (*link)->count > place->count)
+        link = &(*link)->next;
+    place->notify = wake_fetch;
+    place->queue = queue;
+    sq_watch_link(link, place);
+}
+
+void sq_wait_in_line(sq_queue *queue, sq_waiter *waiter, int64_t deadline, sq_call *call)
 {
     pthread_cond_t woken;
-    sq_watch watch = {wake_fetch, &woken, .queue = queue, .count = turn};
-    sq_watch **place = &queue->fetches;
-    while (*place && (*place)->count > turn)
-        place = &(*place)->next;
     sq_condition_init(&woken);
-    sq_watch_link(place, &watch);
-    sq_let_go(engine->lock, call);
-    sq_wait(engine->lock, &woken, deadline, call);
-    sq_watch_unlink(&watch);
+    if (!waiter->place.link)
+        join_line(queue, &waiter->place);
+    waiter->sleeper = &woken;
+    waiter->is_woken = false;
+    sq_let_go(queue->engine->lock, call);
+    sq_wait(queue->engine->lock, &woken, deadline, call);
+    waiter->sleeper = NULL;
+    waiter->left_at = sq_steady_time();
     pthread_cond_destroy(&woken);
 }

@@ -5,8 +5,19 @@
 #include "queue/letter_sources.h"
 
 /* A watch only tells a program, which may be busy or stopped. If the message is still there after
- * so long, the rest of the line is woken too. */
+ * so long, the next in line is woken. */
 #define SQ_TURN_LASTS (5 * SQ_MILLISECOND)
+
+/* How long a fetch that waits in several calls keeps its place between two of them. */
+#define SQ_PLACE_LASTS (200 * SQ_MILLISECOND)
+
+/* A fetch in its queue's line. It stays there when it is woken, until it has taken a message. */
+typedef struct sq_waiter {
+    sq_watch place;          /* first. Its `count` is the turn. */
+    pthread_cond_t *sleeper; /* NULL while it is away */
+    int64_t left_at;         /* in steady time */
+    bool is_woken;
+} sq_waiter;
 
 /* Starts a watch for an event of its queue. */
 void sq_queue_watch(sq_watch *watch);
@@ -17,20 +28,25 @@ SQ_OUTLINED void sq_check_watches(sq_queue *queue);
 /* Wakes as many of the line as there are messages, those first with the earliest turns. */
 SQ_OUTLINED void sq_wake_fetches(sq_queue *queue);
 
+/* Then the timer is to call sq_wake_fetches. */
 static inline bool sq_has_turns_to_end(const sq_queue *queue)
 {
     return queue->fetches && sq_fetchable(queue) > 0 && queue->engine->state->session.id != 0;
 }
 
-/* For the timer. */
-void sq_end_turns(sq_queue *queue);
-
 /* For a queue that is deleted, or whose store fails or closes. */
 void sq_queue_wake_all(sq_queue *queue);
 
-/* Sleeps until one of those wakes it, or the deadline in steady time. It drops the lock. */
-void sq_wait_for_message(sq_engine *engine, sq_queue *queue, uint64_t turn, int64_t deadline,
-                         sq_call *call);
+/* Whether what the queue has is for those ahead of it. */
+static inline bool sq_awaits_turn(sq_waiter *waiter, const sq_queue *queue)
+{
+    waiter->is_woken &= sq_fetchable(queue) > 0;
+    return waiter->place.link && !waiter->is_woken;
+}
+
+/* Joins the line, and sleeps until one of those wakes it, or the deadline in steady time. It drops
+ * the lock. The caller takes it out of the line, with sq_watch_unlink. */
+void sq_wait_in_line(sq_queue *queue, sq_waiter *waiter, int64_t deadline, sq_call *call);
 
 static inline void sq_set_sweep(sq_engine *engine, sq_queue *queue, int64_t when)
 {

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "queue/limits.h"
-#include "queue/notifications.h"
 #include "queue/pending.h"
 #include "queue/removal.h"
 

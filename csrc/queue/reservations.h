@@ -10,7 +10,7 @@
 #ifndef SQ_RESERVATIONS_H
 #define SQ_RESERVATIONS_H
 
-#include "queue/queue.h"
+#include "queue/notifications.h"
 
 /* In place of the end of a lease. No receipt can settle such an entry. */
 #define SQ_RESERVED SQ_NEVER
@@ -26,7 +26,7 @@ struct sq_demand {
     sq_engine *engine;
     _Atomic uint64_t room;
     _Atomic int64_t since; /* when it last came to have room */
-    uint64_t turn;         /* so a fetch that waits in several calls keeps its place */
+    sq_waiter waiter;      /* so a fetch that waits in several calls keeps its place */
     size_t queue_count;
     sq_subscription subscriptions[];
 };

@@ -1,5 +1,6 @@
 import contextlib
 import multiprocessing
+import signal
 
 import pytest
 from store_tools import KIB, PATIENCE
@@ -19,8 +20,24 @@ def join(path):
         yield join
 
 
+def _report_a_wait(pipe):
+    """A call that waits runs signal handlers now and then. One may have run before it began."""
+    alarms = []
+
+    def count(*_):
+        alarms.append(None)
+        if len(alarms) < 3:
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        else:
+            pipe.send(None)
+
+    signal.signal(signal.SIGALRM, count)
+    count()
+
+
 def _obey(path, options, pipe):
     names = {"spillq": spillq, "path": path, "store": spillq.open(path, shared=True, **options)}
+    names["report_a_wait"] = lambda: _report_a_wait(pipe)
     while True:
         *steps, last = pipe.recv().split("; ")
         exec("\n".join(steps), names)
@@ -42,6 +59,11 @@ class Other:
     def start(self, code):
         """Statements with "; " between them, and then an expression for `result`."""
         self._pipe.send(code)
+
+    def start_waiting(self, code):
+        """Returns once the expression, which is a call that blocks, is waiting."""
+        *steps, last = code.split("; ")
+        self("; ".join([*steps, f"report_a_wait() or {last}"]))
 
     def result(self):
         assert self._pipe.poll(PATIENCE)
