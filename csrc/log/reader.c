@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/crc32c.h"
+#include "os/process.h"
 
 enum {
     LARGEST_WINDOW = 64 * 1024,
@@ -19,6 +20,8 @@ enum {
 void sq_reader_init(sq_reader *reader, sq_log *log, uint64_t budget)
 {
     *reader = (sq_reader){.log = log};
+    reader->most_files =
+        (unsigned)sq_max(USUAL_FILES, sq_min(SQ_READER_FILES, sq_most_descriptors() / 8));
     reader->window_budget = sq_max(LARGEST_WINDOW, sq_min(WINDOW_BUDGET, budget / 4));
     reader->share = reader->cache_limit = reader->shared.budget = budget - budget / 4;
 }
@@ -82,24 +85,9 @@ void sq_reader_trim(sq_reader *reader)
     reader->uses_at_trim = reader->file_uses;
 }
 
-static bool was_displaced(const sq_reader *reader, uint64_t start)
-{
-    for (uint64_t i = 0; i < sq_min(reader->displacements, SQ_READER_FILES); i++)
-        if (reader->displaced[i] == start)
-            return true;
-    return false;
-}
-
-static void displace(sq_reader *reader, uint64_t start)
-{
-    reader->displaced[reader->displacements++ % SQ_READER_FILES] = start;
-    sq_reader_drop_segment(reader, start);
-}
-
-/* Closes the one that has been idle longest, unless even that is in use and the reads have come
- * back to a segment, which a pass along the log never does. At the limit it then closes the latest,
- * since readers that take turns need that last. */
-static void make_room_for_file(sq_reader *reader, uint64_t start)
+/* Closes the one that has been idle longest, unless even that is in use. At the limit it then
+ * closes the latest, since readers that take turns need that last. */
+static void make_room_for_file(sq_reader *reader)
 {
     const sq_open_segment *idlest = reader->files, *latest = reader->files;
     if (reader->file_count < USUAL_FILES)
@@ -108,11 +96,10 @@ static void make_room_for_file(sq_reader *reader, uint64_t start)
         idlest = reader->files[i].used_at < idlest->used_at ? &reader->files[i] : idlest;
         latest = reader->files[i].used_at > latest->used_at ? &reader->files[i] : latest;
     }
-    if (!was_displaced(reader, start) ||
-        reader->file_uses - idlest->used_at > IDLE_AFTER * (uint64_t)reader->file_count)
-        displace(reader, idlest->start);
-    else if (reader->file_count == SQ_READER_FILES)
-        displace(reader, latest->start);
+    if (reader->file_uses - idlest->used_at > IDLE_AFTER * (uint64_t)reader->file_count)
+        sq_reader_drop_segment(reader, idlest->start);
+    else if (reader->file_count == reader->most_files)
+        sq_reader_drop_segment(reader, latest->start);
 }
 
 SQ_OUTLINED static sq_status add_file(sq_reader *reader, uint64_t start, sq_call *call)
@@ -123,7 +110,7 @@ SQ_OUTLINED static sq_status add_file(sq_reader *reader, uint64_t start, sq_call
     if (sq_defers_io(call) && !sq_is_warm(call->task, name.text, 0, 0))
         return sq_note_miss(call->task, name.text, 0, 0);
     sq_blocking(call);
-    make_room_for_file(reader, start);
+    make_room_for_file(reader);
     sq_open_segment *added = &reader->files[reader->file_count];
     SQ_TRY(sq_file_open(&added->file, reader->log->disk, name.text, SQ_DAMAGE, call));
     added->start = start;

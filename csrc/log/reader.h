@@ -50,9 +50,8 @@ typedef struct sq_reader {
     uint64_t share;       /* the most that that may be */
     sq_open_segment files[SQ_READER_FILES];
     unsigned file_count;
+    unsigned most_files; /* leaves nearly all of the process's descriptors to the program */
     uint64_t file_uses, uses_at_trim;
-    uint64_t displaced[SQ_READER_FILES]; /* the latest segments closed to make room, in a ring */
-    uint64_t displacements;
     sq_body_reader *bodies; /* see log/body_reader.h */
 } sq_reader;
 

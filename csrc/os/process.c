@@ -1,6 +1,7 @@
 #include "os/process.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "base/call.h"
@@ -64,4 +65,10 @@ static void count_fork(void)
 __attribute__((constructor)) static void watch_for_forks(void)
 {
     SQ_ASSERT(pthread_atfork(NULL, NULL, count_fork) == 0);
+}
+
+uint64_t sq_most_descriptors(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }

@@ -1,4 +1,4 @@
-/* What the core needs from its process: waits, threads, and notice of a fork. */
+/* What the core needs from its process: waits, threads, limits, and notice of a fork. */
 #ifndef SQ_PROCESS_H
 #define SQ_PROCESS_H
 
@@ -30,6 +30,9 @@ int sq_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
 /* Gives the heap's free pages back to the system, where the allocator can be told to. */
 void sq_return_memory(void);
+
+/* How many files the process may have open. */
+uint64_t sq_most_descriptors(void);
 
 /* Differs in a forked child from what it was in the parent. */
 extern unsigned sq_fork_generation;

@@ -52,7 +52,4 @@ bool sq_sockets_await(const sq_socket *first, const sq_socket *second, int64_t t
 /* Ends every wait on it, in any thread. It need not be open. */
 void sq_socket_shut(const sq_socket *socket);
 
-/* How many descriptors the process may have. */
-uint64_t sq_most_descriptors(void);
-
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "os/process.h"
 #include "share/channel.h"
 #include "store/open.h"
 

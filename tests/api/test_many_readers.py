@@ -1,10 +1,14 @@
 """Queues that are drained in turn do not undo each other's reading."""
 
 import contextlib
-from pathlib import Path
+import resource
+from pathlib import Path, PosixPath
 
 import pytest
+from child_process import run
 from store_tools import KIB, MIB, body_for
+
+import spillq
 
 SIZE = 256
 
@@ -57,3 +61,18 @@ def test_segments_stay_open_only_while_they_are_read_in_turn(
         for queue in store.queues.values():
             queue.fetch_many(200)
     assert least <= open_segments(path) <= most
+
+
+@pytest.mark.parametrize(("limit", "most"), [(64, 12), (256, 32)])
+def test_a_low_limit_on_open_files_keeps_fewer_segments_open(open_store, path, limit, most):
+    def read_in_turn(path, limit):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        with spillq.open(path, background=False) as store:
+            before = len([*PosixPath("/dev/fd").iterdir()])
+            for queue in store.queues.values():
+                queue.fetch()
+            print(len([*PosixPath("/dev/fd").iterdir()]) - before)
+
+    with open_store(segment_size=64 * KIB) as store:
+        fill_in_bursts(store, 90, 200)
+    assert most - 1 <= int(run(read_in_turn, path, limit)) <= most + 1

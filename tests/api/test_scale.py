@@ -1,7 +1,6 @@
 """Edges of size, and costs that must not grow with the backlog."""
 
 import resource
-from pathlib import Path
 
 import pytest
 from child_process import run
@@ -34,18 +33,6 @@ def test_two_thousand_queues_on_sixty_four_descriptors(path):
             print(sum(drain(store.queues[str(n)]) == [body] for n, body in enumerate(sent)))
 
     assert run(fill_and_drain, path) == "2000"
-
-
-def test_a_pass_along_the_log_keeps_few_segments_open(open_store, reopen):
-    options = {"segment_size": 4 * KIB, "background": False}
-    store, sent = open_store(**options), numbered(100, 3 * KIB)
-    store.declare_queue("q")
-    for body in sent:
-        store.queues["q"].enqueue(body)
-    queue = reopen(store, **options).queues["q"]
-    before = len([*Path("/dev/fd").iterdir()])
-    assert [queue.fetch().body for _ in sent] == sent
-    assert len([*Path("/dev/fd").iterdir()]) - before <= 16
 
 
 @pytest.mark.parametrize("call", ["fetch elsewhere", "stats", "cancel", "purge", "delete"])
