@@ -154,8 +154,6 @@ void sq_resume_sweeps(sq_engine *engine)
 static sq_status sweep_step(sq_engine *engine, sq_queue *queue, const sq_sweep *s, sq_call *call)
 {
     int64_t next;
-    if (sq_has_turns_to_end(queue))
-        sq_wake_fetches(queue);
     sq_status status = do_what_is_due(engine, queue, s, &next, call);
     bool put_off = status == SQ_DISK_FULL && sq_task_of(call)->reclaimed &&
                    queue->policy.dead_letters && sq_outbox_is_crowded(engine);
@@ -165,8 +163,7 @@ static sq_status sweep_step(sq_engine *engine, sq_queue *queue, const sq_sweep *
         sq_set_sweep(engine, queue, s->now + RETRY_AFTER);
     else if (status == SQ_OK)
         sq_set_sweep(engine, queue, next);
-    if (sq_has_turns_to_end(queue))
-        sq_sweep_by(engine, queue, s->now + SQ_TURN_LASTS);
+    sq_end_turns(queue, s->now);
     return put_off ? SQ_OK : status;
 }
 

@@ -451,13 +451,12 @@ static bool awaits_turn(const fetch *f)
     return f->limits->demand && sq_awaits_turn(&f->limits->demand->waiter, f->queue);
 }
 
-/* Only in a shared store does it stay in line between calls, since that needs the timer. */
 static void sleep_in_line(sq_engine *engine, const fetch *f, sq_call *call)
 {
     sq_demand *demand = f->limits->demand;
     sq_waiter own = {.place.count = ++engine->turns}, *waiter = demand ? &demand->waiter : &own;
     sq_wait_in_line(f->queue, waiter, f->deadline, call);
-    if (!demand || !engine->state->is_shared)
+    if (!demand || !sq_keeps_turns(engine))
         sq_watch_unlink(&waiter->place);
 }
 
@@ -514,10 +513,13 @@ SQ_HOT SQ_OUTLINED static sq_status take_or_wait(sq_engine *engine, fetch *f, sq
 SQ_HOT static sq_status fetch_action(sq_engine *engine, void *arguments, sq_call *call)
 {
     sq_status status;
-    SQ_TRY(prepare(engine, arguments, call));
-    return !awaits_turn(arguments) && take_fast(engine, arguments, &status, call)
-               ? status
-               : take_or_wait(engine, arguments, call);
+    fetch *f = arguments;
+    const sq_demand *demand = f->limits->demand;
+    SQ_TRY(prepare(engine, f, call));
+    if (demand && (demand->queue_count != 1 || demand->subscriptions[0].queue != f->queue))
+        return SQ_FAIL(call, SQ_INVALID, "a fetch's demand must be for its queue alone");
+    return !awaits_turn(f) && take_fast(engine, f, &status, call) ? status
+                                                                  : take_or_wait(engine, f, call);
 }
 
 SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_deliveries *deliveries,
@@ -526,9 +528,6 @@ SQ_HOT sq_status sq_fetch(sq_queue *queue, const sq_fetch_limits *limits, sq_del
     sq_deliveries_start(deliveries);
     if ((uint64_t)limits->lease > SQ_MAX_TIME)
         return SQ_FAIL(call, SQ_INVALID, "a lease is out of range");
-    if (limits->demand &&
-        (limits->demand->queue_count != 1 || limits->demand->subscriptions[0].queue != queue))
-        return SQ_FAIL(call, SQ_INVALID, "a fetch's demand must be for its queue alone");
     if (atomic_load_explicit(&queue->has_prefetching_plugin, memory_order_relaxed))
         sq_plugin_prefetch(queue->engine->paging, &queue->state, limits, call);
     sq_engine *engine = queue->engine;

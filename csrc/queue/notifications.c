@@ -25,7 +25,7 @@ void sq_queue_watch(sq_watch *watch)
     sq_queue *queue = watch->queue;
     if (has_come(queue, watch)) {
         watch->notify(watch);
-    } else if (watch->event == SQ_HAS_TURN && queue->engine->state->is_shared) {
+    } else if (watch->event == SQ_HAS_TURN && sq_keeps_turns(queue->engine)) {
         watch->count = ++queue->engine->turns;
         sq_watch_link(&queue->fetches, watch);
     } else {
@@ -45,28 +45,63 @@ static bool has_lost_place(const sq_watch *place)
            sq_steady_time() - waiter->left_at >= SQ_PLACE_LASTS;
 }
 
-/* The latest turn is first in the list. */
-void sq_wake_fetches(sq_queue *queue)
+/* Wakes those from `first` on, which have waited longer: the latest turn is first in the list. */
+static void wake_from(sq_watch *first)
+{
+    for (sq_watch *each = first, *next; each; each = next) {
+        next = each->next;
+        if (each->event == SQ_HAS_TURN) {
+            each->queue->turn_ends_at = sq_now(each->queue->engine) + SQ_TURN_LASTS;
+            sq_watch_unlink(each);
+        }
+        each->notify(each);
+    }
+}
+
+/* Finds the part of the line that has a waiter for each message, or all of it. */
+static sq_watch *find_head_of_line(sq_queue *queue, bool counts_watches)
 {
     uint64_t waiting = 0, wanted = sq_max(1, sq_fetchable(queue));
-    sq_watch *woken = queue->fetches, *next;
-    for (sq_watch *each = woken; each; each = next) {
+    for (sq_watch *each = queue->fetches, *next; each; each = next) {
         next = each->next;
-        if (has_lost_place(each)) {
-            woken = woken == each ? next : woken;
+        if (has_lost_place(each))
             sq_watch_unlink(each);
-        } else if (++waiting > wanted) {
-            woken = woken->next;
-        }
+        else
+            waiting += counts_watches || each->event != SQ_HAS_TURN;
     }
-    if (waiting > wanted && sq_has_turns_to_end(queue))
-        sq_sweep_by(queue->engine, queue, sq_now(queue->engine) + SQ_TURN_LASTS);
-    for (; woken; woken = next) {
-        next = woken->next;
-        if (woken->event == SQ_HAS_TURN)
-            sq_watch_unlink(woken);
-        woken->notify(woken);
-    }
+    sq_watch *first = queue->fetches;
+    for (; first && waiting >= wanted; first = first->next)
+        if ((counts_watches || first->event != SQ_HAS_TURN) && waiting-- == wanted)
+            break;
+    return first;
+}
+
+static bool has_turns_to_end(const sq_queue *queue)
+{
+    return queue->fetches && sq_fetchable(queue) > 0 && sq_keeps_turns(queue->engine);
+}
+
+static void expect_end_of_turn(sq_queue *queue, int64_t now)
+{
+    sq_sweep_by(queue->engine, queue,
+                queue->turn_ends_at > now ? queue->turn_ends_at : now + SQ_TURN_LASTS);
+}
+
+void sq_wake_fetches(sq_queue *queue)
+{
+    sq_watch *first = find_head_of_line(queue, true);
+    bool is_whole_line = first == queue->fetches;
+    wake_from(first);
+    if (!is_whole_line && has_turns_to_end(queue))
+        expect_end_of_turn(queue, sq_now(queue->engine));
+}
+
+void sq_end_turns(sq_queue *queue, int64_t now)
+{
+    if (has_turns_to_end(queue) && queue->turn_ends_at <= now)
+        wake_from(find_head_of_line(queue, false));
+    if (has_turns_to_end(queue))
+        expect_end_of_turn(queue, now);
 }
 
 void sq_queue_wake_all(sq_queue *queue)

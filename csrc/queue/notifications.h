@@ -5,7 +5,7 @@
 #include "queue/letter_sources.h"
 
 /* A watch only tells a program, which may be busy or stopped. If the message is still there after
- * so long, the next in line is woken. */
+ * so long, the watches behind it are woken too. */
 #define SQ_TURN_LASTS (5 * SQ_MILLISECOND)
 
 /* How long a fetch that waits in several calls keeps its place between two of them. */
@@ -28,11 +28,14 @@ SQ_OUTLINED void sq_check_watches(sq_queue *queue);
 /* Wakes as many of the line as there are messages, those first with the earliest turns. */
 SQ_OUTLINED void sq_wake_fetches(sq_queue *queue);
 
-/* Then the timer is to call sq_wake_fetches. */
-static inline bool sq_has_turns_to_end(const sq_queue *queue)
+/* Only a store that may be shared keeps a line beyond single calls, since that needs the timer. */
+static inline bool sq_keeps_turns(const sq_engine *engine)
 {
-    return queue->fetches && sq_fetchable(queue) > 0 && queue->engine->state->session.id != 0;
+    return engine->state->session.id != 0;
 }
+
+/* For the timer. Ends the turns that are over, and has the timer come back while there are more. */
+void sq_end_turns(sq_queue *queue, int64_t now);
 
 /* For a queue that is deleted, or whose store fails or closes. */
 void sq_queue_wake_all(sq_queue *queue);

@@ -59,6 +59,7 @@ struct sq_queue {
 
     /* Those who wait for it. */
     sq_watch *watches, *fetches;
+    int64_t turn_ends_at; /* of the watch that was last woken from `fetches` */
     sq_subscription *subscriptions;
     sq_receipts reserved;
 

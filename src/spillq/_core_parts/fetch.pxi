@@ -65,7 +65,11 @@ cdef int wait_and_take(
             limits.timeout = next_slice(wait)
             take_now(queue, taken, limits)
             if taken.count > 0 or not keep_waiting(wait):
-                return demand.shut(None)
+                break
+        if taken.count == 0 and queue.engine.is_shared:  # one that is kept for another's turn
+            limits.demand, limits.timeout = NULL, 0
+            take_now(queue, taken, limits)
+        return demand.shut(None)
     except BaseException:
         take_back(queue, taken)
         demand.shut(None)
