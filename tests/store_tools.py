@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import random
 import signal
 import threading
 import time
@@ -11,6 +12,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 START = 1_700_000_000
 PATIENCE = 60  # seconds; reached only by a test that is failing
+MANY_KEYS = 30_000
 TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
 
 
@@ -38,6 +40,14 @@ def drain(queue):
         drained += bodies(batch)
         queue.ack_many(batch)
     return drained
+
+
+def replace_scattered(queue, body):
+    """Among so many keys, a `memory_budget` of 2 MiB keeps most changed index pages as deltas."""
+    keys = random.Random(body).sample(range(MANY_KEYS), 3000) if len(queue) else range(MANY_KEYS)
+    for key in keys:
+        queue.enqueue(b"%d %s" % (key, body), coalesce_key=str(key))
+    return {key: b"%d %s" % (key, body) for key in keys}
 
 
 def wait_until(condition):

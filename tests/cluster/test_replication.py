@@ -18,6 +18,7 @@ from store_tools import (
     body_for,
     drain,
     numbered,
+    replace_scattered,
     take_all_free_space,
     wait_until,
 )
@@ -64,6 +65,24 @@ def test_every_kind_of_state_is_on_each_node_and_opens_alone(three):
             assert drain(copy.queues["dead"]) == [b"rejected", b"shared"]
             assert copy.queues["q"].stats().delayed == 1
             assert copy.namespace("tenant").table("results").get(b"key") == b"value"
+
+
+def test_followers_keep_more_keys_than_their_caches_hold(nodes):
+    options = {"memory_budget": 2 * MIB, "segment_size": MIB}
+    nodes.start("ab", **options)
+    nodes.await_in_sync("ab")
+    queue = nodes.running["a"].wait_to_lead().declare_queue("q")
+    latest = replace_scattered(queue, b"first") | replace_scattered(queue, b"second")
+    nodes.start("c", **options)
+    latest |= replace_scattered(queue, b"third")
+    nodes.running["a"].wait_to_lead().sync()
+    store = nodes.lead_with("b")
+    latest |= replace_scattered(store.queues["q"], b"fourth")
+    store.sync()
+    nodes.await_in_sync("abc")
+    nodes.stop("cab")
+    for name in "abc":
+        assert sorted(alone(nodes.home / name)) == sorted(latest.values())
 
 
 def test_a_handover_keeps_the_order_redelivers_what_was_held_and_never_reuses_an_id(three):
