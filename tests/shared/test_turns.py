@@ -95,7 +95,7 @@ def line_of_watches(store, queue, count):
 
 
 def test_idle_consumers_do_not_take_a_turn_each(join):
-    store = join()
+    store, _ = join(), join()
     queue = store.declare_queue("q")
     pipe, line = line_of_watches(store, queue, 2 * 200 * int(PATIENCE))  # 200 turns a second
     queue.enqueue(b"")
@@ -103,10 +103,10 @@ def test_idle_consumers_do_not_take_a_turn_each(join):
 
 
 def test_the_end_of_one_turn_does_not_cut_the_next_short(join):
-    store = join()
+    store, _ = join(), join()
     queue = store.declare_queue("q")
     turns = []
-    while len(turns) < 5:
+    for _ in range(20):
         pipe, line = line_of_watches(store, queue, 3)
         queue.enqueue(b"")
         queue.purge()
