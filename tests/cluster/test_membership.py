@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 
+import msgspec
 import pytest
 import trustme
 from click.testing import CliRunner
@@ -235,6 +236,23 @@ def test_a_record_that_was_restored_stops_the_node(nodes):
     etcd, key = Etcd([nodes.url], None, None), f"/spillq/{nodes.name}/record"
     record = json.loads(etcd.read("/spillq/")[key].data)
     etcd.put_if({}, [Put(key, json.dumps(record | {"serial": record["serial"] - 1}).encode())])
+    wait_until(lambda: nodes.running["a"]._failure)
+    with pytest.raises(ClusterError, match="has an old record"):
+        nodes.running["a"].wait_to_lead()
+
+
+def test_a_restore_that_undoes_a_leaders_write_before_its_next_read_stops_it(nodes, monkeypatch):
+    write = Registry.write
+
+    def write_and_restore(registry, view, record, *arguments, **options):
+        written = write(registry, view, record, *arguments, **options)
+        if record.has_begun:
+            key = f"/spillq/{nodes.name}/record"
+            registry.etcd.put_if({}, [Put(key, msgspec.json.encode(view.record))])
+        return written
+
+    monkeypatch.setattr(Registry, "write", write_and_restore)
+    nodes.start("a", replicas=1)
     wait_until(lambda: nodes.running["a"]._failure)
     with pytest.raises(ClusterError, match="has an old record"):
         nodes.running["a"].wait_to_lead()

@@ -43,6 +43,7 @@ class Parts(NamedTuple):
     directory: Directory
     following: Following
     read_view: Callable[[], View | None]  # None while etcd does not answer
+    write_record: Callable[[View, Record], View | None]  # None if it has changed since the view
     closing: threading.Event
     offer: Callable[[Store | None], None]
 
@@ -193,7 +194,7 @@ class Leadership:
 
     def _write(self, record: Record) -> None:
         with contextlib.suppress(ClusterError):  # a later read will tell
-            self._view = self._parts.registry.write(self._view, record) or self._view
+            self._view = self._parts.write_record(self._view, record) or self._view
 
     # ---- Before the store opens ----
 

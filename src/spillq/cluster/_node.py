@@ -20,7 +20,7 @@ from spillq.cluster._following import Following
 from spillq.cluster._leading import TICK, Leadership, Parts
 from spillq.cluster._link import Credentials, Link
 from spillq.cluster._peers import PeerPort
-from spillq.cluster._record import LEASE_SECONDS, Registry, View
+from spillq.cluster._record import LEASE_SECONDS, Record, Registry, View
 from spillq.cluster._status import Status, status_of
 
 if TYPE_CHECKING:
@@ -212,6 +212,12 @@ class Node:
         self._following.hear_of(view.record.term, view.record.serial)
         return view
 
+    def _write_record(self, view: View, record: Record, lease: int = 0) -> View | None:
+        """It counts as heard from etcd, so the next read shows a restore that has undone it."""
+        if written := self._registry.write(view, record, lease):
+            self._view = written
+        return written
+
     def _is_opposed(self, view: View) -> bool:
         reports = _election.canvass(self._credentials, view.record, self.name)
         objection = _election.objection(view.record, self.name, self._following.holding, reports)
@@ -234,8 +240,7 @@ class Node:
         term = max(record.term, self._following.holding.epoch) + 1
         lease = self._registry.etcd.grant(LEASE_SECONDS)
         elected = structs.replace(record, term=term, leader=self.name, successor=None)
-        if won := self._registry.write(view, elected, lease):
-            self._view = won
+        if won := self._write_record(view, elected, lease):
             try:
                 self._following.hear_of(term, won.record.serial)
                 self._has_room = True
@@ -263,6 +268,7 @@ class Node:
                 self._directory,
                 self._following,
                 self._read_view,
+                self._write_record,
                 self._closing,
                 self._offer,
             )
