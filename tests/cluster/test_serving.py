@@ -86,6 +86,7 @@ def test_clients_of_any_node_outlive_a_kill_a_stop_and_the_loss_of_a_majority(no
     leader.process.send_signal(signal.SIGTERM)
     publish(servers["a"], b"3")
     assert leader.process.wait() == 0
+    publish(servers["a"], b"4")  # the old leader may have confirmed the last, but not this
 
     leader = servers.pop(nodes.cluster.status().leader)
     servers.popitem()[1].process.kill()
@@ -96,7 +97,7 @@ def test_clients_of_any_node_outlive_a_kill_a_stop_and_the_loss_of_a_majority(no
             channel.basic_get("q")[2]
             for _ in range(channel.queue_declare("q", True).method.message_count)
         ]
-        assert [*dict.fromkeys(got)] == [b"1", b"2", b"3"]
+        assert [*dict.fromkeys(got)] == [b"1", b"2", b"3", b"4"]
     connection = leader.connect()
     connection.add_on_connection_blocked_callback(
         lambda _, frame: reasons.append(frame.method.reason)
@@ -104,7 +105,7 @@ def test_clients_of_any_node_outlive_a_kill_a_stop_and_the_loss_of_a_majority(no
     channel = connection.channel()
 
     def is_told():
-        channel.basic_publish("", "q", b"4", PERSISTENT)
+        channel.basic_publish("", "q", b"5", PERSISTENT)
         connection.process_data_events(0.1)
         return reasons
 
