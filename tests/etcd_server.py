@@ -1,5 +1,7 @@
 """A real etcd, which a test starts for itself."""
 
+import atexit
+import contextlib
 import shutil
 import socket
 import subprocess
@@ -7,11 +9,20 @@ import subprocess
 from store_tools import wait_until
 
 PROGRAM = shutil.which("etcd")
+PORTS = range(23_000, 32_000)  # below those that the system gives out
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays free while its server is down. A UDP socket on it keeps other test processes off."""
+    for port in PORTS:
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        with contextlib.suppress(OSError):
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            atexit.register(claim.close)
+            return port
+        claim.close()
+    raise OSError(f"no port is free in {PORTS}")
 
 
 class EtcdServer:
@@ -20,6 +31,7 @@ class EtcdServer:
     def __init__(self, directory, *flags, url=None, name="only", peers=None, prefix=()):
         self.url = url or f"http://127.0.0.1:{free_port()}"
         self.directory, self.process = directory, None
+        self._log = directory.with_suffix(".log")
         peers = peers or {name: f"http://127.0.0.1:{free_port()}"}
         self._command = [
             *prefix,
@@ -31,9 +43,8 @@ class EtcdServer:
         ]
 
     def start(self):
-        self.process = subprocess.Popen(
-            self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log)
         return self
 
     def wait(self, tls=None, login=None):
@@ -42,7 +53,7 @@ class EtcdServer:
         client = _etcd.Etcd([self.url], tls, login)
 
         def answers():
-            assert self.process.poll() is None, "etcd has exited"
+            assert self.process.poll() is None, f"etcd has exited: {self._log.read_text()[-2000:]}"
             try:
                 client.read("/")
             except ClusterError:
