@@ -5,7 +5,7 @@ import shutil
 import pytest
 from store_tools import KIB, wait_until
 
-from spillq.cluster import Cluster, _in_sync, _node, _record
+from spillq.cluster import Cluster, _etcd, _in_sync, _node, _record
 
 NUMBERS = itertools.count()
 
@@ -15,6 +15,7 @@ def _patience(monkeypatch):
     """Nodes in this process stop in good order, so only a busy machine would run these out."""
     monkeypatch.setattr(_node, "LEASE_SECONDS", 60)
     monkeypatch.setattr(_record, "LEASE_SECONDS", 60)
+    monkeypatch.setattr(_etcd, "TIMEOUT", 20)
     monkeypatch.setattr(_in_sync, "PATIENCE", 60)
 
 

@@ -258,6 +258,21 @@ def test_a_restore_that_undoes_a_leaders_write_before_its_next_read_stops_it(nod
         nodes.running["a"].wait_to_lead()
 
 
+def test_a_win_that_etcd_does_not_report_leaves_no_lease_behind(nodes, monkeypatch):
+    write = Registry.write
+
+    def write_unanswered(registry, view, record, lease=0, **options):
+        written = write(registry, view, record, lease, **options)
+        if lease:
+            monkeypatch.setattr(Registry, "write", write)
+            raise ClusterError("etcd does not answer")
+        return written
+
+    monkeypatch.setattr(Registry, "write", write_unanswered)
+    nodes.start("a", replicas=1)
+    assert nodes.running["a"].wait_to_lead(20)  # a lease lasts longer in these tests
+
+
 def issue(directory, name, authority=None):
     authority, files = authority or trustme.CA(), [directory / f"{name}.{x}" for x in ("ca", "pem")]
     authority.cert_pem.write_to_path(files[0])

@@ -240,18 +240,19 @@ class Node:
         term = max(record.term, self._following.holding.epoch) + 1
         lease = self._registry.etcd.grant(LEASE_SECONDS)
         elected = structs.replace(record, term=term, leader=self.name, successor=None)
-        if won := self._write_record(view, elected, lease):
-            try:
+        won = None
+        try:
+            if won := self._write_record(view, elected, lease):
                 self._following.hear_of(term, won.record.serial)
                 self._has_room = True
                 self._lead(won, lease)
-            except Exception:
-                with contextlib.suppress(ClusterError):  # it runs out anyway
-                    self._registry.etcd.revoke(lease)
-                raise
-            finally:
-                if not self._closing.is_set():
-                    self._open_log()
+        except Exception:  # even a write that got no answer may have won
+            with contextlib.suppress(ClusterError):  # it runs out anyway
+                self._registry.etcd.revoke(lease)
+            raise
+        finally:
+            if won and not self._closing.is_set():
+                self._open_log()
 
     def _open_log(self) -> None:
         try:
