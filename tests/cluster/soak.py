@@ -6,6 +6,7 @@ It needs root, for network namespaces and loop devices. It exits with 1 if a pro
 import argparse
 import collections
 import contextlib
+import faulthandler
 import logging
 import os
 import random
@@ -154,6 +155,7 @@ class Driver:
         deadline = time.monotonic() + PATIENCE
         while not condition():
             if time.monotonic() > deadline:
+                faulthandler.dump_traceback()  # where each client is
                 raise SystemExit(f"Gave up waiting for {what}: {self.status()}")
             for machine in self.machines.values():
                 machine.start()
@@ -275,7 +277,12 @@ def main():
     with tempfile.TemporaryDirectory() as directory:
         home = options.keep or Path(directory)
         home.mkdir(exist_ok=not options.keep)
-        return soak(home, options.faults, options.seed, options.confirm_early)
+        try:
+            return soak(home, options.faults, options.seed, options.confirm_early)
+        except SystemExit:
+            for log in sorted(home.glob("*.log")):
+                print(f"The end of {log.name}:", *log.read_text().splitlines()[-40:], sep="\n")
+            raise
 
 
 if __name__ == "__main__":
