@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import socket
 import struct
 
@@ -32,16 +33,36 @@ async def passed_on(host):
                 await forwarder.close()
 
 
+def reset(client):
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    client.close()
+
+
 def test_the_leader_hears_of_a_client_that_has_been_reset():
     async def run():
         async with passed_on("127.0.0.1") as (client, reader, _):
             client.sendall(b"hello")
             assert await reader.readexactly(5) == b"hello"
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            client.close()
+            reset(client)
             assert await reader.read() == b""
 
     uvloop.run(run())
+
+
+def test_an_answer_for_a_client_that_has_gone_is_dropped_without_an_error(caplog):
+    async def run():
+        async with passed_on("127.0.0.1") as (client, reader, writer):
+            client.sendall(b"hello")
+            assert await reader.readexactly(5) == b"hello"
+            reset(client)
+            assert await reader.read() == b""
+            while not writer.is_closing():  # until the follower has closed its end too
+                writer.write(b"too late")
+                await asyncio.sleep(0.01)
+
+    uvloop.run(run())
+    gc.collect()  # which is when asyncio logs the error of a task that nobody awaited
+    assert not caplog.records
 
 
 def test_a_client_from_another_machine_does_not_look_local_to_the_leader(monkeypatch):

@@ -18,7 +18,8 @@ Target = tuple[str, int]
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.suppress(OSError):
-        while data := await reader.read(CHUNK):
+        # uvloop raises RuntimeError for a write to a transport that has closed.
+        while (data := await reader.read(CHUNK)) and not writer.is_closing():
             writer.write(data)
             await writer.drain()
     with contextlib.suppress(OSError):  # after a reset too, or the leader would keep the session
