@@ -49,7 +49,8 @@ class Machine(contextlib.ExitStack):
         self.name, self.address, self.node = name, address_of(name), None
         self._disk, self._image, self._clock = (home / f"{name}.{x}" for x in ("disk", "img", "at"))
         self._program = CONFIRM_EARLY * confirms_early + SERVE
-        self._tls, self._log = tls, self.enter_context((home / f"{name}.log").open("a"))
+        self.log = home / f"{name}.log"
+        self._tls, self._output = tls, self.enter_context(self.log.open("a"))
         self._plug_in()
         self._make_disk()
         self.step_clock(0)
@@ -114,8 +115,8 @@ class Machine(contextlib.ExitStack):
         self.node = subprocess.Popen(
             [*self._inside, sys.executable, "-c", self._program, "serve", self.store, *words],
             env=os.environ | environment,
-            stdout=self._log,
-            stderr=self._log,
+            stdout=self._output,
+            stderr=self._output,
         )
 
     def kill(self):

@@ -31,8 +31,7 @@ PATIENCE = 120
 # ---- Clients ----
 
 
-@contextlib.contextmanager
-def channel_to_any_node(queue):
+def connect_to_any_node():
     parameters = pika.ConnectionParameters(
         address_of(random.choice(NAMES)),
         credentials=pika.PlainCredentials(USER, PASSWORD),
@@ -41,7 +40,15 @@ def channel_to_any_node(queue):
         socket_timeout=1,
         blocked_connection_timeout=1,
     )
-    with pika.BlockingConnection(parameters) as connection:
+    try:
+        return pika.BlockingConnection(parameters)
+    except ValueError as error:  # which pika raises for a reset that comes just as it has connected
+        raise ConnectionResetError from error
+
+
+@contextlib.contextmanager
+def channel_to_any_node(queue):
+    with connect_to_any_node() as connection:
         channel = connection.channel()
         channel.queue_declare(queue, durable=True, arguments=ARGUMENTS)
         yield channel
@@ -145,6 +152,12 @@ class Driver:
     def __init__(self, machines, cluster, histories, chance):
         self.machines, self.cluster, self.histories = machines, cluster, histories
         self.chance, self.tally = chance, collections.Counter()
+        self.client_errors = []
+
+    def note_client_error(self, error):
+        """A client that has died would otherwise look like a cluster that has stalled."""
+        threading.__excepthook__(error)
+        self.client_errors.append(error.exc_value)
 
     def status(self):
         with contextlib.suppress(ClusterError):
@@ -153,13 +166,15 @@ class Driver:
 
     def wait_until(self, condition, what):
         deadline = time.monotonic() + PATIENCE
-        while not condition():
+        while not (self.client_errors or condition()):
             if time.monotonic() > deadline:
                 faulthandler.dump_traceback()  # where each client is
                 raise SystemExit(f"Gave up waiting for {what}: {self.status()}")
             for machine in self.machines.values():
                 machine.start()
             time.sleep(0.1)
+        if self.client_errors:
+            raise SystemExit(f"A client has died of {self.client_errors[0]!r}")
 
     def await_confirms(self):
         before = [len(history.confirmed) for history in self.histories]
@@ -189,6 +204,7 @@ class Driver:
         for fault in faults:
             name = self.chance.choice([*NAMES, *[leader] * 3 * bool(leader)])
             others = [machine for other, machine in self.machines.items() if other != name]
+            print(f"  {fault.__name__} {name}", flush=True)
             endings.append(fault(self.machines[name], others, self.chance))
             if fault is hand_over:
                 with contextlib.suppress(ClusterError):
@@ -214,6 +230,7 @@ def soak(home, count, seed, confirms_early):
     }
     with three_machines(home, confirms_early=confirms_early) as (machines, cluster):
         driver = Driver(machines, cluster, [*histories.values()], chance)
+        threading.excepthook = driver.note_client_error
         driver.await_whole_set()
         for thread in (*threads[publish], *threads[consume]):
             thread.start()
@@ -243,12 +260,16 @@ def soak(home, count, seed, confirms_early):
         )
         stops[consume].set()
         terms = cluster.status().term
+        logs = {name: machine.log.read_text() for name, machine in machines.items()}
     faults = [f"{queue}: {fault}" for queue, each in histories.items() for fault in each.verdict()]
     confirmed = sum(len(history.confirmed) for history in histories.values())
     print(
         f"{driver.tally.total()} faults {dict(driver.tally)}, {terms} terms, {confirmed} confirmed"
     )
     print(*faults or ["Nothing is lost, unexpected, reordered or taken back."], sep="\n")
+    for name, log in logs.items():
+        if (start := log.find("Traceback")) >= 0:
+            raise SystemExit(f"Node {name} has logged an error:\n{log[start:][:4000]}")
     return bool(faults) != confirms_early
 
 
