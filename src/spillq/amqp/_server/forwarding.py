@@ -27,6 +27,12 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             writer.write_eof()
 
 
+def _keep_alive(writer: asyncio.StreamWriter) -> None:
+    """The machine at either end may go without a word."""
+    if not writer.is_closing():
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+
+
 class Forwarder:
     """`target` says where the leader listens, as far as is known."""
 
@@ -70,7 +76,7 @@ class Forwarder:
 
     async def _pass_on(self, accepted: socket.socket, host: str) -> None:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(accepted).setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            stack.enter_context(accepted)
             outside = None if is_loopback(host) else (accepted.getsockname()[0], 0)
             try:
                 target, from_leader, to_leader = await self._dial(outside)
@@ -79,6 +85,8 @@ class Forwarder:
                     sock=socket.socket(fileno=accepted.detach()), limit=CHUNK
                 )
                 stack.callback(to_client.close)
+                _keep_alive(to_leader)
+                _keep_alive(to_client)
             except OSError:
                 log.warning("a connection is closed, since no leader can be reached")
                 return
