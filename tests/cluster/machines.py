@@ -20,6 +20,7 @@ from spillq.cluster import Cluster, Tls
 
 NAMES = "abc"
 USER, PASSWORD = "tester", "word"
+REFUSED = 6  # the status for a ClusterError
 NOBODY = "02:00:00:00:00:99"
 FAKETIME = next(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"), None)
 # Stops a file system at once, with nothing flushed: see linux/fs/ext4/ioctl.c.
@@ -94,11 +95,21 @@ class Machine(contextlib.ExitStack):
     def store(self):
         return self._disk / "store"
 
+    def check_status(self):
+        """Ends the soak if the node has gone for any reason but a fault that it was dealt."""
+        expected = {None, 0, -signal.SIGTERM, -signal.SIGKILL}
+        if not (self.store / "spillq.node").exists():  # so it does not wait for etcd
+            expected.add(REFUSED)
+        if self.node.poll() not in expected:
+            raise SystemExit(f"Node {self.name} has ended with status {self.node.returncode}")
+
     def start(self):
         if self.etcd.process is None or self.etcd.process.poll() is not None:
             self.etcd.start()
-        if self.node and self.node.poll() is None:
-            return
+        if self.node:
+            self.check_status()
+            if self.node.returncode is None:
+                return
         flags = {"host": self.address, "cluster": "shop", "node": self.name}
         flags |= {"peer-address": f"{self.address}:7001", "heartbeat": 2}
         flags |= {"peer-ca": self._tls.ca, "peer-cert": self._tls.cert}

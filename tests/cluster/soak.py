@@ -260,6 +260,8 @@ def soak(home, count, seed, confirms_early):
         )
         stops[consume].set()
         terms = cluster.status().term
+        for machine in machines.values():
+            machine.check_status()
         logs = {name: machine.log.read_text() for name, machine in machines.items()}
     faults = [f"{queue}: {fault}" for queue, each in histories.items() for fault in each.verdict()]
     confirmed = sum(len(history.confirmed) for history in histories.values())
