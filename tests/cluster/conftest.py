@@ -38,6 +38,12 @@ class Nodes(contextlib.ExitStack):
         for name in names:
             self.running.pop(name).close()
 
+    def stop_together(self):
+        """So that the set stays as it is."""
+        for node in self.running.values():
+            node._stop()
+        self.stop([*self.running])
+
     def wipe(self, name):
         self.stop(name)
         shutil.rmtree(self.home / name)
@@ -61,6 +67,21 @@ class Nodes(contextlib.ExitStack):
             return status.leader and status.in_sync == tuple(names) and is_level
 
         wait_until(is_so)
+
+    @contextlib.contextmanager
+    def without_etcd(self, name):
+        def fail(*_):
+            raise _etcd.OutageError("etcd does not answer")
+
+        node = self.running[name]
+        usual = node._registry
+        node._registry = cut_off = _record.Registry(_etcd.Etcd([self.url], None, None), self.name)
+        cut_off.etcd._call = fail
+        wait_until(lambda: not node._has_etcd)
+        try:
+            yield
+        finally:
+            node._registry = usual
 
     def lead_with(self, name):
         self.await_in_sync(sorted(self.running))

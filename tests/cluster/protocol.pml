@@ -37,6 +37,10 @@ bool is_current[NODES];
 byte confirmed, promised[MESSAGES];
 mtype fault = NONE;
 
+/* The node has not caught up with a leader since it started. Only a rollback makes that matter. */
+bool is_unproven[NODES];
+byte must_reach[NODES];
+
 hidden byte i, node, least, next_start, next_term;
 
 inline has_all_that_is_confirmed(n) {
@@ -167,6 +171,9 @@ inline link(l, f) {
 #endif
     assert(least >= applied[f]);
     cut(f, least);
+#ifndef ANY_LINK_PROVES_A_DISK
+    must_reach[f] = (is_unproven[f] -> end[l] : 0);
+#endif
     linked[l] = linked[l] | BIT(f); ACKED(l, f) = end[f]
 }
 
@@ -181,6 +188,8 @@ inline ship(l, f) {
         fi
     fi;
     ACKED(l, f) = end[f];
+    is_unproven[f] = is_unproven[f] && end[f] < must_reach[f];
+    must_reach[f] = (is_unproven[f] -> must_reach[f] : 0);
 #ifndef APPLIES_WHAT_IS_NOT_CONFIRMED
     applied[f] = (MIN(applied[l], end[f]) > applied[f] -> MIN(applied[l], end[f]) : applied[f]);
 #else
@@ -244,10 +253,11 @@ inline lose_log(n) {
     assert(confirmed == 0 || (in_sync & ~BIT(n)) != 0)
 }
 
-/* A disk that is rolled back keeps its id. That is the one fault allowed, so the others answer. */
+/* A disk that is rolled back keeps its id. That is the one fault allowed, so the others answer.
+ * They may have started again, and forgotten how much they have applied. */
 #ifndef ASKS_NOBODY
-#define IS_AHEAD(f, n) (applied[f] > end[n] || (HAS(in_sync, f) && end[f] > end[n] && epoch[f] >= epoch[n]))
-#define MAY_STAND(n, f, g) (fault != ROLLED_BACK || !(IS_AHEAD(f, n) || IS_AHEAD(g, n)))
+#define IS_AHEAD(f, n) (HAS(in_sync, f) && end[f] > end[n] && epoch[f] >= epoch[n])
+#define MAY_STAND(n, f, g) (!is_unproven[n] || !(IS_AHEAD(f, n) || IS_AHEAD(g, n)))
 #else
 #define MAY_STAND(n, f, g) true
 #endif
@@ -260,7 +270,7 @@ inline lose_log(n) {
     :: d_step { role[n] == LEADS && leads_in[n] == term && !is_current[n] -> read_etcd(n) } \
     :: d_step { role[n] != FOLLOWS -> step_down(n) } \
     :: d_step { fault == NONE -> fault = WIPED; same_disk = same_disk & ~BIT(n); lose_log(n) } \
-    :: d_step { fault == NONE -> fault = ROLLED_BACK; lose_log(n) } \
+    :: d_step { fault == NONE -> fault = ROLLED_BACK; is_unproven[n] = true; lose_log(n) } \
     PEER(n, f) PEER(n, g) \
     SET(n, BIT(n)) SET(n, (BIT(n) | BIT(f))) SET(n, (BIT(n) | BIT(g))) SET(n, ALL) \
     LATE(n, (BIT(n) | BIT(f))) LATE(n, (BIT(n) | BIT(g))) LATE(n, ALL)

@@ -258,19 +258,66 @@ def test_a_restore_that_undoes_a_leaders_write_before_its_next_read_stops_it(nod
         nodes.running["a"].wait_to_lead()
 
 
-def test_a_win_that_etcd_does_not_report_leaves_no_lease_behind(nodes, monkeypatch):
-    write = Registry.write
+@pytest.mark.parametrize("follower_has_etcd", [True, False])
+def test_a_restore_within_one_term_is_noticed_after_a_restart(three, follower_has_etcd):
+    etcd, key = Etcd([three.url], None, None), f"/spillq/{three.name}/record"
+    snapshot = etcd.read("/spillq/")[key].data
+    with contextlib.nullcontext() if follower_has_etcd else three.without_etcd("b"):
+        three.stop("c")
+        for body in (b"not on c", b"nor this"):
+            fill(three.leader()[1], [body])
+        three.stop_together()
+    etcd.put_if({}, [Put(key, snapshot)])
+    for name in "ab":
+        with pytest.raises(ClusterError, match="has an old record"):
+            three.start(name)
 
-    def write_unanswered(registry, view, record, lease=0, **options):
-        written = write(registry, view, record, lease, **options)
-        if lease:
-            monkeypatch.setattr(Registry, "write", write)
-            raise ClusterError("etcd does not answer")
-        return written
 
-    monkeypatch.setattr(Registry, "write", write_unanswered)
-    nodes.start("a", replicas=1)
+def lose_the_answer_to_a_win(monkeypatch, then=lambda: None):
+    ask = Etcd._ask
+
+    def ask_unanswered(etcd, url, path, body):
+        answer = ask(etcd, url, path, body)
+        if answer.get("succeeded") and len(body["success"]) == 2:  # the record and the lease
+            monkeypatch.setattr(Etcd, "_ask", ask)
+            then()
+            raise OutageError("it has timed out")
+        return answer
+
+    monkeypatch.setattr(Etcd, "_ask", ask_unanswered)
+
+
+@pytest.mark.parametrize("members_of_etcd", [1, 2])
+def test_a_win_that_etcd_does_not_report_leaves_no_lease_behind(
+    nodes, monkeypatch, members_of_etcd
+):
+    lose_the_answer_to_a_win(monkeypatch)
+    nodes.start("a", Cluster(nodes.name, [nodes.url] * members_of_etcd), replicas=1)
     assert nodes.running["a"].wait_to_lead(20)  # a lease lasts longer in these tests
+    assert nodes.cluster.status().term == 3
+
+
+def test_a_node_without_etcd_knows_the_address_of_a_new_leader(nodes):
+    for name in "abc":
+        nodes.start(name, address=f"at {name}")
+    nodes.lead_with("a")
+    with nodes.without_etcd("c"):
+        assert nodes.cluster.hand_over("b") == "b"
+        wait_until(lambda: nodes.running["c"].leader_address == "at b")
+    assert nodes.running["b"].leader_address is None
+
+
+def test_no_two_nodes_take_each_other_for_the_leader(nodes, monkeypatch):
+    for name in "ab":
+        nodes.start(name, address=f"at {name}")
+    nodes.lead_with("a")
+    a, b = nodes.running.values()
+    term, released = nodes.cluster.status().term, threading.Event()
+    nodes.callback(released.set)
+    lose_the_answer_to_a_win(monkeypatch, then=released.wait)
+    nodes.cluster._change(lambda record: msgspec.structs.replace(record, successor="b"))
+    wait_until(lambda: a.status().term > term)
+    assert (a.leader_address, b.leader_address) == (None, "at a")
 
 
 def issue(directory, name, authority=None):

@@ -10,6 +10,7 @@ import time
 
 import pytest
 from click.testing import CliRunner
+from msgspec import structs
 from store_tools import (
     KIB,
     MIB,
@@ -338,21 +339,80 @@ def test_an_alarm_s_callback_may_wait_for_a_confirm_while_a_follower_goes(three)
     assert confirmed == [True]
 
 
-def test_a_disk_that_was_rolled_back_is_not_elected(three, caplog):
+@pytest.fixture
+def rolled_back(three):
+    """All three are stopped and in the set, but b has only the first of two messages."""
     fill(three.leader()[1], [b"first"])
     shutil.copytree(three.home / "b", three.home / "snapshot")
     fill(three.leader()[1], [b"second"])
     three.await_in_sync("abc")
-    for node in three.running.values():
-        node._stop()  # together, so that the set stays as it is
-    three.stop("abc")
+    three.stop_together()
     shutil.rmtree(three.home / "b")
     (three.home / "snapshot").rename(three.home / "b")
-    three.start("b")
-    assert three.running["b"].wait_to_lead(0.3) is None
-    three.start("c")
-    name, store = three.leader()
+    return three
+
+
+@pytest.mark.parametrize("successor", [None, "b"])
+def test_a_disk_that_was_rolled_back_is_not_elected(rolled_back, successor):
+    rolled_back.cluster._change(lambda record: structs.replace(record, successor=successor))
+    rolled_back.start("b")
+    assert rolled_back.running["b"].wait_to_lead(0.3) is None
+    rolled_back.start("c")
+    name, store = rolled_back.leader()
     assert (name, drain(store.queues["q"])) == ("c", [b"first", b"second"])
+
+
+def test_a_disk_that_was_rolled_back_waits_for_a_node_that_cannot_stand(
+    rolled_back, monkeypatch, caplog
+):
+    monkeypatch.setattr(_node, "ETCD_IS_RECENT", 0)
+    rolled_back.start("c")
+    with rolled_back.without_etcd("c"):
+        caplog.clear()
+        rolled_back.start("b")
+        stale = rolled_back.running["b"]
+        wait_until(lambda: "c has a longer log" in caplog.text or stale.wait_to_lead(0))
+    name, store = rolled_back.leader()
+    assert (name, drain(store.queues["q"])) == ("c", [b"first", b"second"])
+
+
+def test_a_node_has_caught_up_only_with_all_that_its_leader_had(three, monkeypatch):
+    three.stop("c")
+    fill(three.leader()[1], [bytes(1000)] * 20)
+    ask, seen = _shipping.Sender._ask, []
+
+    def ask_and_look(sender, *arguments):
+        ask(sender, *arguments)
+        if sender._name == "c":
+            wait_until(lambda: "c" in three.running)
+            seen.append(three.running["c"]._following.has_caught_up)
+
+    monkeypatch.setattr(_shipping, "ROUND_BYTES", 8 * KIB)
+    monkeypatch.setattr(_shipping.Sender, "_ask", ask_and_look)
+    three.start("c")
+    wait_until(lambda: True in seen)
+    assert seen[:2] == [False, False]
+
+
+def test_a_node_that_has_kept_up_takes_over_from_one_with_a_longer_log(three, monkeypatch):
+    monkeypatch.setattr(_leading, "LAST_SYNC", 0.05)
+    _, store = three.leader()
+    fill(store, [b"confirmed"])
+    with monkeypatch.context() as patch:
+        held, released = [], threading.Event()
+
+        def hold(sender, *_):
+            held.append(sender)
+            released.wait()
+            raise OSError
+
+        patch.setattr(_shipping.Sender, "_ask", hold)
+        wait_until(lambda: len(held) == 2)
+    store.wait_confirmed(store.queues["q"].enqueue(b"only on the leader"), 0.1)
+    wait_until(lambda: all(node.lag for node in three.cluster.status().nodes[1:]))
+    assert three.cluster.hand_over("b", timeout=60) == "b"
+    released.set()
+    assert drain(three.leader()[1].queues["q"]) == [b"confirmed"]
 
 
 def test_a_store_that_was_opened_alone_does_not_rejoin(three):

@@ -23,7 +23,7 @@ class Identity(Struct, frozen=True):
     node: str
     lineage: str = ""  # of its log. It is empty if that must not be used, as after damage.
     term: int = 0  # the highest that it has heard of. It refuses the leaders of earlier ones.
-    serial: int = 0  # of the record, at that time
+    serial: int = 0  # of the latest record that it has heard of. An earlier one was restored.
     founding_disk_id: int = 0  # while it is founding the cluster
     etcd: tuple[str, ...] = ()  # the addresses with which it last joined
 

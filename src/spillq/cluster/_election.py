@@ -32,11 +32,13 @@ def canvass(credentials: Credentials, record: Record, name: str) -> dict[str, m.
 
 
 def objection(
-    record: Record, name: str, own: m.Holding, reports: dict[str, m.Report]
+    record: Record, name: str, own: m.Holding, reports: dict[str, m.Report], *, has_caught_up: bool
 ) -> str | None:
     """A disk that was rolled back to a snapshot keeps its id, so only the others can tell.
 
-    `own` must have been read after the reports came.
+    A restart makes them forget how much is confirmed. So a node that has not caught up with a
+    leader since it started must take all of a longer log for confirmed. Any other gives way only
+    so that less is cut off. `own` must have been read after the reports came.
     """
     if len(reports) + 1 < record.majority:
         return f"only {len(reports) + 1} of its {record.replicas} nodes can be reached"
@@ -47,7 +49,7 @@ def objection(
         if theirs.confirmed > own.end:
             return f"node {other} has confirmed messages that this one lacks"
         is_better = (theirs.epoch, theirs.end) > (own.epoch, own.end)
-        is_rival = report.may_stand and may_lead(record, other, theirs)
-        if is_better and is_rival and record.successor != name:
+        gives_way = not has_caught_up or (report.may_stand and record.successor != name)
+        if is_better and gives_way and may_lead(record, other, theirs):
             return f"node {other} has a longer log"
     return None

@@ -31,6 +31,9 @@ class Following:
 
     def __init__(self, directory: Directory) -> None:
         self.holding = m.Holding()  # as of the last sync, for any thread to read
+        self.lead: m.Lead | None = None  # the latest that it has accepted
+        # Since this process began, which shows that its disk had not been rolled back before that.
+        self.has_caught_up = False
         self._directory = directory
         self._lock = threading.RLock()
         self._copying = threading.Lock()
@@ -77,13 +80,14 @@ class Following:
     # ---- Terms ----
 
     def hear_of(self, term: int, serial: int = 0) -> None:
-        """Once this returns, no earlier leader gets another answer."""
-        if term <= self._directory.known.term:  # without the lock, which a checkpoint may hold
+        """Once this returns, no earlier leader gets another answer, and both are on the disk."""
+        known = self._directory.known  # without the lock, which a checkpoint may hold
+        if term <= known.term and serial <= known.serial:
             return
         with self._lock:
             if term > (known := self._directory.known).term:
                 self._end_link()
-                self._directory.update(term=term, serial=max(serial, known.serial))
+            self._directory.update(term=max(term, known.term), serial=max(serial, known.serial))
 
     def _end_link(self) -> None:
         link, self._link = self._link, None
@@ -124,7 +128,7 @@ class Following:
                 link.send(m.Refused(f"this node is in term {self._directory.known.term}"))
                 return
             self._end_link()
-            self._link = link
+            self._link, self.lead = link, lead
         try:
             with self._turn_of(link):
                 self.open()
@@ -147,9 +151,11 @@ class Following:
             match message:
                 case m.Piece(segment, capacity, position, data):
                     replica.write(segment, capacity, position, data)
-                case m.Sync(confirmed, now):
+                case m.Sync(confirmed, now, serial):
+                    self.hear_of(lead.term, serial)
                     replica.sync()
                     self._note_holding()
+                    self.has_caught_up |= self.holding.end >= lead.end
                     link.send(m.Synced(self.holding.end))
                     replica.apply(confirmed, now)
                 case m.Cut(position):

@@ -41,14 +41,14 @@ def _check_identity(directory: Directory, cluster: str, name: str) -> None:
         )
 
 
-def check_continuity(known: Identity, view: View | None, serial: int = 0) -> None:
+def check_continuity(known: Identity, view: View | None) -> None:
     """Raises if etcd has forgotten what a node has heard from it."""
     if view and view.record.id != known.cluster_id:
         raise ClusterError(
             f"This directory is from another cluster that was also named {known.cluster!r}. "
             "Check the address of etcd."
         )
-    if not view or view.record.term < known.term or view.record.serial < max(serial, known.serial):
+    if not view or view.record.term < known.term or view.record.serial < known.serial:
         raise ClusterError(
             f"etcd has {'an old' if view else 'no'} record of cluster {known.cluster!r}, in which "
             f"this node has reached term {known.term}. Check the address of etcd. If that has been "

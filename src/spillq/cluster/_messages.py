@@ -67,6 +67,8 @@ class Lead(_Message, frozen=True):
 
     term: Epoch
     lineage: str
+    end: Count  # of the leader's log, once the link was there
+    address: str | None  # for its clients
 
 
 class Cut(_Message, frozen=True):
@@ -85,6 +87,7 @@ class Sync(_Message, frozen=True):
 
     confirmed: Count
     now: Count
+    serial: Count  # of the record, for a follower that cannot reach etcd
 
 
 class BeginEpoch(_Message, frozen=True):

@@ -86,10 +86,15 @@ class Node:
 
     @property
     def leader_address(self) -> str | None:
-        """The `address` with which the latest leader joined, if that is another node."""
-        record = self._view.record
-        member = record.members.get(record.leader or "")
-        return member.address if member and record.leader != self.name else None
+        """The `address` with which the latest term's leader joined, if that is another node.
+
+        That node is known to have heard of its term, so no chain of these addresses is a loop.
+        """
+        record, lead, term = self._view.record, self._following.lead, self._directory.known.term
+        if record.term >= term and record.has_begun:
+            member = record.members.get(record.leader or "")
+            return member.address if member and record.leader != self.name else None
+        return lead.address if lead and lead.term == term else None
 
     @property
     def has_majority(self) -> bool:
@@ -202,7 +207,7 @@ class Node:
             self._has_etcd = False
             return None
         try:
-            _joining.check_continuity(known, view, self._view.record.serial)
+            _joining.check_continuity(known, view)
         except ClusterError as error:
             raise _StopError(error) from None
         assert view
@@ -216,11 +221,15 @@ class Node:
         """It counts as heard from etcd, so the next read shows a restore that has undone it."""
         if written := self._registry.write(view, record, lease):
             self._view = written
+            self._following.hear_of(written.record.term, written.record.serial)
         return written
 
     def _is_opposed(self, view: View) -> bool:
         reports = _election.canvass(self._credentials, view.record, self.name)
-        objection = _election.objection(view.record, self.name, self._following.holding, reports)
+        has_caught_up, own = self._following.has_caught_up, self._following.holding
+        objection = _election.objection(
+            view.record, self.name, own, reports, has_caught_up=has_caught_up
+        )
         if objection and objection != self._objection:
             log.warning("the cluster has no leader, and %s", objection)
         self._objection = objection or ""
@@ -240,17 +249,15 @@ class Node:
         term = max(record.term, self._following.holding.epoch) + 1
         lease = self._registry.etcd.grant(LEASE_SECONDS)
         elected = structs.replace(record, term=term, leader=self.name, successor=None)
-        won = None
+        won, has_led = None, False
         try:
             if won := self._write_record(view, elected, lease):
-                self._following.hear_of(term, won.record.serial)
                 self._has_room = True
-                self._lead(won, lease)
-        except Exception:  # even a write that got no answer may have won
-            with contextlib.suppress(ClusterError):  # it runs out anyway
-                self._registry.etcd.revoke(lease)
-            raise
+                has_led = self._lead(won, lease)
         finally:
+            if not has_led:  # a try that got no answer may have won, even if the next was refused
+                with contextlib.suppress(ClusterError):  # it runs out anyway
+                    self._registry.etcd.revoke(lease)
             if won and not self._closing.is_set():
                 self._open_log()
 
@@ -260,22 +267,25 @@ class Node:
         except ClusterError as error:
             raise _StopError(error) from None
 
-    def _lead(self, view: View, lease: int) -> None:
+    def _lead(self, view: View, lease: int) -> bool:
+        """Returns whether it has, and so has given up the lease."""
         replica = self._following.lend(view.record.term)
-        if replica and _election.may_lead(view.record, self.name, self._following.holding):
-            parts = Parts(
-                self._registry,
-                self._credentials,
-                self._directory,
-                self._following,
-                self._read_view,
-                self._write_record,
-                self._closing,
-                self._offer,
-            )
-            self._leadership = Leadership(parts, view, replica)
-            try:
-                self._leadership.run(lease)
-            finally:
-                self._leadership = None
-            self._yields_until = time.monotonic() + YIELD_FOR
+        if not (replica and _election.may_lead(view.record, self.name, self._following.holding)):
+            return False
+        parts = Parts(
+            self._registry,
+            self._credentials,
+            self._directory,
+            self._following,
+            self._read_view,
+            self._write_record,
+            self._closing,
+            self._offer,
+        )
+        self._leadership = Leadership(parts, view, replica)
+        try:
+            self._leadership.run(lease)
+        finally:
+            self._leadership = None
+        self._yields_until = time.monotonic() + YIELD_FOR
+        return True

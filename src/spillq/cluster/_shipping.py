@@ -27,6 +27,7 @@ log = logging.getLogger("spillq.cluster")
 class Source(NamedTuple):
     """What the senders of one leader share."""
 
+    address: str | None
     replica: _core.Replica
     record: Callable[[], Record]  # the latest of the leader's own term
     in_sync: InSync
@@ -83,7 +84,8 @@ class Sender:
             return
         with self._source.credentials.dial(record.id, self._name, member.peer_address) as link:
             self._link = link
-            link.send(m.Lead(record.term, record.lineage))
+            end = self._source.replica.state().end
+            link.send(m.Lead(record.term, record.lineage, end, self._source.address))
             holding = link.expect(m.Holding)
             if holding.lineage != record.lineage or holding.epoch < record.oldest_epoch:
                 holding = self._copy(link)
@@ -133,7 +135,8 @@ class Sender:
                     link.send(*unsent)
                 unsent = [m.Piece(segment, capacity, sent, data)]
                 sent += len(data)
-            self._ask(link, holding.disk_id, *unsent, m.Sync(state.confirmed, state.now))
+            sync = m.Sync(state.confirmed, state.now, self._source.record().serial)
+            self._ask(link, holding.disk_id, *unsent, sync)
             wait = HEARTBEAT
 
     # ---- A copy ----
