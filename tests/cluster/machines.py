@@ -26,7 +26,11 @@ FAKETIME = next(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"), None)
 # Stops a file system at once, with nothing flushed: see linux/fs/ext4/ioctl.c.
 EXT4_IOC_SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
 
-SERVE = "from spillq._cli import main; main()"
+# libfaketime 0.9.10 fails time.sleep with EINVAL when it leaves the monotonic clock alone.
+SERVE = (
+    "import threading, time; time.sleep = threading.Event().wait; "
+    "from spillq._cli import main; main()"
+)
 CONFIRM_EARLY = (
     "from spillq.cluster._in_sync import InSync; confirm = InSync._confirm; "
     "InSync._confirm = lambda self: (self._note(1 << 62), confirm(self)); "
