@@ -1,12 +1,14 @@
 """Joining a cluster, being refused by it, and what happens when etcd fails."""
 
 import contextlib
+import errno
 import http.server
 import json
 import shutil
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -20,6 +22,7 @@ from cluster.conftest import Nodes
 from cluster.test_replication import fill
 from spillq import _cli
 from spillq.cluster import Cluster, ClusterError, Tls
+from spillq.cluster._directory import Directory
 from spillq.cluster._etcd import Etcd, OutageError, Put, _span
 from spillq.cluster._record import Registry
 
@@ -230,9 +233,15 @@ def test_after_etcd_is_wiped_nodes_stop_until_the_cluster_is_founded_again(own_e
         assert "leads the cluster" in command(nodes, "refound", tmp_path / "b", "--yes", code=6)
 
 
-def test_a_record_that_was_restored_stops_the_node(nodes):
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_record_that_was_restored_stops_the_node(nodes, monkeypatch, has_room):
     nodes.start("a", replicas=1)
     nodes.leader()
+    if not has_room:
+        write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+        monkeypatch.setattr(Directory, "_write_identity", write)
+        nodes.cluster._change(lambda record: record)
+        wait_until(lambda: write.called)
     etcd, key = Etcd([nodes.url], None, None), f"/spillq/{nodes.name}/record"
     record = json.loads(etcd.read("/spillq/")[key].data)
     etcd.put_if({}, [Put(key, json.dumps(record | {"serial": record["serial"] - 1}).encode())])

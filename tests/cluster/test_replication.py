@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import fcntl
+import json
 import shutil
 import threading
 import time
@@ -26,7 +27,7 @@ from store_tools import (
 
 import spillq
 from spillq import _cli, aio
-from spillq.cluster import ClusterError, _copying, _leading, _node, _shipping
+from spillq.cluster import ClusterError, _copying, _election, _leading, _link, _node, _shipping
 from spillq.cluster._directory import Directory
 
 
@@ -283,6 +284,18 @@ def test_a_node_on_a_full_disk_is_elected_again_and_drains(nodes, mount, kind):
     nodes.stop("a")
 
 
+def fail_on(patch, path, step, error):
+    """Fails a step of each node's directory that is at or under the path."""
+    usual = getattr(Directory, step)
+
+    def fail_if_there(directory, *arguments, **options):
+        if directory.path.is_relative_to(path):
+            raise error
+        return usual(directory, *arguments, **options)
+
+    patch.setattr(Directory, step, fail_if_there)
+
+
 @pytest.mark.parametrize(
     ("step", "error"),
     [
@@ -293,21 +306,33 @@ def test_a_node_on_a_full_disk_is_elected_again_and_drains(nodes, mount, kind):
 def test_a_node_with_no_room_for_an_election_lets_another_lead_and_returns(
     three, monkeypatch, caplog, step, error
 ):
-    usual, full = getattr(Directory, step), three.home / ("a" if step == "follow" else "b")
-
-    def fail_if_full(directory, *arguments, **options):
-        if directory.path == full:
-            raise error
-        return usual(directory, *arguments, **options)
-
+    full = three.home / ("a" if step == "follow" else "b")
     monkeypatch.setattr(_node, "YIELD_FOR", 0.5)
     fill(three.leader()[1], [b"kept"])
     with monkeypatch.context() as patch:
-        patch.setattr(Directory, step, fail_if_full)
+        fail_on(patch, full, step, error)
         assert three.cluster.hand_over("b", timeout=60) != full.name
         wait_until(lambda: "until its disk has room" in caplog.text)
         fill(three.leader()[1], [b"meanwhile"])
     assert drain(three.lead_with(full.name).queues["q"]) == [b"kept", b"meanwhile"]
+
+
+def test_nodes_with_no_room_to_save_a_change_to_the_set_go_on_and_save_it_later(three, monkeypatch):
+    def saved_serials():
+        files = [three.home / name / "spillq.node" for name in "ab"]
+        return {json.loads(file.read_bytes())["serial"] for file in files}
+
+    _, store = three.leader()
+    fill(store, [b"before"])
+    with monkeypatch.context() as patch:
+        fail_on(patch, three.home, "_write_identity", OSError(errno.ENOSPC, "No space left"))
+        three.stop("c")
+        fill(store, [b"after"])
+        assert drain(store.queues["q"]) == [b"before", b"after"]
+        store.sync()
+        serial = three.running["a"]._view.record.serial
+        assert max(saved_serials()) < serial
+    wait_until(lambda: saved_serials() == {serial})
 
 
 def test_no_error_ends_the_thread_that_sends_to_a_follower(three, monkeypatch):
@@ -339,6 +364,11 @@ def test_an_alarm_s_callback_may_wait_for_a_confirm_while_a_follower_goes(three)
     assert confirmed == [True]
 
 
+def roll_back(nodes, name):
+    shutil.rmtree(nodes.home / name)
+    (nodes.home / "snapshot").rename(nodes.home / name)
+
+
 @pytest.fixture
 def rolled_back(three):
     """All three are stopped and in the set, but b has only the first of two messages."""
@@ -347,8 +377,7 @@ def rolled_back(three):
     fill(three.leader()[1], [b"second"])
     three.await_in_sync("abc")
     three.stop_together()
-    shutil.rmtree(three.home / "b")
-    (three.home / "snapshot").rename(three.home / "b")
+    roll_back(three, "b")
     return three
 
 
@@ -374,6 +403,73 @@ def test_a_disk_that_was_rolled_back_waits_for_a_node_that_cannot_stand(
         wait_until(lambda: "c has a longer log" in caplog.text or stale.wait_to_lead(0))
     name, store = rolled_back.leader()
     assert (name, drain(store.queues["q"])) == ("c", [b"first", b"second"])
+
+
+@pytest.fixture
+def two_with_a_snapshot(three):
+    """Only a and b are in the set. The snapshot of b has the first of two messages."""
+    three.stop("c")
+    three.await_in_sync("ab")
+    fill(three.leader()[1], [b"first"])
+    shutil.copytree(three.home / "b", three.home / "snapshot")
+    fill(three.leader()[1], [b"second"])
+    return three
+
+
+def test_a_disk_that_was_rolled_back_waits_for_a_leader_that_has_yet_to_reopen_its_log(
+    two_with_a_snapshot, monkeypatch, caplog
+):
+    nodes = two_with_a_snapshot
+    _, store = nodes.leader()
+    nodes.stop("b")
+    roll_back(nodes, "b")
+    with monkeypatch.context() as patch:
+        fail_on(patch, nodes.home / "a", "follow", spillq.DiskFullError("No space left on device"))
+        store.close()
+        wait_until(lambda: "until its disk has room" in caplog.text)
+        nodes.start("b")
+        stale = nodes.running["b"]
+        wait_until(lambda: "a has confirmed messages" in caplog.text or stale._leadership)
+    name, store = nodes.leader()
+    assert (name, drain(store.queues["q"])) == ("a", [b"first", b"second"])
+
+
+def test_a_leader_reports_all_that_it_has_confirmed_as_soon_as_its_store_is_closed(
+    three, monkeypatch
+):
+    node, (_, store) = three.running["a"], three.leader()
+    fill(store, [b"confirmed"])
+    confirmed, held, released = node._report().holding.confirmed, [], threading.Event()
+    monkeypatch.setattr(_leading.Leadership, "_tend", lambda _: (held.append(1), released.wait()))
+    wait_until(lambda: held)
+    store.close()
+    report = node._report()
+    monkeypatch.undo()
+    released.set()
+    assert report.holding.confirmed >= confirmed > 0
+
+
+def test_a_disk_that_was_rolled_back_waits_for_a_slow_answer(
+    two_with_a_snapshot, monkeypatch, caplog
+):
+    nodes, report = two_with_a_snapshot, _node.Node._report
+
+    def report_slowly(node):
+        time.sleep(3 * _election.WAIT_FOR_THE_REST * (node.name == "a"))
+        return report(node)
+
+    nodes.stop_together()
+    roll_back(nodes, "b")
+    monkeypatch.setattr(_link, "DIAL_TIMEOUT", 20)
+    monkeypatch.setattr(_node.Node, "_report", report_slowly)
+    nodes.start("a")
+    with nodes.without_etcd("a"):
+        caplog.clear()
+        nodes.start("cb")
+        stale = nodes.running["b"]
+        wait_until(lambda: "a has a longer log" in caplog.text or stale._leadership)
+    name, store = nodes.leader()
+    assert (name, drain(store.queues["q"])) == ("a", [b"first", b"second"])
 
 
 def test_a_node_has_caught_up_only_with_all_that_its_leader_had(three, monkeypatch):

@@ -1,5 +1,6 @@
 """A node's directory: its store, and a small file that says which node of which cluster it is."""
 
+import errno
 import fcntl
 import os
 import re
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from spillq import _core
-from spillq._data._errors import ClusterError, StoreLockedError
+from spillq._data._errors import ClusterError, DiskFullError, StoreLockedError
 
 IDENTITY, ROOT = "spillq.node", "spillq.root"
 STORE_FILE = re.compile(r"spillq\.(index|ring|root\.new|(spare|staged)\.\d+)|[0-9a-f]{16}\.seg")
@@ -30,6 +31,12 @@ class Identity(Struct, frozen=True):
 
 def new_disk_id() -> int:
     return secrets.randbits(52) + 1  # which any reader of JSON keeps exact
+
+
+def is_for_want_of_room(error: Exception) -> bool:
+    return isinstance(error, DiskFullError) or (
+        isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    )
 
 
 def _overwrite(path: Path, text: bytes) -> None:

@@ -13,8 +13,13 @@ def may_lead(record: Record, name: str, holding: m.Holding) -> bool:
     return holding.lineage == record.lineage and record.in_sync.get(name) == holding.disk_id
 
 
-def canvass(credentials: Credentials, record: Record, name: str) -> dict[str, m.Report]:
-    """The reports of the other members, or of enough of them."""
+def canvass(
+    credentials: Credentials, record: Record, name: str, *, has_caught_up: bool
+) -> dict[str, m.Report]:
+    """The reports of the other members, or of enough of them.
+
+    A node that has not caught up needs that of each one in the set, unless its probe fails.
+    """
     reached = 1
     pool = ThreadPoolExecutor(record.replicas, "spillq-probe")
     asked = {
@@ -27,6 +32,8 @@ def canvass(credentials: Credentials, record: Record, name: str) -> dict[str, m.
         reached += answer.exception() is None
         if reached >= record.majority:
             break
+    if not has_caught_up:
+        wait([answer for answer, other in asked.items() if other in record.in_sync])
     done, _ = wait(asked, WAIT_FOR_THE_REST)
     return {asked[answer]: answer.result() for answer in done if answer.exception() is None}
 

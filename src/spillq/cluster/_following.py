@@ -15,7 +15,7 @@ from spillq._data._errors import (
 )
 from spillq.cluster import _messages as m
 from spillq.cluster._copying import IncomingCopy
-from spillq.cluster._directory import Directory
+from spillq.cluster._directory import Directory, is_for_want_of_room
 from spillq.cluster._link import Link, LinkError
 
 log = logging.getLogger("spillq.cluster")
@@ -34,6 +34,7 @@ class Following:
         self.lead: m.Lead | None = None  # the latest that it has accepted
         # Since this process began, which shows that its disk had not been rolled back before that.
         self.has_caught_up = False
+        self.serial = directory.known.serial  # the highest that it has heard of, saved or not
         self._directory = directory
         self._lock = threading.RLock()
         self._copying = threading.Lock()
@@ -80,14 +81,24 @@ class Following:
     # ---- Terms ----
 
     def hear_of(self, term: int, serial: int = 0) -> None:
-        """Once this returns, no earlier leader gets another answer, and both are on the disk."""
+        """Once this returns, the term is on the disk and no earlier leader gets another answer.
+
+        A full disk must still be drained, so the serial alone may wait for a call that finds room.
+        """
         known = self._directory.known  # without the lock, which a checkpoint may hold
         if term <= known.term and serial <= known.serial:
             return
         with self._lock:
-            if term > (known := self._directory.known).term:
+            self.serial = max(serial, self.serial)
+            if term > self._directory.known.term:
                 self._end_link()
-            self._directory.update(term=max(term, known.term), serial=max(serial, known.serial))
+                self._directory.update(term=term, serial=self.serial)
+                return
+            try:
+                self._directory.update(serial=self.serial)
+            except OSError as error:
+                if not is_for_want_of_room(error):
+                    raise
 
     def _end_link(self) -> None:
         link, self._link = self._link, None

@@ -76,7 +76,14 @@ class Leadership:
         return self._view.record
 
     def holding(self) -> m.Holding:
-        return holding_of(self._source.replica, self.record.lineage)
+        """Once the store has closed or failed, it still shows all that has been confirmed."""
+        source = self._source
+        with contextlib.suppress(SpillqError):
+            return holding_of(source.replica, self.record.lineage)
+        before, end = self._parts.following.holding, source.in_sync.replicated
+        if before.disk_id and isinstance(source.replica, _core.LeaderReplica):
+            return structs.replace(before, epoch=self.record.term, end=end, confirmed=end)
+        return before
 
     def lags(self) -> dict[str, int]:
         end, now = self._source.replica.state().end, time.monotonic()

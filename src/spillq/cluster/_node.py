@@ -1,7 +1,6 @@
 """A running member of a cluster. Its thread follows etcd, stands for election, and leads."""
 
 import contextlib
-import errno
 import logging
 import threading
 import time
@@ -10,12 +9,12 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
 
-from spillq._data._errors import ClusterError, DiskFullError, SpillqError, StoreLockedError
+from spillq._data._errors import ClusterError, SpillqError, StoreLockedError
 from spillq._store import Store
 from spillq.cluster import _election, _joining
 from spillq.cluster import _messages as m
 from spillq.cluster._copying import remove_copy
-from spillq.cluster._directory import Directory
+from spillq.cluster._directory import Directory, is_for_want_of_room
 from spillq.cluster._following import Following
 from spillq.cluster._leading import TICK, Leadership, Parts
 from spillq.cluster._link import Credentials, Link
@@ -34,12 +33,6 @@ log = logging.getLogger("spillq.cluster")
 
 class _StopError(Exception):
     """The node must not go on."""
-
-
-def _is_for_want_of_room(error: Exception) -> bool:
-    return isinstance(error, DiskFullError) or (
-        isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    )
 
 
 class Node:
@@ -144,11 +137,13 @@ class Node:
     # ---- Links from the others ----
 
     def _report(self) -> m.Report:
+        if leadership := self._leadership:
+            lags = {}
+            with contextlib.suppress(SpillqError):
+                lags = leadership.lags() | {self.name: 0}
+            return m.Report(leadership.holding(), False, lags)
         now = time.monotonic()
         may_stand = now - self._heard_etcd_at < ETCD_IS_RECENT and now >= self._yields_until
-        with contextlib.suppress(SpillqError):
-            if leadership := self._leadership:
-                return m.Report(leadership.holding(), False, leadership.lags() | {self.name: 0})
         return m.Report(self._following.holding, may_stand)
 
     def _serve(self, link: Link) -> None:
@@ -190,7 +185,7 @@ class Node:
         except (ClusterError, StoreLockedError):
             pass  # another process may take the store's lock for a moment, as this changes roles
         except Exception as error:
-            if not _is_for_want_of_room(error):
+            if not is_for_want_of_room(error):
                 raise
             if self._has_room:
                 log.error("this node takes no part in elections until its disk has room: %s", error)
@@ -198,7 +193,8 @@ class Node:
             self._has_room, self._yields_until = False, time.monotonic() + YIELD_FOR
 
     def _read_view(self) -> View | None:
-        known = self._directory.known  # as of before the read, which a leader's link may overtake
+        # As of before the read, which a leader's link may overtake.
+        known = structs.replace(self._directory.known, serial=self._following.serial)
         try:
             view = self._registry.read()
         except ClusterError as error:
@@ -225,11 +221,10 @@ class Node:
         return written
 
     def _is_opposed(self, view: View) -> bool:
-        reports = _election.canvass(self._credentials, view.record, self.name)
-        has_caught_up, own = self._following.has_caught_up, self._following.holding
-        objection = _election.objection(
-            view.record, self.name, own, reports, has_caught_up=has_caught_up
-        )
+        record, caught_up = view.record, self._following.has_caught_up
+        reports = _election.canvass(self._credentials, record, self.name, has_caught_up=caught_up)
+        own = self._following.holding
+        objection = _election.objection(record, self.name, own, reports, has_caught_up=caught_up)
         if objection and objection != self._objection:
             log.warning("the cluster has no leader, and %s", objection)
         self._objection = objection or ""
@@ -282,10 +277,11 @@ class Node:
             self._closing,
             self._offer,
         )
-        self._leadership = Leadership(parts, view, replica)
+        self._leadership = leadership = Leadership(parts, view, replica)
         try:
-            self._leadership.run(lease)
+            leadership.run(lease)
         finally:
+            self._following.holding = leadership.holding()  # until the log is open again
             self._leadership = None
         self._yields_until = time.monotonic() + YIELD_FOR
         return True
