@@ -31,9 +31,9 @@ PATIENCE = 120
 # ---- Clients ----
 
 
-def connect_to_any_node():
+def connect_to(name):
     parameters = pika.ConnectionParameters(
-        address_of(random.choice(NAMES)),
+        address_of(name),
         credentials=pika.PlainCredentials(USER, PASSWORD),
         heartbeat=2,
         stack_timeout=2,
@@ -47,8 +47,8 @@ def connect_to_any_node():
 
 
 @contextlib.contextmanager
-def channel_to_any_node(queue):
-    with connect_to_any_node() as connection:
+def channel_to(name, queue):
+    with connect_to(name) as connection:
         channel = connection.channel()
         channel.queue_declare(queue, durable=True, arguments=ARGUMENTS)
         yield channel
@@ -76,14 +76,16 @@ def consume(channel, queue, history, stop):
             channel.basic_ack(tag)
 
 
-def keep_at(work, queue, history, stop):
+def keep_at(work, queue, history, stop, name):
+    """First at the node of that name, and then at any."""
     while not stop.wait(0.05):
         with (
             contextlib.suppress(pika.exceptions.AMQPError, OSError, pika.exceptions.ChannelError),
             contextlib.suppress(pika.adapters.utils.connection_workflow.AMQPConnectorException),
-            channel_to_any_node(queue) as channel,
+            channel_to(name, queue) as channel,
         ):
             work(channel, queue, history, stop)
+        name = random.choice(NAMES)
 
 
 # ---- Faults. Each returns how to end it, unless starting the machine again does. ----
@@ -221,27 +223,31 @@ class Driver:
 def soak(home, count, seed, confirms_early):
     histories, chance = {queue: History() for queue in QUEUES}, random.Random(seed)
     stops = {publish: threading.Event(), consume: threading.Event()}
-    threads = {
-        work: [
-            threading.Thread(target=keep_at, args=(work, queue, history, stop), daemon=True)
-            for queue, history in histories.items()
-        ]
-        for work, stop in stops.items()
-    }
     with three_machines(home, confirms_early=confirms_early) as (machines, cluster):
         driver = Driver(machines, cluster, [*histories.values()], chance)
         threading.excepthook = driver.note_client_error
         driver.await_whole_set()
+        # Only the leader's own clients still reach it once it is isolated, to be confirmed early.
+        leader = machines[cluster.status().leader]
+        threads = {
+            work: [
+                threading.Thread(
+                    target=keep_at, args=(work, queue, history, stop, leader.name), daemon=True
+                )
+                for queue, history in histories.items()
+            ]
+            for work, stop in stops.items()
+        }
         for thread in (*threads[publish], *threads[consume]):
             thread.start()
         driver.await_confirms()
         if confirms_early:
             driver.tally["isolate"] += 1
-            leader = machines[cluster.status().leader]
             heal = isolate(leader, [each for each in machines.values() if each != leader], chance)
             driver.wait_until(
                 lambda: (s := driver.status()) and s.leader not in (None, leader.name), "a failover"
             )
+            leader.wipe()  # or its log would keep the others from leading, and hide the loss
             heal()
             driver.await_confirms()
         while driver.tally.total() < count and not any(h.faults for h in histories.values()):
