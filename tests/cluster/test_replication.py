@@ -28,7 +28,11 @@ from store_tools import (
 import spillq
 from spillq import _cli, aio
 from spillq.cluster import ClusterError, _copying, _election, _leading, _link, _node, _shipping
+from spillq.cluster import _messages as m
 from spillq.cluster._directory import Directory
+from spillq.cluster._record import Registry
+
+NO_ROOM = OSError(errno.ENOSPC, "No space left on device")
 
 
 def fill(store, sent, name="q"):
@@ -299,7 +303,7 @@ def fail_on(patch, path, step, error):
 @pytest.mark.parametrize(
     ("step", "error"),
     [
-        ("_write_identity", OSError(errno.ENOSPC, "No space left on device")),
+        ("_write_identity", NO_ROOM),
         ("follow", spillq.DiskFullError("No space left on device")),
     ],
 )
@@ -317,22 +321,52 @@ def test_a_node_with_no_room_for_an_election_lets_another_lead_and_returns(
     assert drain(three.lead_with(full.name).queues["q"]) == [b"kept", b"meanwhile"]
 
 
-def test_nodes_with_no_room_to_save_a_change_to_the_set_go_on_and_save_it_later(three, monkeypatch):
+def test_a_node_with_no_room_for_a_term_wins_none_and_starts_all_the_same(three, monkeypatch):
+    write, winners = Registry.write, set()
+
+    def note_winner(registry, view, record, *arguments, **options):
+        winners.add(record.leader)
+        return write(registry, view, record, *arguments, **options)
+
+    monkeypatch.setattr(Registry, "write", note_winner)
+    monkeypatch.setattr(_node, "YIELD_FOR", 0.5)
+    fill(three.leader()[1], [b"kept"])
+    with monkeypatch.context() as patch:
+        fail_on(patch, three.home / "b", "_write_identity", NO_ROOM)
+        three.cluster.hand_over("b", timeout=60)
+        assert "b" not in winners
+        three.stop("b")
+        three.start("b")
+        record = three.running["b"]._view.record
+        address = record.members["b"].peer_address
+        with three.cluster._credentials.dial(record.id, "b", address) as link:
+            link.send(m.Lead(record.term - 1, record.lineage, 0, None))
+            with pytest.raises(_link.LinkError):
+                link.expect(m.Holding)
+    assert drain(three.lead_with("b").queues["q"]) == [b"kept"]
+
+
+@pytest.mark.parametrize("has_etcd_later", [True, False])
+def test_nodes_with_no_room_to_save_a_change_to_the_set_go_on_and_save_it_later(
+    three, has_etcd_later
+):
     def saved_serials():
         files = [three.home / name / "spillq.node" for name in "ab"]
         return {json.loads(file.read_bytes())["serial"] for file in files}
 
     _, store = three.leader()
     fill(store, [b"before"])
-    with monkeypatch.context() as patch:
-        fail_on(patch, three.home, "_write_identity", OSError(errno.ENOSPC, "No space left"))
+    with pytest.MonkeyPatch.context() as patch:
+        fail_on(patch, three.home, "_write_identity", NO_ROOM)
         three.stop("c")
         fill(store, [b"after"])
         assert drain(store.queues["q"]) == [b"before", b"after"]
         store.sync()
         serial = three.running["a"]._view.record.serial
         assert max(saved_serials()) < serial
-    wait_until(lambda: saved_serials() == {serial})
+        with contextlib.nullcontext() if has_etcd_later else three.without_etcd("a"):
+            patch.undo()
+            wait_until(lambda: saved_serials() == {serial})
 
 
 def test_no_error_ends_the_thread_that_sends_to_a_follower(three, monkeypatch):
@@ -461,6 +495,7 @@ def test_a_disk_that_was_rolled_back_waits_for_a_slow_answer(
     nodes.stop_together()
     roll_back(nodes, "b")
     monkeypatch.setattr(_link, "DIAL_TIMEOUT", 20)
+    monkeypatch.setattr(_election, "WAIT_FOR_THE_SET", 20)
     monkeypatch.setattr(_node.Node, "_report", report_slowly)
     nodes.start("a")
     with nodes.without_etcd("a"):

@@ -1,10 +1,12 @@
 """A node's directory: its store, and a small file that says which node of which cluster it is."""
 
+import contextlib
 import errno
 import fcntl
 import os
 import re
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,15 @@ def is_for_want_of_room(error: Exception) -> bool:
     return isinstance(error, DiskFullError) or (
         isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
     )
+
+
+@contextlib.contextmanager
+def suppress_want_of_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_for_want_of_room(error):
+            raise
 
 
 def _overwrite(path: Path, text: bytes) -> None:

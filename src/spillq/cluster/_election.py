@@ -7,6 +7,7 @@ from spillq.cluster._link import Credentials
 from spillq.cluster._record import Record
 
 WAIT_FOR_THE_REST = 0.1  # seconds, once a majority has answered
+WAIT_FOR_THE_SET = 2.0  # since a probe's own timeouts leave out the look-up of a name
 
 
 def may_lead(record: Record, name: str, holding: m.Holding) -> bool:
@@ -33,7 +34,7 @@ def canvass(
         if reached >= record.majority:
             break
     if not has_caught_up:
-        wait([answer for answer, other in asked.items() if other in record.in_sync])
+        wait([each for each, other in asked.items() if other in record.in_sync], WAIT_FOR_THE_SET)
     done, _ = wait(asked, WAIT_FOR_THE_REST)
     return {asked[answer]: answer.result() for answer in done if answer.exception() is None}
 

@@ -15,7 +15,7 @@ from spillq._data._errors import (
 )
 from spillq.cluster import _messages as m
 from spillq.cluster._copying import IncomingCopy
-from spillq.cluster._directory import Directory, is_for_want_of_room
+from spillq.cluster._directory import Directory, suppress_want_of_room
 from spillq.cluster._link import Link, LinkError
 
 log = logging.getLogger("spillq.cluster")
@@ -34,7 +34,8 @@ class Following:
         self.lead: m.Lead | None = None  # the latest that it has accepted
         # Since this process began, which shows that its disk had not been rolled back before that.
         self.has_caught_up = False
-        self.serial = directory.known.serial  # the highest that it has heard of, saved or not
+        # The highest that it has heard of, whether or not there was room to save them.
+        self.term, self.serial = directory.known.term, directory.known.serial
         self._directory = directory
         self._lock = threading.RLock()
         self._copying = threading.Lock()
@@ -80,25 +81,26 @@ class Following:
 
     # ---- Terms ----
 
-    def hear_of(self, term: int, serial: int = 0) -> None:
-        """Once this returns, the term is on the disk and no earlier leader gets another answer.
+    def hear_of(self, term: int = 0, serial: int = 0) -> None:
+        """No earlier leader gets another answer. Once this returns, the term is on the disk.
 
         A full disk must still be drained, so the serial alone may wait for a call that finds room.
         """
         known = self._directory.known  # without the lock, which a checkpoint may hold
-        if term <= known.term and serial <= known.serial:
+        if max(term, self.term) <= known.term and max(serial, self.serial) <= known.serial:
             return
         with self._lock:
-            self.serial = max(serial, self.serial)
-            if term > self._directory.known.term:
+            self.term, self.serial = max(term, self.term), max(serial, self.serial)
+            if self.term > self._directory.known.term:
                 self._end_link()
-                self._directory.update(term=term, serial=self.serial)
-                return
-            try:
-                self._directory.update(serial=self.serial)
-            except OSError as error:
-                if not is_for_want_of_room(error):
-                    raise
+                self.save_what_is_heard()
+            else:
+                with suppress_want_of_room():
+                    self.save_what_is_heard()
+
+    def save_what_is_heard(self) -> None:
+        with self._lock:
+            self._directory.update(term=self.term, serial=self.serial)
 
     def _end_link(self) -> None:
         link, self._link = self._link, None
@@ -109,7 +111,7 @@ class Following:
         """Gives the log to the node's own leadership, until the next `open`."""
         with self._lock:
             self._end_link()
-            if term != self._directory.known.term or self._replica is None:
+            if term != self.term or self._replica is None:
                 return None
             self._replica.cut(self._replica.state().end)  # of a frame that has come only in part
             self._is_lent = True
@@ -135,8 +137,8 @@ class Following:
     def serve(self, link: Link, lead: m.Lead) -> None:
         self.hear_of(lead.term)
         with self._lock:
-            if lead.term < self._directory.known.term or self._is_lent:
-                link.send(m.Refused(f"this node is in term {self._directory.known.term}"))
+            if lead.term < self.term or self._is_lent:
+                link.send(m.Refused(f"this node is in term {self.term}"))
                 return
             self._end_link()
             self._link, self.lead = link, lead

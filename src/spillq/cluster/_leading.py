@@ -174,7 +174,7 @@ class Leadership:
         if self._parts.closing.is_set():
             self._resign("it is closing")
         view = self._parts.read_view()
-        if (term := self._parts.directory.known.term) > self.record.term:
+        if (term := self._parts.following.term) > self.record.term:
             raise _DeposedError(f"term {term} has begun")
         self._view = view or self._view
         members = self.record.members.keys() - {self._name}

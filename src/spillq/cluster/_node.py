@@ -14,7 +14,7 @@ from spillq._store import Store
 from spillq.cluster import _election, _joining
 from spillq.cluster import _messages as m
 from spillq.cluster._copying import remove_copy
-from spillq.cluster._directory import Directory, is_for_want_of_room
+from spillq.cluster._directory import Directory, is_for_want_of_room, suppress_want_of_room
 from spillq.cluster._following import Following
 from spillq.cluster._leading import TICK, Leadership, Parts
 from spillq.cluster._link import Credentials, Link
@@ -59,7 +59,8 @@ class Node:
         self._has_room = True
         remove_copy(directory)
         self._following.open()
-        self._following.hear_of(view.record.term, view.record.serial)
+        with suppress_want_of_room():  # which its thread reports
+            self._following.hear_of(view.record.term, view.record.serial)
         port.start(view.record.id, self.name, self._serve)
         self._thread = threading.Thread(target=self._run, name="spillq-node", daemon=True)
         self._thread.start()
@@ -83,7 +84,7 @@ class Node:
 
         That node is known to have heard of its term, so no chain of these addresses is a loop.
         """
-        record, lead, term = self._view.record, self._following.lead, self._directory.known.term
+        record, lead, term = self._view.record, self._following.lead, self._following.term
         if record.term >= term and record.has_begun:
             member = record.members.get(record.leader or "")
             return member.address if member and record.leader != self.name else None
@@ -194,13 +195,15 @@ class Node:
 
     def _read_view(self) -> View | None:
         # As of before the read, which a leader's link may overtake.
-        known = structs.replace(self._directory.known, serial=self._following.serial)
+        heard = self._following
+        known = structs.replace(self._directory.known, term=heard.term, serial=heard.serial)
         try:
             view = self._registry.read()
         except ClusterError as error:
             if self._has_etcd:
                 log.warning("%s", error)
             self._has_etcd = False
+            self._following.hear_of()  # in case there is room by now
             return None
         try:
             _joining.check_continuity(known, view)
@@ -241,6 +244,7 @@ class Node:
             view
         ):
             return
+        self._following.save_what_is_heard()  # a win that it cannot save would only depose a leader
         term = max(record.term, self._following.holding.epoch) + 1
         lease = self._registry.etcd.grant(LEASE_SECONDS)
         elected = structs.replace(record, term=term, leader=self.name, successor=None)
