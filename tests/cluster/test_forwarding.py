@@ -65,6 +65,24 @@ def test_an_answer_for_a_client_that_has_gone_is_dropped_without_an_error(caplog
     assert not caplog.records
 
 
+def test_both_connections_are_kept_alive(monkeypatch):
+    open_connection, sockets = asyncio.open_connection, []
+
+    async def open_and_note(*arguments, **options):
+        reader, writer = await open_connection(*arguments, **options)
+        sockets.append(writer.get_extra_info("socket"))
+        return reader, writer
+
+    async def run():
+        async with passed_on("127.0.0.1") as (client, reader, _):
+            client.sendall(b"hello")
+            await reader.readexactly(5)
+            return [bool(s.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)) for s in sockets]
+
+    monkeypatch.setattr(asyncio, "open_connection", open_and_note)
+    assert uvloop.run(run()) == [True, True]
+
+
 def test_a_client_from_another_machine_does_not_look_local_to_the_leader(monkeypatch):
     monkeypatch.setattr(forwarding, "is_loopback", lambda host: host == "127.0.0.1")
 

@@ -1,14 +1,12 @@
 """Joining a cluster, being refused by it, and what happens when etcd fails."""
 
 import contextlib
-import errno
 import http.server
 import json
 import shutil
 import subprocess
 import sys
 import threading
-from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -19,10 +17,9 @@ from store_tools import drain, wait_until
 
 import spillq
 from cluster.conftest import Nodes
-from cluster.test_replication import fill
+from cluster.test_replication import NO_ROOM, fail_on, fill
 from spillq import _cli
 from spillq.cluster import Cluster, ClusterError, Tls
-from spillq.cluster._directory import Directory
 from spillq.cluster._etcd import Etcd, OutageError, Put, _span
 from spillq.cluster._record import Registry
 
@@ -238,10 +235,9 @@ def test_a_record_that_was_restored_stops_the_node(nodes, monkeypatch, has_room)
     nodes.start("a", replicas=1)
     nodes.leader()
     if not has_room:
-        write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
-        monkeypatch.setattr(Directory, "_write_identity", write)
-        nodes.cluster._change(lambda record: record)
-        wait_until(lambda: write.called)
+        fail_on(monkeypatch, nodes.home, "_write_identity", NO_ROOM)
+        changed = nodes.cluster._change(lambda record: record)
+        wait_until(lambda: nodes.running["a"]._following.serial == changed.serial)
     etcd, key = Etcd([nodes.url], None, None), f"/spillq/{nodes.name}/record"
     record = json.loads(etcd.read("/spillq/")[key].data)
     etcd.put_if({}, [Put(key, json.dumps(record | {"serial": record["serial"] - 1}).encode())])

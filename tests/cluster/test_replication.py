@@ -267,7 +267,7 @@ def test_a_damaged_leader_keeps_its_store_while_no_other_node_has_one(nodes, cap
 
 def test_a_node_with_no_room_for_a_copy_says_so_and_tries_again(nodes, monkeypatch, caplog):
     def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+        raise NO_ROOM
 
     with monkeypatch.context() as patch:
         patch.setattr(_copying.IncomingCopy, "_sync", full)

@@ -155,7 +155,6 @@ class Leadership:
     def _ship_from(self, replica: _core.Replica, note: Callable[[int], None]) -> None:
         in_sync = InSync((self._name, self._start.disk_id), self._view, self._start.end, note)
         self._source = Source(
-            self.record.members[self._name].address,
             replica,
             lambda: self.record,
             in_sync,

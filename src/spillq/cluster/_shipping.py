@@ -27,7 +27,6 @@ log = logging.getLogger("spillq.cluster")
 class Source(NamedTuple):
     """What the senders of one leader share."""
 
-    address: str | None
     replica: _core.Replica
     record: Callable[[], Record]  # the latest of the leader's own term
     in_sync: InSync
@@ -84,8 +83,8 @@ class Sender:
             return
         with self._source.credentials.dial(record.id, self._name, member.peer_address) as link:
             self._link = link
-            end = self._source.replica.state().end
-            link.send(m.Lead(record.term, record.lineage, end, self._source.address))
+            end, (leader, _) = self._source.replica.state().end, self._source.in_sync.leader
+            link.send(m.Lead(record.term, record.lineage, end, record.members[leader].address))
             holding = link.expect(m.Holding)
             if holding.lineage != record.lineage or holding.epoch < record.oldest_epoch:
                 holding = self._copy(link)
