@@ -76,6 +76,7 @@ soak: $(BUILT) $(VENV)/.extra-test
 		$(if $(SECONDS),--seconds $(SECONDS)) $(if $(SEED),--seed $(SEED))
 
 soak-takeovers: $(BUILT) $(VENV)/.extra-test
+	PYTHONPATH=tests $(BIN)/python -m shared.broken_build
 	PYTHONPATH=tests $(BIN)/python -m shared.soak $(or $(TAKEOVERS),1000) $(SEED)
 
 soak-cluster: $(BUILT) $(VENV)/.extra-test $(VENV)/.extra-amqp
